@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# On Linux, PyPI's PyTorch brings gigabytes of CUDA. Take a wheel that pip has on disk, or else the CPU build.
+# For a GPU: make demo TORCH_INDEX=
+TORCH := torch==2.13.0
+TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
+
+.PHONY: demo test benchmarks
+
+demo: $(VENV)/.installed
+	$(BIN)/whyrl train ppo cartpole
+
+test: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest -q -n auto
+
+benchmarks: $(VENV)/.installed-benchmarks
+	for name in acting_speed start_up peak_memory ppo_throughput preset_scores time_to_score; do \
+		$(BIN)/python benchmarks/$$name.py || exit; \
+	done
+
+$(VENV)/.torch:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q --no-index --no-deps $(TORCH) 2>/dev/null \
+		|| $(BIN)/pip install -q --no-deps $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX)) $(TORCH)
+	touch $@
+
+$(VENV)/.installed: pyproject.toml $(VENV)/.torch
+	$(BIN)/pip install -q -e .
+	touch $@
+
+$(VENV)/.installed-%: pyproject.toml $(VENV)/.torch
+	$(BIN)/pip install -q -e ".[$*]"
+	touch $@

@@ -1,0 +1,116 @@
+"""Stable-Baselines3 on RL Zoo's published settings."""
+
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from stable_baselines3 import DQN, PPO
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
+from tasks import TASKS, score
+
+ZOO: dict[str, dict[str, Any]] = {
+    "ppo-cartpole": {
+        "budget": 100_000, "copies": 8, "n_steps": 32, "batch_size": 256, "n_epochs": 20, "gamma": 0.98,
+        "gae_lambda": 0.8, "learning_rate": lambda left: 1e-3 * left, "clip_range": lambda left: 0.2 * left,
+    },
+    "ppo-pendulum": {
+        "budget": 100_000, "copies": 4, "n_steps": 1024, "n_epochs": 10, "gamma": 0.9, "gae_lambda": 0.95,
+        "learning_rate": 1e-3, "use_sde": True, "sde_sample_freq": 4,
+    },
+    "ppo-acrobot": {
+        "budget": 1_000_000, "copies": 16, "normalize": True, "n_steps": 256, "n_epochs": 4, "gamma": 0.99,
+        "gae_lambda": 0.94,
+    },
+    "ppo-lunarlander": {
+        "budget": 1_000_000, "copies": 16, "n_steps": 1024, "n_epochs": 4, "gamma": 0.999, "gae_lambda": 0.98,
+        "ent_coef": 0.01,
+    },
+    "dqn-cartpole": {
+        "budget": 50_000, "learning_rate": 2.3e-3, "batch_size": 64, "buffer_size": 100_000,
+        "learning_starts": 1000, "gamma": 0.99, "target_update_interval": 10, "train_freq": 256,
+        "gradient_steps": 128, "exploration_fraction": 0.16, "exploration_final_eps": 0.04,
+        "policy_kwargs": {"net_arch": [256, 256]},
+    },
+    "dqn-mountaincar": {
+        "budget": 120_000, "learning_rate": 4e-3, "batch_size": 128, "buffer_size": 10_000,
+        "learning_starts": 1000, "gamma": 0.98, "target_update_interval": 600, "train_freq": 16,
+        "gradient_steps": 8, "exploration_fraction": 0.2, "exploration_final_eps": 0.07,
+        "policy_kwargs": {"net_arch": [256, 256]},
+    },
+}  # fmt: skip
+
+
+def build(name: str, seed: int) -> PPO | DQN:
+    task, settings = TASKS[name], dict(ZOO[name])
+    del settings["budget"]
+    envs: Any = make_vec_env(task.gymnasium_id, settings.pop("copies", 1), seed=seed)
+    if settings.pop("normalize", False):
+        envs = VecNormalize(envs, gamma=settings["gamma"])
+    return (PPO if task.algorithm == "ppo" else DQN)("MlpPolicy", envs, seed=seed, device="cpu", **settings)
+
+
+def best_thread_count(make_model: Callable[[], PPO | DQN]) -> int:
+    """Times a short run with one thread and with all of them."""
+
+    def seconds(threads: int) -> float:
+        torch.set_num_threads(threads)
+        model = make_model()
+        start = time.perf_counter()
+        model.learn(2500)
+        return time.perf_counter() - start
+
+    # Twice each and in turn: the first run pays for lazy imports, and a machine's speed drifts.
+    return min((1, os.cpu_count() or 1) * 2, key=seconds)
+
+
+def time_to_goal(name: str, seed: int, threads: int) -> dict[str, Any]:
+    torch.set_num_threads(threads)
+    watch = _Watch(name, seed)
+    model = build(name, seed)
+    model.learn(ZOO[name]["budget"], callback=watch)
+    return {
+        "seed": seed,
+        "arrived": watch.arrived,
+        "seconds": round(watch.seconds, 3),
+        "steps": watch.scored_at,
+        "threads": threads,
+    }
+
+
+class _Watch(BaseCallback):
+    """Scores the policy between rollouts with the clock stopped, and ends training at the goal."""
+
+    def __init__(self, name: str, seed: int) -> None:
+        super().__init__()
+        self.task, self.seed = TASKS[name], seed
+        self.arrived, self.seconds, self.scored_at, self.started = False, 0.0, 0, 0.0
+
+    def _on_training_start(self) -> None:
+        self.started = time.perf_counter()
+
+    def _on_rollout_start(self) -> None:
+        if self.model.num_timesteps - self.scored_at >= self.task.score_every:
+            self._score()
+
+    def _on_training_end(self) -> None:
+        if not self.arrived:
+            self._score()
+
+    def _on_step(self) -> bool:
+        return not self.arrived
+
+    def _score(self) -> None:
+        self.seconds += time.perf_counter() - self.started
+        self.scored_at = self.model.num_timesteps
+        self.arrived = score(self.task, self._act, key=(self.seed, self.scored_at)) >= self.task.goal
+        self.started = time.perf_counter()
+
+    def _act(self, observations: np.ndarray) -> Any:
+        normalizer = self.model.get_vec_normalize_env()
+        inputs = normalizer.normalize_obs(observations) if normalizer else observations
+        return self.model.predict(inputs, deterministic=True)[0]

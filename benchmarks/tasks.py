@@ -1,0 +1,57 @@
+"""The control tasks, and the one scorer that both sides of a comparison go through."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+EPISODES = 100
+FIRST_SEED = 101  # Presets are tuned on seeds below 100.
+
+
+@dataclass(frozen=True)
+class Task:
+    algorithm: str
+    gymnasium_id: str
+    whyrl_env: str
+    goal: float
+    seed_count: int
+    score_every: int = 0  # steps; only for tasks that are timed beside the peer
+
+    @property
+    def seeds(self) -> range:
+        return range(FIRST_SEED, FIRST_SEED + self.seed_count)
+
+
+TASKS = {
+    "ppo-cartpole": Task("ppo", "CartPole-v1", "cartpole", 475, 5, 2048),
+    "dqn-cartpole": Task("dqn", "CartPole-v1", "cartpole", 475, 5, 2048),
+    "ppo-pendulum": Task("ppo", "Pendulum-v1", "pendulum", -200, 3, 4096),
+    "ppo-acrobot": Task("ppo", "Acrobot-v1", "acrobot", -90, 3, 4096),
+    "dqn-mountaincar": Task("dqn", "MountainCar-v0", "mountaincar", -110, 3, 2048),
+    "ppo-lunarlander": Task("ppo", "LunarLander-v3", "LunarLander-v3", 200, 3, 16384),
+}
+UNTIMED_TASKS = {
+    "ppo-mountaincar": Task("ppo", "MountainCar-v0", "mountaincar", -110, 3),
+    "dqn-acrobot": Task("dqn", "Acrobot-v1", "acrobot", -90, 3),
+    "dqn-lunarlander": Task("dqn", "LunarLander-v3", "lunarlander", 200, 3),
+    "ppo-lunarlander-continuous": Task("ppo", "LunarLanderContinuous-v3", "lunarlander-continuous", 200, 3),
+}
+
+
+def score(task: Task, act: Callable[[np.ndarray], Sequence[Any]], *, key: Sequence[int]) -> float:
+    """The mean return of `act` on Gymnasium's own environment. Each `key` gives other episodes."""
+    seeds = np.random.SeedSequence(list(key)).generate_state(EPISODES)
+    envs = [gymnasium.make(task.gymnasium_id, disable_env_checker=True) for _ in seeds]
+    live = {env: env.reset(seed=int(seed))[0] for env, seed in zip(envs, seeds, strict=True)}
+    total = 0.0
+    while live:
+        for env, action in zip(list(live), act(np.stack(list(live.values()))), strict=True):
+            live[env], reward, terminated, truncated, _ = env.step(action)
+            total += float(reward)
+            if terminated or truncated:
+                del live[env]
+                env.close()
+    return total / EPISODES

@@ -1,0 +1,39 @@
+"""whyrl's side of the time-to-score benchmark."""
+
+import json
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tasks import Task, score
+
+import whyrl
+
+
+def time_to_goal(task: Task, env: str, seed: int) -> dict[str, Any]:
+    """Runs the whole preset, keeping a policy as often as the peer is scored, and scores those in order."""
+    often = {"eval_every": task.score_every, "eval_episodes": 1, "kept_policies": 10**9}
+    with tempfile.TemporaryDirectory() as folder:
+        run = whyrl.train(task.algorithm, env, seed=seed, settings=often, out=folder, progress=False)
+        rows = map(json.loads, (run.path / "metrics.jsonl").read_text().splitlines())
+        for row in (row for row in rows if "eval_return" in row):
+            policy = run.path / f"policies/step-{row['step']:010d}.safetensors"
+            if arrived := score(task, _acting(policy), key=(seed, row["step"])) >= task.goal:
+                break
+    return {"seed": seed, "arrived": arrived, "seconds": round(row["train_seconds"], 3), "steps": row["step"]}
+
+
+def final_scores(task: Task, seed: int) -> dict[str, Any]:
+    """Runs the preset untouched, and scores the policy that `whyrl.load` gives and the very last one."""
+    with tempfile.TemporaryDirectory() as folder:
+        run = whyrl.train(task.algorithm, task.whyrl_env, seed=seed, out=folder, progress=False)
+        policies = {"score": run.path, "last_policy_score": run.path / "policies/latest.safetensors"}
+        scores = {name: round(score(task, _acting(path), key=(seed,)), 1) for name, path in policies.items()}
+    return {"seed": seed, "steps": run.steps, "seconds": round(run.train_seconds, 2), **scores}
+
+
+def _acting(policy: Path) -> Callable[[np.ndarray], list[Any]]:
+    agent = whyrl.load(policy)
+    return lambda observations: [agent.act(observation) for observation in observations]

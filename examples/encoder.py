@@ -1,0 +1,17 @@
+"""A network of your own in front of any algorithm's heads.
+
+whyrl train ppo cartpole --set encoder=examples/encoder.py:Residual --set encoder_args.width=32
+"""
+
+from torch import Tensor, nn
+
+
+class Residual(nn.Module):
+    def __init__(self, input_shape: tuple[int, ...], width: int = 64) -> None:
+        super().__init__()
+        self.stem = nn.Linear(input_shape[0], width)
+        self.block = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width), nn.SiLU())
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        features = self.stem(inputs)
+        return features + self.block(features)

@@ -1,0 +1,59 @@
+"""Train reinforcement-learning agents, fast, in runs that resume exactly.
+
+The names in `__all__` are the whole public interface. They load on first use, because PyTorch takes
+seconds to import and `whyrl --help` should not.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from whyrl.core.version import __version__
+
+if TYPE_CHECKING:
+    from whyrl.agents.dqn.settings import DQNSettings
+    from whyrl.agents.ppo.settings import PPOSettings
+    from whyrl.core.errors import InputError, RunError
+    from whyrl.runs.trained_agent import TrainedAgent, load
+    from whyrl.training.evaluation import Evaluation, evaluate
+    from whyrl.training.outcome import Interrupted, Run
+    from whyrl.training.resuming import resume
+    from whyrl.training.starting import train
+
+__all__ = [
+    "DQNSettings",
+    "Evaluation",
+    "InputError",
+    "Interrupted",
+    "PPOSettings",
+    "Run",
+    "RunError",
+    "TrainedAgent",
+    "__version__",
+    "evaluate",
+    "load",
+    "resume",
+    "train",
+]
+
+_HOMES = {
+    "agents.dqn.settings": ("DQNSettings",),
+    "agents.ppo.settings": ("PPOSettings",),
+    "core.errors": ("InputError", "RunError"),
+    "runs.trained_agent": ("TrainedAgent", "load"),
+    "training.evaluation": ("Evaluation", "evaluate"),
+    "training.outcome": ("Interrupted", "Run"),
+    "training.resuming": ("resume",),
+    "training.starting": ("train",),
+}
+
+if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
+
+    def __getattr__(name: str) -> object:
+        for module, names in _HOMES.items():
+            if name in names:
+                return getattr(importlib.import_module(f"whyrl.{module}"), name)
+        raise AttributeError(f"module 'whyrl' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""A folder per algorithm. No I/O and no training loop."""

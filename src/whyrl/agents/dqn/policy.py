@@ -1,0 +1,46 @@
+"""DQN's action values."""
+
+from typing import Any, TypeVar
+
+import numpy as np
+from torch import Tensor
+
+from whyrl.agents.dqn.settings import DQNSettings
+from whyrl.core.interface import Interface
+from whyrl.core.sampling import best_choices
+from whyrl.core.state import stateful
+from whyrl.nets.network import Head, Network
+from whyrl.nets.normalizer import Normalizer
+
+_Array = TypeVar("_Array", np.ndarray, Tensor)
+
+
+@stateful
+class QPolicy:
+    def __init__(
+        self, interface: Interface, settings: DQNSettings, normalizer: Normalizer | None = None
+    ) -> None:
+        self._actions, self._dueling = interface.actions, settings.dueling
+        heads = {"q": Head(self._actions.mask_size + settings.dueling, gain=0.1)}
+        self.network = Network(interface.observations, settings, heads, normalizer=normalizer)
+
+    def q_values(self, obs: np.ndarray) -> np.ndarray:
+        """[batch, actions]"""
+        return self._combine(self.network.infer("q", obs))
+
+    def trainable_q_values(self, obs: np.ndarray) -> Tensor:
+        return self._combine(self.network.forward(obs)[0])
+
+    def act(self, obs: np.ndarray, legal: np.ndarray) -> np.ndarray:
+        return best_choices(self.q_values(obs), legal, self._actions.choices)
+
+    def inspect(self, obs: np.ndarray, legal: np.ndarray) -> dict[str, Any]:
+        q_values = np.where(legal, self.q_values(obs), -np.inf)[0]
+        return {"q_values": q_values, "value": float(q_values.max())}
+
+    def _combine(self, output: _Array) -> _Array:
+        """With dueling (Wang et al. 2016), the last output is the state's value and the rest advantages."""
+        if not self._dueling:
+            return output
+        advantage = output[:, :-1]
+        return advantage + (output[:, -1] - advantage.sum(1) / advantage.shape[1])[:, None]

@@ -1,0 +1,184 @@
+"""Proximal policy optimisation (Schulman et al. 2017), with GAE.
+
+Deviations: advantages are standardised over a whole stretch, not each batch. The old probabilities are
+computed when the stretch is complete, just after the observation statistics have taken it in, so that
+the ratios start at exactly 1 and a saved policy matches the statistics saved with it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import mse_loss
+
+from whyrl.agents.ppo.policy import PPOPolicy
+from whyrl.agents.ppo.settings import PPOSettings
+from whyrl.core.interface import Interface
+from whyrl.core.memory import require_memory
+from whyrl.core.records import Experience, UpdateReport
+from whyrl.core.schedules import Progress, value_at
+from whyrl.core.seeding import derive_seed
+from whyrl.core.state import stateful
+from whyrl.nets.optimizer import Adam
+from whyrl.replay.returns import ReturnScale, generalized_advantages
+
+
+def surrogate_loss(*, ratio: Tensor, advantage: Tensor, clip_range: float | None) -> Tensor:
+    """The pessimistic of the clipped and unclipped objectives, as a loss."""
+    if clip_range is None:
+        return -(ratio * advantage).mean()
+    # Where the clipped term is the smaller it is a constant, so autograd needs only the unclipped one.
+    clipped = ratio.detach().clamp(1 - clip_range, 1 + clip_range) * advantage
+    return -(ratio * advantage).clamp(max=clipped).mean()
+
+
+def kl_divergence(log_ratio: Tensor) -> Tensor:
+    """KL(old || new) from actions that the old policy drew: unbiased, and never negative."""
+    return (log_ratio.expm1() - log_ratio).mean()
+
+
+class Lessons(NamedTuple):
+    """The latest stretch, one row a transition, as the updates need it."""
+
+    obs: np.ndarray
+    legal: np.ndarray
+    action: np.ndarray
+    old_log_probability: np.ndarray  # [rows, 1]
+    advantage: np.ndarray  # [rows, 1]
+    value_target: np.ndarray  # [rows, 1]
+
+
+@stateful
+class PPO:
+    def __init__(self, interface: Interface, settings: PPOSettings) -> None:
+        rows = settings.stretch_steps
+        what = f"A stretch of {rows:,} steps"
+        require_memory(2 * rows * interface.transition_bytes, what=what, fix="Lower copies or rollout_steps.")
+        self._settings = settings
+        self._batches = max(1, round(rows / settings.batch_size))
+        self.policy = PPOPolicy(interface, settings)
+        self.optimizer = Adam(self.policy.network, epsilon=1e-5)
+        self.rng = np.random.default_rng(derive_seed(settings.seed, "agent"))
+        self.returns = ReturnScale(settings.copies)
+        blank = interface.empty_experience(rows)
+        self.lessons = Lessons(blank.obs, blank.legal, blank.action, *np.zeros((3, rows, 1), np.float32))
+        self.order = np.zeros(rows, np.int64)
+        self.updates_due = 0
+        self.kl_factor = 1.0
+        self.explained_variance = 0.0
+
+    @property
+    def rows_in_use(self) -> int:
+        return len(self.order) if self.updates_due else 0
+
+    def follow(self, settings: PPOSettings, progress: Progress) -> dict[str, float]:
+        self._learning_rate = value_at(settings.learning_rate, progress)
+        self._entropy_weight = value_at(settings.entropy_weight, progress)
+        self._kl_penalty = value_at(settings.kl_penalty, progress)
+        self._clip_range = None if settings.clip_range is None else value_at(settings.clip_range, progress)
+        in_force = {"learning_rate": self._learning_rate, "entropy_weight": self._entropy_weight}
+        return in_force | ({} if self._clip_range is None else {"clip_range": self._clip_range})
+
+    def act(self, obs: np.ndarray, legal: np.ndarray) -> np.ndarray:
+        return self.policy.explore(obs, legal, self.rng)
+
+    def observe(self, stretch: Experience) -> None:
+        settings, policy, rows, lessons = self._settings, self.policy, stretch.flat(), self.lessons
+        policy.network.observe(rows.obs)
+        if settings.normalize_rewards:
+            policy.return_scale = self.returns.update(stretch.reward, stretch.first, settings.gamma)
+        value, final_value = self._values(stretch)
+        advantage = generalized_advantages(
+            stretch.reward / policy.return_scale,
+            value,
+            final_value,
+            stretch.terminated,
+            stretch.first,
+            settings.gamma,
+            settings.gae_lambda,
+        )
+        target = value + advantage
+        self.explained_variance = float(1 - advantage.var() / target.var()) if target.var() > 0 else 0.0
+        if settings.normalize_advantages and advantage.size > 1:
+            advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+        lessons.obs[:], lessons.legal[:], lessons.action[:] = rows.obs, rows.legal, rows.action
+        lessons.old_log_probability[:] = self._log_probabilities()
+        lessons.advantage[:, 0], lessons.value_target[:, 0] = advantage.ravel(), target.ravel()
+        self.updates_due = settings.epochs * self._batches
+
+    def update(self, *, report: bool) -> UpdateReport | None:
+        settings, network = self._settings, self.policy.network
+        batch = self._next_batch()
+        output, value = network.forward(batch.obs)
+        distribution = self.policy.distribution(output, batch.legal)
+        log_probability = distribution.log_probability(network.tensor(batch.action))
+        log_ratio = log_probability - network.tensor(batch.old_log_probability)
+        ratio, advantage = log_ratio.exp(), network.tensor(batch.advantage)
+        policy_loss = surrogate_loss(ratio=ratio, advantage=advantage, clip_range=self._clip_range)
+        value_loss = mse_loss(value, network.tensor(batch.value_target))
+        loss = policy_loss.add(value_loss, alpha=settings.value_weight)
+        if self._entropy_weight:
+            loss = loss.sub(distribution.entropy(), alpha=self._entropy_weight)
+        kl_weight = self._kl_penalty * self.kl_factor
+        if kl_weight:
+            loss = loss.add(kl_divergence(log_ratio), alpha=kl_weight)
+        norm = self.optimizer.descend(
+            loss, learning_rate=self._learning_rate, max_norm=settings.max_grad_norm
+        )
+        self.updates_due -= 1
+        if not self.updates_due and settings.kl_target is not None:
+            self._adapt_kl_factor(settings.kl_target)
+        if not report:
+            return None
+
+        entropy, kl = distribution.entropy().item(), kl_divergence(log_ratio).item()
+        scalars = {"loss": loss.item(), "entropy": entropy, "kl": kl, "gradient_norm": norm}
+        scalars["explained_variance"] = self.explained_variance
+        if self._clip_range is not None:
+            scalars["clip_fraction"] = ((ratio - 1).abs() > self._clip_range).float().mean().item()
+        if kl_weight:
+            scalars["kl_penalty"] = kl_weight
+        details = {
+            "policy_loss": policy_loss.item(),
+            "value_loss": value_loss.item(),
+            "entropy_loss": -self._entropy_weight * entropy,
+            "kl_loss": kl_weight * kl,
+        }
+        seen = {"ratio": ratio, "value": value}
+        histograms = {name: tensor.detach().cpu().numpy() for name, tensor in seen.items()}
+        histograms |= {
+            "advantage": batch.advantage,
+            "value_target": batch.value_target,
+            "action": batch.action,
+        }
+        return UpdateReport(scalars, details, histograms | dict(network.histograms()))
+
+    def _values(self, stretch: Experience) -> tuple[np.ndarray, np.ndarray]:
+        """Of `obs` and `final_obs`. Within an episode a step leads to the next, whose value is known."""
+        value = self.policy.value(stretch.flat().obs).reshape(stretch.reward.shape)
+        final_value = np.roll(value, -1, axis=0)
+        unknown = np.roll(stretch.first, -1, axis=0)
+        unknown[-1] = True
+        final_value[unknown] = self.policy.value(stretch.final_obs[unknown])
+        return value, final_value
+
+    def _log_probabilities(self) -> np.ndarray:
+        network, lessons = self.policy.network, self.lessons
+        with torch.no_grad():
+            output = network.tensor(network.infer("actor", lessons.obs))
+            distribution = self.policy.distribution(output, lessons.legal)
+            return distribution.log_probability(network.tensor(lessons.action)).cpu().numpy()
+
+    def _next_batch(self) -> Lessons:
+        """Batches are made equal, since a small leftover one would take a full step on a noisy gradient."""
+        rows, position = len(self.order), -self.updates_due % self._batches
+        if position == 0:
+            self.order[:] = self.rng.permutation(rows)
+        chosen = self.order[position * rows // self._batches : (position + 1) * rows // self._batches]
+        return Lessons(*(column.take(chosen, 0) for column in self.lessons))
+
+    def _adapt_kl_factor(self, target: float) -> None:
+        kl = kl_divergence(torch.from_numpy(self._log_probabilities() - self.lessons.old_log_probability))
+        factor = 2.0 if kl > 1.5 * target else 0.5 if kl < target / 1.5 else 1.0
+        self.kl_factor = min(max(self.kl_factor * factor, 1e-4), 1e4)

@@ -1,0 +1,55 @@
+"""PPO's settings, and the defaults it takes from an environment's spaces."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field, model_validator
+
+from whyrl.core.interface import Interface
+from whyrl.core.schedules import Schedule
+from whyrl.core.settings import Real, Settings, Whole, scheduled
+
+
+class PPOSettings(Settings):
+    LIVE: ClassVar = ("learning_rate", "entropy_weight", "clip_range", "kl_penalty")
+
+    algorithm: Literal["ppo"] = Field("ppo", description="The algorithm.")
+    epochs: Whole = Field(8, ge=1, le=1000, description="Passes over each stretch of experience.")
+    gae_lambda: Real = Field(0.95, ge=0, le=1, description="0 trusts the critic, 1 the rewards seen.")
+    clip_range: Annotated[Schedule, scheduled(0, 10)] | None = Field(
+        0.2, description="How far a probability ratio may usefully move from 1; none is off."
+    )
+    kl_penalty: Annotated[Schedule, scheduled(0, 1e6)] = Field(
+        0.0, description="Weight of the KL divergence from the policy that collected the data."
+    )
+    kl_target: Annotated[Real, Field(gt=0)] | None = Field(
+        None, description="Double or halve the KL penalty to hold the divergence near this."
+    )
+    entropy_weight: Annotated[Schedule, scheduled(0, 1e3)] = Field(0.0, description="Bonus for randomness.")
+    value_weight: Real = Field(0.5, ge=0, description="Weight of the critic's loss.")
+    initial_std: Real = Field(
+        0.6, gt=0, le=1e6, description="Noise of continuous actions; 1 is half a range."
+    )
+    normalize_rewards: bool = Field(True, description="Divide rewards by the running size of returns.")
+    normalize_advantages: bool = Field(True, description="Standardise advantages over each stretch.")
+
+    @model_validator(mode="after")
+    def _target_needs_penalty(self) -> "PPOSettings":
+        if self.kl_target is not None and self.kl_penalty == 0:
+            raise ValueError(
+                "kl_target adapts kl_penalty, which is 0. Give it a start, such as kl_penalty=1."
+            )
+        return self
+
+
+def defaults_for(interface: Interface) -> dict[str, Any]:
+    chosen: dict[str, Any] = {} if interface.actions.continuous else {"entropy_weight": 0.01}
+    if interface.observations.images:
+        chosen |= {
+            "copies": 8,
+            "epochs": 4,
+            "batch_size": 128,
+            "learning_rate": [[0, 5e-4], ["100%", 5e-5]],
+            "activation": "relu",
+            "hidden": [128] if interface.observations.vector_size else [],
+        }
+    return chosen

@@ -1,0 +1,48 @@
+"""The `whyrl` command. Commands import the library only when they run, which keeps `--help` instant."""
+
+import gc
+from typing import Annotated
+
+import typer
+
+from whyrl.cli import check, evaluate, listing, resume, set_live, train
+from whyrl.core.version import __version__
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+app.command("train")(train.command)
+app.command("resume")(resume.command)
+app.command("set")(set_live.command)
+app.command("eval")(evaluate.command)
+app.command("check")(check.command)
+app.command("list")(listing.command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"whyrl {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Train reinforcement-learning agents. Start with: whyrl train ppo cartpole"""
+
+
+def main() -> None:
+    # Importing torch makes a million lasting objects. At its usual pace the collector spends a second
+    # looking through them as they come, and another at exit.
+    gc.set_threshold(100_000, 50, 100)
+    try:
+        app(prog_name="whyrl")
+    finally:
+        gc.freeze()

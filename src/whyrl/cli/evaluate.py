@@ -1,0 +1,62 @@
+from typing import Annotated
+
+from typer import Argument, Option
+
+from whyrl.cli import options
+from whyrl.cli.answer import Answer, respond
+
+
+def command(
+    player: Annotated[
+        str,
+        Argument(
+            metavar="PLAYER",
+            help="A run folder, a policy file, random, first, or file.py:function.",
+            show_default=False,
+        ),
+    ],
+    env: Annotated[
+        str | None, Option("--env", metavar="ENV", help=f"{options.ENV_HELP}  [default: the agent's own]")
+    ] = None,
+    env_arg: options.EnvArgs = None,
+    boardsize: options.BoardSize = None,
+    episodes: Annotated[int, Option(metavar="N", help="Episodes to play.")] = 100,
+    seed: Annotated[
+        int, Option(metavar="S", help="With the same seed, every player meets the same episodes.")
+    ] = 0,
+    max_episode_steps: Annotated[
+        int | None, Option(metavar="N", help="Cut episodes off after N steps.")
+    ] = None,
+    video: Annotated[
+        str | None, Option(metavar="FILE", help="Record the first episode, as .gif or .mp4.")
+    ] = None,
+    allow_import: options.AllowImport = False,
+    as_json: options.Json = False,
+) -> None:
+    """Score a player on fresh episodes."""
+
+    def work() -> Answer:
+        from whyrl.training.display import format_return
+        from whyrl.training.evaluation import evaluate
+
+        result = evaluate(
+            player,
+            env,
+            env_args=options.env_arguments(env_arg, boardsize),
+            episodes=episodes,
+            seed=seed,
+            max_episode_steps=max_episode_steps,
+            video=video,
+            allow_import=allow_import,
+        )
+        fields = ("env", "mean_return", "standard_error", "returns", "lengths")
+        text = f"Mean return on {result.env}: {format_return(result.mean_return)}"
+        if result.standard_error is not None:
+            error, lowest, highest = map(
+                format_return, (result.standard_error, min(result.returns), max(result.returns))
+            )
+            text += f" over {episodes} episodes (standard error {error}, lowest {lowest}, highest {highest})"
+        data = {name: getattr(result, name) for name in fields} | {"video": video}
+        return Answer(data, text + (f"\nVideo: {video}" if video else ""))
+
+    respond(work, as_json=as_json)

@@ -1,0 +1,54 @@
+import json
+from typing import Annotated
+
+from typer import Argument
+
+from whyrl.cli import options
+from whyrl.cli.answer import Answer, respond, table
+
+
+def command(
+    algorithm: Annotated[
+        str | None, Argument(metavar="[ALGO]", help="Show this algorithm's settings.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show algorithms, environments and settings."""
+    respond(lambda: _settings(algorithm.lower()) if algorithm else _overview(), as_json=as_json)
+
+
+def _overview() -> Answer:
+    from whyrl.catalog import ALGORITHMS, ENVIRONMENTS
+    from whyrl.presets import presets_of
+
+    presets = {name: list(presets_of(name)) for name in ALGORITHMS}
+    rows: list[tuple[str, ...]] = [("", "", "presets", "shared with")]
+    for name, env in ENVIRONMENTS.items():
+        tuned = ", ".join(algorithm for algorithm, envs in presets.items() if name in envs)
+        rows.append((name, env.summary + (" (compiled)" if env.physics else ""), tuned, env.gymnasium_id))
+    lines = [
+        "Algorithms (`whyrl list ALGO` shows one's settings)",
+        table([(name, algorithm.summary) for name, algorithm in ALGORITHMS.items()]),
+        "\nEnvironments (or any Gymnasium id, or your own as file.py:Class)",
+        table(rows),
+    ]
+    return Answer(
+        {"algorithms": list(ALGORITHMS), "environments": list(ENVIRONMENTS), "presets": presets},
+        "\n".join(lines),
+    )
+
+
+def _settings(name: str) -> Answer:
+    from whyrl.catalog import find_algorithm
+
+    kind = find_algorithm(name).settings
+    settings = {
+        key: {"default": default, "live": key in kind.LIVE, "meaning": kind.model_fields[key].description}
+        for key, default in kind().as_data().items()
+    }
+    rows: list[tuple[str, ...]] = [
+        (key + "*" * about["live"], f"{about['meaning']}  [{json.dumps(about['default'])}]")
+        for key, about in settings.items()
+    ]
+    note = "* Live: `whyrl set` can change it. Presets and the environment's spaces adjust the [defaults]."
+    return Answer({"algorithm": name, "settings": settings}, f"Settings of {name}\n{table(rows)}\n{note}")

@@ -1,0 +1,1 @@
+"""Records, protocols, settings, schedules and errors."""

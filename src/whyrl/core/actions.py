@@ -1,0 +1,197 @@
+"""Any action as one row: an index for each discrete choice, then a number for each continuous entry.
+
+Agents see indices from 0, and continuous entries for which -1 and 1 are the two bounds. Offsets, bounds,
+types and nesting appear only here.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from whyrl.core.errors import InputError, brief
+from whyrl.core.spaces import Leaf, assemble, categories, leaves
+
+MAX_COMBINATIONS = 4096
+MAX_CHOICES = 1_000_000
+_MAX_INTEGER_BOX_VALUES = 256
+_PRACTICALLY_INFINITE = 1e30  # Some environments write float32's largest value to mean no bound.
+
+
+class _Choices:
+    """A leaf whose entries each take one of a few values."""
+
+    def __init__(self, leaf: Leaf, grid: int | None) -> None:
+        self.leaf, self.grid = leaf, grid
+        if grid is None:
+            self.start, self.sizes = categories(leaf.space)
+        else:
+            self.scale = _Scale(leaf)
+            self.sizes = np.full(self.scale.width, grid)
+            if not self.scale.bounded.all():
+                raise InputError(
+                    f"action_grid needs finite bounds, which {leaf.space} lacks. Use ppo without a grid."
+                )
+        self.width = len(self.sizes)
+
+    def values(self, index: np.ndarray) -> np.ndarray:
+        if self.grid is None:
+            return index.astype(np.int64, copy=False) + self.start
+        return self.scale.values(index * 2.0 / (self.grid - 1) - 1)
+
+
+class _Scale:
+    """A continuous leaf. An entry with one bound starts from it, unscaled; one with none passes through."""
+
+    def __init__(self, leaf: Leaf) -> None:
+        self.leaf = leaf
+        self.low, self.high = (np.ravel(end).astype(np.float64) for end in (leaf.space.low, leaf.space.high))
+        has_low, has_high = self.low > -_PRACTICALLY_INFINITE, self.high < _PRACTICALLY_INFINITE
+        low, high = np.where(has_low, self.low, 0.0), np.where(has_high, self.high, 0.0)
+        self.bounded = has_low & has_high
+        self.centre = np.where(self.bounded, (low + high) / 2, low + high)
+        # The slight excess makes -1 and 1 land on the bounds exactly, whatever the rounding.
+        self.radius = np.where(self.bounded, (high - low) / 2 * (1 + 1e-12), 1.0)
+        self.width = len(low)
+
+    def values(self, unit: np.ndarray) -> np.ndarray:
+        values = np.minimum(np.maximum(self.centre + self.radius * unit, self.low), self.high)
+        return values if self.leaf.space.dtype.kind == "f" else np.rint(values)
+
+
+class ActionLayout:
+    """With `single_choice`, every combination of the choices is one action, for agents that need that."""
+
+    def __init__(self, space: Any, *, grid: int | None = None, single_choice: bool = False) -> None:
+        self.space, self._grid = space, grid
+        self._parts = [_part(leaf, grid) for leaf in leaves(space)]
+        self._choice_parts = [part for part in self._parts if isinstance(part, _Choices)]
+        self._sizes = [int(size) for part in self._choice_parts for size in part.sizes]
+        self.continuous = sum(part.width for part in self._parts if isinstance(part, _Scale))
+        if not self._sizes and not self.continuous:
+            raise InputError("The action space is empty. Give the agent at least one thing to decide.")
+        if sum(self._sizes) > MAX_CHOICES:
+            raise InputError(f"The action space has more than {MAX_CHOICES:,} values. Declare it as a Box.")
+        self._combinations = self._enumerate() if single_choice else None
+        sizes = self._sizes if self._combinations is None else [len(self._combinations)]
+        self.choices = np.array(sizes, np.int64)
+        self.mask_size = sum(sizes)
+        self.width = len(sizes) + self.continuous
+        self.dtype = np.dtype(np.float32 if self.continuous else np.int64)
+        self._is_plain_index = isinstance(space, spaces.Discrete) and space.start == 0
+
+    def leaf_values(self, action: np.ndarray) -> list[np.ndarray]:
+        """For each leaf of the space, its values [batch, entries] in the environment's units."""
+        if self._is_plain_index:
+            return [action]
+        if self._combinations is not None:
+            action = self._combinations[action[:, 0]]
+        values, next_choice, next_number = [], 0, len(self._sizes)
+        for part in self._parts:
+            if isinstance(part, _Choices):
+                start, next_choice = next_choice, next_choice + part.width
+            else:
+                start, next_number = next_number, next_number + part.width
+            leaf_values = part.values(action[:, start : start + part.width])
+            values.append(leaf_values.astype(part.leaf.space.dtype, copy=False))
+        return values
+
+    def decode(self, action: np.ndarray) -> list[Any]:
+        """For each row, a member of the action space."""
+        columns = [
+            values[:, 0].tolist()
+            if isinstance(part.leaf.space, spaces.Discrete)
+            else [row.reshape(part.leaf.space.shape) for row in values]
+            for part, values in zip(self._parts, self.leaf_values(action), strict=True)
+        ]
+        if not self._parts[0].leaf.path:
+            return columns[0]
+        return [assemble(self.space, iter(row)) for row in zip(*columns, strict=True)]
+
+    def in_real_units(self, mean: np.ndarray, std: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A Gaussian over the continuous entries, before it is clipped to their bounds."""
+        scales = [part for part in self._parts if isinstance(part, _Scale)]
+        radius = np.concatenate([scale.radius for scale in scales])
+        return np.concatenate([scale.centre for scale in scales]) + radius * mean, radius * std
+
+    def legal_row(self, mask: Any) -> np.ndarray:
+        """[mask_size] bool from an environment's mask: flat, nested as the action space is, or None."""
+        if mask is None:
+            return np.ones(self.mask_size, bool)
+        given = [part for part in self._choice_parts if part.grid is None]
+        expected = sum(int(part.sizes.sum()) for part in given)
+        try:
+            flags = np.concatenate([np.empty(0), *_flags(self.space, mask)])
+        except (KeyError, TypeError, ValueError):
+            flags = None
+        if flags is None or len(flags) != expected or not ((flags == 0) | (flags == 1)).all():
+            raise InputError(
+                f"The action mask should hold {expected} values of 0 or 1, one for each value of each "
+                f"discrete choice in {self.space}, not {brief(mask)}."
+            )
+        legal = np.ones(sum(self._sizes), bool)
+        at = used = 0
+        for part in self._choice_parts:
+            count = int(part.sizes.sum())
+            if part.grid is None:
+                legal[at : at + count] = flags[used : used + count]
+                used += count
+            at += count
+        if self._combinations is None:
+            return legal
+        return legal[self._combinations + np.cumsum(self._sizes) - self._sizes].all(axis=1)
+
+    def can_act(self, legal: np.ndarray) -> bool:
+        starts = np.cumsum(self.choices) - self.choices
+        return not len(starts) or bool(np.logical_or.reduceat(legal, starts).all())
+
+    def describe(self) -> str:
+        parts = []
+        if self._sizes:
+            sizes = " x ".join(map(str, self._sizes[:8])) + (" x ..." if len(self._sizes) > 8 else "")
+            parts.append(f"{sizes} choices")
+        for part in self._choice_parts:
+            if part.grid:
+                low, high = part.scale.low.tolist(), part.scale.high.tolist()
+                parts.append(f"{part.leaf.name('action')} cut into {part.grid} values from {low} to {high}")
+        return ", ".join(parts + [f"{self.continuous} continuous"] * bool(self.continuous))
+
+    def _enumerate(self) -> np.ndarray | None:
+        if self.continuous:
+            raise InputError(
+                f"This algorithm needs discrete actions, and {self.space} is continuous. Use ppo, "
+                "or cut each dimension into evenly spaced values, for example with --set action_grid=9."
+            )
+        if len(self._sizes) == 1:
+            return None
+        if math.prod(self._sizes) > MAX_COMBINATIONS:
+            smaller = ", or a smaller action_grid" if self._grid else ""
+            raise InputError(
+                f"This algorithm needs a value for each combination of actions, and {self.space} has more "
+                f"than {MAX_COMBINATIONS:,} of them. Use ppo{smaller}."
+            )
+        return np.array(list(np.ndindex(*self._sizes)), np.int64)
+
+
+def _part(leaf: Leaf, grid: int | None) -> _Choices | _Scale:
+    space = leaf.space
+    if isinstance(space, spaces.Box):
+        spans = space.high.astype(np.float64) - space.low
+        if space.dtype.kind == "f" or (spans >= _MAX_INTEGER_BOX_VALUES).any():
+            return _Scale(leaf) if grid is None else _Choices(leaf, grid)
+    return _Choices(leaf, None)
+
+
+def _flags(space: Any, mask: Any) -> Iterator[np.ndarray]:
+    if isinstance(mask, Mapping):
+        for key, child in space.spaces.items() if isinstance(space, spaces.Dict) else [("", None)]:
+            if key in mask or not isinstance(child, spaces.Box):
+                yield from _flags(child, mask[key])
+    elif isinstance(mask, tuple | list) and not all(np.isscalar(item) for item in mask):
+        children = space.spaces if isinstance(space, spaces.Tuple) else [None] * len(mask)
+        for child, item in zip(children, mask, strict=True):
+            yield from _flags(child, item)
+    elif mask is not None:
+        yield np.asarray(mask, np.float64).ravel()

@@ -1,0 +1,51 @@
+"""What an agent sees and does in one environment."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from whyrl.core.actions import ActionLayout
+from whyrl.core.errors import InputError
+from whyrl.core.observations import ObservationLayout
+from whyrl.core.records import Experience
+from whyrl.core.spaces import space_to_json
+
+
+@dataclass(frozen=True)
+class Interface:
+    observations: ObservationLayout
+    actions: ActionLayout
+
+    def empty_experience(self, *leading_shape: int) -> Experience:
+        def zeros(dtype: type | np.dtype, *shape: int) -> np.ndarray:
+            return np.zeros((*leading_shape, *shape), dtype)
+
+        observations, actions = self.observations, self.actions
+        return Experience(
+            first=zeros(bool),
+            obs=zeros(observations.dtype, observations.size),
+            legal=zeros(bool, actions.mask_size),
+            action=zeros(actions.dtype, actions.width),
+            reward=zeros(np.float64),
+            terminated=zeros(bool),
+            final_obs=zeros(observations.dtype, observations.size),
+            final_legal=zeros(bool, actions.mask_size),
+        )
+
+    @property
+    def transition_bytes(self) -> int:
+        return sum(column.nbytes for column in self.empty_experience(1))
+
+    def require_like(self, trained: "Interface", env: str) -> None:
+        """The bounds of an observed vector may differ, since nothing is scaled by them."""
+        ours, theirs = self.observations, trained.observations
+        images = [[(image.shape, image.value_range) for image in layout.images] for layout in (ours, theirs)]
+        if ours.names != theirs.names or images[0] != images[1]:
+            raise InputError(
+                f"The agent was trained to observe {theirs.space}, but {env} gives {ours.space}."
+            )
+        if space_to_json(self.actions.space) != space_to_json(trained.actions.space):
+            raise InputError(
+                f"The agent was trained to act in {trained.actions.space}, "
+                f"but {env} takes {self.actions.space}."
+            )

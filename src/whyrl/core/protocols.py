@@ -1,0 +1,63 @@
+"""The contracts between environments, agents and the loop. docs/architecture.md gives the reasons."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+
+from whyrl.core.records import Experience, Step, UpdateReport, View
+from whyrl.core.schedules import Progress
+from whyrl.core.state import State
+
+Act = Callable[[np.ndarray, np.ndarray], np.ndarray]
+"""(obs, legal) -> action [copies, action width]."""
+
+
+class Environment(Protocol):
+    """Copies of one environment, stepped together."""
+
+    @property
+    def copies(self) -> int: ...
+
+    def reset(self, first_seed: int) -> View:
+        """Episode e of copy c, now and later, is seeded with `first_seed + e * copies + c`."""
+
+    def step(self, action: np.ndarray) -> Step: ...
+
+    def snapshot(self) -> State: ...
+
+    def restore(self, snapshot: State) -> View | None:
+        """None if the copies are back where they were; else the view of the new episodes they began."""
+
+    def close(self) -> None: ...
+
+
+class Policy(Protocol):
+    """All that is needed to act. Its captured state is a policy file."""
+
+    def act(self, obs: np.ndarray, legal: np.ndarray) -> np.ndarray:
+        """The greedy action."""
+
+    def inspect(self, obs: np.ndarray, legal: np.ndarray) -> dict[str, Any]:
+        """What the policy makes of a batch of one observation."""
+
+
+class Agent(Protocol):
+    """A learner. Its captured state is whole between any two calls, so a run can stop between any two."""
+
+    updates_due: int
+
+    @property
+    def policy(self) -> Policy: ...
+
+    def follow(self, settings: Any, progress: Progress) -> dict[str, float]:
+        """Takes up live settings and schedules, and returns the scheduled values now in force."""
+
+    def act(self, obs: np.ndarray, legal: np.ndarray) -> np.ndarray:
+        """The exploring action."""
+
+    def observe(self, stretch: Experience) -> None:
+        """Copies what it needs of a stretch, whose arrays will be reused, and sets `updates_due`."""
+
+    def update(self, *, report: bool) -> UpdateReport | None:
+        """One of the gradient steps that are due."""

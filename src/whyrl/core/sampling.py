@@ -1,0 +1,71 @@
+"""Choosing among legal actions. Every way of acting goes through here, so every way respects masks."""
+
+import numpy as np
+from numba import njit
+
+from whyrl.core.actions import ActionLayout
+
+
+@njit("int64[:, ::1](float32[:, :], boolean[:, :], int64[::1])", cache=True)
+def best_choices(scores: np.ndarray, legal: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """[batch, len(sizes)]: in each group of `sizes` columns, the first legal one with the highest score."""
+    chosen = np.zeros((len(scores), len(sizes)), np.int64)
+    for row in range(len(scores)):
+        start = 0
+        for group, size in enumerate(sizes):
+            best = -1
+            for index in range(start, start + size):
+                if legal[row, index] and (best < 0 or scores[row, index] > scores[row, best]):
+                    best = index
+            chosen[row, group] = max(best - start, 0)
+            start += size
+    return chosen
+
+
+@njit("int64[:, ::1](float32[:, :], boolean[:, :], int64[::1], float64, float64[:, ::1])", cache=True)
+def sampled_choices(
+    scores: np.ndarray, legal: np.ndarray, sizes: np.ndarray, temperature: float, uniform: np.ndarray
+) -> np.ndarray:
+    """As `best_choices`, but drawn from the softmax of the legal scores, by `uniform` [batch, groups]."""
+    chosen = best_choices(scores, legal, sizes)
+    weights = np.empty(legal.shape[1])
+    for row in range(len(scores)):
+        start = 0
+        for group, size in enumerate(sizes):
+            best, total = start + chosen[row, group], 0.0
+            for index in range(start, start + size):
+                if index == best:
+                    total += 1.0
+                elif legal[row, index]:
+                    total += np.exp((scores[row, index] - scores[row, best]) / temperature)
+                weights[index] = total
+            for index in range(start, start + size):
+                if uniform[row, group] * total < weights[index]:
+                    chosen[row, group] = index - start
+                    break
+            start += size
+    return chosen
+
+
+def random_actions(actions: ActionLayout, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    uniform = rng.random((len(legal), len(actions.choices)))
+    choices = sampled_choices(np.zeros(legal.shape, np.float32), legal, actions.choices, 1.0, uniform)
+    if not actions.continuous:
+        return choices
+    return join_action(choices, rng.uniform(-1, 1, (len(legal), actions.continuous)))
+
+
+def lowest_actions(actions: ActionLayout, legal: np.ndarray) -> np.ndarray:
+    choices = best_choices(np.zeros(legal.shape, np.float32), legal, actions.choices)
+    if not actions.continuous:
+        return choices
+    return join_action(choices, np.full((len(legal), actions.continuous), -1.0))
+
+
+def join_action(choices: np.ndarray, continuous: np.ndarray) -> np.ndarray:
+    return np.concatenate((choices, continuous), axis=1, dtype=np.float32)
+
+
+def random_raw_action(actions: ActionLayout, mask: object, rng: np.random.Generator) -> object:
+    """A member of the action space that an environment's own `mask` allows."""
+    return actions.decode(random_actions(actions, actions.legal_row(mask)[None], rng))[0]

@@ -1,0 +1,162 @@
+"""The settings that every algorithm has. Each algorithm adds its own in `agents/*/settings.py`."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, field_validator
+
+from whyrl.core import user_code
+from whyrl.core.schedules import Schedule, parse_schedule
+
+
+def scheduled(low: float, high: float) -> BeforeValidator:
+    return BeforeValidator(partial(parse_schedule, low=low, high=high))
+
+
+def _number(kind: type) -> Callable[[Any], Any]:
+    """Reads "1e6" as pydantic would not, and refuses `true`, which it would take for 1."""
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, bool):
+            raise ValueError("should be a number")
+        if isinstance(value, str) and not value.isdecimal():
+            try:
+                return float(value)
+            except ValueError:
+                raise ValueError(f"should be a {'whole ' if kind is int else ''}number") from None
+        return value
+
+    return convert
+
+
+Whole = Annotated[int, BeforeValidator(_number(int))]
+Real = Annotated[float, BeforeValidator(_number(float))]
+Count = Annotated[Whole, Field(ge=1, le=10**12)]
+
+
+class Change(BaseModel):
+    """Live settings that take new values once the run has taken `step` steps."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    step: Annotated[Whole, Field(ge=0)]
+    settings: dict[str, JsonValue]
+
+
+class Settings(BaseModel):
+    """Only the fields that were given count as chosen: a preset still fills in the others."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    LIVE: ClassVar[tuple[str, ...]]
+    """What `whyrl set` may change. Every schedule is live."""
+
+    SHAPING: ClassVar[tuple[str, ...]] = (
+        *("frame_stack", "image_layout", "action_grid", "normalize_observations"),
+        *("hidden", "activation", "encoder", "encoder_args"),
+    )
+    """What decides the shape and meaning of a policy's weights."""
+
+    algorithm: str = Field("", description="The algorithm.")
+    env: str = Field("", description="The environment.")
+    env_args: dict[str, JsonValue] = Field({}, description="Arguments of the environment's constructor.")
+    steps: Count | None = Field(200_000, description="Environment steps, rounded up to a multiple of copies.")
+    minutes: Annotated[Real, Field(gt=0)] | None = Field(None, description="Time limit, with evaluation.")
+    stop_at_return: Real | None = Field(None, description="End at the first evaluation that reaches this.")
+    seed: Whole = Field(0, ge=0, lt=2**63, description="Seeds every random stream of the run.")
+    start_from: str | None = Field(None, description="A run or policy file whose weights begin this run.")
+
+    copies: Whole = Field(16, ge=1, le=65_536, description="Copies of the environment, stepped together.")
+    workers: Annotated[Whole, Field(ge=0, le=256)] | None = Field(
+        None, description="Processes that step the copies; 0 is this one. Unset: chosen by timing a step."
+    )
+    env_timeout: Real = Field(60.0, gt=0, le=1e6, description="Seconds a worker may take over one step.")
+    max_episode_steps: Count | None = Field(None, description="Cut episodes off after this many steps.")
+    frame_stack: Whole = Field(1, ge=1, le=256, description="How many recent observations the agent sees.")
+    image_layout: Literal["auto", "chw", "hwc", "flat"] = Field(
+        "auto", description="Channels first (chw) or last (hwc); flat treats images as vectors."
+    )
+    action_grid: Annotated[Whole, Field(ge=2, le=4096)] | None = Field(
+        None, description="Cut each Box action dimension into this many evenly spaced values."
+    )
+    normalize_observations: bool = Field(True, description="Scale Box entries by running statistics.")
+
+    hidden: tuple[Annotated[Whole, Field(ge=1, le=4096)], ...] = Field(
+        (64, 64), max_length=16, description="Widths of the hidden layers."
+    )
+    activation: Literal["tanh", "relu"] = Field("tanh", description="Between the hidden layers.")
+    encoder: str | type | None = Field(None, description="Your own torch.nn.Module, as file.py:Class.")
+    encoder_args: dict[str, JsonValue] = Field({}, description="Arguments of the encoder's constructor.")
+
+    gamma: Real = Field(0.99, ge=0, le=1, description="Discount.")
+    learning_rate: Annotated[Schedule, scheduled(0, 1)] = Field(
+        ((0, 1e-3), ("100%", 1e-4)), description="Adam's step size."
+    )
+    batch_size: Whole = Field(256, ge=1, le=2**20, description="Transitions in one update.")
+    rollout_steps: Whole = Field(64, ge=1, le=2**20, description="Steps of each copy between learning.")
+    max_grad_norm: Annotated[Real, Field(gt=0)] | None = Field(
+        0.5, description="Clip the gradient to this norm; none is off."
+    )
+
+    eval_every: Count | None = Field(
+        None, description="Steps between evaluations. Unset: ten times or more over the run."
+    )
+    eval_episodes: Whole = Field(10, ge=1, le=10**6, description="Episodes in one evaluation.")
+    kept_policies: Whole = Field(10, ge=0, description="How many evaluated policies to keep, evenly spread.")
+    checkpoint_seconds: Real = Field(60.0, gt=0, description="Time between saves of the full state.")
+    render: bool = Field(False, description="Show an episode after each evaluation.")
+    debug: bool = Field(False, description="Also log each loss term, and histograms.")
+    lograte: Count = Field(100, description="Updates between debug logs.")
+    gpu: Whole = Field(-1, ge=-1, description="CUDA device; -1 is the CPU.")
+    threads: Annotated[Whole, Field(ge=1, le=1024)] | None = Field(
+        None, description="PyTorch threads. Unset: one for small networks, else every core."
+    )
+    changes: tuple[Change, ...] = Field((), description="Live changes, as `whyrl set` records them.")
+
+    @field_validator("hidden", mode="before")
+    @classmethod
+    def _read_widths(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            return value.split(",")
+        return (value,) if isinstance(value, int) else value
+
+    @field_validator("encoder", mode="before")
+    @classmethod
+    def _name_encoder(cls, value: Any) -> Any:
+        if value is None or isinstance(value, str):
+            return value
+        if not callable(value) or hasattr(value, "state_dict") != isinstance(value, type):
+            raise ValueError("should be a torch.nn.Module class (not an instance), or its name")
+        return user_code.declare(value)
+
+    @field_validator("env_args", "encoder_args", mode="before")
+    @classmethod
+    def _as_saved(cls, value: Any) -> Any:
+        """Tuples become lists now, as they will in run.json, so that a resumed run sees the same."""
+        if isinstance(value, dict):
+            return {key: cls._as_saved(item) for key, item in value.items()}
+        return [cls._as_saved(item) for item in value] if isinstance(value, list | tuple) else value
+
+    @property
+    def stretch_steps(self) -> int:
+        return self.copies * self.rollout_steps
+
+    def as_data(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+    def at(self, step: int) -> "Settings":
+        """These settings with every change up to `step` applied."""
+        changed: dict[str, Any] = {}
+        for change in sorted(self.changes, key=lambda change: change.step):
+            if change.step <= step:
+                changed |= change.settings
+        return type(self)(**self.as_data() | changed) if changed else self
+
+    def next_stretch_end(self, step: int) -> int:
+        return (step // self.stretch_steps + 1) * self.stretch_steps
+
+    def with_change(self, change: dict[str, Any], *, after: int) -> "Settings":
+        """Changes wait for the end of a stretch, so that they act alike when the run is repeated."""
+        added = Change(step=self.next_stretch_end(after), settings=change)
+        return self.model_copy(update={"changes": (*self.changes, added)})

@@ -1,0 +1,131 @@
+"""Gymnasium spaces as trees of leaves, and as JSON."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from whyrl.core.errors import InputError, brief
+
+KeyPath = tuple[str | int, ...]
+
+
+class Leaf(NamedTuple):
+    path: KeyPath
+    space: Any
+
+    def name(self, root: str) -> str:
+        return ".".join(map(str, self.path)) or root
+
+    def entry_names(self, root: str) -> list[str]:
+        shape, name = self.space.shape, self.name(root)
+        if int(np.prod(shape)) == 1:
+            return [name]
+        return [f"{name}[{','.join(map(str, index))}]" for index in np.ndindex(shape)]
+
+    def pick(self, value: Any, root: str) -> np.ndarray:
+        """This leaf's part of `value`, or an error that says how `value` differs from the space."""
+        for depth, key in enumerate(self.path):
+            try:
+                value = value[key]
+            except (KeyError, IndexError, TypeError):
+                found = f"the keys {list(value)}" if isinstance(value, Mapping) else brief(value)
+                missing = ".".join(map(str, self.path[: depth + 1]))
+                raise InputError(
+                    f"The {root} is missing the key {missing!r}: found {found}. "
+                    f"Return it, or take it out of {root}_space."
+                ) from None
+        what = f"The {root} {self.name('')}".rstrip()
+        try:
+            array = np.asarray(value)
+        except ValueError:
+            array = np.empty(0, object)
+        if array.dtype.kind not in "biuf":
+            raise InputError(f"{what} should be numbers that fit {self.space}, not {brief(value)}.")
+        if array.shape == self.space.shape:
+            return array
+        if array.size == 1 == np.prod(self.space.shape):
+            return array.reshape(self.space.shape)
+        raise InputError(
+            f"{what} has shape {array.shape}, but {root}_space declares {self.space.shape}. "
+            "Change one of them so that they agree."
+        )
+
+
+def leaves(space: Any, path: KeyPath = ()) -> Iterator[Leaf]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, child in _children(space):
+            yield from leaves(child, (*path, key))
+    elif isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        yield Leaf(path, space)
+    else:
+        old_gym = type(space).__module__.startswith("gym.")
+        raise InputError(
+            f"The space {brief(space)} is not supported. Use Box, Discrete, MultiDiscrete, MultiBinary, "
+            f"Tuple or Dict from gymnasium.spaces{' (this one is from the old gym)' if old_gym else ''}."
+        )
+
+
+def assemble(space: Any, values: Iterator[Any]) -> Any:
+    """The inverse of `leaves`: one value for each leaf, put in the shape of the space."""
+    if isinstance(space, spaces.Dict):
+        return {key: assemble(child, values) for key, child in _children(space)}
+    if isinstance(space, spaces.Tuple):
+        return tuple(assemble(child, values) for _, child in _children(space))
+    return next(values)
+
+
+def categories(space: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The lowest value, and the number of values, of each entry of a whole-numbered leaf."""
+    if isinstance(space, spaces.Discrete):
+        start, size = space.start, space.n
+    elif isinstance(space, spaces.MultiDiscrete):
+        start, size = space.start, space.nvec
+    elif isinstance(space, spaces.MultiBinary):
+        start, size = np.zeros(space.shape), np.full(space.shape, 2)
+    else:
+        start, size = space.low, space.high.astype(np.float64) - space.low + 1
+    return np.ravel(start).astype(np.int64), np.ravel(size).astype(np.int64)
+
+
+def space_to_json(space: Any) -> dict[str, Any]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        kind = "Dict" if isinstance(space, spaces.Dict) else "Tuple"
+        return {"kind": kind, "spaces": [[key, space_to_json(child)] for key, child in _children(space)]}
+    common = {"shape": [int(side) for side in space.shape], "dtype": str(space.dtype)}
+    if isinstance(space, spaces.Box):
+        return {"kind": "Box", "low": _bound(space.low), "high": _bound(space.high), **common}
+    if isinstance(space, spaces.MultiBinary):
+        return {"kind": "MultiBinary", **common}
+    start, size = categories(space)
+    kind = "Discrete" if isinstance(space, spaces.Discrete) else "MultiDiscrete"
+    return {"kind": kind, "start": start.tolist(), "size": size.tolist(), **common}
+
+
+def space_from_json(data: Mapping[str, Any]) -> spaces.Space:
+    if data["kind"] == "Dict":
+        return spaces.Dict([(key, space_from_json(child)) for key, child in data["spaces"]])
+    if data["kind"] == "Tuple":
+        return spaces.Tuple([space_from_json(child) for _, child in data["spaces"]])
+    shape, dtype = tuple(data["shape"]), np.dtype(data["dtype"]).type
+    if data["kind"] == "Box":
+        low, high = (np.resize(np.array(data[end]).astype(dtype), shape) for end in ("low", "high"))
+        return spaces.Box(low, high, shape, dtype)
+    if data["kind"] == "MultiBinary":
+        return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
+    if data["kind"] == "Discrete":
+        return spaces.Discrete(data["size"][0], start=data["start"][0])
+    size, start = np.reshape(data["size"], shape), np.reshape(data["start"], shape)
+    return spaces.MultiDiscrete(size, dtype, start=start)
+
+
+def _children(space: spaces.Dict | spaces.Tuple) -> list[tuple[Any, Any]]:
+    return list(space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces))
+
+
+def _bound(bound: np.ndarray) -> list[Any]:
+    """One value where all are equal, as in an image. JSON has no infinity, so floats go as text."""
+    values = bound.ravel()
+    values = values[:1] if (values == values[:1]).all() else values
+    return [repr(value) if isinstance(value, float) else value for value in values.tolist()]

@@ -1,0 +1,81 @@
+"""Turns plain data into settings, or into a message that names the setting, the fault and the fix."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from whyrl.core.errors import InputError, brief, nearest
+from whyrl.core.settings import Settings
+
+_Settings = TypeVar("_Settings", bound=Settings)
+
+# What other libraries call our settings. Spelling distance would not find these.
+_KNOWN_ELSEWHERE = {
+    "lr": "learning_rate",
+    "discount": "gamma",
+    "n_envs": "copies",
+    "num_envs": "copies",
+    "n_steps": "rollout_steps",
+    "n_epochs": "epochs",
+    "net_arch": "hidden",
+    "ent_coef": "entropy_weight",
+    "entropy": "entropy_weight",
+    "vf_coef": "value_weight",
+    "target_kl": "kl_target",
+    "total_timesteps": "steps",
+    "train_freq": "rollout_steps",
+    "gradient_steps": "updates_per_rollout",
+    "target_update_interval": "target_update_every",
+}
+
+
+def validate(kind: type[_Settings], data: Mapping[str, Any]) -> _Settings:
+    settings = _build(kind, data)
+    for change in settings.changes:
+        validate_change(settings, change.settings)
+    return settings
+
+
+def validate_change(settings: Settings, change: Mapping[str, Any]) -> dict[str, Any]:
+    """The change as it is recorded, if a running job can take it."""
+    changed = _build(type(settings), settings.as_data() | dict(change)).as_data()
+    for key in change:
+        if key not in settings.LIVE:
+            raise InputError(f"{key} cannot change during a run. These can: {', '.join(settings.LIVE)}.")
+    return {key: changed[key] for key in change}
+
+
+def _build(kind: type[_Settings], data: Mapping[str, Any]) -> _Settings:
+    try:
+        return kind.model_validate(data)
+    except ValidationError as error:
+        by_setting = {problem["loc"][:1]: problem for problem in reversed(error.errors())}
+        messages = [_describe(kind, problem, data) for problem in reversed(by_setting.values())]
+        raise InputError("\n".join(messages[:10])) from None
+
+
+def _describe(kind: type[Settings], problem: Mapping[str, Any], data: Mapping[str, Any]) -> str:
+    fault = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    if not problem["loc"]:
+        return fault
+    key = problem["loc"][0]
+    if key not in kind.model_fields:
+        return _unknown(kind, str(key))
+    if problem["type"] == "invalid-json-value":
+        fault = "should hold only numbers, text, lists and tables, which a run can save"
+    elif problem["type"].startswith(("greater_than", "less_than")):
+        bounds = kind.model_fields[key].metadata
+        ends = [getattr(bound, name) for name in ("ge", "le") for bound in bounds if hasattr(bound, name)]
+        if len(ends) == 2:
+            fault = f"should be between {ends[0]} and {ends[1]}"
+    return f"{key} {fault}, not {brief(data.get(key))}."
+
+
+def _unknown(kind: type[Settings], key: str) -> str:
+    name = kind.model_fields["algorithm"].default
+    for other in Settings.__subclasses__():
+        if key in other.model_fields:
+            return f"{key} is a setting of {other.model_fields['algorithm'].default}, not of {name}."
+    hint = nearest(_KNOWN_ELSEWHERE.get(key, key), kind.model_fields)
+    return f"{name} has no setting {brief(key)}.{hint} `whyrl list {name}` shows them all."

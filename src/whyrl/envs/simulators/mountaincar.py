@@ -1,0 +1,70 @@
+"""A car too weak to climb without a run-up (Moore 1990), with the constants of MountainCar-v0."""
+
+import math
+
+import numpy as np
+from gymnasium import spaces
+from numba import njit
+
+from whyrl.core.colours import ACCENT, BODY, GROUND, INK
+from whyrl.envs.simulators.canvas import Canvas
+from whyrl.envs.simulators.physics import Physics, advance_signature, observe_state
+
+LEFT_WALL, RIGHT_END, GOAL = -1.2, 0.6, 0.5
+ENGINE, GRAVITY, TOP_SPEED = 0.001, 0.0025, 0.07
+
+
+@njit(advance_signature("int64"), cache=True)
+def advance(
+    state: np.ndarray, action: np.ndarray, parameters: np.ndarray, reward: np.ndarray, terminated: np.ndarray
+) -> None:
+    goal_velocity = parameters[0]
+    for copy in range(len(state)):
+        acceleration = (action[copy, 0] - 1) * ENGINE - GRAVITY * math.cos(3 * state[copy, 0])
+        velocity = min(max(state[copy, 1] + acceleration, -TOP_SPEED), TOP_SPEED)
+        position = min(max(state[copy, 0] + velocity, LEFT_WALL), RIGHT_END)
+        if position == LEFT_WALL:
+            velocity = max(velocity, 0.0)
+        state[copy, 0], state[copy, 1] = position, velocity
+        terminated[copy] = position >= GOAL and velocity >= goal_velocity
+        reward[copy] = -1.0
+
+
+def draw(state: np.ndarray) -> np.ndarray:
+    def road(x: float, lift: float = 0.0) -> tuple[float, float]:
+        return x, 0.45 * math.sin(3 * x) + lift
+
+    canvas = Canvas(centre=(-0.3, 0.08), width=2.0)
+    canvas.line(map(road, np.linspace(LEFT_WALL, RIGHT_END, 90)), thickness=0.012, colour=GROUND)
+    canvas.line([road(GOAL), road(GOAL, 0.18)], thickness=0.008, colour=INK)
+    flag_x, flag_y = road(GOAL, 0.155)
+    canvas.line([(flag_x, flag_y), (flag_x + 0.08, flag_y)], thickness=0.05, colour=ACCENT)
+    slope = math.atan(1.35 * math.cos(3 * state[0]))
+
+    def on_car(ahead: float, above: float) -> tuple[float, float]:
+        x, y = road(state[0])
+        sine, cosine = math.sin(slope), math.cos(slope)
+        return x + ahead * cosine - above * sine, y + ahead * sine + above * cosine
+
+    canvas.line([on_car(-0.07, 0.06), on_car(0.07, 0.06)], thickness=0.055, colour=BODY)
+    for axle in (-0.04, 0.04):
+        canvas.disc(on_car(axle, 0.026), radius=0.02, colour=INK)
+    return canvas.pixels()
+
+
+PHYSICS = Physics(
+    variables=("position", "velocity"),
+    action_names=("push_left", "coast", "push_right"),
+    observation_space=spaces.Box(
+        np.array([LEFT_WALL, -TOP_SPEED], np.float32), np.array([RIGHT_END, TOP_SPEED], np.float32)
+    ),
+    action_space=spaces.Discrete(3),
+    parameters={"goal_velocity": 0.0},
+    start_low=(-0.6, 0.0),
+    start_high=(-0.4, 0.0),
+    time_limit=200,
+    frames_per_second=30,
+    advance=advance,
+    observe=observe_state,
+    draw=draw,
+)

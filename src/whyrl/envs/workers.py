@@ -1,0 +1,175 @@
+"""Groups of copies on worker processes, behind the same calls as one group."""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import psutil
+
+from whyrl.core.errors import InputError, RunError
+from whyrl.core.interface import Interface
+from whyrl.core.records import Step, View
+from whyrl.envs.group import Group
+from whyrl.envs.recipe import Recipe
+
+_START_SECONDS = 60.0  # Imports and constructors may take far longer than a step.
+_CLOSE_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class _Worker:
+    number: int
+    copies: range
+    process: Any
+    pipe: Any
+
+    def __str__(self) -> str:
+        first, last = self.copies[0], self.copies[-1]
+        return f"Worker {self.number} ({f'copy {first}' if first == last else f'copies {first} to {last}'})"
+
+
+class WorkerPool:
+    def __init__(
+        self, recipe: Recipe, interface: Interface, copies: int, workers: int, timeout: float
+    ) -> None:
+        try:
+            payload = cloudpickle.dumps((recipe, interface))
+        except Exception as error:
+            raise InputError(
+                f"{recipe.name} cannot be sent to a worker process ({error}). "
+                "Define it in a file of its own, or train with --set workers=0."
+            ) from error
+        self._timeout = timeout
+        self._workers: list[_Worker] = []
+        context = multiprocessing.get_context("spawn")
+        try:
+            for number, share in enumerate(np.array_split(np.arange(copies), min(workers, copies))):
+                ours, theirs = context.Pipe()
+                own_copies = range(share[0], share[-1] + 1)
+                process = context.Process(target=_serve, args=(theirs, own_copies))
+                with _main_module_hidden():
+                    process.start()
+                theirs.close()
+                self._workers.append(_Worker(number, own_copies, process, ours))
+            for worker in self._workers:
+                self._send(worker, payload)
+            for worker in self._workers:
+                self._receive(worker, _START_SECONDS + timeout * len(worker.copies))
+        except BaseException:
+            self.close()
+            raise
+
+    def reset(self, seeds: Sequence[int]) -> View:
+        return View(*self._call_all("reset", seeds))
+
+    def step(self, action: np.ndarray, next_seeds: Sequence[int]) -> Step:
+        return Step(*self._call_all("step", action, next_seeds))
+
+    def replay(self, index: int, seed: int, actions: np.ndarray) -> tuple[np.ndarray, float] | None:
+        worker = next(worker for worker in self._workers if index in worker.copies)
+        self._send(worker, ("replay", index - worker.copies.start, seed, actions))
+        return self._receive(worker, self._timeout * (1 + len(actions)))
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.pipe.close()
+        deadline = time.monotonic() + _CLOSE_SECONDS
+        for worker in self._workers:
+            worker.process.join(max(0.0, deadline - time.monotonic()))
+            if worker.process.is_alive():
+                _kill_family(worker.process.pid)
+                worker.process.join()
+        self._workers = []
+
+    def _call_all(self, method: str, *per_copy: Any) -> list[np.ndarray]:
+        for worker in self._workers:
+            own = slice(worker.copies.start, worker.copies.stop)
+            self._send(worker, (method, *(values[own] for values in per_copy)))
+        answers = [self._receive(worker, self._timeout) for worker in self._workers]
+        return [np.concatenate(parts) for parts in zip(*answers, strict=True)]
+
+    def _send(self, worker: _Worker, message: object) -> None:
+        with contextlib.suppress(OSError):  # A dead worker is reported when its answer is due.
+            worker.pipe.send(message)
+
+    def _receive(self, worker: _Worker, timeout: float) -> Any:
+        try:
+            if not worker.pipe.poll(min(timeout, 1e6)):
+                raise RunError(
+                    f"{worker} timed out: the environment gave no answer in {timeout:g} s. "
+                    "If it is only slow, raise the setting env_timeout."
+                )
+            answer = worker.pipe.recv()
+        except (EOFError, OSError):
+            worker.process.join(_CLOSE_SECONDS)
+            raise RunError(f"{worker} exited with code {worker.process.exitcode}.") from None
+        if isinstance(answer, InputError | RunError):
+            raise type(answer)(f"{worker}: {answer}")
+        return answer
+
+
+@contextlib.contextmanager
+def _main_module_hidden() -> Iterator[None]:
+    """Spawn would run the user's script again in each worker, and with it a second training."""
+    main = sys.modules["__main__"]
+    sys.modules["__main__"] = ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
+
+
+def _serve(pipe: Any, copies: range) -> None:
+    # Ctrl-C and a scheduler's SIGTERM reach the whole process group. The parent saves, then closes us.
+    # A handler, unlike SIG_IGN, is not inherited by programs that the environment starts.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    with contextlib.ExitStack() as cleanup, contextlib.suppress(EOFError, OSError):
+        payload = pipe.recv()
+        group = _attempt(lambda: Group(*cloudpickle.loads(payload), copies))
+        if isinstance(group, Exception):
+            pipe.send(group)
+            return
+        cleanup.callback(group.close)
+        pipe.send(None)
+        while True:
+            method, *arguments = pipe.recv()
+            pipe.send(_attempt(getattr(group, method), *arguments))
+
+
+def _attempt(work: Any, *arguments: Any) -> Any:
+    try:
+        return work(*arguments)
+    except (InputError, RunError) as error:
+        return error
+    except Exception:
+        return RunError(traceback.format_exc().rstrip())
+
+
+def _end_with_parent() -> None:
+    """A worker stuck inside the environment would not notice that its pipe has closed."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    time.sleep(_CLOSE_SECONDS)
+    _kill_family(os.getpid())
+
+
+def _kill_family(pid: int) -> None:
+    with contextlib.suppress(psutil.Error):
+        process = psutil.Process(pid)
+        for member in [*process.children(recursive=True), process]:
+            with contextlib.suppress(psutil.Error):
+                member.kill()

@@ -1,0 +1,1 @@
+"""Networks, their compiled forward pass and their optimiser."""

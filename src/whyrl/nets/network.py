@@ -1,0 +1,149 @@
+"""From observation rows to the outputs of named heads: with gradients in torch, or as fast as it goes."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from whyrl.core.observations import ObservationLayout
+from whyrl.core.settings import Settings
+from whyrl.core.state import stateful
+from whyrl.nets.compiled import mlp_forward
+from whyrl.nets.encoders import VECTOR, ImageEncoder, Shape, feature_count, one_or_all, user_encoder
+from whyrl.nets.mlp import MLP
+from whyrl.nets.normalizer import Normalizer
+
+_LARGEST_COMPILED = 200_000  # weights in a head; past this, torch's matrix products are the faster
+_TORCH_CHUNK = 256  # rows; bounds the memory of a pass over a whole stretch of images
+
+
+class Head(NamedTuple):
+    outputs: int
+    gain: float = 1.0  # of the last layer's first weights
+
+
+@stateful
+class Network:
+    """An encoder if the observation needs one, shared by an MLP for each head.
+
+    All trained parameters are views of one flat tensor, so that clipping, Adam and copying each take one
+    call, and the compiled pass always sees the current weights.
+    """
+
+    def __init__(
+        self,
+        layout: ObservationLayout,
+        settings: Settings,
+        heads: Mapping[str, Head],
+        *,
+        free_parameters: Mapping[str, Tensor] | None = None,
+        normalizer: Normalizer | None = None,
+    ) -> None:
+        self._layout = layout
+        self._device = torch.device("cpu" if settings.gpu < 0 else f"cuda:{settings.gpu}")
+        self._on_cpu = settings.gpu < 0
+        self.normalizer = normalizer or Normalizer(layout.measured & settings.normalize_observations)
+        self._encoder = _encoder(layout, settings)
+        features = (
+            layout.vector_size if self._encoder is None else feature_count(self._encoder, _shapes(layout))
+        )
+        self._heads = {
+            name: MLP([features, *settings.hidden, outputs], activation=settings.activation, output_gain=gain)
+            for name, (outputs, gain) in heads.items()
+        }
+        self.module = nn.ModuleDict({"encoder": self._encoder, **self._heads})  # type: ignore[dict-item]
+        for name, start in (free_parameters or {}).items():
+            self.module.register_parameter(name, nn.Parameter(start))
+        self.module.to(self._device)
+        self._flat = _flatten(self.parameters(), self._device)
+        sizes = [sum(weights.numel() for weights in head.parameters()) for head in self._heads.values()]
+        compiled = self._encoder is None and self._on_cpu and max(sizes) <= _LARGEST_COMPILED
+        self._tables = {name: head.layer_table() for name, head in self._heads.items()} if compiled else {}
+        self._flat_view = self._flat.numpy() if compiled else None
+
+    @property
+    def is_compiled(self) -> bool:
+        return bool(self._tables)
+
+    @property
+    def flat(self) -> Tensor:
+        return self._flat
+
+    def parameters(self) -> list[nn.Parameter]:
+        return [parameter for parameter in self.module.parameters() if parameter.requires_grad]
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array) if self._on_cpu else torch.from_numpy(array).to(self._device)
+
+    def observe(self, obs: np.ndarray) -> None:
+        self.normalizer.update(self._layout.vector(obs))
+
+    def forward(self, obs: np.ndarray) -> list[Tensor]:
+        """Every head's output [batch, outputs], for learning."""
+        features = self._features(obs, learning=True)
+        return [head.forward(features) for head in self._heads.values()]
+
+    def infer(self, head: str, obs: np.ndarray) -> np.ndarray:
+        """One head's output, with no gradient and no side effect."""
+        if self._tables:
+            inputs = self.normalizer.apply(obs)
+            return mlp_forward(self._flat_view, self._tables[head], self._heads[head].uses_tanh, inputs)
+        with torch.no_grad():
+            chunks = (obs[start : start + _TORCH_CHUNK] for start in range(0, len(obs), _TORCH_CHUNK))
+            outputs = [self._heads[head](self._features(chunk, learning=False)) for chunk in chunks]
+        return torch.cat(outputs).cpu().numpy()
+
+    def copy_weights(self, source: "Network") -> None:
+        self._flat.copy_(source.flat)
+        if self._encoder is not None:  # It may have buffers and frozen weights too.
+            self._encoder.load_state_dict(source.module["encoder"].state_dict())
+
+    def histograms(self) -> Iterator[tuple[str, np.ndarray]]:
+        for name, parameter in self.module.named_parameters():
+            yield f"weights/{name}", parameter.detach().cpu().numpy()
+            if parameter.grad is not None:
+                yield f"gradients/{name}", parameter.grad.cpu().numpy()
+
+    def _features(self, obs: np.ndarray, *, learning: bool) -> Tensor:
+        if self._encoder is None:
+            return self.tensor(self.normalizer.apply(obs))
+        if self._encoder.training != learning:
+            self._encoder.train(learning)
+        return self._encoder(self._encoder_inputs(obs))
+
+    def _encoder_inputs(self, obs: np.ndarray) -> Any:
+        layout, parts = self._layout, []
+        for image in layout.images:
+            low, high = image.value_range
+            pixels = self.tensor(np.require(layout.pixels(obs, image), requirements=["ALIGNED"]))
+            pixels = pixels.to(torch.float32, memory_format=torch.channels_last, copy=True)
+            parts.append((pixels.sub_(low) if low else pixels).div_(high - low))
+        if layout.vector_size:
+            parts.append(self.tensor(self.normalizer.apply(layout.vector(obs))))
+        return one_or_all(dict(zip(_shapes(layout), parts, strict=True)))
+
+
+def _shapes(layout: ObservationLayout) -> dict[str, Shape]:
+    shapes: dict[str, Shape] = {}
+    for image in layout.images:
+        name, (channels, height, width) = image.leaf.name("image"), image.shape
+        shapes[f"{name}.image" if name == VECTOR else name] = (layout.frames * channels, height, width)
+    return shapes | ({VECTOR: (layout.vector_size,)} if layout.vector_size else {})
+
+
+def _encoder(layout: ObservationLayout, settings: Settings) -> nn.Module | None:
+    if settings.encoder:
+        return user_encoder(str(settings.encoder), settings.encoder_args, _shapes(layout))
+    return ImageEncoder(_shapes(layout)) if layout.images else None
+
+
+def _flatten(parameters: list[nn.Parameter], device: torch.device) -> Tensor:
+    flat = torch.empty(sum(parameter.numel() for parameter in parameters), device=device)
+    offset = 0
+    for parameter in parameters:
+        strides = torch.empty_like(parameter).stride()  # dense, and channels-last if it was
+        parameter.data = flat.as_strided(parameter.shape, strides, offset).copy_(parameter.data)
+        offset += parameter.numel()
+    return flat

@@ -1,0 +1,47 @@
+"""Adam on a network's flat parameters.
+
+This calls torch's fused Adam as a function. `torch.optim.Adam` would loop over the parameters in Python,
+and import the compiler, which takes longer than most runs here.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.optim.adam import adam
+
+from whyrl.core.errors import RunError
+from whyrl.core.state import stateful
+from whyrl.nets.network import Network
+
+
+@stateful
+class Adam:
+    def __init__(self, network: Network, *, epsilon: float) -> None:
+        self._weights, self._epsilon = network.flat, epsilon
+        self._gradient = torch.zeros_like(network.flat)
+        for parameter in network.parameters():
+            offset = parameter.storage_offset()
+            parameter.grad = self._gradient.as_strided(parameter.shape, parameter.stride(), offset)
+        self.mean = torch.zeros_like(network.flat)
+        self.mean_square = torch.zeros_like(network.flat)
+        self.steps = torch.zeros((), device=network.flat.device)
+
+    def descend(self, loss: Tensor, *, learning_rate: float, max_norm: float | None) -> float:
+        """One step down `loss`. Returns the norm of the gradient before clipping."""
+        self._gradient.zero_()
+        loss.backward()
+        norm = torch.linalg.vector_norm(self._gradient).item()
+        if not math.isfinite(norm + loss.item()):
+            raise RunError(
+                f"The loss ({loss.item():.3g}) or its gradient ({norm:.3g}) is NaN or infinite. "
+                "Lower learning_rate, or look for huge rewards or a faulty encoder."
+            )
+        if max_norm is not None and norm > max_norm:
+            self._gradient.mul_(max_norm / norm)
+        adam(
+            [self._weights], [self._gradient], [self.mean], [self.mean_square], [], [self.steps],
+            lr=learning_rate, beta1=0.9, beta2=0.999, eps=self._epsilon,
+            weight_decay=0.0, amsgrad=False, maximize=False, fused=True,
+        )  # fmt: skip
+        return norm

@@ -1,0 +1,1 @@
+"""The look of every plot and picture."""

@@ -1,0 +1,1 @@
+"""Storage and sampling of experience, and returns computed from it."""

@@ -1,0 +1,103 @@
+"""A ring of transitions, sampled uniformly or by priority (Schaul et al. 2016), with n-step returns."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from whyrl.core.interface import Interface
+from whyrl.core.memory import require_memory
+from whyrl.core.records import Experience
+from whyrl.core.state import stateful
+from whyrl.replay.sum_tree import SumTree
+
+_LEAST_PRIORITY = 1e-6
+
+
+class Batch(NamedTuple):
+    slot: np.ndarray  # [batch]
+    obs: np.ndarray
+    action: np.ndarray
+    reward: np.ndarray  # [batch] the discounted sum over up to n steps
+    discount: np.ndarray  # [batch] of the value of `next_obs`; zero only after termination
+    next_obs: np.ndarray
+    next_legal: np.ndarray
+    weight: np.ndarray  # [batch] undoes the bias of prioritised sampling
+
+
+@njit(
+    "Tuple((float64[::1], float64[::1], int64[::1]))"
+    "(int64[::1], float64[::1], boolean[::1], boolean[::1], int64, int64, int64, float64)",
+    cache=True,
+)
+def _look_ahead(
+    slots: np.ndarray,
+    reward: np.ndarray,
+    terminated: np.ndarray,
+    first: np.ndarray,
+    added: int,
+    copies: int,
+    n_step: int,
+    gamma: float,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A copy's next step lies `copies` slots on. A sum stops short at a new episode or the newest step."""
+    capacity = len(reward)
+    total, discount, last = np.zeros(len(slots)), np.ones(len(slots)), slots.copy()
+    for index, slot in enumerate(slots):
+        newer_steps = (added - 1 - slot) % capacity // copies
+        for ahead in range(min(n_step, newer_steps + 1)):
+            at = (slot + ahead * copies) % capacity
+            if ahead > 0 and first[at]:
+                break
+            total[index] += discount[index] * reward[at]
+            discount[index] *= 0.0 if terminated[at] else gamma
+            last[index] = at
+    return total, discount, last
+
+
+@stateful
+class Replay:
+    """`alpha` None samples uniformly."""
+
+    def __init__(self, interface: Interface, *, capacity: int, copies: int, alpha: float | None) -> None:
+        slot_bytes = interface.transition_bytes + (0 if alpha is None else SumTree.BYTES_PER_SLOT)
+        what = f"A replay buffer of {capacity:,} transitions"
+        require_memory(capacity * slot_bytes, what=what, fix="Lower buffer_size.")
+        self._capacity, self._copies, self._alpha = capacity, copies, alpha
+        self.added = 0
+        self.table = interface.empty_experience(capacity)
+        self.priorities = None if alpha is None else SumTree(capacity)  # holds priority ** alpha
+
+    @property
+    def rows_in_use(self) -> int:
+        return min(self.added, self._capacity)
+
+    def add(self, stretch: Experience) -> None:
+        count = stretch.first.size
+        kept = min(count, self._capacity)
+        slots = np.arange(self.added + count - kept, self.added + count) % self._capacity
+        for column, rows in zip(self.table, stretch.flat(), strict=True):
+            column[slots] = rows[count - kept :]
+        self.added += count
+        if self.priorities:
+            self.priorities.set(slots, np.full(kept, self.priorities.largest or 1.0))
+
+    def sample(self, size: int, rng: np.random.Generator, *, n_step: int, gamma: float, beta: float) -> Batch:
+        """Weights are relative to the batch's largest, so one tiny priority cannot shrink every update."""
+        if self.priorities:
+            slots = self.priorities.find((np.arange(size) + rng.random(size)) / size)
+            chance = self.priorities.get(slots)
+            weight = (chance.min() / chance) ** beta
+        else:
+            slots, weight = (rng.random(size) * self.rows_in_use).astype(np.int64), np.ones(size)
+        table = self.table
+        reward, discount, last = _look_ahead(
+            slots, table.reward, table.terminated, table.first, self.added, self._copies, n_step, gamma
+        )
+        obs, action = table.obs.take(slots, 0), table.action.take(slots, 0)
+        next_obs, next_legal = table.final_obs.take(last, 0), table.final_legal.take(last, 0)
+        return Batch(slots, obs, action, reward, discount, next_obs, next_legal, weight)
+
+    def reprioritize(self, slots: np.ndarray, error: np.ndarray) -> None:
+        if self.priorities:
+            self.priorities.set(slots, (np.abs(error, dtype=np.float64) + _LEAST_PRIORITY) ** self._alpha)

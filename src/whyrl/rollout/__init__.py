@@ -1,0 +1,1 @@
+"""A policy in an environment: collecting experience and playing episodes."""

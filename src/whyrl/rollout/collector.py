@@ -1,0 +1,94 @@
+"""Fills a stretch of experience step by step, so that a run can stop and resume between any two steps."""
+
+import numpy as np
+from numba import njit
+
+from whyrl.core.interface import Interface
+from whyrl.core.protocols import Act, Environment
+from whyrl.core.records import Experience, View
+from whyrl.core.state import stateful
+
+RECENT_EPISODES = 100
+_RETURN, _LENGTH = 0, 1
+
+
+@njit(
+    "int64(float64[::1], boolean[::1], boolean[::1], boolean[::1], float64[:, ::1], float64[:, ::1], int64)",
+    cache=True,
+)
+def _tally(
+    reward: np.ndarray,
+    terminated: np.ndarray,
+    truncated: np.ndarray,
+    first: np.ndarray,
+    running: np.ndarray,
+    recent: np.ndarray,
+    episodes: int,
+) -> int:
+    """Moves each finished episode's return and length from `running` to the ring `recent`."""
+    for copy in range(len(reward)):
+        running[copy, _RETURN] += reward[copy]
+        running[copy, _LENGTH] += 1
+        first[copy] = terminated[copy] or truncated[copy]
+        if first[copy]:
+            for field in (_RETURN, _LENGTH):
+                recent[episodes % len(recent), field], running[copy, field] = running[copy, field], 0.0
+            episodes += 1
+    return episodes
+
+
+@stateful
+class _Stretch:
+    def __init__(self, rows: Experience) -> None:
+        self.rows = rows
+        self.filled = 0
+
+    @property
+    def rows_in_use(self) -> int:
+        return self.filled
+
+
+@stateful
+class Collector:
+    def __init__(self, env: Environment, interface: Interface, *, length: int) -> None:
+        self._env, self._copies, self._length = env, env.copies, length
+        self.stretch = _Stretch(interface.empty_experience(length, env.copies))
+        self.obs, self.legal = self.stretch.rows.obs[0].copy(), self.stretch.rows.legal[0].copy()
+        self.first = np.ones(env.copies, bool)
+        self.running = np.zeros((env.copies, 2))
+        self.recent = np.zeros((RECENT_EPISODES, 2))
+        self.steps = 0
+        self.episodes = 0
+        self.saw_masks = False
+
+    def begin_episodes(self, view: View) -> None:
+        """Episodes in progress are dropped from the statistics, and count as cut off for learning."""
+        self.obs, self.legal = view
+        self.first[:] = True
+        self.running[:] = 0
+
+    def step(self, act: Act) -> Experience | None:
+        """Steps every copy once. Returns the stretch if that completed it; the next step overwrites it."""
+        action = act(self.obs, self.legal)
+        step = self._env.step(action)
+        rows, time = self.stretch.rows, self.stretch.filled
+        rows.first[time], rows.obs[time], rows.legal[time] = self.first, self.obs, self.legal
+        rows.action[time], rows.reward[time], rows.terminated[time] = action, step.reward, step.terminated
+        rows.final_obs[time], rows.final_legal[time] = step.final_obs, step.final_legal
+        self.obs, self.legal = step.obs, step.legal
+        self.episodes = _tally(
+            step.reward, step.terminated, step.truncated, self.first, self.running, self.recent, self.episodes
+        )
+        self.steps += self._copies
+        self.stretch.filled = (time + 1) % self._length
+        if self.stretch.filled:
+            return None
+        self.saw_masks = self.saw_masks or not rows.legal.all()
+        return rows
+
+    def recent_means(self) -> tuple[float, float] | None:
+        """The mean return and length of the last hundred episodes."""
+        if not self.episodes:
+            return None
+        mean_return, mean_length = self.recent[: self.episodes].mean(0).tolist()
+        return mean_return, mean_length

@@ -1,0 +1,66 @@
+"""Whole episodes for scoring. Episode i is seeded with `first_seed + i`, however many copies play."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from whyrl.core.errors import RunError
+from whyrl.core.protocols import Act, Environment
+from whyrl.core.seeding import SEED_LIMIT
+from whyrl.envs.checked import CheckedEnv
+
+
+class Player(Protocol):
+    """Plays one episode at a time, on raw observations and actions."""
+
+    def reset(self) -> None: ...
+
+    def act(self, observation: Any, action_mask: Any = None) -> Any: ...
+
+
+class Episodes(NamedTuple):
+    returns: list[float]
+    lengths: list[int]
+
+
+def play_batched(
+    env: Environment, act: Act, *, episodes: int, first_seed: int, stop: Callable[[], bool] = lambda: False
+) -> Episodes | None:
+    """None if `stop` cut in. Taking the first episodes to finish instead would favour short ones."""
+    copies = env.copies
+    returns, lengths = np.zeros(episodes + 1), np.zeros(episodes + 1, np.int64)
+    playing = np.minimum(np.arange(copies), episodes)  # The extra slot takes what idle copies earn.
+    obs, legal = env.reset(first_seed)
+    while playing.min() < episodes:
+        if stop():
+            return None
+        step = env.step(act(obs, legal))
+        obs, legal = step.obs, step.legal
+        returns[playing] += step.reward
+        lengths[playing] += 1
+        playing = np.minimum(playing + copies * (step.terminated | step.truncated), episodes)
+    return Episodes(returns[:-1].tolist(), lengths[:-1].tolist())
+
+
+def play_single(env: CheckedEnv, player: Player, *, seed: int) -> Iterator[tuple[Any, float]]:
+    """Yields each raw observation of an episode, with the reward that came with it."""
+    player.reset()
+    observation, ended = env.reset(seed % SEED_LIMIT), False
+    yield observation, 0.0
+    while not ended:
+        observation, reward, terminated, truncated = env.step(player.act(observation, env.mask))
+        if not np.isfinite(reward):
+            raise RunError(f"At step {env.elapsed} of an episode, the reward is NaN or infinite.")
+        ended = terminated or truncated
+        yield observation, reward
+
+
+def play_in_turn(env: CheckedEnv, player: Player, *, episodes: int, first_seed: int) -> Episodes:
+    played = Episodes([], [])
+    for episode in range(episodes):
+        played.returns.append(
+            float(sum(reward for _, reward in play_single(env, player, seed=first_seed + episode)))
+        )
+        played.lengths.append(env.elapsed)
+    return played

@@ -1,0 +1,1 @@
+"""The run folder, its files, and policies loaded from them."""

@@ -1,0 +1,125 @@
+"""Files that are either whole or absent, and that run no code when they are opened."""
+
+import contextlib
+import json
+import os
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from whyrl.core.errors import InputError, RunError
+from whyrl.core.state import State
+from whyrl.core.version import FORMAT_VERSION, __version__
+
+_MAX_JSON_BYTES = 16 * 2**20
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a temporary path to write, which takes the place of `path` once it is safely on disk."""
+    temporary = path.with_name(f".{path.stem}.partial{path.suffix}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield temporary
+        _sync(temporary, os.O_RDWR)
+        temporary.replace(path)
+        if os.name == "posix":
+            _sync(path.parent, os.O_RDONLY)
+    except (OSError, SafetensorError) as error:
+        raise write_failure(path, error) from error
+    finally:
+        with contextlib.suppress(OSError):
+            temporary.unlink(missing_ok=True)
+
+
+def write_failure(path: Path, error: Exception) -> RunError:
+    return RunError(f"Could not write {path}: {getattr(error, 'strerror', None) or error}.")
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    with replacing(path) as temporary:
+        temporary.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    with reading(path):
+        if path.stat().st_size > _MAX_JSON_BYTES:
+            raise ValueError(f"it is larger than {_MAX_JSON_BYTES >> 20} MB")
+        return {**json.loads(path.read_bytes())}
+
+
+def write_arrays(path: Path, arrays: State, header: dict[str, Any]) -> None:
+    # safetensors writes an array's memory as it lies, whatever its strides say.
+    arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    header = {"format_version": FORMAT_VERSION, "checksum": _checksum(arrays), **header}
+    with replacing(path) as temporary:
+        save_file(arrays, temporary, {"whyrl": json.dumps(header)})
+
+
+def read_header(path: Path) -> dict[str, Any]:
+    with reading(path), safe_open(path, "numpy") as file:
+        if "whyrl" not in (file.metadata() or {}):
+            raise InputError(f"{path} is a safetensors file, but whyrl did not write it.")
+        header = {**json.loads(file.metadata()["whyrl"])}
+    require_known_format(header, path)
+    return header
+
+
+def read_arrays(path: Path) -> tuple[State, dict[str, Any]]:
+    header = read_header(path)
+    with reading(path), safe_open(path, "numpy") as file:
+        arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if _checksum(arrays) != header["checksum"]:
+            raise ValueError("its contents do not match their checksum")
+    return arrays, header
+
+
+def require_known_format(content: dict[str, Any], path: Path) -> None:
+    version = content.get("format_version")
+    with reading(path):
+        if not isinstance(version, int) or version < 1:
+            raise ValueError("it has no valid format_version")
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {version}, which is newer than the {FORMAT_VERSION} that "
+            f"whyrl {__version__} reads. Upgrade whyrl."
+        )
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Whatever goes wrong while making sense of a file is the file's fault."""
+    try:
+        yield
+    except InputError:
+        raise
+    except FileNotFoundError:
+        raise InputError(f"{path} is missing.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
+    except (
+        SafetensorError, ValueError, TypeError, LookupError, ArithmeticError, AttributeError, AssertionError,
+        RecursionError, MemoryError,
+    ) as error:  # fmt: skip
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:200]
+        raise InputError(f"{path} is damaged or is not whyrl's ({reason}). Restore it from a copy.") from None
+
+
+def _checksum(arrays: State) -> int:
+    checksum = 0
+    for name in sorted(arrays):
+        checksum = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, checksum)
+    return checksum
+
+
+def _sync(path: Path, mode: int) -> None:
+    descriptor = os.open(path, mode)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,130 @@
+"""A run folder: where its files lie, what run.json says, and who may write to it."""
+
+import contextlib
+import platform
+import shlex
+import shutil
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from whyrl.catalog import find_algorithm
+from whyrl.core.errors import InputError
+from whyrl.core.settings import Settings
+from whyrl.core.validation import validate
+from whyrl.core.version import FORMAT_VERSION, __version__
+from whyrl.runs.files import read_json, reading, require_known_format, write_json
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.record = path / "run.json"
+        self.metrics = path / "metrics.jsonl"
+        self.tensorboard = path / "tensorboard"
+        self.checkpoint = path / "checkpoint.safetensors"
+        self.policies = path / "policies"
+        self.best_policy = self.policies / "best.safetensors"
+        self.latest_policy = self.policies / "latest.safetensors"
+        self.curve = path / "curve.png"
+        self.videos = path / "videos"
+        self.requests = path / "requests"
+        self._lock_file = path / ".lock"
+
+    def __str__(self) -> str:
+        """As it is typed in a shell."""
+        text = str(self.path)
+        return shlex.quote(f"./{text}" if text.startswith("-") else text)
+
+    @property
+    def chosen_policy(self) -> Path:
+        return self.best_policy if self.best_policy.exists() else self.latest_policy
+
+    def kept_policy(self, step: int) -> Path:
+        return self.policies / f"step-{step:010d}.safetensors"
+
+    def require_vacant(self) -> None:
+        if self.path.is_file():
+            raise InputError(f"{self} is a file. Give a folder for the run.")
+        if self.record.exists():
+            raise InputError(
+                f"{self} already holds a run, which is never overwritten. "
+                f"Choose another --out, or go on with: whyrl resume {self}"
+            )
+        for taken in filter(Path.exists, self._outputs):
+            raise InputError(f"A run would overwrite {taken}. Choose another --out.")
+
+    def require_run(self) -> None:
+        if not self.record.is_file():
+            raise InputError(f"{self} is not a run folder: it has no run.json.")
+
+    def read(self) -> tuple[Settings, dict[str, Any]]:
+        self.require_run()
+        record = read_json(self.record)
+        require_known_format(record, self.record)
+        return saved_settings(record, self.record), record
+
+    def create(self, settings: Settings, *, name: str) -> None:
+        versions = {"whyrl": __version__, "python": platform.python_version()}
+        versions |= {
+            package: metadata.version(package) for package in ("torch", "numpy", "numba", "gymnasium")
+        }
+        record = {"format_version": FORMAT_VERSION, "name": name, "seed": settings.seed, "status": "running"}
+        write_json(self.record, record | {"versions": versions, "settings": settings.as_data()})
+
+    def update(self, **entries: Any) -> None:
+        write_json(self.record, read_json(self.record) | entries)
+
+    def discard(self) -> None:
+        """Takes back a run that was refused before its first step. `require_vacant` made these ours."""
+        for output in (self.record, *self._outputs):
+            if output.is_dir():
+                shutil.rmtree(output)
+            output.unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """The operating system drops the lock when its holder dies, so a kill leaves none behind."""
+        lock = filelock.FileLock(self._lock_file)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire(timeout=0.5)  # long enough to outlast an `is_running` probe
+        except filelock.Timeout:
+            raise InputError(f"Another process is training {self}. Stop it first, or wait for it.") from None
+        except OSError as error:
+            raise InputError(f"Cannot write to {self}: {error.strerror}. Choose another folder.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def is_running(self) -> bool:
+        try:
+            with filelock.FileLock(self._lock_file, timeout=0):
+                return False
+        except filelock.Timeout:
+            return True
+
+    @property
+    def _outputs(self) -> tuple[Path, ...]:
+        return (
+            self.metrics,
+            self.tensorboard,
+            self.checkpoint,
+            self.policies,
+            self.curve,
+            self.videos,
+            self.requests,
+        )
+
+
+def saved_settings(content: dict[str, Any], path: Path) -> Settings:
+    with reading(path):
+        data = content["settings"]
+        try:
+            return validate(find_algorithm(data["algorithm"]).settings, data)
+        except InputError as error:
+            raise InputError(f"The settings in {path} are damaged, or from a newer whyrl: {error}") from None

@@ -1,0 +1,73 @@
+"""A policy with all that it needs to stand alone: weights, statistics, settings and spaces."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from whyrl.catalog import find_algorithm
+from whyrl.core.errors import InputError
+from whyrl.core.interface import Interface
+from whyrl.core.protocols import Policy
+from whyrl.core.settings import Settings
+from whyrl.core.spaces import space_from_json, space_to_json
+from whyrl.core.state import capture, restore
+from whyrl.runs.files import read_arrays, read_header, reading, write_arrays
+from whyrl.runs.folder import RunFolder, saved_settings
+
+
+@dataclass(frozen=True)
+class SavedPolicy:
+    policy: Policy
+    interface: Interface
+    settings: Settings
+    steps: int
+    saw_masks: bool
+
+
+def locate_policy(agent: str | os.PathLike[str]) -> Path:
+    """A run folder stands for its best policy, or its latest if it has no best."""
+    path = Path(agent)
+    if path.is_dir():
+        folder = RunFolder(path)
+        folder.read()
+        return folder.chosen_policy
+    if not path.exists():
+        raise InputError(f"There is no run folder or policy file at {path}.")
+    return path
+
+
+def write_policy(path: Path, saved: SavedPolicy, *, evaluation: float | None = None) -> None:
+    header = {
+        "settings": saved.settings.as_data(),
+        "observation_space": space_to_json(saved.interface.observations.space),
+        "action_space": space_to_json(saved.interface.actions.space),
+        "steps": saved.steps,
+        "saw_masks": saved.saw_masks,
+        "evaluation": evaluation,
+    }
+    write_arrays(path, capture(saved.policy), header)
+
+
+def read_policy_settings(path: Path) -> tuple[Settings, Interface]:
+    """Quick, and needs neither torch nor the user's code."""
+    header = read_header(path)
+    if "observation_space" not in header:
+        raise InputError(f"{path} is not a policy. Give the run folder, or a file from its policies folder.")
+    settings = saved_settings(header, path)
+    with reading(path):
+        spaces = space_from_json(header["observation_space"]), space_from_json(header["action_space"])
+        return settings, find_algorithm(settings.algorithm).interface(*spaces, settings)
+
+
+def read_policy(path: Path, **replaced: Any) -> SavedPolicy:
+    import torch
+
+    settings, interface = read_policy_settings(path)
+    settings = settings.model_copy(update={"gpu": -1, **replaced})
+    arrays, header = read_arrays(path)
+    with torch.random.fork_rng(devices=[]):  # Initial weights must not move the caller's random stream.
+        policy = find_algorithm(settings.algorithm).make_policy(interface, settings)
+    with reading(path):
+        restore(policy, arrays)
+        return SavedPolicy(policy, interface, settings, int(header["steps"]), bool(header["saw_masks"]))

@@ -1,0 +1,69 @@
+"""One episode of a player, as frames."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from whyrl.core.errors import InputError, RunError, install_hint, notice, one_line
+from whyrl.core.observations import ObservationLayout
+from whyrl.envs.checked import CheckedEnv
+from whyrl.envs.recipe import Recipe
+from whyrl.pages.film import show_film, write_film
+from whyrl.pages.observation_picture import ObservationPicture
+from whyrl.rollout.episodes import Player, play_single
+from whyrl.runs.files import replacing
+
+MAX_FRAMES = 2000
+
+
+class Camera:
+    """Films with the environment's own `render`, or draws the observations where that does not work."""
+
+    def __init__(self, recipe: Recipe, layout: ObservationLayout) -> None:
+        self._recipe, self._layout = recipe, layout
+        self._per_second = 20.0
+        try:
+            with contextlib.closing(CheckedEnv(recipe, pictures=True)) as copy:
+                copy.reset(0)
+                _render(copy.env)
+                self._per_second = float(getattr(copy.env, "metadata", {}).get("render_fps") or 20)
+            self._renders = True
+        except Exception as error:
+            reason = (
+                install_hint("video") if "pygame" in str(error).lower() else str(error).partition("\n")[0]
+            )
+            notice(f"The environment cannot render, so the video shows its observations. {reason}".strip())
+            self._renders = False
+
+    def record(
+        self, path: Path, player: Player, *, seed: int, stop: Callable[[], bool] = lambda: False
+    ) -> None:
+        try:
+            with replacing(path) as temporary:
+                write_film(temporary, self._frames(player, seed, stop), per_second=self._per_second)
+        except (InputError, RunError):
+            raise
+        except Exception as error:
+            raise RunError(f"Could not record {path}. {one_line(error)}") from error
+
+    def show(self, player: Player, *, seed: int, title: str, stop: Callable[[], bool]) -> bool:
+        return show_film(self._frames(player, seed, stop), per_second=self._per_second, title=title)
+
+    def _frames(self, player: Player, seed: int, stop: Callable[[], bool]) -> Iterator[np.ndarray]:
+        picture = ObservationPicture(self._layout)
+        with contextlib.closing(CheckedEnv(self._recipe, pictures=self._renders)) as copy:
+            for observation, _ in islice(play_single(copy, player, seed=seed), MAX_FRAMES):
+                yield _render(copy.env) if self._renders else picture.draw(observation)
+                if stop():
+                    return
+
+
+def _render(env: Any) -> np.ndarray:
+    frame = env.render()
+    if not isinstance(frame, np.ndarray) or frame.ndim != 3 or frame.shape[2] < 3:
+        raise RunError("Its render() should return an RGB array of shape (height, width, 3).")
+    return frame[..., :3].astype(np.uint8)

@@ -1,0 +1,174 @@
+"""The one training loop. Each turn is one small piece of work, and the run can stop after any of them."""
+
+import math
+from dataclasses import dataclass
+
+from whyrl.core.errors import InputError, notice
+from whyrl.core.records import UpdateReport
+from whyrl.core.schedules import Progress
+from whyrl.core.validation import validate_change
+from whyrl.runs.files import read_json
+from whyrl.runs.folder import RunFolder
+from whyrl.runs.logs import Logs
+from whyrl.runs.requests import pending_requests
+from whyrl.training.display import Display, Status, format_return
+from whyrl.training.interrupts import Interrupts
+from whyrl.training.job import Job
+
+_CHORE_SECONDS = 0.2
+_ROWS_IN_A_RUN = 100
+_MOST_SECONDS_BETWEEN_ROWS = 10.0
+
+
+@dataclass
+class _Mark:
+    """Where the run stood at some moment, to measure speeds from."""
+
+    steps: int
+    share: float
+    seconds: float
+    train_seconds: float
+
+
+class Loop:
+    def __init__(
+        self, job: Job, folder: RunFolder, logs: Logs, display: Display, interrupts: Interrupts
+    ) -> None:
+        self._job, self._folder, self._logs = job, folder, logs
+        self._display, self._interrupts = display, interrupts
+        self._report: UpdateReport | None = None
+        self._live_settings, self._changes_in_force = job.settings, 0
+        self._follow_settings()
+        self._at_start = self._at_last_row = self._mark()
+
+    def run(self) -> bool:
+        """Trains to the end and evaluates there. False if an interrupt came first."""
+        job, agent, collector = self._job, self._job.agent, self._job.collector
+        last_step = job.settings.steps or math.inf
+        last_second = 60 * (job.settings.minutes or math.inf)
+        next_chores, self._saved_at = 0.0, job.clock.seconds
+        job.clock.start()
+        while not self._interrupts.pending and job.clock.seconds < last_second:
+            if agent.updates_due:
+                self._update()
+            elif job.review_due:
+                self._review()
+            elif collector.steps >= last_step or job.examiner.reached_goal:
+                break
+            elif (stretch := collector.step(agent.act)) is not None:
+                self._follow_settings()
+                self._log_changes()
+                agent.observe(stretch)
+                job.review_due = True
+            if job.clock.tick() >= next_chores:
+                self._chores()
+                next_chores = job.clock.seconds + _CHORE_SECONDS
+        if not self._interrupts.pending and collector.steps > job.examiner.last_step:
+            self._log_row()
+            self._evaluate(self._progress_now())
+        self._display.show(self._status(), final=True)
+        return not self._interrupts.pending
+
+    def _follow_settings(self) -> None:
+        """Schedules and live changes move at the end of a stretch, and hold until the end of the next."""
+        settings, steps = self._job.settings, self._job.collector.steps
+        self._progress = self._progress_now()._replace(step=steps - steps % settings.stretch_steps)
+        in_force = sum(change.step <= self._progress.step for change in settings.changes)
+        if in_force != self._changes_in_force:
+            self._live_settings, self._changes_in_force = settings.at(self._progress.step), in_force
+        self._scheduled = self._job.agent.follow(self._live_settings, self._progress)
+
+    def _update(self) -> None:
+        job = self._job
+        job.updates += 1
+        for_debug = job.settings.debug and job.updates % job.settings.lograte == 0
+        report = job.agent.update(report=for_debug or (job.agent.updates_due == 1 and self._row_is_due()))
+        self._report = report or self._report
+        if for_debug and report:
+            details = {f"debug/{name}": value for name, value in report.details.items()}
+            histograms = {f"debug/{name}": values for name, values in report.histograms.items()}
+            self._logs.write(job.collector.steps, {"updates": job.updates, **details}, histograms)
+
+    def _review(self) -> None:
+        """After a stretch has been learned from. An interrupted evaluation is done again on resuming."""
+        evaluation_due = self._job.examiner.is_due(self._progress)
+        if self._row_is_due():
+            self._log_row()
+        self._job.review_due = evaluation_due and not self._evaluate(self._progress)
+
+    def _evaluate(self, progress: Progress) -> bool:
+        job = self._job
+        with job.clock.evaluating():
+            mean_return = job.examiner.examine(job.current_policy(), progress)
+            if mean_return is None:
+                return False
+        steps = job.collector.steps
+        self._logs.write(steps, {"train_seconds": job.clock.train_seconds, "eval_return": mean_return})
+        self._display.say(f"      evaluation at {steps:,} steps: {format_return(mean_return)}")
+        return True
+
+    def _row_is_due(self) -> bool:
+        last = self._at_last_row
+        overdue = self._job.clock.seconds - last.seconds >= _MOST_SECONDS_BETWEEN_ROWS
+        return overdue or int(self._progress.share * _ROWS_IN_A_RUN) > int(last.share * _ROWS_IN_A_RUN)
+
+    def _log_row(self) -> None:
+        job, last, now = self._job, self._at_last_row, self._mark()
+        if now.steps == job.logged_step:
+            return
+        row = {"train_seconds": now.train_seconds, "updates": job.updates, "episodes": job.collector.episodes}
+        if now.steps > last.steps:
+            row["steps_per_second"] = _speed(last, now)
+        if means := job.collector.recent_means():
+            row["return"], row["episode_length"] = means
+        self._logs.write(now.steps, row | self._scheduled | (self._report.scalars if self._report else {}))
+        self._at_last_row, self._report, job.logged_step = now, None, now.steps
+
+    def _log_changes(self) -> None:
+        for change in self._job.settings.changes:
+            if change.step == self._progress.step:
+                self._logs.write(change.step, {"changed": change.settings})
+                values = ", ".join(f"{key}={value}" for key, value in change.settings.items())
+                self._display.say(f"      from {change.step:,} steps: {values}")
+
+    def _chores(self) -> None:
+        job = self._job
+        self._display.show(self._status())
+        for request in pending_requests(self._folder):
+            try:
+                change = validate_change(job.settings, read_json(request))
+            except InputError as error:
+                notice(f"A change was refused, and training goes on. {error}")
+                continue
+            job.use_settings(job.settings.with_change(change, after=job.collector.steps))
+            self._folder.update(settings=job.settings.as_data())
+        if job.clock.seconds - self._saved_at >= job.settings.checkpoint_seconds:
+            job.save(self._folder, self._logs)
+            self._saved_at = job.clock.tick()
+
+    def _progress_now(self) -> Progress:
+        job, minutes = self._job, self._job.settings.minutes
+        return Progress(
+            job.collector.steps, job.settings.steps, job.clock.seconds / 60 / minutes if minutes else 0.0
+        )
+
+    def _mark(self) -> _Mark:
+        clock = self._job.clock
+        return _Mark(
+            self._job.collector.steps, self._progress_now().share, clock.seconds, clock.train_seconds
+        )
+
+    def _status(self) -> Status:
+        start, now, minutes = self._at_start, self._mark(), self._job.settings.minutes
+        estimates = [max(0.0, 60 * minutes - now.seconds)] if minutes else []
+        if now.share > start.share:
+            estimates.append((1 - now.share) * (now.seconds - start.seconds) / (now.share - start.share))
+        means = self._job.collector.recent_means()
+        share = min(1.0, max(now.share, self._progress_now().clock_share))
+        return Status(
+            now.steps, share, _speed(start, now), means[0] if means else None, min(estimates, default=None)
+        )
+
+
+def _speed(earlier: _Mark, later: _Mark) -> float:
+    return (later.steps - earlier.steps) / max(later.train_seconds - earlier.train_seconds, 1e-9)

@@ -1,0 +1,108 @@
+"""`whyrl.resume`: a run goes on from its checkpoint, to its old end or a new one."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TextIO
+
+from whyrl.catalog import name_environment
+from whyrl.core import user_code
+from whyrl.core.errors import InputError, notice
+from whyrl.core.schedules import follows_run_length, pinned
+from whyrl.core.settings import Settings
+from whyrl.core.validation import validate, validate_change
+from whyrl.runs.files import read_header, reading
+from whyrl.runs.folder import RunFolder
+from whyrl.training.configuration import set_up
+from whyrl.training.outcome import Run
+
+# These say where and how visibly a run goes on, not what it learns.
+_OPERATIONAL = (
+    *("workers", "env_timeout", "gpu", "threads", "checkpoint_seconds", "render", "debug", "lograte"),
+    *("eval_every", "kept_policies", "stop_at_return", "encoder"),
+)
+
+
+def resume(
+    run: str | os.PathLike[str],
+    *,
+    steps: int | None = None,
+    minutes: float | None = None,
+    settings: Mapping[str, Any] | None = None,
+    env: str | Callable[..., Any] | None = None,
+    allow_import: bool = False,
+    progress: bool | TextIO = True,
+) -> Run:
+    """Goes on from the last checkpoint, with the same result as if the run had never stopped.
+
+    `steps` is the run's new total, and `minutes` how much longer it may take from now. `settings` may
+    change live settings, and those that say how it runs (workers, gpu, debug and the like). Give `env`,
+    or `encoder` in `settings`, only if that code has moved or has no importable name.
+    """
+    folder = RunFolder(Path(run))
+    folder.require_run()
+    with folder.locked():
+        old, record = folder.read()
+        header = read_header(folder.checkpoint)
+        with reading(folder.checkpoint):
+            done, seconds, reached_goal = (
+                int(header["steps"]),
+                float(header["seconds"]),
+                header["reached_goal"],
+            )
+        changed = dict(settings or {})
+        if isinstance(changed.get("encoder"), str):
+            changed["encoder"] = user_code.declare(changed["encoder"])
+        operational = {key: changed.pop(key) for key in _OPERATIONAL if key in changed}
+        if env is not None:
+            operational["env"] = name_environment(env)
+        if record.get("status") == "finished":
+            if steps is None and minutes is None:
+                notice(f"This run is finished, at {done:,} steps. To extend it, give --steps or --minutes.")
+            elif reached_goal:  # The goal would end the run again at once.
+                operational.setdefault("stop_at_return", None)
+        new = _replace(_with_new_end(old, done, seconds, steps, minutes), **operational)
+        if changed:
+            new = new.with_change(validate_change(new, changed), after=done)
+        if allow_import:
+            user_code.allow(new.env, new.encoder)
+        setup = set_up(new)
+
+        from whyrl.training.lifecycle import carry_on
+
+        return carry_on(setup, folder, progress=progress)
+
+
+def _with_new_end(
+    old: Settings, done: int, seconds: float, steps: int | None, minutes: float | None
+) -> Settings:
+    if steps is None and minutes is None:
+        return old
+    asked = _replace(old, steps=steps, minutes=minutes)
+    if asked.steps is not None and asked.steps <= done - old.copies:
+        raise InputError(
+            f"The run has taken {done:,} steps already, and --steps is its new total. "
+            f"For {asked.steps:,} more, give --steps {done + asked.steps}."
+        )
+    total = asked.steps or (old.steps if old.steps is not None and done < old.steps else None)
+    new = _replace(old, steps=total, minutes=asked.minutes and asked.minutes + seconds / 60)
+    if total == old.steps or old.steps is None:
+        return new
+    # Percentages will follow the new length. Writing the past down in steps keeps the record reproducible.
+    coming = old.at(old.next_stretch_end(done))
+    stretched = {key: coming.as_data()[key] for key in old.LIVE if follows_run_length(getattr(coming, key))}
+    changes = [
+        {"step": change.step, "settings": _pinned(old.at(change.step), list(change.settings), old.steps)}
+        for change in old.changes
+    ]
+    new = _replace(new, **_pinned(old, list(old.LIVE), old.steps), changes=changes)
+    return new.with_change(stretched, after=done) if stretched else new
+
+
+def _pinned(settings: Settings, keys: list[str], total: int) -> dict[str, Any]:
+    data = _replace(settings, **{key: pinned(getattr(settings, key), total) for key in keys}).as_data()
+    return {key: data[key] for key in keys}
+
+
+def _replace(settings: Settings, **values: Any) -> Settings:
+    return validate(type(settings), settings.as_data() | values)

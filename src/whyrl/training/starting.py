@@ -1,0 +1,93 @@
+"""`whyrl.train`: a new run."""
+
+import itertools
+import os
+import re
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TextIO
+
+from whyrl.core import user_code
+from whyrl.core.config_files import check_limits, merge
+from whyrl.core.errors import InputError, brief
+from whyrl.core.settings import Settings
+from whyrl.runs.folder import RunFolder
+from whyrl.training.configuration import gather, resolve
+from whyrl.training.outcome import Run
+
+PathLike = str | os.PathLike[str]
+
+
+def train(
+    algorithm: str | None = None,
+    env: str | Callable[..., Any] | None = None,
+    *,
+    settings: Settings | Mapping[str, Any] | None = None,
+    config: PathLike | Sequence[PathLike] = (),
+    env_args: Mapping[str, Any] | None = None,
+    steps: int | None = None,
+    minutes: float | None = None,
+    seed: int | None = None,
+    stop_at_return: float | None = None,
+    start_from: PathLike | None = None,
+    out: PathLike | None = None,
+    run_name: str | None = None,
+    allow_import: bool = False,
+    progress: bool | TextIO = True,
+) -> Run:
+    """Trains an agent in the folder `out` (by default runs/<name>), which must not hold a run already.
+
+    `env` is a built-in name, a Gymnasium id, "file.py:Class", or a class or function that makes one.
+    Later layers win: defaults, the environment's preset, the `config` files in order, `settings`, and the
+    other arguments. `progress` is shown on stderr, on the stream given, or not at all.
+
+    Raises `InputError` for bad input, `RunError` if training fails, and `Interrupted`, after saving, on
+    Ctrl-C or SIGTERM.
+    """
+    arguments = {
+        "algorithm": algorithm,
+        "env": env,
+        "env_args": env_args and dict(env_args),
+        "steps": steps,
+        "minutes": minutes,
+        "seed": seed,
+        "stop_at_return": stop_at_return,
+        "start_from": start_from and os.fspath(start_from),
+    }
+    given = merge(_as_layer(settings, algorithm), {k: v for k, v in arguments.items() if v is not None})
+    files = [config] if isinstance(config, str | os.PathLike) else config
+    chosen = gather([Path(file) for file in files], given)
+    if allow_import:
+        user_code.allow(chosen["env"], chosen.get("encoder"))
+    if run_name is not None and (not run_name.strip(". ") or re.search(r"[/\\\0]", run_name)):
+        raise InputError(f"The run name {brief(run_name)} should be a plain name. Give a path with --out.")
+    folder = RunFolder(Path(out) if out is not None else Path("runs", run_name or _unused_name(chosen)))
+    folder.require_vacant()
+    setup = resolve(chosen)
+
+    from whyrl.training.lifecycle import begin  # Bad input has been refused before torch is imported.
+
+    return begin(setup, folder, name=run_name or folder.path.resolve().name, progress=progress)
+
+
+def _as_layer(settings: Settings | Mapping[str, Any] | None, algorithm: str | None) -> dict[str, Any]:
+    if isinstance(settings, Settings):
+        if algorithm is not None and str(algorithm).lower() != settings.algorithm:
+            raise InputError(f"{type(settings).__name__} are for {settings.algorithm}, not for {algorithm}.")
+        return settings.model_dump(mode="json", exclude_unset=True) | {"algorithm": settings.algorithm}
+    if not isinstance(settings, Mapping | None):
+        raise InputError(f"settings should be a dict, PPOSettings or DQNSettings, not {brief(settings)}.")
+    try:
+        check_limits(layer := dict(settings or {}))
+    except ValueError as error:
+        raise InputError(f"Cannot use the settings: {error}.") from None
+    return layer
+
+
+def _unused_name(chosen: Mapping[str, Any]) -> str:
+    env = chosen["env"].rpartition(":")[2].partition("#")[0]
+    stem = re.sub(r"[^\w.]+", "-", f"{chosen['algorithm']}-{env[:60]}-{time.strftime('%Y%m%d-%H%M%S')}")
+    # The process id keeps apart runs that a script starts within the same second.
+    names = (f"{stem}-{os.getpid() + attempt}" for attempt in itertools.count())
+    return next(name for name in names if not Path("runs", name).exists())

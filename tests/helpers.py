@@ -1,0 +1,139 @@
+import contextlib
+import json
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import whyrl
+from whyrl.catalog import find_algorithm, find_environment, name_environment
+from whyrl.cli.app import app
+from whyrl.envs.batching import open_batch, survey
+from whyrl.runs.files import read_arrays
+
+ROOT = Path(__file__).parent.parent
+SAMPLES = Path(__file__).parent / "sample_envs.py"
+WHYRL = [sys.executable, "-m", "whyrl"]
+
+_COMMON = {
+    "copies": 4,
+    "rollout_steps": 16,
+    "batch_size": 16,
+    "hidden": [16],
+    "eval_episodes": 2,
+    "workers": 0,
+    "threads": 1,
+}
+TINY = {
+    "ppo": _COMMON | {"epochs": 2},
+    "dqn": _COMMON
+    | {"learning_starts": 64, "buffer_size": 150, "target_update_every": 5, "updates_per_rollout": 4},
+}
+
+
+def train_tiny(algorithm, env, out="run", *, steps=400, env_args=None, seed=0, **settings):
+    settings = TINY[algorithm] | {"eval_every": 200} | settings
+    return whyrl.train(
+        algorithm, env, steps=steps, out=out, env_args=env_args, seed=seed, settings=settings, progress=False
+    )
+
+
+def tiny_flags(algorithm, **settings):
+    return [f"--set={key}={json.dumps(value)}" for key, value in (TINY[algorithm] | settings).items()]
+
+
+def open_env(env, *, algorithm="ppo", env_args=None, copies=1, **settings):
+    """A batched environment, closed at the end of a `with`, and its interface."""
+    kind = find_algorithm(algorithm)
+    settings = kind.settings(**{"workers": 0} | settings)
+    recipe = find_environment(name_environment(env), env_args or {}, settings.max_episode_steps)
+    found = survey(recipe, time_steps=False)
+    interface = kind.interface(found.observation_space, found.action_space, settings)
+    return contextlib.closing(open_batch(recipe, interface, settings, copies=copies)), interface
+
+
+@contextlib.contextmanager
+def ctrl_c_at(owner, method, *, call):
+    """Sends a real SIGINT during the given call of a method, and expects training to stop for it."""
+    original, calls = getattr(owner, method), []
+
+    def counted(*args, **kwargs):
+        calls.append(None)
+        if len(calls) == call:
+            signal.raise_signal(signal.SIGINT)
+        return original(*args, **kwargs)
+
+    with mock.patch.object(owner, method, counted), pytest.raises(whyrl.Interrupted) as interrupted:
+        yield interrupted
+
+
+def state_of(run):
+    state, _ = read_arrays(Path(run) / "checkpoint.safetensors")
+    about_logs_and_time = ("job/clock", "job/examiner", "job/metrics_bytes", "job/logged_step")
+    return {name: array for name, array in state.items() if not name.startswith(about_logs_and_time)}
+
+
+def differing_state(first, second):
+    first, second = state_of(first), state_of(second)
+    assert first.keys() == second.keys()
+    assert first["job/updates"] > 0
+    return [name for name in first if not np.array_equal(first[name], second[name])]
+
+
+def assert_same_state(first, second):
+    assert differing_state(first, second) == []
+
+
+def record_of(run):
+    return json.loads((Path(run) / "run.json").read_text())
+
+
+def metrics_of(run, key=None):
+    rows = [json.loads(line) for line in (Path(run) / "metrics.jsonl").read_text().splitlines()]
+    return rows if key is None else {row["step"]: row[key] for row in rows if key in row}
+
+
+def cli(*arguments):
+    """In this process, which is far quicker."""
+    return CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)
+
+
+def cli_json(*arguments):
+    result = cli(*arguments, "--json")
+    assert result.exit_code == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def new_process(*arguments, **options):
+    return subprocess.run(
+        [*WHYRL, *map(str, arguments)], capture_output=True, text=True, timeout=240, **options
+    )
+
+
+@contextlib.contextmanager
+def background(*arguments):
+    command = [*WHYRL, *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, text=True, start_new_session=True, **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+
+
+def has_metrics(run):
+    path = Path(run) / "metrics.jsonl"
+    return path.exists() and path.stat().st_size > 0

@@ -1,0 +1,126 @@
+"""Losses against hand-worked answers, and that each switch is wired to something."""
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from helpers import differing_state, metrics_of, open_env, train_tiny
+from sample_envs import Counter
+
+import whyrl
+from whyrl.agents.dqn.agent import q_target
+from whyrl.agents.dqn.exploration import EpsilonGreedy
+from whyrl.agents.ppo.agent import PPO, kl_divergence, surrogate_loss
+from whyrl.core.actions import ActionLayout
+from whyrl.rollout.collector import Collector
+
+
+def test_the_clipped_objective_and_its_gradient_equal_the_papers():
+    ratio = torch.tensor([0.5, 0.9, 1.0, 1.1, 1.5] * 2, requires_grad=True)
+    advantage = torch.tensor([2.0] * 5 + [-3.0] * 5)
+    paper = -torch.min(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage).mean()
+
+    ours = surrogate_loss(ratio=ratio, advantage=advantage, clip_range=0.2)
+
+    torch.testing.assert_close(ours, paper)
+    torch.testing.assert_close(torch.autograd.grad(ours, ratio), torch.autograd.grad(paper, ratio))
+    assert surrogate_loss(ratio=ratio, advantage=advantage, clip_range=None).item() == pytest.approx(0.5)
+
+
+def test_the_kl_estimate_is_exact_on_a_sample_in_exact_proportion():
+    old, new = torch.tensor([0.25, 0.75]), torch.tensor([0.6, 0.4])
+
+    estimate = kl_divergence((new / old).log()[[0, 1, 1, 1]])
+
+    torch.testing.assert_close(estimate, (old * (old / new).log()).sum())
+
+
+def test_double_q_picks_with_one_network_among_legal_actions_and_values_with_the_other():
+    target = q_target(
+        reward=np.array([1.0, 1.0]),
+        discount=np.array([0.5, 0.0]),
+        picking_q=np.array([[100.0, 2, 1]] * 2),
+        valuing_q=np.array([[100.0, 4, 8]] * 2),
+        legal=np.array([[False, True, True]] * 2),
+    )
+
+    assert target.tolist() == [3, 1]
+
+
+@pytest.mark.parametrize("longest_hold", [1, 9])
+def test_epsilon_is_the_share_of_random_steps_however_long_they_are_held(longest_hold):
+    explorer = EpsilonGreedy(ActionLayout(spaces.Discrete(1000)), copies=100, longest_hold=longest_hold)
+    greedy, legal, rng = np.zeros((100, 1), int), np.ones((100, 1000), bool), np.random.default_rng(0)
+
+    taken = np.array([explorer.act(greedy, legal, 0.3, rng) for _ in range(400)])
+
+    repeats = ((taken[1:] == taken[:-1]) & (taken[1:] != 0)).sum() / (taken != 0).sum()
+    assert np.mean(taken != 0) == pytest.approx(0.3, abs=0.015)
+    assert repeats == pytest.approx(1 - 2 / (1 + longest_hold), abs=0.02)
+
+
+def test_ppo_values_where_each_step_really_led():
+    opened, interface = open_env(Counter, env_args={"truncates": True}, copies=2)
+    agent = PPO(interface, whyrl.PPOSettings(copies=2, rollout_steps=7))
+    with opened as env:
+        collector = Collector(env, interface, length=7)
+        collector.begin_episodes(env.reset(0))
+        stretch = [collector.step(agent.act) for _ in range(7)][-1]
+
+    _, final_value = agent._values(stretch)
+
+    assert np.array_equal(final_value.ravel(), agent.policy.value(stretch.flat().final_obs))
+
+
+SWITCHES = {
+    "ppo": {
+        "clip_range": None, "kl_penalty": 3, "entropy_weight": 0.5, "value_weight": 0, "gae_lambda": 0,
+        "normalize_rewards": False, "normalize_advantages": False, "normalize_observations": False,
+        "max_grad_norm": None,
+    },
+    "dqn": {
+        "double_q": False, "n_step": 1, "priority_alpha": 0, "priority_beta": 0, "target_update_every": 1000,
+        "exploration": "boltzmann", "epsilon": 0, "random_hold": 5, "max_grad_norm": 1e-3, "gamma": 0.5,
+    },
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("algorithm", SWITCHES)
+def test_each_setting_changes_what_is_learned(algorithm):
+    usual = train_tiny(algorithm, "cartpole", "usual", learning_rate=0.03)
+    for key, value in SWITCHES[algorithm].items():
+        switched = train_tiny(algorithm, "cartpole", key, learning_rate=0.03, **{key: value})
+
+        assert any("policy/network/module" in name for name in differing_state(usual, switched)), key
+
+
+def test_an_adaptive_penalty_holds_the_divergence_near_its_target():
+    common = {
+        "steps": 6400,
+        "clip_range": None,
+        "learning_rate": 0.01,
+        "batch_size": 64,
+        "epochs": 8,
+        "eval_every": 10**6,
+    }
+    runs = {
+        target: train_tiny("ppo", "cartpole", str(target), kl_penalty=1, kl_target=target, **common)
+        for target in (1e-3, 3e-2)
+    }
+
+    for target, run in runs.items():
+        assert target / 3 < np.median(list(metrics_of(run, "kl").values())[20:]) < target * 3
+
+
+def test_inspect_gives_what_each_algorithm_has():
+    observation = np.float32([1, 0, 0.5])
+    ppo = whyrl.load(train_tiny("ppo", "pendulum", "a", learning_rate=0, initial_std=0.25))
+    dqn = whyrl.load(train_tiny("dqn", "pendulum", "b", action_grid=3))
+    discrete = whyrl.load(train_tiny("ppo", "pendulum", "c", action_grid=3)).inspect(observation, None)
+
+    assert ppo.inspect(observation)["mean"] == pytest.approx(ppo.act(observation))
+    assert ppo.inspect(observation)["std"] == pytest.approx([0.5])
+    seen = dqn.inspect(observation)
+    assert seen["actions"][seen["q_values"].argmax()] == seen["action"] == dqn.act(observation)
+    assert discrete["probabilities"].sum() == pytest.approx(1)
+    assert discrete["actions"][discrete["probabilities"].argmax()] == discrete["action"]

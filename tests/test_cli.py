@@ -1,0 +1,170 @@
+import io
+import json
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import (
+    ROOT,
+    SAMPLES,
+    assert_same_state,
+    background,
+    cli,
+    cli_json,
+    has_metrics,
+    metrics_of,
+    new_process,
+    record_of,
+    tiny_flags,
+    train_tiny,
+    wait_until,
+)
+
+import whyrl
+
+
+def test_help_imports_nothing_heavy():
+    result = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "whyrl", "-h"], capture_output=True, text=True
+    )
+
+    assert re.findall(r"^  (\w+)  ", result.stdout, re.MULTILINE) == [
+        "train",
+        "resume",
+        "set",
+        "eval",
+        "check",
+        "list",
+    ]
+    assert not re.search(r"\| +(torch|numba|numpy|gymnasium|pydantic)$", result.stderr, re.MULTILINE)
+
+
+def test_json_is_all_that_reaches_stdout_whatever_the_environment_prints():
+    result = new_process(
+        "train", "dqn", f"{SAMPLES}:Chatty", "--steps", "2e2", "--run-name", "x", "--json", *tiny_flags("dqn")
+    )
+
+    answer = json.loads(result.stdout)
+    assert (result.returncode, answer["run"], answer["steps"]) == (0, str(Path("runs/x")), 200)
+    assert answer["train_seconds"] > 0 > answer["mean_return"]
+    for expected in ("hello from Python", "hello from C", "steps/s"):
+        assert expected in result.stderr
+
+
+def test_piped_progress_is_plain_and_the_next_commands_work():
+    result = cli("train", "cartpole", "--steps", 200, "--out", "my run; $x", *tiny_flags("ppo"))
+
+    assert re.search(r"100%  200 steps  [\d,]+ steps/s  return [\d.]+  0:00:00 left\n", result.stdout)
+    assert "\x1b" not in result.stdout
+    assert Path(re.search("Curve: (.*)", result.stdout)[1]).exists()
+    suggested = [
+        shlex.split(line, comments=True) for line in result.stdout.partition("Next:\n")[2].splitlines()
+    ]
+    assert [cli(*command[1:]).exit_code for command in suggested] == [0, 0]
+    assert record_of("my run; $x")["steps"] == 400
+
+
+def test_a_terminal_gets_a_bar(monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    terminal = type("Terminal", (io.StringIO,), {"isatty": lambda _: True})()
+
+    whyrl.train("ppo", "cartpole", steps=2048, progress=terminal, out="[bold]run")
+
+    assert "━" in terminal.getvalue()
+    assert "2,048 steps" in terminal.getvalue()
+    assert "[bold]run" in terminal.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "says"),
+    [
+        (["train"], "Name an environment"),
+        (["train", "ppo"], "Name an environment"),
+        (["train", "pop", "cartpole"], "Choose from: ppo, dqn"),
+        (["train", "ppo", "cartpole", "--set", "gamma"], "KEY=VALUE"),
+        (["train", "ppo", "cartpole", "-c", "absent.toml"], "absent.toml"),
+        (["train", "ppo", "cartpole", "--minutes", "0"], "minutes should be"),
+        (["train", "ppo", "cartpole", "--gpu", "99"], "no GPU 99"),
+        (["train", "ppo", "cartpole", "--run-name", "../x"], "plain name"),
+        (["train", "ppo", "cartpole", "-s", "3"], "no argument 'boardsize'"),
+        (["resume", "absent"], "not a run folder"),
+        (["set", "absent", "learning_rate=0"], "not a run folder"),
+        (["check", "absent"], "no environment"),
+        (["list", "absent"], "no algorithm"),
+    ],
+    ids=str,
+)
+def test_bad_input_exits_with_2_and_writes_nothing(arguments, says, tmp_path):
+    result = cli(*arguments, "--json")
+
+    assert result.exit_code == 2
+    assert says in result.stderr
+    assert says in json.loads(result.stdout)["error"]
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_failure_exits_with_1():
+    result = cli("train", f"{SAMPLES}:Faulty", "--env-arg", "fault=raise", *tiny_flags("ppo"))
+
+    assert result.exit_code == 1
+    assert "the valve is stuck" in result.stderr
+
+
+def test_list():
+    assert "cartpole" in cli_json("list")["presets"]["dqn"]
+    assert "MountainCar-v0" in cli("list").stdout
+    assert cli_json("list", "dqn")["settings"]["epsilon"]["live"]
+    assert "gae_lambda" in cli("list", "PPO").stdout
+
+
+def test_set_changes_a_running_job_refuses_bad_values_and_is_recorded():
+    flags = ["--steps", "1e7", "--out", "run", *tiny_flags("dqn", eval_every=10**9)]
+    with background("train", "dqn", "cartpole", *flags) as process:
+        wait_until(lambda: Path("run/checkpoint.safetensors").exists())
+        for bad in ("learning_rate=-1", "gamma=0.5", "clip_range=0.1", "learnig_rate=1"):
+            assert cli("set", "run", bad).exit_code == 2
+        Path("run/requests").mkdir()
+        Path("run/requests/1.json").write_text('{"epsilon": 7}')
+        step = cli_json("set", "run", "learning_rate=1e-4", "epsilon=0.5")["step"]
+        wait_until(lambda: has_metrics("run") and metrics_of("run", "changed"))
+        process.terminate()
+        _, errors = process.communicate(timeout=60)
+
+    change = {"learning_rate": 1e-4, "epsilon": 0.5}
+    assert "A change was refused, and training goes on" in errors
+    assert metrics_of("run", "changed") == {step: change}
+    assert record_of("run")["settings"]["changes"] == [{"step": step, "settings": change}]
+    assert "not training now" in cli("set", "run", "epsilon=0").stderr
+
+    steps = record_of("run")["steps"] + 640
+    whyrl.resume("run", steps=steps, progress=False)
+    assert list(metrics_of("run", "epsilon").values())[-1] == 0.5
+    assert_same_state("run", whyrl.train(config="run/run.json", out="again", progress=False))
+
+
+def test_a_learning_rate_set_to_zero_freezes_the_weights_from_its_step():
+    changes = [{"step": 256, "settings": {"learning_rate": 0}}]
+    common = {"normalize_observations": False, "normalize_rewards": False, "eval_every": 10**6}
+    runs = (
+        train_tiny("ppo", "cartpole", "a", steps=192, **common),
+        train_tiny("ppo", "cartpole", "b", changes=changes, **common),
+    )
+
+    early, frozen = (whyrl.load(run).inspect([0, 1, 0, 1])["value"] for run in runs)
+
+    assert early == frozen
+
+
+def test_the_readmes_examples_run(tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    readme = (ROOT / "README.md").read_text()
+    commands = re.findall(r"^whyrl (.*)", readme, re.MULTILINE)
+
+    assert len(commands) >= 4
+    for command in commands:
+        assert cli(*shlex.split(command, comments=True)).exit_code == 0, command
+    exec(re.search("```python\n(.*?)```", readme, re.DOTALL)[1], {})
+    assert record_of("runs/first")["mean_return"] >= 475

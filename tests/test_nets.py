@@ -1,0 +1,146 @@
+"""Networks, distributions and the optimiser, with plain torch and NumPy as the oracles."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from whyrl import PPOSettings, RunError
+from whyrl.core.actions import ActionLayout
+from whyrl.core.observations import ObservationLayout
+from whyrl.nets.compiled import mlp_forward
+from whyrl.nets.distributions import Distribution, sample
+from whyrl.nets.network import Head, Network
+from whyrl.nets.normalizer import Normalizer
+from whyrl.nets.optimizer import Adam
+
+
+def network_for(space, outputs=3, **chosen):
+    torch.manual_seed(0)
+    heads = {"other": Head(2), "head": Head(outputs)}
+    return Network(ObservationLayout(space), PPOSettings(**chosen), heads)
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(
+    widths=st.lists(st.integers(1, 40), min_size=2, max_size=5),
+    activation=st.sampled_from(["tanh", "relu"]),
+    batch=st.integers(1, 20),
+)
+def test_the_compiled_pass_equals_torch_and_follows_its_weights(widths, activation, batch):
+    network = network_for(
+        spaces.Box(-9, 9, widths[:1]), widths[-1], hidden=widths[1:-1], activation=activation
+    )
+    network.flat.add_(0.1 * torch.randn_like(network.flat))
+    obs = np.random.default_rng(0).normal(size=(batch, widths[0])).astype(np.float32)
+
+    compiled = network.infer("head", obs)
+
+    assert network.is_compiled
+    np.testing.assert_allclose(compiled, network.forward(obs)[1].detach(), atol=2e-5, rtol=2e-5)
+    assert np.array_equal(compiled, np.concatenate([network.infer("head", row[None]) for row in obs]))
+
+
+def test_the_compiled_tanh_is_accurate_everywhere():
+    inputs = np.float32([*np.linspace(-12, 12, 20_001), 1e-20, 1e30, -1e30])[:, None]
+    identity_twice = np.float32([1, 0]), np.array([[1, 1, 0, 1], [1, 1, 0, 1]])
+
+    np.testing.assert_allclose(
+        mlp_forward(*identity_twice, True, inputs), np.tanh(inputs.astype(float)), rtol=1e-6
+    )
+
+
+@pytest.mark.parametrize(
+    "shape", [(3, 84, 84), (84, 84, 3), (10, 10, 4), (4, 4, 1), (20, 35, 2), (400, 600, 3)]
+)
+def test_the_image_encoder_fits_the_size(shape):
+    space = spaces.Box(0, 255, shape, np.uint8, seed=0)
+    network, obs = network_for(space), np.stack([space.sample().ravel() for _ in range(2)])
+
+    output = network.infer("head", obs)
+
+    assert output.shape == (2, 3)
+    assert not np.allclose(output[0], output[1])
+    assert len(network.flat) < 3_000_000
+    assert all(
+        p.is_contiguous(memory_format=torch.channels_last) for p in network.parameters() if p.ndim == 4
+    )
+
+
+@pytest.mark.parametrize("space", [spaces.Box(0, 1, (5,)), spaces.Box(0, 255, (6, 6, 2), np.uint8)], ids=str)
+def test_flat_adam_with_clipping_equals_torchs(space):
+    ours, theirs = network_for(space), network_for(space)
+    flat, usual = Adam(ours, epsilon=1e-5), torch.optim.Adam(theirs.parameters(), lr=1e-3, eps=1e-5)
+    space.seed(0)
+    obs, start = np.stack([space.sample().ravel() for _ in range(8)]), copy.deepcopy(ours.flat)
+
+    for _ in range(5):
+        norm = flat.descend((ours.forward(obs)[1] - 3).square().sum(), learning_rate=1e-3, max_norm=0.5)
+        usual.zero_grad()
+        (theirs.forward(obs)[1] - 3).square().sum().backward()
+        assert norm == pytest.approx(
+            torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5).item(), rel=1e-3
+        )
+        usual.step()
+
+    np.testing.assert_allclose(ours.flat, theirs.flat, atol=2e-5)
+    assert (ours.flat - start).abs().max() > 4e-3
+
+
+def test_a_nan_loss_never_reaches_the_weights():
+    network = network_for(spaces.Box(0, 1, (2,)))
+    optimizer, before = Adam(network, epsilon=1e-5), network.flat.clone()
+
+    with pytest.raises(RunError, match="NaN"):
+        optimizer.descend(
+            network.forward(np.ones((1, 2), np.float32))[1].sum() * np.nan, learning_rate=1, max_norm=1
+        )
+
+    assert torch.equal(network.flat, before)
+
+
+def test_running_statistics_hold_a_tiny_spread_on_a_huge_mean_and_leave_flags_alone():
+    data = np.random.default_rng(0).normal(size=(1000, 5)) * [1, 1e-2, 1e-9, 0, 50] + [300, 1e9, 0, 7, 0]
+    normalizer = Normalizer(np.array([True, True, True, True, False]))
+    for chunk in np.split(data, [1, 10, 500]):
+        normalizer.update(chunk)
+
+    result = normalizer.apply(data)
+
+    np.testing.assert_allclose(result[:, :3], (data - data.mean(0))[:, :3] / data.std(0)[:3], atol=1e-3)
+    assert not result[:, 3].any()
+    assert np.array_equal(result[:, 4], data[:, 4].astype(np.float32))
+
+
+MIXED = ActionLayout(spaces.Tuple([spaces.Box(-1, 1, (2,)), spaces.MultiDiscrete([3, 2])]))
+
+
+def test_log_probability_and_entropy_equal_torch_distributions():
+    torch.manual_seed(0)
+    output, log_std = torch.randn(6, 7), torch.randn(2)
+    legal = torch.tensor([True, False, True, True, True]).repeat(6, 1)
+    action = torch.from_numpy(
+        sample(MIXED, output.numpy(), legal.numpy(), np.ones(2), np.random.default_rng(0))
+    )
+    logits = output[:, :5].masked_fill(~legal, -torch.inf)
+    first, second = (torch.distributions.Categorical(logits=part) for part in logits.split([3, 2], 1))
+    normal = torch.distributions.Independent(torch.distributions.Normal(output[:, 5:], log_std.exp()), 1)
+
+    ours = Distribution(MIXED, output, legal, log_std)
+
+    expected = first.log_prob(action[:, 0]) + second.log_prob(action[:, 1]) + normal.log_prob(action[:, 2:])
+    torch.testing.assert_close(ours.log_probability(action)[:, 0], expected)
+    torch.testing.assert_close(ours.entropy(), (first.entropy() + second.entropy() + normal.entropy()).mean())
+
+
+def test_samples_follow_the_distribution():
+    output = np.tile(np.float32([*np.log([0.2, 0.3, 0.5, 0.9, 0.1]), -1, 2]), (20_000, 1))
+
+    drawn = sample(MIXED, output, np.ones((20_000, 5), bool), np.float32([0.5, 2]), np.random.default_rng(0))
+
+    assert drawn.mean(0) == pytest.approx([1.3, 0.1, -1, 2], abs=0.03)
+    assert drawn.std(0)[2:] == pytest.approx([0.5, 2], rel=0.02)

@@ -1,0 +1,132 @@
+"""Replay, priorities and returns, each against a naive twin."""
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+from helpers import train_tiny
+
+from whyrl import InputError
+from whyrl.core.actions import ActionLayout
+from whyrl.core.interface import Interface
+from whyrl.core.observations import ObservationLayout
+from whyrl.replay.buffer import Replay
+from whyrl.replay.returns import ReturnScale, generalized_advantages
+from whyrl.replay.sum_tree import SumTree
+
+INTERFACE = Interface(ObservationLayout(spaces.Box(0, 1e6, (1,))), ActionLayout(spaces.Discrete(2)))
+
+
+def history(length, copies, seed=0):
+    """Each observation is its transition's serial number, and the one that it led to is that plus a half."""
+    rng, rows = np.random.default_rng(seed), INTERFACE.empty_experience(length, copies)
+    rows.obs[..., 0] = np.arange(length * copies).reshape(length, copies)
+    rows.final_obs[:] = rows.obs + 0.5
+    rows.reward[:] = rng.normal(size=(length, copies))
+    rows.terminated[:] = rng.random((length, copies)) < 0.15
+    rows.first[:] = np.roll(rows.terminated | (rng.random((length, copies)) < 0.15), 1, axis=0)
+    return rows
+
+
+def during(rows, start, stop):
+    return type(rows)(*(column[start:stop] for column in rows))
+
+
+@pytest.mark.parametrize("capacity", [1, 5, 17, 64, 4096])
+@pytest.mark.parametrize(("copies", "n_step"), [(1, 1), (1, 4), (3, 3)])
+@pytest.mark.parametrize("alpha", [None, 0.6])
+def test_n_step_samples_equal_a_naive_twin_across_wrap_around(capacity, copies, n_step, alpha):
+    rows, rng = history(60, copies), np.random.default_rng(0)
+    replay = Replay(INTERFACE, capacity=capacity, copies=copies, alpha=alpha)
+    for now in range(4, 61, 4):
+        replay.add(during(rows, now - 4, now))
+        batch = replay.sample(40, rng, n_step=n_step, gamma=0.9, beta=1)
+
+        for serial, reward, discount, next_obs in zip(
+            batch.obs[:, 0], batch.reward, batch.discount, batch.next_obs[:, 0], strict=True
+        ):
+            assert now * copies - capacity <= serial < now * copies
+            start, copy = divmod(int(serial), copies)
+            end = start + 1
+            while end < min(start + n_step, now) and not rows.first[end, copy]:
+                end += 1
+            assert reward == pytest.approx(
+                sum(0.9**k * r for k, r in enumerate(rows.reward[start:end, copy]))
+            )
+            assert discount == pytest.approx(0 if rows.terminated[end - 1, copy] else 0.9 ** (end - start))
+            assert next_obs == rows.final_obs[end - 1, copy, 0]
+
+
+@pytest.mark.parametrize("capacity", [1, 5, 4096])
+def test_a_million_updates_leave_no_drift_and_no_empty_slot_is_drawn(capacity):
+    rng, tree, twin = np.random.default_rng(0), SumTree(capacity), np.zeros(capacity)
+    used = capacity // 2 + 1
+    tree.set(rng.integers(used, size=10**6), 10.0 ** rng.uniform(-12, 12, 10**6))
+    twin[:used] = rng.random(used) * 1e-6
+    tree.set(np.arange(used), twin[:used].copy())
+
+    drawn = tree.find(np.linspace(0, 1, 400_001))
+
+    assert tree.total == pytest.approx(twin.sum(), rel=1e-12, abs=0)
+    assert tree.largest == twin.max()
+    assert drawn.max() < used
+    np.testing.assert_allclose(
+        np.bincount(drawn, minlength=capacity) / len(drawn), twin / twin.sum(), atol=1e-5
+    )
+
+
+def test_frequencies_follow_priorities_and_weights_undo_them():
+    replay, errors = Replay(INTERFACE, capacity=5, copies=1, alpha=0.5), np.array([1.0, -4.0, 9.0, 16.0])
+    replay.add(history(4, 1))
+    replay.reprioritize(np.arange(4), errors)
+
+    batch = replay.sample(10_000, np.random.default_rng(0), n_step=1, gamma=1, beta=0.7)
+
+    chance = np.array([0.1, 0.2, 0.3, 0.4])
+    assert np.bincount(batch.slot) / 10_000 == pytest.approx(chance, abs=1e-3)
+    assert batch.weight == pytest.approx(((4 * chance) ** -0.7 / (4 * 0.1) ** -0.7)[batch.slot], rel=1e-5)
+
+
+def test_a_new_item_gets_the_current_maximum_not_the_highest_ever():
+    replay = Replay(INTERFACE, capacity=5, copies=1, alpha=1.0)
+    replay.add(history(2, 1))
+    replay.reprioritize(np.arange(2), np.array([100.0, 2.0]))
+    replay.reprioritize(np.arange(1), np.array([3.0]))
+
+    replay.add(history(1, 1))
+
+    assert replay.priorities.get(np.arange(4)) == pytest.approx([3, 2, 3, 0], rel=1e-5)
+
+
+def test_a_replay_too_large_for_memory_is_refused_with_its_size(tmp_path):
+    with pytest.raises(InputError, match=r"100,000,000,000 transitions needs 8,600.0 GB.*buffer_size"):
+        train_tiny("dqn", "cartpole", buffer_size=1e11)
+
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("gae_lambda", [0.0, 0.7, 1.0])
+def test_gae_equals_its_definition(gae_lambda):
+    rows = history(20, 3)
+    value, final_value = np.random.default_rng(1).normal(size=(2, 20, 3))
+    error = rows.reward + 0.9 * final_value * ~rows.terminated - value
+    expected = np.zeros((20, 3))
+    for start, copy in np.ndindex(20, 3):
+        end = next((time for time in range(start + 1, 20) if rows.first[time, copy]), 20)
+        expected[start, copy] = sum((0.9 * gae_lambda) ** k * e for k, e in enumerate(error[start:end, copy]))
+
+    advantage = generalized_advantages(
+        rows.reward, value, final_value, rows.terminated, rows.first, 0.9, gae_lambda
+    )
+
+    np.testing.assert_allclose(advantage, expected)
+
+
+def test_the_return_scale_runs_across_stretches_and_restarts_with_episodes():
+    scale, ones = ReturnScale(1), np.ones((2, 1))
+    assert ReturnScale(1).update(0 * ones, np.array([[True], [False]]), 0.5) == 1
+
+    scale.update(ones, np.array([[True], [False]]), 0.5)
+
+    assert scale.update(ones, np.array([[False], [True]]), 0.5) == pytest.approx(
+        np.sqrt(np.mean(np.square([1, 1.5, 1.75, 1])))
+    )
