@@ -23,6 +23,7 @@ def record(benchmark: str, name: str, figures: object) -> None:
         "versions": {"python": platform.python_version()} | {p: metadata.version(p) for p in packages},
         "figures": recorded(benchmark) | {name: figures},
     }
+    RESULTS.mkdir(exist_ok=True)
     (RESULTS / f"{benchmark}.json").write_text(json.dumps(content, indent=1) + "\n")
     print(name, json.dumps(figures), flush=True)
 

@@ -34,7 +34,6 @@ TASKS = {
     "ppo-lunarlander": Task("ppo", "LunarLander-v3", "LunarLander-v3", 200, 3, 16384),
 }
 UNTIMED_TASKS = {
-    "ppo-mountaincar": Task("ppo", "MountainCar-v0", "mountaincar", -110, 3),
     "dqn-acrobot": Task("dqn", "Acrobot-v1", "acrobot", -90, 3),
     "dqn-lunarlander": Task("dqn", "LunarLander-v3", "lunarlander", 200, 3),
     "ppo-lunarlander-continuous": Task("ppo", "LunarLanderContinuous-v3", "lunarlander-continuous", 200, 3),

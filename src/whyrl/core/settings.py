@@ -53,66 +53,96 @@ class Settings(BaseModel):
     """What `whyrl set` may change. Every schedule is live."""
 
     SHAPING: ClassVar[tuple[str, ...]] = (
-        *("frame_stack", "image_layout", "action_grid", "normalize_observations"),
+        *("frame_stack", "image_layout", "action_grid", "normalize_observations", "normalize_rewards"),
         *("hidden", "activation", "encoder", "encoder_args"),
     )
     """What decides the shape and meaning of a policy's weights."""
 
-    algorithm: str = Field("", description="The algorithm.")
-    env: str = Field("", description="The environment.")
-    env_args: dict[str, JsonValue] = Field({}, description="Arguments of the environment's constructor.")
-    steps: Count | None = Field(200_000, description="Environment steps, rounded up to a multiple of copies.")
-    minutes: Annotated[Real, Field(gt=0)] | None = Field(None, description="Time limit, with evaluation.")
-    stop_at_return: Real | None = Field(None, description="End at the first evaluation that reaches this.")
-    seed: Whole = Field(0, ge=0, lt=2**63, description="Seeds every random stream of the run.")
-    start_from: str | None = Field(None, description="A run or policy file whose weights begin this run.")
-
-    copies: Whole = Field(16, ge=1, le=65_536, description="Copies of the environment, stepped together.")
-    workers: Annotated[Whole, Field(ge=0, le=256)] | None = Field(
-        None, description="Processes that step the copies; 0 is this one. Unset: chosen by timing a step."
+    algorithm: str = Field(default="", description="The algorithm.")
+    env: str = Field(default="", description="The environment.")
+    env_args: dict[str, JsonValue] = Field(
+        default={}, description="Arguments of the environment's constructor."
     )
-    env_timeout: Real = Field(60.0, gt=0, le=1e6, description="Seconds a worker may take over one step.")
-    max_episode_steps: Count | None = Field(None, description="Cut episodes off after this many steps.")
-    frame_stack: Whole = Field(1, ge=1, le=256, description="How many recent observations the agent sees.")
+    steps: Count | None = Field(
+        default=200_000, description="Environment steps, rounded up to a multiple of copies."
+    )
+    minutes: Annotated[Real, Field(gt=0)] | None = Field(
+        default=None, description="Time limit, with evaluation."
+    )
+    stop_at_return: Real | None = Field(
+        default=None, description="End at the first evaluation that reaches this."
+    )
+    seed: Whole = Field(default=0, ge=0, lt=2**63, description="Seeds every random stream of the run.")
+    start_from: str | None = Field(
+        default=None, description="A run or policy file whose weights begin this run."
+    )
+
+    copies: Whole = Field(
+        default=16, ge=1, le=65_536, description="Copies of the environment, stepped together."
+    )
+    workers: Annotated[Whole, Field(ge=0, le=256)] | None = Field(
+        default=None,
+        description="Processes that step the copies; 0 is this one. Unset: chosen by timing a step.",
+    )
+    env_timeout: Real = Field(
+        default=60.0, gt=0, le=1e6, description="Seconds a worker may take over one step."
+    )
+    max_episode_steps: Count | None = Field(
+        default=None, description="Cut episodes off after this many steps."
+    )
+    frame_stack: Whole = Field(
+        default=1, ge=1, le=256, description="How many recent observations the agent sees."
+    )
     image_layout: Literal["auto", "chw", "hwc", "flat"] = Field(
-        "auto", description="Channels first (chw) or last (hwc); flat treats images as vectors."
+        default="auto", description="Channels first (chw) or last (hwc); flat treats images as vectors."
     )
     action_grid: Annotated[Whole, Field(ge=2, le=4096)] | None = Field(
-        None, description="Cut each Box action dimension into this many evenly spaced values."
+        default=None, description="Cut each Box action dimension into this many evenly spaced values."
     )
-    normalize_observations: bool = Field(True, description="Scale Box entries by running statistics.")
+    normalize_observations: bool = Field(default=True, description="Scale Box entries by running statistics.")
+    normalize_rewards: bool = Field(
+        default=True, description="Learn values in units of the running size of returns."
+    )
 
     hidden: tuple[Annotated[Whole, Field(ge=1, le=4096)], ...] = Field(
-        (64, 64), max_length=16, description="Widths of the hidden layers."
+        default=(64, 64), max_length=16, description="Widths of the hidden layers."
     )
-    activation: Literal["tanh", "relu"] = Field("tanh", description="Between the hidden layers.")
-    encoder: str | type | None = Field(None, description="Your own torch.nn.Module, as file.py:Class.")
-    encoder_args: dict[str, JsonValue] = Field({}, description="Arguments of the encoder's constructor.")
+    activation: Literal["tanh", "relu"] = Field(default="tanh", description="Between the hidden layers.")
+    encoder: str | type | None = Field(
+        default=None, description="Your own torch.nn.Module, as file.py:Class."
+    )
+    encoder_args: dict[str, JsonValue] = Field(
+        default={}, description="Arguments of the encoder's constructor."
+    )
 
-    gamma: Real = Field(0.99, ge=0, le=1, description="Discount.")
+    gamma: Real = Field(default=0.99, ge=0, le=1, description="Discount.")
     learning_rate: Annotated[Schedule, scheduled(0, 1)] = Field(
-        ((0, 1e-3), ("100%", 1e-4)), description="Adam's step size."
+        default=((0, 1e-3), ("100%", 1e-4)), description="Adam's step size."
     )
-    batch_size: Whole = Field(256, ge=1, le=2**20, description="Transitions in one update.")
-    rollout_steps: Whole = Field(64, ge=1, le=2**20, description="Steps of each copy between learning.")
+    batch_size: Whole = Field(default=256, ge=1, le=2**20, description="Transitions in one update.")
+    rollout_steps: Whole = Field(
+        default=64, ge=1, le=2**20, description="Steps of each copy between learning."
+    )
     max_grad_norm: Annotated[Real, Field(gt=0)] | None = Field(
-        0.5, description="Clip the gradient to this norm; none is off."
+        default=0.5, description="Clip the gradient to this norm; none is off."
     )
 
     eval_every: Count | None = Field(
-        None, description="Steps between evaluations. Unset: ten times or more over the run."
+        default=None, description="Steps between evaluations. Unset: ten times or more over the run."
     )
-    eval_episodes: Whole = Field(10, ge=1, le=10**6, description="Episodes in one evaluation.")
-    kept_policies: Whole = Field(10, ge=0, description="How many evaluated policies to keep, evenly spread.")
-    checkpoint_seconds: Real = Field(60.0, gt=0, description="Time between saves of the full state.")
-    render: bool = Field(False, description="Show an episode after each evaluation.")
-    debug: bool = Field(False, description="Also log each loss term, and histograms.")
-    lograte: Count = Field(100, description="Updates between debug logs.")
-    gpu: Whole = Field(-1, ge=-1, description="CUDA device; -1 is the CPU.")
+    eval_episodes: Whole = Field(default=10, ge=1, le=10**6, description="Episodes in one evaluation.")
+    kept_policies: Whole = Field(
+        default=10, ge=0, description="How many evaluated policies to keep, evenly spread."
+    )
+    checkpoint_seconds: Real = Field(default=60.0, gt=0, description="Time between saves of the full state.")
+    render: bool = Field(default=False, description="Show an episode after each evaluation.")
+    debug: bool = Field(default=False, description="Also log each loss term, and histograms.")
+    lograte: Count = Field(default=100, description="Updates between debug logs.")
+    gpu: Whole = Field(default=-1, ge=-1, description="CUDA device; -1 is the CPU.")
     threads: Annotated[Whole, Field(ge=1, le=1024)] | None = Field(
-        None, description="PyTorch threads. Unset: one for small networks, else every core."
+        default=None, description="PyTorch threads. Unset: one for small networks, else every core."
     )
-    changes: tuple[Change, ...] = Field((), description="Live changes, as `whyrl set` records them.")
+    changes: tuple[Change, ...] = Field(default=(), description="Live changes, as `whyrl set` records them.")
 
     @field_validator("hidden", mode="before")
     @classmethod

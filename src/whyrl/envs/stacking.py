@@ -19,6 +19,7 @@ class Stacked:
     def __init__(self, env: Environment, frames: int) -> None:
         self.copies = env.copies
         self._env, self._frames = env, frames
+        self._stack = np.empty(0)
 
     def reset(self, first_seed: int) -> View:
         return self._begin(self._env.reset(first_seed))

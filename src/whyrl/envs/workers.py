@@ -130,6 +130,11 @@ def _main_module_hidden() -> Iterator[None]:
         sys.modules["__main__"] = main
 
 
+def _unpack_group(payload: bytes, copies: range) -> Group:
+    recipe, interface = cloudpickle.loads(payload)
+    return Group(recipe, interface, copies)
+
+
 def _serve(pipe: Any, copies: range) -> None:
     # Ctrl-C and a scheduler's SIGTERM reach the whole process group. The parent saves, then closes us.
     # A handler, unlike SIG_IGN, is not inherited by programs that the environment starts.
@@ -138,7 +143,7 @@ def _serve(pipe: Any, copies: range) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     with contextlib.ExitStack() as cleanup, contextlib.suppress(EOFError, OSError):
         payload = pipe.recv()
-        group = _attempt(lambda: Group(*cloudpickle.loads(payload), copies))
+        group = _attempt(_unpack_group, payload, copies)
         if isinstance(group, Exception):
             pipe.send(group)
             return

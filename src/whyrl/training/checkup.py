@@ -80,7 +80,8 @@ def check(env: object, env_args: dict[str, Any]) -> Checkup:
 def _try_out(recipe: Recipe, interface: Interface, settings: Settings, checkup: Checkup) -> int:
     """Plays at random just as training would, then again from the same seed on a new copy."""
     copies, rng = _COMPILED_COPIES if recipe.physics else 1, np.random.default_rng(0)
-    actions, digests, seconds, ended = [], [], 0.0, False
+    actions: list[np.ndarray] = []
+    digests, seconds, ended = [], 0.0, False
     with contextlib.closing(open_batch(recipe, interface, settings, copies=copies)) as env:
         start = env.reset(0)
         legal = start.legal

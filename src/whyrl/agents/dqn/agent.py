@@ -2,6 +2,7 @@
 
 Deviations: Adam in place of RMSProp. The dueling value and advantages share every hidden layer.
 Importance weights are relative to the batch's largest. N-step returns are not corrected for exploration.
+Values are learned in units of the running size of returns, so that one recipe fits any reward scale.
 """
 
 import numpy as np
@@ -18,6 +19,7 @@ from whyrl.core.seeding import derive_seed
 from whyrl.core.state import stateful
 from whyrl.nets.optimizer import Adam
 from whyrl.replay.buffer import Batch, Replay
+from whyrl.replay.returns import ReturnScale
 
 
 def q_target(
@@ -50,6 +52,7 @@ class DQN:
             interface.actions, copies=settings.copies, longest_hold=settings.random_hold
         )
         self.rng = np.random.default_rng(derive_seed(settings.seed, "agent"))
+        self.returns = ReturnScale(settings.copies)
         self.updates = 0
         self.updates_due = 0
 
@@ -72,10 +75,13 @@ class DQN:
         return self.explorer.act(greedy, legal, self._randomness, self.rng)
 
     def observe(self, stretch: Experience) -> None:
+        settings = self._settings
         self.policy.network.observe(stretch.flat().obs)
+        if settings.normalize_rewards:
+            self.policy.return_scale = self.returns.update(stretch.reward, stretch.first, settings.gamma)
         self.replay.add(stretch)
-        if self.replay.added >= self._settings.learning_starts:
-            self.updates_due = self._settings.updates_per_rollout
+        if self.replay.added >= settings.learning_starts:
+            self.updates_due = settings.updates_per_rollout
 
     def update(self, *, report: bool) -> UpdateReport | None:
         settings, network = self._settings, self.policy.network
@@ -119,7 +125,7 @@ class DQN:
         valuing_q = (self.target or self.policy).q_values(batch.next_obs)
         picks_apart = self.target and self._settings.double_q
         return q_target(
-            reward=batch.reward,
+            reward=batch.reward / self.policy.return_scale,
             discount=batch.discount,
             picking_q=self.policy.q_values(batch.next_obs) if picks_apart else valuing_q,
             valuing_q=valuing_q,

@@ -23,6 +23,7 @@ class QPolicy:
         self._actions, self._dueling = interface.actions, settings.dueling
         heads = {"q": Head(self._actions.mask_size + settings.dueling, gain=0.1)}
         self.network = Network(interface.observations, settings, heads, normalizer=normalizer)
+        self.return_scale = 1.0  # the unit of the Q-values, in the environment's rewards
 
     def q_values(self, obs: np.ndarray) -> np.ndarray:
         """[batch, actions]"""
@@ -35,7 +36,7 @@ class QPolicy:
         return best_choices(self.q_values(obs), legal, self._actions.choices)
 
     def inspect(self, obs: np.ndarray, legal: np.ndarray) -> dict[str, Any]:
-        q_values = np.where(legal, self.q_values(obs), -np.inf)[0]
+        q_values = np.where(legal, self.q_values(obs) * self.return_scale, -np.inf)[0]
         return {"q_values": q_values, "value": float(q_values.max())}
 
     def _combine(self, output: _Array) -> _Array:

@@ -15,32 +15,44 @@ class DQNSettings(Settings):
     LIVE: ClassVar = ("learning_rate", "epsilon", "temperature", "exploration", "priority_beta")
     SHAPING: ClassVar = (*Settings.SHAPING, "dueling")
 
-    algorithm: Literal["dqn"] = Field("dqn", description="The algorithm.")
-    buffer_size: Count = Field(100_000, description="Transitions the replay holds.")
-    learning_starts: Whole = Field(1000, ge=0, description="Steps to collect before the first update.")
-    updates_per_rollout: Whole = Field(4, ge=1, le=10**6, description="Updates after each stretch.")
-    n_step: Whole = Field(3, ge=1, le=1000, description="Rewards summed before bootstrapping; 1 is off.")
-    double_q: bool = Field(True, description="Pick the next action with the online network.")
-    dueling: bool = Field(True, description="Learn a state's value apart from the actions' advantages.")
-    target_update_every: Whole = Field(
-        50, ge=0, description="Updates between copies to the target network; 0 uses no target network."
+    algorithm: Literal["dqn"] = Field(default="dqn", description="The algorithm.")
+    buffer_size: Count = Field(default=100_000, description="Transitions the replay holds.")
+    learning_starts: Whole = Field(
+        default=1000, ge=0, description="Steps to collect before the first update."
     )
-    prioritized: bool = Field(True, description="Sample transitions by their last error.")
-    priority_alpha: Real = Field(0.6, ge=0, le=2, description="How much priorities count; 0 is uniform.")
+    updates_per_rollout: Whole = Field(default=4, ge=1, le=10**6, description="Updates after each stretch.")
+    n_step: Whole = Field(
+        default=3, ge=1, le=1000, description="Rewards summed before bootstrapping; 1 is off."
+    )
+    double_q: bool = Field(default=True, description="Pick the next action with the online network.")
+    dueling: bool = Field(
+        default=True, description="Learn a state's value apart from the actions' advantages."
+    )
+    target_update_every: Whole = Field(
+        default=50,
+        ge=0,
+        description="Updates between copies to the target network; 0 uses no target network.",
+    )
+    prioritized: bool = Field(default=True, description="Sample transitions by their last error.")
+    priority_alpha: Real = Field(
+        default=0.6, ge=0, le=2, description="How much priorities count; 0 is uniform."
+    )
     priority_beta: Annotated[Schedule, scheduled(0, 1)] = Field(
-        ((0, 0.4), ("100%", 1.0)), description="How far importance weights undo the bias; 0 is off."
+        default=((0, 0.4), ("100%", 1.0)), description="How far importance weights undo the bias; 0 is off."
     )
     exploration: Literal["epsilon", "boltzmann"] = Field(
-        "epsilon", description="Random actions with chance epsilon, or a softmax of Q over temperature."
+        default="epsilon",
+        description="Random actions with chance epsilon, or a softmax of Q over temperature.",
     )
     epsilon: Annotated[Schedule, scheduled(0, 1)] = Field(
-        ((0, 1.0), ("10%", 0.1), ("50%", 0.02)), description="Chance of a random action; 0 is greedy."
+        default=((0, 1.0), ("10%", 0.1), ("50%", 0.02)), description="Chance of a random action; 0 is greedy."
     )
     temperature: Annotated[Schedule, scheduled(0, 1e9)] = Field(
-        ((0, 1.0), ("50%", 0.05)), description="Of Boltzmann exploration; 0 is greedy."
+        default=((0, 0.1), ("50%", 0.005)),
+        description="Of Boltzmann exploration, in learned units; 0 is greedy.",
     )
     random_hold: Whole = Field(
-        1, ge=1, le=10**6, description="Keep a random action for up to this many steps; 1 is off."
+        default=1, ge=1, le=10**6, description="Keep a random action for up to this many steps; 1 is off."
     )
 
 

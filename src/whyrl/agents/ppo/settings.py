@@ -12,25 +12,26 @@ from whyrl.core.settings import Real, Settings, Whole, scheduled
 class PPOSettings(Settings):
     LIVE: ClassVar = ("learning_rate", "entropy_weight", "clip_range", "kl_penalty")
 
-    algorithm: Literal["ppo"] = Field("ppo", description="The algorithm.")
-    epochs: Whole = Field(8, ge=1, le=1000, description="Passes over each stretch of experience.")
-    gae_lambda: Real = Field(0.95, ge=0, le=1, description="0 trusts the critic, 1 the rewards seen.")
+    algorithm: Literal["ppo"] = Field(default="ppo", description="The algorithm.")
+    epochs: Whole = Field(default=8, ge=1, le=1000, description="Passes over each stretch of experience.")
+    gae_lambda: Real = Field(default=0.95, ge=0, le=1, description="0 trusts the critic, 1 the rewards seen.")
     clip_range: Annotated[Schedule, scheduled(0, 10)] | None = Field(
-        0.2, description="How far a probability ratio may usefully move from 1; none is off."
+        default=0.2, description="How far a probability ratio may usefully move from 1; none is off."
     )
     kl_penalty: Annotated[Schedule, scheduled(0, 1e6)] = Field(
-        0.0, description="Weight of the KL divergence from the policy that collected the data."
+        default=0.0, description="Weight of the KL divergence from the policy that collected the data."
     )
     kl_target: Annotated[Real, Field(gt=0)] | None = Field(
-        None, description="Double or halve the KL penalty to hold the divergence near this."
+        default=None, description="Double or halve the KL penalty to hold the divergence near this."
     )
-    entropy_weight: Annotated[Schedule, scheduled(0, 1e3)] = Field(0.0, description="Bonus for randomness.")
-    value_weight: Real = Field(0.5, ge=0, description="Weight of the critic's loss.")
+    entropy_weight: Annotated[Schedule, scheduled(0, 1e3)] = Field(
+        default=0.0, description="Bonus for randomness."
+    )
+    value_weight: Real = Field(default=0.5, ge=0, description="Weight of the critic's loss.")
     initial_std: Real = Field(
-        0.6, gt=0, le=1e6, description="Noise of continuous actions; 1 is half a range."
+        default=0.6, gt=0, le=1e6, description="Noise of continuous actions; 1 is half a range."
     )
-    normalize_rewards: bool = Field(True, description="Divide rewards by the running size of returns.")
-    normalize_advantages: bool = Field(True, description="Standardise advantages over each stretch.")
+    normalize_advantages: bool = Field(default=True, description="Standardise advantages over each stretch.")
 
     @model_validator(mode="after")
     def _target_needs_penalty(self) -> "PPOSettings":
