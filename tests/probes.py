@@ -159,6 +159,7 @@ class Rung:
     values: list = field(default_factory=list)  # (observation, value) under the best policy
     settings: dict = field(default_factory=dict)
     tolerance: float = 0.05
+    mask: list | None = None
 
 
 LADDER = [
@@ -170,7 +171,7 @@ LADDER = [
     Rung(MatchTheCue, 1, [(at(-1), 1), (at(1), 1)]),
     Rung(Patience, 1, [(at(0), 0.9)]),
     # A critic is not shown the mask, so it overrates the last state where a stretch ends on it.
-    Rung(ForbiddenPrize, None, [(at(0), 0.9)], tolerance=0.5),
+    Rung(ForbiddenPrize, None, [(at(0), 0.9)], tolerance=0.5, mask=[1, 1, 0]),
     Rung(RememberTheCue, 1, settings={"frame_stack": 2}),
     Rung(CueOnAHugeOffset, 1),
     Rung(CueInAnImage, 1),

@@ -80,7 +80,8 @@ SWITCHES = {
     },
     "dqn": {
         "double_q": False, "n_step": 1, "priority_alpha": 0, "priority_beta": 0, "target_update_every": 1000,
-        "exploration": "boltzmann", "epsilon": 0, "random_hold": 5, "max_grad_norm": 1e-3, "gamma": 0.5,
+        "exploration": "boltzmann", "epsilon": 0, "random_hold": 2, "max_grad_norm": 1e-3, "gamma": 0.5,
+        "normalize_rewards": False,
     },
 }  # fmt: skip
 

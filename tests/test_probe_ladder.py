@@ -42,9 +42,9 @@ def climb(algorithm, env, *, env_args=None, **settings):
     return run, whyrl.load(run)
 
 
-def assert_values(agent, values, tolerance=0.05):
+def assert_values(agent, values, tolerance=0.05, mask=None):
     for observation, value in values:
-        assert agent.inspect(observation)["value"] == pytest.approx(value, rel=0.03, abs=tolerance)
+        assert agent.inspect(observation, mask)["value"] == pytest.approx(value, rel=0.03, abs=tolerance)
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
@@ -52,7 +52,7 @@ def assert_values(agent, values, tolerance=0.05):
 def test_climbs_the_rung(algorithm, rung):
     run, agent = climb(algorithm, rung.env, **rung.settings)
 
-    assert_values(agent, rung.values, rung.tolerance)
+    assert_values(agent, rung.values, rung.tolerance, rung.mask)
     if rung.best_return is not None:
         assert run.mean_return == pytest.approx(rung.best_return)
 

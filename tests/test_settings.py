@@ -37,7 +37,7 @@ def resolved(**given):
         ({"learning_rate": [[100, 1e-3], ["50%", 0]]}, "all as steps or all as percentages"),
         ({"activation": "gelu"}, "'tanh' or 'relu'"),
         ({"kl_target": 0.01}, "kl_penalty"),
-        ({"env_args": {"g": object()}}, "env_args should hold only"),
+        ({"env_args": {"g": {1, 2}}}, "env_args should hold only"),
         ({"algorithm": "dqm"}, "Did you mean dqn?"),
         ({"changes": [{"step": 1, "settings": {"gamma": 0.5}}]}, "gamma cannot change"),
     ],
@@ -110,9 +110,9 @@ def test_typed_settings_leave_the_preset_in_force_where_they_are_silent():
     settings = whyrl.load(run).settings
     assert (settings.n_step, settings.steps) == (2, 8)
     assert (
-        settings.buffer_size
-        == presets_of("dqn")["cartpole"]["buffer_size"]
-        != whyrl.DQNSettings().buffer_size
+        settings.random_hold
+        == presets_of("dqn")["cartpole"]["random_hold"]
+        != whyrl.DQNSettings().random_hold
     )
     with pytest.raises(whyrl.InputError, match="DQNSettings are for dqn"):
         whyrl.train("ppo", "cartpole", settings=whyrl.DQNSettings())
