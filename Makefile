@@ -20,7 +20,8 @@ test: $(VENV)/.installed-dev
 	$(BIN)/pytest -q -n auto
 
 benchmarks: $(VENV)/.installed-benchmarks
-	for name in acting_speed start_up peak_memory ppo_throughput preset_scores time_to_score; do \
+	for name in acting_speed start_up peak_memory ppo_throughput preset_scores time_to_score \
+			search_speed self_play_overhead alphazero_small alphazero_boards; do \
 		$(BIN)/python benchmarks/$$name.py || exit; \
 	done
 

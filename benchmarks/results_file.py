@@ -15,9 +15,11 @@ def recorded(benchmark: str) -> dict[str, Any]:
     return dict(json.loads(path.read_text())["figures"]) if path.exists() else {}
 
 
-def record(benchmark: str, name: str, figures: object) -> None:
+def record(
+    benchmark: str, name: str, figures: object, *, peers: tuple[str, ...] = ("stable-baselines3",)
+) -> None:
     """Replaces one entry, so that a long benchmark can be run in parts."""
-    packages = ("torch", "numba", "gymnasium", "stable-baselines3")
+    packages = ("torch", "numba", "gymnasium", *peers)
     content = {
         "hardware": f"{_processor()}, {os.cpu_count()} cores, {platform.system()}",
         "versions": {"python": platform.python_version()} | {p: metadata.version(p) for p in packages},

@@ -12,7 +12,7 @@ import pytest
 from typer.testing import CliRunner
 
 import whyrl
-from whyrl.catalog import find_algorithm, find_environment, name_environment
+from whyrl.catalog import ALGORITHMS, find_algorithm, find_environment, name_environment
 from whyrl.cli.app import app
 from whyrl.envs.batching import open_batch, survey
 from whyrl.runs.files import read_arrays
@@ -20,6 +20,8 @@ from whyrl.runs.files import read_arrays
 ROOT = Path(__file__).parent.parent
 SAMPLES = Path(__file__).parent / "sample_envs.py"
 WHYRL = [sys.executable, "-m", "whyrl"]
+
+MODEL_FREE = [name for name, algorithm in ALGORITHMS.items() if not algorithm.plans]
 
 _COMMON = {
     "copies": 4,
@@ -34,6 +36,9 @@ TINY = {
     "ppo": _COMMON | {"epochs": 2},
     "dqn": _COMMON
     | {"learning_starts": 64, "buffer_size": 150, "target_update_every": 5, "updates_per_rollout": 4},
+    "alphazero": _COMMON
+    | {"learning_starts": 64, "buffer_size": 150, "updates_per_rollout": 4, "simulations": 4}
+    | {"play_simulations": 4, "opponents": ["random"]},
 }
 
 
@@ -54,8 +59,20 @@ def open_env(env, *, algorithm="ppo", env_args=None, copies=1, **settings):
     settings = kind.settings(**{"workers": 0} | settings)
     recipe = find_environment(name_environment(env), env_args or {}, settings.max_episode_steps)
     found = survey(recipe, time_steps=False)
-    interface = kind.interface(found.observation_space, found.action_space, settings)
+    recipe, interface = kind.fit(recipe, found, settings)
     return contextlib.closing(open_batch(recipe, interface, settings, copies=copies)), interface
+
+
+def game_of(env, **args):
+    return find_environment(name_environment(env), args).game
+
+
+def position_after(game, moves):
+    position = game.start([0])
+    for move in moves.split():
+        names = [game.action_name(position, action) for action in range(game.action_space.n)]
+        position, _ = game.play(position, np.array([names.index(move)]))
+    return position
 
 
 @contextlib.contextmanager
@@ -81,9 +98,8 @@ def state_of(run):
 
 def differing_state(first, second):
     first, second = state_of(first), state_of(second)
-    assert first.keys() == second.keys()
     assert first["job/updates"] > 0
-    return [name for name in first if not np.array_equal(first[name], second[name])]
+    return [name for name in first | second if not np.array_equal(first.get(name), second.get(name))]
 
 
 def assert_same_state(first, second):
@@ -99,9 +115,11 @@ def metrics_of(run, key=None):
     return rows if key is None else {row["step"]: row[key] for row in rows if key in row}
 
 
-def cli(*arguments):
+def cli(*arguments, typed=None):
     """In this process, which is far quicker."""
-    return CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)
+    return CliRunner().invoke(
+        app, [str(argument) for argument in arguments], input=typed, catch_exceptions=False
+    )
 
 
 def cli_json(*arguments):

@@ -39,6 +39,12 @@ class Probe(gymnasium.Env):
     def info(self):
         return {}
 
+    def snapshot(self):
+        return self.time, self.cue
+
+    def restore(self, snapshot):
+        self.time, self.cue = snapshot
+
 
 class ConstantReward(Probe):
     def earn(self, action):

@@ -62,6 +62,19 @@ class MaskedWalk(Walk):
         return super().step(action)
 
 
+class RewindableWalk(MaskedWalk):
+    def snapshot(self):
+        return self.time, self.position, self.np_random.bit_generator.state
+
+    def restore(self, snapshot):
+        self.time, self.position, self.np_random.bit_generator.state = snapshot
+
+
+class ForgetsItsDice(RewindableWalk):
+    def restore(self, snapshot):
+        self.time, self.position, _ = snapshot
+
+
 class NoWayOut(Walk):
     def action_masks(self):
         return [self.time < 8] * 3

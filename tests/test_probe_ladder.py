@@ -2,6 +2,7 @@
 
 import probes
 import pytest
+from helpers import MODEL_FREE
 from probes import GAMMA, LADDER, at
 
 import whyrl
@@ -29,6 +30,9 @@ CLIMBING_GEAR = {
         "epsilon": 0.5,
         "action_grid": 3,
     },
+    "alphazero": _COMMON
+    | {"rollout_steps": 4, "updates_per_rollout": 2, "n_step": 3, "buffer_size": 1000, "action_grid": 3}
+    | {"simulations": 4, "play_simulations": 4, "eval_episodes": 10, "temperature": 1},
 }
 
 
@@ -50,6 +54,8 @@ def assert_values(agent, values, tolerance=0.05, mask=None):
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 @pytest.mark.parametrize("rung", LADDER, ids=lambda rung: rung.env.__name__)
 def test_climbs_the_rung(algorithm, rung):
+    if "frame_stack" in rung.settings and algorithm not in MODEL_FREE:
+        pytest.skip("A search is given the whole state, so it has nothing to remember.")
     run, agent = climb(algorithm, rung.env, **rung.settings)
 
     assert_values(agent, rung.values, rung.tolerance, rung.mask)
@@ -64,7 +70,7 @@ def test_without_bootstrapping_the_time_limit_rung_fails(algorithm):
     assert agent.inspect(at(0))["value"] < 5
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", MODEL_FREE)
 @pytest.mark.parametrize(
     ("env", "handicap"),
     [

@@ -98,7 +98,7 @@ def test_a_new_item_gets_the_current_maximum_not_the_highest_ever():
 
 
 def test_a_replay_too_large_for_memory_is_refused_with_its_size(tmp_path):
-    with pytest.raises(InputError, match=r"100,000,000,000 transitions needs 8,600.0 GB.*buffer_size"):
+    with pytest.raises(InputError, match=r"100,000,000,000 transitions needs 8,700.0 GB.*buffer_size"):
         train_tiny("dqn", "cartpole", buffer_size=1e11)
 
     assert not (tmp_path / "run").exists()

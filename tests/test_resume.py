@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import sample_envs
 from helpers import (
+    MODEL_FREE,
     SAMPLES,
     assert_same_state,
     background,
@@ -41,13 +42,23 @@ CASES = {
     "every space": (sample_envs.everything, {}),
     "own encoder": ("cartpole", {"encoder": "sample_networks:Moody"}),
 }
-PARTICULAR = {"ppo": {"kl_penalty": 0.1, "kl_target": 1e-3}, "dqn": {"action_grid": 2, "random_hold": 5}}
+SEARCH_CASES = {case: CASES[case] for case in ("compiled", "continuous", "own encoder")} | {
+    "gymnasium": ("CartPole-v1", {}),
+    "snapshots": (sample_envs.RewindableWalk, {}),
+}
+PARTICULAR = {
+    "ppo": {"kl_penalty": 0.1, "kl_target": 1e-3},
+    "dqn": {"action_grid": 2, "random_hold": 5},
+    "alphazero": {"action_grid": 2, "prioritized": True},
+}
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    ("algorithm", "case"),
+    [(name, case) for name in ALGORITHMS for case in (CASES if name in MODEL_FREE else SEARCH_CASES)],
+)
 def test_stopping_and_resuming_changes_nothing(algorithm, case):
-    env, settings = CASES[case]
+    env, settings = (CASES if algorithm in MODEL_FREE else SEARCH_CASES)[case]
     settings = settings | PARTICULAR[algorithm] | {"learning_rate": FALLING}
     straight = train_tiny(algorithm, env, "a", **settings)
 
@@ -70,7 +81,8 @@ def test_10k_steps_equal_5k_and_5k_more_in_a_new_process(algorithm):
     common = {
         "algorithm": algorithm,
         "env": "CartPole-v1",
-        "settings": {"eval_episodes": 2},
+        "settings": {"eval_episodes": 2}
+        | ({} if algorithm in MODEL_FREE else {"simulations": 2, "eval_every": 10**6}),
         "progress": False,
     }
     straight = whyrl.train(steps=10_000, out="a", **common)
@@ -85,7 +97,7 @@ def test_10k_steps_equal_5k_and_5k_more_in_a_new_process(algorithm):
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_evaluation_logging_and_saving_do_not_touch_training(algorithm):
     common = {"encoder": "sample_networks:Moody"}
-    quiet = train_tiny(algorithm, sample_envs.Walk, "a", eval_every=10**6, **common)
+    quiet = train_tiny(algorithm, sample_envs.RewindableWalk, "a", eval_every=10**6, **common)
     busy = {
         "eval_every": 1,
         "eval_episodes": 3,
@@ -95,7 +107,7 @@ def test_evaluation_logging_and_saving_do_not_touch_training(algorithm):
         "render": True,
     }
 
-    assert_same_state(quiet, train_tiny(algorithm, sample_envs.Walk, "b", **busy, **common))
+    assert_same_state(quiet, train_tiny(algorithm, sample_envs.RewindableWalk, "b", **busy, **common))
 
 
 @posix_only
@@ -164,7 +176,7 @@ def test_stop_at_return_ends_at_the_first_evaluation_that_reaches_it_and_can_be_
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_a_run_can_start_another(algorithm):
-    parent = train_tiny(algorithm, "cartpole", "a", hidden=[7, 5], frame_stack=2)
+    parent = train_tiny(algorithm, "cartpole", "a", hidden=[7, 5], frame_stack=1 + (algorithm in MODEL_FREE))
 
     child = whyrl.train(
         start_from=parent, env="CartPole-v1", steps=1, out="b", settings={"eval_episodes": 1}, progress=False

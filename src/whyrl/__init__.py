@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from whyrl.core.version import __version__
 
 if TYPE_CHECKING:
+    from whyrl.agents.alphazero.settings import AlphaZeroSettings
     from whyrl.agents.dqn.settings import DQNSettings
     from whyrl.agents.ppo.settings import PPOSettings
     from whyrl.core.errors import InputError, RunError
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from whyrl.training.starting import train
 
 __all__ = [
+    "AlphaZeroSettings",
     "DQNSettings",
     "Evaluation",
     "InputError",
@@ -36,6 +38,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "agents.alphazero.settings": ("AlphaZeroSettings",),
     "agents.dqn.settings": ("DQNSettings",),
     "agents.ppo.settings": ("PPOSettings",),
     "core.errors": ("InputError", "RunError"),

@@ -1,10 +1,11 @@
 """From names to algorithms and environments. Heavy modules are named here and imported on use."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pkgutil import resolve_name
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from whyrl.agents.alphazero import settings as alphazero
 from whyrl.agents.dqn import settings as dqn
 from whyrl.agents.ppo import settings as ppo
 from whyrl.core import user_code
@@ -13,8 +14,15 @@ from whyrl.core.errors import InputError, brief, nearest
 from whyrl.core.interface import Interface
 from whyrl.core.observations import ObservationLayout
 from whyrl.core.protocols import Agent, Policy
-from whyrl.core.settings import Settings
+from whyrl.core.rules import Rules
+from whyrl.core.settings import GameSettings, Settings
+from whyrl.envs.games import openspiel
+from whyrl.envs.games.python_game import PythonGame
+from whyrl.envs.games.single import game_recipe
 from whyrl.envs.recipe import Recipe, code_recipe, gymnasium_recipe
+
+if TYPE_CHECKING:
+    from whyrl.envs.batching import Survey
 
 
 @dataclass(frozen=True)
@@ -25,17 +33,28 @@ class Algorithm:
     agent_class: str
     policy_class: str
     single_choice: bool  # it needs one discrete action a step
+    plans: bool = False  # it needs rules to look ahead with
 
-    def interface(self, observation_space: Any, action_space: Any, settings: Settings) -> Interface:
+    def fit(self, recipe: Recipe, spaces: "Survey", settings: Settings) -> tuple[Recipe, Interface]:
+        """The environment as this algorithm needs it, or the reason that it cannot be had."""
+        if recipe.players == 2 and not issubclass(self.settings, GameSettings):
+            raise InputError(f"This algorithm is for one player, and {recipe.name} has two. Use alphazero.")
+        interface = self.interface(spaces.observation_space, spaces.action_space, settings, recipe.players)
+        return _with_rules(recipe, interface) if self.plans else recipe, interface
+
+    def interface(
+        self, observation_space: Any, action_space: Any, settings: Settings, players: int = 1
+    ) -> Interface:
         return Interface(
             ObservationLayout(
-                observation_space, frames=settings.frame_stack, image_layout=settings.image_layout
+                observation_space, frames=settings.frame_stack, image_layout=settings.picture_layout
             ),
             ActionLayout(action_space, grid=settings.action_grid, single_choice=self.single_choice),
+            players,
         )
 
-    def make_agent(self, interface: Interface, settings: Settings) -> Agent:
-        return resolve_name(self.agent_class)(interface, settings)
+    def make_agent(self, interface: Interface, settings: Settings, rules: Rules | None = None) -> Agent:
+        return resolve_name(self.agent_class)(interface, settings, *[rules] * self.plans)
 
     def make_policy(self, interface: Interface, settings: Settings) -> Policy:
         return resolve_name(self.policy_class)(interface, settings)
@@ -44,11 +63,16 @@ class Algorithm:
 @dataclass(frozen=True)
 class BuiltIn:
     summary: str
-    gymnasium_id: str  # It shares this one's presets, and is this one unless there is `physics`.
+    gymnasium_id: str = ""  # It shares this one's presets, and is this one unless there is `physics`.
     physics: str | None = None
+
+    @property
+    def is_board_game(self) -> bool:
+        return not self.gymnasium_id
 
 
 DEFAULT_ALGORITHM = "ppo"
+GAME_ALGORITHM = "alphazero"  # the default for two players
 ALGORITHMS = {
     "ppo": Algorithm(
         "Proximal policy optimisation, for any actions",
@@ -66,6 +90,15 @@ ALGORITHMS = {
         "whyrl.agents.dqn.policy:QPolicy",
         single_choice=True,
     ),
+    "alphazero": Algorithm(
+        "Tree search guided by a network, for games and for environments that can go back",
+        alphazero.AlphaZeroSettings,
+        alphazero.defaults_for,
+        "whyrl.agents.alphazero.agent:AlphaZero",
+        "whyrl.agents.alphazero.policy:SearchPolicy",
+        single_choice=True,
+        plans=True,
+    ),
 }
 
 _SIMULATORS = "whyrl.envs.simulators"
@@ -76,6 +109,10 @@ ENVIRONMENTS = {
     "acrobot": BuiltIn("Swing two links over a line", "Acrobot-v1", f"{_SIMULATORS}.acrobot:PHYSICS"),
     "lunarlander": BuiltIn("Land between two flags (extra box2d)", "LunarLander-v3"),
     "lunarlander-continuous": BuiltIn("The same with throttles (extra box2d)", "LunarLanderContinuous-v3"),
+    "tictactoe": BuiltIn("Fill a line (two players, 3x3)"),
+    "connect-four": BuiltIn("Drop four in a row (two players, 7x6)"),
+    "hex": BuiltIn("Join your two edges (two players, 7x7)"),
+    "othello": BuiltIn("End with more discs (two players, 6x6)"),
 }
 
 
@@ -99,15 +136,28 @@ def name_environment(env: object) -> str:
         raise InputError(f"Say which class or function in the file makes the environment: {env}:MyEnv.")
     if user_code.is_code_name(env):
         return user_code.declare(env)
+    if env.lower().startswith(openspiel.PREFIX):
+        return openspiel.PREFIX + env[len(openspiel.PREFIX) :]
     return env.lower() if env.lower() in ENVIRONMENTS else env
 
 
 def find_environment(name: str, args: dict[str, Any], max_episode_steps: int | None = None) -> Recipe:
+    if name.startswith(openspiel.PREFIX):
+        game = openspiel.OpenSpielGame(name.removeprefix(openspiel.PREFIX), args)
+        return game_recipe(name, PythonGame(game, name), max_episode_steps)
     if user_code.is_code_name(name):
-        return code_recipe(name, args, max_episode_steps)
+        recipe = code_recipe(name, args, max_episode_steps)
+        own = recipe.build_if_game()
+        return (
+            recipe if own is None else game_recipe(name, PythonGame(own, name).try_out(), max_episode_steps)
+        )
     built_in = ENVIRONMENTS.get(name)
     if built_in is None:
         return gymnasium_recipe(name, args, max_episode_steps, other_names=ENVIRONMENTS)
+    if built_in.is_board_game:
+        from whyrl.envs.games.board_game import board_game
+
+        return game_recipe(name, board_game(name, args), max_episode_steps)
     if built_in.physics is None:
         return gymnasium_recipe(built_in.gymnasium_id, args, max_episode_steps)
     from whyrl.envs.simulators.single import simulator_recipe
@@ -117,3 +167,17 @@ def find_environment(name: str, args: dict[str, Any], max_episode_steps: int | N
 
 def built_in_name(name: str) -> str | None:
     return next((key for key, known in ENVIRONMENTS.items() if name in (key, known.gymnasium_id)), None)
+
+
+def _with_rules(recipe: Recipe, interface: Interface) -> Recipe:
+    if recipe.rules:
+        return recipe
+    name = built_in_name(recipe.name)
+    if name and ENVIRONMENTS[name].physics:
+        from whyrl.envs.simulators.rules import SimulatorRules
+
+        simulator = find_environment(name, recipe.args, recipe.max_episode_steps)
+        return replace(recipe, twin=SimulatorRules(simulator, interface.actions))
+    from whyrl.envs.rewinding import with_rewinding_rules
+
+    return with_rewinding_rules(recipe, interface)

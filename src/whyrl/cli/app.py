@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from whyrl.cli import check, evaluate, listing, resume, set_live, train
+from whyrl.cli import check, evaluate, listing, play, resume, set_live, tournament, train
 from whyrl.core.version import __version__
 
 app = typer.Typer(
@@ -19,6 +19,8 @@ app.command("train")(train.command)
 app.command("resume")(resume.command)
 app.command("set")(set_live.command)
 app.command("eval")(evaluate.command)
+app.command("play")(play.command)
+app.command("tournament")(tournament.command)
 app.command("check")(check.command)
 app.command("list")(listing.command)
 

@@ -36,6 +36,7 @@ def _describe(checkup: "Checkup") -> str:
     names = checkup.variables or []
     speed, works = checkup.steps_per_second, {True: "works", False: "does not work", None: None}
     facts = {
+        "players": checkup.players if checkup.players > 1 else None,
         "observation space": checkup.observation_space,
         "  seen as": checkup.observations,
         "  variables": ", ".join(names[:_MOST_NAMES] + ["..."] * (len(names) > _MOST_NAMES)),

@@ -11,7 +11,7 @@ def command(
         str,
         Argument(
             metavar="PLAYER",
-            help="A run folder, a policy file, random, first, or file.py:function.",
+            help=options.PLAYER_HELP,
             show_default=False,
         ),
     ],
@@ -20,6 +20,10 @@ def command(
     ] = None,
     env_arg: options.EnvArgs = None,
     boardsize: options.BoardSize = None,
+    opponent: Annotated[
+        str | None, Option(metavar="PLAYER", help="The other seat of a two-player game.  [default: random]")
+    ] = None,
+    simulations: options.Simulations = None,
     episodes: Annotated[int, Option(metavar="N", help="Episodes to play.")] = 100,
     seed: Annotated[
         int, Option(metavar="S", help="With the same seed, every player meets the same episodes.")
@@ -43,19 +47,23 @@ def command(
             player,
             env,
             env_args=options.env_arguments(env_arg, boardsize),
+            opponent=opponent,
+            simulations=simulations,
             episodes=episodes,
             seed=seed,
             max_episode_steps=max_episode_steps,
             video=video,
             allow_import=allow_import,
         )
-        fields = ("env", "mean_return", "standard_error", "returns", "lengths")
-        text = f"Mean return on {result.env}: {format_return(result.mean_return)}"
+        fields = ("env", "opponent", "mean_return", "standard_error", "returns", "lengths")
+        against = f" against {result.opponent}" if result.opponent else ""
+        text = f"Mean return on {result.env}{against}: {format_return(result.mean_return)}"
         if result.standard_error is not None:
             error, lowest, highest = map(
                 format_return, (result.standard_error, min(result.returns), max(result.returns))
             )
-            text += f" over {episodes} episodes (standard error {error}, lowest {lowest}, highest {highest})"
+            text += f" over {len(result.returns)} episodes "
+            text += f"(standard error {error}, lowest {lowest}, highest {highest})"
         data = {name: getattr(result, name) for name in fields} | {"video": video}
         return Answer(data, text + (f"\nVideo: {video}" if video else ""))
 

@@ -20,7 +20,9 @@ def command(
 def _overview() -> Answer:
     from whyrl.catalog import ALGORITHMS, ENVIRONMENTS
     from whyrl.presets import presets_of
+    from whyrl.zoo import PREFIX, shipped_agents
 
+    shipped = {PREFIX + name: made_by for name, made_by in shipped_agents().items()}
     presets = {name: list(presets_of(name)) for name in ALGORITHMS}
     rows: list[tuple[str, ...]] = [("", "", "presets", "shared with")]
     for name, env in ENVIRONMENTS.items():
@@ -29,11 +31,18 @@ def _overview() -> Answer:
     lines = [
         "Algorithms (`whyrl list ALGO` shows one's settings)",
         table([(name, algorithm.summary) for name, algorithm in ALGORITHMS.items()]),
-        "\nEnvironments (or any Gymnasium id, or your own as file.py:Class)",
+        "\nEnvironments (or any Gymnasium id, openspiel:GAME, or your own as file.py:Class)",
         table(rows),
     ]
+    if shipped:
+        lines += ["\nShipped agents, and the commands that made them", table(list(shipped.items()))]
     return Answer(
-        {"algorithms": list(ALGORITHMS), "environments": list(ENVIRONMENTS), "presets": presets},
+        {
+            "algorithms": list(ALGORITHMS),
+            "environments": list(ENVIRONMENTS),
+            "presets": presets,
+            "agents": shipped,
+        },
         "\n".join(lines),
     )
 

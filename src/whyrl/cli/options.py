@@ -15,7 +15,10 @@ def whole_number(text: str) -> int:
     raise BadParameter(f"{text!r} is not a whole number.")
 
 
-ENV_HELP = "A built-in (see `whyrl list`), a Gymnasium id, file.py:Class or module:Class."
+ENV_HELP = "A built-in (see `whyrl list`), a Gymnasium id, openspiel:GAME, file.py:Class or module:Class."
+PLAYER_HELP = (
+    "A run folder, a policy file, zoo:NAME, random, first, mcts:N, minimax, bot:NAME or file.py:function."
+)
 
 Json = Annotated[bool, Option("--json", help="Print one JSON object; progress goes to stderr.")]
 AllowImport = Annotated[
@@ -27,6 +30,9 @@ EnvArgs = Annotated[
 ]
 BoardSize = Annotated[
     int | None, Option("--boardsize", "-s", metavar="N", help="Short for --env-arg boardsize=N.")
+]
+Simulations = Annotated[
+    int | None, Option(metavar="N", help="How far agents search for each move.  [default: each agent's own]")
 ]
 RunPath = Annotated[str, Argument(metavar="RUN", help="A run folder.", show_default=False)]
 

@@ -1,5 +1,6 @@
 """What `train` and `resume` print at the end."""
 
+import shlex
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,9 @@ if TYPE_CHECKING:
 
 
 def summarize(training: Callable[[], "Run"]) -> Answer:
+    from whyrl.core.settings import GameSettings
     from whyrl.runs.folder import RunFolder
+    from whyrl.runs.policy_file import read_policy_settings
     from whyrl.training.display import format_return
     from whyrl.training.outcome import Interrupted
 
@@ -20,14 +23,21 @@ def summarize(training: Callable[[], "Run"]) -> Answer:
         return Answer(_data(interrupted.run), "", FAILED, str(interrupted))
     assert run.mean_return is not None
     folder = RunFolder(run.path)
-    episodes = folder.read()[0].eval_episodes
-    next_commands = [
-        (f"whyrl eval {folder} --video agent.gif", "# score it and watch it"),
+    settings, interface = read_policy_settings(folder.latest_policy)
+    method = f"the best policy's mean over {settings.eval_episodes} fresh episodes"
+    next_commands = [(f"whyrl eval {folder} --video agent.gif", "# score it and watch it")]
+    if interface.players == 2 and isinstance(settings, GameSettings):
+        method, env = f"its mean result against {' and '.join(settings.opponents)}", shlex.quote(settings.env)
+        next_commands = [
+            (f"whyrl play {env} --p1 human --p2 {folder}", "# play it"),
+            (f"whyrl tournament {env} {folder} mcts:1000", "# rate it"),
+        ]
+    next_commands += [
         (f"whyrl resume {folder} --steps {2 * run.steps}", "# train it for longer"),
     ]
     lines = [
         f"Trained for {run.steps:,} steps in {run.train_seconds:.1f} s.",
-        f"Score: {format_return(run.mean_return)}, the best policy's mean over {episodes} fresh episodes.",
+        f"Score: {format_return(run.mean_return)}, {method}.",
         f"Curve: {folder.curve}",
         f"Next:\n{table(list(next_commands))}",
     ]

@@ -9,7 +9,10 @@ from whyrl.cli.run_summary import summarize
 
 
 def command(
-    algorithm: Annotated[str | None, Argument(metavar="[ALGO]", help="ppo (the default) or dqn.")] = None,
+    algorithm: Annotated[
+        str | None,
+        Argument(metavar="[ALGO]", help="ppo (the default), dqn, or alphazero (the default for games)."),
+    ] = None,
     env: Annotated[str | None, Argument(metavar="[ENV]", help=options.ENV_HELP)] = None,
     config: Annotated[
         list[str] | None,

@@ -15,6 +15,7 @@ from whyrl.core.spaces import space_to_json
 class Interface:
     observations: ObservationLayout
     actions: ActionLayout
+    players: int = 1
 
     def empty_experience(self, *leading_shape: int) -> Experience:
         def zeros(dtype: type | np.dtype, *shape: int) -> np.ndarray:
@@ -30,6 +31,7 @@ class Interface:
             terminated=zeros(bool),
             final_obs=zeros(observations.dtype, observations.size),
             final_legal=zeros(bool, actions.mask_size),
+            turn_passes=zeros(bool),
         )
 
     @property
@@ -38,6 +40,10 @@ class Interface:
 
     def require_like(self, trained: "Interface", env: str) -> None:
         """The bounds of an observed vector may differ, since nothing is scaled by them."""
+        if self.players != trained.players:
+            raise InputError(
+                f"The agent was trained for {trained.players} players, but {env} has {self.players}."
+            )
         ours, theirs = self.observations, trained.observations
         images = [[(image.shape, image.value_range) for image in layout.images] for layout in (ours, theirs)]
         if ours.names != theirs.names or images[0] != images[1]:

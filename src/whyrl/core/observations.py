@@ -101,6 +101,17 @@ class ObservationLayout:
             vector[position + index.astype(np.int64)] = 1
         row[self._image_bytes :] = vector.view(self.dtype)
 
+    def encode_batch(self, observations: Any) -> np.ndarray:
+        """[batch, frame_size] from raw observations, at once if they are one array of the space's shape."""
+        is_stacked = isinstance(observations, np.ndarray) and observations.dtype != object
+        if is_stacked and isinstance(self.space, spaces.Box):
+            stored = self.images[0].dtype if self.images else self.dtype
+            return np.ascontiguousarray(observations, stored).reshape(len(observations), -1).view(self.dtype)
+        rows = np.empty((len(observations), self.frame_size), self.dtype)
+        for observation, row in zip(observations, rows, strict=True):
+            self.encode(observation, row)
+        return rows
+
     def vector(self, obs: np.ndarray) -> np.ndarray:
         """[batch, vector_size]: all that is not an image."""
         if not self.images:

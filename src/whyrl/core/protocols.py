@@ -9,12 +9,15 @@ from whyrl.core.records import Experience, Step, UpdateReport, View
 from whyrl.core.schedules import Progress
 from whyrl.core.state import State
 
-Act = Callable[[np.ndarray, np.ndarray], np.ndarray]
-"""(obs, legal) -> action [copies, action width]."""
+Act = Callable[[View], np.ndarray]
+"""Gives actions [copies, action width]."""
 
 
 class Environment(Protocol):
-    """Copies of one environment, stepped together."""
+    """Copies of one environment, stepped together.
+
+    One that has rules to look ahead with also offers `situation(obs)`, for its latest `obs`.
+    """
 
     @property
     def copies(self) -> int: ...
@@ -35,11 +38,11 @@ class Environment(Protocol):
 class Policy(Protocol):
     """All that is needed to act. Its captured state is a policy file."""
 
-    def act(self, obs: np.ndarray, legal: np.ndarray) -> np.ndarray:
+    def act(self, view: View) -> np.ndarray:
         """The greedy action."""
 
-    def inspect(self, obs: np.ndarray, legal: np.ndarray) -> dict[str, Any]:
-        """What the policy makes of a batch of one observation."""
+    def inspect(self, view: View) -> dict[str, Any]:
+        """What the policy makes of a batch of one. One that searches adds `choice`, what `act` gives."""
 
 
 class Agent(Protocol):
@@ -53,7 +56,7 @@ class Agent(Protocol):
     def follow(self, settings: Any, progress: Progress) -> dict[str, float]:
         """Takes up live settings and schedules, and returns the scheduled values now in force."""
 
-    def act(self, obs: np.ndarray, legal: np.ndarray) -> np.ndarray:
+    def act(self, view: View) -> np.ndarray:
         """The exploring action."""
 
     def observe(self, stretch: Experience) -> None:

@@ -5,12 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from whyrl.core.rules import Situation
+
 
 class View(NamedTuple):
     """What an agent acts on."""
 
     obs: np.ndarray  # [copies, observation size]
     legal: np.ndarray  # [copies, choices] bool
+    situation: Situation | None = None  # where the environment has rules to look ahead with
+    elapsed: np.ndarray | None = None  # [copies] steps into the episode; given while training
 
 
 class Step(NamedTuple):
@@ -26,6 +30,8 @@ class Step(NamedTuple):
     reward: np.ndarray  # [copies] float64
     terminated: np.ndarray  # [copies] bool: nothing follows
     truncated: np.ndarray  # [copies] bool: cut off, so the future still has a value
+    mover: np.ndarray | None = None  # [copies] in games: the seat that moved, whose `reward` it is
+    turn_passes: np.ndarray | None = None  # [copies] bool, in games: `final_obs` is the other seat's
 
 
 class Experience(NamedTuple):
@@ -39,6 +45,7 @@ class Experience(NamedTuple):
     terminated: np.ndarray
     final_obs: np.ndarray
     final_legal: np.ndarray
+    turn_passes: np.ndarray
 
     def flat(self) -> "Experience":
         """A stretch as one run of rows, time first, without a copy."""

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, field_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, field_validator
 
 from whyrl.core import user_code
+from whyrl.core.player_names import fixed_player_name
 from whyrl.core.schedules import Schedule, parse_schedule
 
 
@@ -169,6 +170,11 @@ class Settings(BaseModel):
         return [cls._as_saved(item) for item in value] if isinstance(value, list | tuple) else value
 
     @property
+    def picture_layout(self) -> str:
+        """The `image_layout` in force."""
+        return self.image_layout
+
+    @property
     def stretch_steps(self) -> int:
         return self.copies * self.rollout_steps
 
@@ -190,3 +196,25 @@ class Settings(BaseModel):
         """Changes wait for the end of a stretch, so that they act alike when the run is repeated."""
         added = Change(step=self.next_stretch_end(after), settings=change)
         return self.model_copy(update={"changes": (*self.changes, added)})
+
+
+class GameSettings(Settings):
+    """What the algorithms that can play two-player games have in common."""
+
+    random_opening: Whole = Field(
+        default=2,
+        ge=0,
+        le=1000,
+        description="A two-player training game begins with up to this many random moves.",
+    )
+    opponents: tuple[Annotated[str, AfterValidator(fixed_player_name)], ...] = Field(
+        default=("random", "mcts:100"),
+        min_length=1,
+        max_length=16,
+        description="Whom a two-player evaluation is against: random, first, mcts:N, minimax.",
+    )
+
+    @field_validator("opponents", mode="before")
+    @classmethod
+    def _read_names(cls, value: Any) -> Any:
+        return value.split(",") if isinstance(value, str) else value

@@ -22,12 +22,13 @@ import platformdirs
 from whyrl.core.errors import InputError, nearest, one_line
 
 _IN_MEMORY = "<python>"
+_NOT_MODULES = ("openspiel", "zoo", "mcts", "minimax", "bot")
 _objects: dict[str, Any] = {}  # what has no importable name lives only as long as this process
 _allowed: set[str] = set()
 
 
 def is_code_name(text: str) -> bool:
-    return ":" in text
+    return ":" in text and text.partition(":")[0].lower() not in _NOT_MODULES
 
 
 def declare(code: Any) -> str:

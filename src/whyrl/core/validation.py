@@ -1,6 +1,6 @@
 """Turns plain data into settings, or into a message that names the setting, the fault and the fix."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
@@ -72,10 +72,19 @@ def _describe(kind: type[Settings], problem: Mapping[str, Any], data: Mapping[st
     return f"{key} {fault}, not {brief(data.get(key))}."
 
 
+def _algorithms(kind: type[Settings]) -> Iterator[type[Settings]]:
+    for subclass in kind.__subclasses__():
+        yield from [subclass] if subclass.model_fields["algorithm"].default else _algorithms(subclass)
+
+
 def _unknown(kind: type[Settings], key: str) -> str:
     name = kind.model_fields["algorithm"].default
-    for other in Settings.__subclasses__():
-        if key in other.model_fields:
-            return f"{key} is a setting of {other.model_fields['algorithm'].default}, not of {name}."
+    owners = [
+        other.model_fields["algorithm"].default
+        for other in _algorithms(Settings)
+        if key in other.model_fields
+    ]
+    if owners:
+        return f"{key} is a setting of {' and '.join(sorted(owners))}, not of {name}."
     hint = nearest(_KNOWN_ELSEWHERE.get(key, key), kind.model_fields)
     return f"{name} has no setting {brief(key)}.{hint} `whyrl list {name}` shows them all."

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 from typing import Any
 
@@ -14,11 +14,12 @@ from whyrl.core.errors import InputError, notice
 from whyrl.core.interface import Interface
 from whyrl.core.protocols import Environment
 from whyrl.core.sampling import random_raw_action
-from whyrl.core.settings import Settings
+from whyrl.core.settings import GameSettings, Settings
 from whyrl.envs.checked import CheckedEnv
 from whyrl.envs.foreign import ForeignBatch
+from whyrl.envs.games.batch import GameBatch
 from whyrl.envs.group import Group
-from whyrl.envs.recipe import Recipe
+from whyrl.envs.recipe import ENDLESS_EPISODE_STEPS, Recipe
 from whyrl.envs.stacking import Stacked
 from whyrl.envs.workers import WorkerPool
 
@@ -36,7 +37,7 @@ class Survey:
 def survey(recipe: Recipe, *, time_steps: bool) -> Survey:
     """Reads the spaces off a throwaway copy. Timing steps it here, where no time-out can protect us."""
     with contextlib.closing(CheckedEnv(recipe)) as copy:
-        workers = _useful_workers(copy) if time_steps and recipe.physics is None else 0
+        workers = _useful_workers(copy) if time_steps and not (recipe.physics or recipe.rules) else 0
         return Survey(copy.env.observation_space, copy.env.action_space, workers)
 
 
@@ -45,7 +46,23 @@ def open_batch(
 ) -> Environment:
     """The trajectories are the same wherever the copies run."""
     env: Environment
-    if recipe.physics:
+    if recipe.twin:
+        from whyrl.envs.simulators.rules import Located
+
+        return Located(
+            open_batch(replace(recipe, twin=None), interface, settings, copies=copies), recipe.twin
+        )
+    if recipe.rules:
+        env = GameBatch(
+            recipe.rules,
+            interface.observations,
+            copies=copies,
+            move_limit=recipe.max_episode_steps or ENDLESS_EPISODE_STEPS,
+            opening=settings.random_opening
+            if isinstance(settings, GameSettings) and recipe.players == 2
+            else 0,
+        )
+    elif recipe.physics:
         from whyrl.envs.simulators.batch import SimulatorBatch
 
         env = SimulatorBatch(recipe, interface.actions, copies)

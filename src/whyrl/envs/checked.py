@@ -1,6 +1,7 @@
 """One copy of an environment, held to Gymnasium's calling convention, with a fix for each breach."""
 
 import contextlib
+import copy
 import inspect
 import traceback
 from collections.abc import Mapping
@@ -30,7 +31,32 @@ class CheckedEnv:
         self.mask: Any = None
         self.elapsed = 0
         self._limit = recipe.max_episode_steps
-        self._mask_method = _find_mask_method(self.env)
+        self._mask_method, self._snapshot, self._restore = (
+            _find_method(self.env, name) for name in ("action_masks", "snapshot", "restore")
+        )
+        self._is_planned_in = recipe.rules is not None
+
+    @property
+    def can_rewind(self) -> bool:
+        return bool(self._snapshot and self._restore)
+
+    def position(self) -> Any:
+        """What a player that looks ahead needs beside the observation, if anything."""
+        return self.snapshot() if self._is_planned_in else None
+
+    def snapshot(self) -> Any:
+        try:
+            return self._snapshot()
+        except Exception as error:
+            raise _failure("snapshot", error) from error
+
+    def restore(self, snapshot: Any) -> None:
+        """From a copy, since `restore` may keep what it is given. The caller keeps the time from here on."""
+        self._limit = None
+        try:
+            self._restore(copy.deepcopy(snapshot))
+        except Exception as error:
+            raise _failure("restore", error) from error
 
     def reset(self, seed: int) -> Any:
         try:
@@ -48,6 +74,8 @@ class CheckedEnv:
     def step(self, action: Any) -> tuple[Any, float, bool, bool]:
         try:
             result = self.env.step(action)
+        except (InputError, RunError):
+            raise
         except Exception as error:
             if "(expected 5, got 4)" in str(error):  # A wrapper met the old API before we could.
                 raise InputError(_OLD_STEP) from error
@@ -101,9 +129,9 @@ def _rejects_seed(env: Any, error: TypeError) -> bool:
     return "unexpected keyword" in str(error) and not {"seed", "options"} <= set(parameters)
 
 
-def _find_mask_method(env: Any) -> Any:
+def _find_method(env: Any, name: str) -> Any:
     """Gymnasium's wrappers do not pass attributes on, so look at each layer."""
-    while not hasattr(env, "action_masks") and hasattr(env, "env") and env.env is not env:
+    while not hasattr(env, name) and hasattr(env, "env") and env.env is not env:
         env = env.env
-    method = getattr(env, "action_masks", None)
+    method = getattr(env, name, None)
     return method if callable(method) else None

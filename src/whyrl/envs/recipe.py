@@ -1,5 +1,6 @@
 """How to make one copy of an environment, in this process or in a worker."""
 
+import contextlib
 import inspect
 import os
 from collections.abc import Callable, Iterable
@@ -11,9 +12,13 @@ import gymnasium
 
 from whyrl.core import user_code
 from whyrl.core.errors import InputError, brief, install_hint, nearest, one_line
+from whyrl.core.rules import Rules
 
 if TYPE_CHECKING:
+    from whyrl.envs.games.game import Game
     from whyrl.envs.simulators.physics import Physics
+
+ENDLESS_EPISODE_STEPS = 10_000  # where an episode with no time limit is cut off, if it has to be
 
 
 @dataclass(frozen=True)
@@ -24,8 +29,35 @@ class Recipe:
     max_episode_steps: int | None = None
     can_ask_for_pictures: bool = False  # the factory takes render_mode
     physics: "Physics | None" = None  # a compiled simulator, whose copies step in one call
+    may_be_game: bool = False  # the user's code, which has to be called to see what it makes
+    game: "Game | None" = None
+    rules: Rules | None = None  # The copies are played by these: a game's, or by going back to snapshots.
+    twin: Rules | None = None  # The copies run as usual, and looking ahead uses these.
+
+    @property
+    def players(self) -> int:
+        return self.game.players if self.game else 1
+
+    @property
+    def planning_rules(self) -> Rules | None:
+        return self.rules or self.twin
+
+    def build_if_game(self) -> Any:
+        """The user's game, or None if their code makes an environment."""
+        if not self.may_be_game:
+            return None
+        made = self._build()
+        if not hasattr(made, "step") and any(hasattr(made, name) for name in ("legal_actions", "play")):
+            return made
+        with contextlib.suppress(Exception):
+            made.close()
+        return None
 
     def make(self, *, pictures: bool = False) -> Any:
+        return _single(self._build(pictures=pictures), self.name)
+
+    def _build(self, *, pictures: bool = False) -> Any:
+        """Whatever the factory gives."""
         args = dict(self.args)
         if pictures:
             # Pygame then draws off screen, with no display or sound card.
@@ -35,7 +67,7 @@ class Recipe:
             if self.can_ask_for_pictures:
                 args["render_mode"] = "rgb_array"
         try:
-            return _single(self.factory(**args), self.name)
+            return self.factory(**args)
         except InputError:
             raise
         except gymnasium.error.DependencyNotInstalled as error:
@@ -74,7 +106,14 @@ def code_recipe(name: str, args: dict[str, Any], max_episode_steps: int | None) 
     # A worker imports a file again by its name. What a script or notebook defined travels by value.
     in_file = place.endswith(".py") and getattr(code, "__module__", None) != "__main__"
     factory = partial(_call_by_name, name) if in_file else code
-    return Recipe(name, factory, args, max_episode_steps, can_ask_for_pictures=_takes_render_mode(code))
+    return Recipe(
+        name,
+        factory,
+        args,
+        max_episode_steps,
+        _takes_render_mode(code),
+        may_be_game=not hasattr(code, "step"),
+    )
 
 
 def _call_by_name(name: str, /, **args: Any) -> Any:

@@ -92,12 +92,13 @@ class WorkerPool:
                 worker.process.join()
         self._workers = []
 
-    def _call_all(self, method: str, *per_copy: Any) -> list[np.ndarray]:
+    def _call_all(self, method: str, *per_copy: Any) -> list[Any]:
         for worker in self._workers:
             own = slice(worker.copies.start, worker.copies.stop)
             self._send(worker, (method, *(values[own] for values in per_copy)))
         answers = [self._receive(worker, self._timeout) for worker in self._workers]
-        return [np.concatenate(parts) for parts in zip(*answers, strict=True)]
+        columns = zip(*answers, strict=True)
+        return [None if parts[0] is None else np.concatenate(parts) for parts in columns]
 
     def _send(self, worker: _Worker, message: object) -> None:
         with contextlib.suppress(OSError):  # A dead worker is reported when its answer is due.

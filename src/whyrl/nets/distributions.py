@@ -12,7 +12,7 @@ from torch import Tensor
 from whyrl.core.actions import ActionLayout
 from whyrl.core.sampling import best_choices, join_action, sampled_choices
 
-_ILLEGAL_LOGIT = -1e30  # With -inf, probability times log-probability would be NaN.
+ILLEGAL_LOGIT = -1e30  # With -inf, probability times log-probability would be NaN.
 _LOG_ROOT_TAU = 0.5 * math.log(math.tau)
 
 
@@ -43,7 +43,7 @@ class Distribution:
             self.mean = output[:, actions.mask_size :] if actions.mask_size else output
             logits = output[:, : actions.mask_size]
         if legal is not None:
-            logits = logits.masked_fill(~legal, _ILLEGAL_LOGIT)
+            logits = logits.masked_fill(~legal, ILLEGAL_LOGIT)
         groups = [logits] if len(actions.choices) == 1 else []
         if len(actions.choices) > 1:
             groups = list(logits.split(actions.choices.tolist(), 1))

@@ -26,7 +26,7 @@ class Head(NamedTuple):
 
 @stateful
 class Network:
-    """An encoder if the observation needs one, shared by an MLP for each head.
+    """An encoder if the observation needs one, shared by the heads. A `Head` becomes an MLP.
 
     All trained parameters are views of one flat tensor, so that clipping, Adam and copying each take one
     call, and the compiled pass always sees the current weights.
@@ -36,8 +36,9 @@ class Network:
         self,
         layout: ObservationLayout,
         settings: Settings,
-        heads: Mapping[str, Head],
+        heads: Mapping[str, Head | nn.Module],
         *,
+        encoder: nn.Module | None = None,
         free_parameters: Mapping[str, Tensor] | None = None,
         normalizer: Normalizer | None = None,
     ) -> None:
@@ -45,13 +46,10 @@ class Network:
         self._device = torch.device("cpu" if settings.gpu < 0 else f"cuda:{settings.gpu}")
         self._on_cpu = settings.gpu < 0
         self.normalizer = normalizer or Normalizer(layout.measured & settings.normalize_observations)
-        self._encoder = _encoder(layout, settings)
-        features = (
-            layout.vector_size if self._encoder is None else feature_count(self._encoder, _shapes(layout))
-        )
-        self._heads = {
-            name: MLP([features, *settings.hidden, outputs], activation=settings.activation, output_gain=gain)
-            for name, (outputs, gain) in heads.items()
+        self._encoder = encoder or _encoder(layout, settings)
+        self._heads: dict[str, Any] = {
+            name: self._mlp(head, settings) if isinstance(head, Head) else head
+            for name, head in heads.items()
         }
         self.module = nn.ModuleDict({"encoder": self._encoder, **self._heads})  # type: ignore[dict-item]
         for name, start in (free_parameters or {}).items():
@@ -106,6 +104,12 @@ class Network:
             if parameter.grad is not None:
                 yield f"gradients/{name}", parameter.grad.cpu().numpy()
 
+    def _mlp(self, head: Head, settings: Settings) -> MLP:
+        layout, encoder = self._layout, self._encoder
+        features = layout.vector_size if encoder is None else feature_count(encoder, _shapes(layout))
+        widths = [features, *settings.hidden, head.outputs]
+        return MLP(widths, activation=settings.activation, output_gain=head.gain)
+
     def _features(self, obs: np.ndarray, *, learning: bool) -> Tensor:
         if self._encoder is None:
             return self.tensor(self.normalizer.apply(obs))
@@ -119,7 +123,7 @@ class Network:
             low, high = image.value_range
             pixels = self.tensor(np.require(layout.pixels(obs, image), requirements=["ALIGNED"]))
             pixels = pixels.to(torch.float32, memory_format=torch.channels_last, copy=True)
-            parts.append((pixels.sub_(low) if low else pixels).div_(high - low))
+            parts.append(pixels if (low, high) == (0, 1) else pixels.sub_(low).div_(high - low))
         if layout.vector_size:
             parts.append(self.tensor(self.normalizer.apply(layout.vector(obs))))
         return one_or_all(dict(zip(_shapes(layout), parts, strict=True)))

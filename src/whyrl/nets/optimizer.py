@@ -17,8 +17,8 @@ from whyrl.nets.network import Network
 
 @stateful
 class Adam:
-    def __init__(self, network: Network, *, epsilon: float) -> None:
-        self._weights, self._epsilon = network.flat, epsilon
+    def __init__(self, network: Network, *, epsilon: float, weight_decay: float = 0.0) -> None:
+        self._weights, self._epsilon, self._weight_decay = network.flat, epsilon, weight_decay
         self._gradient = torch.zeros_like(network.flat)
         for parameter in network.parameters():
             offset = parameter.storage_offset()
@@ -42,6 +42,7 @@ class Adam:
         adam(
             [self._weights], [self._gradient], [self.mean], [self.mean_square], [], [self.steps],
             lr=learning_rate, beta1=0.9, beta2=0.999, eps=self._epsilon,
-            weight_decay=0.0, amsgrad=False, maximize=False, fused=True,
+            weight_decay=self._weight_decay, decoupled_weight_decay=True,
+            amsgrad=False, maximize=False, fused=True,
         )  # fmt: skip
         return norm

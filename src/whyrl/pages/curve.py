@@ -1,32 +1,56 @@
-"""A run's learning curve."""
+"""Curves over the steps of training."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import cycle
 from pathlib import Path
 
-from whyrl.core.colours import ACCENT, BODY
+from whyrl.core.colours import GROUND, INK, SERIES
 
-Points = Sequence[tuple[float, float]]
+Points = Sequence[Sequence[float]]  # (step, value), or (step, value, lowest, highest)
+_MOST_MARKED_POINTS = 40
 
 
-def draw_curve(path: Path, *, title: str, training: Points, evaluation: Points) -> None:
+def draw_curve(
+    path: Path,
+    *,
+    title: str,
+    measure: str,
+    lines: Mapping[str, Points],
+    levels: Mapping[str, float] | None = None,
+) -> None:
+    """`levels` are values that do not change with the steps, to compare the lines with."""
     # A bare Figure needs no display, and leaves pyplot's state to the caller's program.
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
 
     figure = Figure(figsize=(7, 4), dpi=120)
     figure.subplots_adjust(left=0.12, right=0.97, bottom=0.13, top=0.9)
-    axes = figure.subplots()
-    if training:
-        axes.plot(*zip(*training, strict=True), color=BODY, label="training, last 100 episodes")
-    if evaluation:
-        axes.plot(
-            *zip(*evaluation, strict=True), "o-", color=ACCENT, markersize=4, label="evaluation, greedy"
+    axes, drawn = figure.subplots(), {}
+    for (label, points), colour in zip(lines.items(), cycle(SERIES)):
+        if points:
+            steps, values, *band = zip(*points, strict=True)
+            style = "o-" if len(points) <= _MOST_MARKED_POINTS else "-"
+            drawn[label] = axes.plot(steps, values, style, color=colour, markersize=4)[0]
+            if band:
+                axes.fill_between(steps, band[0], band[1], color=colour, alpha=0.15, linewidth=0)
+    for label, level in (levels or {}).items():
+        axes.axhline(level, color=GROUND, linestyle="--", linewidth=1)
+        axes.text(
+            1,
+            level,
+            label,
+            transform=axes.get_yaxis_transform(),
+            color=INK,
+            ha="right",
+            va="bottom",
+            parse_math=False,
         )
     axes.set_title(title, loc="left", parse_math=False)
-    axes.set(xlabel="environment steps", ylabel="mean return", xlim=(0, None))
+    axes.set(xlabel="environment steps", ylabel=measure, xlim=(0, None))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
-    if training or evaluation:
-        axes.legend(frameon=False)
+    if drawn:
+        for text in axes.legend(drawn.values(), drawn, frameon=False).get_texts():
+            text.set_parse_math(False)
     figure.savefig(path)

@@ -19,7 +19,7 @@ class Batch(NamedTuple):
     obs: np.ndarray
     action: np.ndarray
     reward: np.ndarray  # [batch] the discounted sum over up to n steps
-    discount: np.ndarray  # [batch] of the value of `next_obs`; zero only after termination
+    discount: np.ndarray  # [batch] of `next_obs`: zero after termination, negative if it is the other seat's
     next_obs: np.ndarray
     next_legal: np.ndarray
     weight: np.ndarray  # [batch] undoes the bias of prioritised sampling
@@ -27,7 +27,7 @@ class Batch(NamedTuple):
 
 @njit(
     "Tuple((float64[::1], float64[::1], int64[::1]))"
-    "(int64[::1], float64[::1], boolean[::1], boolean[::1], int64, int64, int64, float64)",
+    "(int64[::1], float64[::1], boolean[::1], boolean[::1], boolean[::1], int64, int64, int64, float64)",
     cache=True,
 )
 def _look_ahead(
@@ -35,6 +35,7 @@ def _look_ahead(
     reward: np.ndarray,
     terminated: np.ndarray,
     first: np.ndarray,
+    turn_passes: np.ndarray,
     added: int,
     copies: int,
     n_step: int,
@@ -50,7 +51,7 @@ def _look_ahead(
             if ahead > 0 and first[at]:
                 break
             total[index] += discount[index] * reward[at]
-            discount[index] *= 0.0 if terminated[at] else gamma
+            discount[index] *= 0.0 if terminated[at] else -gamma if turn_passes[at] else gamma
             last[index] = at
     return total, discount, last
 
@@ -59,8 +60,13 @@ def _look_ahead(
 class Replay:
     """`alpha` None samples uniformly."""
 
-    def __init__(self, interface: Interface, *, capacity: int, copies: int, alpha: float | None) -> None:
-        slot_bytes = interface.transition_bytes + (0 if alpha is None else SumTree.BYTES_PER_SLOT)
+    def __init__(
+        self, interface: Interface, *, capacity: int, copies: int, alpha: float | None, extra_bytes: int = 0
+    ) -> None:
+        """`extra_bytes` is what the owner keeps beside each slot, so that the check of memory covers it."""
+        slot_bytes = (
+            interface.transition_bytes + extra_bytes + (0 if alpha is None else SumTree.BYTES_PER_SLOT)
+        )
         what = f"A replay buffer of {capacity:,} transitions"
         require_memory(capacity * slot_bytes, what=what, fix="Lower buffer_size.")
         self._capacity, self._copies, self._alpha = capacity, copies, alpha
@@ -72,7 +78,8 @@ class Replay:
     def rows_in_use(self) -> int:
         return min(self.added, self._capacity)
 
-    def add(self, stretch: Experience) -> None:
+    def add(self, stretch: Experience) -> np.ndarray:
+        """Returns the slots of the rows that it kept, which are the last ones."""
         count = stretch.first.size
         kept = min(count, self._capacity)
         slots = np.arange(self.added + count - kept, self.added + count) % self._capacity
@@ -81,6 +88,7 @@ class Replay:
         self.added += count
         if self.priorities:
             self.priorities.set(slots, np.full(kept, self.priorities.largest or 1.0))
+        return slots
 
     def sample(self, size: int, rng: np.random.Generator, *, n_step: int, gamma: float, beta: float) -> Batch:
         """Weights are relative to the batch's largest, so one tiny priority cannot shrink every update."""
@@ -92,7 +100,15 @@ class Replay:
             slots, weight = (rng.random(size) * self.rows_in_use).astype(np.int64), np.ones(size)
         table = self.table
         reward, discount, last = _look_ahead(
-            slots, table.reward, table.terminated, table.first, self.added, self._copies, n_step, gamma
+            slots,
+            table.reward,
+            table.terminated,
+            table.first,
+            table.turn_passes,
+            self.added,
+            self._copies,
+            n_step,
+            gamma,
         )
         obs, action = table.obs.take(slots, 0), table.action.take(slots, 0)
         next_obs, next_legal = table.final_obs.take(last, 0), table.final_legal.take(last, 0)

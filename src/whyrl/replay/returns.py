@@ -3,6 +3,7 @@
 import numpy as np
 from numba import njit
 
+from whyrl.core.records import Experience
 from whyrl.core.state import stateful
 
 _REAL, _FLAG = "float64[:, ::1]", "boolean[:, ::1]"
@@ -55,3 +56,21 @@ class ReturnScale:
         self.sum_of_squares += _sum_squared_returns(reward, first, self.running, gamma)
         self.count += reward.size
         return (self.sum_of_squares / self.count) ** 0.5 or 1.0
+
+
+@stateful
+class LargestReturn:
+    """The largest size that a discounted sum of past rewards has had. For a game won or lost, it is 1."""
+
+    def __init__(self, copies: int) -> None:
+        self.running = np.zeros(copies)
+        self.largest = 0.0
+
+    def update(self, stretch: Experience, gamma: float) -> float:
+        for reward, first, turn_passes in zip(
+            stretch.reward, stretch.first, stretch.turn_passes, strict=True
+        ):
+            total = reward + np.where(first, 0.0, gamma * self.running)
+            self.largest = max(self.largest, float(np.abs(total).max()))
+            self.running[:] = np.where(turn_passes, -total, total)
+        return self.largest or 1.0

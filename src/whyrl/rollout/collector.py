@@ -56,6 +56,7 @@ class Collector:
         self.obs, self.legal = self.stretch.rows.obs[0].copy(), self.stretch.rows.legal[0].copy()
         self.first = np.ones(env.copies, bool)
         self.running = np.zeros((env.copies, 2))
+        self._situation, self._elapsed = getattr(env, "situation", None), self.running[:, _LENGTH]
         self.recent = np.zeros((RECENT_EPISODES, 2))
         self.steps = 0
         self.episodes = 0
@@ -63,21 +64,25 @@ class Collector:
 
     def begin_episodes(self, view: View) -> None:
         """Episodes in progress are dropped from the statistics, and count as cut off for learning."""
-        self.obs, self.legal = view
+        self.obs, self.legal = view.obs, view.legal
         self.first[:] = True
         self.running[:] = 0
 
     def step(self, act: Act) -> Experience | None:
         """Steps every copy once. Returns the stretch if that completed it; the next step overwrites it."""
-        action = act(self.obs, self.legal)
+        situation = self._situation and self._situation(self.obs)
+        action = act(View(self.obs, self.legal, situation, self._elapsed))
         step = self._env.step(action)
         rows, time = self.stretch.rows, self.stretch.filled
         rows.first[time], rows.obs[time], rows.legal[time] = self.first, self.obs, self.legal
         rows.action[time], rows.reward[time], rows.terminated[time] = action, step.reward, step.terminated
         rows.final_obs[time], rows.final_legal[time] = step.final_obs, step.final_legal
         self.obs, self.legal = step.obs, step.legal
+        reward = step.reward
+        if step.mover is not None:  # The return of a game is the first player's.
+            rows.turn_passes[time], reward = step.turn_passes, np.where(step.mover, -reward, reward)
         self.episodes = _tally(
-            step.reward, step.terminated, step.truncated, self.first, self.running, self.recent, self.episodes
+            reward, step.terminated, step.truncated, self.first, self.running, self.recent, self.episodes
         )
         self.steps += self._copies
         self.stretch.filled = (time + 1) % self._length

@@ -7,6 +7,7 @@ import numpy as np
 
 from whyrl.core.errors import RunError
 from whyrl.core.protocols import Act, Environment
+from whyrl.core.records import View
 from whyrl.core.seeding import SEED_LIMIT
 from whyrl.envs.checked import CheckedEnv
 
@@ -16,7 +17,7 @@ class Player(Protocol):
 
     def reset(self) -> None: ...
 
-    def act(self, observation: Any, action_mask: Any = None) -> Any: ...
+    def act(self, observation: Any, action_mask: Any = None, *, position: Any = None) -> Any: ...
 
 
 class Episodes(NamedTuple):
@@ -31,11 +32,12 @@ def play_batched(
     copies = env.copies
     returns, lengths = np.zeros(episodes + 1), np.zeros(episodes + 1, np.int64)
     playing = np.minimum(np.arange(copies), episodes)  # The extra slot takes what idle copies earn.
-    obs, legal = env.reset(first_seed)
+    situation = getattr(env, "situation", lambda _: None)
+    obs, legal, *_ = env.reset(first_seed)
     while playing.min() < episodes:
         if stop():
             return None
-        step = env.step(act(obs, legal))
+        step = env.step(act(View(obs, legal, situation(obs))))
         obs, legal = step.obs, step.legal
         returns[playing] += step.reward
         lengths[playing] += 1
@@ -49,7 +51,8 @@ def play_single(env: CheckedEnv, player: Player, *, seed: int) -> Iterator[tuple
     observation, ended = env.reset(seed % SEED_LIMIT), False
     yield observation, 0.0
     while not ended:
-        observation, reward, terminated, truncated = env.step(player.act(observation, env.mask))
+        action = player.act(observation, env.mask, position=env.position())
+        observation, reward, terminated, truncated = env.step(action)
         if not np.isfinite(reward):
             raise RunError(f"At step {env.elapsed} of an episode, the reward is NaN or infinite.")
         ended = terminated or truncated

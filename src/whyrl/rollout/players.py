@@ -1,4 +1,4 @@
-"""Players that do not learn: `random`, `first`, and the user's own function."""
+"""Players of one episode at a time that do not learn: `random`, `first`, and the user's own function."""
 
 import inspect
 from collections.abc import Callable
@@ -10,8 +10,6 @@ from whyrl.core.actions import ActionLayout
 from whyrl.core.errors import InputError, RunError, brief, one_line
 from whyrl.core.sampling import lowest_actions, random_actions
 from whyrl.core.spaces import leaves
-
-FIXED_PLAYERS = ("random", "first")
 
 
 class FixedPlayer:
@@ -26,7 +24,7 @@ class FixedPlayer:
         self._rng = np.random.default_rng([self._seed, self._episodes])
         self._episodes += 1
 
-    def act(self, observation: Any, action_mask: Any = None) -> Any:
+    def act(self, observation: Any, action_mask: Any = None, *, position: Any = None) -> Any:
         actions, legal = self._actions, self._actions.legal_row(action_mask)[None]
         if action_mask is not None and not actions.can_act(legal[0]):
             raise RunError("The action mask leaves no legal action, but the episode is not over.")
@@ -37,18 +35,21 @@ class FixedPlayer:
 
 
 class ScriptedPlayer:
-    """Calls `function(observation)`, adding `action_mask=` if the function has such a parameter."""
+    """Calls `function(observation)`, adding `action_mask=` and `position=` if it has such parameters."""
 
     def __init__(self, function: Callable[..., Any], actions: ActionLayout) -> None:
         self._function, self._actions = function, actions
-        self._takes_mask = "action_mask" in inspect.signature(function).parameters
+        self._parameters = inspect.signature(function).parameters
 
     def reset(self) -> None:
         pass
 
-    def act(self, observation: Any, action_mask: Any = None) -> Any:
+    def act(self, observation: Any, action_mask: Any = None, *, position: Any = None) -> Any:
         try:
-            action = self._function(observation, **({"action_mask": action_mask} if self._takes_mask else {}))
+            offered = {"action_mask": action_mask, "position": position}
+            action = self._function(
+                observation, **{k: v for k, v in offered.items() if k in self._parameters}
+            )
         except Exception as error:
             raise RunError(f"The player raised an error. {one_line(error)}") from error
         for leaf in leaves(self._actions.space):
@@ -60,3 +61,17 @@ class ScriptedPlayer:
             ):
                 raise InputError(f"The player chose {brief(action)}, which is outside {self._actions.space}.")
         return action
+
+
+class Retracing:
+    """Makes the moves of an episode that has been played."""
+
+    def __init__(self, moves: list[Any]) -> None:
+        self._moves = moves
+        self.reset()
+
+    def reset(self) -> None:
+        self._left = iter(self._moves)
+
+    def act(self, observation: Any, action_mask: Any = None, *, position: Any = None) -> Any:
+        return next(self._left)

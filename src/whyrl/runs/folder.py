@@ -46,6 +46,10 @@ class RunFolder:
     def kept_policy(self, step: int) -> Path:
         return self.policies / f"step-{step:010d}.safetensors"
 
+    def kept_policies(self) -> list[Path]:
+        """Oldest first."""
+        return sorted(self.policies.glob("step-*.safetensors"))
+
     def require_vacant(self) -> None:
         if self.path.is_file():
             raise InputError(f"{self} is a file. Give a folder for the run.")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from whyrl import zoo
 from whyrl.catalog import find_algorithm
 from whyrl.core.errors import InputError
 from whyrl.core.interface import Interface
@@ -27,6 +28,8 @@ class SavedPolicy:
 
 def locate_policy(agent: str | os.PathLike[str]) -> Path:
     """A run folder stands for its best policy, or its latest if it has no best."""
+    if isinstance(agent, str) and agent.lower().startswith(zoo.PREFIX):
+        return zoo.shipped_policy(agent[len(zoo.PREFIX) :])
     path = Path(agent)
     if path.is_dir():
         folder = RunFolder(path)
@@ -42,6 +45,7 @@ def write_policy(path: Path, saved: SavedPolicy, *, evaluation: float | None = N
         "settings": saved.settings.as_data(),
         "observation_space": space_to_json(saved.interface.observations.space),
         "action_space": space_to_json(saved.interface.actions.space),
+        "players": saved.interface.players,
         "steps": saved.steps,
         "saw_masks": saved.saw_masks,
         "evaluation": evaluation,
@@ -57,7 +61,9 @@ def read_policy_settings(path: Path) -> tuple[Settings, Interface]:
     settings = saved_settings(header, path)
     with reading(path):
         spaces = space_from_json(header["observation_space"]), space_from_json(header["action_space"])
-        return settings, find_algorithm(settings.algorithm).interface(*spaces, settings)
+        return settings, find_algorithm(settings.algorithm).interface(
+            *spaces, settings, int(header["players"])
+        )
 
 
 def read_policy(path: Path, **replaced: Any) -> SavedPolicy:
@@ -71,3 +77,8 @@ def read_policy(path: Path, **replaced: Any) -> SavedPolicy:
     with reading(path):
         restore(policy, arrays)
         return SavedPolicy(policy, interface, settings, int(header["steps"]), bool(header["saw_masks"]))
+
+
+def read_policy_steps(path: Path) -> int:
+    with reading(path):
+        return int(read_header(path)["steps"])

@@ -5,9 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from whyrl.catalog import built_in_name, find_algorithm, find_environment
 from whyrl.core import user_code
 from whyrl.core.errors import InputError, notice
+from whyrl.core.player_names import require_simulations
+from whyrl.core.records import View
+from whyrl.core.rules import Rules, Situation
 from whyrl.core.settings import Settings
+from whyrl.envs.batching import Survey
+from whyrl.envs.recipe import Recipe
 from whyrl.envs.stacking import push_frame, start_stack
 from whyrl.runs.policy_file import SavedPolicy, locate_policy, read_policy, read_policy_settings
 
@@ -15,8 +21,9 @@ from whyrl.runs.policy_file import SavedPolicy, locate_policy, read_policy, read
 class TrainedAgent:
     """What `whyrl.load` returns. It acts greedily, and nothing that it sees changes its weights."""
 
-    def __init__(self, saved: SavedPolicy) -> None:
-        self._saved = saved
+    def __init__(self, saved: SavedPolicy, rules: Rules | None = None) -> None:
+        self._saved, self._rules = saved, rules
+        self._plans, self._warned = find_algorithm(saved.settings.algorithm).plans, False
         self._observations, self._actions = saved.interface.observations, saved.interface.actions
         self._stack: np.ndarray | None = None
         self._expects_mask = saved.saw_masks
@@ -45,23 +52,55 @@ class TrainedAgent:
         """Begins an episode. It matters only to an agent with memory, such as stacked frames."""
         self._stack = None
 
-    def act(self, observation: Any, action_mask: Any = None) -> Any:
-        """The best action, among those that `action_mask` allows if it is given."""
-        obs, legal = self._encode(observation, action_mask)
-        self._stack = obs
-        return self._actions.decode(self._saved.policy.act(obs, legal))[0]
+    def act(self, observation: Any, action_mask: Any = None, *, position: Any = None) -> Any:
+        """The best action, among those that `action_mask` allows if it is given.
 
-    def inspect(self, observation: Any, action_mask: Any = None) -> dict[str, Any]:
-        """What `act` would do next, and why: `action`, `value`, and `q_values` or `probabilities` (in the
-        order of `actions`) or `mean` and `std`. The agent's memory is left as it is."""
-        obs, legal = self._encode(observation, action_mask)
+        To search in anything but a built-in environment, an agent also needs the `position`: your game's
+        own, an OpenSpiel state, or what your environment's `snapshot()` returns.
+        """
+        view = self._view(observation, action_mask, position)
+        self._stack = view.obs
+        return self._actions.decode(self._saved.policy.act(view))[0]
+
+    def inspect(self, observation: Any, action_mask: Any = None, *, position: Any = None) -> dict[str, Any]:
+        """What `act` would do next, and why: `action`, `value`, and whichever it has of `q_values`,
+        `probabilities` and `visit_counts` (in the order of `actions`), `mean` and `std`. The agent's memory
+        is left as it is."""
+        view = self._view(observation, action_mask, position)
         policy, actions = self._saved.policy, self._actions
-        found = {"action": actions.decode(policy.act(obs, legal))[0], **policy.inspect(obs, legal)}
+        found = policy.inspect(view)
+        choice = found.pop("choice") if "choice" in found else policy.act(view)
+        found = {"action": actions.decode(choice)[0], **found}
         if actions.width == 1 and not actions.continuous:
             found["actions"] = actions.decode(np.arange(actions.mask_size)[:, None])
         return found
 
-    def _encode(self, observation: Any, action_mask: Any) -> tuple[np.ndarray, np.ndarray]:
+    def as_bot(self, player_id: int) -> Any:
+        """An OpenSpiel Bot for this agent's game. It plays from whatever state it is handed."""
+        from whyrl.rollout.contenders import PolicyContender
+        from whyrl.rollout.openspiel_bots import as_bot
+
+        game, env = self._recipe().game, self.settings.env
+        if game is None:
+            raise InputError(f"Only an agent for a game can be a bot, and this one is for {env}.")
+        return as_bot(PolicyContender(self._saved.policy, self._observations), game, env, player_id)
+
+    def _recipe(self) -> Recipe:
+        return find_environment(self.settings.env, self.settings.env_args, self.settings.max_episode_steps)
+
+    def _situation(self, observation: Any, action_mask: Any, position: Any) -> Situation | None:
+        if self._rules is None and (position is not None or built_in_name(self.settings.env)):
+            spaces = Survey(self.observation_space, self.action_space)
+            recipe, _ = find_algorithm(self.settings.algorithm).fit(self._recipe(), spaces, self.settings)
+            self._rules = recipe.planning_rules
+        if self._rules and (positions := self._rules.locate(observation, action_mask, position)) is not None:
+            return Situation(self._rules, positions)
+        if not self._warned:
+            self._warned = True
+            notice("Without position=, this agent cannot search, so its network chooses alone.")
+        return None
+
+    def _view(self, observation: Any, action_mask: Any, position: Any) -> View:
         layout = self._observations
         obs = np.empty((1, layout.frame_size), layout.dtype)
         layout.encode(observation, obs[0])
@@ -70,24 +109,43 @@ class TrainedAgent:
         legal = self._actions.legal_row(action_mask)
         if action_mask is not None and not self._actions.can_act(legal):
             raise InputError("The action mask leaves no legal action.")
-        if action_mask is None and self._expects_mask:
+        situation = self._situation(observation, action_mask, position) if self._plans else None
+        if situation:
+            allowed = situation.rules.see(situation.positions).legal[0]
+            if not (legal := legal & allowed).any():
+                raise InputError("There is no legal action in this position.")
+        elif action_mask is None and self._expects_mask:
             self._expects_mask = False
             notice("This agent was trained with action masks. Pass action_mask=, or it may act illegally.")
         if layout.frames > 1:
             obs = start_stack(obs, layout.frames) if self._stack is None else push_frame(self._stack, obs)
-        return obs, legal[None]
+        return View(obs, legal[None], situation)
 
 
-def load(agent: str | os.PathLike[str], *, allow_import: bool = False, encoder: Any = None) -> TrainedAgent:
-    """Opens a policy file, or a run folder's best policy (its latest if it has no best).
+def load(
+    agent: str | os.PathLike[str],
+    *,
+    simulations: int | None = None,
+    allow_import: bool = False,
+    encoder: Any = None,
+) -> TrainedAgent:
+    """Opens a policy file, a run folder's best policy (its latest if it has no best), or "zoo:NAME".
 
-    No code runs, unless the policy has an encoder of the user's. That is imported only if you have named
-    it before or pass `allow_import`. If it has moved, or has no importable name, give it as `encoder`.
+    `simulations` sets the strength of an agent that searches.
+
+    No code runs, unless the policy has an encoder of the user's, or searches in a game of theirs. That is
+    imported only if you have named it before or pass `allow_import`. If an encoder has moved, or has no
+    importable name, give it as `encoder`.
     """
     path = locate_policy(agent)
+    settings, _ = read_policy_settings(path)
     if allow_import:
-        user_code.allow(read_policy_settings(path)[0].encoder)
-    return TrainedAgent(read_policy(path, **({"encoder": user_code.declare(encoder)} if encoder else {})))
+        user_code.allow(settings.encoder, settings.env)
+    replaced: dict[str, Any] = {"encoder": user_code.declare(encoder)} if encoder else {}
+    if simulations is not None:
+        require_simulations(simulations)
+        replaced |= {"play_simulations": int(simulations)} if hasattr(settings, "play_simulations") else {}
+    return TrainedAgent(read_policy(path, **replaced))
 
 
 def saved_policy_of(agent: TrainedAgent) -> SavedPolicy:

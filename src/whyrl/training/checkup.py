@@ -31,6 +31,7 @@ class Checkup:
     """A problem stops training; a warning does not. What could not be found out stays None."""
 
     env: str
+    players: int = 1
     observation_space: str | None = None
     action_space: str | None = None
     observations: str | None = None
@@ -50,14 +51,14 @@ def check(env: object, env_args: dict[str, Any]) -> Checkup:
     general = ALGORITHMS[DEFAULT_ALGORITHM]
     settings = validate(general.settings, {"env": name_environment(env), "env_args": env_args, "workers": 0})
     recipe = find_environment(settings.env, settings.env_args)
-    checkup = Checkup(settings.env)
+    checkup = Checkup(settings.env, recipe.players)
     try:
         found = survey(recipe, time_steps=False)
         checkup.observation_space, checkup.action_space = (
             str(found.observation_space),
             str(found.action_space),
         )
-        interface = general.interface(found.observation_space, found.action_space, settings)
+        interface = general.interface(found.observation_space, found.action_space, settings, recipe.players)
         checkup.observations, checkup.actions = (
             interface.observations.describe(),
             interface.actions.describe(),
@@ -66,7 +67,7 @@ def check(env: object, env_args: dict[str, Any]) -> Checkup:
         checkup.action_names = list(recipe.physics.action_names) if recipe.physics else None
         for name, algorithm in ALGORITHMS.items():
             try:
-                algorithm.interface(found.observation_space, found.action_space, settings)
+                algorithm.fit(recipe, found, algorithm.settings())
                 checkup.algorithms.append(name)
             except InputError as error:
                 checkup.unfit_algorithms[name] = str(error)
@@ -107,13 +108,13 @@ def _try_out(recipe: Recipe, interface: Interface, settings: Settings, checkup: 
             f"No episode ended in {len(actions):,} random steps. If they never do, train with "
             "--set max_episode_steps=N."
         )
-    if seconds / len(actions) >= SLOW_STEP_SECONDS:
+    if seconds / len(actions) >= SLOW_STEP_SECONDS and not recipe.rules:
         checkup.warnings.append("Steps are slow, so training will spread the copies over worker processes.")
     return len(actions)
 
 
 def _digest(step: Step) -> int:
-    return hash(b"".join(array.tobytes() for array in step))
+    return hash(b"".join(array.tobytes() for array in step if array is not None))
 
 
 def _compare_with_spaces(recipe: Recipe, interface: Interface, checkup: Checkup, *, steps: int) -> None:
@@ -129,6 +130,8 @@ def _compare_with_spaces(recipe: Recipe, interface: Interface, checkup: Checkup,
             if copy.elapsed >= steps // 4:
                 break
     checkup.action_masks = True in masked
+    if recipe.game:
+        return
     checkup.warnings += [
         f"{name} left {space}. Widen the bounds, or clip it." for name, space in outside.items()
     ]

@@ -8,6 +8,8 @@ from typing import Any
 
 from whyrl.catalog import (
     DEFAULT_ALGORITHM,
+    ENVIRONMENTS,
+    GAME_ALGORITHM,
     Algorithm,
     built_in_name,
     find_algorithm,
@@ -22,6 +24,7 @@ from whyrl.core.schedules import pinned
 from whyrl.core.settings import Settings
 from whyrl.core.validation import validate
 from whyrl.envs.batching import survey, usable_cores
+from whyrl.envs.games import openspiel
 from whyrl.envs.recipe import Recipe
 from whyrl.presets import presets_of
 from whyrl.runs.files import require_known_format
@@ -47,7 +50,7 @@ def set_up(settings: Settings) -> Setup:
     algorithm = find_algorithm(settings.algorithm)
     recipe = find_environment(settings.env, settings.env_args, settings.max_episode_steps)
     found = survey(recipe, time_steps=settings.workers is None)
-    interface = algorithm.interface(found.observation_space, found.action_space, settings)
+    recipe, interface = algorithm.fit(recipe, found, settings)
     return Setup(settings, algorithm, recipe, interface, found.useful_workers)
 
 
@@ -66,7 +69,9 @@ def gather(files: Sequence[Path], given: Mapping[str, Any]) -> dict[str, Any]:
         chosen = _with_inherited(chosen)
     if not chosen.get("env"):
         raise InputError("Name an environment, as in: whyrl train ppo cartpole. `whyrl list` shows some.")
-    return {"algorithm": DEFAULT_ALGORITHM} | chosen
+    name = chosen["env"]
+    is_game = name.startswith(openspiel.PREFIX) or (name in ENVIRONMENTS and ENVIRONMENTS[name].is_board_game)
+    return {"algorithm": GAME_ALGORITHM if is_game else DEFAULT_ALGORITHM} | chosen
 
 
 def resolve(chosen: Mapping[str, Any]) -> Setup:

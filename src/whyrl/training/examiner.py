@@ -1,7 +1,6 @@
 """Evaluation during training: when it is due, and which policies it keeps."""
 
 import math
-import statistics
 from collections.abc import Callable
 
 import torch
@@ -17,7 +16,7 @@ from whyrl.runs.policy_file import SavedPolicy, read_policy, write_policy
 from whyrl.runs.trained_agent import TrainedAgent
 from whyrl.training.configuration import Setup
 from whyrl.training.filming import Camera
-from whyrl.training.scoring import Scorer
+from whyrl.training.scoring import MatchScorer, Scorer, Scores
 
 _FIRST_INTERVAL = 10_000  # steps; it grows with the run, so that long runs are not mostly evaluation
 
@@ -26,11 +25,13 @@ _FIRST_INTERVAL = 10_000  # steps; it grows with the run, so that long runs are 
 class Examiner:
     """Every evaluation plays the same episodes, so that a better score means a better policy."""
 
-    def __init__(self, setup: Setup, folder: RunFolder, scorer: Scorer, stop: Callable[[], bool]) -> None:
+    def __init__(
+        self, setup: Setup, folder: RunFolder, scorer: Scorer | MatchScorer, stop: Callable[[], bool]
+    ) -> None:
         self._settings, self._folder, self._scorer, self._stop = setup.settings, folder, scorer, stop
         self._camera = Camera(setup.recipe, setup.interface.observations) if setup.settings.render else None
         self._first_seed = derive_seed(setup.settings.seed, "periodic evaluation")
-        self._has_window = True
+        self._rules, self._has_window = setup.recipe.planning_rules, True
         self.last_step = 0
         self.last_clock_share = 0.0
         self.last_return = -math.inf
@@ -46,14 +47,16 @@ class Examiner:
         overdue = progress.step - self.last_step >= max(_FIRST_INTERVAL, self.last_step / 10)
         return overdue or self._passed_a_mark(progress, marks=10)
 
-    def examine(self, current: SavedPolicy, progress: Progress) -> float | None:
-        """The policy's mean return, or None if an interrupt cut in."""
-        mean_return = self._score(current.policy, self._first_seed)
-        if mean_return is None:
+    def examine(self, current: SavedPolicy, progress: Progress) -> Scores | None:
+        """None if an interrupt cut in."""
+        scores = self._score(current.policy, self._first_seed)
+        if scores is None:
             return None
-        folder = self._folder
+        folder, mean_return = self._folder, scores["eval_return"]
         write_policy(folder.latest_policy, current, evaluation=mean_return)
-        if mean_return >= self._best_return():  # Of equals, the later has had more practice.
+        # Of equals, the later has had more practice. A player of games soon beats its fixed opponents and
+        # goes on improving, so luck would choose its best: it has only a latest.
+        if current.interface.players == 1 and mean_return >= self._best_return():
             write_policy(folder.best_policy, current, evaluation=mean_return)
         if self._passed_a_mark(progress, marks=self._settings.kept_policies):
             write_policy(folder.kept_policy(current.steps), current, evaluation=mean_return)
@@ -63,25 +66,25 @@ class Examiner:
             mean_return,
         )
         self._render(current)
-        return mean_return
+        return scores
 
     def final_score(self) -> float | None:
         """Of the policy that `load` returns, on episodes that had no part in choosing it."""
         chosen = read_policy(self._folder.chosen_policy, encoder=self._settings.encoder)
-        return self._score(chosen.policy, derive_seed(self._settings.seed, "final score"))
+        scores = self._score(chosen.policy, derive_seed(self._settings.seed, "final score"))
+        return None if scores is None else scores["eval_return"]
 
     def _passed_a_mark(self, progress: Progress, *, marks: int) -> bool:
         """Whether one of `marks` even divisions of the run lies between the last evaluation and now."""
         last = Progress(self.last_step, progress.total_steps, self.last_clock_share)
         return int(progress.share * marks) > int(last.share * marks)
 
-    def _score(self, policy: Policy, first_seed: int) -> float | None:
+    def _score(self, policy: Policy, first_seed: int) -> Scores | None:
         try:
             with torch.random.fork_rng(devices=[]):
-                played = self._scorer.play(policy, first_seed=first_seed, stop=self._stop)
+                return self._scorer.score(policy, first_seed=first_seed, stop=self._stop)
         except (InputError, RunError) as error:
             raise type(error)(f"During evaluation: {error}") from error.__cause__
-        return None if played is None else statistics.fmean(played.returns)
 
     def _best_return(self) -> float:
         """From the file, which after a kill can be ahead of the checkpoint."""
@@ -95,7 +98,7 @@ class Examiner:
     def _render(self, current: SavedPolicy) -> None:
         if self._camera is None:
             return
-        agent, seed, stop = TrainedAgent(current), self._first_seed, self._stop
+        agent, seed, stop = TrainedAgent(current, self._rules), self._first_seed, self._stop
         try:
             with torch.random.fork_rng(devices=[]):
                 title = f"whyrl: step {current.steps:,}"

@@ -50,7 +50,10 @@ class Camera:
         except Exception as error:
             raise RunError(f"Could not record {path}. {one_line(error)}") from error
 
-    def show(self, player: Player, *, seed: int, title: str, stop: Callable[[], bool]) -> bool:
+    def show(
+        self, player: Player, *, seed: int, title: str, stop: Callable[[], bool] = lambda: False
+    ) -> bool:
+        """False if no window can be opened."""
         return show_film(self._frames(player, seed, stop), per_second=self._per_second, title=title)
 
     def _frames(self, player: Player, seed: int, stop: Callable[[], bool]) -> Iterator[np.ndarray]:

@@ -22,7 +22,7 @@ from whyrl.training.examiner import Examiner
 class Job:
     def __init__(self, setup: Setup, env: Environment, examiner: Examiner) -> None:
         self._settings, self._interface, self._env = setup.settings, setup.interface, env
-        self.agent = setup.algorithm.make_agent(setup.interface, setup.settings)
+        self.agent = setup.algorithm.make_agent(setup.interface, setup.settings, setup.recipe.planning_rules)
         self.collector = Collector(env, setup.interface, length=setup.settings.rollout_steps)
         self.examiner = examiner
         self.clock = Clock()

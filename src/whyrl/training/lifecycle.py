@@ -24,7 +24,7 @@ from whyrl.training.interrupts import Interrupts
 from whyrl.training.job import Job
 from whyrl.training.loop import Loop
 from whyrl.training.outcome import Interrupted, Run
-from whyrl.training.scoring import Scorer
+from whyrl.training.scoring import POINTS, scorer_for
 
 
 def begin(setup: Setup, folder: RunFolder, *, name: str, progress: bool | TextIO) -> Run:
@@ -73,7 +73,7 @@ def _open_job(setup: Setup, folder: RunFolder, interrupts: Interrupts) -> Iterat
         torch.set_num_threads(settings.threads or 1)
         env = open_batch(recipe, interface, settings, copies=settings.copies, useful_workers=workers)
         cleanup.callback(env.close)
-        scorer = Scorer(recipe, interface, settings, episodes=settings.eval_episodes, useful_workers=workers)
+        scorer = scorer_for(recipe, interface, settings, useful_workers=workers)
         cleanup.callback(scorer.close)
         examiner = Examiner(setup, folder, scorer, lambda: interrupts.pending)
         torch.default_generator.manual_seed(derive_seed(settings.seed, "torch"))
@@ -117,7 +117,8 @@ def _train(setup: Setup, job: Job, folder: RunFolder, interrupts: Interrupts, pr
 def _introduce(setup: Setup, folder: RunFolder, display: Display) -> None:
     settings = setup.settings
     workers = min(settings.copies, setup.useful_workers if settings.workers is None else settings.workers)
-    place = "compiled" if setup.recipe.physics else f"on {workers} workers" if workers else "in this process"
+    place = f"on {workers} workers" if workers and not setup.recipe.rules else "in this process"
+    place = "self-play" if setup.recipe.players == 2 else "compiled" if setup.recipe.physics else place
     display.say(
         f"Training {settings.algorithm} on {settings.env} ({settings.copies} copies, {place}) in {folder}"
     )
@@ -126,11 +127,13 @@ def _introduce(setup: Setup, folder: RunFolder, display: Display) -> None:
 
 
 def _draw_curve(folder: RunFolder, *, title: str) -> None:
-    training, evaluation = [], []
-    for row in read_metrics(folder.metrics):
-        if "return" in row:
-            training.append((row["step"], row["return"]))
-        if "eval_return" in row:
-            evaluation.append((row["step"], row["eval_return"]))
+    rows = list(read_metrics(folder.metrics))
+    against = {
+        key: f"against {key.removeprefix(POINTS)}" for row in rows for key in row if key.startswith(POINTS)
+    }
+    labels = against or {"return": "training, last 100 episodes", "eval_return": "evaluation, greedy"}
+    lines = {label: [(row["step"], row[key]) for row in rows if key in row] for key, label in labels.items()}
     with replacing(folder.curve) as temporary:
-        draw_curve(temporary, title=title, training=training, evaluation=evaluation)
+        draw_curve(
+            temporary, title=title, measure="share of points" if against else "mean return", lines=lines
+        )

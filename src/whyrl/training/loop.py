@@ -14,6 +14,7 @@ from whyrl.runs.requests import pending_requests
 from whyrl.training.display import Display, Status, format_return
 from whyrl.training.interrupts import Interrupts
 from whyrl.training.job import Job
+from whyrl.training.scoring import POINTS
 
 _CHORE_SECONDS = 0.2
 _ROWS_IN_A_RUN = 100
@@ -99,12 +100,18 @@ class Loop:
     def _evaluate(self, progress: Progress) -> bool:
         job = self._job
         with job.clock.evaluating():
-            mean_return = job.examiner.examine(job.current_policy(), progress)
-            if mean_return is None:
+            scores = job.examiner.examine(job.current_policy(), progress)
+            if scores is None:
                 return False
         steps = job.collector.steps
-        self._logs.write(steps, {"train_seconds": job.clock.train_seconds, "eval_return": mean_return})
-        self._display.say(f"      evaluation at {steps:,} steps: {format_return(mean_return)}")
+        self._logs.write(steps, {"train_seconds": job.clock.train_seconds, **scores})
+        points = [
+            f"{share:.0%} against {key.removeprefix(POINTS)}"
+            for key, share in scores.items()
+            if key.startswith(POINTS)
+        ]
+        result = ", ".join(points) or format_return(scores["eval_return"])
+        self._display.say(f"      evaluation at {steps:,} steps: {result}")
         return True
 
     def _row_is_due(self) -> bool:

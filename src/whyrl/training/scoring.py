@@ -1,18 +1,28 @@
-"""Greedy episodes of a policy, on copies of the environment that training never touches."""
+"""A greedy policy's score: on copies of the environment that training never touches, or against opponents."""
 
+import statistics
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
+
 from whyrl.core.errors import notice
 from whyrl.core.interface import Interface
-from whyrl.core.protocols import Policy
-from whyrl.core.settings import Settings
+from whyrl.core.protocols import Act, Policy
+from whyrl.core.rules import Situation
+from whyrl.core.settings import GameSettings, Settings
 from whyrl.envs.batching import open_batch
-from whyrl.envs.recipe import Recipe
+from whyrl.envs.recipe import ENDLESS_EPISODE_STEPS, Recipe
+from whyrl.rollout.contenders import PolicyContender, fixed_contender
 from whyrl.rollout.episodes import Episodes, play_batched
+from whyrl.rollout.matches import play_match
+from whyrl.rollout.openings import Openings, draw_openings
 
-ENDLESS_EPISODE_STEPS = 10_000
 _MOST_COMPILED_COPIES = 1024
+POINTS = "points/"  # begins the name of the metric for each opponent
+
+Scores = dict[str, float]
+"""A row of metrics, with `eval_return` among them."""
 
 
 class Scorer:
@@ -21,24 +31,76 @@ class Scorer:
     ) -> None:
         self._recipe, self._episodes = recipe, episodes
         self._warned = False
-        copies = min(episodes, _MOST_COMPILED_COPIES if recipe.physics else settings.copies)
-        while episodes % copies and copies > 1 and not recipe.physics:  # Idle copies would cost steps too.
+        in_one_call = recipe.physics or recipe.twin
+        copies = min(episodes, _MOST_COMPILED_COPIES if in_one_call else settings.copies)
+        while episodes % copies and copies > 1 and not in_one_call:  # Idle copies would cost steps too.
             copies -= 1
         self._env = open_batch(
             with_an_end(recipe), interface, settings, copies=copies, useful_workers=useful_workers
         )
 
-    def play(
-        self, policy: Policy, *, first_seed: int, stop: Callable[[], bool] = lambda: False
-    ) -> Episodes | None:
-        played = play_batched(
-            self._env, policy.act, episodes=self._episodes, first_seed=first_seed, stop=stop
-        )
+    def score(self, policy: Policy, *, first_seed: int, stop: Callable[[], bool]) -> Scores | None:
+        played = self.play(policy.act, first_seed=first_seed, stop=stop)
+        return played and {"eval_return": statistics.fmean(played.returns)}
+
+    def play(self, act: Act, *, first_seed: int, stop: Callable[[], bool] = lambda: False) -> Episodes | None:
+        played = play_batched(self._env, act, episodes=self._episodes, first_seed=first_seed, stop=stop)
         self._warned = self._warned or bool(played and warn_if_cut_off(self._recipe, played))
         return played
 
     def close(self) -> None:
         self._env.close()
+
+
+class _Stopped(Exception):
+    pass
+
+
+class MatchScorer:
+    """For two players: `eval_episodes` games against each of the fixed `opponents`."""
+
+    def __init__(self, recipe: Recipe, interface: Interface, settings: GameSettings) -> None:
+        self._recipe, self._layout, self._settings = recipe, interface.observations, settings
+        self._openings: dict[int, Openings] = {}
+
+    def score(self, policy: Policy, *, first_seed: int, stop: Callable[[], bool]) -> Scores | None:
+        game, settings, matches = self._recipe.game, self._settings, {}
+        assert game is not None
+        if first_seed not in self._openings:
+            self._openings[first_seed] = draw_openings(
+                game, (settings.eval_episodes + 1) // 2, seed=first_seed
+            )
+        player = PolicyContender(policy, self._layout)
+
+        def choose(situation: Situation) -> np.ndarray:
+            if stop():
+                raise _Stopped
+            return player.choose(situation)
+
+        try:
+            for name in settings.opponents:
+                opponent, limit = fixed_contender(name, first_seed).choose, self._recipe.max_episode_steps
+                matches[name] = play_match(
+                    game, choose, opponent, self._openings[first_seed], move_limit=limit
+                )
+        except _Stopped:
+            return None
+        mean_return = statistics.fmean(match.returns.mean() for match in matches.values())
+        return {"eval_return": mean_return} | {
+            f"{POINTS}{name}": match.points for name, match in matches.items()
+        }
+
+    def close(self) -> None:
+        pass
+
+
+def scorer_for(
+    recipe: Recipe, interface: Interface, settings: Settings, *, useful_workers: int
+) -> Scorer | MatchScorer:
+    if recipe.players == 2:
+        assert isinstance(settings, GameSettings)
+        return MatchScorer(recipe, interface, settings)
+    return Scorer(recipe, interface, settings, episodes=settings.eval_episodes, useful_workers=useful_workers)
 
 
 def with_an_end(recipe: Recipe) -> Recipe:

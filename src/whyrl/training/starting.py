@@ -77,7 +77,9 @@ def _as_layer(settings: Settings | Mapping[str, Any] | None, algorithm: str | No
             raise InputError(f"{type(settings).__name__} are for {settings.algorithm}, not for {algorithm}.")
         return settings.model_dump(mode="json", exclude_unset=True) | {"algorithm": settings.algorithm}
     if not isinstance(settings, Mapping | None):
-        raise InputError(f"settings should be a dict, PPOSettings or DQNSettings, not {brief(settings)}.")
+        raise InputError(
+            f"settings should be a dict, or an object such as PPOSettings, not {brief(settings)}."
+        )
     try:
         check_limits(layer := dict(settings or {}))
     except ValueError as error:

@@ -12,7 +12,7 @@ from whyrl.agents.dqn.exploration import EpsilonGreedy
 from whyrl.agents.dqn.policy import QPolicy
 from whyrl.agents.dqn.settings import DQNSettings
 from whyrl.core.interface import Interface
-from whyrl.core.records import Experience, UpdateReport
+from whyrl.core.records import Experience, UpdateReport, View
 from whyrl.core.sampling import best_choices, sampled_choices
 from whyrl.core.schedules import Progress, value_at
 from whyrl.core.seeding import derive_seed
@@ -65,11 +65,11 @@ class DQN:
         in_force["temperature" if self._boltzmann else "epsilon"] = self._randomness
         return in_force | ({"priority_beta": self._beta} if settings.prioritized else {})
 
-    def act(self, obs: np.ndarray, legal: np.ndarray) -> np.ndarray:
-        q_values = self.policy.q_values(obs)
+    def act(self, view: View) -> np.ndarray:
+        q_values, legal = self.policy.q_values(view.obs), view.legal
         if self._boltzmann and self._randomness:
             return sampled_choices(
-                q_values, legal, self._choices, self._randomness, self.rng.random((len(obs), 1))
+                q_values, legal, self._choices, self._randomness, self.rng.random((len(legal), 1))
             )
         greedy = best_choices(q_values, legal, self._choices)
         return self.explorer.act(greedy, legal, self._randomness, self.rng)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from whyrl.agents.dqn.settings import DQNSettings
 from whyrl.core.interface import Interface
+from whyrl.core.records import View
 from whyrl.core.sampling import best_choices
 from whyrl.core.state import stateful
 from whyrl.nets.network import Head, Network
@@ -32,11 +33,11 @@ class QPolicy:
     def trainable_q_values(self, obs: np.ndarray) -> Tensor:
         return self._combine(self.network.forward(obs)[0])
 
-    def act(self, obs: np.ndarray, legal: np.ndarray) -> np.ndarray:
-        return best_choices(self.q_values(obs), legal, self._actions.choices)
+    def act(self, view: View) -> np.ndarray:
+        return best_choices(self.q_values(view.obs), view.legal, self._actions.choices)
 
-    def inspect(self, obs: np.ndarray, legal: np.ndarray) -> dict[str, Any]:
-        q_values = np.where(legal, self.q_values(obs) * self.return_scale, -np.inf)[0]
+    def inspect(self, view: View) -> dict[str, Any]:
+        q_values = np.where(view.legal, self.q_values(view.obs) * self.return_scale, -np.inf)[0]
         return {"q_values": q_values, "value": float(q_values.max())}
 
     def _combine(self, output: _Array) -> _Array:

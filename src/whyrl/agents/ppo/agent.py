@@ -16,7 +16,7 @@ from whyrl.agents.ppo.policy import PPOPolicy
 from whyrl.agents.ppo.settings import PPOSettings
 from whyrl.core.interface import Interface
 from whyrl.core.memory import require_memory
-from whyrl.core.records import Experience, UpdateReport
+from whyrl.core.records import Experience, UpdateReport, View
 from whyrl.core.schedules import Progress, value_at
 from whyrl.core.seeding import derive_seed
 from whyrl.core.state import stateful
@@ -80,8 +80,8 @@ class PPO:
         in_force = {"learning_rate": self._learning_rate, "entropy_weight": self._entropy_weight}
         return in_force | ({} if self._clip_range is None else {"clip_range": self._clip_range})
 
-    def act(self, obs: np.ndarray, legal: np.ndarray) -> np.ndarray:
-        return self.policy.explore(obs, legal, self.rng)
+    def act(self, view: View) -> np.ndarray:
+        return self.policy.explore(view.obs, view.legal, self.rng)
 
     def observe(self, stretch: Experience) -> None:
         settings, policy, rows, lessons = self._settings, self.policy, stretch.flat(), self.lessons

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from whyrl.agents.ppo.settings import PPOSettings
 from whyrl.core.interface import Interface
+from whyrl.core.records import View
 from whyrl.core.state import stateful
 from whyrl.nets.distributions import Distribution, most_likely, sample
 from whyrl.nets.network import Head, Network
@@ -25,8 +26,8 @@ class PPOPolicy:
         self._log_std = self.network.module.get_parameter("log_std")
         self.return_scale = 1.0  # the critic's unit, in the environment's rewards
 
-    def act(self, obs: np.ndarray, legal: np.ndarray) -> np.ndarray:
-        return most_likely(self._actions, self.network.infer("actor", obs), legal)
+    def act(self, view: View) -> np.ndarray:
+        return most_likely(self._actions, self.network.infer("actor", view.obs), view.legal)
 
     def explore(self, obs: np.ndarray, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return sample(self._actions, self.network.infer("actor", obs), legal, self._std, rng)
@@ -39,7 +40,8 @@ class PPOPolicy:
         mask = None if legal.all() else self.network.tensor(legal)
         return Distribution(self._actions, output, mask, self._log_std)
 
-    def inspect(self, obs: np.ndarray, legal: np.ndarray) -> dict[str, Any]:
+    def inspect(self, view: View) -> dict[str, Any]:
+        obs, legal = view.obs, view.legal
         found: dict[str, Any] = {"value": float(self.value(obs)[0] * self.return_scale)}
         distribution = self.distribution(self.network.tensor(self.network.infer("actor", obs)), legal)
         if groups := [group[0].exp().cpu().numpy() for group in distribution.log_probabilities]:

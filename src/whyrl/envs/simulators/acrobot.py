@@ -76,6 +76,10 @@ def observe(state: np.ndarray) -> np.ndarray:
     return obs
 
 
+def recover(obs: np.ndarray) -> np.ndarray:
+    return np.column_stack((np.arctan2(obs[:, 1:4:2], obs[:, 0:4:2]), obs[:, 4:]))
+
+
 def draw(state: np.ndarray) -> np.ndarray:
     elbow = (math.sin(state[0]), -math.cos(state[0]))
     tip = (elbow[0] + math.sin(state[0] + state[1]), elbow[1] - math.cos(state[0] + state[1]))
@@ -106,5 +110,6 @@ PHYSICS = Physics(
     frames_per_second=15,
     advance=advance,
     observe=observe,
+    recover=recover,
     draw=draw,
 )

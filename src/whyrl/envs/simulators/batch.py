@@ -15,8 +15,8 @@ class SimulatorBatch:
         assert recipe.physics is not None
         self._physics = physics = recipe.physics
         self._actions, self._time_limit = actions, recipe.max_episode_steps
-        self._parameters = np.array(list((physics.parameters | recipe.args).values()), np.float64)
-        self._start_bounds = np.array([physics.start_low, physics.start_high])
+        self._parameters = physics.parameter_values(recipe.args)
+        self._start_bounds = physics.start_bounds
         self._legal = np.ones((copies, actions.mask_size), bool)
         self.state = np.zeros((copies, len(physics.start_low)))
         self.elapsed = np.zeros(copies, np.int64)

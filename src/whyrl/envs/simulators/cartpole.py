@@ -8,7 +8,7 @@ from numba import njit
 
 from whyrl.core.colours import ACCENT, BODY, GROUND
 from whyrl.envs.simulators.canvas import Canvas
-from whyrl.envs.simulators.physics import Physics, advance_signature, observe_state
+from whyrl.envs.simulators.physics import Physics, advance_signature, observe_state, recover_state
 
 GRAVITY, PUSH, SECONDS = 9.8, 10.0, 0.02
 POLE_MASS, TOTAL_MASS, HALF_LENGTH = 0.1, 1.1, 0.5
@@ -60,5 +60,6 @@ PHYSICS = Physics(
     frames_per_second=50,
     advance=advance,
     observe=observe_state,
+    recover=recover_state,
     draw=draw,
 )

@@ -8,7 +8,7 @@ from numba import njit
 
 from whyrl.core.colours import ACCENT, BODY, GROUND, INK
 from whyrl.envs.simulators.canvas import Canvas
-from whyrl.envs.simulators.physics import Physics, advance_signature, observe_state
+from whyrl.envs.simulators.physics import Physics, advance_signature, observe_state, recover_state
 
 LEFT_WALL, RIGHT_END, GOAL = -1.2, 0.6, 0.5
 ENGINE, GRAVITY, TOP_SPEED = 0.001, 0.0025, 0.07
@@ -66,5 +66,6 @@ PHYSICS = Physics(
     frames_per_second=30,
     advance=advance,
     observe=observe_state,
+    recover=recover_state,
     draw=draw,
 )

@@ -38,6 +38,10 @@ def observe(state: np.ndarray) -> np.ndarray:
     return obs
 
 
+def recover(obs: np.ndarray) -> np.ndarray:
+    return np.column_stack((np.arctan2(obs[:, 1], obs[:, 0]), obs[:, 2]))
+
+
 def draw(state: np.ndarray) -> np.ndarray:
     canvas = Canvas(centre=(0, 0), width=3.8)
     canvas.rod((0, 0), (-math.sin(state[0]), math.cos(state[0])), thickness=0.18, colour=BODY)
@@ -57,5 +61,6 @@ PHYSICS = Physics(
     frames_per_second=20,
     advance=advance,
     observe=observe,
+    recover=recover,
     draw=draw,
 )

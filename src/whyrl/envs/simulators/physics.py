@@ -16,6 +16,10 @@ def observe_state(state: np.ndarray) -> np.ndarray:
     return state.astype(np.float32)
 
 
+def recover_state(obs: np.ndarray) -> np.ndarray:
+    return obs
+
+
 @dataclass(frozen=True)
 class Physics:
     variables: tuple[str, ...]  # a name for each entry of the observation
@@ -29,4 +33,12 @@ class Physics:
     frames_per_second: int
     advance: Callable[..., None]
     observe: Callable[[np.ndarray], np.ndarray]  # state [copies, size] -> a new float32 array
+    recover: Callable[[np.ndarray], np.ndarray]  # the inverse of `observe`
     draw: Callable[[np.ndarray], np.ndarray]  # one state -> [height, width, 3] uint8
+
+    @property
+    def start_bounds(self) -> np.ndarray:
+        return np.array([self.start_low, self.start_high])
+
+    def parameter_values(self, given: dict[str, float]) -> np.ndarray:
+        return np.array(list((self.parameters | given).values()), np.float64)

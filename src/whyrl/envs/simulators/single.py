@@ -22,12 +22,12 @@ class SimulatorEnv(gymnasium.Env):
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": physics.frames_per_second}
         self.render_mode = "rgb_array"
         self.state = np.zeros((1, len(physics.start_low)))
-        self._parameters = np.array(list((physics.parameters | parameters).values()), np.float64)
+        self._parameters = physics.parameter_values(parameters)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
         seed = int(self.np_random.integers(2**31)) if seed is None else seed
-        draw_start(self.state[0], seed, np.array([self.physics.start_low, self.physics.start_high]))
+        draw_start(self.state[0], seed, self.physics.start_bounds)
         return self.physics.observe(self.state)[0], {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:

@@ -1,0 +1,67 @@
+"""AlphaZero's presets for tic-tac-toe and CartPole.
+
+python benchmarks/alphazero_small.py [tictactoe] [cartpole]
+"""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import pyspiel
+from peak_memory import train_and_weigh
+from results_file import record
+from tasks import FIRST_SEED
+
+import whyrl
+
+
+def lines_lost(agent: whyrl.TrainedAgent) -> int:
+    """Against every possible line of the opponent's, from both seats, on OpenSpiel's own rules."""
+
+    def lost_below(state: Any, seat: int, bot: Any) -> int:
+        if state.is_terminal():
+            return int(state.player_return(seat) < 0)
+        actions = [bot.step(state)] if state.current_player() == seat else state.legal_actions()
+        return sum(lost_below(state.child(action), seat, bot) for action in actions)
+
+    start = pyspiel.load_game("tic_tac_toe").new_initial_state()
+    return sum(lost_below(start, seat, agent.as_bot(seat)) for seat in (0, 1))
+
+
+def tictactoe(seed: int) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        figures = train_and_weigh(["alphazero", "tictactoe", "--seed", str(seed)], Path(folder, "run"))
+        untrained = whyrl.train(
+            "alphazero", "tictactoe", seed=seed, steps=1, out=Path(folder, "control"), progress=False
+        )
+        return {"seed": seed, **figures} | {
+            "lines_lost": lines_lost(whyrl.load(Path(folder, "run"))),
+            "lines_lost_with_one_simulation": lines_lost(whyrl.load(Path(folder, "run"), simulations=1)),
+            "lines_lost_untrained": lines_lost(whyrl.load(untrained)),
+        }
+
+
+def cartpole(seed: int) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        run = Path(folder, "run")
+        figures = train_and_weigh(["alphazero", "cartpole", "--seed", str(seed)], run)
+        rows = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+        arrived = next((row["step"] for row in rows if row.get("eval_return", 0) >= 475), None)
+        scores = {
+            name: whyrl.evaluate(policy, "CartPole-v1", seed=seed).mean_return
+            for name, policy in (("score", run), ("last_policy_score", run / "policies/latest.safetensors"))
+        }
+    return {"seed": seed, **figures, "first_evaluation_at_475": arrived, **scores}
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or ("tictactoe", "cartpole"):
+        measure, seeds = {"tictactoe": (tictactoe, 5), "cartpole": (cartpole, 3)}[name]
+        record(
+            "alphazero_small",
+            name,
+            [measure(FIRST_SEED + index) for index in range(seeds)],
+            peers=("open-spiel",),
+        )

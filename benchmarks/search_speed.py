@@ -1,0 +1,106 @@
+"""Simulations a second beside mctx: the same kind of search, on the same two MLPs with the same weights.
+
+Both sides draw their own root noise and return their action to Python. Compiling is left out.
+"""
+
+import time
+from collections.abc import Callable
+from itertools import pairwise
+from statistics import median
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import mctx
+import numpy as np
+from results_file import record
+
+from whyrl.search.contract import Method
+from whyrl.search.latent_model import LatentModel, LatentNetworks
+from whyrl.search.search import search
+
+LATENT, HIDDEN, GAMMA = 32, 64, 0.99
+SHAPES = [(2, 16, 16), (2, 64, 32), (9, 64, 32), (37, 128, 64), (37, 1, 200)]  # actions, roots, simulations
+Layers = list[tuple[np.ndarray, np.ndarray]]
+
+
+def random_mlp(widths: list[int], rng: np.random.Generator) -> Layers:
+    return [
+        (rng.normal(0, inputs**-0.5, (inputs, outputs)).astype(np.float32), np.zeros(outputs, np.float32))
+        for inputs, outputs in pairwise(widths)
+    ]
+
+
+def ours(
+    dynamics: Layers, prediction: Layers, latent: np.ndarray, simulations: int, gumbel: bool
+) -> Callable[[], Any]:
+    layers = dynamics + prediction
+    starts = np.cumsum([0] + [part.size for layer in layers for part in layer])
+    table = np.array([(*matrix.shape, *starts[2 * at : 2 * at + 2]) for at, (matrix, _) in enumerate(layers)])
+    weights = np.concatenate([part.ravel() for layer in layers for part in layer])
+    networks = LatentNetworks(weights, table[: len(dynamics)], table[len(dynamics) :])
+    legal, rng = np.ones((len(latent), len(prediction[-1][1]) - 1), bool), np.random.default_rng(0)
+    return lambda: (
+        search(LatentModel(networks, latent, legal), Method(simulations, gumbel, GAMMA), rng=rng).action
+    )
+
+
+def theirs(
+    dynamics: Layers, prediction: Layers, latent: np.ndarray, simulations: int, gumbel: bool
+) -> Callable[[], Any]:
+    def forward(layers: Layers, inputs: Any) -> Any:
+        (first, first_bias), (last, last_bias) = layers
+        return jax.nn.relu(inputs @ first + first_bias) @ last + last_bias
+
+    def expand(weights: tuple[Layers, Layers], _: Any, action: Any, state: Any) -> Any:
+        one_hot = jax.nn.one_hot(action, len(prediction[-1][1]) - 1)
+        moved = forward(weights[0], jnp.concatenate((state, one_hot), 1))
+        judged = forward(weights[1], moved[:, :-1])
+        discount = jnp.full(len(state), GAMMA)
+        return mctx.RecurrentFnOutput(
+            reward=moved[:, -1], discount=discount, prior_logits=judged[:, :-1], value=judged[:, -1]
+        ), moved[:, :-1]
+
+    @jax.jit
+    def act(weights: tuple[Layers, Layers], seed: int, state: Any) -> Any:
+        judged = forward(weights[1], state)
+        root = mctx.RootFnOutput(prior_logits=judged[:, :-1], value=judged[:, -1], embedding=state)
+        policy = mctx.gumbel_muzero_policy if gumbel else mctx.muzero_policy
+        return policy(weights, jax.random.key(seed), root, expand, simulations).action
+
+    weights, state, seeds = jax.device_put((dynamics, prediction)), jax.device_put(latent), iter(range(10**9))
+    return lambda: np.asarray(act(weights, next(seeds), state))
+
+
+def searches_a_second(run: Callable[[], Any]) -> float:
+    start, count = time.perf_counter(), 0
+    while (seconds := time.perf_counter() - start) < 0.3:
+        run()
+        count += 1
+    return count / seconds
+
+
+if __name__ == "__main__":
+    for actions, roots, simulations in SHAPES:
+        for kind in ("puct", "gumbel"):
+            speeds: dict[str, list[int]] = {"mctx": [], "whyrl": []}
+            for seed in (101, 102, 103):
+                rng = np.random.default_rng(seed)
+                model = (
+                    random_mlp([LATENT + actions, HIDDEN, LATENT + 1], rng),
+                    random_mlp([LATENT, HIDDEN, actions + 1], rng),
+                )
+                latent = rng.normal(size=(roots, LATENT)).astype(np.float32)
+                for name, side in (("mctx", theirs), ("whyrl", ours)):
+                    run = side(*model, latent, simulations, kind == "gumbel")
+                    run()
+                    speeds[name].append(
+                        round(roots * simulations * median(searches_a_second(run) for _ in range(3)))
+                    )
+            ratio = round(median(speeds["whyrl"]) / median(speeds["mctx"]), 2)
+            record(
+                "search_speed",
+                f"{kind}/{actions},{roots},{simulations}",
+                speeds | {"ratio": ratio},
+                peers=("mctx", "jax"),
+            )

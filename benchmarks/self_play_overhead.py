@@ -1,0 +1,49 @@
+"""The share of Connect Four self-play time that is spent outside the network (4 blocks of 32 channels)."""
+
+import time
+from statistics import median
+
+import numpy as np
+import torch
+from results_file import record
+from tasks import FIRST_SEED
+
+from whyrl.core.schedules import Progress
+from whyrl.envs.batching import open_batch
+from whyrl.rollout.collector import Collector
+from whyrl.training.configuration import gather, resolve
+
+MOVES = 40  # of every copy, so that games end and begin again
+
+
+def share_outside(seed: int) -> float:
+    setup = resolve(gather([], {"env": "connect-four", "blocks": 4, "channels": 32, "seed": seed}))
+    settings = setup.settings
+    torch.set_num_threads(settings.threads)
+    agent = setup.algorithm.make_agent(setup.interface, settings, setup.recipe.rules)
+    agent.follow(settings, Progress(0, settings.steps))
+    env = open_batch(setup.recipe, setup.interface, settings, copies=settings.copies)
+    collector = Collector(env, setup.interface, length=settings.rollout_steps)
+    collector.begin_episodes(env.reset(seed))
+    infer, inside = agent.policy.network.infer, []
+
+    def timed(head: str, obs: np.ndarray) -> np.ndarray:
+        start = time.perf_counter()
+        output = infer(head, obs)
+        inside.append(time.perf_counter() - start)
+        return output
+
+    def move() -> None:
+        if stretch := collector.step(agent.act):
+            agent.observe(stretch)
+
+    move()  # loads the kernels
+    agent.policy.network.infer, start = timed, time.perf_counter()
+    for _ in range(MOVES):
+        move()
+    return round(100 * (1 - sum(inside) / (time.perf_counter() - start)), 1)
+
+
+if __name__ == "__main__":
+    shares = [share_outside(seed) for seed in range(FIRST_SEED, FIRST_SEED + 3)]
+    record("self_play_overhead", "percent", {"seeds": shares, "median": median(shares)}, peers=())

@@ -1,0 +1,165 @@
+"""AlphaZero (Silver et al. 2018), trained by default with Gumbel search (Danihelka et al. 2022).
+
+Deviations: a value target mixes the return with the search's own value, and a game that is still going,
+or was cut off, is bootstrapped from the network. Learning and self-play take turns in one process.
+"""
+
+import numpy as np
+from torch import Tensor
+
+from whyrl.agents.alphazero.gate import challenger_points
+from whyrl.agents.alphazero.policy import SearchPolicy, search_method
+from whyrl.agents.alphazero.settings import AlphaZeroSettings
+from whyrl.agents.alphazero.symmetry import turn_at_random
+from whyrl.core.interface import Interface
+from whyrl.core.memory import require_memory
+from whyrl.core.records import Experience, UpdateReport, View
+from whyrl.core.rules import Rules
+from whyrl.core.schedules import Progress, value_at
+from whyrl.core.seeding import derive_seed
+from whyrl.core.state import capture, restore, stateful
+from whyrl.nets.distributions import ILLEGAL_LOGIT
+from whyrl.nets.optimizer import Adam
+from whyrl.replay.buffer import Batch, Replay
+from whyrl.replay.returns import LargestReturn
+
+
+def policy_losses(*, logits: Tensor, legal: Tensor, target: Tensor) -> Tensor:
+    """[batch]: the cross-entropy from the search's policy to the network's over the legal actions."""
+    return -(target * logits.masked_fill(~legal, ILLEGAL_LOGIT).log_softmax(1)).sum(1)
+
+
+@stateful
+class Advice:
+    """What the search made of each of some positions."""
+
+    def __init__(self, rows: int, actions: int) -> None:
+        self.rows_in_use = 0
+        self.policy = np.zeros((rows, actions), np.float32)
+        self.value = np.zeros(rows)  # in the environment's rewards
+
+
+@stateful
+class AlphaZero:
+    def __init__(self, interface: Interface, settings: AlphaZeroSettings, rules: Rules) -> None:
+        self._settings, self._rules = settings, rules
+        actions, stretch = interface.actions.mask_size, settings.stretch_steps
+        require_memory(
+            stretch * (interface.transition_bytes + 4 * actions),
+            what=f"A stretch of {stretch:,} steps",
+            fix="Lower copies or rollout_steps.",
+        )
+        self.replay = Replay(
+            interface,
+            capacity=settings.buffer_size,
+            copies=settings.copies,
+            alpha=settings.priority_alpha if settings.prioritized else None,
+            extra_bytes=4 * actions + 8,
+        )
+        self.advice, self.fresh_advice = Advice(settings.buffer_size, actions), Advice(stretch, actions)
+        in_training = settings.model_copy(update={"play_simulations": settings.simulations})
+        self.policy = SearchPolicy(interface, in_training)
+        # With gating, `policy` plays and is saved, and only a challenger that beats it takes its place.
+        self.challenger = SearchPolicy(interface, in_training) if settings.gate_every else None
+        self._learner = self.challenger or self.policy
+        restore(self._learner, capture(self.policy))
+        self.optimizer = Adam(self._learner.network, epsilon=1e-6, weight_decay=settings.weight_decay)
+        self.rng = np.random.default_rng(derive_seed(settings.seed, "agent"))
+        self.returns = LargestReturn(settings.copies)
+        self.updates = self.updates_due = 0
+        self.gate_points, self.promotions = 0.0, 0
+
+    def follow(self, settings: AlphaZeroSettings, progress: Progress) -> dict[str, float]:
+        self._learning_rate = value_at(settings.learning_rate, progress)
+        self._beta = value_at(settings.priority_beta, progress)
+        self._temperature = value_at(settings.temperature, progress)
+        self._method = search_method(settings, settings.search, settings.simulations)
+        return {"learning_rate": self._learning_rate, "temperature": self._temperature}
+
+    def act(self, view: View) -> np.ndarray:
+        assert view.situation is not None
+        assert view.elapsed is not None
+        temperature = self._temperature * (view.elapsed < (self._settings.exploring_moves or np.inf))
+        found = self.policy.think(view.situation, self._method, rng=self.rng, temperature=temperature)
+        fresh = self.fresh_advice
+        rows = slice(fresh.rows_in_use, fresh.rows_in_use + len(found.action))
+        fresh.policy[rows], fresh.value[rows] = found.policy, found.value * self.policy.return_scale
+        fresh.rows_in_use = rows.stop
+        return found.action[:, None]
+
+    def observe(self, stretch: Experience) -> None:
+        settings, learner, fresh = self._settings, self._learner, self.fresh_advice
+        if self.challenger and not self.replay.added:  # The run may have begun from another's weights.
+            restore(self.challenger, capture(self.policy))
+        learner.network.observe(stretch.flat().obs)
+        if settings.normalize_rewards:
+            learner.return_scale = self.returns.update(stretch, settings.gamma)
+        slots = self.replay.add(stretch)
+        self.advice.policy[slots], self.advice.value[slots] = (
+            fresh.policy[-len(slots) :],
+            fresh.value[-len(slots) :],
+        )
+        self.advice.rows_in_use, fresh.rows_in_use = self.replay.rows_in_use, 0
+        if self.replay.added >= settings.learning_starts:
+            self.updates_due = settings.updates_per_rollout
+
+    def update(self, *, report: bool) -> UpdateReport | None:
+        settings, network = self._settings, self._learner.network
+        batch = self.replay.sample(
+            settings.batch_size, self.rng, n_step=settings.n_step, gamma=settings.gamma, beta=self._beta
+        )
+        target = self._value_target(batch).astype(np.float32)
+        obs, legal, policy = batch.obs, self.replay.table.legal[batch.slot], self.advice.policy[batch.slot]
+        if settings.symmetries and self._rules.symmetries:
+            obs, legal, policy = turn_at_random(self._rules.symmetries, obs, legal, policy, self.rng)
+        logits, value = self._learner.trainable_prediction(obs)
+        weight = network.tensor((batch.weight / len(target)).astype(np.float32))
+        error = value - network.tensor(target)
+        policy_loss = weight @ policy_losses(
+            logits=logits, legal=network.tensor(legal), target=network.tensor(policy)
+        )
+        value_loss = weight @ error.square()
+        loss = policy_loss.add(value_loss, alpha=settings.value_weight)
+        norm = self.optimizer.descend(
+            loss, learning_rate=self._learning_rate, max_norm=settings.max_grad_norm
+        )
+        self.replay.reprioritize(batch.slot, error.detach().cpu().numpy())
+        self.updates += 1
+        self.updates_due -= 1
+        if settings.gate_every and self.updates % settings.gate_every == 0:
+            self._hold_gate()
+        if not report:
+            return None
+
+        losses = {"policy_loss": policy_loss.item(), "value_loss": value_loss.item()}
+        scalars = {
+            "loss": loss.item(),
+            **losses,
+            "gradient_norm": norm,
+            "replay_size": self.replay.rows_in_use,
+        }
+        scalars["search_entropy"] = float(-(policy * np.log(policy + 1e-30)).sum(1).mean())
+        if settings.gate_every and self.updates >= settings.gate_every:
+            scalars |= {"gate_points": self.gate_points, "promotions": self.promotions}
+        histograms = {
+            "value": value.detach().cpu().numpy(),
+            "value_target": target,
+            "importance_weight": batch.weight,
+        }
+        return UpdateReport(scalars, losses, histograms | dict(network.histograms()))
+
+    def _value_target(self, batch: Batch) -> np.ndarray:
+        scale, share = self._learner.return_scale, self._settings.search_value_share
+        returns = batch.reward / scale
+        if len(unfinished := np.flatnonzero(batch.discount)):
+            returns[unfinished] += (
+                batch.discount[unfinished] * self._learner.predict(batch.next_obs[unfinished])[1]
+            )
+        return (1 - share) * returns + share * self.advice.value[batch.slot] / scale
+
+    def _hold_gate(self) -> None:
+        games, seed = self._settings.gate_games, int(self.rng.integers(2**31))
+        self.gate_points = challenger_points(self._rules, self._learner, self.policy, games=games, seed=seed)
+        if self.gate_points >= self._settings.gate_threshold:
+            restore(self.policy, capture(self._learner))
+            self.promotions += 1

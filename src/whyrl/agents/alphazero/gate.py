@@ -1,0 +1,24 @@
+"""The match that decides whether a new network replaces the old."""
+
+import numpy as np
+
+from whyrl.agents.alphazero.policy import SearchPolicy
+from whyrl.core.rules import Rules
+from whyrl.rollout.matches import Choose, play_games, play_match
+from whyrl.rollout.openings import draw_openings
+
+
+def challenger_points(
+    rules: Rules, challenger: SearchPolicy, holder: SearchPolicy, *, games: int, seed: int
+) -> float:
+    """Its share of the points. With one player, both play the same episodes and the higher return wins."""
+    new, old = _choosing(challenger), _choosing(holder)
+    if rules.players == 2:
+        return play_match(rules, new, old, draw_openings(rules, (games + 1) // 2, seed=seed)).points
+    starts = rules.start(range(seed, seed + games))
+    ours, theirs = (play_games(rules, starts, [[]] * games, [player]).returns for player in (new, old))
+    return float(np.sign(ours - theirs).mean() + 1) / 2
+
+
+def _choosing(policy: SearchPolicy) -> Choose:
+    return lambda situation: policy.think(situation).action

@@ -1,0 +1,96 @@
+"""AlphaZero's network, and the search that it guides."""
+
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from whyrl.agents.alphazero.settings import AlphaZeroSettings, is_board
+from whyrl.core.errors import InputError
+from whyrl.core.interface import Interface
+from whyrl.core.records import View
+from whyrl.core.rules import Sight, Situation
+from whyrl.core.sampling import best_choices
+from whyrl.core.state import stateful
+from whyrl.nets.network import Head, Network
+from whyrl.nets.residual import BoardHead, Tower
+from whyrl.search.contract import Found, Method
+from whyrl.search.rules_model import RulesModel
+from whyrl.search.search import search
+
+_HEAD = "prediction"
+
+
+def search_method(settings: AlphaZeroSettings, kind: str, simulations: int) -> Method:
+    shared = {name: getattr(settings, name) for name in Method._fields[2:]}
+    return Method(simulations, kind == "gumbel", **shared)
+
+
+@stateful
+class SearchPolicy:
+    """Where there are no rules to search with, the network acts alone."""
+
+    def __init__(self, interface: Interface, settings: AlphaZeroSettings) -> None:
+        self._interface, self._take_wins = interface, settings.take_wins
+        self._method = search_method(settings, settings.play_search, settings.play_simulations)
+        self.network = _network(interface, settings)
+        self.return_scale = 1.0  # the unit of the values, in the environment's rewards
+
+    def predict(self, obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Logits [batch, actions] and values [batch]."""
+        output = self.network.infer(_HEAD, obs)
+        return output[:, :-1], np.tanh(output[:, -1]) if self._interface.players == 2 else output[:, -1]
+
+    def trainable_prediction(self, obs: np.ndarray) -> tuple[Tensor, Tensor]:
+        output = self.network.forward(obs)[0]
+        return output[:, :-1], output[:, -1].tanh() if self._interface.players == 2 else output[:, -1]
+
+    def think(
+        self,
+        situation: Situation,
+        method: Method | None = None,
+        *,
+        allowed: np.ndarray | None = None,
+        **exploring: Any,
+    ) -> Found:
+        model = RulesModel(
+            situation.rules,
+            situation.positions,
+            self._judge,
+            scale=self.return_scale,
+            take_wins=self._take_wins,
+            allowed=allowed,
+        )
+        return search(model, method or self._method, **exploring)
+
+    def act(self, view: View) -> np.ndarray:
+        if view.situation is None:
+            return best_choices(self.predict(view.obs)[0], view.legal, self._interface.actions.choices)
+        return self.think(view.situation, allowed=view.legal).action[:, None]
+
+    def inspect(self, view: View) -> dict[str, Any]:
+        logits, value = self.predict(view.obs)
+        logits = np.where(view.legal, logits, -np.inf)[0]
+        weights = np.exp(logits - logits.max())
+        unaided = {"probabilities": weights / weights.sum(), "value": float(value[0]) * self.return_scale}
+        if view.situation is None:
+            return unaided
+        found = self.think(view.situation, allowed=view.legal)
+        return unaided | {"network_value": unaided["value"]} | found.of_first_root(self.return_scale)
+
+    def _judge(self, positions: np.ndarray, sight: Sight) -> tuple[np.ndarray, np.ndarray]:
+        return self.predict(self._interface.observations.encode_batch(sight.observation))
+
+
+def _network(interface: Interface, settings: AlphaZeroSettings) -> Network:
+    layout, actions = interface.observations, interface.actions.mask_size
+    if settings.network == "residual" and not is_board(layout):
+        raise InputError(
+            f"network=residual needs a board of planes to observe, not {layout.space}. Use network=auto."
+        )
+    if settings.encoder or not is_board(layout):
+        return Network(layout, settings, {_HEAD: Head(actions + 1, gain=0.01)})
+    planes, height, width = layout.images[0].shape
+    tower = Tower(planes, blocks=settings.blocks, channels=settings.channels)
+    head = BoardHead(settings.channels, cells=height * width, actions=actions)
+    return Network(layout, settings, {_HEAD: head}, encoder=tower)

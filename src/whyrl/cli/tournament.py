@@ -1,0 +1,106 @@
+import sys
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from whyrl.cli import options
+from whyrl.cli.answer import FAILED, Answer, respond, table
+
+if TYPE_CHECKING:
+    from whyrl.play.tournament import Results
+
+
+def command(
+    env: Annotated[str, Argument(metavar="ENV", help=options.ENV_HELP, show_default=False)],
+    players: Annotated[
+        list[str], Argument(metavar="PLAYER...", help=options.PLAYER_HELP, show_default=False)
+    ],
+    games: Annotated[
+        int,
+        Option(metavar="N", min=1, max=10_000, help="Games in each match, rounded up to pairs; or episodes."),
+    ] = 40,
+    checkpoints: Annotated[
+        bool, Option("--checkpoints", help="A run enters as each of its kept policies.")
+    ] = False,
+    simulations: options.Simulations = None,
+    opponents: Annotated[
+        int | None, Option(metavar="N", min=1, help="Sample N opponents for each entrant.  [default: all]")
+    ] = None,
+    opening_moves: Annotated[
+        int | None,
+        Option(metavar="N", min=0, max=100, help="Random moves first.  [default: enough to vary the games]"),
+    ] = None,
+    plot: Annotated[
+        str | None,
+        Option(metavar="FILE", help="With --checkpoints: draw strength over training, as .png or .svg."),
+    ] = None,
+    seed: Annotated[int, Option(metavar="S", min=0, help="The same seed gives the same results.")] = 0,
+    env_arg: options.EnvArgs = None,
+    boardsize: options.BoardSize = None,
+    allow_import: options.AllowImport = False,
+    as_json: options.Json = False,
+) -> None:
+    """Compare players: Elo from matches, or returns on the same episodes."""
+
+    def work() -> Answer:
+        from dataclasses import asdict
+
+        from whyrl.core.errors import InputError, RunError
+        from whyrl.play.entrants import enter
+        from whyrl.play.tournament import hold_tournament
+
+        if plot and not (checkpoints and Path(plot).suffix.lower() in (".png", ".svg")):
+            raise InputError("--plot needs --checkpoints, and a file name that ends in .png or .svg.")
+        results = hold_tournament(
+            env,
+            enter(players, checkpoints=checkpoints, simulations=simulations, allow_import=allow_import),
+            env_args=options.env_arguments(env_arg, boardsize),
+            games=games,
+            opponents=opponents,
+            opening_moves=opening_moves,
+            seed=seed,
+            say=partial(print, file=sys.stderr, flush=True),
+        )
+        answer = Answer(asdict(results), _describe(results))
+        if not plot:
+            return answer
+        try:
+            results.plot(Path(plot))
+        except RunError as error:  # The games may have taken an hour.
+            return answer._replace(status=FAILED, complaint=f"Error: {error}")
+        return Answer(answer.data | {"plot": plot}, f"{answer.text}\nPlot: {plot}")
+
+    respond(work, as_json=as_json)
+
+
+def _describe(results: "Results") -> str:
+    from whyrl.training.display import format_return
+
+    rows: list[tuple[str, ...]]
+    if results.measure == "elo":
+        rows = [("player", "Elo", "95% interval", "won", "drawn", "lost", "points")]
+        for row in results.standings:
+            low, high = map(round, row["interval"])
+            counts = (str(row[key]) for key in ("wins", "draws", "losses"))
+            rows.append(
+                (
+                    row["player"],
+                    f"{round(row['elo']):+}",
+                    f"{low:+} to {high:+}",
+                    *counts,
+                    f"{row['points']:.0%}",
+                )
+            )
+    else:
+        rows = [("player", "mean return", "95% interval")]
+        for row in results.standings:
+            rows.append(
+                (
+                    row["player"],
+                    format_return(row["mean_return"]),
+                    " to ".join(map(format_return, row["interval"])),
+                )
+            )
+    return table(rows, indent=0)

@@ -1,0 +1,34 @@
+"""The names of players that need no training."""
+
+import re
+from numbers import Integral
+
+from whyrl.core.errors import InputError, brief
+
+MOST_SIMULATIONS = 100_000
+_KINDS = ("random", "first", "mcts", "minimax")
+
+
+def is_fixed_player(name: str) -> bool:
+    return name.partition(":")[0].lower() in _KINDS
+
+
+def fixed_player(name: str) -> tuple[str, int | None]:
+    """The kind of player, and its number of simulations or its depth."""
+    found = re.fullmatch(r"(random|first|minimax)|(mcts|minimax):([0-9]{1,9})", name.strip().lower())
+    if found is None or (found[3] and not 1 <= int(found[3]) <= MOST_SIMULATIONS):
+        raise InputError(
+            f"{brief(name)} should be random, first, minimax, minimax:DEPTH or mcts:N, "
+            f"with a number from 1 to {MOST_SIMULATIONS:,}"
+        )
+    return (found[1], None) if found[1] else (found[2], int(found[3]))
+
+
+def fixed_player_name(name: str) -> str:
+    kind, number = fixed_player(name)
+    return kind if number is None else f"{kind}:{number}"
+
+
+def require_simulations(count: object) -> None:
+    if not isinstance(count, Integral) or not 1 <= int(count) <= MOST_SIMULATIONS:
+        raise InputError(f"simulations should be between 1 and {MOST_SIMULATIONS:,}, not {brief(count)}.")

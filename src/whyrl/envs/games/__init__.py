@@ -1,0 +1,1 @@
+"""Games as rules: compiled boards, OpenSpiel's, and the user's own."""

@@ -1,0 +1,30 @@
+"""A game: rules that people can also read and play."""
+
+from typing import Any, Protocol
+
+import numpy as np
+
+from whyrl.core.rules import Rules
+
+
+class Game(Rules, Protocol):
+    """`position` is a batch of one."""
+
+    observation_space: Any
+    action_space: Any
+    seat_names: tuple[str, str] = ("Player 1", "Player 2")
+    openspiel_name: str | None = None  # the same game there, with the same numbers for its actions
+
+    def action_name(self, position: np.ndarray, action: int) -> str: ...
+
+    def show(self, position: np.ndarray, last: np.ndarray | None = None) -> str:
+        """In rich's markup. `last` is the position before the latest move, to highlight it."""
+
+    def draw(self, position: np.ndarray) -> np.ndarray | None:
+        """[height, width, 3] uint8"""
+        return None
+
+    def own_position(self, position: np.ndarray) -> Any:
+        """What `locate` takes as `position`."""
+
+    def from_openspiel(self, state: Any) -> np.ndarray: ...

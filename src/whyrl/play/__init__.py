@@ -1,0 +1,1 @@
+"""Players meeting: tournaments, ratings, and a person at the board."""

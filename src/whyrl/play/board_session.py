@@ -1,0 +1,140 @@
+"""One two-player game in the terminal, with a person in either seat, both or neither."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from whyrl.core.errors import brief
+from whyrl.core.rules import Situation
+from whyrl.envs.games.game import Game
+from whyrl.play.terminal import Quit, Terminal, read_move
+from whyrl.rollout.contenders import Contender
+
+_MOST_LISTED, _MOST_CANDIDATES = 30, 5
+
+
+class Seat(NamedTuple):
+    name: str
+    contender: Contender | None  # None for a person
+
+
+@dataclass(frozen=True)
+class _Turn:
+    before: np.ndarray
+    seat: int
+    action: int
+    first_seats_reward: float
+    typed: bool
+
+
+class BoardSession:
+    def __init__(self, game: Game, seats: Sequence[Seat], adviser: Contender, terminal: Terminal) -> None:
+        self._game, self._seats, self._adviser, self._terminal = game, seats, adviser, terminal
+        self._position = game.start([0])
+        self._turns: list[_Turn] = []
+
+    def play(self) -> dict[str, Any]:
+        game, terminal = self._game, self._terminal
+        terminal.say(
+            ", ".join(f"{mark}: {seat.name}" for mark, seat in zip(game.seat_names, self._seats, strict=True))
+        )
+        if not all(seat.contender for seat in self._seats):
+            terminal.say("Type a move, or undo, hint, moves or quit.")
+        finished = True
+        try:
+            self._show()
+            while not game.see(self._position).over[0] and len(self._turns) < game.move_limit:
+                self._take_turn()
+                self._show()
+        except Quit:
+            finished = False
+        result = sum(turn.first_seats_reward for turn in self._turns)
+        winner = (1 if result > 0 else 2) if finished and result else None
+        return {
+            "finished": finished,
+            "winner": winner,
+            "returns": [result + 0.0, 0.0 - result],
+            "moves": [game.action_name(turn.before, turn.action) for turn in self._turns],
+            "actions": [turn.action for turn in self._turns],
+            "verdict": self._verdict(finished, winner),
+        }
+
+    def _take_turn(self) -> None:
+        sight = self._game.see(self._position)
+        seat, legal = int(sight.to_play[0]), np.flatnonzero(sight.legal[0]).tolist()
+        mark, contender = self._game.seat_names[seat], self._seats[seat].contender
+        if contender is not None:
+            found = contender.ponder(self._situation())
+            action = int(found["choice"].item())
+            self._terminal.say(f"{mark} plays {self._name(action)}{self._reasons(found)}")
+            self._move(seat, action, typed=False)
+        elif [self._name(action) for action in legal] == ["pass"]:
+            self._terminal.say(f"{mark} has no move, and passes.")
+            self._move(seat, legal[0], typed=False)
+        elif (typed := self._ask(mark, legal)) is not None:
+            self._move(seat, typed, typed=True)
+
+    def _ask(self, mark: str, legal: list[int]) -> int | None:
+        """None after an undo."""
+        terminal, names = self._terminal, {action: self._name(action) for action in legal}
+        listed = ", ".join(list(names.values())[:_MOST_LISTED] + ["..."] * (len(names) > _MOST_LISTED))
+        while True:
+            text = terminal.ask(f"{mark} to move> ")
+            if (action := read_move(text, names)) is not None:
+                return action
+            if text.lower() in ("undo", "u"):
+                if self._undo():
+                    return None
+                terminal.say("There is no move of yours to take back.")
+            elif text.lower() in ("hint", "h"):
+                found = self._adviser.ponder(self._situation())
+                terminal.say(f"Hint: {self._name(int(found['choice'].item()))}{self._reasons(found)}")
+            elif text.lower() in ("moves", "help", "?"):
+                terminal.say(f"You can play {', '.join(names.values())}. Or type undo, hint or quit.")
+            else:
+                terminal.say(f"{brief(text)} is not a legal move. You can play {listed}.", style="red")
+
+    def _undo(self) -> bool:
+        """Back to before the last move that a person typed."""
+        typed = [index for index, turn in enumerate(self._turns) if turn.typed]
+        if typed:
+            self._position = self._turns[typed[-1]].before
+            del self._turns[typed[-1] :]
+        return bool(typed)
+
+    def _move(self, seat: int, action: int, *, typed: bool) -> None:
+        before = self._position
+        self._position, reward = self._game.play(before, np.array([action]))
+        self._turns.append(_Turn(before, seat, action, float(-reward[0] if seat else reward[0]), typed))
+
+    def _reasons(self, found: dict[str, Any]) -> str:
+        if "value" not in found:
+            return ""
+        value = found["value"]
+        # A value between a loss and a win is a share of the points, with a draw as half.
+        text = f" (win estimate {(1 + value) / 2:.0%}" if abs(value) <= 1 else f" (expects {value:+.3g}"
+        if "visit_counts" in found:
+            visits = found["visit_counts"]
+            busiest = [
+                action for action in np.argsort(-visits, kind="stable")[:_MOST_CANDIDATES] if visits[action]
+            ]
+            text += "; visits " + ", ".join(
+                f"{self._name(int(action))}: {visits[action]}" for action in busiest
+            )
+        return text + ")"
+
+    def _verdict(self, finished: bool, winner: int | None) -> str:
+        if winner is not None:
+            return f"{self._game.seat_names[winner - 1]} ({self._seats[winner - 1].name}) wins."
+        return "It is a draw." if finished else "The game was left unfinished."
+
+    def _show(self) -> None:
+        self._terminal.show(self._game.show(self._position, self._turns[-1].before if self._turns else None))
+
+    def _situation(self) -> Situation:
+        return Situation(self._game, self._position, [[turn.action for turn in self._turns]])
+
+    def _name(self, action: int) -> str:
+        return self._game.action_name(self._position, action)

@@ -1,0 +1,76 @@
+"""`whyrl play`: seats the players and has them play once."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from whyrl import zoo
+from whyrl.catalog import find_environment, name_environment
+from whyrl.core.errors import InputError
+from whyrl.core.seeding import derive_seed
+from whyrl.envs.recipe import Recipe
+from whyrl.play.board_session import BoardSession, Seat
+from whyrl.play.solo_session import SoloSession
+from whyrl.play.terminal import Terminal
+from whyrl.rollout.contenders import fixed_contender
+from whyrl.runs.players import HUMAN, OpenPlayer, contender_for, open_player, shared_env_args
+from whyrl.runs.policy_file import read_policy_settings
+from whyrl.runs.trained_agent import TrainedAgent
+from whyrl.training.venue import Venue
+
+_STAND_IN = "mcts:1000"  # plays and advises where there is no trained agent
+
+
+def play(
+    env: str,
+    first: str,
+    second: str | None,
+    *,
+    env_args: Mapping[str, Any],
+    simulations: int | None,
+    seed: int,
+    allow_import: bool,
+) -> dict[str, Any]:
+    def opened(name: str) -> OpenPlayer | None:
+        return (
+            None
+            if name.lower() == HUMAN
+            else open_player(name, simulations=simulations, allow_import=allow_import)
+        )
+
+    env, names = name_environment(env), [first] if second is None else [first, second]
+    players = [opened(name) for name in names]
+    env_args = shared_env_args(env, env_args, players)
+    recipe, terminal = find_environment(env, env_args), Terminal()
+    if recipe.players == 1:
+        if second is not None:
+            raise InputError(f"{env} has one player. Give only --p1.")
+        venue = Venue(players[0] or "random", env, env_args, {"seed": seed})
+        return {"env": env} | SoloSession(
+            venue, venue.single_player() if players[0] else None, terminal
+        ).play()
+
+    assert recipe.game is not None
+    if second is None:
+        names.append(HUMAN if players[0] else _usual_opponent(recipe))
+        players.append(opened(names[1]))
+    seats = [
+        Seat(
+            name, contender_for(player, recipe, seed=derive_seed(seed, f"seat {number}")) if player else None
+        )
+        for number, (name, player) in enumerate(zip(names, players, strict=True))
+    ]
+    agents = [
+        seat.contender
+        for seat, player in zip(seats, players, strict=True)
+        if isinstance(player, TrainedAgent)
+    ]
+    adviser = next(filter(None, agents), None) or fixed_contender(_STAND_IN, derive_seed(seed, "hints"))
+    return {"env": env, "players": names} | BoardSession(recipe.game, seats, adviser, terminal).play()
+
+
+def _usual_opponent(recipe: Recipe) -> str:
+    if recipe.name in zoo.shipped_agents() and recipe.game:
+        _, interface = read_policy_settings(zoo.shipped_policy(recipe.name))
+        if interface.observations.space == recipe.game.observation_space:
+            return zoo.PREFIX + recipe.name
+    return _STAND_IN

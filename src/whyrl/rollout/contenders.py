@@ -1,0 +1,142 @@
+"""Players that choose moves for a batch of positions: fixed ones, and adapters for the other kinds."""
+
+from typing import Any, Protocol
+
+import numpy as np
+
+from whyrl.core.actions import ActionLayout
+from whyrl.core.errors import InputError
+from whyrl.core.observations import ObservationLayout
+from whyrl.core.player_names import fixed_player
+from whyrl.core.protocols import Policy
+from whyrl.core.records import View
+from whyrl.core.rules import Rules, Sight, Situation, random_legal
+from whyrl.envs.games.game import Game
+from whyrl.rollout.episodes import Player
+from whyrl.search.contract import Found, Method
+from whyrl.search.minimax import minimax
+from whyrl.search.rules_model import RulesModel
+from whyrl.search.search import search
+
+# How many moves minimax may try for one decision.
+_COMPILED_MOVES, _PYTHON_MOVES, _MOVES_TO_A_DEPTH = 100_000, 20_000, 3_000_000
+_MCTS_EXPLORATION = 2.5
+
+
+class Contender(Protocol):
+    def choose(self, situation: Situation) -> np.ndarray:
+        """[batch]"""
+
+    def ponder(self, situation: Situation) -> dict[str, Any]:
+        """For a batch of one: its `choice`, and whatever it can say of why, as `inspect` names it."""
+        return {"choice": self.choose(situation)}
+
+
+def fixed_contender(name: str, seed: int) -> Contender:
+    (kind, number), rng = fixed_player(name), np.random.default_rng(seed)
+    if kind == "mcts":
+        assert number is not None
+        return _RolloutSearch(number, rng)
+    return _Minimax(number, rng) if kind == "minimax" else _Thoughtless(rng if kind == "random" else None)
+
+
+class _Thoughtless(Contender):
+    def __init__(self, rng: np.random.Generator | None) -> None:
+        self._rng = rng
+
+    def choose(self, situation: Situation) -> np.ndarray:
+        legal = situation.rules.see(situation.positions).legal
+        return legal.argmax(1) if self._rng is None else random_legal(legal, self._rng)
+
+
+class _RolloutSearch(Contender):
+    """The shared tree with an even prior, and one random game to the end as each new node's value."""
+
+    def __init__(self, simulations: int, rng: np.random.Generator) -> None:
+        self._method, self._rng = Method(simulations, least_value_range=2.0, c1=_MCTS_EXPLORATION), rng
+
+    def choose(self, situation: Situation) -> np.ndarray:
+        return self._search(situation).action
+
+    def ponder(self, situation: Situation) -> dict[str, Any]:
+        return self._search(situation).of_first_root()
+
+    def _search(self, situation: Situation) -> Found:
+        def judge(positions: np.ndarray, sight: Sight) -> tuple[np.ndarray, np.ndarray]:
+            # The slight noise only breaks ties, which would otherwise always go to the lowest action.
+            return 1e-3 * self._rng.random(sight.legal.shape), situation.rules.play_out(positions, self._rng)
+
+        return search(RulesModel(situation.rules, situation.positions, judge, take_wins=True), self._method)
+
+
+class _Minimax(Contender):
+    def __init__(self, depth: int | None, rng: np.random.Generator) -> None:
+        self._depth, self._rng = depth, rng
+
+    def choose(self, situation: Situation) -> np.ndarray:
+        singly = np.split(situation.positions, len(situation.positions))
+        return np.concatenate([self.ponder(Situation(situation.rules, one))["choice"] for one in singly])
+
+    def ponder(self, situation: Situation) -> dict[str, Any]:
+        usual = _PYTHON_MOVES if situation.positions.dtype == object else _COMPILED_MOVES
+        most_moves = _MOVES_TO_A_DEPTH if self._depth else usual
+        q_values = minimax(
+            situation.rules, situation.positions, most_moves=most_moves, depth=self._depth
+        ).q_values
+        value = np.nanmax(q_values)
+        return {
+            "choice": random_legal((q_values == value)[None], self._rng),
+            "value": value,
+            "q_values": q_values,
+        }
+
+
+class PolicyContender(Contender):
+    def __init__(self, policy: Policy, layout: ObservationLayout) -> None:
+        self._policy, self._layout = policy, layout
+
+    def choose(self, situation: Situation) -> np.ndarray:
+        return self._policy.act(self._view(situation))[:, 0]
+
+    def ponder(self, situation: Situation) -> dict[str, Any]:
+        found = self._policy.inspect(self._view(situation))
+        return found if "choice" in found else found | {"choice": self.choose(situation)}
+
+    def _view(self, situation: Situation) -> View:
+        sight = situation.rules.see(situation.positions)
+        return View(self._layout.encode_batch(sight.observation), sight.legal, situation)
+
+
+class OneAtATime(Contender):
+    """A player of raw observations, such as the user's function."""
+
+    def __init__(self, player: Player, game: Game) -> None:
+        self._player, self._game = player, game
+
+    def choose(self, situation: Situation) -> np.ndarray:
+        sight, actions = situation.rules.see(situation.positions), []
+        for row, (observation, legal) in enumerate(zip(sight.observation, sight.legal, strict=True)):
+            position = self._game.own_position(situation.positions[row : row + 1])
+            action = int(np.asarray(self._player.act(observation, legal.copy(), position=position)).item())
+            actions.append(action)
+            if not legal[action]:
+                raise InputError(
+                    f"The player chose {action}, which is not legal here. Give the function a parameter "
+                    "action_mask, and choose an action that it allows."
+                )
+        return np.array(actions)
+
+
+class ContenderAsPlayer:
+    """The other way round: a contender for one episode of raw observations."""
+
+    def __init__(self, contender: Contender, rules: Rules, actions: ActionLayout) -> None:
+        self._contender, self._rules, self._actions = contender, rules, actions
+
+    def reset(self) -> None:
+        pass
+
+    def act(self, observation: Any, action_mask: Any = None, *, position: Any = None) -> Any:
+        positions = self._rules.locate(observation, action_mask, position)
+        assert positions is not None
+        return self._actions.decode(self._contender.choose(Situation(self._rules, positions))[:, None])[0]

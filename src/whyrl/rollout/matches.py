@@ -1,0 +1,88 @@
+"""Many games at once between players that choose moves for a batch of positions."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from whyrl.core.rules import Rules, Situation
+from whyrl.rollout.openings import Openings
+
+Choose = Callable[[Situation], np.ndarray]
+"""Gives a legal action for each position."""
+
+
+class Games(NamedTuple):
+    returns: np.ndarray  # [games] of whoever had seat 0
+    moves: list[list[int]]  # with the opening
+
+
+class Match(NamedTuple):
+    """Games 2i and 2i + 1 share an opening. The player is seat 0 in the first and seat 1 in the second."""
+
+    returns: np.ndarray  # [games] of the player
+    moves: list[list[int]]
+
+    @property
+    def wins(self) -> int:
+        return int((self.returns > 0).sum())
+
+    @property
+    def losses(self) -> int:
+        return int((self.returns < 0).sum())
+
+    @property
+    def draws(self) -> int:
+        return len(self.returns) - self.wins - self.losses
+
+    @property
+    def points(self) -> float:
+        """The player's share, with a draw as half a win."""
+        return (self.wins + self.draws / 2) / len(self.returns)
+
+    def without_repeats(self) -> "Match":
+        """A pair of games that was played before, move for move, is no new evidence."""
+        firsts = {str(self.moves[game : game + 2]): game for game in range(0, len(self.moves), 2)}
+        kept = [first + seat for first in firsts.values() for seat in (0, 1)]
+        return Match(self.returns[kept], [self.moves[game] for game in kept])
+
+
+def play_games(
+    rules: Rules,
+    positions: np.ndarray,
+    moves: Sequence[Sequence[int]],
+    players: Sequence[Choose],
+    *,
+    swapped: np.ndarray | int = 0,
+    move_limit: int | None = None,
+) -> Games:
+    """Plays on from `positions`. Where `swapped` is 1, the players change seats."""
+    positions, played = positions.copy(), Games(np.zeros(len(positions)), [list(so_far) for so_far in moves])
+    lengths = np.array([len(so_far) for so_far in moves])
+    while True:
+        before = lengths.sum()
+        for index, choose in enumerate(players):
+            sight = rules.see(positions)
+            live = ~sight.over & ~rules.cut_off(positions) & (lengths < (move_limit or rules.move_limit))
+            if not len(games := np.flatnonzero(live & (sight.to_play ^ swapped == index))):
+                continue
+            action = choose(Situation(rules, positions[games], [played.moves[game] for game in games]))
+            positions[games], reward = rules.play(positions[games], action)
+            played.returns[games] += np.where(sight.to_play[games], -reward, reward)
+            lengths[games] += 1
+            for game, move in zip(games, action.tolist(), strict=True):
+                played.moves[game].append(move)
+        if lengths.sum() == before:
+            return played
+
+
+def play_match(
+    rules: Rules, player: Choose, opponent: Choose, openings: Openings, *, move_limit: int | None = None
+) -> Match:
+    """Each opening from both seats, so that neither luck of the opening nor of the seat favours a player."""
+    twice, swapped = np.arange(len(openings.moves)).repeat(2), np.tile([0, 1], len(openings.moves))
+    moves = [openings.moves[index] for index in twice]
+    games = play_games(
+        rules, openings.positions[twice], moves, (player, opponent), swapped=swapped, move_limit=move_limit
+    )
+    return Match((games.returns + openings.returns[twice]) * (1 - 2 * swapped) + 0.0, games.moves)

@@ -1,0 +1,102 @@
+"""Both ways between our contenders and OpenSpiel's bots."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from whyrl.core.errors import InputError, brief, nearest
+from whyrl.core.player_names import fixed_player
+from whyrl.core.rules import Situation
+from whyrl.envs.games.game import Game
+from whyrl.envs.games.openspiel import is_same_game, load_game, pyspiel_module
+from whyrl.rollout.contenders import Contender
+
+_MCTS_EXPLORATION, _MCTS_MEGABYTES = 2.0, 1000  # as in OpenSpiel's own examples
+
+
+class OpenSpielBot(Contender):
+    """`mcts:N` is OpenSpiel's MCTS with N random rollouts and its solver. Other names are its own bots'."""
+
+    def __init__(self, name: str, game: Game, env: str, seed: int) -> None:
+        self._game, self._rng = _twin(game, env), np.random.default_rng(seed)
+        self._make = _bot_maker(name, self._game)
+
+    def choose(self, situation: Situation) -> np.ndarray:
+        assert situation.moves is not None
+        actions = []
+        for moves in situation.moves:
+            state = self._game.new_initial_state()
+            for move in moves:
+                state.apply_action(move)
+            actions.append(self._make(state.current_player(), int(self._rng.integers(2**31))).step(state))
+        return np.array(actions)
+
+
+def as_bot(contender: Contender, game: Game, env: str, player_id: int) -> Any:
+    pyspiel, twin = pyspiel_module(), _twin(game, env)
+    if player_id not in range(game.players):
+        raise InputError(
+            f"player_id should be {'0 or 1' if game.players == 2 else 0}, not {brief(player_id)}."
+        )
+
+    class AgentBot(pyspiel.Bot):  # type: ignore[name-defined]
+        """It remembers nothing, so it plays from whatever state it is handed."""
+
+        def player_id(self) -> int:
+            return player_id
+
+        def restart_at(self, state: Any) -> None:
+            pass
+
+        def provides_policy(self) -> bool:
+            return True
+
+        def step(self, state: Any) -> int:
+            if not is_same_game(state.get_game(), twin):
+                raise InputError(f"This agent plays {twin}, not {state.get_game()}.")
+            if state.is_terminal():
+                raise InputError("The game is over, so there is no move to choose.")
+            return int(contender.choose(Situation(game, game.from_openspiel(state)))[0])
+
+        def step_with_policy(self, state: Any) -> tuple[list[tuple[int, float]], int]:
+            action = self.step(state)
+            return [(action, 1.0)], action
+
+        def get_policy(self, state: Any) -> list[tuple[int, float]]:
+            return self.step_with_policy(state)[0]
+
+    return AgentBot()
+
+
+def _twin(game: Game, env: str) -> Any:
+    if game.openspiel_name is None:
+        size = " at this size (its Othello is 8x8)" if env == "othello" else ""
+        raise InputError(f"OpenSpiel has no {env}{size}, so its bots and this game cannot meet.")
+    return load_game(game.openspiel_name)
+
+
+def _bot_maker(name: str, game: Any) -> Callable[[int, int], Any]:
+    """(seat, seed) -> a new bot."""
+    pyspiel = pyspiel_module()
+    if name.lower().startswith("mcts"):
+        _, rollouts = fixed_player(name)
+        return lambda _, seed: pyspiel.MCTSBot(
+            game,
+            pyspiel.RandomRolloutEvaluator(1, seed),
+            _MCTS_EXPLORATION,
+            rollouts,
+            _MCTS_MEGABYTES,
+            True,
+            seed,
+            False,
+        )
+    known = sorted(pyspiel.bots_that_can_play_game(game))
+    if name not in known:
+        raise InputError(
+            f"OpenSpiel has no bot {brief(name)} for this game.{nearest(name, known)} "
+            f"Choose from: {', '.join(f'bot:{bot}' for bot in ['mcts:N', *known])}."
+        )
+    if name == "uniform_random":
+        return pyspiel.make_uniform_random_bot
+    return lambda seat, _: pyspiel.load_bot(name, game, seat)

@@ -1,0 +1,79 @@
+"""From what the user calls a player to something that can play."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from whyrl.catalog import find_algorithm
+from whyrl.core import user_code
+from whyrl.core.actions import ActionLayout
+from whyrl.core.errors import InputError, brief
+from whyrl.core.player_names import fixed_player_name, is_fixed_player
+from whyrl.envs.batching import Survey
+from whyrl.envs.recipe import Recipe
+from whyrl.rollout.contenders import Contender, OneAtATime, PolicyContender, fixed_contender
+from whyrl.rollout.openspiel_bots import OpenSpielBot
+from whyrl.rollout.players import ScriptedPlayer
+from whyrl.runs.trained_agent import TrainedAgent, load, saved_policy_of
+
+BOT, HUMAN = "bot:", "human"
+
+GivenPlayer = str | os.PathLike[str] | TrainedAgent | Callable[..., Any]
+OpenPlayer = str | TrainedAgent | Callable[..., Any]
+"""A name is now that of a fixed player or of a bot."""
+
+
+def open_player(
+    player: GivenPlayer, *, simulations: int | None = None, allow_import: bool = False
+) -> OpenPlayer:
+    """To mean a folder that has a player's name, write ./random."""
+    if isinstance(player, str):
+        if is_fixed_player(player):
+            return fixed_player_name(player)
+        if player.lower().startswith(BOT):
+            return BOT + player[len(BOT) :]
+        if player.lower() == HUMAN:
+            raise InputError("A human plays only in `whyrl play`.")
+        if user_code.is_code_name(player) and not Path(player).exists():
+            return user_code.resolve(user_code.declare(player))
+    if isinstance(player, str | os.PathLike):
+        return load(player, simulations=simulations, allow_import=allow_import)
+    if isinstance(player, TrainedAgent) and simulations is not None:
+        raise InputError("This agent is loaded already. Give simulations= to whyrl.load.")
+    if not (isinstance(player, TrainedAgent) or callable(player)):
+        raise InputError(
+            f"{brief(player)} is not a player. Give a run, an agent, a function, random or first."
+        )
+    return player
+
+
+def shared_env_args(env: str, given: Mapping[str, Any], players: Iterable[object]) -> dict[str, Any]:
+    """What is not given, such as the size of the board, is as the first agent trained on `env` had it."""
+    for player in players:
+        if isinstance(player, TrainedAgent) and player.settings.env == env:
+            return {**player.settings.env_args, **given}
+    return dict(given)
+
+
+def contender_for(player: OpenPlayer, recipe: Recipe, *, seed: int) -> Contender:
+    game = recipe.game
+    assert game is not None
+    if isinstance(player, str):
+        is_bot = player.startswith(BOT)
+        return (
+            OpenSpielBot(player[len(BOT) :], game, recipe.name, seed)
+            if is_bot
+            else fixed_contender(player, seed)
+        )
+    if not isinstance(player, TrainedAgent):
+        return OneAtATime(ScriptedPlayer(player, ActionLayout(game.action_space)), game)
+    saved, trained_on = saved_policy_of(player), player.settings.env
+    # Two games can have the same spaces. The user's own may only have moved, so it goes by its spaces.
+    names = {name.partition("(")[0] for name in (trained_on, recipe.name)}
+    if len(names) > 1 and not all(map(user_code.is_code_name, names)):
+        raise InputError(f"The agent was trained on {trained_on}, so it cannot play {recipe.name}.")
+    spaces = Survey(game.observation_space, game.action_space)
+    _, interface = find_algorithm(player.settings.algorithm).fit(recipe, spaces, player.settings)
+    interface.require_like(saved.interface, recipe.name)
+    return PolicyContender(saved.policy, saved.interface.observations)

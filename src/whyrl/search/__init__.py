@@ -1,0 +1,1 @@
+"""One batched tree search, and the models that it looks ahead with."""

@@ -1,0 +1,61 @@
+"""What a search asks of a model, how it is told to search, and what it finds."""
+
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+
+class Node(NamedTuple):
+    """One state for each root. With no legal action it is terminal, and its value is exactly zero."""
+
+    logits: np.ndarray  # [roots, actions] float32
+    value: np.ndarray  # [roots] float32, for the player to move
+    legal: np.ndarray  # [roots, actions] bool
+    to_play: np.ndarray  # [roots] int8
+    reward: np.ndarray  # [roots] float32, for the player who moved here
+
+
+class SearchModel(Protocol):
+    """It keeps its own states, real or learned, under the numbers that the tree gives its nodes.
+
+    A compiled model may also offer `grow(tree, method)`, which runs every simulation in one call.
+    """
+
+    def root(self, nodes: int) -> Node:
+        """Node 0. It makes room for `nodes` states under each root."""
+
+    def expand(self, parent: np.ndarray, action: np.ndarray, node: int) -> Node:
+        """For each root, the state that `action` leads to from node `parent`. It is kept as `node`."""
+
+
+class Method(NamedTuple):
+    """How to search. docs/alphazero.md gives the formulas."""
+
+    simulations: int
+    gumbel: bool = False
+    gamma: float = 1.0
+    least_value_range: float = 0.01  # Scaling by a smaller range would blow noise up into certainty.
+    c1: float = 1.25
+    c2: float = 19652.0
+    dirichlet_alpha: float = 0.3
+    dirichlet_fraction: float = 0.25
+    gumbel_actions: int = 16
+    gumbel_sharpness: float = 0.1
+
+
+class Found(NamedTuple):
+    action: np.ndarray  # [roots]
+    policy: np.ndarray  # [roots, actions]: better than the prior, and so its training target
+    value: np.ndarray  # [roots]: of the action that `policy` favours, for the player to move
+    visits: np.ndarray  # [roots, actions]
+    q_values: np.ndarray  # [roots, actions]: NaN where unvisited
+    prior: np.ndarray  # [roots, actions]: with any root noise
+
+    def of_first_root(self, scale: float = 1.0) -> dict[str, Any]:
+        """As `inspect` gives it, with values in units of `scale`."""
+        return {
+            "choice": self.action[:1, None],
+            "value": float(self.value[0]) * scale,
+            "visit_counts": self.visits[0],
+            "q_values": self.q_values[0] * scale,
+        }

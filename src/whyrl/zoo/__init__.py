@@ -1,0 +1,24 @@
+"""Trained agents that ship with the package. Each is an ordinary policy file."""
+
+import tomllib
+from pathlib import Path
+
+from whyrl.core.errors import InputError, brief, nearest
+
+PREFIX = "zoo:"
+_FOLDER = Path(__file__).parent
+
+
+def shipped_agents() -> dict[str, str]:
+    """Each one's name, and the command that made it."""
+    return tomllib.loads((_FOLDER / "agents.toml").read_text(encoding="utf-8"))
+
+
+def shipped_policy(name: str) -> Path:
+    known = shipped_agents()
+    if name.lower() not in known:
+        choices = ", ".join(PREFIX + agent for agent in known) or "none"
+        raise InputError(
+            f"There is no shipped agent {brief(name)}.{nearest(name, known)} There are: {choices}."
+        )
+    return _FOLDER / f"{name.lower()}.safetensors"
