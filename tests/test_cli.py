@@ -36,6 +36,8 @@ def test_help_imports_nothing_heavy():
         "resume",
         "set",
         "eval",
+        "play",
+        "tournament",
         "check",
         "list",
     ]
