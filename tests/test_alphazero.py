@@ -17,9 +17,9 @@ from helpers import (
     train_tiny,
 )
 from sample_envs import RewindableWalk
+from whyrl.agents.alphazero.symmetry import turn_at_random
 
 import whyrl
-from whyrl.agents.alphazero.symmetry import turn_at_random
 from whyrl.nets.optimizer import Adam
 from whyrl.replay.buffer import Replay
 from whyrl.rollout.collector import Collector

@@ -166,7 +166,7 @@ def test_two_players_that_never_vary_get_varied_openings_and_repeats_are_no_evid
 def test_a_game_too_short_for_varied_openings_still_gets_some(env, args):
     game = game_of(env, **args)
 
-    openings = draw_openings(game, 9, seed=0)
+    openings = draw_openings(game, 17, seed=0)
 
     assert len(openings.moves) == 9
     assert not game.see(openings.positions).over.any()

@@ -12,6 +12,7 @@ from whyrl.core.version import __version__
 if TYPE_CHECKING:
     from whyrl.agents.alphazero.settings import AlphaZeroSettings
     from whyrl.agents.dqn.settings import DQNSettings
+    from whyrl.agents.muzero.settings import MuZeroSettings
     from whyrl.agents.ppo.settings import PPOSettings
     from whyrl.core.errors import InputError, RunError
     from whyrl.runs.trained_agent import TrainedAgent, load
@@ -26,6 +27,7 @@ __all__ = [
     "Evaluation",
     "InputError",
     "Interrupted",
+    "MuZeroSettings",
     "PPOSettings",
     "Run",
     "RunError",
@@ -40,6 +42,7 @@ __all__ = [
 _HOMES = {
     "agents.alphazero.settings": ("AlphaZeroSettings",),
     "agents.dqn.settings": ("DQNSettings",),
+    "agents.muzero.settings": ("MuZeroSettings",),
     "agents.ppo.settings": ("PPOSettings",),
     "core.errors": ("InputError", "RunError"),
     "runs.trained_agent": ("TrainedAgent", "load"),

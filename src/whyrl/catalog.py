@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from whyrl.agents.alphazero import settings as alphazero
 from whyrl.agents.dqn import settings as dqn
+from whyrl.agents.muzero import settings as muzero
 from whyrl.agents.ppo import settings as ppo
 from whyrl.core import user_code
 from whyrl.core.actions import ActionLayout
@@ -35,10 +36,18 @@ class Algorithm:
     single_choice: bool  # it needs one discrete action a step
     plans: bool = False  # it needs rules to look ahead with
 
+    @property
+    def plays_games(self) -> bool:
+        return issubclass(self.settings, GameSettings)
+
     def fit(self, recipe: Recipe, spaces: "Survey", settings: Settings) -> tuple[Recipe, Interface]:
         """The environment as this algorithm needs it, or the reason that it cannot be had."""
-        if recipe.players == 2 and not issubclass(self.settings, GameSettings):
-            raise InputError(f"This algorithm is for one player, and {recipe.name} has two. Use alphazero.")
+        if recipe.players == 2 and not self.plays_games:
+            raise InputError(
+                f"This algorithm is for one player, and {recipe.name} has two. Use alphazero or muzero."
+            )
+        if recipe.players == 2 and settings.frame_stack > 1:
+            raise InputError(f"A position of {recipe.name} shows all there is, so frame_stack must be 1.")
         interface = self.interface(spaces.observation_space, spaces.action_space, settings, recipe.players)
         return _with_rules(recipe, interface) if self.plans else recipe, interface
 
@@ -54,7 +63,8 @@ class Algorithm:
         )
 
     def make_agent(self, interface: Interface, settings: Settings, rules: Rules | None = None) -> Agent:
-        return resolve_name(self.agent_class)(interface, settings, *[rules] * self.plans)
+        make = resolve_name(self.agent_class)
+        return make(interface, settings, rules) if self.plays_games else make(interface, settings)
 
     def make_policy(self, interface: Interface, settings: Settings) -> Policy:
         return resolve_name(self.policy_class)(interface, settings)
@@ -98,6 +108,14 @@ ALGORITHMS = {
         "whyrl.agents.alphazero.policy:SearchPolicy",
         single_choice=True,
         plans=True,
+    ),
+    "muzero": Algorithm(
+        "Tree search in a learned model, for games and any environment",
+        muzero.MuZeroSettings,
+        muzero.defaults_for,
+        "whyrl.agents.muzero.agent:MuZero",
+        "whyrl.agents.muzero.policy:MuZeroPolicy",
+        single_choice=True,
     ),
 }
 
@@ -169,6 +187,13 @@ def built_in_name(name: str) -> str | None:
     return next((key for key, known in ENVIRONMENTS.items() if name in (key, known.gymnasium_id)), None)
 
 
+def variable_names(env: str, layout: ObservationLayout) -> list[str]:
+    """A name for each entry of one frame's vector: a simulator's own, or else from the space."""
+    name = built_in_name(env)
+    physics = ENVIRONMENTS[name].physics if name else None
+    return list(resolve_name(physics).variables) if physics else layout.names
+
+
 def _with_rules(recipe: Recipe, interface: Interface) -> Recipe:
     if recipe.rules:
         return recipe
@@ -176,7 +201,11 @@ def _with_rules(recipe: Recipe, interface: Interface) -> Recipe:
     if name and ENVIRONMENTS[name].physics:
         from whyrl.envs.simulators.rules import SimulatorRules
 
-        simulator = find_environment(name, recipe.args, recipe.max_episode_steps)
+        physical = {key: value for key, value in recipe.args.items() if key != "render_mode"}
+        try:
+            simulator = find_environment(name, physical, recipe.max_episode_steps)
+        except InputError as error:
+            raise InputError(f"A search in {recipe.name} runs in its compiled twin, and {error}") from None
         return replace(recipe, twin=SimulatorRules(simulator, interface.actions))
     from whyrl.envs.rewinding import with_rewinding_rules
 

@@ -1,14 +1,36 @@
 """The `whyrl` command. Commands import the library only when they run, which keeps `--help` instant."""
 
 import gc
-from typing import Annotated
+from functools import partial
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from whyrl.cli import check, evaluate, listing, play, resume, set_live, tournament, train
+from whyrl.cli import check, evaluate, latents, listing, play, resume, set_live, tournament, train
+from whyrl.cli.answer import Answer, respond
+from whyrl.compat.command_line import rewrite
+from whyrl.core.errors import InputError
 from whyrl.core.version import __version__
 
+
+class _Rewriting(TyperGroup):
+    """Also takes the command lines that `compat` knows."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        try:
+            args = rewrite(args)
+        except (InputError, OSError) as error:
+            respond(partial(_fail, error), as_json="--json" in args)
+        return super().parse_args(ctx, args)
+
+
+def _fail(error: Exception) -> Answer:
+    raise error
+
+
 app = typer.Typer(
+    cls=_Rewriting,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -21,6 +43,7 @@ app.command("set")(set_live.command)
 app.command("eval")(evaluate.command)
 app.command("play")(play.command)
 app.command("tournament")(tournament.command)
+app.command("latents")(latents.command)
 app.command("check")(check.command)
 app.command("list")(listing.command)
 

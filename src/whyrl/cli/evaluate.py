@@ -24,6 +24,9 @@ def command(
         str | None, Option(metavar="PLAYER", help="The other seat of a two-player game.  [default: random]")
     ] = None,
     simulations: options.Simulations = None,
+    refresh: Annotated[
+        int | None, Option(metavar="N", help="Blind MuZero: show it a real observation only every N steps.")
+    ] = None,
     episodes: Annotated[int, Option(metavar="N", help="Episodes to play.")] = 100,
     seed: Annotated[
         int, Option(metavar="S", help="With the same seed, every player meets the same episodes.")
@@ -49,6 +52,7 @@ def command(
             env_args=options.env_arguments(env_arg, boardsize),
             opponent=opponent,
             simulations=simulations,
+            refresh=refresh,
             episodes=episodes,
             seed=seed,
             max_episode_steps=max_episode_steps,

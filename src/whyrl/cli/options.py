@@ -17,7 +17,8 @@ def whole_number(text: str) -> int:
 
 ENV_HELP = "A built-in (see `whyrl list`), a Gymnasium id, openspiel:GAME, file.py:Class or module:Class."
 PLAYER_HELP = (
-    "A run folder, a policy file, zoo:NAME, random, first, mcts:N, minimax, bot:NAME or file.py:function."
+    "A run folder, a policy file, zoo:NAME, blind:N:RUN, random, first, mcts:N, minimax, bot:NAME "
+    "or file.py:function."
 )
 
 Json = Annotated[bool, Option("--json", help="Print one JSON object; progress goes to stderr.")]

@@ -11,7 +11,9 @@ from whyrl.cli.run_summary import summarize
 def command(
     algorithm: Annotated[
         str | None,
-        Argument(metavar="[ALGO]", help="ppo (the default), dqn, or alphazero (the default for games)."),
+        Argument(
+            metavar="[ALGO]", help="ppo (the default), dqn, muzero, or alphazero (the default for games)."
+        ),
     ] = None,
     env: Annotated[str | None, Argument(metavar="[ENV]", help=options.ENV_HELP)] = None,
     config: Annotated[
@@ -65,7 +67,7 @@ def command(
     """Train an agent.
 
     Settings come in layers, of which later ones win: defaults, the environment's preset, each -c file,
-    --set, and the other flags.
+    --set, and the other flags. kaesve/muzero's ModelConfig files, --game and --run_name work too.
     """
 
     def work() -> Answer:

@@ -158,6 +158,15 @@ class ObservationLayout:
             measured[part.entries] = isinstance(part.leaf.space, spaces.Box)
         return np.tile(measured, self.frames)
 
+    @property
+    def bounds(self) -> np.ndarray:
+        """[2, entries]: the lowest and highest that each entry of one frame's vector can be."""
+        bounds = np.array([[0.0], [1.0]]).repeat(self._entries, 1)
+        for part in self._parts:
+            if isinstance(space := part.leaf.space, spaces.Box):
+                bounds[:, part.entries] = space.low.ravel(), space.high.ravel()
+        return bounds
+
     def describe(self) -> str:
         parts = [f"{self._entries:,} number{'s' * (self._entries > 1)}"] if self._entries else []
         for image in self.images:

@@ -1,4 +1,4 @@
-"""The names of players that need no training."""
+"""The names of players, and the numbers in them."""
 
 import re
 from numbers import Integral
@@ -6,6 +6,7 @@ from numbers import Integral
 from whyrl.core.errors import InputError, brief
 
 MOST_SIMULATIONS = 100_000
+BLIND = "blind:"
 _KINDS = ("random", "first", "mcts", "minimax")
 
 
@@ -27,6 +28,21 @@ def fixed_player(name: str) -> tuple[str, int | None]:
 def fixed_player_name(name: str) -> str:
     kind, number = fixed_player(name)
     return kind if number is None else f"{kind}:{number}"
+
+
+def split_blind(name: str) -> tuple[str, int | None]:
+    """The agent of "blind:N:AGENT", and N. Any other name comes back as it is."""
+    if not name.lower().startswith(BLIND):
+        return name, None
+    found = re.fullmatch(r"([0-9]{1,9}):(.+)", name[len(BLIND) :], re.DOTALL)
+    if found is None:
+        raise InputError(f"{brief(name)} should be blind:N:AGENT, for an agent that sees every Nth step.")
+    return found[2], int(found[1])
+
+
+def require_refresh(steps: object) -> None:
+    if isinstance(steps, bool) or not isinstance(steps, Integral) or not 1 <= int(steps) <= 10**9:
+        raise InputError(f"refresh should be a whole number of steps from 1 to 1e9, not {brief(steps)}.")
 
 
 def require_simulations(count: object) -> None:

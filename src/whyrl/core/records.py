@@ -14,7 +14,7 @@ class View(NamedTuple):
     obs: np.ndarray  # [copies, observation size]
     legal: np.ndarray  # [copies, choices] bool
     situation: Situation | None = None  # where the environment has rules to look ahead with
-    elapsed: np.ndarray | None = None  # [copies] steps into the episode; given while training
+    elapsed: np.ndarray | None = None  # [copies] steps into the episode
 
 
 class Step(NamedTuple):

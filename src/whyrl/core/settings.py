@@ -178,6 +178,10 @@ class Settings(BaseModel):
     def stretch_steps(self) -> int:
         return self.copies * self.rollout_steps
 
+    def opening_moves(self, players: int) -> int:
+        """How many random moves may begin a training episode."""
+        return 0
+
     def as_data(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
 
@@ -218,3 +222,6 @@ class GameSettings(Settings):
     @classmethod
     def _read_names(cls, value: Any) -> Any:
         return value.split(",") if isinstance(value, str) else value
+
+    def opening_moves(self, players: int) -> int:
+        return self.random_opening if players == 2 else 0

@@ -14,7 +14,7 @@ from whyrl.core.errors import InputError, notice
 from whyrl.core.interface import Interface
 from whyrl.core.protocols import Environment
 from whyrl.core.sampling import random_raw_action
-from whyrl.core.settings import GameSettings, Settings
+from whyrl.core.settings import Settings
 from whyrl.envs.checked import CheckedEnv
 from whyrl.envs.foreign import ForeignBatch
 from whyrl.envs.games.batch import GameBatch
@@ -49,18 +49,16 @@ def open_batch(
     if recipe.twin:
         from whyrl.envs.simulators.rules import Located
 
-        return Located(
-            open_batch(replace(recipe, twin=None), interface, settings, copies=copies), recipe.twin
-        )
+        plain = replace(recipe, twin=None)
+        env = open_batch(plain, interface, settings, copies=copies, useful_workers=useful_workers)
+        return Located(env, recipe.twin)
     if recipe.rules:
         env = GameBatch(
             recipe.rules,
             interface.observations,
             copies=copies,
             move_limit=recipe.max_episode_steps or ENDLESS_EPISODE_STEPS,
-            opening=settings.random_opening
-            if isinstance(settings, GameSettings) and recipe.players == 2
-            else 0,
+            opening=settings.opening_moves(recipe.players),
         )
     elif recipe.physics:
         from whyrl.envs.simulators.batch import SimulatorBatch

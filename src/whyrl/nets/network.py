@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from whyrl.core.observations import ObservationLayout
+from whyrl.core.observations import ImagePart, ObservationLayout
 from whyrl.core.settings import Settings
 from whyrl.core.state import stateful
 from whyrl.nets.compiled import mlp_forward
@@ -15,7 +15,7 @@ from whyrl.nets.encoders import VECTOR, ImageEncoder, Shape, feature_count, one_
 from whyrl.nets.mlp import MLP
 from whyrl.nets.normalizer import Normalizer
 
-_LARGEST_COMPILED = 200_000  # weights in a head; past this, torch's matrix products are the faster
+LARGEST_COMPILED = 200_000  # weights in a head; past this, torch's matrix products are the faster
 _TORCH_CHUNK = 256  # rows; bounds the memory of a pass over a whole stretch of images
 
 
@@ -28,6 +28,8 @@ class Head(NamedTuple):
 class Network:
     """An encoder if the observation needs one, shared by the heads. A `Head` becomes an MLP.
 
+    `parts` are trained and saved with the rest, but their owner calls them.
+
     All trained parameters are views of one flat tensor, so that clipping, Adam and copying each take one
     call, and the compiled pass always sees the current weights.
     """
@@ -39,6 +41,7 @@ class Network:
         heads: Mapping[str, Head | nn.Module],
         *,
         encoder: nn.Module | None = None,
+        parts: Mapping[str, nn.Module] | None = None,
         free_parameters: Mapping[str, Tensor] | None = None,
         normalizer: Normalizer | None = None,
     ) -> None:
@@ -51,13 +54,14 @@ class Network:
             name: self._mlp(head, settings) if isinstance(head, Head) else head
             for name, head in heads.items()
         }
-        self.module = nn.ModuleDict({"encoder": self._encoder, **self._heads})  # type: ignore[dict-item]
+        members = {"encoder": self._encoder, **self._heads, **(parts or {})}
+        self.module = nn.ModuleDict(members)
         for name, start in (free_parameters or {}).items():
             self.module.register_parameter(name, nn.Parameter(start))
         self.module.to(self._device)
         self._flat = _flatten(self.parameters(), self._device)
         sizes = [sum(weights.numel() for weights in head.parameters()) for head in self._heads.values()]
-        compiled = self._encoder is None and self._on_cpu and max(sizes) <= _LARGEST_COMPILED
+        compiled = self._encoder is None and self._on_cpu and max(sizes) <= LARGEST_COMPILED
         self._tables = {name: head.layer_table() for name, head in self._heads.items()} if compiled else {}
         self._flat_view = self._flat.numpy() if compiled else None
 
@@ -93,6 +97,12 @@ class Network:
             outputs = [self._heads[head](self._features(chunk, learning=False)) for chunk in chunks]
         return torch.cat(outputs).cpu().numpy()
 
+    def scaled_pixels(self, obs: np.ndarray, image: ImagePart) -> Tensor:
+        low, high = image.value_range
+        pixels = self.tensor(np.require(self._layout.pixels(obs, image), requirements=["ALIGNED"]))
+        pixels = pixels.to(torch.float32, memory_format=torch.channels_last, copy=True)
+        return pixels if (low, high) == (0, 1) else pixels.sub_(low).div_(high - low)
+
     def copy_weights(self, source: "Network") -> None:
         self._flat.copy_(source.flat)
         if self._encoder is not None:  # It may have buffers and frozen weights too.
@@ -118,12 +128,8 @@ class Network:
         return self._encoder(self._encoder_inputs(obs))
 
     def _encoder_inputs(self, obs: np.ndarray) -> Any:
-        layout, parts = self._layout, []
-        for image in layout.images:
-            low, high = image.value_range
-            pixels = self.tensor(np.require(layout.pixels(obs, image), requirements=["ALIGNED"]))
-            pixels = pixels.to(torch.float32, memory_format=torch.channels_last, copy=True)
-            parts.append(pixels if (low, high) == (0, 1) else pixels.sub_(low).div_(high - low))
+        layout = self._layout
+        parts = [self.scaled_pixels(obs, image) for image in layout.images]
         if layout.vector_size:
             parts.append(self.tensor(self.normalizer.apply(layout.vector(obs))))
         return one_or_all(dict(zip(_shapes(layout), parts, strict=True)))

@@ -33,17 +33,17 @@ class Tower(nn.Module):
 
 
 class BoardHead(nn.Module):
-    """Gives [batch, actions + 1]: the logits, then the value.
+    """Gives [batch, actions + values]: the logits, then the value.
 
     Where the actions are the cells (and perhaps a pass), each cell also speaks for its own logit, so that
     what is learned in one place holds in all.
     """
 
-    def __init__(self, channels: int, *, cells: int, actions: int) -> None:
+    def __init__(self, channels: int, *, cells: int, actions: int, values: int = 1) -> None:
         super().__init__()
         self.narrow = nn.Linear(channels, _HEAD_PLANES)
         self.whole = nn.Linear(cells * _HEAD_PLANES + channels, _HEAD_WIDTH)
-        self.output = nn.Linear(_HEAD_WIDTH, actions + 1)
+        self.output = nn.Linear(_HEAD_WIDTH, actions + values)
         self.per_cell = nn.Linear(channels, 1) if actions in (cells, cells + 1) else None
         for layer in filter(None, (self.output, self.per_cell)):  # The first policy is uniform.
             nn.init.zeros_(layer.weight)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from whyrl.core.errors import InputError
-from whyrl.core.player_names import is_fixed_player
+from whyrl.core.player_names import is_fixed_player, split_blind
 from whyrl.runs.folder import RunFolder
 from whyrl.runs.players import OpenPlayer, open_player
 from whyrl.runs.policy_file import read_policy_steps
@@ -33,23 +33,24 @@ def enter(
     names: Sequence[str], *, checkpoints: bool, simulations: int | None, allow_import: bool
 ) -> list[Entrant]:
     """With `checkpoints`, a run folder enters as each of its kept policies."""
-    found: list[tuple[str, str | Path, str | None]] = []
+    found: list[tuple[str, str | Path, int | None, str | None]] = []
     for name in names:
-        if checkpoints and not is_fixed_player(name) and Path(name).is_dir():
-            folder = RunFolder(Path(name))
+        agent, refresh = split_blind(name)
+        if checkpoints and not is_fixed_player(agent) and Path(agent).is_dir():
+            folder = RunFolder(Path(agent))
             folder.read()
             by_steps = {
                 read_policy_steps(path): path for path in (*folder.kept_policies(), folder.latest_policy)
             }
-            found += [(f"{name}@{steps}", path, name) for steps, path in sorted(by_steps.items())]
+            found += [(f"{name}@{steps}", path, refresh, name) for steps, path in sorted(by_steps.items())]
         else:
-            found.append((name, name, None))
+            found.append((name, name, None, None))
     if len(found) > MOST_ENTRANTS:
         raise InputError(f"A tournament takes at most {MOST_ENTRANTS} entrants, not {len(found):,}.")
     entrants, seen = [], Counter[str]()
-    for name, player, run in found:
+    for name, player, refresh, run in found:
         seen[name] += 1
-        opened = open_player(player, simulations=simulations, allow_import=allow_import)
+        opened = open_player(player, simulations=simulations, refresh=refresh, allow_import=allow_import)
         entrants.append(Entrant(name if seen[name] == 1 else f"{name} ({seen[name]})", opened, run))
     return entrants
 

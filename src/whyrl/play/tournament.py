@@ -85,9 +85,7 @@ def _play_matches(
             contender_for(entrant.player, recipe, seed=0)
         except InputError as error:
             raise InputError(f"{entrant.name}: {error}") from None
-    openings = draw_openings(
-        recipe.game, (games + 1) // 2, seed=derive_seed(seed, "openings"), length=opening_moves
-    )
+    openings = draw_openings(recipe.game, games, seed=derive_seed(seed, "openings"), length=opening_moves)
     evidence, totals, matches = np.zeros((len(entrants),) * 2), np.zeros((len(entrants), 3), np.int64), []
     for number, (first, second) in enumerate(pairs, 1):
         ours, theirs = (

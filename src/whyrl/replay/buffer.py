@@ -12,6 +12,7 @@ from whyrl.core.state import stateful
 from whyrl.replay.sum_tree import SumTree
 
 _LEAST_PRIORITY = 1e-6
+_NO_BONUS = np.empty(0)
 
 
 class Batch(NamedTuple):
@@ -27,12 +28,14 @@ class Batch(NamedTuple):
 
 @njit(
     "Tuple((float64[::1], float64[::1], int64[::1]))"
-    "(int64[::1], float64[::1], boolean[::1], boolean[::1], boolean[::1], int64, int64, int64, float64)",
+    "(int64[::1], float64[::1], float64[::1], boolean[::1], boolean[::1], boolean[::1],"
+    " int64, int64, int64, float64)",
     cache=True,
 )
 def _look_ahead(
     slots: np.ndarray,
     reward: np.ndarray,
+    bonus: np.ndarray,
     terminated: np.ndarray,
     first: np.ndarray,
     turn_passes: np.ndarray,
@@ -50,7 +53,7 @@ def _look_ahead(
             at = (slot + ahead * copies) % capacity
             if ahead > 0 and first[at]:
                 break
-            total[index] += discount[index] * reward[at]
+            total[index] += discount[index] * (reward[at] + (bonus[at] if len(bonus) else 0.0))
             discount[index] *= 0.0 if terminated[at] else -gamma if turn_passes[at] else gamma
             last[index] = at
     return total, discount, last
@@ -91,28 +94,35 @@ class Replay:
         return slots
 
     def sample(self, size: int, rng: np.random.Generator, *, n_step: int, gamma: float, beta: float) -> Batch:
-        """Weights are relative to the batch's largest, so one tiny priority cannot shrink every update."""
-        if self.priorities:
-            slots = self.priorities.find((np.arange(size) + rng.random(size)) / size)
-            chance = self.priorities.get(slots)
-            weight = (chance.min() / chance) ** beta
-        else:
-            slots, weight = (rng.random(size) * self.rows_in_use).astype(np.int64), np.ones(size)
-        table = self.table
-        reward, discount, last = _look_ahead(
-            slots,
-            table.reward,
-            table.terminated,
-            table.first,
-            table.turn_passes,
-            self.added,
-            self._copies,
-            n_step,
-            gamma,
-        )
+        slots, weight = self.draw(size, rng, beta=beta)
+        table, (reward, discount, last) = self.table, self.look_ahead(slots, n_step=n_step, gamma=gamma)
         obs, action = table.obs.take(slots, 0), table.action.take(slots, 0)
         next_obs, next_legal = table.final_obs.take(last, 0), table.final_legal.take(last, 0)
         return Batch(slots, obs, action, reward, discount, next_obs, next_legal, weight)
+
+    def draw(self, size: int, rng: np.random.Generator, *, beta: float) -> tuple[np.ndarray, np.ndarray]:
+        """Slots and weights, relative to the largest so that one tiny priority cannot shrink every update."""
+        if not self.priorities:
+            return (rng.random(size) * self.rows_in_use).astype(np.int64), np.ones(size)
+        slots = self.priorities.find((np.arange(size) + rng.random(size)) / size)
+        chance = self.priorities.get(slots)
+        return slots, (chance.min() / chance) ** beta
+
+    def look_ahead(
+        self, slots: np.ndarray, *, n_step: int, gamma: float, bonus: np.ndarray = _NO_BONUS
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """`reward` and `discount` as in a Batch, and the last slot summed. `bonus` adds to the rewards."""
+        table = self.table
+        return _look_ahead(
+            slots, table.reward, bonus, table.terminated, table.first, table.turn_passes,
+            self.added, self._copies, n_step, gamma,
+        )  # fmt: skip
+
+    def trails(self, slots: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
+        """[length, batch]: the slots from these on, and which are real. An ended trail repeats its last."""
+        last = self.look_ahead(slots, n_step=length, gamma=1.0)[2]
+        ahead, reach = np.arange(length)[:, None], (last - slots) % self._capacity // self._copies
+        return (slots + np.minimum(ahead, reach) * self._copies) % self._capacity, ahead <= reach
 
     def reprioritize(self, slots: np.ndarray, error: np.ndarray) -> None:
         if self.priorities:

@@ -60,17 +60,20 @@ class ReturnScale:
 
 @stateful
 class LargestReturn:
-    """The largest size that a discounted sum of past rewards has had. For a game won or lost, it is 1."""
+    """The largest size that a discounted sum of past rewards has had. For a game won or lost, it is 1.
+
+    A sum runs on through a time limit, as a value does.
+    """
 
     def __init__(self, copies: int) -> None:
         self.running = np.zeros(copies)
         self.largest = 0.0
 
     def update(self, stretch: Experience, gamma: float) -> float:
-        for reward, first, turn_passes in zip(
-            stretch.reward, stretch.first, stretch.turn_passes, strict=True
+        for reward, terminated, turn_passes in zip(
+            stretch.reward, stretch.terminated, stretch.turn_passes, strict=True
         ):
-            total = reward + np.where(first, 0.0, gamma * self.running)
+            total = reward + gamma * self.running
             self.largest = max(self.largest, float(np.abs(total).max()))
-            self.running[:] = np.where(turn_passes, -total, total)
+            self.running[:] = np.where(turn_passes, -total, total) * ~terminated
         return self.largest or 1.0

@@ -34,14 +34,16 @@ def play_batched(
     playing = np.minimum(np.arange(copies), episodes)  # The extra slot takes what idle copies earn.
     situation = getattr(env, "situation", lambda _: None)
     obs, legal, *_ = env.reset(first_seed)
+    elapsed = np.zeros(copies, np.int64)
     while playing.min() < episodes:
         if stop():
             return None
-        step = env.step(act(View(obs, legal, situation(obs))))
-        obs, legal = step.obs, step.legal
+        step = env.step(act(View(obs, legal, situation(obs), elapsed)))
+        obs, legal, ended = step.obs, step.legal, step.terminated | step.truncated
+        elapsed = np.where(ended, 0, elapsed + 1)
         returns[playing] += step.reward
         lengths[playing] += 1
-        playing = np.minimum(playing + copies * (step.terminated | step.truncated), episodes)
+        playing = np.minimum(playing + copies * ended, episodes)
     return Episodes(returns[:-1].tolist(), lengths[:-1].tolist())
 
 

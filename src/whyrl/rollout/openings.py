@@ -19,11 +19,12 @@ class Openings(NamedTuple):
     returns: np.ndarray  # what seat 0 has earned on the way
 
 
-def draw_openings(rules: Rules, count: int, *, seed: int, length: int | None = None) -> Openings:
-    """Random, different, and unless `length` says otherwise as short as that allows.
+def draw_openings(rules: Rules, games: int, *, seed: int, length: int | None = None) -> Openings:
+    """One for each pair of games: random, different, and as short as that allows or of this `length`.
 
     Those that a short look ahead shows to be decided are left out, unless all are. Too few are repeated.
     """
+    count = (games + 1) // 2
     rng, tries = np.random.default_rng(seed), _TRIES_FOR_EACH * count + 100
     lines = Openings(rules.start([seed]).repeat(tries, 0), [[] for _ in range(tries)], np.zeros(tries))
     tried: list[Openings] = []

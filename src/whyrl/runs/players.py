@@ -9,7 +9,7 @@ from whyrl.catalog import find_algorithm
 from whyrl.core import user_code
 from whyrl.core.actions import ActionLayout
 from whyrl.core.errors import InputError, brief
-from whyrl.core.player_names import fixed_player_name, is_fixed_player
+from whyrl.core.player_names import fixed_player_name, is_fixed_player, split_blind
 from whyrl.envs.batching import Survey
 from whyrl.envs.recipe import Recipe
 from whyrl.rollout.contenders import Contender, OneAtATime, PolicyContender, fixed_contender
@@ -25,9 +25,19 @@ OpenPlayer = str | TrainedAgent | Callable[..., Any]
 
 
 def open_player(
-    player: GivenPlayer, *, simulations: int | None = None, allow_import: bool = False
+    player: GivenPlayer,
+    *,
+    simulations: int | None = None,
+    refresh: int | None = None,
+    allow_import: bool = False,
 ) -> OpenPlayer:
     """To mean a folder that has a player's name, write ./random."""
+    if isinstance(player, str) and (blind := split_blind(player))[1] is not None:
+        player, refresh = blind[0], blind[1] if refresh is None else refresh
+    if refresh is not None:
+        if not isinstance(player, str | os.PathLike) or is_fixed_player(str(player)):
+            raise InputError(f"Only a muzero run or policy file can be made blind, not {brief(player)}.")
+        return load(player, simulations=simulations, refresh=refresh, allow_import=allow_import)
     if isinstance(player, str):
         if is_fixed_player(player):
             return fixed_player_name(player)
@@ -76,4 +86,4 @@ def contender_for(player: OpenPlayer, recipe: Recipe, *, seed: int) -> Contender
     spaces = Survey(game.observation_space, game.action_space)
     _, interface = find_algorithm(player.settings.algorithm).fit(recipe, spaces, player.settings)
     interface.require_like(saved.interface, recipe.name)
-    return PolicyContender(saved.policy, saved.interface.observations)
+    return PolicyContender(saved.new_player(), saved.interface.observations)

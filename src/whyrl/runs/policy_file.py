@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from whyrl import zoo
 from whyrl.catalog import find_algorithm
@@ -24,6 +24,15 @@ class SavedPolicy:
     settings: Settings
     steps: int
     saw_masks: bool
+    refresh: int | None = None  # for a blind player: the steps between its real observations
+
+    def new_player(self) -> Policy:
+        """The policy, with a memory of its own if it needs one."""
+        if self.refresh is None:
+            return self.policy
+        from whyrl.agents.muzero.blindfold import Blindfold
+
+        return Blindfold(cast(Any, self.policy), self.interface.observations, self.refresh)
 
 
 def locate_policy(agent: str | os.PathLike[str]) -> Path:
@@ -67,9 +76,11 @@ def read_policy_settings(path: Path) -> tuple[Settings, Interface]:
 
 
 def read_policy(path: Path, **replaced: Any) -> SavedPolicy:
+    """Of the `replaced` settings, those that its algorithm lacks are ignored."""
     import torch
 
     settings, interface = read_policy_settings(path)
+    replaced = {key: value for key, value in replaced.items() if hasattr(settings, key)}
     settings = settings.model_copy(update={"gpu": -1, **replaced})
     arrays, header = read_arrays(path)
     with torch.random.fork_rng(devices=[]):  # Initial weights must not move the caller's random stream.

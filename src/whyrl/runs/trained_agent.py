@@ -1,6 +1,7 @@
 """A saved policy as the user meets it: raw observations in, the environment's own actions out."""
 
 import os
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from whyrl.catalog import built_in_name, find_algorithm, find_environment
 from whyrl.core import user_code
 from whyrl.core.errors import InputError, notice
-from whyrl.core.player_names import require_simulations
+from whyrl.core.player_names import require_refresh, require_simulations
 from whyrl.core.records import View
 from whyrl.core.rules import Rules, Situation
 from whyrl.core.settings import Settings
@@ -23,9 +24,13 @@ class TrainedAgent:
 
     def __init__(self, saved: SavedPolicy, rules: Rules | None = None) -> None:
         self._saved, self._rules = saved, rules
-        self._plans, self._warned = find_algorithm(saved.settings.algorithm).plans, False
+        # On a built-in board the rules give the legal moves, which spares a learned model the mask too.
+        on_a_board = saved.interface.players == 2 and built_in_name(saved.settings.env) is not None
+        self._uses_rules = find_algorithm(saved.settings.algorithm).plans or on_a_board
+        self._warned = False
         self._observations, self._actions = saved.interface.observations, saved.interface.actions
-        self._stack: np.ndarray | None = None
+        self._policy = saved.new_player()
+        self.reset()
         self._expects_mask = saved.saw_masks
 
     def __repr__(self) -> str:
@@ -49,8 +54,9 @@ class TrainedAgent:
         return self._actions.space
 
     def reset(self) -> None:
-        """Begins an episode. It matters only to an agent with memory, such as stacked frames."""
-        self._stack = None
+        """Begins an episode. It matters only to an agent with memory: stacked frames, or a blindfold."""
+        self._stack: np.ndarray | None = None
+        self._elapsed = 0
 
     def act(self, observation: Any, action_mask: Any = None, *, position: Any = None) -> Any:
         """The best action, among those that `action_mask` allows if it is given.
@@ -59,15 +65,15 @@ class TrainedAgent:
         own, an OpenSpiel state, or what your environment's `snapshot()` returns.
         """
         view = self._view(observation, action_mask, position)
-        self._stack = view.obs
-        return self._actions.decode(self._saved.policy.act(view))[0]
+        self._stack, self._elapsed = view.obs, self._elapsed + 1
+        return self._actions.decode(self._policy.act(view))[0]
 
     def inspect(self, observation: Any, action_mask: Any = None, *, position: Any = None) -> dict[str, Any]:
         """What `act` would do next, and why: `action`, `value`, and whichever it has of `q_values`,
         `probabilities` and `visit_counts` (in the order of `actions`), `mean` and `std`. The agent's memory
         is left as it is."""
         view = self._view(observation, action_mask, position)
-        policy, actions = self._saved.policy, self._actions
+        policy, actions = self._policy, self._actions
         found = policy.inspect(view)
         choice = found.pop("choice") if "choice" in found else policy.act(view)
         found = {"action": actions.decode(choice)[0], **found}
@@ -83,7 +89,7 @@ class TrainedAgent:
         game, env = self._recipe().game, self.settings.env
         if game is None:
             raise InputError(f"Only an agent for a game can be a bot, and this one is for {env}.")
-        return as_bot(PolicyContender(self._saved.policy, self._observations), game, env, player_id)
+        return as_bot(PolicyContender(self._saved.new_player(), self._observations), game, env, player_id)
 
     def _recipe(self) -> Recipe:
         return find_environment(self.settings.env, self.settings.env_args, self.settings.max_episode_steps)
@@ -109,7 +115,7 @@ class TrainedAgent:
         legal = self._actions.legal_row(action_mask)
         if action_mask is not None and not self._actions.can_act(legal):
             raise InputError("The action mask leaves no legal action.")
-        situation = self._situation(observation, action_mask, position) if self._plans else None
+        situation = self._situation(observation, action_mask, position) if self._uses_rules else None
         if situation:
             allowed = situation.rules.see(situation.positions).legal[0]
             if not (legal := legal & allowed).any():
@@ -119,19 +125,21 @@ class TrainedAgent:
             notice("This agent was trained with action masks. Pass action_mask=, or it may act illegally.")
         if layout.frames > 1:
             obs = start_stack(obs, layout.frames) if self._stack is None else push_frame(self._stack, obs)
-        return View(obs, legal[None], situation)
+        return View(obs, legal[None], situation, np.array([self._elapsed]))
 
 
 def load(
     agent: str | os.PathLike[str],
     *,
     simulations: int | None = None,
+    refresh: int | None = None,
     allow_import: bool = False,
     encoder: Any = None,
 ) -> TrainedAgent:
     """Opens a policy file, a run folder's best policy (its latest if it has no best), or "zoo:NAME".
 
-    `simulations` sets the strength of an agent that searches.
+    `simulations` sets the strength of an agent that searches. With `refresh`, a MuZero agent is blind: it
+    looks at only the first observation after `reset()` and every `refresh`-th, and imagines the rest.
 
     No code runs, unless the policy has an encoder of the user's, or searches in a game of theirs. That is
     imported only if you have named it before or pass `allow_import`. If an encoder has moved, or has no
@@ -144,8 +152,14 @@ def load(
     replaced: dict[str, Any] = {"encoder": user_code.declare(encoder)} if encoder else {}
     if simulations is not None:
         require_simulations(simulations)
-        replaced |= {"play_simulations": int(simulations)} if hasattr(settings, "play_simulations") else {}
-    return TrainedAgent(read_policy(path, **replaced))
+        replaced["play_simulations"] = int(simulations)
+    if refresh is not None:
+        require_refresh(refresh)
+        if settings.algorithm != "muzero":
+            raise InputError(
+                f"Only muzero has a model to play blind with, and {agent} is {settings.algorithm}."
+            )
+    return TrainedAgent(replace(read_policy(path, **replaced), refresh=refresh))
 
 
 def saved_policy_of(agent: TrainedAgent) -> SavedPolicy:

@@ -59,3 +59,10 @@ class Found(NamedTuple):
             "visit_counts": self.visits[0],
             "q_values": self.q_values[0] * scale,
         }
+
+
+def unaided_view(logits: np.ndarray, legal: np.ndarray, value: float) -> dict[str, Any]:
+    """What a network makes of one state before any search, as `inspect` gives it."""
+    logits = np.where(legal, logits, -np.inf)
+    weights = np.exp(logits - logits.max())
+    return {"probabilities": weights / weights.sum(), "value": value}

@@ -51,6 +51,7 @@ def evaluate(
     env_args: Mapping[str, Any] | None = None,
     opponent: GivenPlayer | None = None,
     simulations: int | None = None,
+    refresh: int | None = None,
     episodes: int = 100,
     seed: int = 0,
     max_episode_steps: int | None = None,
@@ -62,12 +63,13 @@ def evaluate(
     `player` is a run, a policy file, a loaded agent, a name such as "random" or "mcts:100", or a function
     from an observation to an action (itself, or as "file.py:function"). `env` defaults to the one that an
     agent was trained on. A two-player game is played against `opponent` ("random" unless given), in pairs
-    of games that share an opening. `simulations` sets the strength of agents that search. `video`, a .gif
-    or .mp4 file, gets the first episode.
+    of games that share an opening. `simulations` sets the strength of agents that search. `refresh` shows
+    a MuZero player a real observation only every so many steps. `video`, a .gif or .mp4 file, gets the first
+    episode.
     """
     if video is not None:
         require_writable_format(Path(video))
-    opened = open_player(player, simulations=simulations, allow_import=allow_import)
+    opened = open_player(player, simulations=simulations, refresh=refresh, allow_import=allow_import)
     chosen = {"eval_episodes": episodes, "seed": seed}
     chosen |= {} if max_episode_steps is None else {"max_episode_steps": max_episode_steps}
     venue = Venue(opened, env, env_args or {}, chosen, allow_import=allow_import)
@@ -113,6 +115,6 @@ def _play_against(
         contender_for(one, recipe, seed=derive_seed(seed, f"seat {seat}")).choose
         for seat, one in enumerate((player, opponent))
     )
-    openings = draw_openings(recipe.game, (venue.settings.eval_episodes + 1) // 2, seed=seed)
+    openings = draw_openings(recipe.game, venue.settings.eval_episodes, seed=seed)
     match = play_match(recipe.game, ours, theirs, openings, move_limit=recipe.max_episode_steps)
     return Episodes(match.returns.tolist(), [len(moves) for moves in match.moves]), Retracing(match.moves[0])

@@ -67,9 +67,7 @@ class MatchScorer:
         game, settings, matches = self._recipe.game, self._settings, {}
         assert game is not None
         if first_seed not in self._openings:
-            self._openings[first_seed] = draw_openings(
-                game, (settings.eval_episodes + 1) // 2, seed=first_seed
-            )
+            self._openings[first_seed] = draw_openings(game, settings.eval_episodes, seed=first_seed)
         player = PolicyContender(policy, self._layout)
 
         def choose(situation: Situation) -> np.ndarray:

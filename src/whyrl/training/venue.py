@@ -57,7 +57,7 @@ class Venue:
     def batched_player(self) -> Act | None:
         """None for a player of raw observations, which takes one episode at a time."""
         if isinstance(self._player, TrainedAgent):
-            return saved_policy_of(self._player).policy.act
+            return saved_policy_of(self._player).new_player().act
         if not _looks_ahead(self._player):
             return None
         contender = fixed_contender(str(self._player), self._seed)

@@ -8,11 +8,11 @@ import numpy as np
 from torch import Tensor
 
 from whyrl.agents.alphazero.gate import challenger_points
-from whyrl.agents.alphazero.policy import SearchPolicy, search_method
+from whyrl.agents.alphazero.policy import SearchPolicy
 from whyrl.agents.alphazero.settings import AlphaZeroSettings
-from whyrl.agents.alphazero.symmetry import turn_at_random
+from whyrl.agents.searching.advice import AdvisedReplay, advice_from
+from whyrl.agents.searching.symmetry import Turn
 from whyrl.core.interface import Interface
-from whyrl.core.memory import require_memory
 from whyrl.core.records import Experience, UpdateReport, View
 from whyrl.core.rules import Rules
 from whyrl.core.schedules import Progress, value_at
@@ -20,7 +20,7 @@ from whyrl.core.seeding import derive_seed
 from whyrl.core.state import capture, restore, stateful
 from whyrl.nets.distributions import ILLEGAL_LOGIT
 from whyrl.nets.optimizer import Adam
-from whyrl.replay.buffer import Batch, Replay
+from whyrl.replay.buffer import Batch
 from whyrl.replay.returns import LargestReturn
 
 
@@ -30,33 +30,11 @@ def policy_losses(*, logits: Tensor, legal: Tensor, target: Tensor) -> Tensor:
 
 
 @stateful
-class Advice:
-    """What the search made of each of some positions."""
-
-    def __init__(self, rows: int, actions: int) -> None:
-        self.rows_in_use = 0
-        self.policy = np.zeros((rows, actions), np.float32)
-        self.value = np.zeros(rows)  # in the environment's rewards
-
-
-@stateful
 class AlphaZero:
     def __init__(self, interface: Interface, settings: AlphaZeroSettings, rules: Rules) -> None:
         self._settings, self._rules = settings, rules
-        actions, stretch = interface.actions.mask_size, settings.stretch_steps
-        require_memory(
-            stretch * (interface.transition_bytes + 4 * actions),
-            what=f"A stretch of {stretch:,} steps",
-            fix="Lower copies or rollout_steps.",
-        )
-        self.replay = Replay(
-            interface,
-            capacity=settings.buffer_size,
-            copies=settings.copies,
-            alpha=settings.priority_alpha if settings.prioritized else None,
-            extra_bytes=4 * actions + 8,
-        )
-        self.advice, self.fresh_advice = Advice(settings.buffer_size, actions), Advice(stretch, actions)
+        self.memory = AdvisedReplay(interface, settings)
+        self._replay = self.memory.replay
         in_training = settings.model_copy(update={"play_simulations": settings.simulations})
         self.policy = SearchPolicy(interface, in_training)
         # With gating, `policy` plays and is saved, and only a challenger that beats it takes its place.
@@ -73,45 +51,41 @@ class AlphaZero:
         self._learning_rate = value_at(settings.learning_rate, progress)
         self._beta = value_at(settings.priority_beta, progress)
         self._temperature = value_at(settings.temperature, progress)
-        self._method = search_method(settings, settings.search, settings.simulations)
+        self._method = settings.method(playing=False)
         return {"learning_rate": self._learning_rate, "temperature": self._temperature}
 
     def act(self, view: View) -> np.ndarray:
         assert view.situation is not None
-        assert view.elapsed is not None
-        temperature = self._temperature * (view.elapsed < (self._settings.exploring_moves or np.inf))
+        temperature = self._settings.temperatures(self._temperature, view.elapsed)
         found = self.policy.think(view.situation, self._method, rng=self.rng, temperature=temperature)
-        fresh = self.fresh_advice
-        rows = slice(fresh.rows_in_use, fresh.rows_in_use + len(found.action))
-        fresh.policy[rows], fresh.value[rows] = found.policy, found.value * self.policy.return_scale
-        fresh.rows_in_use = rows.stop
+        self.memory.note(advice_from(found, found.action, self.policy.return_scale))
         return found.action[:, None]
 
     def observe(self, stretch: Experience) -> None:
-        settings, learner, fresh = self._settings, self._learner, self.fresh_advice
-        if self.challenger and not self.replay.added:  # The run may have begun from another's weights.
+        settings, learner = self._settings, self._learner
+        if self.challenger and not self._replay.added:  # The run may have begun from another's weights.
             restore(self.challenger, capture(self.policy))
         learner.network.observe(stretch.flat().obs)
         if settings.normalize_rewards:
             learner.return_scale = self.returns.update(stretch, settings.gamma)
-        slots = self.replay.add(stretch)
-        self.advice.policy[slots], self.advice.value[slots] = (
-            fresh.policy[-len(slots) :],
-            fresh.value[-len(slots) :],
-        )
-        self.advice.rows_in_use, fresh.rows_in_use = self.replay.rows_in_use, 0
-        if self.replay.added >= settings.learning_starts:
+        self.memory.add(stretch)
+        if self._replay.added >= settings.learning_starts:
             self.updates_due = settings.updates_per_rollout
 
     def update(self, *, report: bool) -> UpdateReport | None:
         settings, network = self._settings, self._learner.network
-        batch = self.replay.sample(
+        batch = self._replay.sample(
             settings.batch_size, self.rng, n_step=settings.n_step, gamma=settings.gamma, beta=self._beta
         )
         target = self._value_target(batch).astype(np.float32)
-        obs, legal, policy = batch.obs, self.replay.table.legal[batch.slot], self.advice.policy[batch.slot]
+        obs, legal, policy = (
+            batch.obs,
+            self._replay.table.legal[batch.slot],
+            self.memory.advice.policy[batch.slot],
+        )
         if settings.symmetries and self._rules.symmetries:
-            obs, legal, policy = turn_at_random(self._rules.symmetries, obs, legal, policy, self.rng)
+            turn = Turn(self._rules.symmetries, len(obs), self.rng)
+            obs, legal, policy = turn.observations(obs), turn.by_action(legal), turn.by_action(policy)
         logits, value = self._learner.trainable_prediction(obs)
         weight = network.tensor((batch.weight / len(target)).astype(np.float32))
         error = value - network.tensor(target)
@@ -123,7 +97,7 @@ class AlphaZero:
         norm = self.optimizer.descend(
             loss, learning_rate=self._learning_rate, max_norm=settings.max_grad_norm
         )
-        self.replay.reprioritize(batch.slot, error.detach().cpu().numpy())
+        self._replay.reprioritize(batch.slot, error.detach().cpu().numpy())
         self.updates += 1
         self.updates_due -= 1
         if settings.gate_every and self.updates % settings.gate_every == 0:
@@ -136,7 +110,7 @@ class AlphaZero:
             "loss": loss.item(),
             **losses,
             "gradient_norm": norm,
-            "replay_size": self.replay.rows_in_use,
+            "replay_size": self._replay.rows_in_use,
         }
         scalars["search_entropy"] = float(-(policy * np.log(policy + 1e-30)).sum(1).mean())
         if settings.gate_every and self.updates >= settings.gate_every:
@@ -155,7 +129,7 @@ class AlphaZero:
             returns[unfinished] += (
                 batch.discount[unfinished] * self._learner.predict(batch.next_obs[unfinished])[1]
             )
-        return (1 - share) * returns + share * self.advice.value[batch.slot] / scale
+        return (1 - share) * returns + share * self.memory.advice.value[batch.slot] / scale
 
     def _hold_gate(self) -> None:
         games, seed = self._settings.gate_games, int(self.rng.integers(2**31))

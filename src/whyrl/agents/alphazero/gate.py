@@ -14,7 +14,7 @@ def challenger_points(
     """Its share of the points. With one player, both play the same episodes and the higher return wins."""
     new, old = _choosing(challenger), _choosing(holder)
     if rules.players == 2:
-        return play_match(rules, new, old, draw_openings(rules, (games + 1) // 2, seed=seed)).points
+        return play_match(rules, new, old, draw_openings(rules, games, seed=seed)).points
     starts = rules.start(range(seed, seed + games))
     ours, theirs = (play_games(rules, starts, [[]] * games, [player]).returns for player in (new, old))
     return float(np.sign(ours - theirs).mean() + 1) / 2

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from whyrl.agents.alphazero.settings import AlphaZeroSettings, is_board
-from whyrl.core.errors import InputError
+from whyrl.agents.alphazero.settings import AlphaZeroSettings
 from whyrl.core.interface import Interface
 from whyrl.core.records import View
 from whyrl.core.rules import Sight, Situation
@@ -14,16 +13,11 @@ from whyrl.core.sampling import best_choices
 from whyrl.core.state import stateful
 from whyrl.nets.network import Head, Network
 from whyrl.nets.residual import BoardHead, Tower
-from whyrl.search.contract import Found, Method
+from whyrl.search.contract import Found, Method, unaided_view
 from whyrl.search.rules_model import RulesModel
 from whyrl.search.search import search
 
 _HEAD = "prediction"
-
-
-def search_method(settings: AlphaZeroSettings, kind: str, simulations: int) -> Method:
-    shared = {name: getattr(settings, name) for name in Method._fields[2:]}
-    return Method(simulations, kind == "gumbel", **shared)
 
 
 @stateful
@@ -32,7 +26,7 @@ class SearchPolicy:
 
     def __init__(self, interface: Interface, settings: AlphaZeroSettings) -> None:
         self._interface, self._take_wins = interface, settings.take_wins
-        self._method = search_method(settings, settings.play_search, settings.play_simulations)
+        self._method = settings.method(playing=True)
         self.network = _network(interface, settings)
         self.return_scale = 1.0  # the unit of the values, in the environment's rewards
 
@@ -70,9 +64,7 @@ class SearchPolicy:
 
     def inspect(self, view: View) -> dict[str, Any]:
         logits, value = self.predict(view.obs)
-        logits = np.where(view.legal, logits, -np.inf)[0]
-        weights = np.exp(logits - logits.max())
-        unaided = {"probabilities": weights / weights.sum(), "value": float(value[0]) * self.return_scale}
+        unaided = unaided_view(logits[0], view.legal[0], float(value[0]) * self.return_scale)
         if view.situation is None:
             return unaided
         found = self.think(view.situation, allowed=view.legal)
@@ -84,11 +76,7 @@ class SearchPolicy:
 
 def _network(interface: Interface, settings: AlphaZeroSettings) -> Network:
     layout, actions = interface.observations, interface.actions.mask_size
-    if settings.network == "residual" and not is_board(layout):
-        raise InputError(
-            f"network=residual needs a board of planes to observe, not {layout.space}. Use network=auto."
-        )
-    if settings.encoder or not is_board(layout):
+    if not settings.is_residual(layout):
         return Network(layout, settings, {_HEAD: Head(actions + 1, gain=0.01)})
     planes, height, width = layout.images[0].shape
     tower = Tower(planes, blocks=settings.blocks, channels=settings.channels)

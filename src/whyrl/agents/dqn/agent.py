@@ -8,9 +8,9 @@ Values are learned in units of the running size of returns, so that one recipe f
 import numpy as np
 from torch.nn.functional import huber_loss
 
-from whyrl.agents.dqn.exploration import EpsilonGreedy
 from whyrl.agents.dqn.policy import QPolicy
 from whyrl.agents.dqn.settings import DQNSettings
+from whyrl.agents.exploration import EpsilonGreedy
 from whyrl.core.interface import Interface
 from whyrl.core.records import Experience, UpdateReport, View
 from whyrl.core.sampling import best_choices, sampled_choices

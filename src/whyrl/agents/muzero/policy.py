@@ -1,0 +1,107 @@
+"""MuZero's learned model, and the search in it."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from whyrl.agents.muzero.networks import REPRESENTATION, VectorDynamics, build_network
+from whyrl.agents.muzero.settings import MuZeroSettings
+from whyrl.agents.muzero.support import Support
+from whyrl.core.interface import Interface
+from whyrl.core.records import View
+from whyrl.core.state import stateful
+from whyrl.nets.network import LARGEST_COMPILED, Network
+from whyrl.search.contract import Found, Method, unaided_view
+from whyrl.search.latent_model import (
+    LATENT_LIMIT,
+    CompiledImagination,
+    Imagination,
+    LatentModel,
+    expectation,
+)
+from whyrl.search.search import search
+
+
+class TorchImagination:
+    def __init__(self, network: Network, reward_bins: np.ndarray, value_bins: np.ndarray) -> None:
+        self._network, self._reward_bins, self._value_bins = network, reward_bins, value_bins
+
+    @torch.no_grad()
+    def predict(self, latent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        output = self._network.module["prediction"](self._tensor(latent)).cpu().numpy()
+        actions = output.shape[1] - len(self._value_bins)
+        return output[:, :actions], expectation(output, actions, self._value_bins)
+
+    @torch.no_grad()
+    def advance(self, latent: np.ndarray, action: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        reached, outcome = self._network.module["dynamics"](
+            self._tensor(latent), self._network.tensor(action)
+        )
+        outcome = outcome.contiguous().cpu().numpy()
+        passes = (outcome[:, -1] > 0) & (outcome.shape[1] > len(self._reward_bins))
+        return _as_array(reached), expectation(outcome, 0, self._reward_bins), passes
+
+    def _tensor(self, latent: np.ndarray) -> torch.Tensor:
+        return as_tensor(self._network, latent)
+
+
+# Planes are channels-last in memory, so as arrays they are [batch, height, width, channels].
+def as_tensor(network: Network, latent: np.ndarray) -> torch.Tensor:
+    return network.tensor(latent).movedim(-1, 1)
+
+
+def _as_array(latent: torch.Tensor) -> np.ndarray:
+    return latent.movedim(1, -1).cpu().numpy()
+
+
+@stateful
+class MuZeroPolicy:
+    def __init__(self, interface: Interface, settings: MuZeroSettings) -> None:
+        self._method, self._support = settings.method(playing=True), Support(settings.support_size)
+        self.network = build_network(interface, settings, bins=self._support.width)
+        self.return_scale = self.reward_scale = (
+            1.0  # the units of the two heads, in the environment's rewards
+        )
+        dynamics, prediction = self.network.module["dynamics"], self.network.module["prediction"]
+        self._compiled: tuple[Any, ...] = ()
+        is_small = sum(weights.numel() for weights in dynamics.parameters()) <= LARGEST_COMPILED
+        if isinstance(dynamics, VectorDynamics) and is_small and settings.gpu < 0:
+            tables = dynamics.mlp.layer_table(), prediction.layer_table()  # type: ignore[operator]
+            self._compiled = (self.network.flat.numpy(), *tables, dynamics.mlp.uses_tanh)
+
+    @property
+    def imagination(self) -> Imagination:
+        """Its rewards and values are in units of `return_scale`."""
+        bins = self._support.bins * np.float32(self.reward_scale / self.return_scale), self._support.bins
+        if self._compiled:
+            return CompiledImagination._make((*self._compiled, *bins))
+        return TorchImagination(self.network, *bins)
+
+    def represent(self, obs: np.ndarray) -> np.ndarray:
+        latent = np.moveaxis(self.network.infer(REPRESENTATION, obs), 1, -1)
+        return latent.clip(-LATENT_LIMIT, LATENT_LIMIT)
+
+    def decode_vector(self, latent: np.ndarray) -> np.ndarray:
+        """The latest frame, in the environment's units. Only for a decoder of vectors."""
+        with torch.no_grad():
+            decoded = self.network.module["decoder"](as_tensor(self.network, latent)).cpu().numpy()
+        normalizer, entries = self.network.normalizer, decoded.shape[1]
+        return decoded / normalizer.scale[-entries:] + normalizer.mean[-entries:]
+
+    def think(
+        self, latent: np.ndarray, legal: np.ndarray, method: Method | None = None, **exploring: Any
+    ) -> Found:
+        return search(LatentModel(self.imagination, latent, legal), method or self._method, **exploring)
+
+    def act(self, view: View) -> np.ndarray:
+        return self.think(self.represent(view.obs), view.legal).action[:, None]
+
+    def inspect(self, view: View) -> dict[str, Any]:
+        return self.inspect_latent(self.represent(view.obs), view.legal)
+
+    def inspect_latent(self, latent: np.ndarray, legal: np.ndarray) -> dict[str, Any]:
+        logits, value = self.imagination.predict(latent)
+        unaided = unaided_view(logits[0], legal[0], float(value[0]) * self.return_scale)
+        searched = self.think(latent, legal).of_first_root(self.return_scale)
+        return unaided | {"network_value": unaided["value"]} | searched

@@ -1,0 +1,97 @@
+"""MuZero's settings, and the defaults it takes from an environment's spaces."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field
+
+from whyrl.agents.searching.settings import SearchSettings, replay_size
+from whyrl.core.interface import Interface
+from whyrl.core.schedules import Schedule
+from whyrl.core.settings import Count, Real, Whole, scheduled
+
+
+class MuZeroSettings(SearchSettings):
+    LIVE: ClassVar = (*SearchSettings.LIVE, "epsilon")
+    SHAPING: ClassVar = (*SearchSettings.SHAPING, "latent_size", "support_size", "decoder")
+
+    algorithm: Literal["muzero"] = Field(default="muzero", description="The algorithm.")
+    action_grid: Annotated[Whole, Field(ge=2, le=4096)] | None = Field(
+        default=7, description="Cut each Box action dimension into this many evenly spaced values."
+    )
+    latent_size: Whole = Field(
+        default=32, ge=1, le=4096, description="Of an MLP's latent state. A residual one has channels planes."
+    )
+    support_size: Whole = Field(
+        default=10, ge=0, le=1000, description="Values and rewards have 2N + 1 bins; 0 is a plain number."
+    )
+    unroll_steps: Whole = Field(
+        default=5, ge=1, le=200, description="Steps that the model learns to look ahead."
+    )
+    consistency_weight: Real = Field(
+        default=1.0, ge=0, description="Draws each unrolled latent state to that of the real observation."
+    )
+    decoder: bool = Field(default=False, description="Learn to read observations off latent states.")
+    decoder_weight: Real = Field(
+        default=1.0, ge=0, description="How much the decoder's loss shapes the latent states; 0 only watches."
+    )
+    policy_softening: Real = Field(
+        default=1.0, ge=1, le=100, description="Policy targets are taken to the power 1 / this."
+    )
+    reanalyse: Real = Field(
+        default=0.5, ge=0, le=1, description="The share of each batch that is searched again."
+    )
+    regret_correction: bool = Field(
+        default=True, description="Add back to a return what the search thinks its actions gave away."
+    )
+    target_update_every: Count = Field(
+        default=20, description="Updates between copies of the network that returns bootstrap from."
+    )
+    epsilon: Annotated[Schedule, scheduled(0, 1)] = Field(
+        default=0.0, description="The share of training steps with a random action."
+    )
+    random_hold: Whole = Field(
+        default=1, ge=1, le=10**6, description="A random action is kept for up to this many steps."
+    )
+
+
+def defaults_for(interface: Interface) -> dict[str, Any]:
+    chosen: dict[str, Any] = {
+        "activation": "relu",
+        "max_grad_norm": 5.0,
+        "learning_rate": [[0, 3e-3], ["100%", 1e-4]],
+        "batch_size": 128,
+        "blocks": 2,
+        "gumbel_actions": 8,
+    }
+    if interface.players == 2:
+        return chosen | {
+            "steps": 100_000,
+            "copies": 128,
+            "rollout_steps": 2,
+            "updates_per_rollout": 8,
+            "buffer_size": replay_size(interface, 30_000),
+            "hidden": [128],
+            "latent_size": 64,
+            "unroll_steps": 3,
+            "support_size": 0,
+            "reanalyse": 0.0,
+            "eval_episodes": 20,
+            "play_simulations": 50,
+        }
+    return chosen | {
+        "steps": 50_000,
+        "copies": 8,
+        "rollout_steps": 4,
+        "updates_per_rollout": 8,
+        "learning_starts": 500,
+        "buffer_size": replay_size(interface, 100_000),
+        "n_step": 10,
+        "search_value_share": 0.0,
+        "least_value_range": 0.005,
+        "policy_softening": 2.0,
+        "decoder": not interface.observations.images,
+        "epsilon": [[0, 1.0], ["20%", 0.1], ["100%", 0.02]],
+        "random_hold": 30,
+        "play_search": "gumbel",
+        "play_simulations": 16,
+    }

@@ -1,0 +1,1 @@
+"""What AlphaZero and MuZero have in common."""

@@ -1,0 +1,119 @@
+"""The settings of an agent that learns from a tree search."""
+
+from typing import Annotated, ClassVar, Literal
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from whyrl.core.errors import InputError
+from whyrl.core.interface import Interface
+from whyrl.core.observations import ObservationLayout
+from whyrl.core.player_names import MOST_SIMULATIONS
+from whyrl.core.schedules import Schedule
+from whyrl.core.settings import Count, GameSettings, Real, Settings, Whole, scheduled
+from whyrl.search.contract import Method
+
+_LARGEST_BOARD = 26
+_DEFAULT_REPLAY_BYTES = 3 * 10**8
+
+Simulations = Annotated[Whole, Field(ge=1, le=MOST_SIMULATIONS)]
+
+
+class SearchSettings(GameSettings):
+    LIVE: ClassVar[tuple[str, ...]] = ("learning_rate", "temperature", "simulations", "priority_beta")
+    SHAPING: ClassVar[tuple[str, ...]] = (*Settings.SHAPING, "network", "blocks", "channels")
+
+    network: Literal["auto", "residual", "mlp"] = Field(
+        default="auto", description="auto is residual for a board of 4x4 or more, and else an MLP of hidden."
+    )
+    blocks: Whole = Field(default=3, ge=0, le=40, description="Residual blocks.")
+    channels: Whole = Field(default=32, ge=1, le=512, description="Channels of the residual network.")
+
+    search: Literal["gumbel", "puct"] = Field(default="gumbel", description="The search that trains it.")
+    simulations: Simulations = Field(
+        default=16, description="Of each search in training and its evaluations."
+    )
+    play_search: Literal["gumbel", "puct"] = Field(
+        default="puct", description="The search that it plays with."
+    )
+    play_simulations: Simulations = Field(default=200, description="Of each search by the saved agent.")
+    c1: Real = Field(default=1.25, ge=0, le=1e6, description="PUCT: the weight of the prior.")
+    c2: Real = Field(default=19652.0, gt=0, description="PUCT: visits over which that weight grows.")
+    dirichlet_alpha: Real = Field(default=0.3, gt=0, le=1e6, description="PUCT: evenness of the root noise.")
+    dirichlet_fraction: Real = Field(default=0.25, ge=0, le=1, description="PUCT: its share of the prior.")
+    gumbel_actions: Whole = Field(
+        default=16, ge=1, le=10**6, description="Gumbel: actions tried at the root."
+    )
+    gumbel_sharpness: Real = Field(
+        default=0.1, gt=0, le=1e3, description="Gumbel: the weight of values against the prior (c_scale)."
+    )
+    least_value_range: Real = Field(
+        default=0.5, gt=0, le=1e6, description="Values are scaled by their range, or by this if it is less."
+    )
+    temperature: Annotated[Schedule, scheduled(0, 1e3)] = Field(
+        default=1.0, description="Randomness of training moves; 0 takes the best."
+    )
+    exploring_moves: Count | None = Field(
+        default=None, description="The temperature is 0 after this many moves of a game; none is off."
+    )
+
+    buffer_size: Count = Field(default=50_000, description="Positions the replay holds.")
+    learning_starts: Whole = Field(
+        default=1000, ge=0, description="Steps to collect before the first update."
+    )
+    updates_per_rollout: Whole = Field(default=8, ge=1, le=10**6, description="Updates after each stretch.")
+    n_step: Whole = Field(default=1000, ge=1, le=10**5, description="Rewards summed before bootstrapping.")
+    search_value_share: Real = Field(
+        default=0.5,
+        ge=0,
+        le=1,
+        description="How much of a value target is the search's value, not the return.",
+    )
+    value_weight: Real = Field(default=1.0, ge=0, description="Weight of the value loss.")
+    weight_decay: Real = Field(default=0.01, ge=0, le=100, description="Decoupled, as in AdamW.")
+    symmetries: bool = Field(default=True, description="Learn from turned and mirrored positions.")
+    prioritized: bool = Field(default=False, description="Sample positions by their last value error.")
+    priority_alpha: Real = Field(
+        default=0.5, ge=0, le=2, description="How much priorities count; 0 is uniform."
+    )
+    priority_beta: Annotated[Schedule, scheduled(0, 1)] = Field(
+        default=1.0, description="How far importance weights undo the bias; 0 is off."
+    )
+
+    @model_validator(mode="after")
+    def _has_one_network(self) -> "SearchSettings":
+        if self.encoder and self.network == "residual":
+            raise ValueError("Choose between an encoder of your own and network=residual.")
+        return self
+
+    @property
+    def picture_layout(self) -> str:
+        chosen = {"auto": "auto", "mlp": "flat", "residual": "chw"}[self.network]
+        return chosen if self.image_layout == "auto" else self.image_layout
+
+    def method(self, *, playing: bool) -> Method:
+        kind, simulations = (
+            (self.play_search, self.play_simulations) if playing else (self.search, self.simulations)
+        )
+        return Method(
+            simulations, kind == "gumbel", **{name: getattr(self, name) for name in Method._fields[2:]}
+        )
+
+    def temperatures(self, temperature: float, elapsed: np.ndarray | None) -> np.ndarray:
+        assert elapsed is not None
+        return temperature * (elapsed < (self.exploring_moves or np.inf))
+
+    def is_residual(self, layout: ObservationLayout, *, largest: float = _LARGEST_BOARD) -> bool:
+        planes_alone = len(layout.images) == 1 and not layout.vector_size
+        fits = planes_alone and max(layout.images[0].shape[1:]) <= largest
+        if self.network == "residual" and not fits:
+            raise InputError(
+                f"network=residual needs a board of planes to observe, not {layout.space}. Use network=auto."
+            )
+        return fits and not self.encoder
+
+
+def replay_size(interface: Interface, wanted: int) -> int:
+    """Less than `wanted` where observations are large."""
+    slot_bytes = interface.transition_bytes + 4 * interface.actions.mask_size
+    return min(wanted, max(1000, _DEFAULT_REPLAY_BYTES // slot_bytes))

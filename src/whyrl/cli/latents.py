@@ -1,0 +1,45 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from whyrl.cli import options
+from whyrl.cli.answer import Answer, respond
+
+
+def command(
+    run: Annotated[
+        str, Argument(metavar="RUN", help="A MuZero run folder or policy file.", show_default=False)
+    ],
+    out: Annotated[
+        str | None, Option(metavar="DIR", help="Where the page and pictures go.  [default: RUN/latents]")
+    ] = None,
+    axes: Annotated[
+        str | None,
+        Option(metavar="X,Y", help="The grid's two entries.  [default: those that the value follows most]"),
+    ] = None,
+    episodes: Annotated[int, Option(metavar="N", min=1, max=100, help="Episodes to measure on.")] = 10,
+    horizon: Annotated[int, Option(metavar="H", min=1, max=1000, help="How far to follow the drift.")] = 50,
+    seed: Annotated[
+        int, Option(metavar="S", min=0, help="The episodes are those of `whyrl eval --seed S`.")
+    ] = 0,
+    allow_import: options.AllowImport = False,
+    as_json: options.Json = False,
+) -> None:
+    """Draw a MuZero agent's latent space, and how far its model can be trusted."""
+
+    def work() -> Answer:
+        from whyrl.explanations.latents import show_latents
+
+        shown = show_latents(
+            run,
+            out=Path(out) if out else None,
+            episodes=episodes,
+            horizon=horizon,
+            axes=[name.strip() for name in axes.split(",")] if axes else (),
+            seed=seed,
+            allow_import=allow_import,
+        )
+        return Answer(shown, f"Page: {shown['page']}\nPictures: {', '.join(shown['pictures'])}")
+
+    respond(work, as_json=as_json)

@@ -1,0 +1,46 @@
+"""From a ModelConfig's `load_folder_file` to one of our policies."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from whyrl.catalog import built_in_name
+from whyrl.compat.model_config import ModelConfig
+from whyrl.core.errors import InputError, notice
+from whyrl.runs.folder import RunFolder
+
+
+def saved_policy(config: ModelConfig, source: str, env: str, env_args: Mapping[str, Any]) -> Path:
+    """Their folder holds one model, and ours a run for each training: this is the newest that fits."""
+    folder, file = config.args.load_folder_file or (config.args.checkpoint, "latest")
+    if folder is None:
+        raise InputError(f"{source} does not say where its model is. Give it args.load_folder_file.")
+    if file.endswith(".safetensors"):
+        return Path(folder, file)
+    if file.lower().startswith("checkpoint_"):
+        raise InputError(
+            f"In {source}, replace {file} with a file from a run's policies folder: NAME.safetensors."
+        )
+    runs = list(_fitting_runs(Path(folder), config.algorithm, env, env_args))
+    if not runs:
+        theirs = " Its TensorFlow weights cannot be read." * any(Path(folder).glob("*.pth.tar*"))
+        given = "".join(f", {key} {value}" for key, value in env_args.items())
+        raise InputError(
+            f"{source} names {folder}, which holds no {config.algorithm} run for {env}{given}.{theirs} "
+            "Train with this file first."
+        )
+    newest = max(runs, key=lambda run: run.latest_policy.stat().st_mtime_ns)
+    policy = newest.chosen_policy if file.lower().startswith("best") else newest.latest_policy
+    notice(f"{source} loads {policy}.")
+    return policy
+
+
+def _fitting_runs(folder: Path, algorithm: str, env: str, env_args: Mapping[str, Any]) -> Iterator[RunFolder]:
+    for run in map(RunFolder, [folder, *sorted(folder.glob("*"))]):
+        with contextlib.suppress(InputError):  # Other things may lie there.
+            settings, _ = run.read()
+            same_game = (built_in_name(settings.env) or settings.env) == (built_in_name(env) or env)
+            same_size = all(settings.env_args.get(key) == value for key, value in env_args.items())
+            if settings.algorithm == algorithm and same_game and same_size and run.latest_policy.exists():
+                yield run

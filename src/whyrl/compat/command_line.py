@@ -1,0 +1,32 @@
+"""Their `train` and `play` commands as ours. A command with nothing of theirs comes back untouched."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from whyrl.compat.arguments import Arguments
+
+_THEIR_FLAGS = ("--game", "--p1_config", "--p2_config")
+_THEIR_PLAYERS = ("manual", "deterministic", "muzero", "alphazero")
+
+
+def rewrite(command_line: Sequence[str]) -> list[str]:
+    if not command_line or command_line[0] not in ("train", "play") or {"-h", "--help"} & set(command_line):
+        return list(command_line)
+    try:
+        arguments = Arguments(command_line[1:])
+    except ValueError:  # The parser says what is wrong.
+        return list(command_line)
+    players = [
+        name for seat in ("--p1", "--p2") for name in arguments.values(seat) if not Path(name).exists()
+    ]
+    if not (
+        any(arguments.values(flag) for flag in ("--config", *_THEIR_FLAGS))
+        or any(token.startswith("--run_name") for token in command_line)
+        or any(name.lower() in _THEIR_PLAYERS for name in players)
+    ):
+        return list(command_line)
+
+    from whyrl.compat import commands  # Only now, since it imports the library.
+
+    (commands.rewrite_train if command_line[0] == "train" else commands.rewrite_play)(arguments)
+    return [command_line[0], *arguments.joined()]

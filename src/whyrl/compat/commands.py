@@ -1,0 +1,146 @@
+"""Replaces their flags, players and files with ours."""
+
+import json
+import re
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from whyrl.catalog import ALGORITHMS, find_environment, name_environment
+from whyrl.compat.arguments import Arguments
+from whyrl.compat.checkpoints import saved_policy
+from whyrl.compat.games import BOARD_SIZE, DEFAULT_GAME, Game, game_named
+from whyrl.compat.model_config import ModelConfig, is_model_config, known_keys, parse_model_config
+from whyrl.compat.translation import Translation
+from whyrl.core.config_files import merge, parse_assignments, read_config
+from whyrl.core.errors import InputError, notice
+
+_PLAYERS = {"manual": "human", "deterministic": "first"}
+_LEAST_SOUND_LATENT = 4
+_MENDING = "--set latent_size=32 --set hidden=64,64 --set learning_rate=0.003 --set consistency_weight=1"
+
+
+def rewrite_train(arguments: Arguments) -> None:
+    files = [(name, read_config(Path(name))) for name in arguments.values("--config")]
+    theirs = [(name, data) for name, data in files if is_model_config(data)]
+    named_algorithm = arguments.words[0].lower() if arguments.words else ""
+    named_algorithm = named_algorithm if named_algorithm in ALGORITHMS else ""
+    # Our own files stay as they are. What they say after the last of theirs wins over it, as --set does.
+    ours: dict[str, Any] = {}
+    overriding: dict[str, Any] = {}
+    for _, data in files:
+        ours, overriding = (
+            (ours, {}) if is_model_config(data) else (merge(ours, data), merge(overriding, data))
+        )
+    given = parse_assignments(arguments.values("--set"))
+    ours, overriding = merge(ours, given), merge(overriding, given)
+
+    env = next(iter(arguments.words[bool(named_algorithm) :]), None)
+    game_name = arguments.take("--game")
+    if game_name is None and theirs and not (env or ours.get("env")):
+        game_name = DEFAULT_GAME
+    if game_name is not None:
+        game = _seat_game(arguments, game_name, env)
+        env = game.env
+        if game.is_board:
+            arguments.offer("--env-arg", f"boardsize={BOARD_SIZE}")
+        if game.action_grid and "action_grid" not in ours:
+            arguments.offer("--set", f"action_grid={game.action_grid}")
+    if not theirs:
+        return
+
+    arguments.flags = [
+        flag for flag in arguments.flags if flag not in [("--config", name) for name, _ in theirs]
+    ]
+    source, env = " and ".join(name for name, _ in theirs), name_environment(env or ours["env"])
+    config, unknown = _merged(theirs, algorithm=named_algorithm or overriding.get("algorithm"))
+    env_args = _env_args(arguments)
+    if isinstance(ours.get("env_args"), dict):
+        env_args = ours["env_args"] | env_args
+    translation = Translation(config, find_environment(env, env_args))
+    settings = {key: value for key, value in translation.settings.items() if key not in overriding}
+    for key, value in settings.items():
+        arguments.offer("--set", f"{key}={json.dumps(value)}")
+    if config.args.load_model and not arguments.values("--from"):
+        arguments.offer("--from", saved_policy(config, source, env, env_args))
+    _place_run(arguments, config, game_name or env)
+
+    reasons = [f"{', '.join(keys)}: {reason}." for reason, keys in translation.without_effect.items()]
+    if reasons or unknown:
+        notice("\n  ".join([f"These keys of {source} have no effect:", *reasons, *unknown]))
+    if settings.get("latent_size", _LEAST_SOUND_LATENT) < _LEAST_SOUND_LATENT:
+        notice(
+            f"A latent_depth of {settings['latent_size']} is too small to learn reliably, and in "
+            f"kaesve/muzero's own data 2 never solved CartPole. To mend it, add: {_MENDING}"
+        )
+
+
+def rewrite_play(arguments: Arguments) -> None:
+    game_name, env = arguments.take("--game"), next(iter(arguments.words), None)
+    game = None if env and game_name is None else _seat_game(arguments, game_name or DEFAULT_GAME, env)
+    env, has_agent = name_environment(game.env if game else env), False
+    for seat in ("--p1", "--p2"):
+        player, file = arguments.take(seat), arguments.take(f"{seat}_config")
+        kind = "" if player is None or (file is None and Path(player).exists()) else player.lower()
+        if file is not None:
+            if kind not in ("", "muzero", "alphazero"):
+                raise InputError(
+                    f"{seat}_config goes with {seat} muzero or {seat} alphazero, not with {player}."
+                )
+            config, _ = _merged([(file, read_config(Path(file)))], algorithm=kind)
+            player, has_agent = str(saved_policy(config, file, env, _env_args(arguments))), True
+        elif kind in ("muzero", "alphazero"):
+            raise InputError(
+                f"Say which {kind} plays: give a run folder as {seat}, or its file as {seat}_config."
+            )
+        elif player is None and game and game.is_board:
+            player = "human"
+        if player is not None:
+            arguments.offer(seat, _PLAYERS.get(kind, player))
+    if game and game.is_board and not has_agent:  # An agent brings the size that it learned on.
+        arguments.offer("--env-arg", f"boardsize={BOARD_SIZE}")
+
+
+def _seat_game(arguments: Arguments, name: str, env: str | None) -> Game:
+    if env is not None:
+        raise InputError(f"Give the environment once: as {env}, or with --game.")
+    game = game_named(name)
+    arguments.words.append(game.env)
+    if not game.is_board and arguments.take("--boardsize"):
+        notice(f"{name} has no board, so --boardsize has no effect.")
+    return game
+
+
+def _env_args(arguments: Arguments) -> dict[str, Any]:
+    sizes = [f"boardsize={size}" for size in arguments.values("--boardsize")]
+    return parse_assignments([*arguments.values("--env-arg"), *sizes])
+
+
+def _merged(
+    files: Sequence[tuple[str, Mapping[str, Any]]], *, algorithm: object
+) -> tuple[ModelConfig, list[str]]:
+    """And a remark on each unknown key."""
+    data: dict[str, Any] = {}
+    unknown: list[str] = []
+    for _, layer in files:
+        data = merge(data, known_keys(layer, unknown))
+    data |= {"algorithm": algorithm} if algorithm else {}
+    return parse_model_config(data, " and ".join(name for name, _ in files)), unknown
+
+
+def _place_run(arguments: Arguments, config: ModelConfig, game: str) -> None:
+    if arguments.values("--out") and not arguments.values("--run-name"):
+        return
+    parts = [
+        config.name,
+        (config.architecture or "").title(),
+        Path(game).name,
+        time.strftime("%Y%m%d-%H%M%S"),
+    ]
+    name = arguments.last("--run-name") or re.sub(
+        r"[^\w.-]+", "-", "_".join(part[:60] for part in parts if part)
+    )
+    arguments.offer("--run-name", name)
+    if config.args.checkpoint:
+        arguments.offer("--out", Path(config.args.checkpoint, name))

@@ -1,0 +1,37 @@
+"""What `--game` calls our environments."""
+
+from typing import NamedTuple
+
+import gymnasium
+
+from whyrl.core.errors import InputError, brief, nearest
+
+DEFAULT_GAME = "gym"
+BOARD_SIZE = 6  # theirs, for every board
+_BOARDS = ("hex", "tictactoe", "othello")
+_OTHERS = {"gym": "CartPole-v1", "cartpole": "CartPole-v1", "pendulum": "Pendulum-v1"}
+
+
+class Game(NamedTuple):
+    env: str
+    is_board: bool = False
+    action_grid: int | None = None
+
+
+def game_named(name: str) -> Game:
+    lower = name.lower()
+    if lower in _BOARDS:
+        return Game(lower, is_board=True)
+    if lower in _OTHERS:
+        return Game(_OTHERS[lower], action_grid=15 if lower == "pendulum" else None)
+    kind, _, rest = name.partition("_")
+    if kind.lower() == "gym" and rest:  # Their own README writes gym_Cartpole-v1.
+        alike = (known for known in gymnasium.registry if known.lower() == rest.lower())
+        return Game(rest if rest in gymnasium.registry else next(alike, rest))
+    if kind.lower() == "atari" and rest:
+        raise InputError(f"whyrl has no Atari games, so it cannot run {brief(name)}.")
+    known = [*_BOARDS, *_OTHERS]
+    raise InputError(
+        f"There is no game {brief(name)}.{nearest(name, known)} --game takes {', '.join(known)} or gym_ID. "
+        "Give any other environment without --game."
+    )

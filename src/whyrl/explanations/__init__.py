@@ -1,0 +1,1 @@
+"""Views into what an agent has learned."""
