@@ -16,7 +16,7 @@ import numpy as np
 from results_file import record
 
 from whyrl.search.contract import Method
-from whyrl.search.latent_model import LatentModel, LatentNetworks
+from whyrl.search.latent_model import LATENT_LIMIT, CompiledImagination, LatentModel
 from whyrl.search.search import search
 
 LATENT, HIDDEN, GAMMA = 32, 64, 0.99
@@ -38,7 +38,10 @@ def ours(
     starts = np.cumsum([0] + [part.size for layer in layers for part in layer])
     table = np.array([(*matrix.shape, *starts[2 * at : 2 * at + 2]) for at, (matrix, _) in enumerate(layers)])
     weights = np.concatenate([part.ravel() for layer in layers for part in layer])
-    networks = LatentNetworks(weights, table[: len(dynamics)], table[len(dynamics) :])
+    plain = np.ones(1, np.float32)
+    networks = CompiledImagination(
+        weights, table[: len(dynamics)], table[len(dynamics) :], False, plain, plain
+    )
     legal, rng = np.ones((len(latent), len(prediction[-1][1]) - 1), bool), np.random.default_rng(0)
     return lambda: (
         search(LatentModel(networks, latent, legal), Method(simulations, gumbel, GAMMA), rng=rng).action
@@ -55,11 +58,12 @@ def theirs(
     def expand(weights: tuple[Layers, Layers], _: Any, action: Any, state: Any) -> Any:
         one_hot = jax.nn.one_hot(action, len(prediction[-1][1]) - 1)
         moved = forward(weights[0], jnp.concatenate((state, one_hot), 1))
-        judged = forward(weights[1], moved[:, :-1])
+        reached = jnp.clip(state + moved[:, :-1], -LATENT_LIMIT, LATENT_LIMIT)
+        judged = forward(weights[1], reached)
         discount = jnp.full(len(state), GAMMA)
         return mctx.RecurrentFnOutput(
             reward=moved[:, -1], discount=discount, prior_logits=judged[:, :-1], value=judged[:, -1]
-        ), moved[:, :-1]
+        ), reached
 
     @jax.jit
     def act(weights: tuple[Layers, Layers], seed: int, state: Any) -> Any:

@@ -17,7 +17,8 @@ MOVES = 40  # of every copy, so that games end and begin again
 
 
 def share_outside(seed: int) -> float:
-    setup = resolve(gather([], {"env": "connect-four", "blocks": 4, "channels": 32, "seed": seed}))
+    network = {"network": "residual", "blocks": 4, "channels": 32, "copies": 128, "rollout_steps": 2}
+    setup = resolve(gather([], {"env": "connect-four", "seed": seed, **network}))
     settings = setup.settings
     torch.set_num_threads(settings.threads)
     agent = setup.algorithm.make_agent(setup.interface, settings, setup.recipe.rules)

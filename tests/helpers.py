@@ -21,7 +21,7 @@ ROOT = Path(__file__).parent.parent
 SAMPLES = Path(__file__).parent / "sample_envs.py"
 WHYRL = [sys.executable, "-m", "whyrl"]
 
-MODEL_FREE = [name for name, algorithm in ALGORITHMS.items() if not algorithm.plans]
+WITHOUT_RULES = [name for name, algorithm in ALGORITHMS.items() if not algorithm.plans]
 
 _COMMON = {
     "copies": 4,
@@ -40,6 +40,7 @@ TINY = {
     | {"learning_starts": 64, "buffer_size": 150, "updates_per_rollout": 4, "simulations": 4}
     | {"play_simulations": 4, "opponents": ["random"]},
 }
+TINY["muzero"] = TINY["alphazero"] | {"latent_size": 8, "unroll_steps": 2, "target_update_every": 5}
 
 
 def train_tiny(algorithm, env, out="run", *, steps=400, env_args=None, seed=0, **settings):
@@ -118,7 +119,7 @@ def metrics_of(run, key=None):
 def cli(*arguments, typed=None):
     """In this process, which is far quicker."""
     return CliRunner().invoke(
-        app, [str(argument) for argument in arguments], input=typed, catch_exceptions=False
+        app, [str(getattr(word, "path", word)) for word in arguments], input=typed, catch_exceptions=False
     )
 
 

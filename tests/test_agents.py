@@ -6,10 +6,10 @@ import torch
 from gymnasium import spaces
 from helpers import differing_state, metrics_of, open_env, train_tiny
 from sample_envs import Counter
-from whyrl.agents.dqn.exploration import EpsilonGreedy
 
 import whyrl
 from whyrl.agents.dqn.agent import q_target
+from whyrl.agents.exploration import EpsilonGreedy
 from whyrl.agents.ppo.agent import PPO, kl_divergence, surrogate_loss
 from whyrl.core.actions import ActionLayout
 from whyrl.rollout.collector import Collector

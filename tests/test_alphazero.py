@@ -17,16 +17,16 @@ from helpers import (
     train_tiny,
 )
 from sample_envs import RewindableWalk
-from whyrl.agents.alphazero.symmetry import turn_at_random
 
 import whyrl
+from whyrl.agents.searching.symmetry import Turn
 from whyrl.nets.optimizer import Adam
 from whyrl.replay.buffer import Replay
 from whyrl.rollout.collector import Collector
 from whyrl.training.scoring import MatchScorer
 
 RACE = f"{ROOT}/examples/race.py:Race"
-SMALL_TOWER = {"env_args": {"boardsize": 4}, "blocks": 1, "channels": 4}
+SMALL_TOWER = {"env_args": {"boardsize": 4}, "network": "residual", "blocks": 1, "channels": 4}
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_returns_change_sign_when_the_mover_does_and_only_then():
 
 
 @pytest.mark.parametrize("network", ["mlp", "residual"])
-def test_a_policy_target_turns_with_its_board(network):
+def test_masks_and_moves_turn_with_their_board(network):
     opened, interface = open_env(
         "othello", algorithm="alphazero", copies=64, network=network, random_opening=9
     )
@@ -91,14 +91,18 @@ def test_a_policy_target_turns_with_its_board(network):
     with opened as env:
         view = env.reset(0)
 
-    obs, legal, policy = turn_at_random(
-        game.symmetries, view.obs, view.legal, view.legal * 0.5, np.random.default_rng(0)
-    )
+    turn = Turn(game.symmetries, 64, np.random.default_rng(0))
+    obs, legal = turn.observations(view.obs), turn.by_action(view.legal)
 
     planes = obs if network == "mlp" else layout.pixels(obs, layout.images[0])
     positions = np.concatenate([game.locate(one) for one in planes])
     assert np.array_equal(game.see(positions).legal, legal)
-    assert np.array_equal(policy, legal * 0.5)
+    action = view.legal.argmax(1)
+    reached = game.see(game.play(env.situation(view.obs).positions, action)[0]).observation
+    reached_turned = game.see(game.play(positions, turn.actions(action))[0]).observation
+    assert np.array_equal(
+        turn.observations(layout.encode_batch(reached)), layout.encode_batch(reached_turned)
+    )
     assert (obs != view.obs).any(1).mean() > 0.5
 
 
@@ -249,6 +253,12 @@ def test_looking_ahead_from_gymnasiums_observation_foresees_its_step(env):
 
             assert rules.see(reached).observation == pytest.approx(step.final_obs, abs=1e-4)
             assert reward == pytest.approx(step.reward, abs=1e-4)
+
+
+def test_the_compiled_twin_ignores_how_to_draw_and_is_named_where_it_falls_short():
+    assert train_tiny("alphazero", "CartPole-v1", env_args={"render_mode": "rgb_array"}, steps=4).steps == 4
+    with pytest.raises(whyrl.InputError, match="compiled twin, and cartpole has no argument"):
+        train_tiny("alphazero", "CartPole-v1", "b", env_args={"sutton_barto_reward": True})
 
 
 def test_a_wrappers_time_limit_counts_real_steps_and_not_searched_ones():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import sample_envs
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
-from helpers import MODEL_FREE, TINY, assert_same_state, open_env, record_of, state_of, train_tiny
+from helpers import TINY, WITHOUT_RULES, assert_same_state, open_env, record_of, state_of, train_tiny
 from sample_envs import Counter, Faulty, Walk
 
 import whyrl
@@ -58,7 +58,7 @@ def test_an_old_step_is_refused_and_leaves_no_run_in_the_way(workers):
     assert train_tiny("ppo", Walk).steps == 400
 
 
-@pytest.mark.parametrize("algorithm", MODEL_FREE)
+@pytest.mark.parametrize("algorithm", WITHOUT_RULES)
 def test_an_environment_that_reuses_its_array_trains_like_one_that_does_not(algorithm):
     assert_same_state(
         train_tiny(algorithm, Walk, "a"), train_tiny(algorithm, sample_envs.ReusesItsArray, "b")
@@ -95,7 +95,7 @@ def test_masks_from_a_method_hold_through_wrappers_in_training_and_evaluation(al
     assert "trained with action masks" in caplog.text
 
 
-@pytest.mark.parametrize("algorithm", MODEL_FREE)
+@pytest.mark.parametrize("algorithm", WITHOUT_RULES)
 def test_every_kind_of_space_at_once(algorithm):
     grid = {"action_grid": 2} if ALGORITHMS[algorithm].single_choice else {}
     run = train_tiny(algorithm, sample_envs.everything, steps=130, frame_stack=2, **grid)

@@ -2,7 +2,7 @@
 
 import probes
 import pytest
-from helpers import MODEL_FREE
+from helpers import WITHOUT_RULES
 from probes import GAMMA, LADDER, at
 
 import whyrl
@@ -34,6 +34,16 @@ CLIMBING_GEAR = {
     | {"rollout_steps": 4, "updates_per_rollout": 2, "n_step": 3, "buffer_size": 1000, "action_grid": 3}
     | {"simulations": 4, "play_simulations": 4, "eval_episodes": 10, "temperature": 1},
 }
+CLIMBING_GEAR["muzero"] = CLIMBING_GEAR["alphazero"] | {
+    "latent_size": 8,
+    "unroll_steps": 2,
+    "batch_size": 32,
+    "target_update_every": 5,
+    "epsilon": 0.3,
+    "random_hold": 1,
+    "blocks": 0,
+    "channels": 4,
+}
 
 
 def climb(algorithm, env, *, env_args=None, **settings):
@@ -54,8 +64,10 @@ def assert_values(agent, values, tolerance=0.05, mask=None):
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 @pytest.mark.parametrize("rung", LADDER, ids=lambda rung: rung.env.__name__)
 def test_climbs_the_rung(algorithm, rung):
-    if "frame_stack" in rung.settings and algorithm not in MODEL_FREE:
+    if "frame_stack" in rung.settings and algorithm not in WITHOUT_RULES:
         pytest.skip("A search is given the whole state, so it has nothing to remember.")
+    if rung.env is probes.ForbiddenPrize and algorithm == "muzero":
+        pytest.skip("Below the root a learned model sees no mask, and nothing observed here foretells it.")
     run, agent = climb(algorithm, rung.env, **rung.settings)
 
     assert_values(agent, rung.values, rung.tolerance, rung.mask)
@@ -70,7 +82,7 @@ def test_without_bootstrapping_the_time_limit_rung_fails(algorithm):
     assert agent.inspect(at(0))["value"] < 5
 
 
-@pytest.mark.parametrize("algorithm", MODEL_FREE)
+@pytest.mark.parametrize("algorithm", WITHOUT_RULES)
 @pytest.mark.parametrize(
     ("env", "handicap"),
     [

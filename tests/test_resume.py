@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import sample_envs
 from helpers import (
-    MODEL_FREE,
     SAMPLES,
+    WITHOUT_RULES,
     assert_same_state,
     background,
     cli,
@@ -50,15 +50,16 @@ PARTICULAR = {
     "ppo": {"kl_penalty": 0.1, "kl_target": 1e-3},
     "dqn": {"action_grid": 2, "random_hold": 5},
     "alphazero": {"action_grid": 2, "prioritized": True},
+    "muzero": {"action_grid": 2, "prioritized": True, "epsilon": 0.3},
 }
 
 
 @pytest.mark.parametrize(
     ("algorithm", "case"),
-    [(name, case) for name in ALGORITHMS for case in (CASES if name in MODEL_FREE else SEARCH_CASES)],
+    [(name, case) for name in ALGORITHMS for case in (CASES if name in WITHOUT_RULES else SEARCH_CASES)],
 )
 def test_stopping_and_resuming_changes_nothing(algorithm, case):
-    env, settings = (CASES if algorithm in MODEL_FREE else SEARCH_CASES)[case]
+    env, settings = (CASES if algorithm in WITHOUT_RULES else SEARCH_CASES)[case]
     settings = settings | PARTICULAR[algorithm] | {"learning_rate": FALLING}
     straight = train_tiny(algorithm, env, "a", **settings)
 
@@ -78,11 +79,11 @@ def test_stopping_and_resuming_changes_nothing(algorithm, case):
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_10k_steps_equal_5k_and_5k_more_in_a_new_process(algorithm):
+    quick_search = {"simulations": 2, "eval_every": 10**6, "updates_per_rollout": 1, "batch_size": 16}
     common = {
         "algorithm": algorithm,
         "env": "CartPole-v1",
-        "settings": {"eval_episodes": 2}
-        | ({} if algorithm in MODEL_FREE else {"simulations": 2, "eval_every": 10**6}),
+        "settings": {"eval_episodes": 2} | (quick_search if ALGORITHMS[algorithm].plays_games else {}),
         "progress": False,
     }
     straight = whyrl.train(steps=10_000, out="a", **common)
@@ -176,7 +177,9 @@ def test_stop_at_return_ends_at_the_first_evaluation_that_reaches_it_and_can_be_
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_a_run_can_start_another(algorithm):
-    parent = train_tiny(algorithm, "cartpole", "a", hidden=[7, 5], frame_stack=1 + (algorithm in MODEL_FREE))
+    parent = train_tiny(
+        algorithm, "cartpole", "a", hidden=[7, 5], frame_stack=1 + (algorithm in WITHOUT_RULES)
+    )
 
     child = whyrl.train(
         start_from=parent, env="CartPole-v1", steps=1, out="b", settings={"eval_episodes": 1}, progress=False

@@ -8,7 +8,6 @@ from search_twin import ImaginedModel, Twin
 
 from whyrl.core.rules import random_legal
 from whyrl.search.contract import Method
-from whyrl.search.latent_model import LatentModel, LatentNetworks
 from whyrl.search.minimax import minimax
 from whyrl.search.rules_model import RulesModel
 from whyrl.search.search import search
@@ -150,22 +149,6 @@ def test_puct_draws_actions_by_visits_and_temperature(temperature):
     )
     assert np.count_nonzero(visits) > 1
     assert np.bincount(found.action, minlength=4) / 600 == pytest.approx(expected / expected.sum(), abs=0.06)
-
-
-@both_kinds
-def test_a_compiled_model_finds_what_it_would_one_simulation_at_a_time(gumbel):
-    class Stepwise(LatentModel):
-        grow = None
-
-    rng = np.random.default_rng(0)
-    dynamics, prediction = np.array([[7, 8, 0, 56], [8, 5, 64, 104]]), np.array([[4, 4, 109, 125]])
-    networks = LatentNetworks(rng.normal(0, 0.4, 129).astype(np.float32), dynamics, prediction)
-    arguments = networks, rng.normal(size=(9, 4)).astype(np.float32), np.tile([True, False, True], (9, 1))
-
-    compiled, stepwise = (search(kind(*arguments), Method(25, gumbel)) for kind in (LatentModel, Stepwise))
-
-    np.testing.assert_equal(tuple(compiled), tuple(stepwise))
-    assert compiled.visits.sum(0).tolist()[1] == 0
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-_SWITCHES = ("--debug", "--render", "--json", "--allow-import", "--help", "-h")
+SWITCHES = ("--debug", "--render", "--json", "--allow-import")
 _LONG_FORMS = {"-c": "--config", "-s": "--boardsize", "--run_name": "--run-name"}
 _CONFIG_ENDINGS = (".json", ".json5", ".jsonc", ".toml", ".yaml", ".yml")
 
@@ -23,7 +23,7 @@ class Arguments:
                 continue
             elif not token.startswith("-"):
                 self.words.append(token)
-            elif token in _SWITCHES:
+            elif token in SWITCHES:
                 self.flags.append((token, None))
             else:
                 name, attached, value = (

@@ -29,7 +29,7 @@ def regions_figure(plane: Plane, embedded: np.ndarray, explained: np.ndarray) ->
     _draw_plane(left, plane, colours, "States, painted by region")
     _draw_embedding(middle, embedded, explained, "Their latent states", c=colours)
     shown = explained[:8]
-    right.bar(np.arange(1, len(shown) + 1), 100 * shown, color=BODY)
+    right.bar([str(number + 1) for number in range(len(shown))], 100 * shown, color=BODY)
     _label(right, "Variance explained", "component", "%")
     return figure
 

@@ -123,7 +123,8 @@ def _pictures(
         "trajectories",
         "Real and imagined episodes",
         "The dynamics are given the first observation and the real actions, and nothing more. "
-        "Where the two paths part, the model no longer knows where it is.",
+        "Where the two paths part, the model no longer knows where it is. A leap at the end is its way of "
+        "saying that the episode is over.",
         figures.trajectories_figure(embedded, explained, pairs, titles),
     )
     yield (

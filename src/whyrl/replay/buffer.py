@@ -28,7 +28,7 @@ class Batch(NamedTuple):
 
 @njit(
     "Tuple((float64[::1], float64[::1], int64[::1]))"
-    "(int64[::1], float64[::1], float64[::1], boolean[::1], boolean[::1], boolean[::1],"
+    "(int64[::1], float64[::1], float64[::1], float64, boolean[::1], boolean[::1], boolean[::1],"
     " int64, int64, int64, float64)",
     cache=True,
 )
@@ -36,6 +36,7 @@ def _look_ahead(
     slots: np.ndarray,
     reward: np.ndarray,
     bonus: np.ndarray,
+    bonus_share: float,
     terminated: np.ndarray,
     first: np.ndarray,
     turn_passes: np.ndarray,
@@ -53,7 +54,7 @@ def _look_ahead(
             at = (slot + ahead * copies) % capacity
             if ahead > 0 and first[at]:
                 break
-            total[index] += discount[index] * (reward[at] + (bonus[at] if len(bonus) else 0.0))
+            total[index] += discount[index] * (reward[at] + (bonus_share * bonus[at] if bonus_share else 0.0))
             discount[index] *= 0.0 if terminated[at] else -gamma if turn_passes[at] else gamma
             last[index] = at
     return total, discount, last
@@ -109,13 +110,19 @@ class Replay:
         return slots, (chance.min() / chance) ** beta
 
     def look_ahead(
-        self, slots: np.ndarray, *, n_step: int, gamma: float, bonus: np.ndarray = _NO_BONUS
+        self,
+        slots: np.ndarray,
+        *,
+        n_step: int,
+        gamma: float,
+        bonus: np.ndarray = _NO_BONUS,
+        bonus_share: float = 0.0,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """`reward` and `discount` as in a Batch, and the last slot summed. `bonus` adds to the rewards."""
         table = self.table
         return _look_ahead(
-            slots, table.reward, bonus, table.terminated, table.first, table.turn_passes,
-            self.added, self._copies, n_step, gamma,
+            slots, table.reward, bonus, bonus_share, table.terminated, table.first,
+            table.turn_passes, self.added, self._copies, n_step, gamma,
         )  # fmt: skip
 
     def trails(self, slots: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:

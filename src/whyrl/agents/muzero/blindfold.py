@@ -50,9 +50,9 @@ class Blindfold:
         def play(positions: np.ndarray, first: np.ndarray, last: np.ndarray, advance: Any) -> np.ndarray:
             for time in range(first.min(), last.max()):
                 if len(rows := np.flatnonzero((first <= time) & (time < last))):
-                    positions[rows] = advance(positions[rows], np.array([moves[row][time] for row in rows]))[
-                        0
-                    ]
+                    positions[rows] = advance(
+                        positions[rows], np.array([moves[row][time] for row in rows.tolist()])
+                    )[0]
             return positions
 
         starts = rules.start([0, 1])

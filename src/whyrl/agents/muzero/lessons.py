@@ -46,9 +46,12 @@ def lesson_from(
     slots, real = memory.replay.trails(roots, settings.unroll_steps + 1)
     steps, real_steps = slots[:-1], real[:-1]
 
-    bonus = {"bonus": advice.regret} if settings.regret_correction else {}
     returns, discount, last = memory.replay.look_ahead(
-        slots[real], n_step=settings.n_step, gamma=settings.gamma, **bonus
+        slots[real],
+        n_step=settings.n_step,
+        gamma=settings.gamma,
+        bonus=advice.regret,
+        bonus_share=settings.regret_share,
     )
     if len(unfinished := np.flatnonzero(discount)):
         returns[unfinished] += discount[unfinished] * value_of(table.final_obs.take(last[unfinished], 0))

@@ -54,7 +54,7 @@ class Unroller:
             outcomes.append(outcome)
         states, outcome, actions = torch.cat(latents), torch.cat(outcomes), lesson.policy.shape[-1]
         logits, value = network.module["prediction"](states).split_with_sizes([actions, support.width], 1)
-        has_reward, real = lesson.has_value[:-1], lesson.policy.any(-1)
+        has_reward, real = lesson.has_value[:-1], np.asarray(lesson.policy.any(-1))
         reward = outcome
         terms = {}
         if self._interface.players == 2:
@@ -75,7 +75,7 @@ class Unroller:
             losses = self._inconsistency(states[len(latents[0]) :], lesson)
             terms["consistency"] = Term(losses, lesson.has_obs[1:], settings.consistency_weight)
         if settings.decoder:
-            terms["decoder"] = Term(self._decoding_errors(states, lesson), lesson.has_obs)
+            terms["decoder"] = Term(self.decoding_errors(states, lesson.obs), lesson.has_obs)
         return Unrolled(
             terms,
             self._numbers(value).reshape(lesson.value.shape) * policy.return_scale,
@@ -95,11 +95,11 @@ class Unroller:
         errors = nn.functional.mse_loss(unrolled, as_tensor(self._network, real), reduction="none")
         return errors.mean(tuple(range(1, errors.ndim))) / variance
 
-    def _decoding_errors(self, states: Tensor, lesson: Lesson) -> Tensor:
+    def decoding_errors(self, states: Tensor, obs: np.ndarray) -> Tensor:
         """The decoder gets its whole gradient, and the latent states `decoder_weight` of theirs."""
         if (weight := self._settings.decoder_weight) != 1:
             states = torch.lerp(states.detach(), states, weight)
-        target = self._decoding_target(lesson.obs.reshape(len(states), -1))
+        target = self._decoding_target(obs.reshape(len(states), -1))
         return nn.functional.mse_loss(self._network.module["decoder"](states), target, reduction="none").mean(
             1
         )

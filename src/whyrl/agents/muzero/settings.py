@@ -40,8 +40,11 @@ class MuZeroSettings(SearchSettings):
     reanalyse: Real = Field(
         default=0.5, ge=0, le=1, description="The share of each batch that is searched again."
     )
-    regret_correction: bool = Field(
-        default=True, description="Add back to a return what the search thinks its actions gave away."
+    regret_share: Real = Field(
+        default=0.5,
+        ge=0,
+        le=1,
+        description="How much of what its actions gave away is added back to a return.",
     )
     target_update_every: Count = Field(
         default=20, description="Updates between copies of the network that returns bootstrap from."
@@ -82,10 +85,10 @@ def defaults_for(interface: Interface) -> dict[str, Any]:
         "steps": 50_000,
         "copies": 8,
         "rollout_steps": 4,
-        "updates_per_rollout": 8,
+        "updates_per_rollout": 4,
         "learning_starts": 500,
         "buffer_size": replay_size(interface, 100_000),
-        "n_step": 10,
+        "n_step": 5,
         "search_value_share": 0.0,
         "least_value_range": 0.005,
         "policy_softening": 2.0,
