@@ -21,7 +21,7 @@ test: $(VENV)/.installed-dev
 
 benchmarks: $(VENV)/.installed-benchmarks
 	for name in acting_speed start_up peak_memory ppo_throughput preset_scores time_to_score \
-			search_speed self_play_overhead alphazero_small alphazero_boards; do \
+			search_speed self_play_overhead alphazero_small alphazero_boards muzero_presets muzero_configs; do \
 		$(BIN)/python benchmarks/$$name.py || exit; \
 	done
 

@@ -4,12 +4,9 @@ python benchmarks/alphazero_boards.py [GAME...] [--threads N]
 """
 
 import argparse
-import json
-import subprocess
-import sys
 from pathlib import Path
-from typing import Any
 
+from match import match
 from peak_memory import train_and_weigh
 from results_file import record
 from tasks import FIRST_SEED
@@ -19,13 +16,6 @@ OPPONENTS = {
     "hex": ("bot:mcts:1000",),
     "othello": ("mcts:1000",),
 }
-
-
-def match(game: str, run: Path, opponent: str) -> dict[str, Any]:
-    flags = ["--games", "100", "--simulations", "200", "--seed", str(FIRST_SEED), "--json"]
-    command = [sys.executable, "-m", "whyrl", "tournament", game, str(run), opponent, *flags]
-    played = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)["matches"][0]
-    return {key: played[key] for key in ("wins", "draws", "losses", "points", "distinct_games")}
 
 
 if __name__ == "__main__":
@@ -38,5 +28,5 @@ if __name__ == "__main__":
         command = ["alphazero", name, "--seed", str(FIRST_SEED), "--set", f"threads={arguments.threads}"]
         figures = {"seed": FIRST_SEED, "threads": arguments.threads, **train_and_weigh(command, folder)}
         for player in OPPONENTS[name]:
-            figures[player] = match(name, folder, player)
+            figures[player] = match(name, folder, player, simulations=200)
             record("alphazero_boards", name, figures, peers=("open-spiel",))

@@ -9,25 +9,12 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import pyspiel
 from peak_memory import train_and_weigh
+from perfect_play import lines_lost
 from results_file import record
 from tasks import FIRST_SEED
 
 import whyrl
-
-
-def lines_lost(agent: whyrl.TrainedAgent) -> int:
-    """Against every possible line of the opponent's, from both seats, on OpenSpiel's own rules."""
-
-    def lost_below(state: Any, seat: int, bot: Any) -> int:
-        if state.is_terminal():
-            return int(state.player_return(seat) < 0)
-        actions = [bot.step(state)] if state.current_player() == seat else state.legal_actions()
-        return sum(lost_below(state.child(action), seat, bot) for action in actions)
-
-    start = pyspiel.load_game("tic_tac_toe").new_initial_state()
-    return sum(lost_below(start, seat, agent.as_bot(seat)) for seat in (0, 1))
 
 
 def tictactoe(seed: int) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from whyrl.agents.muzero.support import Support
 from whyrl.core.interface import Interface
 from whyrl.search.latent_model import expectation
 
-_LEAST_VARIANCE = 1e-4
+_LEAST_VARIANCE = 0.1  # Dividing by less would hurry latent states that are alike into being the same.
 
 
 class Term(NamedTuple):

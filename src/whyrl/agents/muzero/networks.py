@@ -1,6 +1,7 @@
 """MuZero's representation, dynamics, prediction and decoder: as MLPs, or residual for boards and pixels.
 
-The dynamics add a change to the latent state, so that standing still is free and small steps are exact.
+An MLP's dynamics add a change to the latent state, so that standing still is free and small steps are exact.
+Planes are made anew instead, since a move turns a board round to the other player's side.
 """
 
 import math
@@ -25,6 +26,14 @@ _OUTCOME_WIDTH = 32
 
 def bounded(latent: Tensor) -> Tensor:
     return nn.functional.hardtanh(latent, -LATENT_LIMIT, LATENT_LIMIT)
+
+
+class Standardized(nn.Module):
+    """Planes with a mean of 0 and a variance of 1. Convolutions would soon push them all to the limit."""
+
+    def forward(self, planes: Tensor) -> Tensor:
+        cells = planes.permute(0, 2, 3, 1)
+        return nn.functional.layer_norm(cells, cells.shape[1:]).permute(0, 3, 1, 2)
 
 
 class VectorDynamics(nn.Module):
@@ -53,11 +62,10 @@ class PlaneDynamics(nn.Module):
         elif actions == width:  # Perhaps columns.
             planes[..., 0] = torch.eye(width)[:, None]
         self.action_planes = nn.Parameter(planes)
-        self.tower = Tower(channels + _ACTION_PLANES, blocks=blocks - 1 if blocks else 0, channels=channels)
-        self.change = nn.Conv2d(channels, channels, 3, padding=1).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.tower = Tower(channels + _ACTION_PLANES, blocks=blocks, channels=channels)
+        self.project = nn.Conv2d(channels, channels, 1)
         self.outcome = MLP([2 * channels, _OUTCOME_WIDTH, outcomes], activation="relu", output_gain=0.0)
-        for weights in self.change.parameters():
-            nn.init.zeros_(weights)
+        self.standardize = Standardized()
 
     def forward(self, latent: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         # index_select, because the gradient of plain indexing sums in an order that varies between runs.
@@ -65,7 +73,7 @@ class PlaneDynamics(nn.Module):
         features = self.tower(torch.cat((latent, planes), 1))
         cells = features.permute(0, 2, 3, 1).flatten(1, 2)
         outcome = self.outcome.forward(torch.cat((cells.mean(1), cells.max(1).values), 1))
-        return bounded(latent + self.change(features)), outcome
+        return self.standardize(self.project(features)), outcome
 
 
 class PlaneDecoder(nn.Module):
@@ -100,7 +108,7 @@ def build_network(interface: Interface, settings: MuZeroSettings, *, bins: int) 
         }
         if settings.decoder:
             parts["decoder"] = PlaneDecoder(shape[0], decoded_shapes(interface)[0])
-        return Network(layout, settings, {REPRESENTATION: nn.Identity()}, encoder=encoder, parts=parts)
+        return Network(layout, settings, {REPRESENTATION: Standardized()}, encoder=encoder, parts=parts)
 
     def mlp(inputs: int, outputs: int, gain: float) -> MLP:
         return MLP([inputs, *settings.hidden, outputs], activation=settings.activation, output_gain=gain)
