@@ -11,10 +11,13 @@ from whyrl.core.version import __version__
 
 if TYPE_CHECKING:
     from whyrl.agents.alphazero.settings import AlphaZeroSettings
+    from whyrl.agents.causal_ppo.settings import CausalPPOSettings
     from whyrl.agents.dqn.settings import DQNSettings
     from whyrl.agents.muzero.settings import MuZeroSettings
     from whyrl.agents.ppo.settings import PPOSettings
     from whyrl.core.errors import InputError, RunError
+    from whyrl.core.variables import Variables
+    from whyrl.explanations.discovering import Discovery, discover
     from whyrl.runs.trained_agent import TrainedAgent, load
     from whyrl.training.evaluation import Evaluation, evaluate
     from whyrl.training.outcome import Interrupted, Run
@@ -23,7 +26,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AlphaZeroSettings",
+    "CausalPPOSettings",
     "DQNSettings",
+    "Discovery",
     "Evaluation",
     "InputError",
     "Interrupted",
@@ -32,7 +37,9 @@ __all__ = [
     "Run",
     "RunError",
     "TrainedAgent",
+    "Variables",
     "__version__",
+    "discover",
     "evaluate",
     "load",
     "resume",
@@ -41,10 +48,13 @@ __all__ = [
 
 _HOMES = {
     "agents.alphazero.settings": ("AlphaZeroSettings",),
+    "agents.causal_ppo.settings": ("CausalPPOSettings",),
     "agents.dqn.settings": ("DQNSettings",),
     "agents.muzero.settings": ("MuZeroSettings",),
     "agents.ppo.settings": ("PPOSettings",),
     "core.errors": ("InputError", "RunError"),
+    "core.variables": ("Variables",),
+    "explanations.discovering": ("Discovery", "discover"),
     "runs.trained_agent": ("TrainedAgent", "load"),
     "training.evaluation": ("Evaluation", "evaluate"),
     "training.outcome": ("Interrupted", "Run"),

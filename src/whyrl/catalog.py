@@ -6,9 +6,12 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from whyrl.agents.alphazero import settings as alphazero
+from whyrl.agents.causal_ppo import settings as causal_ppo
 from whyrl.agents.dqn import settings as dqn
 from whyrl.agents.muzero import settings as muzero
 from whyrl.agents.ppo import settings as ppo
+from whyrl.causal.factorisation import Factorisation
+from whyrl.causal.settings import CausalSettings
 from whyrl.core import user_code
 from whyrl.core.actions import ActionLayout
 from whyrl.core.errors import InputError, brief, nearest
@@ -17,6 +20,7 @@ from whyrl.core.observations import ObservationLayout
 from whyrl.core.protocols import Agent, Policy
 from whyrl.core.rules import Rules
 from whyrl.core.settings import GameSettings, Settings
+from whyrl.core.variables import Variables
 from whyrl.envs.games import openspiel
 from whyrl.envs.games.python_game import PythonGame
 from whyrl.envs.games.single import game_recipe
@@ -62,8 +66,16 @@ class Algorithm:
             players,
         )
 
-    def make_agent(self, interface: Interface, settings: Settings, rules: Rules | None = None) -> Agent:
+    def make_agent(
+        self,
+        interface: Interface,
+        settings: Settings,
+        rules: Rules | None = None,
+        variables: Factorisation | None = None,
+    ) -> Agent:
         make = resolve_name(self.agent_class)
+        if variables:
+            return make(interface, settings, variables)
         return make(interface, settings, rules) if self.plays_games else make(interface, settings)
 
     def make_policy(self, interface: Interface, settings: Settings) -> Policy:
@@ -75,10 +87,8 @@ class BuiltIn:
     summary: str
     gymnasium_id: str = ""  # It shares this one's presets, and is this one unless there is `physics`.
     physics: str | None = None
-
-    @property
-    def is_board_game(self) -> bool:
-        return not self.gymnasium_id
+    recipe: str | None = None  # the function that makes its recipe, and its Gymnasium id's
+    is_board_game: bool = False
 
 
 DEFAULT_ALGORITHM = "ppo"
@@ -100,6 +110,14 @@ ALGORITHMS = {
         "whyrl.agents.dqn.policy:QPolicy",
         single_choice=True,
     ),
+    "causal-ppo": Algorithm(
+        "PPO inside a causal world model, for few real steps",
+        causal_ppo.CausalPPOSettings,
+        causal_ppo.defaults_for,
+        "whyrl.agents.causal_ppo.agent:CausalPPO",
+        "whyrl.agents.ppo.policy:PPOPolicy",
+        single_choice=False,
+    ),
     "alphazero": Algorithm(
         "Tree search guided by a network, for games and for environments that can go back",
         alphazero.AlphaZeroSettings,
@@ -119,18 +137,28 @@ ALGORITHMS = {
     ),
 }
 
-_SIMULATORS = "whyrl.envs.simulators"
+_SIMULATORS, _LANDER = "whyrl.envs.simulators", "whyrl.envs.lunarlander:recipe"
 ENVIRONMENTS = {
     "cartpole": BuiltIn("Balance a pole on a cart", "CartPole-v1", f"{_SIMULATORS}.cartpole:PHYSICS"),
     "mountaincar": BuiltIn("Rock a car up a hill", "MountainCar-v0", f"{_SIMULATORS}.mountaincar:PHYSICS"),
     "pendulum": BuiltIn("Swing a pendulum upright", "Pendulum-v1", f"{_SIMULATORS}.pendulum:PHYSICS"),
     "acrobot": BuiltIn("Swing two links over a line", "Acrobot-v1", f"{_SIMULATORS}.acrobot:PHYSICS"),
-    "lunarlander": BuiltIn("Land between two flags (extra box2d)", "LunarLander-v3"),
-    "lunarlander-continuous": BuiltIn("The same with throttles (extra box2d)", "LunarLanderContinuous-v3"),
-    "tictactoe": BuiltIn("Fill a line (two players, 3x3)"),
-    "connect-four": BuiltIn("Drop four in a row (two players, 7x6)"),
-    "hex": BuiltIn("Join your two edges (two players, 7x7)"),
-    "othello": BuiltIn("End with more discs (two players, 6x6)"),
+    "lunarlander": BuiltIn("Land between two flags (extra box2d)", "LunarLander-v3", recipe=_LANDER),
+    "lunarlander-continuous": BuiltIn(
+        "The same with throttles (extra box2d)", "LunarLanderContinuous-v3", recipe=_LANDER
+    ),
+    "buildmarine": BuiltIn(
+        "Build marines in a simulator of StarCraft II's mini-game",
+        physics="whyrl.envs.buildmarine.simulator:PHYSICS",
+        recipe="whyrl.envs.buildmarine.backends:recipe",
+    ),
+    "aimtest": BuiltIn(
+        "Five drifting variables with a known causal graph", recipe="whyrl.envs.aimtest:recipe"
+    ),
+    "tictactoe": BuiltIn("Fill a line (two players, 3x3)", is_board_game=True),
+    "connect-four": BuiltIn("Drop four in a row (two players, 7x6)", is_board_game=True),
+    "hex": BuiltIn("Join your two edges (two players, 7x7)", is_board_game=True),
+    "othello": BuiltIn("End with more discs (two players, 6x6)", is_board_game=True),
 }
 
 
@@ -169,29 +197,63 @@ def find_environment(name: str, args: dict[str, Any], max_episode_steps: int | N
         return (
             recipe if own is None else game_recipe(name, PythonGame(own, name).try_out(), max_episode_steps)
         )
-    built_in = ENVIRONMENTS.get(name)
-    if built_in is None:
+    built_in = ENVIRONMENTS.get(built_in_name(name) or "")
+    if built_in and built_in.recipe:
+        return resolve_name(built_in.recipe)(built_in.gymnasium_id or name, args, max_episode_steps)
+    if built_in is None or name not in ENVIRONMENTS:
         return gymnasium_recipe(name, args, max_episode_steps, other_names=ENVIRONMENTS)
     if built_in.is_board_game:
         from whyrl.envs.games.board_game import board_game
 
         return game_recipe(name, board_game(name, args), max_episode_steps)
-    if built_in.physics is None:
-        return gymnasium_recipe(built_in.gymnasium_id, args, max_episode_steps)
+    assert built_in.physics is not None
     from whyrl.envs.simulators.single import simulator_recipe
 
     return simulator_recipe(name, resolve_name(built_in.physics), args, max_episode_steps)
 
 
 def built_in_name(name: str) -> str | None:
-    return next((key for key, known in ENVIRONMENTS.items() if name in (key, known.gymnasium_id)), None)
+    return next(
+        (key for key, known in ENVIRONMENTS.items() if name in (key, known.gymnasium_id or key)), None
+    )
 
 
-def variable_names(env: str, layout: ObservationLayout) -> list[str]:
-    """A name for each entry of one frame's vector: a simulator's own, or else from the space."""
-    name = built_in_name(env)
-    physics = ENVIRONMENTS[name].physics if name else None
-    return list(resolve_name(physics).variables) if physics else layout.names
+def declared_variables(recipe: Recipe, found: "Survey") -> Variables | None:
+    """Gymnasium's environments have those of their compiled twins."""
+    name = built_in_name(recipe.name)
+    if found.variables or not name or not (physics := ENVIRONMENTS[name].physics):
+        return found.variables
+    declared: Variables = resolve_name(physics).variables
+    is_altered = set(recipe.args) - {"render_mode", "max_episode_steps"}
+    return Variables(declared.state, action=declared.action) if is_altered else declared
+
+
+def factorise(
+    recipe: Recipe, found: "Survey", interface: Interface, settings: CausalSettings
+) -> tuple[Factorisation, Interface]:
+    """The environment's variables, and an interface that brings its outcomes."""
+    declared = declared_variables(recipe, found) if settings.declarations else None
+    variables = Factorisation(interface, declared, settings.names)
+    return variables, replace(interface, outcomes=variables.outcome_keys)
+
+
+def variable_names(declared: Variables | None, layout: ObservationLayout) -> list[str]:
+    """A name for each entry of one frame's vector: the declared ones if they are as many, or the space's."""
+    names = list(declared.state) if declared else []
+    return names if len(names) == len(layout.names) and set(names) != set(layout.names) else layout.names
+
+
+def action_names(declared: Variables | None) -> list[str]:
+    """Of the values of a single choice, or else of the action's variables."""
+    types = list(declared.action.values()) if declared else []
+    if len(types) == 1 and isinstance(types[0], list | tuple):
+        return list(types[0])
+    return list(declared.action) if declared else []
+
+
+def score_caveat(settings: Settings) -> str:
+    is_simulated = settings.env == "buildmarine" and str(settings.env_args.get("backend")).lower() != "sc2"
+    return "in whyrl's simulator, not StarCraft II" if is_simulated else ""
 
 
 def _with_rules(recipe: Recipe, interface: Interface) -> Recipe:

@@ -59,9 +59,10 @@ def command(
             video=video,
             allow_import=allow_import,
         )
-        fields = ("env", "opponent", "mean_return", "standard_error", "returns", "lengths")
+        fields = ("env", "opponent", "mean_return", "standard_error", "returns", "lengths", "caveat")
         against = f" against {result.opponent}" if result.opponent else ""
-        text = f"Mean return on {result.env}{against}: {format_return(result.mean_return)}"
+        place = f"{result.env}{against} {result.caveat}".rstrip()
+        text = f"Mean return on {place}: {format_return(result.mean_return)}"
         if result.standard_error is not None:
             error, lowest, highest = map(
                 format_return, (result.standard_error, min(result.returns), max(result.returns))

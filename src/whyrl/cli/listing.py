@@ -9,7 +9,7 @@ from whyrl.cli.answer import Answer, respond, table
 
 def command(
     algorithm: Annotated[
-        str | None, Argument(metavar="[ALGO]", help="Show this algorithm's settings.")
+        str | None, Argument(metavar="[ALGO]", help="Show the settings of this algorithm, or of discover.")
     ] = None,
     as_json: options.Json = False,
 ) -> None:
@@ -49,15 +49,20 @@ def _overview() -> Answer:
 
 def _settings(name: str) -> Answer:
     from whyrl.catalog import find_algorithm
+    from whyrl.explanations.discovery_settings import DiscoverySettings
 
-    kind = find_algorithm(name).settings
+    kind = DiscoverySettings if name == "discover" else find_algorithm(name).settings
+    live = getattr(kind, "LIVE", ())
     settings = {
-        key: {"default": default, "live": key in kind.LIVE, "meaning": kind.model_fields[key].description}
-        for key, default in kind().as_data().items()
+        key: {"default": default, "live": key in live, "meaning": kind.model_fields[key].description}
+        for key, default in kind().model_dump(mode="json").items()
     }
     rows: list[tuple[str, ...]] = [
         (key + "*" * about["live"], f"{about['meaning']}  [{json.dumps(about['default'])}]")
         for key, about in settings.items()
     ]
     note = "* Live: `whyrl set` can change it. Presets and the environment's spaces adjust the [defaults]."
-    return Answer({"algorithm": name, "settings": settings}, f"Settings of {name}\n{table(rows)}\n{note}")
+    return Answer(
+        {"algorithm": name, "settings": settings},
+        f"Settings of {name}\n{table(rows)}" + f"\n{note}" * bool(live),
+    )

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 
 def summarize(training: Callable[[], "Run"]) -> Answer:
+    from whyrl.catalog import score_caveat
     from whyrl.core.settings import GameSettings
     from whyrl.runs.folder import RunFolder
     from whyrl.runs.policy_file import read_policy_settings
@@ -35,13 +36,15 @@ def summarize(training: Callable[[], "Run"]) -> Answer:
     next_commands += [
         (f"whyrl resume {folder} --steps {2 * run.steps}", "# train it for longer"),
     ]
+    caveat = score_caveat(settings)
     lines = [
         f"Trained for {run.steps:,} steps in {run.train_seconds:.1f} s.",
-        f"Score: {format_return(run.mean_return)}, {method}.",
+        f"Score: {format_return(run.mean_return)} {caveat}".rstrip() + f", {method}.",
         f"Curve: {folder.curve}",
+        *([f"Causal graph: {folder.causal.drawing}"] if folder.causal.drawing.exists() else []),
         f"Next:\n{table(list(next_commands))}",
     ]
-    return Answer(_data(run) | {"curve": str(folder.curve)}, "\n".join(lines))
+    return Answer(_data(run) | {"curve": str(folder.curve), "caveat": caveat}, "\n".join(lines))
 
 
 def _data(run: "Run") -> dict[str, Any]:

@@ -12,7 +12,8 @@ def command(
     algorithm: Annotated[
         str | None,
         Argument(
-            metavar="[ALGO]", help="ppo (the default), dqn, muzero, or alphazero (the default for games)."
+            metavar="[ALGO]",
+            help="ppo (the default), dqn, causal-ppo, muzero, or alphazero (the default for games).",
         ),
     ] = None,
     env: Annotated[str | None, Argument(metavar="[ENV]", help=options.ENV_HELP)] = None,

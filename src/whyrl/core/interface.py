@@ -16,6 +16,7 @@ class Interface:
     observations: ObservationLayout
     actions: ActionLayout
     players: int = 1
+    outcomes: tuple[str, ...] = ()  # the keys of each step's info that the agent is told
 
     def empty_experience(self, *leading_shape: int) -> Experience:
         def zeros(dtype: type | np.dtype, *shape: int) -> np.ndarray:
@@ -32,6 +33,7 @@ class Interface:
             final_obs=zeros(observations.dtype, observations.size),
             final_legal=zeros(bool, actions.mask_size),
             turn_passes=zeros(bool),
+            outcomes=zeros(np.float64, len(self.outcomes)),
         )
 
     @property

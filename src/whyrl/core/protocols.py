@@ -48,7 +48,8 @@ class Policy(Protocol):
 class Agent(Protocol):
     """A learner. Its captured state is whole between any two calls, so a run can stop between any two."""
 
-    updates_due: int
+    @property
+    def updates_due(self) -> int: ...
 
     @property
     def policy(self) -> Policy: ...

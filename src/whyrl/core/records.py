@@ -32,6 +32,7 @@ class Step(NamedTuple):
     truncated: np.ndarray  # [copies] bool: cut off, so the future still has a value
     mover: np.ndarray | None = None  # [copies] in games: the seat that moved, whose `reward` it is
     turn_passes: np.ndarray | None = None  # [copies] bool, in games: `final_obs` is the other seat's
+    outcomes: np.ndarray | None = None  # [copies, outcomes] float64, if the interface asks for any
 
 
 class Experience(NamedTuple):
@@ -46,6 +47,7 @@ class Experience(NamedTuple):
     final_obs: np.ndarray
     final_legal: np.ndarray
     turn_passes: np.ndarray
+    outcomes: np.ndarray
 
     def flat(self) -> "Experience":
         """A stretch as one run of rows, time first, without a copy."""

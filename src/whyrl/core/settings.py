@@ -15,6 +15,13 @@ def scheduled(low: float, high: float) -> BeforeValidator:
     return BeforeValidator(partial(parse_schedule, low=low, high=high))
 
 
+def read_list(value: Any) -> Any:
+    """As a command line gives one: a,b or a lone number."""
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",")]
+    return (value,) if isinstance(value, int) else value
+
+
 def _number(kind: type) -> Callable[[Any], Any]:
     """Reads "1e6" as pydantic would not, and refuses `true`, which it would take for 1."""
 
@@ -148,9 +155,7 @@ class Settings(BaseModel):
     @field_validator("hidden", mode="before")
     @classmethod
     def _read_widths(cls, value: Any) -> Any:
-        if isinstance(value, str):
-            return value.split(",")
-        return (value,) if isinstance(value, int) else value
+        return read_list(value)
 
     @field_validator("encoder", mode="before")
     @classmethod
@@ -221,7 +226,7 @@ class GameSettings(Settings):
     @field_validator("opponents", mode="before")
     @classmethod
     def _read_names(cls, value: Any) -> Any:
-        return value.split(",") if isinstance(value, str) else value
+        return read_list(value)
 
     def opening_moves(self, players: int) -> int:
         return self.random_opening if players == 2 else 0

@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from whyrl.core.errors import InputError, brief, nearest
 from whyrl.core.settings import Settings
 
 _Settings = TypeVar("_Settings", bound=Settings)
+_Model = TypeVar("_Model", bound=BaseModel)
 
 # What other libraries call our settings. Spelling distance would not find these.
 _KNOWN_ELSEWHERE = {
@@ -47,21 +48,26 @@ def validate_change(settings: Settings, change: Mapping[str, Any]) -> dict[str, 
 
 
 def _build(kind: type[_Settings], data: Mapping[str, Any]) -> _Settings:
+    return validate_fields(kind, data, owner=kind.model_fields["algorithm"].default)
+
+
+def validate_fields(kind: type[_Model], data: Mapping[str, Any], *, owner: str) -> _Model:
+    """`owner` is what `whyrl list` calls these settings."""
     try:
         return kind.model_validate(data)
     except ValidationError as error:
         by_setting = {problem["loc"][:1]: problem for problem in reversed(error.errors())}
-        messages = [_describe(kind, problem, data) for problem in reversed(by_setting.values())]
+        messages = [_describe(kind, owner, problem, data) for problem in reversed(by_setting.values())]
         raise InputError("\n".join(messages[:10])) from None
 
 
-def _describe(kind: type[Settings], problem: Mapping[str, Any], data: Mapping[str, Any]) -> str:
+def _describe(kind: type[BaseModel], owner: str, problem: Mapping[str, Any], data: Mapping[str, Any]) -> str:
     fault = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
     if not problem["loc"]:
         return fault
     key = problem["loc"][0]
     if key not in kind.model_fields:
-        return _unknown(kind, str(key))
+        return _unknown(kind, owner, str(key))
     if problem["type"] == "invalid-json-value":
         fault = "should hold only numbers, text, lists and tables, which a run can save"
     elif problem["type"].startswith(("greater_than", "less_than")):
@@ -77,8 +83,7 @@ def _algorithms(kind: type[Settings]) -> Iterator[type[Settings]]:
         yield from [subclass] if subclass.model_fields["algorithm"].default else _algorithms(subclass)
 
 
-def _unknown(kind: type[Settings], key: str) -> str:
-    name = kind.model_fields["algorithm"].default
+def _unknown(kind: type[BaseModel], name: str, key: str) -> str:
     owners = [
         other.model_fields["algorithm"].default
         for other in _algorithms(Settings)

@@ -15,6 +15,7 @@ from whyrl.core.interface import Interface
 from whyrl.core.protocols import Environment
 from whyrl.core.sampling import random_raw_action
 from whyrl.core.settings import Settings
+from whyrl.core.variables import Variables, declared_by
 from whyrl.envs.checked import CheckedEnv
 from whyrl.envs.foreign import ForeignBatch
 from whyrl.envs.games.batch import GameBatch
@@ -32,13 +33,14 @@ class Survey:
     observation_space: Any
     action_space: Any
     useful_workers: int = 0
+    variables: Variables | None = None
 
 
 def survey(recipe: Recipe, *, time_steps: bool) -> Survey:
     """Reads the spaces off a throwaway copy. Timing steps it here, where no time-out can protect us."""
     with contextlib.closing(CheckedEnv(recipe)) as copy:
         workers = _useful_workers(copy) if time_steps and not (recipe.physics or recipe.rules) else 0
-        return Survey(copy.env.observation_space, copy.env.action_space, workers)
+        return Survey(copy.env.observation_space, copy.env.action_space, workers, declared_by(copy.env))
 
 
 def open_batch(

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import inspect
+import math
 import traceback
 from collections.abc import Mapping
 from typing import Any
@@ -93,8 +94,18 @@ class CheckedEnv:
         if type(info) is not dict and not isinstance(info, Mapping):
             raise InputError(f"The last value that step() returns should be a dict, not {brief(info)}.")
         self.elapsed += 1
+        self._info = info
         self._read_mask(info)
         return observation, reward, terminated, truncated or self.elapsed == self._limit
+
+    def outcome(self, name: str) -> float:
+        """Of the latest step."""
+        if name not in self._info:
+            raise InputError(f"The outcome {name} is declared, so step() should put it in its info.")
+        value = _scalar(self._info[name], f"outcome {name}", "one number")
+        if not math.isfinite(value):
+            raise RunError(f"The outcome {name} is NaN or infinite.")
+        return value
 
     def close(self) -> None:
         with contextlib.suppress(Exception):  # The work is done or has failed for a better reason.

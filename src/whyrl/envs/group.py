@@ -17,7 +17,7 @@ class Group:
 
     def __init__(self, recipe: Recipe, interface: Interface, copies: range) -> None:
         self._observations, self._actions = interface.observations, interface.actions
-        self._first_copy = copies.start
+        self._first_copy, self._outcomes = copies.start, interface.outcomes
         self._envs: list[CheckedEnv] = []
         self._steps = 0
         try:
@@ -40,12 +40,15 @@ class Group:
         count = len(self._envs)
         final = self._blank_view()
         reward, terminated, truncated = np.empty(count), np.empty(count, bool), np.empty(count, bool)
+        outcomes = np.empty((count, len(self._outcomes))) if self._outcomes else None
         ended, index = [], 0
         try:
             for index, raw_action in enumerate(self._actions.decode(action)):
                 observation, reward[index], over, cut_off = self._envs[index].step(raw_action)
                 terminated[index], truncated[index] = over, cut_off
                 self._write(index, observation, final, live=not (over or cut_off))
+                if outcomes is not None:
+                    outcomes[index] = [self._envs[index].outcome(name) for name in self._outcomes]
                 if over or cut_off:
                     ended.append(index)
             view = View(final.obs.copy(), final.legal.copy()) if ended else final
@@ -53,7 +56,9 @@ class Group:
                 self._write(index, self._envs[index].reset(next_seeds[index]), view)
         except (InputError, RunError) as error:
             self._blame(index, error)
-        return Step(view.obs, view.legal, final.obs, final.legal, reward, terminated, truncated)
+        return Step(
+            view.obs, view.legal, final.obs, final.legal, reward, terminated, truncated, outcomes=outcomes
+        )
 
     def replay(self, index: int, seed: int, actions: np.ndarray) -> tuple[np.ndarray, float] | None:
         """One copy's observation and return after these actions; None if it no longer takes them."""

@@ -53,7 +53,7 @@ def show_latents(
     recipe = replace(venue.recipe, max_episode_steps=limit)
     with contextlib.closing(open_batch(recipe, venue.interface, venue.settings, copies=episodes)) as env:
         played = study.play_episodes(env, policy, first_seed=derive_seed(venue.settings.seed, "evaluate"))
-    names = variable_names(settings.env, layout)
+    names = variable_names(venue.declared, layout)
     plane = study.plane_of(policy, layout, played, names, axes)
     components = study.Components(policy.represent(plane.obs))
     drift = study.measure_drift(policy, played, horizon=horizon)

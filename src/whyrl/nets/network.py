@@ -12,6 +12,7 @@ from whyrl.core.settings import Settings
 from whyrl.core.state import stateful
 from whyrl.nets.compiled import mlp_forward
 from whyrl.nets.encoders import VECTOR, ImageEncoder, Shape, feature_count, one_or_all, user_encoder
+from whyrl.nets.flat import device_numbered, flatten
 from whyrl.nets.mlp import MLP
 from whyrl.nets.normalizer import Normalizer
 
@@ -30,8 +31,7 @@ class Network:
 
     `parts` are trained and saved with the rest, but their owner calls them.
 
-    All trained parameters are views of one flat tensor, so that clipping, Adam and copying each take one
-    call, and the compiled pass always sees the current weights.
+    All trained parameters are views of one flat tensor, so the compiled pass always sees the current weights.
     """
 
     def __init__(
@@ -46,7 +46,7 @@ class Network:
         normalizer: Normalizer | None = None,
     ) -> None:
         self._layout = layout
-        self._device = torch.device("cpu" if settings.gpu < 0 else f"cuda:{settings.gpu}")
+        self._device = device_numbered(settings.gpu)
         self._on_cpu = settings.gpu < 0
         self.normalizer = normalizer or Normalizer(layout.measured & settings.normalize_observations)
         self._encoder = encoder or _encoder(layout, settings)
@@ -59,7 +59,7 @@ class Network:
         for name, start in (free_parameters or {}).items():
             self.module.register_parameter(name, nn.Parameter(start))
         self.module.to(self._device)
-        self._flat = _flatten(self.parameters(), self._device)
+        self._flat = flatten(self.parameters(), self._device)
         sizes = [sum(weights.numel() for weights in head.parameters()) for head in self._heads.values()]
         compiled = self._encoder is None and self._on_cpu and max(sizes) <= LARGEST_COMPILED
         self._tables = {name: head.layer_table() for name, head in self._heads.items()} if compiled else {}
@@ -147,13 +147,3 @@ def _encoder(layout: ObservationLayout, settings: Settings) -> nn.Module | None:
     if settings.encoder:
         return user_encoder(str(settings.encoder), settings.encoder_args, _shapes(layout))
     return ImageEncoder(_shapes(layout)) if layout.images else None
-
-
-def _flatten(parameters: list[nn.Parameter], device: torch.device) -> Tensor:
-    flat = torch.empty(sum(parameter.numel() for parameter in parameters), device=device)
-    offset = 0
-    for parameter in parameters:
-        strides = torch.empty_like(parameter).stride()  # dense, and channels-last if it was
-        parameter.data = flat.as_strided(parameter.shape, strides, offset).copy_(parameter.data)
-        offset += parameter.numel()
-    return flat

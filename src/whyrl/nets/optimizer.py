@@ -12,12 +12,20 @@ from torch.optim.adam import adam
 
 from whyrl.core.errors import RunError
 from whyrl.core.state import stateful
+from whyrl.nets.flat import FlatModule
 from whyrl.nets.network import Network
+
+_WARM_UP = 10  # updates
+
+
+def rise_and_fall(done: int, updates: int) -> float:
+    """The share of a learning rate for a fit that has to end at rest."""
+    return min(1, (done + 1) / _WARM_UP) * (1 + math.cos(math.pi * done / updates)) / 2
 
 
 @stateful
 class Adam:
-    def __init__(self, network: Network, *, epsilon: float, weight_decay: float = 0.0) -> None:
+    def __init__(self, network: Network | FlatModule, *, epsilon: float, weight_decay: float = 0.0) -> None:
         self._weights, self._epsilon, self._weight_decay = network.flat, epsilon, weight_decay
         self._gradient = torch.zeros_like(network.flat)
         for parameter in network.parameters():

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from whyrl.catalog import action_names
 from whyrl.core.actions import ActionLayout
 from whyrl.core.config_files import parse_assignments
 from whyrl.core.errors import InputError, brief
@@ -67,9 +68,9 @@ class SoloSession:
         legal = (np.flatnonzero(actions.legal_row(mask)) + actions.space.start).tolist()
         if recipe.game and (located := recipe.game.locate(observation, mask, position)) is not None:
             return {action: recipe.game.action_name(located, action) for action in legal}
-        return {
-            action: recipe.physics.action_names[action] if recipe.physics else str(action) for action in legal
-        }
+        names, first = action_names(self._venue.declared), int(actions.space.start)
+        is_named = len(names) == actions.space.n
+        return {action: names[action - first] if is_named else str(action) for action in legal}
 
     def _tell(self, copy: CheckedEnv, observation: Any, reward: float, total: float) -> None:
         game, line = self._venue.recipe.game, "start"

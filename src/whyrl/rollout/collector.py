@@ -79,6 +79,8 @@ class Collector:
         rows.final_obs[time], rows.final_legal[time] = step.final_obs, step.final_legal
         self.obs, self.legal = step.obs, step.legal
         reward = step.reward
+        if step.outcomes is not None:
+            rows.outcomes[time] = step.outcomes
         if step.mover is not None:  # The return of a game is the first player's.
             rows.turn_passes[time], reward = step.turn_passes, np.where(step.mover, -reward, reward)
         self.episodes = _tally(

@@ -1,9 +1,13 @@
 """A run folder: where its files lie, what run.json says, and who may write to it."""
 
 import contextlib
+import itertools
+import os
 import platform
+import re
 import shlex
 import shutil
+import time
 from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
@@ -16,6 +20,7 @@ from whyrl.core.errors import InputError
 from whyrl.core.settings import Settings
 from whyrl.core.validation import validate
 from whyrl.core.version import FORMAT_VERSION, __version__
+from whyrl.runs.causal_files import CausalFiles
 from whyrl.runs.files import read_json, reading, require_known_format, write_json
 
 
@@ -32,6 +37,7 @@ class RunFolder:
         self.curve = path / "curve.png"
         self.videos = path / "videos"
         self.requests = path / "requests"
+        self.causal = CausalFiles(path)
         self._lock_file = path / ".lock"
 
     def __str__(self) -> str:
@@ -122,7 +128,17 @@ class RunFolder:
             self.curve,
             self.videos,
             self.requests,
+            *self.causal.paths,
         )
+
+
+def unused_name(kind: str, env: str) -> str:
+    """For a new folder in runs/."""
+    env = env.rpartition(":")[2].partition("#")[0]
+    stem = re.sub(r"[^\w.]+", "-", f"{kind}-{env[:60]}-{time.strftime('%Y%m%d-%H%M%S')}")
+    # The process id keeps apart runs that a script starts within the same second.
+    names = (f"{stem}-{os.getpid() + attempt}" for attempt in itertools.count())
+    return next(name for name in names if not Path("runs", name).exists())
 
 
 def saved_settings(content: dict[str, Any], path: Path) -> Settings:

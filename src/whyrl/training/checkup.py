@@ -8,7 +8,17 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from whyrl.catalog import ALGORITHMS, DEFAULT_ALGORITHM, find_environment, name_environment
+from whyrl.catalog import (
+    ALGORITHMS,
+    DEFAULT_ALGORITHM,
+    action_names,
+    declared_variables,
+    factorise,
+    find_environment,
+    name_environment,
+    variable_names,
+)
+from whyrl.causal.settings import CausalSettings
 from whyrl.core.errors import InputError, RunError
 from whyrl.core.interface import Interface
 from whyrl.core.records import Step
@@ -16,10 +26,11 @@ from whyrl.core.sampling import random_actions
 from whyrl.core.settings import Settings
 from whyrl.core.spaces import leaves
 from whyrl.core.validation import validate
-from whyrl.envs.batching import SLOW_STEP_SECONDS, open_batch, survey
+from whyrl.envs.batching import SLOW_STEP_SECONDS, Survey, open_batch, survey
 from whyrl.envs.checked import CheckedEnv
 from whyrl.envs.recipe import Recipe
 from whyrl.rollout.episodes import play_single
+from whyrl.rollout.exploring import explore
 from whyrl.rollout.players import FixedPlayer
 
 _MOST_STEPS, _MOST_SECONDS = 2000, 2.0
@@ -63,16 +74,22 @@ def check(env: object, env_args: dict[str, Any]) -> Checkup:
             interface.observations.describe(),
             interface.actions.describe(),
         )
-        checkup.variables = list(recipe.physics.variables) if recipe.physics else interface.observations.names
-        checkup.action_names = list(recipe.physics.action_names) if recipe.physics else None
+        declared = declared_variables(recipe, found)
+        checkup.variables = variable_names(declared, interface.observations)
+        checkup.action_names = action_names(declared) or None
         for name, algorithm in ALGORITHMS.items():
             try:
-                algorithm.fit(recipe, found, algorithm.settings())
+                usual = algorithm.settings()
+                _, fitted = algorithm.fit(recipe, found, usual)
+                if isinstance(usual, CausalSettings):
+                    factorise(recipe, found, fitted, usual)
                 checkup.algorithms.append(name)
             except InputError as error:
                 checkup.unfit_algorithms[name] = str(error)
         steps = _try_out(recipe, interface, settings, checkup)
         _compare_with_spaces(recipe, interface, checkup, steps=steps)
+        if declared:
+            _compare_with_declarations(recipe, found, interface, settings, steps=steps)
     except (InputError, RunError) as error:
         checkup.problems.append(str(error))
     return checkup
@@ -111,6 +128,14 @@ def _try_out(recipe: Recipe, interface: Interface, settings: Settings, checkup: 
     if seconds / len(actions) >= SLOW_STEP_SECONDS and not recipe.rules:
         checkup.warnings.append("Steps are slow, so training will spread the copies over worker processes.")
     return len(actions)
+
+
+def _compare_with_declarations(
+    recipe: Recipe, found: Survey, interface: Interface, settings: Settings, *, steps: int
+) -> None:
+    variables, interface = factorise(recipe, found, interface, CausalSettings())
+    with contextlib.closing(open_batch(recipe, interface, settings, copies=1)) as env:
+        variables.require_true_rules(explore(env, interface, steps=steps, seed=0))
 
 
 def _digest(step: Step) -> int:

@@ -1,7 +1,7 @@
 """Settings in layers: defaults, preset, the run to start from, config files, then the caller's own."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,13 @@ from whyrl.catalog import (
     GAME_ALGORITHM,
     Algorithm,
     built_in_name,
+    factorise,
     find_algorithm,
     find_environment,
     name_environment,
 )
+from whyrl.causal.factorisation import Factorisation
+from whyrl.causal.settings import CausalSettings
 from whyrl.core import user_code
 from whyrl.core.config_files import merge, read_config
 from whyrl.core.errors import InputError
@@ -44,6 +47,7 @@ class Setup:
     recipe: Recipe
     interface: Interface
     useful_workers: int
+    variables: Factorisation | None  # for an agent with a causal model
 
 
 def set_up(settings: Settings) -> Setup:
@@ -51,7 +55,10 @@ def set_up(settings: Settings) -> Setup:
     recipe = find_environment(settings.env, settings.env_args, settings.max_episode_steps)
     found = survey(recipe, time_steps=settings.workers is None)
     recipe, interface = algorithm.fit(recipe, found, settings)
-    return Setup(settings, algorithm, recipe, interface, found.useful_workers)
+    variables = None
+    if isinstance(settings, CausalSettings):
+        variables, interface = factorise(recipe, found, interface, settings)
+    return Setup(settings, algorithm, recipe, interface, found.useful_workers, variables)
 
 
 def gather(files: Sequence[Path], given: Mapping[str, Any]) -> dict[str, Any]:
@@ -97,7 +104,7 @@ def resolve(chosen: Mapping[str, Any]) -> Setup:
     settings = settings.model_copy(
         update={"threads": settings.threads or _threads(settings, setup.interface)}
     )
-    return Setup(settings, algorithm, setup.recipe, setup.interface, setup.useful_workers)
+    return replace(setup, settings=settings)
 
 
 def _named(layer: Mapping[str, Any]) -> dict[str, Any]:

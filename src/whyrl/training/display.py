@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import sys
 import time
 from datetime import timedelta
 from typing import NamedTuple, TextIO
@@ -46,6 +47,11 @@ class Display:
                 *columns, console=Console(file=stream), auto_refresh=False, redirect_stdout=False
             )
             self._task = self._bar.add_task("", total=1.0)
+
+    @staticmethod
+    def on(progress: bool | TextIO) -> "Display":
+        """True is stderr, and False nowhere."""
+        return Display((sys.stderr if progress else None) if isinstance(progress, bool) else progress)
 
     def say(self, line: str) -> None:
         if self._stream is not None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from whyrl.catalog import score_caveat
 from whyrl.core.errors import InputError
 from whyrl.core.seeding import derive_seed
 from whyrl.envs.checked import CheckedEnv
@@ -32,6 +33,8 @@ class Evaluation:
     lengths: list[int]
     opponent: str | None = None
     """Who had the other seat, in a two-player game."""
+    caveat: str = ""
+    """What must be said beside these scores, such as that they are a simulator's."""
 
     @property
     def mean_return(self) -> float:
@@ -86,7 +89,7 @@ def evaluate(
     if video is not None:
         Camera(venue.recipe, venue.interface.observations).record(Path(video), filmed, seed=first_seed)
     name = None if opponent is None else getattr(opponent, "__name__", str(opponent))
-    return Evaluation(venue.settings.env, *played, name)
+    return Evaluation(venue.settings.env, *played, name, score_caveat(venue.settings))
 
 
 def _play_alone(venue: Venue, first_seed: int) -> Episodes:

@@ -13,6 +13,7 @@ from whyrl.runs.files import read_arrays, reading, write_arrays
 from whyrl.runs.folder import RunFolder
 from whyrl.runs.logs import Logs
 from whyrl.runs.policy_file import SavedPolicy, write_policy
+from whyrl.training.causal_outputs import save_model
 from whyrl.training.clock import Clock
 from whyrl.training.configuration import Setup
 from whyrl.training.examiner import Examiner
@@ -22,7 +23,9 @@ from whyrl.training.examiner import Examiner
 class Job:
     def __init__(self, setup: Setup, env: Environment, examiner: Examiner) -> None:
         self._settings, self._interface, self._env = setup.settings, setup.interface, env
-        self.agent = setup.algorithm.make_agent(setup.interface, setup.settings, setup.recipe.planning_rules)
+        self.agent = setup.algorithm.make_agent(
+            setup.interface, setup.settings, setup.recipe.planning_rules, setup.variables
+        )
         self.collector = Collector(env, setup.interface, length=setup.settings.rollout_steps)
         self.examiner = examiner
         self.clock = Clock()
@@ -57,6 +60,7 @@ class Job:
         summary = {"steps": self.collector.steps, "seconds": self.clock.seconds}
         write_arrays(folder.checkpoint, state, summary | {"reached_goal": self.examiner.reached_goal})
         write_policy(folder.latest_policy, self.current_policy())
+        save_model(self.agent, folder)
 
     def load(self, folder: RunFolder) -> None:
         state, _ = read_arrays(folder.checkpoint)

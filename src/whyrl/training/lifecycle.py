@@ -1,13 +1,13 @@
 """A run from its first or resumed step to its saved end, and all that must be closed again after it."""
 
 import contextlib
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
 import torch
 
+from whyrl.catalog import score_caveat
 from whyrl.core.errors import InputError, RunError, notice
 from whyrl.core.seeding import derive_seed
 from whyrl.core.state import restore
@@ -17,6 +17,7 @@ from whyrl.runs.files import read_arrays, replacing
 from whyrl.runs.folder import RunFolder
 from whyrl.runs.logs import Logs, read_metrics
 from whyrl.runs.policy_file import read_policy_settings
+from whyrl.training.causal_outputs import describe_model
 from whyrl.training.configuration import Setup
 from whyrl.training.display import Display
 from whyrl.training.examiner import Examiner
@@ -81,7 +82,7 @@ def _open_job(setup: Setup, folder: RunFolder, interrupts: Interrupts) -> Iterat
 
 
 def _train(setup: Setup, job: Job, folder: RunFolder, interrupts: Interrupts, progress: bool | TextIO) -> Run:
-    display = Display((sys.stderr if progress else None) if isinstance(progress, bool) else progress)
+    display = Display.on(progress)
     try:
         logs = Logs(folder, step=job.collector.steps, size=job.metrics_bytes)
         with contextlib.closing(display), contextlib.closing(logs):
@@ -110,7 +111,9 @@ def _train(setup: Setup, job: Job, folder: RunFolder, interrupts: Interrupts, pr
         notice(
             f"The run ended after {steps:,} steps, before its first update, so the agent has learned nothing."
         )
-    _draw_curve(folder, title=f"{job.settings.algorithm} on {Path(job.settings.env).name}")
+    settings = job.settings
+    _draw_curve(folder, title=f"{settings.algorithm} on {Path(settings.env).name} {score_caveat(settings)}")
+    describe_model(job.agent, folder, env=settings.env)
     return run
 
 

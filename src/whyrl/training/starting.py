@@ -1,9 +1,7 @@
 """`whyrl.train`: a new run."""
 
-import itertools
 import os
 import re
-import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TextIO
@@ -12,7 +10,7 @@ from whyrl.core import user_code
 from whyrl.core.config_files import check_limits, merge
 from whyrl.core.errors import InputError, brief
 from whyrl.core.settings import Settings
-from whyrl.runs.folder import RunFolder
+from whyrl.runs.folder import RunFolder, unused_name
 from whyrl.training.configuration import gather, resolve
 from whyrl.training.outcome import Run
 
@@ -62,7 +60,11 @@ def train(
         user_code.allow(chosen["env"], chosen.get("encoder"))
     if run_name is not None and (not run_name.strip(". ") or re.search(r"[/\\\0]", run_name)):
         raise InputError(f"The run name {brief(run_name)} should be a plain name. Give a path with --out.")
-    folder = RunFolder(Path(out) if out is not None else Path("runs", run_name or _unused_name(chosen)))
+    folder = RunFolder(
+        Path(out)
+        if out is not None
+        else Path("runs", run_name or unused_name(chosen["algorithm"], chosen["env"]))
+    )
     folder.require_vacant()
     setup = resolve(chosen)
 
@@ -85,11 +87,3 @@ def _as_layer(settings: Settings | Mapping[str, Any] | None, algorithm: str | No
     except ValueError as error:
         raise InputError(f"Cannot use the settings: {error}.") from None
     return layer
-
-
-def _unused_name(chosen: Mapping[str, Any]) -> str:
-    env = chosen["env"].rpartition(":")[2].partition("#")[0]
-    stem = re.sub(r"[^\w.]+", "-", f"{chosen['algorithm']}-{env[:60]}-{time.strftime('%Y%m%d-%H%M%S')}")
-    # The process id keeps apart runs that a script starts within the same second.
-    names = (f"{stem}-{os.getpid() + attempt}" for attempt in itertools.count())
-    return next(name for name in names if not Path("runs", name).exists())

@@ -6,6 +6,7 @@ from typing import Any
 from whyrl.catalog import (
     DEFAULT_ALGORITHM,
     GAME_ALGORITHM,
+    declared_variables,
     find_algorithm,
     find_environment,
     name_environment,
@@ -48,7 +49,8 @@ class Venue:
             GAME_ALGORITHM if recipe.players == 2 and not is_agent else settings.algorithm
         )
         self.recipe, self.interface = algorithm.fit(recipe, found, settings)
-        self.useful_workers = found.useful_workers
+        self.found, self.useful_workers = found, found.useful_workers
+        self.declared = declared_variables(recipe, found)
         if isinstance(player, TrainedAgent):
             self.interface.require_like(saved_policy_of(player).interface, settings.env)
         elif isinstance(player, str) and player.startswith(BOT) and recipe.players == 1:

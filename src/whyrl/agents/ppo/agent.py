@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import mse_loss
 
 from whyrl.agents.ppo.policy import PPOPolicy
-from whyrl.agents.ppo.settings import PPOSettings
+from whyrl.agents.ppo.settings import ProximalSettings
 from whyrl.core.interface import Interface
 from whyrl.core.memory import require_memory
 from whyrl.core.records import Experience, UpdateReport, View
@@ -51,7 +51,7 @@ class Lessons(NamedTuple):
 
 @stateful
 class PPO:
-    def __init__(self, interface: Interface, settings: PPOSettings) -> None:
+    def __init__(self, interface: Interface, settings: ProximalSettings) -> None:
         rows = settings.stretch_steps
         what = f"A stretch of {rows:,} steps"
         require_memory(2 * rows * interface.transition_bytes, what=what, fix="Lower copies or rollout_steps.")
@@ -72,7 +72,11 @@ class PPO:
     def rows_in_use(self) -> int:
         return len(self.order) if self.updates_due else 0
 
-    def follow(self, settings: PPOSettings, progress: Progress) -> dict[str, float]:
+    @property
+    def updates_for_a_stretch(self) -> int:
+        return self._settings.epochs * self._batches
+
+    def follow(self, settings: ProximalSettings, progress: Progress) -> dict[str, float]:
         self._learning_rate = value_at(settings.learning_rate, progress)
         self._entropy_weight = value_at(settings.entropy_weight, progress)
         self._kl_penalty = value_at(settings.kl_penalty, progress)
@@ -105,7 +109,7 @@ class PPO:
         lessons.obs[:], lessons.legal[:], lessons.action[:] = rows.obs, rows.legal, rows.action
         lessons.old_log_probability[:] = self._log_probabilities()
         lessons.advantage[:, 0], lessons.value_target[:, 0] = advantage.ravel(), target.ravel()
-        self.updates_due = settings.epochs * self._batches
+        self.updates_due = self.updates_for_a_stretch
 
     def update(self, *, report: bool) -> UpdateReport | None:
         settings, network = self._settings, self.policy.network

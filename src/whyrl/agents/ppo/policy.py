@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from whyrl.agents.ppo.settings import PPOSettings
+from whyrl.agents.ppo.settings import ProximalSettings
 from whyrl.core.interface import Interface
 from whyrl.core.records import View
 from whyrl.core.state import stateful
@@ -17,7 +17,7 @@ from whyrl.nets.network import Head, Network
 
 @stateful
 class PPOPolicy:
-    def __init__(self, interface: Interface, settings: PPOSettings) -> None:
+    def __init__(self, interface: Interface, settings: ProximalSettings) -> None:
         self._actions = actions = interface.actions
         # A tiny last layer makes the first policy uniform, whatever the observation.
         heads = {"actor": Head(actions.mask_size + actions.continuous, gain=0.01), "critic": Head(1)}

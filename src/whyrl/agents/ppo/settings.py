@@ -9,10 +9,11 @@ from whyrl.core.schedules import Schedule
 from whyrl.core.settings import Real, Settings, Whole, scheduled
 
 
-class PPOSettings(Settings):
-    LIVE: ClassVar = ("learning_rate", "entropy_weight", "clip_range", "kl_penalty")
+class ProximalSettings(Settings):
+    """What PPO learns by, in a real environment or an imagined one."""
 
-    algorithm: Literal["ppo"] = Field(default="ppo", description="The algorithm.")
+    LIVE: ClassVar[tuple[str, ...]] = ("learning_rate", "entropy_weight", "clip_range", "kl_penalty")
+
     epochs: Whole = Field(default=8, ge=1, le=1000, description="Passes over each stretch of experience.")
     gae_lambda: Real = Field(default=0.95, ge=0, le=1, description="0 trusts the critic, 1 the rewards seen.")
     clip_range: Annotated[Schedule, scheduled(0, 10)] | None = Field(
@@ -34,12 +35,16 @@ class PPOSettings(Settings):
     normalize_advantages: bool = Field(default=True, description="Standardise advantages over each stretch.")
 
     @model_validator(mode="after")
-    def _target_needs_penalty(self) -> "PPOSettings":
+    def _target_needs_penalty(self) -> "ProximalSettings":
         if self.kl_target is not None and self.kl_penalty == 0:
             raise ValueError(
                 "kl_target adapts kl_penalty, which is 0. Give it a start, such as kl_penalty=1."
             )
         return self
+
+
+class PPOSettings(ProximalSettings):
+    algorithm: Literal["ppo"] = Field(default="ppo", description="The algorithm.")
 
 
 def defaults_for(interface: Interface) -> dict[str, Any]:

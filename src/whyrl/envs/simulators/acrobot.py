@@ -7,6 +7,7 @@ from gymnasium import spaces
 from numba import njit
 
 from whyrl.core.colours import ACCENT, BODY, GROUND
+from whyrl.core.variables import Variables
 from whyrl.envs.simulators.canvas import Canvas
 from whyrl.envs.simulators.physics import Physics, advance_signature
 
@@ -90,17 +91,23 @@ def draw(state: np.ndarray) -> np.ndarray:
     return canvas.pixels()
 
 
+def _is_over_the_line(
+    next_cos_shoulder: np.ndarray,
+    next_sin_shoulder: np.ndarray,
+    next_cos_elbow: np.ndarray,
+    next_sin_elbow: np.ndarray,
+) -> np.ndarray:
+    return next_sin_shoulder * next_sin_elbow - next_cos_shoulder * (1 + next_cos_elbow) > 1
+
+
 _HIGH = np.array([1, 1, 1, 1, TOP_SHOULDER_SPIN, TOP_ELBOW_SPIN], np.float32)
 PHYSICS = Physics(
-    variables=(
-        "cos_shoulder",
-        "sin_shoulder",
-        "cos_elbow",
-        "sin_elbow",
-        "shoulder_velocity",
-        "elbow_velocity",
+    variables=Variables(
+        ["cos_shoulder", "sin_shoulder", "cos_elbow", "sin_elbow", "shoulder_velocity", "elbow_velocity"],
+        action={"action": ("torque_negative", "no_torque", "torque_positive")},
+        rewards={"time": lambda: -1.0, "over the line": _is_over_the_line},
+        ends=_is_over_the_line,
     ),
-    action_names=("torque_negative", "no_torque", "torque_positive"),
     observation_space=spaces.Box(-_HIGH, _HIGH),
     action_space=spaces.Discrete(3),
     parameters={},

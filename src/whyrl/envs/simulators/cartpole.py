@@ -7,6 +7,7 @@ from gymnasium import spaces
 from numba import njit
 
 from whyrl.core.colours import ACCENT, BODY, GROUND
+from whyrl.core.variables import Variables
 from whyrl.envs.simulators.canvas import Canvas
 from whyrl.envs.simulators.physics import Physics, advance_signature, observe_state, recover_state
 
@@ -49,8 +50,12 @@ def draw(state: np.ndarray) -> np.ndarray:
 
 _HIGH = np.array([2 * TRACK_END, np.inf, 2 * FALLEN, np.inf], np.float32)
 PHYSICS = Physics(
-    variables=("cart_position", "cart_velocity", "pole_angle", "pole_angular_velocity"),
-    action_names=("push_left", "push_right"),
+    variables=Variables(
+        ["position", "velocity", "angle", "angle_velocity"],
+        action={"action": ("push_left", "push_right")},
+        rewards={"upright": lambda: 1.0},
+        ends=lambda next_position, next_angle: (abs(next_position) > TRACK_END) | (abs(next_angle) > FALLEN),
+    ),
     observation_space=spaces.Box(-_HIGH, _HIGH),
     action_space=spaces.Discrete(2),
     parameters={"sutton_barto_reward": False},

@@ -7,6 +7,7 @@ from gymnasium import spaces
 from numba import njit
 
 from whyrl.core.colours import ACCENT, BODY, GROUND, INK
+from whyrl.core.variables import Variables
 from whyrl.envs.simulators.canvas import Canvas
 from whyrl.envs.simulators.physics import Physics, advance_signature, observe_state, recover_state
 
@@ -53,8 +54,12 @@ def draw(state: np.ndarray) -> np.ndarray:
 
 
 PHYSICS = Physics(
-    variables=("position", "velocity"),
-    action_names=("push_left", "coast", "push_right"),
+    variables=Variables(
+        ["position", "velocity"],
+        action={"action": ("push_left", "coast", "push_right")},
+        rewards={"time": lambda: -1.0},
+        ends=lambda next_position, next_velocity: (next_position >= GOAL) & (next_velocity >= 0),
+    ),
     observation_space=spaces.Box(
         np.array([LEFT_WALL, -TOP_SPEED], np.float32), np.array([RIGHT_END, TOP_SPEED], np.float32)
     ),

@@ -7,6 +7,7 @@ from gymnasium import spaces
 from numba import njit
 
 from whyrl.core.colours import BODY
+from whyrl.core.variables import Variables
 from whyrl.envs.simulators.canvas import Canvas
 from whyrl.envs.simulators.physics import Physics, advance_signature
 
@@ -50,8 +51,15 @@ def draw(state: np.ndarray) -> np.ndarray:
 
 _HIGH = np.array([1, 1, TOP_SPIN], np.float32)
 PHYSICS = Physics(
-    variables=("cos_angle", "sin_angle", "angular_velocity"),
-    action_names=("torque",),
+    variables=Variables(
+        ["cos_angle", "sin_angle", "angular_velocity"],
+        rewards={
+            "tilt": lambda cos_angle, sin_angle: -(np.arctan2(sin_angle, cos_angle) ** 2),
+            "spin": lambda angular_velocity: -0.1 * angular_velocity**2,
+            "effort": lambda action: -0.001 * action**2,
+        },
+        ends=lambda: False,
+    ),
     observation_space=spaces.Box(-_HIGH, _HIGH),
     action_space=spaces.Box(-TOP_TORQUE, TOP_TORQUE, (1,)),
     parameters={"g": 10.0},

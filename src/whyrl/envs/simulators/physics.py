@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from whyrl.core.variables import Variables
+
 
 def advance_signature(action_type: str) -> str:
     """(state, action, parameters, reward, terminated): moves `state` and fills the last two in place."""
@@ -22,8 +24,7 @@ def recover_state(obs: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Physics:
-    variables: tuple[str, ...]  # a name for each entry of the observation
-    action_names: tuple[str, ...]  # of each value of a discrete action, or each entry of a continuous one
+    variables: Variables  # Its rules hold for the default parameters.
     observation_space: Any
     action_space: Any
     parameters: dict[str, float]  # constructor arguments and their defaults, in the kernel's order
@@ -38,7 +39,7 @@ class Physics:
 
     @property
     def start_bounds(self) -> np.ndarray:
-        return np.array([self.start_low, self.start_high])
+        return np.array([self.start_low, self.start_high], np.float64)
 
     def parameter_values(self, given: dict[str, float]) -> np.ndarray:
         return np.array(list((self.parameters | given).values()), np.float64)

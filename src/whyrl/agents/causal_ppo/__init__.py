@@ -1,0 +1,1 @@
+"""PPO inside a causal world model."""

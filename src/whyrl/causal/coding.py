@@ -1,0 +1,68 @@
+"""Variables as a network's inputs and targets, each in units of its own spread."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from whyrl.causal.transitions import Schema, Transitions
+from whyrl.core.state import stateful
+from whyrl.core.variables import Variable
+
+_LIMIT = 10.0  # spreads; a network has nothing sensible to say beyond
+
+
+@stateful
+class InputCode:
+    """A column for each quantity and flag, and one for each value of a choice."""
+
+    def __init__(self, variables: Sequence[Variable]) -> None:
+        widths = [max(1, len(variable.categories)) for variable in variables]
+        self._owner = np.repeat(np.arange(len(variables)), widths)
+        self._level = np.concatenate([v.first + np.arange(w) for v, w in zip(variables, widths, strict=True)])
+        self._is_level = np.array([bool(variables[owner].categories) for owner in self._owner])
+        self._is_flag = np.array([variable.kind == "boolean" for variable in variables])
+        self.centre, self.spread = np.zeros(len(variables)), np.ones(len(variables))
+
+    @property
+    def owner(self) -> np.ndarray:
+        """[columns]: the variable that each belongs to."""
+        return self._owner
+
+    def adapt(self, values: np.ndarray) -> None:
+        spread = np.where(np.ptp(values, axis=0) > 0, values.std(0), 1.0)
+        self.centre[:] = np.where(self._is_flag, 0.5, values.mean(0))
+        self.spread[:] = np.where(self._is_flag, 0.5, spread)
+
+    def encode(self, values: np.ndarray) -> np.ndarray:
+        """[..., batch, variables] as [..., columns, batch]."""
+        owner = self._owner
+        columns = values.swapaxes(-1, -2)[..., owner, :]
+        scaled = ((columns - self.centre[owner, None]) / self.spread[owner, None]).clip(-_LIMIT, _LIMIT)
+        coded = np.where(self._is_level[:, None], columns == self._level[:, None], scaled)
+        return np.ascontiguousarray(coded, np.float32)
+
+
+def centre_and_spread(variables: Sequence[Variable], values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of targets. They turn a choice into its index. A constant quantity has a spread of 0."""
+    is_choice = np.array([variable.classes > 0 for variable in variables])
+    varies = np.ptp(values, axis=0) > 0
+    centre = np.where(varies, values.mean(0), values[0])
+    firsts = [variable.first for variable in variables]
+    return np.where(is_choice, firsts, centre), np.where(is_choice, 1.0, values.std(0) * varies)
+
+
+def changes_slowly(schema: Schema, data: Transitions) -> np.ndarray:
+    """[outputs] bool: the quantities whose change is easier to predict than their next value."""
+    slow, states = np.zeros(len(schema.outputs), bool), len(schema.state)
+    before, after = data.inputs[:, :states], data.outputs[:, :states]
+    is_quantity = np.array([not variable.classes for variable in schema.state], bool)
+    slow[:states] = is_quantity & ((after - before).var(0) <= after.var(0))
+    return slow
+
+
+def carried(inputs: np.ndarray, carries: np.ndarray) -> np.ndarray:
+    """[..., outputs]: the old value of each state that `carries` marks, and zero for the other outputs."""
+    old = np.zeros((*inputs.shape[:-1], len(carries)))
+    states = np.flatnonzero(carries)
+    old[..., states] = inputs[..., states]
+    return old

@@ -1,0 +1,139 @@
+"""Reads a user's CSV or NPZ file as named columns: numbers without gaps, or text."""
+
+import csv
+import json
+import math
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from whyrl.causal.transitions import MOST_VARIABLES
+from whyrl.core.errors import InputError, brief
+
+MOST_BYTES = 100 * 10**6  # for an NPZ, unpacked
+MOST_COLUMNS = 2 * MOST_VARIABLES + 10
+_WORDS = {"true": "1", "false": "0"}
+_GAPS = {"", "na", "n/a", "#n/a", "null"}
+
+Table = dict[str, np.ndarray]
+
+
+def read_table(path: Path) -> Table:
+    ending = path.suffix.lower()
+    if ending not in (".csv", ".tsv", ".txt", ".npz"):
+        raise InputError(f"{path}: logged data should end in .csv, .tsv or .npz.")
+    try:
+        if path.stat().st_size > MOST_BYTES:
+            raise _too_large()
+        table: Table = {}
+        for name, column in _npz_columns(path) if ending == ".npz" else _csv_columns(path):
+            if name in table:
+                raise ValueError(f"two columns are called {brief(name)}")
+            table[name] = column
+        if not table:
+            raise ValueError("it holds no data")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"Cannot read {path}: it is not UTF-8 or UTF-16. Save it as UTF-8.") from None
+    except (ValueError, EOFError, MemoryError, csv.Error, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"Cannot read {path}: {str(error).rstrip('.')}.") from None
+    return table
+
+
+def _too_large() -> ValueError:
+    return ValueError(f"it holds more than {MOST_BYTES // 10**6} MB, which is the limit. Give a part of it")
+
+
+def _require_narrow(columns: int) -> None:
+    if columns > MOST_COLUMNS:
+        raise ValueError(f"it has {columns:,} columns, and the limit is {MOST_VARIABLES} variables")
+
+
+def _npz_columns(path: Path) -> Iterator[tuple[str, np.ndarray]]:
+    with zipfile.ZipFile(path) as archive:
+        _require_narrow(len(archive.infolist()))
+        if sum(member.file_size for member in archive.infolist()) > MOST_BYTES:
+            raise _too_large()
+    with np.load(path, allow_pickle=False) as arrays:
+        rows, columns = None, 0
+        for name, array in arrays.items():
+            if not isinstance(array, np.ndarray) or array.ndim == 0:  # A note, such as the seed.
+                continue
+            if array.ndim > 2:
+                raise ValueError(
+                    f"{name} has the shape {array.shape}, like images. Give each array as [steps] or "
+                    "[steps, variables]"
+                )
+            if array.dtype.kind not in "biufUS":
+                raise ValueError(f"{name} holds {array.dtype}, not numbers or text")
+            if len(array) != (rows := len(array) if rows is None else rows):
+                raise ValueError(f"{name} has {len(array):,} rows, and the arrays before it have {rows:,}")
+            width = math.prod(array.shape[1:])
+            _require_narrow(columns := columns + width)
+            for entry, column in enumerate(array.reshape(rows, width).T):
+                label = name if width == 1 else f"{name}[{entry}]"
+                if column.dtype.kind == "f" and not np.isfinite(column).all():
+                    raise ValueError(f"{label} is NaN or infinite in row {np.isfinite(column).argmin()}")
+                yield label, column.astype(str if column.dtype.kind in "US" else np.float64)
+
+
+def _csv_columns(path: Path) -> Iterator[tuple[str, np.ndarray]]:
+    raw = path.read_bytes()
+    lines = raw.decode(json.detect_encoding(raw)).replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    numbers = [
+        number
+        for number, line in enumerate(lines)
+        if line.strip(' \t,;"') and not line.lstrip().lower().startswith(("#", "sep="))
+    ]
+    if not numbers:
+        return
+    first = lines[numbers[0]]
+    delimiter = max("\t;,", key=first.count) if set(first) & set("\t;,") else " "
+    _require_narrow(len(first.split(None if delimiter == " " else delimiter)))
+
+    def cells(texts: list[str]) -> list[list[str]]:
+        return list(
+            csv.reader((text.strip(" ") for text in texts), delimiter=delimiter, skipinitialspace=True)
+        )
+
+    if all(_number(cell, delimiter) is not None for cell in cells([first])[0]):
+        header = lines[numbers[0] - 1].lstrip("# ") if numbers[0] else ""  # as numpy.savetxt writes one
+        if len(cells([header])[0]) != len(cells([first])[0]):
+            raise ValueError("its first line should name the columns")
+    else:
+        header, numbers = first, numbers[1:]
+    names, rows = [name.strip() for name in cells([header])[0]], cells([lines[number] for number in numbers])
+    for number, row in zip(numbers, rows, strict=False):
+        if len(row) != len(names):
+            raise ValueError(f"line {number + 1} has {len(row)} values for {len(names)} columns")
+    for name, texts in zip(names, zip(*rows, strict=True), strict=False):
+        if name and not name.startswith("Unnamed: "):  # The others are an index, or a trailing delimiter.
+            yield name, _column(name, texts, numbers, delimiter)
+
+
+def _column(name: str, texts: tuple[str, ...], lines: list[int], delimiter: str) -> np.ndarray:
+    values = [_number(text, delimiter) for text in texts]
+    is_text = 2 * values.count(None) > len(values)
+    for value, text, line in zip(values, texts, lines, strict=False):
+        if value is not None and not math.isfinite(value):
+            raise ValueError(f"{name} is empty, NaN or infinite on line {line + 1}. Fill it in, or cut there")
+        if value is None and not is_text:
+            raise ValueError(f"{name} is {brief(text)} on line {line + 1}, among numbers")
+    return np.array([text.strip()[:100] for text in texts] if is_text else values)
+
+
+def _number(text: str, delimiter: str) -> float | None:
+    """NaN for a gap, and None for text."""
+    word = text.strip().lower()
+    try:
+        return (
+            math.nan
+            if word in _GAPS
+            else float(_WORDS.get(word, word.replace(",", "." if delimiter != "," else ",")))
+        )
+    except ValueError:
+        return None

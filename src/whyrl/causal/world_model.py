@@ -1,0 +1,161 @@
+"""An ensemble that predicts each output from its parents alone."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from whyrl.causal.coding import InputCode, carried, centre_and_spread, changes_slowly
+from whyrl.causal.heads import Heads, width_for
+from whyrl.causal.settings import CausalSettings
+from whyrl.causal.transitions import Schema, Transitions
+from whyrl.causal.trunks import Attending, Recurrent, Shape, Shared
+from whyrl.core.errors import InputError
+from whyrl.core.memory import require_memory
+from whyrl.core.state import stateful
+from whyrl.nets.flat import FlatModule
+from whyrl.nets.optimizer import Adam, rise_and_fall
+
+_TRUNKS = {"attention": Attending, "dense": Attending, "mlp": Shared, "recur": Recurrent}
+_LEAST_STD = 3e-3
+_BYTES_FOR_A_UNIT = 40  # of a hidden layer, for one row, with what its gradient needs
+
+
+class Prediction(NamedTuple):
+    """In the environment's units. A choice has its likeliest value as `mean`, and no `std`."""
+
+    mean: np.ndarray  # [members, batch, outputs]
+    std: np.ndarray  # [members, batch, outputs]
+    probabilities: np.ndarray  # [members, batch, choices, width]
+
+
+@stateful
+class WorldModel:
+    def __init__(
+        self, schema: Schema, settings: CausalSettings, rng: np.random.Generator, *, gpu: int = -1
+    ) -> None:
+        self._schema, self._settings, outputs = schema, settings, schema.outputs
+        self._choices = np.flatnonzero([variable.classes for variable in outputs])
+        self._is_count = np.array([variable.kind == "integer" for variable in outputs])
+        self.code = InputCode(schema.inputs)
+        is_shared = settings.world_model == "mlp"
+        hidden = settings.model_hidden or ((256, 256) if is_shared else (32, 32))
+        networks = settings.ensemble_size * (1 if is_shared else len(outputs))
+        units = networks * sum(hidden) * (settings.model_batch_size + max(hidden))
+        fix = "Lower model_hidden, model_batch_size or ensemble_size."
+        require_memory(_BYTES_FOR_A_UNIT * units, what="This world model", fix=fix)
+        shape = Shape(self.members, len(outputs), width_for(outputs), len(schema.state), self.code.owner)
+        self.network = FlatModule(_TRUNKS[settings.world_model](shape, hidden, rng), gpu=gpu)
+        self.edges = np.ones((len(outputs), len(schema.inputs)), bool)
+        self.carries = np.zeros(len(outputs), bool)  # the states that are predicted by their change
+        self.centre, self.spread = np.zeros(len(outputs)), np.ones(len(outputs))
+        self._cached: tuple[bytes, Heads, Tensor] | None = None
+
+    @property
+    def schema(self) -> Schema:
+        return self._schema
+
+    @property
+    def settings(self) -> CausalSettings:
+        return self._settings
+
+    @property
+    def members(self) -> int:
+        return self._settings.ensemble_size
+
+    def adapt(self, data: Transitions, edges: np.ndarray) -> None:
+        """Takes up a graph, and the scales of the data. The weights stay."""
+        self.edges[:] = edges
+        self.code.adapt(data.inputs)
+        self.carries[:] = changes_slowly(self._schema, data) & (edges & np.eye(*edges.shape, dtype=bool)).any(
+            1
+        )
+        targets = data.outputs - carried(data.inputs, self.carries)
+        self.centre[:], self.spread[:] = centre_and_spread(self._schema.outputs, targets)
+
+    @torch.no_grad()
+    def predict(self, inputs: np.ndarray) -> Prediction:
+        """`inputs` is [members, batch, inputs], or [batch, inputs] for all members alike."""
+        output, heads = self._output(inputs), self._heads_and_graph()[0]
+        mean, std = (_rows_first(part) for part in (output[:, :, 0], heads.log_std(output).exp()))
+        probabilities = heads.log_probabilities(output).exp().permute(0, 3, 1, 2).cpu().numpy()
+        mean[..., self._choices], std[..., self._choices] = probabilities.argmax(-1), 0
+        mean = carried(inputs, self.carries) + self.centre + self.spread * mean
+        return Prediction(mean, self.spread * std, probabilities)
+
+    def draw(self, prediction: Prediction, noise: np.ndarray) -> np.ndarray:
+        """Outputs from standard normal `noise`, so that two predictions can share it."""
+        drawn = prediction.mean + prediction.std * noise
+        if len(choices := self._choices):
+            uniform = torch.special.ndtr(torch.from_numpy(noise[..., choices])).numpy()
+            cumulative = prediction.probabilities.cumsum(-1)
+            drawn[..., choices] = (cumulative < uniform[..., None] * cumulative[..., -1:]).sum(-1)
+            drawn[..., choices] += self.centre[choices]
+        return np.where(self._is_count, drawn.round(), drawn)
+
+    @torch.no_grad()
+    def attention(self, inputs: np.ndarray) -> np.ndarray:
+        """[batch, outputs, states + 1], the mean of the members'. The last is the action's."""
+        if not isinstance(trunk := self.network.module, Attending):
+            raise InputError(f"world_model={self._settings.world_model} has no attention.")
+        weights = trunk.attention(self._columns(inputs), self._heads_and_graph()[1])
+        return weights.mean(0).permute(2, 0, 1).cpu().numpy()
+
+    def losses(self, inputs: np.ndarray, outputs: np.ndarray) -> tuple[Tensor, Tensor]:
+        """Negative log-likelihoods and log stds, in spreads. Each is [members, outputs, batch]."""
+        scaled = (outputs - carried(inputs, self.carries) - self.centre) / np.where(
+            self.spread, self.spread, 1
+        )
+        target = self.network.tensor(np.ascontiguousarray(scaled.swapaxes(-1, -2), np.float32))
+        output, heads = self._output(inputs), self._heads_and_graph()[0]
+        return heads.losses(output, target.expand(self.members, -1, -1)), heads.log_std(output)
+
+    def log_unit(self, output: int) -> float:
+        """What turns the log of a density in spreads into one in the environment's units."""
+        return math.log(self.spread[output] or 1) * self._heads_and_graph()[0].is_density(output)
+
+    def _output(self, inputs: np.ndarray) -> Tensor:
+        return self.network.module.forward(self._columns(inputs), self._heads_and_graph()[1])
+
+    def _columns(self, inputs: np.ndarray) -> Tensor:
+        return self.network.tensor(self.code.encode(inputs)).expand(self.members, -1, -1)
+
+    def _heads_and_graph(self) -> tuple[Heads, Tensor]:
+        """Made anew whenever what they rest on has changed, by `adapt` or by being restored."""
+        key = self.spread.tobytes() + self.edges.tobytes()
+        if self._cached is None or self._cached[0] != key:
+            graph = self.network.tensor(self.edges.astype(np.float32))
+            outputs = self._schema.outputs
+            heads = Heads(
+                outputs, self.spread, least_std=_LEAST_STD, width=width_for(outputs), device=graph.device
+            )
+            self._cached = key, heads, graph
+        return self._cached[1:]
+
+
+@stateful
+class Fitter:
+    """Each member learns from batches of its own."""
+
+    def __init__(self, model: WorldModel) -> None:
+        self._model = model
+        is_real = [variable.kind == "real" for variable in model.schema.outputs]
+        self._beta = model.network.tensor(0.5 * np.array(is_real, np.float32)[:, None])
+        self.optimizer = Adam(model.network, epsilon=1e-8, weight_decay=0.01)
+
+    def update(self, data: Transitions, rng: np.random.Generator, *, done: int, of: int) -> None:
+        model, settings = self._model, self._model.settings
+        rows = rng.integers(len(data.block), size=(model.members, settings.model_batch_size))
+        losses, log_std = model.losses(data.inputs[rows], data.outputs[rows])
+        # Plain likelihood would neglect the rows that are hard to predict (Seitzer et al. 2022).
+        weight = (2 * self._beta * log_std.detach()).exp()
+        loss = (losses * weight / weight.mean(2, keepdim=True)).mean(2).sum() / model.members
+        self.optimizer.descend(
+            loss, learning_rate=settings.model_learning_rate * rise_and_fall(done, of), max_norm=10.0
+        )
+
+
+def _rows_first(tensor: Tensor) -> np.ndarray:
+    return tensor.transpose(1, 2).cpu().numpy().astype(np.float64)

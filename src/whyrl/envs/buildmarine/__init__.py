@@ -1,0 +1,1 @@
+"""StarCraft II's Build Marines mini-game, played by macro actions."""

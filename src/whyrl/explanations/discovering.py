@@ -1,0 +1,153 @@
+"""`whyrl.discover`: what causes what in an environment or a log, and on request a world model of it."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+import torch
+
+from whyrl.causal.appraisal import appraise
+from whyrl.causal.discovery import Discoverer, cautions
+from whyrl.causal.graph import Evidence, Graph, edge_list, graph_of
+from whyrl.causal.transitions import Schema, Transitions
+from whyrl.causal.world_model import Fitter, WorldModel
+from whyrl.core.config_files import merge
+from whyrl.core.errors import InputError
+from whyrl.core.seeding import derive_seed
+from whyrl.core.validation import validate_fields
+from whyrl.envs import aimtest
+from whyrl.envs.batching import usable_cores
+from whyrl.explanations.discovery_settings import DiscoverySettings
+from whyrl.explanations.gathering import collected, logged
+from whyrl.runs.causal_files import CausalFiles
+from whyrl.runs.files import write_json
+from whyrl.runs.folder import unused_name
+from whyrl.training.display import Display
+
+_MOST_OUTPUTS_FOR_ONE_THREAD = 16
+
+
+@dataclass(frozen=True)
+class Discovery:
+    """`graph` gives each output's parents, with a next state written `name'`.
+
+    `edges` has every candidate's `parent`, `child`, `strength`, `stability` and `verdict`, and `cautions` say
+    what the data could not show. `model` is what world-model.json holds, if a model was fitted.
+    """
+
+    path: Path
+    steps: int
+    graph: Graph
+    edges: list[dict[str, Any]]
+    cautions: list[str]
+    seconds: float
+    model: dict[str, Any] | None
+
+
+def discover(
+    env: str | Callable[..., Any] | None = None,
+    *,
+    data: str | os.PathLike[str] | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    out: str | os.PathLike[str] | None = None,
+    env_args: Mapping[str, Any] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    allow_import: bool = False,
+    progress: bool | TextIO = True,
+) -> Discovery:
+    """Finds the causal graph of `env`, or of the transitions logged in `data` (CSV or NPZ).
+
+    It writes to the folder `out` (by default runs/<name>), which must not hold a graph already.
+    `whyrl list discover` shows the `settings`.
+    """
+    arguments = {"steps": steps, "seed": seed, "env_args": env_args and dict(env_args)}
+    given = merge(settings or {}, {key: value for key, value in arguments.items() if value is not None})
+    chosen = validate_fields(DiscoverySettings, given, owner="discover")
+    if out is not None:
+        _require_vacant(Path(out))
+    with contextlib.closing(Display.on(progress)) as display:
+        if data is None:
+            source, schema, transitions = collected(env, chosen, allow_import=allow_import)
+        else:
+            source, schema, transitions = logged(Path(data), env, chosen, allow_import=allow_import)
+        display.say(f"Discovering on {len(transitions.block):,} steps of {source}")
+        for part in ("state", "action", "outcomes"):
+            if variables := getattr(schema, part):
+                display.say(f"      {part}: {', '.join(variable.name for variable in variables)}")
+        known = source == "aimtest" and schema.output_names == list(aimtest.TRUE_GRAPH)
+        many = len(schema.outputs) > _MOST_OUTPUTS_FOR_ONE_THREAD
+        with _learning(chosen.threads or (usable_cores() if many else 1)):
+            evidence, seconds, model, report = _study(schema, transitions, chosen, display, known=known)
+
+    folder = Path(out) if out is not None else Path("runs", unused_name("discover", Path(source).stem))
+    files, rows = CausalFiles(folder), len(transitions.block)
+    said = cautions(schema, transitions, evidence)
+    about = {"steps": rows, "seed": chosen.seed, "test": chosen.discovery_test, "threshold": chosen.threshold}
+    if model and report:
+        files.write_model(model)
+        write_json(files.appraisal, report)
+    files.draw(schema, evidence, title=f"What causes what in {source}, from {rows:,} steps")
+    files.write_graph(schema, evidence, evidence.present, about | {"cautions": said})
+    graph, edges = graph_of(schema, evidence.present), edge_list(schema, evidence)
+    return Discovery(folder, rows, graph, edges, said, seconds, report)
+
+
+def _require_vacant(folder: Path) -> None:
+    if folder.is_file():
+        raise InputError(f"{folder} is a file. Give a folder for the graph.")
+    for taken in filter(Path.exists, CausalFiles(folder).paths):
+        raise InputError(f"This would overwrite {taken}. Choose another --out.")
+
+
+@contextlib.contextmanager
+def _learning(threads: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        with torch.enable_grad():
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _study(
+    schema: Schema, transitions: Transitions, settings: DiscoverySettings, display: Display, *, known: bool
+) -> tuple[Evidence, float, WorldModel | None, dict[str, Any] | None]:
+    """The last stage's evidence, its seconds, its model and the report on all."""
+    rng, stages = np.random.default_rng(derive_seed(settings.seed, "discovery")), []
+    held_out = transitions.split(settings.held_out)[1]
+    fits = settings.fit or settings.stages > 1
+    if fits and not 0 < len(held_out.block) < len(transitions.block):
+        raise InputError(f"held_out={settings.held_out} leaves no steps to learn from, or none to judge on.")
+    for stage in range(1, settings.stages + 1):
+        part, start = (
+            transitions.rows(slice(len(transitions.block) * stage // settings.stages)),
+            time.perf_counter(),
+        )
+        evidence = Discoverer(schema, settings).discover(part, rng)
+        seconds = time.perf_counter() - start
+        if not fits:
+            return evidence, seconds, None, None
+        display.say(f"      fitting a world model to {len(part.block):,} steps")
+        model = WorldModel(schema, settings, rng)
+        learned, fitter = part.split(settings.held_out)[0], Fitter(model)
+        model.adapt(learned, evidence.possible)
+        for update in range(settings.model_updates):
+            fitter.update(learned, rng, done=update, of=settings.model_updates)
+        report = appraise(model, learned, held_out, salience=settings.salience)
+        summary = {"steps": len(part.block), "log_likelihood": report["log_likelihood"]}
+        stages.append(
+            summary
+            | (
+                aimtest.accuracies(graph_of(schema, evidence.present), report["action_influence_model"])
+                if known
+                else {}
+            )
+        )
+    return evidence, seconds, model, report | {"stages": stages}
