@@ -1,7 +1,6 @@
 """Peak memory of each CartPole preset, and of the same run ten times as long. Linux only."""
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -13,22 +12,23 @@ from tasks import FIRST_SEED
 
 from whyrl.presets import presets_of
 
+# A process inherits the peak of the one that starts it, so a small one does that.
+_WEIGH = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
+
 
 def train_and_weigh(arguments: list[str], out: Path) -> dict[str, float]:
     """`whyrl train` in a process of its own. Its wall time includes start-up and evaluation."""
-    command, start = (
-        [sys.executable, "-m", "whyrl", "train", *arguments, "--out", str(out)],
-        time.perf_counter(),
-    )
-    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-    if status:
-        raise RuntimeError(f"The run ended with status {status}.")
+    command = [sys.executable, "-m", "whyrl", "train", *arguments, "--out", str(out)]
+    start = time.perf_counter()
+    kibibytes = subprocess.check_output([sys.executable, "-c", _WEIGH, *command])
     wall_seconds, run = time.perf_counter() - start, json.loads((out / "run.json").read_text())
     return {
         "steps": run["steps"],
         "train_seconds": round(run["train_seconds"], 1),
         "wall_seconds": round(wall_seconds, 1),
-        "megabytes": round(usage.ru_maxrss * 1024 / 1e6),
+        "megabytes": round(int(kibibytes) * 1024 / 1e6),
     }
 
 

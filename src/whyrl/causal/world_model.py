@@ -157,5 +157,22 @@ class Fitter:
         )
 
 
+def fitted_model(
+    schema: Schema,
+    settings: CausalSettings,
+    data: Transitions,
+    edges: np.ndarray,
+    rng: np.random.Generator,
+    *,
+    updates: int,
+) -> WorldModel:
+    model = WorldModel(schema, settings, rng)
+    model.adapt(data, edges)
+    fitter = Fitter(model)
+    for update in range(updates):
+        fitter.update(data, rng, done=update, of=updates)
+    return model
+
+
 def _rows_first(tensor: Tensor) -> np.ndarray:
     return tensor.transpose(1, 2).cpu().numpy().astype(np.float64)

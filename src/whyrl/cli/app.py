@@ -9,7 +9,7 @@ from typer.core import TyperGroup
 
 from whyrl.cli import check, discover, evaluate, latents, listing, play, resume, set_live, tournament, train
 from whyrl.cli.answer import Answer, respond
-from whyrl.compat.command_line import rewrite
+from whyrl.compat.command_line import CAUSAL_COMMANDS, rewrite
 from whyrl.core.errors import InputError
 from whyrl.core.version import __version__
 
@@ -31,6 +31,7 @@ def _fail(error: Exception) -> Answer:
 
 app = typer.Typer(
     cls=_Rewriting,
+    epilog=f"Yu, Ruan and Xing's commands work too: {', '.join(CAUSAL_COMMANDS)}.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,

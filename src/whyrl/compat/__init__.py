@@ -1,1 +1,1 @@
-"""Rewrites the command lines and config files of kaesve/muzero into ours, before they are parsed."""
+"""Rewrites other programs' command lines and config files into ours, before they are parsed."""

@@ -1,15 +1,21 @@
-"""Their `train` and `play` commands as ours. A command with nothing of theirs comes back untouched."""
+"""Other programs' command lines as ours. One with nothing of theirs comes back untouched."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from whyrl.compat.arguments import Arguments
 
+CAUSAL_COMMANDS = ("model-based", "model-free", "fitting")
 _THEIR_FLAGS = ("--game", "--p1_config", "--p2_config")
 _THEIR_PLAYERS = ("manual", "deterministic", "muzero", "alphazero")
 
 
 def rewrite(command_line: Sequence[str]) -> list[str]:
+    """The rewriters import the library, so they are imported only when they are needed."""
+    if command_line and (command := command_line[0].replace("_", "-")) in CAUSAL_COMMANDS:
+        from whyrl.compat.causal_rl.commands import rewrite as rewrite_causal
+
+        return rewrite_causal(command, command_line[1:])
     if not command_line or command_line[0] not in ("train", "play") or {"-h", "--help"} & set(command_line):
         return list(command_line)
     try:
@@ -26,7 +32,7 @@ def rewrite(command_line: Sequence[str]) -> list[str]:
     ):
         return list(command_line)
 
-    from whyrl.compat import commands  # Only now, since it imports the library.
+    from whyrl.compat.kaesve import commands
 
     (commands.rewrite_train if command_line[0] == "train" else commands.rewrite_play)(arguments)
     return [command_line[0], *arguments.joined()]

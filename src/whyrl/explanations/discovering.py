@@ -15,7 +15,7 @@ from whyrl.causal.appraisal import appraise
 from whyrl.causal.discovery import Discoverer, cautions
 from whyrl.causal.graph import Evidence, Graph, edge_list, graph_of
 from whyrl.causal.transitions import Schema, Transitions
-from whyrl.causal.world_model import Fitter, WorldModel
+from whyrl.causal.world_model import WorldModel, fitted_model
 from whyrl.core.config_files import merge
 from whyrl.core.errors import InputError
 from whyrl.core.seeding import derive_seed
@@ -135,19 +135,15 @@ def _study(
         if not fits:
             return evidence, seconds, None, None
         display.say(f"      fitting a world model to {len(part.block):,} steps")
-        model = WorldModel(schema, settings, rng)
-        learned, fitter = part.split(settings.held_out)[0], Fitter(model)
-        model.adapt(learned, evidence.possible)
-        for update in range(settings.model_updates):
-            fitter.update(learned, rng, done=update, of=settings.model_updates)
+        learned = part.split(settings.held_out)[0]
+        model = fitted_model(
+            schema, settings, learned, evidence.possible, rng, updates=settings.model_updates
+        )
         report = appraise(model, learned, held_out, salience=settings.salience)
         summary = {"steps": len(part.block), "log_likelihood": report["log_likelihood"]}
-        stages.append(
-            summary
-            | (
-                aimtest.accuracies(graph_of(schema, evidence.present), report["action_influence_model"])
-                if known
-                else {}
+        if known:
+            summary |= aimtest.accuracies(
+                graph_of(schema, evidence.present), report["action_influence_model"]
             )
-        )
+        stages.append(summary)
     return evidence, seconds, model, report | {"stages": stages}

@@ -16,7 +16,7 @@ from typing import Any
 import filelock
 
 from whyrl.catalog import find_algorithm
-from whyrl.core.errors import InputError
+from whyrl.core.errors import InputError, brief
 from whyrl.core.settings import Settings
 from whyrl.core.validation import validate
 from whyrl.core.version import FORMAT_VERSION, __version__
@@ -130,6 +130,12 @@ class RunFolder:
             self.requests,
             *self.causal.paths,
         )
+
+
+def require_plain_name(name: str) -> str:
+    if not name.strip(". ") or re.search(r"[/\\\0]", name):
+        raise InputError(f"The run name {brief(name)} should be a plain name. Give a path with --out.")
+    return name
 
 
 def unused_name(kind: str, env: str) -> str:

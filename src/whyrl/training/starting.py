@@ -1,7 +1,6 @@
 """`whyrl.train`: a new run."""
 
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TextIO
@@ -10,7 +9,7 @@ from whyrl.core import user_code
 from whyrl.core.config_files import check_limits, merge
 from whyrl.core.errors import InputError, brief
 from whyrl.core.settings import Settings
-from whyrl.runs.folder import RunFolder, unused_name
+from whyrl.runs.folder import RunFolder, require_plain_name, unused_name
 from whyrl.training.configuration import gather, resolve
 from whyrl.training.outcome import Run
 
@@ -58,8 +57,8 @@ def train(
     chosen = gather([Path(file) for file in files], given)
     if allow_import:
         user_code.allow(chosen["env"], chosen.get("encoder"))
-    if run_name is not None and (not run_name.strip(". ") or re.search(r"[/\\\0]", run_name)):
-        raise InputError(f"The run name {brief(run_name)} should be a plain name. Give a path with --out.")
+    if run_name is not None:
+        require_plain_name(run_name)
     folder = RunFolder(
         Path(out)
         if out is not None

@@ -9,10 +9,11 @@ from typing import Any
 
 from whyrl.catalog import ALGORITHMS, find_environment, name_environment
 from whyrl.compat.arguments import Arguments
-from whyrl.compat.checkpoints import saved_policy
-from whyrl.compat.games import BOARD_SIZE, DEFAULT_GAME, Game, game_named
-from whyrl.compat.model_config import ModelConfig, is_model_config, known_keys, parse_model_config
-from whyrl.compat.translation import Translation
+from whyrl.compat.kaesve.checkpoints import saved_policy
+from whyrl.compat.kaesve.games import BOARD_SIZE, DEFAULT_GAME, Game, game_named
+from whyrl.compat.kaesve.model_config import ModelConfig, is_model_config
+from whyrl.compat.kaesve.translation import Translation
+from whyrl.compat.tables import known_keys, parse_table
 from whyrl.core.config_files import merge, parse_assignments, read_config
 from whyrl.core.errors import InputError, notice
 
@@ -66,9 +67,7 @@ def rewrite_train(arguments: Arguments) -> None:
         arguments.offer("--from", saved_policy(config, source, env, env_args))
     _place_run(arguments, config, game_name or env)
 
-    reasons = [f"{', '.join(keys)}: {reason}." for reason, keys in translation.without_effect.items()]
-    if reasons or unknown:
-        notice("\n  ".join([f"These keys of {source} have no effect:", *reasons, *unknown]))
+    translation.ledger.report(source, unknown)
     if settings.get("latent_size", _LEAST_SOUND_LATENT) < _LEAST_SOUND_LATENT:
         notice(
             f"A latent_depth of {settings['latent_size']} is too small to learn reliably, and in "
@@ -124,9 +123,9 @@ def _merged(
     data: dict[str, Any] = {}
     unknown: list[str] = []
     for _, layer in files:
-        data = merge(data, known_keys(layer, unknown))
+        data = merge(data, known_keys(ModelConfig, layer, unknown))
     data |= {"algorithm": algorithm} if algorithm else {}
-    return parse_model_config(data, " and ".join(name for name, _ in files)), unknown
+    return parse_table(ModelConfig, data, " and ".join(name for name, _ in files)), unknown
 
 
 def _place_run(arguments: Arguments, config: ModelConfig, game: str) -> None:

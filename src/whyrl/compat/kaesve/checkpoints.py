@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from whyrl.catalog import built_in_name
-from whyrl.compat.model_config import ModelConfig
+from whyrl.compat.kaesve.model_config import ModelConfig
 from whyrl.core.errors import InputError, notice
 from whyrl.runs.folder import RunFolder
 

@@ -1,11 +1,10 @@
 """A ModelConfig as our settings, with the reason for each key that has no effect."""
 
 import math
-from collections import defaultdict
 from itertools import pairwise
-from typing import Any
 
-from whyrl.compat.model_config import ModelConfig, TemperatureSchedule
+from whyrl.compat.kaesve.model_config import ModelConfig, TemperatureSchedule
+from whyrl.compat.tables import Ledger
 from whyrl.core.observations import ObservationLayout
 from whyrl.envs.batching import survey
 from whyrl.envs.recipe import Recipe
@@ -29,37 +28,22 @@ _RENAMED = {
 
 
 class Translation:
-    """A key is taken out of `_left` when it is dealt with, so none can be forgotten."""
-
     def __init__(self, config: ModelConfig, recipe: Recipe) -> None:
         self._config, self._recipe, self._is_muzero = config, recipe, config.algorithm == "muzero"
         tables = config.args, config.net_args, config.net_args.optimizer
-        self._left = {key: value for table in tables for key, value in table if value is not None}
-        self.settings: dict[str, Any] = {
-            "algorithm": config.algorithm,
-            "search": "puct",
-            "play_search": "puct",
-        }
-        self.without_effect: dict[str, list[str]] = defaultdict(list)  # from a reason to keys
-        for key in ("optimizer", "checkpoint", "load_model", "load_folder_file"):  # See command_line.py.
+        self.ledger = Ledger({key: value for table in tables for key, value in table if value is not None})
+        self._left, self.settings, self._ignore = self.ledger.left, self.ledger.settings, self.ledger.ignore
+        self.settings |= {"algorithm": config.algorithm, "search": "puct", "play_search": "puct"}
+        for key in ("optimizer", "checkpoint", "load_model", "load_folder_file"):  # See commands.py.
             self._left.pop(key, None)
-        self._rename(**_RENAMED)
+        self.ledger.rename(_RENAMED)
         self._loops()
         self._search()
         self._network()
         self._learning()
-        assert not self._left, self._left
 
     def _rename(self, **names: str) -> None:
-        self.settings |= {
-            ours: self._left.pop(theirs) for theirs, ours in names.items() if theirs in self._left
-        }
-
-    def _ignore(self, reason: str, *keys: str, unless: object = None) -> None:
-        """`unless` is the value that asks for what we do anyway."""
-        for key in keys:
-            if key in self._left and self._left.pop(key) != unless:
-                self.without_effect[reason].append(key)
+        self.ledger.rename(names)
 
     def _loops(self) -> None:
         """Their loop plays episodes, then learns. Ours has as many steps and updates, interleaved."""
@@ -142,7 +126,7 @@ class Translation:
                 reason = (
                     "within an episode there is one temperature and then none, so this is only approached"
                 )
-                self.without_effect[reason].append("temperature_schedule")
+                self.ledger.without_effect[reason].append("temperature_schedule")
 
     def _network(self) -> None:
         left, settings, architecture = self._left, self.settings, self._config.architecture
@@ -150,7 +134,7 @@ class Translation:
         is_board = self._recipe.players == 2 and len(space.shape) == 3 and architecture is not None
         is_residual = architecture != "gym" and (is_board or bool(ObservationLayout(space).images))
         if architecture not in (None, "gym") and not is_residual:
-            self.without_effect["this game is observed as a vector, so the network is an MLP"].append(
+            self.ledger.without_effect["this game is observed as a vector, so the network is an MLP"].append(
                 "architecture"
             )
         if architecture:

@@ -12,9 +12,10 @@ from whyrl.catalog import find_environment
 from whyrl.cli.app import app
 from whyrl.compat.arguments import SWITCHES
 from whyrl.compat.command_line import rewrite
-from whyrl.compat.games import game_named
-from whyrl.compat.model_config import Args, NetArgs, Optimizer, parse_model_config
-from whyrl.compat.translation import Translation
+from whyrl.compat.kaesve.games import game_named
+from whyrl.compat.kaesve.model_config import Args, ModelConfig, NetArgs, Optimizer
+from whyrl.compat.kaesve.translation import Translation
+from whyrl.compat.tables import parse_table
 from whyrl.core.schedules import Progress, parse_schedule, value_at
 from whyrl.runs.files import read_arrays
 
@@ -43,7 +44,7 @@ def translate(env="CartPole-v1", algorithm="muzero", architecture=None, **keys):
 
     net_args = {"optimizer": among(Optimizer)} | among(NetArgs)
     data = {"algorithm": algorithm, "architecture": architecture, "args": among(Args), "net_args": net_args}
-    return Translation(parse_model_config(data, "a file"), find_environment(env, {}))
+    return Translation(parse_table(ModelConfig, data, "a file"), find_environment(env, {}))
 
 
 def test_their_documented_command_runs_from_our_examples(caplog):
@@ -94,7 +95,7 @@ UNUSUAL = {
 @pytest.mark.parametrize(("env", "architecture"), [("CartPole-v1", "gym"), ("hex", "hex")])
 def test_every_key_changes_a_setting_or_is_named_with_a_reason(algorithm, env, architecture):
     whole = translate(env, algorithm, architecture, **UNUSUAL)
-    named = {key for keys in whole.without_effect.values() for key in keys}
+    named = {key for keys in whole.ledger.without_effect.values() for key in keys}
 
     for key in UNUSUAL:
         without = translate(env, algorithm, architecture, **{k: v for k, v in UNUSUAL.items() if k != key})
@@ -117,7 +118,11 @@ def test_a_loop_keeps_its_episodes_and_updates():
     settings, loop = found.settings, 20 * 200
     assert (settings["steps"], settings["buffer_size"], settings["eval_every"]) == (80 * loop, 5 * loop, loop)
     assert settings["updates_per_rollout"] * loop / settings["rollout_steps"] / settings["copies"] == 40
-    assert (settings["simulations"], "max_episode_steps" in settings, found.without_effect) == (10, False, {})
+    assert (settings["simulations"], "max_episode_steps" in settings, found.ledger.without_effect) == (
+        10,
+        False,
+        {},
+    )
 
 
 def test_temperature_schedules_keep_every_value_for_as_long_as_they_say():

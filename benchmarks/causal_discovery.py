@@ -1,0 +1,121 @@
+"""Discovery and the world model against known answers, with the defaults and one thread.
+
+python benchmarks/causal_discovery.py [TASK...]
+"""
+
+import sys
+import tempfile
+import time
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from random_systems import random_system
+from results_file import record
+from tasks import FIRST_SEED
+
+import whyrl
+from whyrl.causal.discovery import Discoverer, is_constant
+from whyrl.causal.settings import CausalSettings
+from whyrl.causal.tree_test import tree_test
+from whyrl.causal.world_model import fitted_model
+from whyrl.explanations.discovery_settings import DiscoverySettings
+from whyrl.explanations.gathering import collected
+
+CARTPOLE = {
+    "position'": {"position", "velocity"},
+    "velocity'": {"velocity", "angle", "angle_velocity", "action"},
+    "angle'": {"angle", "angle_velocity"},
+    "angle_velocity'": {"angle", "angle_velocity", "action"},
+}
+SAMPLED_EDGES, SHIFT_IN_SPREADS = 8, 6
+
+
+def discover(env: str, steps: int, seed: int, **settings: Any) -> whyrl.Discovery:
+    with tempfile.TemporaryDirectory() as out:
+        return whyrl.discover(env, steps=steps, seed=seed, out=out, settings=settings, progress=False)
+
+
+def aimtest(seed: int) -> dict[str, Any]:
+    found = discover("aimtest", 20_000, seed, fit=True)
+    return found.model["stages"][0] | {"seconds": round(found.seconds, 1)}
+
+
+def cartpole(seed: int) -> dict[str, Any]:
+    found = discover("cartpole", 10_000, seed)
+    return {
+        "found": sum(len(parents & set(found.graph[child])) for child, parents in CARTPOLE.items()),
+        "false": sum(len(set(found.graph[child]) - parents) for child, parents in CARTPOLE.items()),
+        "seconds": round(found.seconds, 1),
+    }
+
+
+def random(variables: int, seed: int) -> dict[str, Any]:
+    (schema, data, true), start = random_system(variables, 20_000, seed), time.perf_counter()
+    found = Discoverer(schema, CausalSettings()).discover(data, np.random.default_rng(seed)).present
+    missed, false, hits = (int(edges.sum()) for edges in (true & ~found, found & ~true, found & true))
+    others = hits - int(found.trace())
+    return {
+        "f1": round(2 * hits / (2 * hits + missed + false), 3),
+        "f1_without_own_edges": round(2 * others / (2 * others + missed + false), 3),
+        "true": int(true.sum()),
+        "missed": missed,
+        "false": false,
+        "seconds": round(time.perf_counter() - start, 1),
+    }
+
+
+def speed(seed: int) -> dict[str, Any]:
+    """FCIT is timed on a random sample of the edges that both tests look at."""
+    settings, rng = DiscoverySettings(steps=20_000, seed=seed), np.random.default_rng(seed)
+    _, schema, data = collected("lunarlander", settings, allow_import=False)
+    start = time.perf_counter()
+    Discoverer(schema, settings).discover(data, rng)
+    ours = time.perf_counter() - start
+    tested = np.flatnonzero(~(is_constant(data.inputs) | is_constant(data.outputs)[:, None]))
+    barred = np.ones((len(schema.outputs), len(schema.inputs)), bool)
+    barred.flat[rng.choice(tested, SAMPLED_EDGES, replace=False)] = False
+    import sklearn.tree  # noqa: F401 (so that its import is not timed)
+
+    start = time.perf_counter()
+    tree_test(schema, data, barred=barred, threshold=0.05, rng=rng)
+    theirs = (time.perf_counter() - start) * len(tested) / SAMPLED_EDGES
+    figures = {"seconds": ours, "fcit_seconds": theirs, "ratio": theirs / ours}
+    return {"edges": len(tested)} | {key: round(value, 1) for key, value in figures.items()}
+
+
+def shift(seed: int) -> dict[str, Any]:
+    """Each output's error, averaged, before and after all that truly are not its parents are shifted."""
+    schema, data, true = random_system(10, 20_000, seed)
+    (learned, held_out), figures = data.split(0.1), {}
+    for kind in ("attention", "dense", "mlp"):
+        settings, rng = CausalSettings(world_model=kind), np.random.default_rng(seed)
+        edges = Discoverer(schema, settings).discover(learned, rng).possible
+        model = fitted_model(schema, settings, learned, edges, rng, updates=2000)
+        figures[kind] = []
+        for size in (0, SHIFT_IN_SPREADS):
+            errors = []
+            for output, parents in enumerate(true):
+                inputs = held_out.inputs + size * data.inputs.std(0) * ~parents
+                predicted = model.predict(inputs).mean.mean(0)[:, output]
+                errors.append(np.sqrt(np.square(predicted - held_out.outputs[:, output]).mean()))
+            figures[kind].append(round(float(np.mean(errors)), 4))
+    return figures
+
+
+TASKS = {
+    "aimtest": (aimtest, 5),
+    "cartpole": (cartpole, 5),
+    "random-10": (partial(random, 10), 5),
+    "random-30": (partial(random, 30), 5),
+    "speed": (speed, 2),
+    "shift": (shift, 3),
+}
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    for task in sys.argv[1:] or TASKS:
+        measure, seeds = TASKS[task]
+        runs = [{"seed": seed} | measure(seed) for seed in range(FIRST_SEED, FIRST_SEED + seeds)]
+        record("causal_discovery", task, runs, peers=("scikit-learn",))

@@ -1,0 +1,111 @@
+"""The keys of their config file, and what each may hold. Any may be missing."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from whyrl.compat.tables import Amount, Count, Natural, Share, Table, Word
+from whyrl.core.settings import Whole
+
+_Lengths = Annotated[
+    list[Annotated[Whole, Field(ge=1)]],
+    BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
+    Field(min_length=1, max_length=2),
+]
+
+
+class Dims(Table):
+    variable_encoding: Count = None
+    variable_encoder_hidden: Count = None
+    action_influce_embedding: Count = None  # as they spell it
+    aggregator_hidden: Count = None
+    inferrer_value: Count = None
+    inferrer_key: Count = None
+    distribution_embedding: Count = None
+    decoder_hidden: Count = None
+    mlp_model_hidden: Count = None
+    actor_critic_hidden: Count = None
+
+
+class Ablations(Table):
+    recur: bool | None = None
+    mlp: bool | None = None
+    offline: bool | None = None
+    dense: bool | None = None
+    no_attn: bool | None = None
+
+
+class Optim(Table):
+    lr: Share = None
+    algorithm: Word = None
+    alg_args: dict[str, Any] | None = None
+    batchsize: Count = None
+    use_grad_clip: bool | None = None
+    max_grad_norm: Amount = None
+
+
+class Model(Table):
+    buffer_size: Count = None
+    optim: Optim = Optim()
+    prior: Share = None
+    pthres: Share = None
+    n_jobs_fcit: Whole | None = None
+
+
+class Learning(Table):
+    discount: Share = None
+    gae_lambda: Share = None
+    kl_penalty: Amount = None
+    entropy_penalty: Amount = None
+    n_epoch_critic: Count = None
+    n_epoch_actor: Count = None
+    optim: Optim = Optim()
+    use_adv_norm: bool | None = None
+    max_episode_length: Count = None
+    use_reward_scaling: bool | None = None
+    n_sample: Count = None
+
+
+class Planning(Table):
+    rollout_length: _Lengths | None = None
+    n_sample_rollout: Count = None
+    n_sample_explore: Natural = None
+    n_sample_exploit: Count = None
+    n_sample_warmup: Natural = None
+    dream_batch_size: Count = None
+    explore_rate_max: Share = None
+    causal_interval_min: Amount = None
+    causal_interval_max: Amount = None
+    causal_interval_increase: Amount = None
+    n_round_planning: Count = None
+    n_batch_fit: Count = None
+    n_batch_fit_new_graph: Count = None
+    ensemble_size: Count = None
+
+
+class Baseline(Table):
+    sparse_factor: Amount = None
+    optim: Optim = Optim()
+    dim_q_hidden: Count = None
+    n_sample_importance: Count = None
+
+
+class Config(Table):
+    dims: Dims = Dims()
+    ablations: Ablations = Ablations()
+    model: Model = Model()
+    rl: Learning = Learning()
+    mbrl: Planning = Planning()
+    baseline: Baseline = Baseline()
+    device_id: Word = None
+
+
+def dotted_keys(table: Table, prefix: str = "") -> dict[str, Any]:
+    """Those that are given."""
+    keys: dict[str, Any] = {}
+    for key, value in table:
+        if isinstance(value, Table):
+            keys |= dotted_keys(value, f"{prefix}{key}.")
+        elif value is not None:
+            keys[prefix + key] = value
+    return keys
