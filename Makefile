@@ -12,7 +12,7 @@ TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
 demo: $(VENV)/.installed
 	$(BIN)/whyrl train ppo cartpole
 
-test: $(VENV)/.installed-dev
+test: $(VENV)/.installed-dev $(VENV)/.pysc2
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -21,7 +21,8 @@ test: $(VENV)/.installed-dev
 
 benchmarks: $(VENV)/.installed-benchmarks
 	for name in acting_speed start_up peak_memory ppo_throughput preset_scores time_to_score \
-			search_speed self_play_overhead alphazero_small alphazero_boards muzero_presets muzero_configs; do \
+			search_speed self_play_overhead alphazero_small alphazero_boards muzero_presets muzero_configs \
+			causal_discovery causal_ppo; do \
 		$(BIN)/python benchmarks/$$name.py || exit; \
 	done
 
@@ -29,6 +30,11 @@ $(VENV)/.torch:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q --no-index --no-deps $(TORCH) 2>/dev/null \
 		|| $(BIN)/pip install -q --no-deps $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX)) $(TORCH)
+	touch $@
+
+# Alone, because the pygame that it asks for would overwrite pygame-ce. The dev extra has the rest it needs.
+$(VENV)/.pysc2: $(VENV)/.installed-dev
+	$(BIN)/pip install -q --no-deps pysc2==4.0.0
 	touch $@
 
 $(VENV)/.installed: pyproject.toml $(VENV)/.torch

@@ -15,7 +15,7 @@ from whyrl.envs.buildmarine.simulator import (
 )
 
 
-def best_build_order(*, tick_step: int = 8, width: int = 4) -> tuple[int, list[int]]:
+def best_build_order(*, tick_step: int = 32, width: int = 1) -> tuple[int, list[int]]:
     """Its marines and its actions. The beam keeps the `width` richest of each economy and time."""
     actions = macros.ACTION_SPACE.n
     state, orders, best = np.array([PHYSICS.start_low], float), np.zeros((1, 0), np.int8), (0, [])

@@ -16,6 +16,7 @@ from whyrl.catalog import ALGORITHMS, find_algorithm, find_environment, name_env
 from whyrl.cli.app import app
 from whyrl.envs.batching import open_batch, survey
 from whyrl.runs.files import read_arrays
+from whyrl.training.configuration import set_up
 
 ROOT = Path(__file__).parent.parent
 SAMPLES = Path(__file__).parent / "sample_envs.py"
@@ -40,6 +41,18 @@ TINY = {
     | {"learning_starts": 64, "buffer_size": 150, "updates_per_rollout": 4, "simulations": 4}
     | {"play_simulations": 4, "opponents": ["random"]},
 }
+TINY["causal-ppo"] = TINY["ppo"] | {
+    "learning_starts": 64,
+    "buffer_size": 250,  # too few to find a graph from, which takes seconds
+    "ensemble_size": 2,
+    "model_hidden": [8],
+    "model_batch_size": 16,
+    "model_updates": 3,
+    "model_updates_after_discovery": 4,
+    "rounds": 2,
+    "imagined_copies": 5,
+    "imagined_steps": 4,
+}
 TINY["muzero"] = TINY["alphazero"] | {"latent_size": 8, "unroll_steps": 2, "target_update_every": 5}
 
 
@@ -62,6 +75,10 @@ def open_env(env, *, algorithm="ppo", env_args=None, copies=1, **settings):
     found = survey(recipe, time_steps=False)
     recipe, interface = kind.fit(recipe, found, settings)
     return contextlib.closing(open_batch(recipe, interface, settings, copies=copies)), interface
+
+
+def variables_of(env):
+    return set_up(whyrl.CausalPPOSettings(env=name_environment(env), workers=0)).variables
 
 
 def game_of(env, **args):

@@ -1,3 +1,5 @@
+import gc
+
 import gymnasium
 import numpy as np
 import probes
@@ -364,3 +366,15 @@ def test_what_cannot_be_done_is_refused_with_the_reason():
         result = cli(*arguments)
 
         assert (result.exit_code, reason in result.stderr) == (2, True), result.stderr
+
+
+def test_a_searchs_states_are_freed_without_the_collector():
+    gc.collect()
+    gc.disable()
+    try:
+        train_tiny("muzero", "cartpole", steps=100)
+        waiting = sum(type(thing) is LatentModel for thing in gc.get_objects())
+    finally:
+        gc.enable()
+
+    assert waiting == 0

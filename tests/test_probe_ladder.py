@@ -34,6 +34,16 @@ CLIMBING_GEAR = {
     | {"rollout_steps": 4, "updates_per_rollout": 2, "n_step": 3, "buffer_size": 1000, "action_grid": 3}
     | {"simulations": 4, "play_simulations": 4, "eval_episodes": 10, "temperature": 1},
 }
+CLIMBING_GEAR["causal-ppo"] = CLIMBING_GEAR["ppo"] | {
+    "rollout_steps": 100,
+    "rediscover_growth": 100,
+    "ensemble_size": 1,
+    "model_updates": 40,
+    "model_updates_after_discovery": 200,
+    "rounds": 6,
+    "imagined_copies": 8,
+    "imagined_steps": 16,
+}
 CLIMBING_GEAR["muzero"] = CLIMBING_GEAR["alphazero"] | {
     "latent_size": 8,
     "unroll_steps": 2,
@@ -68,6 +78,14 @@ def test_climbs_the_rung(algorithm, rung):
         pytest.skip("A search is given the whole state, so it has nothing to remember.")
     if rung.env is probes.ForbiddenPrize and algorithm == "muzero":
         pytest.skip("Below the root a learned model sees no mask, and nothing observed here foretells it.")
+    if algorithm == "causal-ppo" and rung.env in (
+        probes.RememberTheCue,
+        probes.CueInAnImage,
+        probes.ForbiddenPrize,
+    ):
+        pytest.skip(
+            "A causal model needs the whole state as variables, and all that decides a mask among them."
+        )
     run, agent = climb(algorithm, rung.env, **rung.settings)
 
     assert_values(agent, rung.values, rung.tolerance, rung.mask)
@@ -92,6 +110,8 @@ def test_without_bootstrapping_the_time_limit_rung_fails(algorithm):
     ],
 )
 def test_without_what_a_rung_is_about_it_fails(algorithm, env, handicap):
+    if algorithm == "causal-ppo" and env is probes.RememberTheCue:
+        pytest.skip("It does not climb that rung.")
     run, _ = climb(algorithm, env, eval_episodes=50, **handicap)
 
     assert run.mean_return < 0.75

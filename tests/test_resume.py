@@ -49,17 +49,23 @@ SEARCH_CASES = {case: CASES[case] for case in ("compiled", "continuous", "own en
 PARTICULAR = {
     "ppo": {"kl_penalty": 0.1, "kl_target": 1e-3},
     "dqn": {"action_grid": 2, "random_hold": 5},
+    "causal-ppo": {"horizon": [[0, 1], ["100%", 4]]},
     "alphazero": {"action_grid": 2, "prioritized": True},
     "muzero": {"action_grid": 2, "prioritized": True, "epsilon": 0.3},
 }
 
 
+def cases_of(algorithm):
+    if algorithm == "causal-ppo":
+        return CASES | {"gymnasium": ("CartPole-v1", {})}
+    return CASES if algorithm in WITHOUT_RULES else SEARCH_CASES
+
+
 @pytest.mark.parametrize(
-    ("algorithm", "case"),
-    [(name, case) for name in ALGORITHMS for case in (CASES if name in WITHOUT_RULES else SEARCH_CASES)],
+    ("algorithm", "case"), [(name, case) for name in ALGORITHMS for case in cases_of(name)]
 )
 def test_stopping_and_resuming_changes_nothing(algorithm, case):
-    env, settings = (CASES if algorithm in WITHOUT_RULES else SEARCH_CASES)[case]
+    env, settings = cases_of(algorithm)[case]
     settings = settings | PARTICULAR[algorithm] | {"learning_rate": FALLING}
     straight = train_tiny(algorithm, env, "a", **settings)
 
@@ -80,10 +86,16 @@ def test_stopping_and_resuming_changes_nothing(algorithm, case):
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_10k_steps_equal_5k_and_5k_more_in_a_new_process(algorithm):
     quick_search = {"simulations": 2, "eval_every": 10**6, "updates_per_rollout": 1, "batch_size": 16}
+    quick_model = {"rounds": 1, "imagined_copies": 16, "model_updates": 5, "model_updates_after_discovery": 5}
+    quick = {
+        "alphazero": quick_search,
+        "muzero": quick_search,
+        "causal-ppo": quick_model | {"rediscover_growth": 12},
+    }
     common = {
         "algorithm": algorithm,
         "env": "CartPole-v1",
-        "settings": {"eval_episodes": 2} | (quick_search if ALGORITHMS[algorithm].plays_games else {}),
+        "settings": {"eval_episodes": 2} | quick.get(algorithm, {}),
         "progress": False,
     }
     straight = whyrl.train(steps=10_000, out="a", **common)

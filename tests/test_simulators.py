@@ -9,7 +9,7 @@ import whyrl
 from whyrl.catalog import ENVIRONMENTS, find_environment
 from whyrl.core.sampling import random_actions
 
-COMPILED = [name for name, env in ENVIRONMENTS.items() if env.physics]
+COMPILED = [name for name, env in ENVIRONMENTS.items() if env.physics and env.gymnasium_id]
 ARGUMENTS = [
     ("cartpole", {"sutton_barto_reward": True}),
     ("pendulum", {"g": 3}),
@@ -100,7 +100,7 @@ def test_variables_are_named_and_pictures_show_the_state(name):
     env = recipe.make(pictures=True)
     pictures = [(env.reset(seed=seed), env.render())[1] for seed in (0, 0, 1)]
 
-    assert len(set(recipe.physics.variables)) == env.observation_space.shape[0]
+    assert len(set(recipe.physics.variables.state)) == env.observation_space.shape[0]
     assert (pictures[0].shape, pictures[0].dtype) == ((320, 480, 3), np.uint8)
     assert np.array_equal(pictures[0], pictures[1])
     assert not np.array_equal(pictures[0], pictures[2])

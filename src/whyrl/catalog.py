@@ -251,8 +251,8 @@ def action_names(declared: Variables | None) -> list[str]:
     return list(declared.action) if declared else []
 
 
-def score_caveat(settings: Settings) -> str:
-    is_simulated = settings.env == "buildmarine" and str(settings.env_args.get("backend")).lower() != "sc2"
+def score_caveat(env: str, args: dict[str, Any]) -> str:
+    is_simulated = env == "buildmarine" and str(args.get("backend")).lower() != "sc2"
     return "in whyrl's simulator, not StarCraft II" if is_simulated else ""
 
 

@@ -36,7 +36,7 @@ def summarize(training: Callable[[], "Run"]) -> Answer:
     next_commands += [
         (f"whyrl resume {folder} --steps {2 * run.steps}", "# train it for longer"),
     ]
-    caveat = score_caveat(settings)
+    caveat = score_caveat(settings.env, settings.env_args)
     lines = [
         f"Trained for {run.steps:,} steps in {run.train_seconds:.1f} s.",
         f"Score: {format_return(run.mean_return)} {caveat}".rstrip() + f", {method}.",

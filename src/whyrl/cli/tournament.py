@@ -103,4 +103,4 @@ def _describe(results: "Results") -> str:
                     " to ".join(map(format_return, row["interval"])),
                 )
             )
-    return table(rows, indent=0)
+    return table(rows, indent=0) + f"\nScored {results.caveat}." * bool(results.caveat)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from whyrl.catalog import find_environment, name_environment
+from whyrl.catalog import find_environment, name_environment, score_caveat
 from whyrl.core.errors import InputError, notice
 from whyrl.core.seeding import derive_seed
 from whyrl.envs.recipe import Recipe
@@ -31,15 +31,17 @@ class Results:
     measure: str  # elo or mean_return
     standings: list[Row]  # best first
     matches: list[Row]
+    caveat: str = ""
 
     def plot(self, path: Path) -> None:
         lines: dict[str, list[tuple[float, ...]]] = {}
         for row in sorted((row for row in self.standings if row["run"]), key=lambda row: row["steps"]):
             lines.setdefault(row["run"], []).append((row["steps"], row[self.measure], *row["interval"]))
         levels = {row["player"]: row[self.measure] for row in self.standings if not row["run"]}
+        title = f"{Path(self.env).name} {self.caveat}"
         with replacing(path) as temporary:
             measure = "Elo" if self.measure == "elo" else "mean return"
-            draw_curve(temporary, title=Path(self.env).name, measure=measure, lines=lines, levels=levels)
+            draw_curve(temporary, title=title, measure=measure, lines=lines, levels=levels)
 
 
 def hold_tournament(
@@ -58,7 +60,8 @@ def hold_tournament(
     recipe = find_environment(env, env_args)
     if recipe.players == 1:
         standings = [_score_alone(entrant, env, env_args, games, seed, say) for entrant in entrants]
-        return Results(env, "mean_return", sorted(standings, key=lambda row: -row["mean_return"]), [])
+        standings.sort(key=lambda row: -row["mean_return"])
+        return Results(env, "mean_return", standings, [], score_caveat(env, env_args))
     if len(entrants) < 2:
         raise InputError(
             f"{env} has two players, so a tournament needs two entrants or more. Add mcts:100, say."

@@ -1,5 +1,6 @@
 """A learned model as a search model. One made of MLPs is compiled, so a whole search runs without Python."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, Protocol
 
@@ -47,7 +48,12 @@ class LatentModel:
     def __init__(self, imagination: Imagination, latent: np.ndarray, legal: np.ndarray) -> None:
         self._imagination, self._latent, self._legal = imagination, latent, legal
         self._rows = np.arange(len(latent))
-        self.grow = partial(self._grow, imagination) if isinstance(imagination, CompiledImagination) else None
+
+    @property
+    def grow(self) -> Callable[[Tree, Method], None] | None:
+        """As an attribute it would be a cycle, and each search's states would wait for the collector."""
+        networks = self._imagination
+        return partial(self._grow, networks) if isinstance(networks, CompiledImagination) else None
 
     def root(self, nodes: int) -> Node:
         self._states = np.empty((nodes, *self._latent.shape), np.float32)

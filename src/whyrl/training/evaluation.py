@@ -89,7 +89,9 @@ def evaluate(
     if video is not None:
         Camera(venue.recipe, venue.interface.observations).record(Path(video), filmed, seed=first_seed)
     name = None if opponent is None else getattr(opponent, "__name__", str(opponent))
-    return Evaluation(venue.settings.env, *played, name, score_caveat(venue.settings))
+    return Evaluation(
+        venue.settings.env, *played, name, score_caveat(venue.settings.env, venue.settings.env_args)
+    )
 
 
 def _play_alone(venue: Venue, first_seed: int) -> Episodes:

@@ -112,7 +112,8 @@ def _train(setup: Setup, job: Job, folder: RunFolder, interrupts: Interrupts, pr
             f"The run ended after {steps:,} steps, before its first update, so the agent has learned nothing."
         )
     settings = job.settings
-    _draw_curve(folder, title=f"{settings.algorithm} on {Path(settings.env).name} {score_caveat(settings)}")
+    caveat = score_caveat(settings.env, settings.env_args)
+    _draw_curve(folder, title=f"{settings.algorithm} on {Path(settings.env).name} {caveat}")
     describe_model(job.agent, folder, env=settings.env)
     return run
 
