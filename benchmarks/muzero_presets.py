@@ -3,7 +3,6 @@
 python benchmarks/muzero_presets.py [TASK...]
 """
 
-import json
 import sys
 import tempfile
 from pathlib import Path
@@ -13,7 +12,7 @@ from match import match
 from peak_memory import train_and_weigh
 from perfect_play import lines_lost
 from results_file import record
-from tasks import FIRST_SEED
+from tasks import FIRST_SEED, first_step_at
 
 import whyrl
 
@@ -34,10 +33,7 @@ REFRESHES = (10, 50, 200)  # The last is the whole of a MountainCar episode.
 def control(name: str, run: Path, seed: int) -> dict[str, Any]:
     env, goal, _ = CONTROL[name]
     figures: dict[str, Any] = train([env], run, seed)
-    rows = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
-    figures["first_evaluation_at_goal"] = next(
-        (row["step"] for row in rows if row.get("eval_return", goal - 1) >= goal), None
-    )
+    figures["first_evaluation_at_goal"] = first_step_at(goal, run)
     for key, policy in (("score", run), ("last_policy_score", run / "policies/latest.safetensors")):
         figures[key] = round(whyrl.evaluate(policy, seed=seed).mean_return, 2)
     if name == "mountaincar":

@@ -10,9 +10,9 @@ from typing import Any
 RESULTS = Path(__file__).parent / "results"
 
 
-def recorded(benchmark: str) -> dict[str, Any]:
+def recorded(benchmark: str, part: str = "figures") -> dict[str, Any]:
     path = RESULTS / f"{benchmark}.json"
-    return dict(json.loads(path.read_text())["figures"]) if path.exists() else {}
+    return dict(json.loads(path.read_text())[part]) if path.exists() else {}
 
 
 def record(
@@ -20,8 +20,9 @@ def record(
 ) -> None:
     """Replaces one entry, so that a long benchmark can be run in parts."""
     packages = ("torch", "numba", "gymnasium", *peers)
+    machine = f"{_processor()}, {os.cpu_count()} cores, {platform.system()}"
     content = {
-        "hardware": f"{_processor()}, {os.cpu_count()} cores, {platform.system()}",
+        "hardware": recorded(benchmark, "hardware") | {name: machine},
         "versions": {"python": platform.python_version()} | {p: metadata.version(p) for p in packages},
         "figures": recorded(benchmark) | {name: figures},
     }

@@ -1,7 +1,9 @@
 """The control tasks, and the one scorer that both sides of a comparison go through."""
 
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -38,6 +40,12 @@ UNTIMED_TASKS = {
     "dqn-lunarlander": Task("dqn", "LunarLander-v3", "lunarlander", 200, 3),
     "ppo-lunarlander-continuous": Task("ppo", "LunarLanderContinuous-v3", "lunarlander-continuous", 200, 3),
 }
+
+
+def first_step_at(goal: float, run: Path) -> int | None:
+    """Of the run's own evaluations."""
+    rows = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+    return next((row["step"] for row in rows if row.get("eval_return", goal - 1) >= goal), None)
 
 
 def score(task: Task, act: Callable[[np.ndarray], Sequence[Any]], *, key: Sequence[int]) -> float:

@@ -71,7 +71,13 @@ def test_the_graph_is_found_again_as_the_data_grows(monkeypatch):
     )
 
     train_tiny(
-        "causal-ppo", "cartpole", steps=1600, rollout_steps=100, learning_starts=400, rediscover_growth=2
+        "causal-ppo",
+        "cartpole",
+        steps=1600,
+        rollout_steps=100,
+        learning_starts=400,
+        rediscover_growth=2,
+        buffer_size=2000,
     )
 
     assert sizes == pytest.approx([380, 760, 1520], rel=0.06)

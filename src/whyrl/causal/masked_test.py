@@ -4,13 +4,12 @@ An edge's strength is how far hiding its input raises the held-out loss (after W
 rounds, inputs that tell nothing are hidden more often, so the predictor stops leaning on mere correlations.
 """
 
-import math
-
 import numpy as np
 import torch
 
 from whyrl.causal.coding import InputCode, carried, changes_slowly
 from whyrl.causal.graph import Evidence
+from whyrl.causal.linear_fits import LinearFits
 from whyrl.causal.masked_predictor import HELD_OUT, Gain, MaskedPredictor, mean_gain
 from whyrl.causal.transitions import Schema, Transitions
 from whyrl.core.variables import Variable
@@ -23,8 +22,7 @@ _STRONG = 0.3
 # Errors far below this share of a spread count for nothing, so they cannot make an edge.
 _LEAST_STD, _LEAST_MAGNIFIED_STD = 0.012, 0.06
 _CANCELLED = 0.3
-_NEARLY_LINEAR = 0.03
-_FLOAT32_ERROR = 3e-7
+_NEARLY_LINEAR, _MOSTLY_LINEAR = 0.03, 0.2  # the share of a spread that a line leaves
 _FEW_EVENTS = 10
 _SURE_ERRORS = 1.645  # standard errors: 95% on one side
 _MATTERS = 4  # thresholds. An edge that is not surely present is undecided if it may be as strong as this.
@@ -48,31 +46,37 @@ def masked_test(
             whole[asked] = np.where(given[asked], whole[asked], part)
         return inquiry
 
-    asked = ~barred.all(1)
-    if not asked.any():
-        return evidence
     # A slow quantity is predicted by its change, which takes its own edge for granted.
     slow = changes_slowly(schema, data) & ~(barred & own).any(1)
-    inquiry = ask(asked, carried(data.inputs, slow), own & slow[:, None], _LEAST_STD)
-    evidence, cancelled = evidence.overruled(own & slow[:, None], True), np.zeros_like(slow)
+    granted, old = own & slow[:, None], carried(data.inputs, slow)
+    asked, cancelled = ~barred.all(1) & (np.ptp(data.outputs - old, axis=0) > 0), np.zeros_like(slow)
+    if asked.any():
+        inquiry = ask(asked, old, granted, _LEAST_STD)
+        for row in np.flatnonzero(slow & asked):
+            slopes = inquiry.predictor.slopes(int(asked[:row].sum()), row, inquiry.kept)
+            cancelled[row] = np.abs(1 + slopes).mean() < _CANCELLED
+    evidence, lines = evidence.overruled(granted, True), LinearFits(schema, code, data)
     for row in np.flatnonzero(slow):
-        evidence.strength[row, row] = _own_strength(code, data, row)
-        slopes = inquiry.predictor.slopes(int(asked[:row].sum()), row, inquiry.kept)
-        cancelled[row] = np.abs(1 + slopes).mean() < _CANCELLED
+        least = _LEAST_STD * (data.outputs - old)[:, row].std()
+        evidence.strength[row, row] = lines.strength(row, row, np.ones_like(own[row]), least_std=least)
     # Where the predicted change merely undoes the old value, that edge has to be tested after all.
     if cancelled.any():
         ask(cancelled, np.zeros(data.outputs.shape), np.zeros_like(own), _LEAST_STD)
 
-    # Where a linear fit leaves almost nothing, what it leaves is looked at alone, and so magnified.
-    linear = _linear_fits(schema, code, data, evidence.present)
+    # A network fits a line only roughly. So where a line leaves little, what it leaves is looked at alone:
+    # that magnifies faint parents, and exposes the weak ones that only made up for the network's error.
+    asked &= [variable.kind == "real" for variable in schema.outputs]
+    suspect = evidence.present & ~granted & (evidence.strength < _STRONG) & asked[:, None]
+    for row, column in np.argwhere(suspect):
+        suspect[row, column] = lines.strength(row, column, evidence.present[row]) < threshold
+    given = evidence.present & ~suspect
+    linear = lines.predictions(given)
     left = (data.outputs - linear).std(0)
     spread = (data.outputs - carried(data.inputs, slow & ~cancelled)).std(0)
-    resolution = _FLOAT32_ERROR * np.sqrt(np.square(data.outputs).mean(0))
-    magnified = asked & (resolution < left) & (left < _NEARLY_LINEAR * spread)
-    magnified &= [variable.kind == "real" for variable in schema.outputs]
-    if magnified.any():
-        ask(magnified, linear, evidence.present, _LEAST_MAGNIFIED_STD)
-    return evidence
+    exact, little = left <= lines.resolution, np.where(suspect.any(1), _MOSTLY_LINEAR, _NEARLY_LINEAR)
+    if (magnified := asked & ~exact & (left < little * spread)).any():
+        ask(magnified, linear, given, _LEAST_MAGNIFIED_STD)
+    return evidence.overruled(suspect & exact[:, None], False)
 
 
 class _Inquiry:
@@ -143,31 +147,3 @@ class _Inquiry:
         rows = copies.held_out.at_most(_MOST_JUDGED_ROWS)
         losses = copies.losses(rows, shown)
         return Gain(*np.array(mean_gain(losses[len(whole) :] - losses[its_whole], rows)) / self._unit[output])
-
-
-def _own_strength(code: InputCode, data: Transitions, state: int) -> float:
-    """From linear fits with and without its old value."""
-    rows = data.at_most(_MOST_JUDGED_ROWS)
-    columns, target = code.encode(rows.inputs).T, rows.outputs[:, state]
-    with_it, without = (
-        (target - _fitted(part, target)).var() for part in (columns, columns[:, code.owner != state])
-    )
-    least = (_LEAST_STD * (target - rows.inputs[:, state]).std()) ** 2 + 1e-12 * target.var() + 1e-300
-    return max(0.0, 0.5 * math.log((without + least) / (with_it + least)))
-
-
-def _linear_fits(schema: Schema, code: InputCode, data: Transitions, parents: np.ndarray) -> np.ndarray:
-    """[rows, outputs]: each real's fit to its parents."""
-    is_level = np.array([bool(schema.inputs[owner].categories) for owner in code.owner])
-    # Quantities are taken whole, since the code clips and rounds them.
-    standardised = ((data.inputs - code.centre) / code.spread)[:, code.owner]
-    columns, fits = np.where(is_level, code.encode(data.inputs).T, standardised), np.zeros(data.outputs.shape)
-    for row, variable in enumerate(schema.outputs):
-        if variable.kind == "real":
-            fits[:, row] = _fitted(columns[:, parents[row, code.owner]], data.outputs[:, row])
-    return fits
-
-
-def _fitted(columns: np.ndarray, target: np.ndarray) -> np.ndarray:
-    design = np.column_stack((np.ones(len(target)), columns))
-    return design @ np.linalg.lstsq(design, target - target.mean(), rcond=1e-10)[0] + target.mean()

@@ -62,6 +62,8 @@ class CheckedEnv:
     def reset(self, seed: int) -> Any:
         try:
             result = self.env.reset(seed=seed)
+        except (InputError, RunError):
+            raise
         except Exception as error:
             if isinstance(error, TypeError) and _rejects_seed(self.env, error):
                 raise InputError(_NO_SEED) from error

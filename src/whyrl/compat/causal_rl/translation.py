@@ -33,7 +33,9 @@ class Translation:
             self._planning()
         if command == "model-free" and "rl.n_sample" in ledger.left:
             self._pace(ledger.left.pop("rl.n_sample"))
-        ledger.ignore(f"{command} does not use them", *ledger.left, unless=False)
+        unused = f"{command} does not use them"
+        ledger.ignore(unused, *self._under("ablations."), unless=False)
+        ledger.ignore(unused, *ledger.left)
 
     def _under(self, prefix: str) -> list[str]:
         return [key for key in self.ledger.left if key.startswith(prefix)]

@@ -1,0 +1,65 @@
+"""causal-ppo's presets, beside ppo's at the same real steps. Each run has one thread.
+
+python benchmarks/causal_ppo.py [TASK...]
+"""
+
+import sys
+import tempfile
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from build_order import best_build_order
+from peak_memory import train_and_weigh
+from results_file import record
+from tasks import FIRST_SEED, first_step_at
+
+import whyrl
+
+GOOD_SHARE = 0.9  # of the best build order's marines
+PPO_LANDER_STEPS = (50_000, 150_000)
+
+
+def trained(algorithm: str, env: str, seed: int, goal: float, *flags: str) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        run = Path(folder)
+        figures = train_and_weigh([algorithm, env, "--seed", str(seed), "--set", "threads=1", *flags], run)
+        score = round(whyrl.evaluate(run, seed=seed).mean_return, 1)
+        return figures | {"score": score, "first_evaluation_at_goal": first_step_at(goal, run)}
+
+
+def cartpole(seed: int) -> dict[str, Any]:
+    return trained("causal-ppo", "CartPole-v1", seed, 475)
+
+
+def lander(env: str, seed: int) -> dict[str, Any]:
+    """ppo's learning rate falls over the steps that it is given, as its preset's does over more."""
+    falling = '--set=learning_rate=[[0, 3e-3], ["100%", 1e-4]]'
+    ppo = [trained("ppo", env, seed, 100, f"--steps={steps}", falling) for steps in PPO_LANDER_STEPS]
+    return trained("causal-ppo", env, seed, 100) | {"ppo": ppo}
+
+
+@cache
+def most_marines() -> int:
+    return best_build_order()[0]
+
+
+def buildmarine(seed: int) -> dict[str, Any]:
+    """The simulator has no chance, so an evaluation is exact. Both sides are evaluated equally often."""
+    goal, often = GOOD_SHARE * most_marines(), ("--set=eval_every=1000", "--set=eval_episodes=1")
+    ours, ppo = (trained(name, "buildmarine", seed, goal, *often) for name in ("causal-ppo", "ppo"))
+    return ours | {"beam_search": most_marines(), "ppo": ppo}
+
+
+TASKS = {
+    "cartpole": (cartpole, 5),
+    "lunarlander": (lambda seed: lander("LunarLander-v3", seed), 2),
+    "lunarlander-continuous": (lambda seed: lander("LunarLanderContinuous-v3", seed), 2),
+    "buildmarine": (buildmarine, 3),
+}
+
+if __name__ == "__main__":
+    for task in sys.argv[1:] or TASKS:
+        measure, seeds = TASKS[task]
+        runs = [{"seed": seed} | measure(seed) for seed in range(FIRST_SEED, FIRST_SEED + seeds)]
+        record("causal_ppo", task, runs, peers=())

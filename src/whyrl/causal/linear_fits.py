@@ -1,0 +1,41 @@
+"""Least squares of each output on some of the inputs, which is exact where a network is only close."""
+
+import math
+
+import numpy as np
+
+from whyrl.causal.coding import InputCode
+from whyrl.causal.transitions import Schema, Transitions
+
+_FLOAT32_ERROR = 3e-7
+_MOST_ROWS_FOR_A_STRENGTH = 20_000
+
+
+class LinearFits:
+    def __init__(self, schema: Schema, code: InputCode, data: Transitions) -> None:
+        is_level = np.array([bool(schema.inputs[owner].categories) for owner in code.owner])
+        # Quantities are taken whole, since the code clips and rounds them.
+        standardised = ((data.inputs - code.centre) / code.spread)[:, code.owner]
+        self._data = data._replace(inputs=np.where(is_level, code.encode(data.inputs).T, standardised))
+        self._owner = code.owner
+        self.resolution = _FLOAT32_ERROR * np.sqrt(np.square(data.outputs).mean(0))
+
+    def predictions(self, edges: np.ndarray) -> np.ndarray:
+        """[rows, outputs]"""
+        return np.column_stack([self._fit(self._data, row, parents) for row, parents in enumerate(edges)])
+
+    def strength(self, output: int, parent: int, parents: np.ndarray, *, least_std: float = 0.0) -> float:
+        """What one of the `parents` tells beyond the others, in nats a step."""
+        data, others = self._data.at_most(_MOST_ROWS_FOR_A_STRENGTH), parents.copy()
+        others[parent] = False
+        floor = max(least_std, self.resolution[output], 1e-150) ** 2
+        with_it, without = (
+            (data.outputs[:, output] - self._fit(data, output, shown)).var() + floor
+            for shown in (parents, others)
+        )
+        return max(0.0, 0.5 * math.log(without / with_it))
+
+    def _fit(self, data: Transitions, output: int, parents: np.ndarray) -> np.ndarray:
+        target = data.outputs[:, output]
+        design = np.column_stack((np.ones(len(target)), data.inputs[:, parents[self._owner]]))
+        return design @ np.linalg.lstsq(design, target - target.mean(), rcond=1e-10)[0] + target.mean()
