@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from random_systems import random_system
+from random_systems import RandomSystem
 from results_file import record
 from tasks import FIRST_SEED
 
@@ -51,18 +51,21 @@ def cartpole(seed: int) -> dict[str, Any]:
     }
 
 
-def random(variables: int, seed: int) -> dict[str, Any]:
-    (schema, data, true), start = random_system(variables, 20_000, seed), time.perf_counter()
-    found = Discoverer(schema, CausalSettings()).discover(data, np.random.default_rng(seed)).present
+def random(variables: int, seed: int, *, scaled: bool) -> dict[str, Any]:
+    system, settings = RandomSystem(variables, seed, scaled=scaled), CausalSettings()
+    data, true, start = system.run(20_000), system.edges, time.perf_counter()
+    found = Discoverer(system.schema, settings).discover(data, np.random.default_rng(seed)).present
+    seconds = time.perf_counter() - start
     missed, false, hits = (int(edges.sum()) for edges in (true & ~found, found & ~true, found & true))
     others = hits - int(found.trace())
     return {
         "f1": round(2 * hits / (2 * hits + missed + false), 3),
         "f1_without_own_edges": round(2 * others / (2 * others + missed + false), 3),
         "true": int(true.sum()),
+        "true_but_under_the_threshold": int((system.true_strengths(data.inputs) < settings.threshold).sum()),
         "missed": missed,
         "false": false,
-        "seconds": round(time.perf_counter() - start, 1),
+        "seconds": round(seconds, 1),
     }
 
 
@@ -87,7 +90,8 @@ def speed(seed: int) -> dict[str, Any]:
 
 def shift(seed: int) -> dict[str, Any]:
     """Each output's error, averaged, before and after all that truly are not its parents are shifted."""
-    schema, data, true = random_system(10, 20_000, seed)
+    system = RandomSystem(10, seed, scaled=True)
+    schema, data, true = system.schema, system.run(20_000), system.edges
     (learned, held_out), figures = data.split(0.1), {}
     for kind in ("attention", "dense", "mlp"):
         settings, rng = CausalSettings(world_model=kind), np.random.default_rng(seed)
@@ -107,8 +111,10 @@ def shift(seed: int) -> dict[str, Any]:
 TASKS = {
     "aimtest": (aimtest, 5),
     "cartpole": (cartpole, 5),
-    "random-10": (partial(random, 10), 5),
-    "random-30": (partial(random, 30), 5),
+    "random-10": (partial(random, 10, scaled=False), 5),
+    "random-30": (partial(random, 30, scaled=False), 5),
+    "random-10-scaled": (partial(random, 10, scaled=True), 5),
+    "random-30-scaled": (partial(random, 30, scaled=True), 5),
     "speed": (speed, 2),
     "shift": (shift, 3),
 }

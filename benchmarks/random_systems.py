@@ -6,21 +6,52 @@ from whyrl.causal.transitions import Schema, Transitions, blocks_of
 from whyrl.core.variables import Variable
 
 _HIDDEN, _NOISE = 8, 0.3
+_SETTLING_STEPS, _PILOT_STEPS, _PILOTS = 100, 2000, 8
 
 
-def random_system(variables: int, steps: int, seed: int) -> tuple[Schema, Transitions, np.ndarray]:
-    """And the true edges. Beside itself, each has 1 to 4 parents, some of which turn out to matter little."""
-    rng = np.random.default_rng(seed)
-    edges = np.zeros((variables, variables), bool)
-    for row in range(variables):
-        edges[row, rng.choice(np.delete(np.arange(variables), row), rng.integers(1, 5), replace=False)] = True
-    inner = rng.standard_normal((variables, _HIDDEN, variables)) * edges[:, None]
-    inner /= np.sqrt(edges.sum(1))[:, None, None]
-    bias, outer = rng.standard_normal((2, variables, _HIDDEN)) * [[[0.5]], [[_HIDDEN**-0.5]]]
-    kept, state = rng.uniform(0.5, 0.9, variables), np.zeros((steps + 101, variables))
-    for time in range(1, len(state)):
-        pushed = (outer * (np.tanh(inner @ state[time - 1] + bias) - np.tanh(bias))).sum(1)
-        state[time] = kept * state[time - 1] + pushed + _NOISE * rng.standard_normal(variables)
-    schema = Schema(tuple(Variable(f"x{number}") for number in range(variables)), (), ())
-    data = Transitions(state[100:-1], state[101:], blocks_of(np.arange(steps), copies=1))
-    return schema, data, edges | np.eye(variables, dtype=bool)
+class RandomSystem:
+    """Beside itself, each variable has 1 to 4 parents, some of which turn out to matter little.
+
+    A system can drift to where its tanh units are flat, and then many do not matter at all. A `scaled` one
+    cannot: its networks take each variable in units of its own size.
+    """
+
+    def __init__(self, variables: int, seed: int, *, scaled: bool) -> None:
+        self._rng = rng = np.random.default_rng(seed)
+        self._parents = np.zeros((variables, variables), bool)
+        for row in range(variables):
+            others = np.delete(np.arange(variables), row)
+            self._parents[row, rng.choice(others, rng.integers(1, 5), replace=False)] = True
+        self.edges = self._parents | np.eye(variables, dtype=bool)
+        self.schema = Schema(tuple(Variable(f"x{number}") for number in range(variables)), (), ())
+        self._inner = rng.standard_normal((variables, _HIDDEN, variables)) * self._parents[:, None]
+        self._inner /= np.sqrt(self._parents.sum(1))[:, None, None]
+        self._bias, self._outer = rng.standard_normal((2, variables, _HIDDEN)) * [[[0.5]], [[_HIDDEN**-0.5]]]
+        self._kept, self._unit = rng.uniform(0.5, 0.9, variables), np.ones(variables)
+        for _ in range(_PILOTS * scaled):
+            size = np.sqrt(np.square(self.run(_PILOT_STEPS).inputs).mean(0))
+            self._unit = np.sqrt(self._unit * size)  # half way, since the size depends on the unit
+
+    def run(self, steps: int) -> Transitions:
+        state = np.zeros((_SETTLING_STEPS + steps + 1, len(self._kept)))
+        for time in range(1, len(state)):
+            noise = _NOISE * self._rng.standard_normal(len(self._kept))
+            state[time] = self._kept * state[time - 1] + self._push(state[time - 1]) + noise
+        state = state[_SETTLING_STEPS:]
+        return Transitions(state[:-1], state[1:], blocks_of(np.arange(steps), copies=1))
+
+    def true_strengths(self, states: np.ndarray) -> np.ndarray:
+        """Of the edges between variables, in nats a step. What the others do not tell of one is shuffled."""
+        precision = np.linalg.inv(np.cov(states.T))
+        untold, strengths = (states - states.mean(0)) @ precision / precision.diagonal(), []
+        for row, column in np.argwhere(self._parents):
+            shuffled = states.copy()
+            shuffled[:, column] += self._rng.permutation(untold[:, column]) - untold[:, column]
+            change = self._push(states, row) - self._push(shuffled, row)
+            strengths.append(np.log1p(change.var() / 2 / _NOISE**2) / 2)
+        return np.array(strengths)
+
+    def _push(self, state: np.ndarray, rows: int | slice = slice(None)) -> np.ndarray:
+        bias = self._bias[rows]
+        hidden = np.inner(state / self._unit, self._inner[rows]) + bias
+        return (self._outer[rows] * (np.tanh(hidden) - np.tanh(bias))).sum(-1)

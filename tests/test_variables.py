@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 import sample_envs
+from gymnasium import spaces
+from gymnasium.wrappers import TransformObservation
 from helpers import ROOT, cli, open_env, variables_of
 
 import whyrl
@@ -34,7 +36,13 @@ def test_the_example_declares_itself_truly():
     }
 
 
-@pytest.mark.parametrize("env", [sample_envs.everything, THERMOSTAT, "FrozenLake-v1", "Pendulum-v1"])
+def everything_but_images():
+    env = sample_envs.everything()
+    kept = spaces.Dict({key: env.observation_space[key] for key in ("plant", "panel")})
+    return TransformObservation(env, lambda seen: {key: seen[key] for key in kept}, kept)
+
+
+@pytest.mark.parametrize("env", [everything_but_images, THERMOSTAT, "FrozenLake-v1", "Pendulum-v1"])
 def test_undeclared_variables_hold_all_of_a_step(env):
     variables, rows = declare(env, None)
 

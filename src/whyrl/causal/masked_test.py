@@ -24,7 +24,7 @@ _LEAST_STD, _LEAST_MAGNIFIED_STD = 0.012, 0.06
 _CANCELLED = 0.3
 _NEARLY_LINEAR, _MOSTLY_LINEAR = 0.03, 0.2  # the share of a spread that a line leaves
 _FEW_EVENTS = 10
-_SURE_ERRORS = 1.645  # standard errors: 95% on one side
+_SURE_ERRORS, _SIGNIFICANT_ERRORS = 1.645, 2.326  # standard errors: 95% and 99% on one side
 _MATTERS = 4  # thresholds. An edge that is not surely present is undecided if it may be as strong as this.
 
 
@@ -120,7 +120,7 @@ class _Inquiry:
             strength[doubtful], error[doubtful] = self._confirm(doubtful)
         stability = torch.special.ndtr(torch.from_numpy((strength - threshold) / (error + 1e-12))).numpy()
         may_matter = strength + _SURE_ERRORS * error > _MATTERS * threshold
-        present = strength - _SURE_ERRORS * error > threshold
+        present = strength > np.maximum(threshold, _SIGNIFICANT_ERRORS * error)
         evidence = Evidence(np.maximum(strength, 0) * ~barred, stability, present, present | may_matter)
         return evidence.overruled(self._too_rare[:, None], None).overruled(barred, False)
 
