@@ -5,7 +5,8 @@ python benchmarks/causal_ppo.py [TASK...]
 
 import sys
 import tempfile
-from functools import cache
+from collections.abc import Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,10 @@ import whyrl
 
 GOOD_SHARE = 0.9  # of the best build order's marines
 PPO_LANDER_STEPS = (50_000, 150_000)
+PPO_TUNED_FOR_MARINES = ["--set=rollout_steps=32", "--set=learning_rate=0.003", "--set=entropy_weight=0.02"]
 
 
-def trained(algorithm: str, env: str, seed: int, goal: float, *flags: str) -> dict[str, Any]:
+def trained(algorithm: str, env: str, seed: int, goal: float, flags: Sequence[str] = ()) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         run = Path(folder)
         figures = train_and_weigh([algorithm, env, "--seed", str(seed), "--set", "threads=1", *flags], run)
@@ -35,7 +37,7 @@ def cartpole(seed: int) -> dict[str, Any]:
 def lander(env: str, seed: int) -> dict[str, Any]:
     """ppo's learning rate falls over the steps that it is given, as its preset's does over more."""
     falling = '--set=learning_rate=[[0, 3e-3], ["100%", 1e-4]]'
-    ppo = [trained("ppo", env, seed, 100, f"--steps={steps}", falling) for steps in PPO_LANDER_STEPS]
+    ppo = [trained("ppo", env, seed, 100, [f"--steps={steps}", falling]) for steps in PPO_LANDER_STEPS]
     return trained("causal-ppo", env, seed, 100) | {"ppo": ppo}
 
 
@@ -46,9 +48,10 @@ def most_marines() -> int:
 
 def buildmarine(seed: int) -> dict[str, Any]:
     """The simulator has no chance, so an evaluation is exact. Both sides are evaluated equally often."""
-    goal, often = GOOD_SHARE * most_marines(), ("--set=eval_every=1000", "--set=eval_episodes=1")
-    ours, ppo = (trained(name, "buildmarine", seed, goal, *often) for name in ("causal-ppo", "ppo"))
-    return ours | {"beam_search": most_marines(), "ppo": ppo}
+    run = partial(trained, env="buildmarine", seed=seed, goal=GOOD_SHARE * most_marines())
+    flags = ["--steps=40000", "--set=eval_every=400", "--set=eval_episodes=1"]
+    ppo = {"ppo": run("ppo", flags=flags), "ppo_tuned": run("ppo", flags=flags + PPO_TUNED_FOR_MARINES)}
+    return run("causal-ppo") | {"beam_search": most_marines()} | ppo
 
 
 TASKS = {
