@@ -9,10 +9,10 @@ from sample_envs import Counter
 
 import whyrl
 from whyrl.agents.dqn.agent import q_target
-from whyrl.agents.exploration import EpsilonGreedy
 from whyrl.agents.ppo.agent import PPO, kl_divergence, surrogate_loss
 from whyrl.core.actions import ActionLayout
 from whyrl.rollout.collector import Collector
+from whyrl.rollout.epsilon_greedy import EpsilonGreedy
 
 
 def test_the_clipped_objective_and_its_gradient_equal_the_papers():
@@ -57,6 +57,19 @@ def test_epsilon_is_the_share_of_random_steps_however_long_they_are_held(longest
     repeats = ((taken[1:] == taken[:-1]) & (taken[1:] != 0)).sum() / (taken != 0).sum()
     assert np.mean(taken != 0) == pytest.approx(0.3, abs=0.015)
     assert repeats == pytest.approx(1 - 2 / (1 + longest_hold), abs=0.02)
+
+
+def test_a_held_action_of_many_parts_is_dropped_once_any_part_is_forbidden():
+    actions = ActionLayout(spaces.Tuple([spaces.MultiDiscrete([2, 3]), spaces.Box(-1, 1)]))
+    explorer, rng = EpsilonGreedy(actions, copies=60, longest_hold=10**6), np.random.default_rng(0)
+    greedy, legal = np.zeros((60, 3), np.float32), np.ones((60, 5), bool)
+
+    first = explorer.act(greedy, legal, 1.0, rng)
+    legal[:, 4] = False
+    second = explorer.act(greedy, legal, 1.0, rng)
+
+    assert set(first[:, 1]) == {0, 1, 2}
+    assert np.array_equal((first == second).all(1), first[:, 1] != 2)
 
 
 def test_ppo_values_where_each_step_really_led():

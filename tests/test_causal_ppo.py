@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import sample_envs
 from helpers import ROOT, assert_same_state, cli, ctrl_c_at, metrics_of, open_env, train_tiny
-from probes import CueInAnImage
+from probes import CueInAnImage, Probe
 
 import whyrl
 from whyrl.agents.ppo.agent import PPO
@@ -29,7 +29,8 @@ def test_cartpole_is_balanced_after_1500_real_steps():
     last = metrics_of(run, "imagined_steps")
     assert run.mean_return >= 300
     assert (max(last), last[max(last)]) == (1500, 3 * 8 * 320 * 32)
-    assert graph_in(run)["angle'"] == ["angle", "angle_velocity"]
+    assert {"angle", "angle_velocity"} <= set(graph_in(run)["angle'"])
+    assert graph_in(run)["position'"] == ["position", "velocity"]
     assert RunFolder(run.path).causal.read_model().schema.output_names == list(graph_in(run))
     for error in json.loads((run.path / "world-model.json").read_text())["held_out"].values():
         assert error["error"] < error["baseline"] / 20
@@ -81,6 +82,29 @@ def test_the_graph_is_found_again_as_the_data_grows(monkeypatch):
     )
 
     assert sizes == pytest.approx([380, 760, 1520], rel=0.06)
+
+
+def test_the_graph_is_found_again_when_something_first_happens():
+    class LateBell(Probe):
+        def earn(self, action):
+            return float(self.time >= 200 and action == 1), False, False
+
+    run = train_tiny(
+        "causal-ppo",
+        LateBell,
+        steps=800,
+        rollout_steps=25,
+        learning_starts=600,
+        rediscover_growth=99,
+        buffer_size=2000,
+        copies=4,
+        max_episode_steps=300,
+    )
+    before = graph_in(run)["reward"]
+    whyrl.resume(run, steps=1000, progress=False)
+
+    assert before == []
+    assert "action" in graph_in(run)["reward"]
 
 
 @pytest.mark.parametrize("kind", ["attention", "dense", "mlp", "recur"])

@@ -11,14 +11,15 @@ from whyrl.core.sampling import random_actions
 from whyrl.core.seeding import derive_seed
 from whyrl.core.state import stateful
 from whyrl.rollout.collector import Collector
+from whyrl.rollout.epsilon_greedy import EpsilonGreedy
 
 
 @stateful
 class Wanderer:
     """Each episode draws its own share of random actions, so that some stray far and some stay on course."""
 
-    def __init__(self, actions: ActionLayout, copies: int) -> None:
-        self._actions = actions
+    def __init__(self, actions: ActionLayout, copies: int, *, longest_hold: int = 1) -> None:
+        self.exploration = EpsilonGreedy(actions, copies=copies, longest_hold=longest_hold)
         self.share = np.zeros(copies)
 
     def act(
@@ -26,8 +27,7 @@ class Wanderer:
     ) -> np.ndarray:
         """A copy whose episode is beginning takes its `offered` share."""
         np.copyto(self.share, offered, where=view.elapsed == 0)
-        at_random = rng.random(len(chosen)) < self.share
-        return np.where(at_random[:, None], random_actions(self._actions, view.legal, rng), chosen)
+        return self.exploration.act(chosen, view.legal, self.share, rng)
 
 
 def explore(

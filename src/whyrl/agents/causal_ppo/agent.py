@@ -10,7 +10,7 @@ from whyrl.agents.causal_ppo.settings import CausalPPOSettings
 from whyrl.agents.ppo.agent import PPO
 from whyrl.agents.ppo.policy import PPOPolicy
 from whyrl.causal.appraisal import held_out_errors
-from whyrl.causal.discovery import Discoverer
+from whyrl.causal.discovery import Discoverer, is_constant
 from whyrl.causal.factorisation import Factorisation
 from whyrl.causal.transitions import Transitions
 from whyrl.causal.world_model import Fitter, WorldModel
@@ -37,12 +37,13 @@ class CausalPPO:
         self.rng = np.random.default_rng(derive_seed(settings.seed, "world model"))
         self.replay = Replay(interface, capacity=settings.buffer_size, copies=settings.copies, alpha=None)
         self.evidence = self._discoverer.without_data()
+        self.constant = np.zeros(len(variables.schema.outputs), bool)  # in the data of that evidence
         self.model = WorldModel(variables.schema, settings, self.rng, gpu=settings.gpu)
         self.model.edges[:] = self.evidence.possible
         self.fitter = Fitter(self.model)
         self.masks = MaskModel(self.model, interface.actions, self.rng)
         self.learner = PPO(interface, settings.imagined())
-        self.wanderer = Wanderer(interface.actions, settings.copies)
+        self.wanderer = Wanderer(interface.actions, settings.copies, longest_hold=settings.random_hold)
         self.saw_masks = self.graph_due = False
         self.discovered_at = self.fits_planned = self.fits_due = self.rounds_due = self.imagined_steps = 0
         self.imagined_reward = 0.0
@@ -76,7 +77,9 @@ class CausalPPO:
         if self.replay.added < settings.learning_starts:
             return
         grown = self.replay.added >= settings.rediscover_growth * self.discovered_at
-        self.graph_due = grown or self.discovered_at < self._discoverer.least_rows
+        # What had never moved was given no parents, which will not do once it has.
+        surprised = (self.constant & ~is_constant(self.real_transitions()[0].outputs)).any()
+        self.graph_due = bool(grown or surprised or self.discovered_at < self._discoverer.least_rows)
         self.fits_planned = (
             settings.model_updates_after_discovery if self.graph_due else settings.model_updates
         )
@@ -107,7 +110,8 @@ class CausalPPO:
 
     def _discover(self) -> None:
         self._variables.require_true_rules(self._real())
-        self.evidence = self._discoverer.discover(self.real_transitions()[0], self.rng)
+        data = self.real_transitions()[0]
+        self.evidence, self.constant = self._discoverer.discover(data, self.rng), is_constant(data.outputs)
         self.graph_due, self.discovered_at = False, self.replay.added
 
     def _fit(self) -> None:

@@ -22,6 +22,9 @@ class CausalPPOSettings(CausalSettings, ProximalSettings):
         default=0.3, description="An exploring episode takes up to this share of random actions."
     )
     exploring_share: Real = Field(default=0.5, ge=0, le=1, description="Of the real episodes.")
+    random_hold: Whole = Field(
+        default=1, ge=1, le=10**6, description="Keep a random action for up to this many steps; 1 is off."
+    )
     rediscover_growth: Real = Field(
         default=2.0, ge=1, le=1e6, description="Find the graph again when the real steps have grown by this."
     )

@@ -10,7 +10,6 @@ from torch.nn.functional import huber_loss
 
 from whyrl.agents.dqn.policy import QPolicy
 from whyrl.agents.dqn.settings import DQNSettings
-from whyrl.agents.exploration import EpsilonGreedy
 from whyrl.core.interface import Interface
 from whyrl.core.records import Experience, UpdateReport, View
 from whyrl.core.sampling import best_choices, sampled_choices
@@ -20,6 +19,7 @@ from whyrl.core.state import stateful
 from whyrl.nets.optimizer import Adam
 from whyrl.replay.buffer import Batch, Replay
 from whyrl.replay.returns import ReturnScale
+from whyrl.rollout.epsilon_greedy import EpsilonGreedy
 
 
 def q_target(

@@ -7,7 +7,6 @@ exploring actions is too low, so each step's regret, as the latest search of it 
 import numpy as np
 import torch
 
-from whyrl.agents.exploration import EpsilonGreedy
 from whyrl.agents.muzero.lessons import Lesson, lesson_from
 from whyrl.agents.muzero.losses import Unrolled, Unroller, step_weights
 from whyrl.agents.muzero.policy import MuZeroPolicy
@@ -22,6 +21,7 @@ from whyrl.core.seeding import derive_seed
 from whyrl.core.state import capture, restore, stateful
 from whyrl.nets.optimizer import Adam
 from whyrl.replay.returns import LargestReturn
+from whyrl.rollout.epsilon_greedy import EpsilonGreedy
 
 
 @stateful

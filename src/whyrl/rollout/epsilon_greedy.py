@@ -3,7 +3,7 @@
 import numpy as np
 
 from whyrl.core.actions import ActionLayout
-from whyrl.core.sampling import random_actions
+from whyrl.core.sampling import lowest_actions, random_actions
 from whyrl.core.state import stateful
 
 
@@ -13,16 +13,18 @@ class EpsilonGreedy:
 
     def __init__(self, actions: ActionLayout, *, copies: int, longest_hold: int) -> None:
         self._actions, self._longest_hold = actions, longest_hold
-        self._copy = np.arange(copies)
-        self.held = np.zeros((copies, 1), np.int64)
+        self._copy = np.arange(copies)[:, None]
+        self._first_values = np.cumsum(actions.choices) - actions.choices  # each choice's place in a mask
+        self.held = lowest_actions(actions, np.ones((copies, actions.mask_size), bool))
         self.steps_left = np.zeros(copies, np.int64)
 
     def act(
-        self, greedy: np.ndarray, legal: np.ndarray, epsilon: float, rng: np.random.Generator
+        self, greedy: np.ndarray, legal: np.ndarray, epsilon: float | np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
         mean_hold = (1 + self._longest_hold) / 2
         chance_to_begin = epsilon / (epsilon + mean_hold * (1 - epsilon))
-        holding = (self.steps_left > 0) & legal[self._copy, self.held[:, 0]]
+        values = self._first_values + self.held[:, : len(self._first_values)].astype(np.int64, copy=False)
+        holding = (self.steps_left > 0) & legal[self._copy, values].all(1)
         begins = ~holding & (rng.random(len(greedy)) < chance_to_begin)
         self.steps_left *= holding
         if count := np.count_nonzero(begins):
