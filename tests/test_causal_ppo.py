@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import sample_envs
 from helpers import ROOT, assert_same_state, cli, ctrl_c_at, metrics_of, open_env, train_tiny
-from probes import CueInAnImage, Probe
+from probes import CueInAnImage, Probe, at
 
 import whyrl
 from whyrl.agents.ppo.agent import PPO
@@ -17,6 +17,14 @@ from whyrl.runs.folder import RunFolder
 
 THERMOSTAT = f"{ROOT}/examples/thermostat.py:Thermostat"
 QUICK = {"ensemble_size": 2, "model_updates": 100, "model_updates_after_discovery": 300, "eval_every": 10**6}
+
+
+LATEST = "policies/latest.safetensors"
+
+
+class Endless(Probe):
+    def earn(self, action):
+        return 1.0, False, self.time == 9
 
 
 def graph_in(run):
@@ -42,7 +50,7 @@ def test_it_learns_an_undeclared_environment_and_imagines_its_masks(monkeypatch)
         PPO, "observe", lambda self, stretch: (stretches.append(stretch), observe(self, stretch))
     )
 
-    run = whyrl.train("causal-ppo", THERMOSTAT, steps=1500, settings=QUICK, progress=False)
+    run = whyrl.train("causal-ppo", THERMOSTAT, steps=2500, settings=QUICK, progress=False)
 
     by_hand = whyrl.evaluate(f"{ROOT}/examples/thermostat.py:by_hand", THERMOSTAT)
     assert whyrl.evaluate(run).mean_return > by_hand.mean_return
@@ -119,6 +127,17 @@ def test_each_kind_of_model_resumes_exactly(kind):
 
     assert_same_state(straight, whyrl.resume("b", progress=False))
     assert graph_in("a") == graph_in("b")
+
+
+def test_the_early_discount_gives_way_to_the_usual_one():
+    flags = {"early_gamma": 0.0, "gamma": 0.5, "normalize_rewards": False, "rounds": 12, "steps": 640}
+    early, late = (
+        whyrl.load(train_tiny("causal-ppo", Endless, name, early_steps=steps, **flags).path / LATEST)
+        for name, steps in (("early", 1000), ("late", 200))
+    )
+
+    values = [agent.inspect(at(0))["value"] for agent in (early, late)]
+    assert values == pytest.approx([1, 2], abs=0.2)
 
 
 def test_a_given_graph_is_kept_in_the_run():

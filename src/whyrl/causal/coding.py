@@ -19,7 +19,7 @@ class InputCode:
         widths = [max(1, len(variable.categories)) for variable in variables]
         self._owner = np.repeat(np.arange(len(variables)), widths)
         self._level = np.concatenate([v.first + np.arange(w) for v, w in zip(variables, widths, strict=True)])
-        self._is_level = np.array([bool(variables[owner].categories) for owner in self._owner])
+        self._is_level = np.array([bool(variable.categories) for variable in variables])[self._owner]
         self._is_flag = np.array([variable.kind == "boolean" for variable in variables])
         self.centre, self.spread = np.zeros(len(variables)), np.ones(len(variables))
 

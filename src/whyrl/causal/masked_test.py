@@ -34,7 +34,7 @@ def masked_test(
     """`barred` edges are not looked at."""
     data, code = data.at_most(_MOST_ROWS), InputCode(schema.inputs)
     code.adapt(data.inputs)
-    evidence, own = Evidence.none(barred.shape), np.eye(*barred.shape, dtype=bool)
+    evidence, own = Evidence.none(barred.shape), np.eye(*barred.shape) > 0
 
     def ask(asked: np.ndarray, offset: np.ndarray, given: np.ndarray, least_std: float) -> _Inquiry:
         """About what is left of some outputs after an `offset`, which rests on the `given` edges."""
@@ -52,11 +52,11 @@ def masked_test(
     asked, cancelled = ~barred.all(1) & (np.ptp(data.outputs - old, axis=0) > 0), np.zeros_like(slow)
     if asked.any():
         inquiry = ask(asked, old, granted, _LEAST_STD)
-        for row in np.flatnonzero(slow & asked):
+        for row in np.flatnonzero(slow & asked).tolist():
             slopes = inquiry.predictor.slopes(int(asked[:row].sum()), row, inquiry.kept)
             cancelled[row] = np.abs(1 + slopes).mean() < _CANCELLED
     evidence, lines = evidence.overruled(granted, True), LinearFits(schema, code, data)
-    for row in np.flatnonzero(slow):
+    for row in np.flatnonzero(slow).tolist():
         least = _LEAST_STD * (data.outputs - old)[:, row].std()
         evidence.strength[row, row] = lines.strength(row, row, np.ones_like(own[row]), least_std=least)
     # Where the predicted change merely undoes the old value, that edge has to be tested after all.

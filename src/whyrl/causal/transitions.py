@@ -58,7 +58,7 @@ class Schema:
     @staticmethod
     def from_data(data: dict[str, Any]) -> "Schema":
         def variable(saved: dict[str, Any]) -> Variable:
-            return Variable(**saved | {"categories": tuple(saved["categories"])})
+            return Variable(**saved)._replace(categories=tuple(saved["categories"]))
 
         return Schema(*(tuple(map(variable, data[part])) for part in ("state", "action", "outcomes")))
 

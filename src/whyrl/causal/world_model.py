@@ -69,9 +69,8 @@ class WorldModel:
         """Takes up a graph, and the scales of the data. The weights stay."""
         self.edges[:] = edges
         self.code.adapt(data.inputs)
-        self.carries[:] = changes_slowly(self._schema, data) & (edges & np.eye(*edges.shape, dtype=bool)).any(
-            1
-        )
+        keeps_its_own = (edges & (np.eye(*edges.shape) > 0)).any(1)
+        self.carries[:] = changes_slowly(self._schema, data) & keeps_its_own
         targets = data.outputs - carried(data.inputs, self.carries)
         self.centre[:], self.spread[:] = centre_and_spread(self._schema.outputs, targets)
 

@@ -9,14 +9,14 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from whyrl.core.variables import Variables
+from whyrl.core.variables import Rule, Variables
 from whyrl.envs.recipe import Recipe, gymnasium_recipe
 
 _MAIN_FUEL, _SIDE_FUEL = 0.3, 0.03
 _MOTION = dict.fromkeys(["x", "y", "vx", "vy", "angle", "v_angle"], float)
 
 # Gymnasium pays 100 or -100 for the last step in place of all else.
-_REWARDS = {
+_REWARDS: dict[str, Rule] = {
     "getting close": lambda x, y, next_x, next_y, crash, rest: (
         100 * (np.hypot(x, y) - np.hypot(next_x, next_y)) * ~(crash | rest)
     ),

@@ -27,7 +27,7 @@ def draw_graph(
     """The arrays are [outputs, inputs]. The first `states` of each side are the state."""
     from matplotlib.figure import Figure
 
-    sides = [
+    parents, children = [
         [name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…" for name in side]
         for side in (inputs, outputs)
     ]
@@ -38,8 +38,8 @@ def draw_graph(
     panels = figure.subplots(1, 1 + has_arrows, squeeze=False, width_ratios=[6, height][-1 - has_arrows :])[0]
     boldness = np.log(strength.clip(_FAINTEST, _BOLDEST) / _FAINTEST) / np.log(_BOLDEST / _FAINTEST)
     if has_arrows:
-        _arrows(panels[0], *sides, states, boldness, present, undecided)
-    _table(panels[-1], *sides, strength, boldness, present, undecided, with_numbers=has_arrows)
+        _arrows(panels[0], parents, children, states, boldness, present, undecided)
+    _table(panels[-1], parents, children, strength, boldness, present, undecided, with_numbers=has_arrows)
     figure.suptitle(title, x=0.01, ha="left", parse_math=False)
     figure.savefig(path)
 

@@ -61,6 +61,8 @@ class CausalPPO:
     def follow(self, settings: CausalPPOSettings, progress: Progress) -> dict[str, float]:
         self._horizon = round(value_at(settings.horizon, progress))
         self._explore = value_at(settings.explore, progress)
+        if progress.step < settings.early_steps:
+            settings = settings.model_copy(update={"gamma": settings.early_gamma})
         return self.learner.follow(settings, progress) | {"horizon": self._horizon, "explore": self._explore}
 
     def act(self, view: View) -> np.ndarray:

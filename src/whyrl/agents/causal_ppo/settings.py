@@ -25,6 +25,10 @@ class CausalPPOSettings(CausalSettings, ProximalSettings):
     random_hold: Whole = Field(
         default=1, ge=1, le=10**6, description="Keep a random action for up to this many steps; 1 is off."
     )
+    early_gamma: Real = Field(default=0.999, ge=0, le=1, description="The discount during early_steps.")
+    early_steps: Whole = Field(
+        default=0, ge=0, description="Real steps in which to look far ahead, so that dawdling costs more."
+    )
     rediscover_growth: Real = Field(
         default=2.0, ge=1, le=1e6, description="Find the graph again when the real steps have grown by this."
     )

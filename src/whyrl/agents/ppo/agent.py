@@ -77,6 +77,7 @@ class PPO:
         return self._settings.epochs * self._batches
 
     def follow(self, settings: ProximalSettings, progress: Progress) -> dict[str, float]:
+        self._gamma = settings.gamma
         self._learning_rate = value_at(settings.learning_rate, progress)
         self._entropy_weight = value_at(settings.entropy_weight, progress)
         self._kl_penalty = value_at(settings.kl_penalty, progress)
@@ -91,7 +92,7 @@ class PPO:
         settings, policy, rows, lessons = self._settings, self.policy, stretch.flat(), self.lessons
         policy.network.observe(rows.obs)
         if settings.normalize_rewards:
-            policy.return_scale = self.returns.update(stretch.reward, stretch.first, settings.gamma)
+            policy.return_scale = self.returns.update(stretch.reward, stretch.first, self._gamma)
         value, final_value = self._values(stretch)
         advantage = generalized_advantages(
             stretch.reward / policy.return_scale,
@@ -99,7 +100,7 @@ class PPO:
             final_value,
             stretch.terminated,
             stretch.first,
-            settings.gamma,
+            self._gamma,
             settings.gae_lambda,
         )
         target = value + advantage

@@ -20,7 +20,8 @@ class Translation:
         self, config: Config, command: str, *, ablation: str | None, epoch: int, ours: Mapping[str, Any]
     ) -> None:
         self.ledger = ledger = Ledger(dotted_keys(config))
-        self.epoch, self.ablation = epoch, None
+        self.epoch = epoch
+        self.ablation: str | None = None
         ledger.rename({"rl.max_episode_length": "max_episode_steps"})
         ledger.ignore("--gpu chooses the device", "device_id", unless="cpu")
         ledger.ignore("it is not part of learning", "ablations.no_attn", unless=False)
