@@ -50,7 +50,7 @@ def test_it_learns_an_undeclared_environment_and_imagines_its_masks(monkeypatch)
         PPO, "observe", lambda self, stretch: (stretches.append(stretch), observe(self, stretch))
     )
 
-    run = whyrl.train("causal-ppo", THERMOSTAT, steps=2500, settings=QUICK, progress=False)
+    run = whyrl.train("causal-ppo", THERMOSTAT, steps=2000, settings=QUICK, progress=False)
 
     by_hand = whyrl.evaluate(f"{ROOT}/examples/thermostat.py:by_hand", THERMOSTAT)
     assert whyrl.evaluate(run).mean_return > by_hand.mean_return
@@ -130,9 +130,17 @@ def test_each_kind_of_model_resumes_exactly(kind):
 
 
 def test_the_early_discount_gives_way_to_the_usual_one():
-    flags = {"early_gamma": 0.0, "gamma": 0.5, "normalize_rewards": False, "rounds": 12, "steps": 640}
+    flags = {
+        "early_gamma": 0.0,
+        "gamma": 0.5,
+        "normalize_rewards": False,
+        "learning_rate": 0.02,
+        "model_updates": 30,
+    }
     early, late = (
-        whyrl.load(train_tiny("causal-ppo", Endless, name, early_steps=steps, **flags).path / LATEST)
+        whyrl.load(
+            train_tiny("causal-ppo", Endless, name, steps=640, early_steps=steps, **flags).path / LATEST
+        )
         for name, steps in (("early", 1000), ("late", 200))
     )
 

@@ -76,7 +76,7 @@ def masked_test(
     exact, little = left <= lines.resolution, np.where(suspect.any(1), _MOSTLY_LINEAR, _NEARLY_LINEAR)
     if (magnified := asked & ~exact & (left < little * spread)).any():
         ask(magnified, linear, given, _LEAST_MAGNIFIED_STD)
-    return evidence.overruled(suspect & exact[:, None], False)
+    return evidence.overruled((asked & exact)[:, None] & ~given, False)
 
 
 class _Inquiry:
