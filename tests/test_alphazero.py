@@ -258,7 +258,7 @@ def test_looking_ahead_from_gymnasiums_observation_foresees_its_step(env):
 def test_the_compiled_twin_ignores_how_to_draw_and_is_named_where_it_falls_short():
     assert train_tiny("alphazero", "CartPole-v1", env_args={"render_mode": "rgb_array"}, steps=4).steps == 4
     with pytest.raises(whyrl.InputError, match="compiled twin, and cartpole has no argument"):
-        train_tiny("alphazero", "CartPole-v1", "b", env_args={"sutton_barto_reward": True})
+        train_tiny("alphazero", "CartPole-v1", "b", env_args={"disable_env_checker": True})
 
 
 def test_a_wrappers_time_limit_counts_real_steps_and_not_searched_ones():

@@ -8,7 +8,7 @@ def test_a_sound_environment():
     found = cli_json("check", f"{SAMPLES}:MaskedWalk", "--env-arg", "wall=2")
 
     assert (found["ok"], found["seeding_works"], found["action_masks"]) == (True, True, True)
-    assert (found["algorithms"], found["warnings"]) == (["ppo", "dqn"], [])
+    assert (found["algorithms"], found["warnings"]) == (["ppo", "dqn", "causal-ppo", "muzero"], [])
     assert found["action_space"] == "Discrete(3, start=-1)"
     assert found["steps_per_second"] > 0
 
@@ -17,7 +17,7 @@ def test_a_continuous_environment_says_how_dqn_could_fit():
     result = cli("check", "Pendulum")
 
     assert result.exit_code == 0
-    for expected in ("cos_angle", "torque", "steps/s", "action_grid", "Ready to train"):
+    for expected in ("cos_angle", "1 continuous", "steps/s", "action_grid", "Ready to train"):
         assert expected in result.stdout
 
 
