@@ -23,7 +23,7 @@ EXAMPLES = ROOT / "examples/Configurations"
 SHRUNK = [
     "--steps",
     300,
-    *(f"--set={pair}" for pair in ("learning_starts=50", "batch_size=8", "eval_episodes=1")),
+    *(f"--set={pair}" for pair in ("learning_starts=50", "batch_size=8", "eval_episodes=1", "threads=1")),
 ]
 SMALL_BOARD = {
     "algorithm": "MUZERO",

@@ -95,7 +95,7 @@ def test_masks_from_a_method_hold_through_wrappers_in_training_and_evaluation(al
     assert "trained with action masks" in caplog.text
 
 
-@pytest.mark.parametrize("algorithm", WITHOUT_RULES)
+@pytest.mark.parametrize("algorithm", [name for name in WITHOUT_RULES if name != "causal-ppo"])  # no images
 def test_every_kind_of_space_at_once(algorithm):
     grid = {"action_grid": 2} if ALGORITHMS[algorithm].single_choice else {}
     run = train_tiny(algorithm, sample_envs.everything, steps=130, frame_stack=2, **grid)

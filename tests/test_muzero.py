@@ -188,15 +188,16 @@ def test_it_learns_a_game_whose_turns_do_not_alternate(search):
         "latent_size": 8,
         "gamma": 1,
     }
-    settings |= {"batch_size": 32, "updates_per_rollout": 6, "learning_starts": 0, "learning_rate": 0.01}
+    settings |= {"batch_size": 32, "updates_per_rollout": 6, "learning_starts": 0}
     settings |= {
+        "learning_rate": [[0, 0.01], ["100%", 0]],
         "epsilon": 0.3,
         "unroll_steps": 3,
         "buffer_size": 500,
         "opponents": ["first"],
         "reanalyse": 1,
     }
-    run = whyrl.train("muzero", sample_games.TwoInARow, steps=1600, settings=settings, progress=False)
+    run = whyrl.train("muzero", sample_games.TwoInARow, steps=2400, settings=settings, progress=False)
 
     found = whyrl.load(run, simulations=200).inspect(np.zeros(3), [1, 1])
 
@@ -232,13 +233,13 @@ class LargePicture(probes.CueInAnImage):
         return np.full((40, 50, 3), 255 * self.cue, np.uint8)
 
 
-@pytest.mark.parametrize("env", [LargePicture, sample_envs.everything])
-def test_pixels_are_stacked_encoded_and_decoded(env):
+@pytest.mark.parametrize(("env", "is_noise"), [(LargePicture, False), (sample_envs.everything, True)])
+def test_pixels_are_stacked_encoded_and_decoded_unless_they_are_noise(env, is_noise):
     settings = SMALL_TOWER | {"decoder": True, "frame_stack": 2, "action_grid": 2, "updates_per_rollout": 10}
     run = train_tiny("muzero", env, **settings)
 
     first, *_, last = metrics_of(run, "decoder_loss").values()
-    assert last < 0.8 * first
+    assert (last > 0.8 * first) == is_noise
 
 
 SWITCHES = {

@@ -57,7 +57,8 @@ PARTICULAR = {
 
 def cases_of(algorithm):
     if algorithm == "causal-ppo":
-        return CASES | {"gymnasium": ("CartPole-v1", {})}
+        without_images = {case: CASES[case] for case in CASES if case != "every space"}
+        return without_images | {"gymnasium": ("CartPole-v1", {})}
     return CASES if algorithm in WITHOUT_RULES else SEARCH_CASES
 
 
@@ -77,7 +78,8 @@ def test_stopping_and_resuming_changes_nothing(algorithm, case):
         whyrl.resume("b", progress=False)
     resumed = whyrl.resume("b", progress=False)
 
-    assert in_a_stretch.value.run.steps == 37 * 4
+    imagined = 2 * 4 if algorithm == "causal-ppo" else 0  # those steps go through a collector too
+    assert in_a_stretch.value.run.steps == (37 - imagined) * 4
     assert_same_state(straight, resumed)
     assert (resumed.exact, resumed.mean_return) == (True, straight.mean_return)
     assert metrics_of(resumed, "eval_return") == metrics_of(straight, "eval_return")

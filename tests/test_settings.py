@@ -21,7 +21,10 @@ def resolved(**given):
         ({"learnig_rate": 1e-3}, "no setting 'learnig_rate'. Did you mean learning_rate?"),
         ({"Gamma": 0.9}, "Did you mean gamma?"),
         ({"ent_coef": 0.1}, "Did you mean entropy_weight?"),
-        ({"buffer_size": 10}, "buffer_size is a setting of alphazero and dqn, not of ppo"),
+        (
+            {"buffer_size": 10},
+            "buffer_size is a setting of alphazero, causal-ppo, dqn and muzero, not of ppo",
+        ),
         ({"gamma": 1.5}, "gamma should be between 0 and 1, not 1.5"),
         ({"gamma": float("nan")}, "gamma should be"),
         ({"gamma": True}, "gamma should be a number"),

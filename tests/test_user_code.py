@@ -36,7 +36,7 @@ def test_an_encoder_learns_and_its_frozen_weights_do_not(algorithm):
         algorithm, probes.MatchTheCue, "b", steps=3000, eval_every=3000, eval_episodes=20, **settings
     )
 
-    prefix = "job/agent/policy/network/module/encoder."
+    prefix = f"job/agent/{'learner/' * (algorithm == 'causal-ppo')}policy/network/module/encoder."
     before, after = state_of(untrained), state_of(trained)
     assert trained.mean_return == 1
     assert after[prefix + "frozen.weight"].shape == (12, 1)

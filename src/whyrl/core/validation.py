@@ -90,6 +90,7 @@ def _unknown(kind: type[BaseModel], name: str, key: str) -> str:
         if key in other.model_fields
     ]
     if owners:
-        return f"{key} is a setting of {' and '.join(sorted(owners))}, not of {name}."
+        listed = " and ".join(", ".join(sorted(owners)).rsplit(", ", 1))
+        return f"{key} is a setting of {listed}, not of {name}."
     hint = nearest(_KNOWN_ELSEWHERE.get(key, key), kind.model_fields)
     return f"{name} has no setting {brief(key)}.{hint} `whyrl list {name}` shows them all."
