@@ -83,5 +83,6 @@ class ModelConfig(Table):
 
 
 def is_model_config(data: Mapping[str, Any]) -> bool:
-    """None of these is a setting of ours."""
-    return bool({str(key).lower() for key in data} & {"name", "architecture", "args", "net_args"})
+    """None of these is a setting of ours, though a run's record has a name too."""
+    theirs = {str(key).lower() for key in data} & {"name", "architecture", "args", "net_args"}
+    return bool(theirs) and "format_version" not in data
