@@ -35,12 +35,12 @@ CLIMBING_GEAR = {
     | {"simulations": 4, "play_simulations": 4, "eval_episodes": 10, "temperature": 1},
 }
 CLIMBING_GEAR["causal-ppo"] = CLIMBING_GEAR["ppo"] | {
-    "rollout_steps": 200,
+    "rollout_steps": 100,
     "rediscover_growth": 100,
     "ensemble_size": 1,
-    "model_updates": 200,
+    "model_updates": 40,
     "model_updates_after_discovery": 200,
-    "rounds": 12,
+    "rounds": 6,
     "imagined_copies": 8,
     "imagined_steps": 16,
 }
