@@ -92,7 +92,8 @@ def test_10k_steps_equal_5k_and_5k_more_in_a_new_process(algorithm):
     quick = {
         "alphazero": quick_search,
         "muzero": quick_search,
-        "causal-ppo": quick_model | {"rediscover_growth": 12},
+        # Its preset is shorter than these runs, so a schedule would follow their lengths.
+        "causal-ppo": quick_model | {"rediscover_growth": 12, "learning_rate": 1e-3},
     }
     common = {
         "algorithm": algorithm,
@@ -192,7 +193,7 @@ def test_stop_at_return_ends_at_the_first_evaluation_that_reaches_it_and_can_be_
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_a_run_can_start_another(algorithm):
     parent = train_tiny(
-        algorithm, "cartpole", "a", hidden=[7, 5], frame_stack=1 + (algorithm in WITHOUT_RULES)
+        algorithm, "cartpole", "a", hidden=[7, 5], frame_stack=1 + (algorithm in ("ppo", "dqn", "muzero"))
     )
 
     child = whyrl.train(
