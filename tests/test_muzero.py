@@ -192,6 +192,7 @@ def test_it_learns_a_game_whose_turns_do_not_alternate(search):
     settings |= {
         "learning_rate": [[0, 0.01], ["100%", 0]],
         "epsilon": 0.3,
+        "regret_share": 1,  # With less, the value keeps part of what exploring gave away.
         "unroll_steps": 3,
         "buffer_size": 500,
         "opponents": ["first"],

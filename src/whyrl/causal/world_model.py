@@ -148,8 +148,8 @@ class Fitter:
         model, settings = self._model, self._model.settings
         rows = rng.integers(len(data.block), size=(model.members, settings.model_batch_size))
         losses, log_std = model.losses(data.inputs[rows], data.outputs[rows])
-        # Plain likelihood would neglect the rows that are hard to predict (Seitzer et al. 2022). And an output
-        # that is nearly certain would have so steep a gradient that clipping it stopped all the others.
+        # Plain likelihood would neglect the rows that are hard to predict (Seitzer et al. 2022). And a
+        # nearly certain output would have so steep a gradient that clipping it stopped all the others.
         weight = (2 * self._beta * log_std.detach()).exp()
         loss = (losses * weight).mean(2).sum() / model.members
         self.optimizer.descend(
