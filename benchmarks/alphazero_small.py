@@ -3,7 +3,6 @@
 python benchmarks/alphazero_small.py [tictactoe] [cartpole]
 """
 
-import json
 import sys
 import tempfile
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Any
 from peak_memory import train_and_weigh
 from perfect_play import lines_lost
 from results_file import record
-from tasks import FIRST_SEED
+from tasks import FIRST_SEED, first_step_at
 
 import whyrl
 
@@ -34,8 +33,7 @@ def cartpole(seed: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         run = Path(folder, "run")
         figures = train_and_weigh(["alphazero", "cartpole", "--seed", str(seed)], run)
-        rows = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
-        arrived = next((row["step"] for row in rows if row.get("eval_return", 0) >= 475), None)
+        arrived = first_step_at(475, run)
         scores = {
             name: whyrl.evaluate(policy, "CartPole-v1", seed=seed).mean_return
             for name, policy in (("score", run), ("last_policy_score", run / "policies/latest.safetensors"))

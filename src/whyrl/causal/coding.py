@@ -28,6 +28,11 @@ class InputCode:
         """[columns]: the variable that each belongs to."""
         return self._owner
 
+    @property
+    def is_level(self) -> np.ndarray:
+        """[columns]: those that stand for one value of a choice."""
+        return self._is_level
+
     def adapt(self, values: np.ndarray) -> None:
         spread = np.where(np.ptp(values, axis=0) > 0, values.std(0), 1.0)
         self.centre[:] = np.where(self._is_flag, 0.5, values.mean(0))

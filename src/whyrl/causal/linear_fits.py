@@ -5,18 +5,17 @@ import math
 import numpy as np
 
 from whyrl.causal.coding import InputCode
-from whyrl.causal.transitions import Schema, Transitions
+from whyrl.causal.transitions import Transitions
 
 _FLOAT32_ERROR = 3e-7
 _MOST_ROWS_FOR_A_STRENGTH = 20_000
 
 
 class LinearFits:
-    def __init__(self, schema: Schema, code: InputCode, data: Transitions) -> None:
-        is_level = np.array([bool(schema.inputs[owner].categories) for owner in code.owner])
+    def __init__(self, code: InputCode, data: Transitions) -> None:
         # Quantities are taken whole, since the code clips and rounds them.
         standardised = ((data.inputs - code.centre) / code.spread)[:, code.owner]
-        self._data = data._replace(inputs=np.where(is_level, code.encode(data.inputs).T, standardised))
+        self._data = data._replace(inputs=np.where(code.is_level, code.encode(data.inputs).T, standardised))
         self._owner = code.owner
         self.resolution = _FLOAT32_ERROR * np.sqrt(np.square(data.outputs).mean(0))
 

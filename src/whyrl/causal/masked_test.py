@@ -55,7 +55,7 @@ def masked_test(
         for row in np.flatnonzero(slow & asked).tolist():
             slopes = inquiry.predictor.slopes(int(asked[:row].sum()), row, inquiry.kept)
             cancelled[row] = np.abs(1 + slopes).mean() < _CANCELLED
-    evidence, lines = evidence.overruled(granted, True), LinearFits(schema, code, data)
+    evidence, lines = evidence.overruled(granted, True), LinearFits(code, data)
     for row in np.flatnonzero(slow).tolist():
         least = _LEAST_STD * (data.outputs - old)[:, row].std()
         evidence.strength[row, row] = lines.strength(row, row, np.ones_like(own[row]), least_std=least)
