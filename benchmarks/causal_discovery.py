@@ -95,8 +95,8 @@ def shift(seed: int) -> dict[str, Any]:
     (learned, held_out), figures = data.split(0.1), {}
     for kind in ("attention", "dense", "mlp"):
         settings, rng = CausalSettings(world_model=kind), np.random.default_rng(seed)
-        edges = Discoverer(schema, settings).discover(learned, rng).possible
-        model = fitted_model(schema, settings, learned, edges, rng, updates=2000)
+        evidence = Discoverer(schema, settings).discover(learned, rng)
+        model = fitted_model(schema, settings, learned, evidence, rng, updates=2000)
         figures[kind] = []
         for size in (0, SHIFT_IN_SPREADS):
             errors = []

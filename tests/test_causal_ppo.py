@@ -129,23 +129,19 @@ def test_each_kind_of_model_resumes_exactly(kind):
     assert graph_in("a") == graph_in("b")
 
 
-def test_the_early_discount_gives_way_to_the_usual_one():
-    flags = {
-        "early_gamma": 0.0,
-        "gamma": 0.5,
-        "normalize_rewards": False,
-        "learning_rate": 0.02,
-        "model_updates": 30,
-    }
-    early, late = (
-        whyrl.load(
-            train_tiny("causal-ppo", Endless, name, steps=640, early_steps=steps, **flags).path / LATEST
-        )
-        for name, steps in (("early", 1000), ("late", 200))
+class Doomed(Probe):
+    def earn(self, action):
+        return -2.0, True, False
+
+
+def test_caution_scales_a_last_steps_penalty_until_its_schedule_ends():
+    flags = {"normalize_rewards": False, "learning_rate": 0.02, "model_updates": 30, "steps": 640}
+    bold, late = (
+        whyrl.load(train_tiny("causal-ppo", Doomed, name, caution=caution, **flags).path / LATEST)
+        for name, caution in (("bold", 0.25), ("late", [[0, 0.25], [200, 1]]))
     )
 
-    values = [agent.inspect(at(0))["value"] for agent in (early, late)]
-    assert values == pytest.approx([1, 2], abs=0.2)
+    assert [agent.inspect(at(0))["value"] for agent in (bold, late)] == pytest.approx([-0.5, -2], abs=0.1)
 
 
 def test_a_given_graph_is_kept_in_the_run():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from whyrl.causal.appraisal import held_out_errors, influences
-from whyrl.causal.graph import edges_of
+from whyrl.causal.graph import Evidence, edges_of
 from whyrl.causal.settings import CausalSettings
 from whyrl.causal.transitions import Schema, Transitions, blocks_of
 from whyrl.causal.world_model import fitted_model
@@ -50,7 +50,8 @@ def models():
         hidden = (64, 64) if kind == "mlp" else (16, 16)
         settings = CausalSettings(world_model=kind, ensemble_size=2, model_hidden=hidden)
         edges = edges_of(SCHEMA, GRAPH) | (not settings.discovers)
-        return fitted_model(SCHEMA, settings, sample(0), edges, np.random.default_rng(0), updates=500)
+        evidence = Evidence.none(edges.shape).overruled(edges, True)
+        return fitted_model(SCHEMA, settings, sample(0), evidence, np.random.default_rng(0), updates=500)
 
     return {kind: fit(kind) for kind in KINDS}
 
@@ -66,6 +67,17 @@ def test_draws_follow_each_types_true_distribution(models, kind):
     assert np.mean(drops == 3) > 0.99
     assert (set(alarm), alarm.mean()) == ({0, 1}, pytest.approx(0.8, abs=0.07))
     assert np.bincount(lamp.astype(int)) / len(lamp) == pytest.approx([0.6, 0.3, 0.1], abs=0.06)
+
+
+@pytest.mark.parametrize("kind", ["attention", "dense"])
+def test_the_compiled_pass_agrees_with_torch(models, kind):
+    model, inputs = models[kind], sample(1, 42).inputs.reshape(2, 21, 3)
+
+    log_std = model.losses(inputs, sample(1, 42).outputs.reshape(2, 21, 5))[1].detach().numpy()
+
+    assert model._inferred(inputs) == pytest.approx(model._output(inputs).detach().numpy(), abs=1e-4)
+    stds = model.predict(inputs).std[..., :3] / model.spread[:3]
+    assert stds == pytest.approx(np.exp(log_std).swapaxes(1, 2)[..., :3], rel=1e-3)
 
 
 def test_held_out_errors_are_the_noise_in_the_variables_own_units(models):

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from whyrl.core.errors import InputError, RunError
     from whyrl.core.variables import Variables
     from whyrl.explanations.discovering import Discovery, discover
+    from whyrl.explanations.explaining import Explanation, explain
     from whyrl.runs.trained_agent import TrainedAgent, load
     from whyrl.training.evaluation import Evaluation, evaluate
     from whyrl.training.outcome import Interrupted, Run
@@ -30,6 +31,7 @@ __all__ = [
     "DQNSettings",
     "Discovery",
     "Evaluation",
+    "Explanation",
     "InputError",
     "Interrupted",
     "MuZeroSettings",
@@ -41,6 +43,7 @@ __all__ = [
     "__version__",
     "discover",
     "evaluate",
+    "explain",
     "load",
     "resume",
     "train",
@@ -55,6 +58,7 @@ _HOMES = {
     "core.errors": ("InputError", "RunError"),
     "core.variables": ("Variables",),
     "explanations.discovering": ("Discovery", "discover"),
+    "explanations.explaining": ("Explanation", "explain"),
     "runs.trained_agent": ("TrainedAgent", "load"),
     "training.evaluation": ("Evaluation", "evaluate"),
     "training.outcome": ("Interrupted", "Run"),

@@ -13,6 +13,7 @@ from whyrl.causal.world_model import Prediction, WorldModel
 
 SALIENT = 0.1
 _MOST_ROWS, _ROWS_FOR_AN_ACTION = 2000, 200
+_SOME, _MUCH = 0.02, 0.25  # shares of a variance
 _MOST_LEVELS = 32
 _LEAST_CHANGE = 0.01  # of a probability
 _NUDGE = 0.1  # of a quantity's spread
@@ -66,6 +67,26 @@ def held_out_errors(model: WorldModel, held_out: Transitions) -> dict[str, dict[
         in_own_units = log_likelihood[place] - model.log_unit(place)
         errors[variable.name] = {"error": error, "baseline": baseline, "log_likelihood": in_own_units}
     return {name: {key: float(value) for key, value in row.items()} for name, row in errors.items()}
+
+
+def has_learned(model: WorldModel, held_out: Transitions) -> bool:
+    """Whether it explains some of what happens, and wherever a straight line explains much, half of that."""
+    inputs, outputs, _ = held_out.at_most(_MOST_ROWS)
+    prediction, old = model.predict(inputs), carried(inputs, model.carries)
+    design = np.column_stack((np.ones(len(inputs)), model.code.encode(inputs).T))
+    mean, probabilities = prediction.mean.mean(0) - old, iter(prediction.probabilities.mean(0).swapaxes(0, 1))
+    explained = []
+    for place, variable in enumerate(model.schema.outputs):
+        truth, guess = (outputs - old)[:, [place]], mean[:, [place]]
+        if variable.classes:
+            truth = (truth == variable.first + np.arange(variable.classes)).astype(float)
+            guess = next(probabilities)[:, : variable.classes]
+        if np.ptp(truth, axis=0).any():
+            line = design @ np.linalg.lstsq(design, truth, rcond=1e-6)[0]
+            left = np.square([truth - guess, truth - line]).mean(1).sum(1)
+            explained.append(1 - left / truth.var(0).sum())
+    ours, lines = np.reshape(explained, (-1, 2)).T
+    return bool((ours > _SOME).any() and not ((lines > _MUCH) & (ours < lines / 2)).any())
 
 
 class Influences(NamedTuple):

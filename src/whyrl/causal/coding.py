@@ -9,15 +9,24 @@ from whyrl.core.state import stateful
 from whyrl.core.variables import Variable
 
 _LIMIT = 10.0  # spreads; a network has nothing sensible to say beyond
+_CROWD = 0.1  # of the data. A Gaussian's densest tenth is 0.25 spreads wide.
+_CROWDED, _FINEST = 0.04, 0.003  # spreads
 
 
 @stateful
 class InputCode:
-    """A column for each quantity and flag, and one for each value of a choice."""
+    """A column for each quantity and flag, and one for each value of a choice.
 
-    def __init__(self, variables: Sequence[Variable]) -> None:
-        widths = [max(1, len(variable.categories)) for variable in variables]
+    The first `magnified` variables have a second column if they are real. Where the data crowds around one
+    value, as heights do at the ground, it is the logarithm of the distance from there. Elsewhere it is zero.
+    """
+
+    def __init__(self, variables: Sequence[Variable], *, magnified: int = 0) -> None:
+        self._magnified = np.flatnonzero([variable.kind == "real" for variable in variables[:magnified]])
+        widths = [max(1, len(v.categories)) + (place in self._magnified) for place, v in enumerate(variables)]
         self._owner = np.repeat(np.arange(len(variables)), widths)
+        self._second_columns = np.cumsum(widths)[self._magnified] - 1
+        self.crowd, self.zoom = np.zeros((2, len(self._magnified)))
         self._level = np.concatenate([v.first + np.arange(w) for v, w in zip(variables, widths, strict=True)])
         self._is_level = np.array([bool(variable.categories) for variable in variables])[self._owner]
         self._is_flag = np.array([variable.kind == "boolean" for variable in variables])
@@ -37,6 +46,13 @@ class InputCode:
         spread = np.where(np.ptp(values, axis=0) > 0, values.std(0), 1.0)
         self.centre[:] = np.where(self._is_flag, 0.5, values.mean(0))
         self.spread[:] = np.where(self._is_flag, 0.5, spread)
+        if len(self._magnified):
+            ordered = np.sort(values[:, self._magnified], axis=0)
+            count, every = int(_CROWD * len(ordered)), np.arange(len(self._magnified))
+            widths = ordered[count:] - ordered[: len(ordered) - count]
+            first, narrowest = widths.argmin(0), widths.min(0) / spread[self._magnified]
+            self.crowd[:] = ordered[first + count // 2, every]
+            self.zoom[:] = (narrowest < _CROWDED) / np.maximum(narrowest, _FINEST) / spread[self._magnified]
 
     def encode(self, values: np.ndarray) -> np.ndarray:
         """[..., batch, variables] as [..., columns, batch]."""
@@ -44,6 +60,8 @@ class InputCode:
         columns = values.swapaxes(-1, -2)[..., owner, :]
         scaled = ((columns - self.centre[owner, None]) / self.spread[owner, None]).clip(-_LIMIT, _LIMIT)
         coded = np.where(self._is_level[:, None], columns == self._level[:, None], scaled)
+        distance = (columns[..., self._second_columns, :] - self.crowd[:, None]) * self.zoom[:, None]
+        coded[..., self._second_columns, :] = np.arcsinh(distance.astype(np.float32)) / 3
         return np.ascontiguousarray(coded, np.float32)
 
 

@@ -38,6 +38,7 @@ class Term:
                 raise InputError(
                     f"The rule {name} takes {source}, which could mean two variables. Rename one."
                 )
+        self.is_learned = places is not None  # It is an outcome of the model's, and has no rule of its own.
         self.places = places or {source: spelt.index(source) for source in sources_of(rule)}
 
     def __call__(self, inputs: np.ndarray, outputs: np.ndarray) -> np.ndarray:
@@ -50,7 +51,8 @@ class Term:
             )
         try:
             try:
-                result = np.broadcast_to(np.asarray(self._rule(**given), float), len(inputs))
+                result = np.asarray(self._rule(**given), float)
+                result = result if result.shape == (len(inputs),) else np.broadcast_to(result, len(inputs))
             except (TypeError, ValueError):  # It was written for one step at a time.
                 result = np.vectorize(self._rule, otypes=[float])(**given)
         except Exception as error:
@@ -119,6 +121,11 @@ class Factorisation:
             obs[np.arange(len(obs)), self._starts[index] + value - self._firsts[index]] = 1
         return obs
 
+    def bounds_around(self, real: np.ndarray) -> np.ndarray:
+        """[2, states]. A bound that these `real` states have passed is none."""
+        passed = [real.min(0) < self.bounds[0], real.max(0) > self.bounds[1]]
+        return np.where(passed, [[-np.inf], [np.inf]], self.bounds)
+
     def inputs_of(self, state: np.ndarray, action: np.ndarray) -> np.ndarray:
         return np.concatenate((state, *self._actions.leaf_values(action)), axis=1, dtype=np.float64)
 
@@ -127,11 +134,18 @@ class Factorisation:
         outputs = np.column_stack((self.state_of(rows.final_obs), rows.outcomes, *learned))
         inputs = self.inputs_of(self.state_of(rows.obs), rows.action)
         for variables, values in ((self.schema.inputs, inputs), (self.schema.outputs, outputs)):
-            _require_types(variables, values)
+            require_types(variables, values)
         return Transitions(inputs, outputs, blocks_of(np.arange(len(inputs)), copies=copies))
 
+    def payments(self, inputs: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        """[rows, terms]"""
+        paid = np.empty((len(inputs), len(self.terms)))
+        for column, term in enumerate(self.terms):
+            paid[:, column] = term(inputs, outputs)
+        return paid
+
     def reward(self, inputs: np.ndarray, outputs: np.ndarray) -> np.ndarray:
-        return sum((term(inputs, outputs) for term in self.terms), np.zeros(len(inputs)))
+        return self.payments(inputs, outputs).sum(1)
 
     def terminated(self, inputs: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         return self.ending(inputs, outputs) != 0
@@ -196,7 +210,7 @@ def _identifier(name: str) -> str:
     return "next_" * name.endswith("'") + re.sub(r"\W+", "_", name.rstrip("']"))
 
 
-def _require_types(variables: Sequence[Variable], values: np.ndarray) -> None:
+def require_types(variables: Sequence[Variable], values: np.ndarray) -> None:
     for variable, column in zip(variables, values.T, strict=True):
         if variable.kind == "real":
             continue

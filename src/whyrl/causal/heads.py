@@ -43,16 +43,28 @@ class Heads:
         self._reals, self._counts, self._choices = map(tensor, groups)
         self._back_in_order = tensor(np.argsort(np.concatenate(groups)))
         self._log_floor, self._half_step = tensor(np.log(floor)[:, None]), tensor(step[groups[1], None] / 2)
-        self._unused = tensor(np.arange(width)[:, None] >= classes[groups[2], None, None])
+        unused = np.arange(width)[:, None] >= classes[groups[2], None, None]
+        self._unused, self._floor, self._is_choice = tensor(unused), floor, classes > 0
+        self._barred_logits = np.where(unused, -np.inf, 0)
 
     def is_density(self, output: int) -> bool:
         return output in self._reals
+
+    def distributions(self, output: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The parts of a `Prediction`, in spreads. It takes numpy, whose calls cost far less than torch's."""
+        mean = output[:, :, 0].swapaxes(1, 2).astype(np.float64)
+        std = self._floor + np.exp(np.minimum(output[:, :, 1], _LARGEST_LOG_STD)).swapaxes(1, 2)
+        logits = output[:, self._is_choice] + self._barred_logits
+        weights = np.exp(logits - logits.max(2, keepdims=True))
+        probabilities = (weights / weights.sum(2, keepdims=True)).transpose(0, 3, 1, 2)
+        mean[..., self._is_choice], std[..., self._is_choice] = probabilities.argmax(-1), 0
+        return mean, std, probabilities
 
     def log_std(self, output: Tensor) -> Tensor:
         raw = output[:, :, 1].clamp(max=_LARGEST_LOG_STD)
         return self._log_floor + torch.nn.functional.softplus(raw - self._log_floor)
 
-    def log_probabilities(self, output: Tensor) -> Tensor:
+    def _log_probabilities(self, output: Tensor) -> Tensor:
         """[members, choices, width, batch]"""
         return output.index_select(1, self._choices).masked_fill(self._unused, ILLEGAL_LOGIT).log_softmax(2)
 
@@ -80,7 +92,7 @@ class Heads:
             parts.append(_TAIL * (loss / _TAIL).log1p() if forgiving else loss)
         if len(self._choices):
             index = target.index_select(1, self._choices).long().unsqueeze(2)
-            parts.append(-self.log_probabilities(output).gather(2, index).squeeze(2))
+            parts.append(-self._log_probabilities(output).gather(2, index).squeeze(2))
         return parts[0] if len(parts) == 1 else torch.cat(parts, 1).index_select(1, self._back_in_order)
 
 

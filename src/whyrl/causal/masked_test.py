@@ -23,7 +23,7 @@ _STRONG = 0.3
 _LEAST_STD, _LEAST_MAGNIFIED_STD = 0.012, 0.06
 _CANCELLED = 0.3
 _NEARLY_LINEAR, _MOSTLY_LINEAR = 0.03, 0.2  # the share of a spread that a line leaves
-_FEW_EVENTS = 10
+_FEW_EVENTS, _SELDOM = 10, 0.1
 _SURE_ERRORS, _SIGNIFICANT_ERRORS = 1.645, 2.326  # standard errors: 95% and 99% on one side
 _MATTERS = 4  # thresholds. An edge that is not surely present is undecided if it may be as strong as this.
 
@@ -35,13 +35,20 @@ def masked_test(
     data, code = data.at_most(_MOST_ROWS), InputCode(schema.inputs)
     code.adapt(data.inputs)
     evidence, own = Evidence.none(barred.shape), np.eye(*barred.shape) > 0
+    # Of a choice that seldom changes, the changes are what there is to explain.
+    is_kept_choice = own[:, : len(schema.state)].any(1) & [
+        variable.classes > 0 for variable in schema.outputs
+    ]
+    changes = data.outputs != carried(data.inputs, is_kept_choice)
+    lasting = is_kept_choice & changes.any(0) & (changes.mean(0) < _SELDOM)
 
     def ask(asked: np.ndarray, offset: np.ndarray, given: np.ndarray, least_std: float) -> _Inquiry:
         """About what is left of some outputs after an `offset`, which rests on the `given` edges."""
         variables = [schema.outputs[place] for place in np.flatnonzero(asked)]
         left = data._replace(outputs=(data.outputs - offset)[:, asked])
         predictor = MaskedPredictor(variables, code, left, rng, least_std=least_std)
-        inquiry = _Inquiry(predictor, variables, left, given=given[asked], barred=barred[asked])
+        news = np.where(lasting, changes, data.outputs - offset)[:, asked]
+        inquiry = _Inquiry(predictor, variables, news, given=given[asked], barred=barred[asked])
         for whole, part in zip(evidence, inquiry.conclude(threshold), strict=True):
             whole[asked] = np.where(given[asked], whole[asked], part)
         return inquiry
@@ -84,14 +91,14 @@ class _Inquiry:
         self,
         predictor: MaskedPredictor,
         variables: list[Variable],
-        data: Transitions,
+        news: np.ndarray,
         *,
         given: np.ndarray,
         barred: np.ndarray,
     ) -> None:
         self.predictor, self.kept, self._given, self._barred = predictor, ~barred, given, barred
-        rows = len(data.block)
-        shares = [np.unique(column, return_counts=True)[1] / rows for column in data.outputs.T]
+        rows = len(news)
+        shares = [np.unique(column, return_counts=True)[1] / rows for column in news.T]
         # A rare event holds little information, so its edges are measured against what it holds.
         entropy = np.clip([-share @ np.log(share) for share in shares], 1e-9, 1)
         self._unit = np.where([variable.kind == "real" for variable in variables], 1.0, entropy)

@@ -1,6 +1,7 @@
 """An ensemble that predicts each output from its parents alone."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,8 @@ import torch
 from torch import Tensor
 
 from whyrl.causal.coding import InputCode, carried, centre_and_spread, changes_slowly
+from whyrl.causal.compiled_trunk import attending_forward
+from whyrl.causal.graph import Evidence
 from whyrl.causal.heads import Heads, width_for
 from whyrl.causal.settings import CausalSettings
 from whyrl.causal.transitions import Schema, Transitions
@@ -20,6 +23,7 @@ from whyrl.nets.optimizer import Adam, rise_and_fall
 
 _TRUNKS = {"attention": Attending, "dense": Attending, "mlp": Shared, "recur": Recurrent}
 _LEAST_STD = 3e-3
+_SEEN_ROWS = 4000
 _BYTES_FOR_A_UNIT = 40  # of a hidden layer, for one row, with what its gradient needs
 
 
@@ -39,7 +43,7 @@ class WorldModel:
         self._schema, self._settings, outputs = schema, settings, schema.outputs
         self._choices = np.flatnonzero([variable.classes for variable in outputs])
         self._is_count = np.array([variable.kind == "integer" for variable in outputs])
-        self.code = InputCode(schema.inputs)
+        self.code = InputCode(schema.inputs, magnified=len(schema.state))
         is_shared = settings.world_model == "mlp"
         hidden = settings.model_hidden or ((256, 256) if is_shared else (32, 32))
         networks = settings.ensemble_size * (1 if is_shared else len(outputs))
@@ -48,7 +52,12 @@ class WorldModel:
         require_memory(_BYTES_FOR_A_UNIT * units, what="This world model", fix=fix)
         shape = Shape(self.members, len(outputs), width_for(outputs), len(schema.state), self.code.owner)
         self.network = FlatModule(_TRUNKS[settings.world_model](shape, hidden, rng), gpu=gpu)
+        trunk, self._tables = self.network.module, tuple[np.ndarray, ...]()
+        if isinstance(trunk, Attending) and gpu < 0:
+            self._tables = self.network.flat.numpy(), trunk.scores.layer_table(), trunk.decoder.layer_table()
         self.edges = np.ones((len(outputs), len(schema.inputs)), bool)
+        self.sure_edges = np.zeros_like(self.edges)  # The others are undecided.
+        self.seen, self.steps = np.zeros((_SEEN_ROWS, len(schema.state))), 0  # a sample of its data's states
         self.carries = np.zeros(len(outputs), bool)  # the states that are predicted by their change
         self.centre, self.spread = np.zeros(len(outputs)), np.ones(len(outputs))
         self._cached: tuple[bytes, Heads, Tensor] | None = None
@@ -65,22 +74,24 @@ class WorldModel:
     def members(self) -> int:
         return self._settings.ensemble_size
 
-    def adapt(self, data: Transitions, edges: np.ndarray) -> None:
+    @property
+    def attends(self) -> bool:
+        return isinstance(self.network.module, Attending)
+
+    def adapt(self, data: Transitions, evidence: Evidence) -> None:
         """Takes up a graph, and the scales of the data. The weights stay."""
-        self.edges[:] = edges
+        edges = self.edges[:] = evidence.possible
+        self.sure_edges[:], self.steps = evidence.present, len(data.block)
+        self.seen[:] = np.resize(data.at_most(_SEEN_ROWS).inputs[:, : self.seen.shape[1]], self.seen.shape)
         self.code.adapt(data.inputs)
         keeps_its_own = (edges & (np.eye(*edges.shape) > 0)).any(1)
         self.carries[:] = changes_slowly(self._schema, data) & keeps_its_own
         targets = data.outputs - carried(data.inputs, self.carries)
         self.centre[:], self.spread[:] = centre_and_spread(self._schema.outputs, targets)
 
-    @torch.no_grad()
     def predict(self, inputs: np.ndarray) -> Prediction:
         """`inputs` is [members, batch, inputs], or [batch, inputs] for all members alike."""
-        output, heads = self._output(inputs), self._heads_and_graph()[0]
-        mean, std = (_rows_first(part) for part in (output[:, :, 0], heads.log_std(output).exp()))
-        probabilities = heads.log_probabilities(output).exp().permute(0, 3, 1, 2).cpu().numpy()
-        mean[..., self._choices], std[..., self._choices] = probabilities.argmax(-1), 0
+        mean, std, probabilities = self._heads_and_graph()[0].distributions(self._inferred(inputs))
         mean = carried(inputs, self.carries) + self.centre + self.spread * mean
         return Prediction(mean, self.spread * std, probabilities)
 
@@ -117,6 +128,14 @@ class WorldModel:
 
     def _output(self, inputs: np.ndarray) -> Tensor:
         return self.network.module.forward(self._columns(inputs), self._heads_and_graph()[1])
+
+    def _inferred(self, inputs: np.ndarray) -> np.ndarray:
+        if not self._tables:
+            with torch.no_grad():
+                return self._output(inputs).cpu().numpy()
+        columns = self.code.encode(inputs)
+        columns = columns if columns.ndim == 3 else np.repeat(columns[None], self.members, 0)
+        return attending_forward(*self._tables, self.code.owner, self.edges.astype(np.float32), columns)
 
     def _columns(self, inputs: np.ndarray) -> Tensor:
         return self.network.tensor(self.code.encode(inputs)).expand(self.members, -1, -1)
@@ -161,18 +180,16 @@ def fitted_model(
     schema: Schema,
     settings: CausalSettings,
     data: Transitions,
-    edges: np.ndarray,
+    evidence: Evidence,
     rng: np.random.Generator,
     *,
     updates: int,
+    progress: Callable[[float], None] = lambda share: None,
 ) -> WorldModel:
     model = WorldModel(schema, settings, rng)
-    model.adapt(data, edges)
+    model.adapt(data, evidence)
     fitter = Fitter(model)
     for update in range(updates):
         fitter.update(data, rng, done=update, of=updates)
+        progress((update + 1) / updates)
     return model
-
-
-def _rows_first(tensor: Tensor) -> np.ndarray:
-    return tensor.transpose(1, 2).cpu().numpy().astype(np.float64)

@@ -7,7 +7,19 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from whyrl.cli import check, discover, evaluate, latents, listing, play, resume, set_live, tournament, train
+from whyrl.cli import (
+    check,
+    discover,
+    evaluate,
+    explain,
+    latents,
+    listing,
+    play,
+    resume,
+    set_live,
+    tournament,
+    train,
+)
 from whyrl.cli.answer import Answer, respond
 from whyrl.compat.command_line import CAUSAL_COMMANDS, rewrite
 from whyrl.core.errors import InputError
@@ -45,6 +57,7 @@ app.command("eval")(evaluate.command)
 app.command("play")(play.command)
 app.command("tournament")(tournament.command)
 app.command("discover")(discover.command)
+app.command("explain")(explain.command)
 app.command("latents")(latents.command)
 app.command("check")(check.command)
 app.command("list")(listing.command)

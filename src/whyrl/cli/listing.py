@@ -9,7 +9,8 @@ from whyrl.cli.answer import Answer, respond, table
 
 def command(
     algorithm: Annotated[
-        str | None, Argument(metavar="[ALGO]", help="Show the settings of this algorithm, or of discover.")
+        str | None,
+        Argument(metavar="[ALGO]", help="Show the settings of this algorithm, discover or explain."),
     ] = None,
     as_json: options.Json = False,
 ) -> None:
@@ -48,10 +49,14 @@ def _overview() -> Answer:
 
 
 def _settings(name: str) -> Answer:
+    from pydantic import BaseModel
+
     from whyrl.catalog import find_algorithm
+    from whyrl.explanations.decisions.settings import ExplainSettings
     from whyrl.explanations.discovery_settings import DiscoverySettings
 
-    kind = DiscoverySettings if name == "discover" else find_algorithm(name).settings
+    commands: dict[str, type[BaseModel]] = {"discover": DiscoverySettings, "explain": ExplainSettings}
+    kind = commands.get(name) or find_algorithm(name).settings
     live = getattr(kind, "LIVE", ())
     settings = {
         key: {"default": default, "live": key in live, "meaning": kind.model_fields[key].description}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from whyrl.compat.arguments import Arguments
 
-CAUSAL_COMMANDS = ("model-based", "model-free", "fitting")
+CAUSAL_COMMANDS = ("model-based", "model-free", "fitting", "train-explain", "test-explain")
 _THEIR_FLAGS = ("--game", "--p1_config", "--p2_config")
 _THEIR_PLAYERS = ("manual", "deterministic", "muzero", "alphazero")
 
@@ -13,9 +13,10 @@ _THEIR_PLAYERS = ("manual", "deterministic", "muzero", "alphazero")
 def rewrite(command_line: Sequence[str]) -> list[str]:
     """The rewriters import the library, so they are imported only when they are needed."""
     if command_line and (command := command_line[0].replace("_", "-")) in CAUSAL_COMMANDS:
-        from whyrl.compat.causal_rl.commands import rewrite as rewrite_causal
+        from whyrl.compat.causal_rl import commands as learning
+        from whyrl.compat.causal_rl import explaining
 
-        return rewrite_causal(command, command_line[1:])
+        return (explaining if command.endswith("explain") else learning).rewrite(command, command_line[1:])
     if not command_line or command_line[0] not in ("train", "play") or {"-h", "--help"} & set(command_line):
         return list(command_line)
     try:

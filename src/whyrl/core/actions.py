@@ -41,6 +41,16 @@ class _Choices:
             return index.astype(np.int64, copy=False) + self.start
         return self.scale.values(index * 2.0 / (self.grid - 1) - 1)
 
+    def indices(self, values: np.ndarray) -> np.ndarray:
+        places = (
+            values - self.start if self.grid is None else (self.scale.units(values) + 1) * (self.grid - 1) / 2
+        )
+        return np.rint(places).astype(np.int64)
+
+    @property
+    def bounds(self) -> np.ndarray:
+        return self.values(np.array([0 * self.sizes, self.sizes - 1]))
+
 
 class _Scale:
     """A continuous leaf. An entry with one bound starts from it, unscaled; one with none passes through."""
@@ -60,6 +70,13 @@ class _Scale:
         values = np.minimum(np.maximum(self.centre + self.radius * unit, self.low), self.high)
         return values if self.leaf.space.dtype.kind == "f" else np.rint(values)
 
+    def units(self, values: np.ndarray) -> np.ndarray:
+        return (values - self.centre) / np.where(self.radius > 0, self.radius, 1)
+
+    @property
+    def bounds(self) -> np.ndarray:
+        return np.array([self.low, self.high])
+
 
 class ActionLayout:
     """With `single_choice`, every combination of the choices is one action, for agents that need that."""
@@ -77,7 +94,7 @@ class ActionLayout:
         self._combinations = self._enumerate() if single_choice else None
         sizes = self._sizes if self._combinations is None else [len(self._combinations)]
         self.choices = np.array(sizes, np.int64)
-        self.mask_size = sum(sizes)
+        self.mask_size, self._first_flags = sum(sizes), np.cumsum(self.choices) - self.choices
         self.width = len(sizes) + self.continuous
         self.dtype = np.dtype(np.float32 if self.continuous else np.int64)
         self._is_plain_index = isinstance(space, spaces.Discrete) and space.start == 0
@@ -109,6 +126,30 @@ class ActionLayout:
         if not self._parts[0].leaf.path:
             return columns[0]
         return [assemble(self.space, iter(row)) for row in zip(*columns, strict=True)]
+
+    def rows_of(self, values: np.ndarray) -> np.ndarray:
+        """The inverse of `leaf_values`, whose arrays lie side by side. A grid takes its nearest value."""
+        split = np.split(values, np.cumsum([part.width for part in self._parts])[:-1], axis=1)
+        pairs = list(zip(self._parts, split, strict=True))
+        columns = [part.indices(given) for part, given in pairs if isinstance(part, _Choices)]
+        if self._combinations is not None:
+            return np.ravel_multi_index(tuple(np.hstack(columns).T), self._sizes)[:, None]
+        columns += [part.units(given) for part, given in pairs if isinstance(part, _Scale)]
+        return np.hstack(columns).astype(self.dtype)
+
+    def entries_of(self, action: Any) -> np.ndarray:
+        """A member of the space as one row for `rows_of`."""
+        return np.concatenate([part.leaf.pick(action, "action").ravel() for part in self._parts], dtype=float)
+
+    @property
+    def bounds(self) -> np.ndarray:
+        """[2, entries]: the lowest and highest value of each."""
+        return np.hstack([part.bounds for part in self._parts])
+
+    def allows(self, action: np.ndarray, legal: np.ndarray) -> np.ndarray:
+        """[batch] bool"""
+        places = self._first_flags + action[:, : len(self.choices)].astype(np.int64, copy=False)
+        return np.asarray(legal[np.arange(len(legal))[:, None], places].all(1))
 
     def in_real_units(self, mean: np.ndarray, std: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A Gaussian over the continuous entries, before it is clipped to their bounds."""
@@ -144,7 +185,7 @@ class ActionLayout:
         return legal[self._combinations + np.cumsum(self._sizes) - self._sizes].all(axis=1)
 
     def can_act(self, legal: np.ndarray) -> bool:
-        starts = np.cumsum(self.choices) - self.choices
+        starts = self._first_flags
         return not len(starts) or bool(np.logical_or.reduceat(legal, starts).all())
 
     def describe(self) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium import spaces
 
 from whyrl.core.errors import InputError
-from whyrl.core.spaces import Leaf, categories, leaves
+from whyrl.core.spaces import Leaf, assemble, categories, leaves
 
 MAX_VECTOR_SIZE = 1_000_000
 
@@ -111,6 +111,20 @@ class ObservationLayout:
         for observation, row in zip(observations, rows, strict=True):
             self.encode(observation, row)
         return rows
+
+    def decode(self, obs: np.ndarray) -> list[Any]:
+        """Raw observations from single frames that hold no image."""
+        columns: list[Any] = []
+        for part in self._parts:
+            space, values = part.leaf.space, obs[:, part.entries]
+            if part.one_hot is not None:
+                groups = np.split(values, np.cumsum(part.one_hot[1])[:-1], axis=1)
+                values = np.column_stack([group.argmax(1) for group in groups]) + part.one_hot[0]
+            values = values.astype(space.dtype).reshape(len(obs), *space.shape)
+            columns.append(values.tolist() if isinstance(space, spaces.Discrete) else values)
+        if not self._parts[0].leaf.path:
+            return list(columns[0])
+        return [assemble(self.space, iter(row)) for row in zip(*columns, strict=True)]
 
     def vector(self, obs: np.ndarray) -> np.ndarray:
         """[batch, vector_size]: all that is not an image."""

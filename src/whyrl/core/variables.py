@@ -33,6 +33,12 @@ class Variable(NamedTuple):
             return "true" if value else "false"
         return self.categories[int(value) - self.first] if self.categories else f"{value:.4g}"
 
+    def plain(self, value: float) -> bool | str | float:
+        """As JSON should have it."""
+        return (
+            bool(value) if self.kind == "boolean" else self.text(value) if self.categories else float(value)
+        )
+
     def declared_as(self, name: str, given: Type) -> "Variable":
         """With no type given, it keeps the one that its space implies."""
         if given is None:

@@ -3,13 +3,12 @@
 import contextlib
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
-import torch
 
 from whyrl.causal.appraisal import appraise
 from whyrl.causal.discovery import Discoverer, cautions
@@ -21,15 +20,13 @@ from whyrl.core.errors import InputError
 from whyrl.core.seeding import derive_seed
 from whyrl.core.validation import validate_fields
 from whyrl.envs import aimtest
-from whyrl.envs.batching import usable_cores
 from whyrl.explanations.discovery_settings import DiscoverySettings
 from whyrl.explanations.gathering import collected, logged
+from whyrl.explanations.threads import learning
 from whyrl.runs.causal_files import CausalFiles
 from whyrl.runs.files import write_json
 from whyrl.runs.folder import unused_name
 from whyrl.training.display import Display
-
-_MOST_OUTPUTS_FOR_ONE_THREAD = 16
 
 
 @dataclass(frozen=True)
@@ -81,8 +78,7 @@ def discover(
             if variables := getattr(schema, part):
                 display.say(f"      {part}: {', '.join(variable.name for variable in variables)}")
         known = source == "aimtest" and schema.output_names == list(aimtest.TRUE_GRAPH)
-        many = len(schema.outputs) > _MOST_OUTPUTS_FOR_ONE_THREAD
-        with _learning(chosen.threads or (usable_cores() if many else 1)):
+        with learning(schema, chosen.threads):
             evidence, seconds, model, report = _study(schema, transitions, chosen, display, known=known)
 
     folder = Path(out) if out is not None else Path("runs", unused_name("discover", Path(source).stem))
@@ -105,17 +101,6 @@ def _require_vacant(folder: Path) -> None:
         raise InputError(f"This would overwrite {taken}. Choose another --out.")
 
 
-@contextlib.contextmanager
-def _learning(threads: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
-        with torch.enable_grad():
-            yield
-    finally:
-        torch.set_num_threads(before)
-
-
 def _study(
     schema: Schema, transitions: Transitions, settings: DiscoverySettings, display: Display, *, known: bool
 ) -> tuple[Evidence, float, WorldModel | None, dict[str, Any] | None]:
@@ -136,9 +121,7 @@ def _study(
             return evidence, seconds, None, None
         display.say(f"      fitting a world model to {len(part.block):,} steps")
         learned = part.split(settings.held_out)[0]
-        model = fitted_model(
-            schema, settings, learned, evidence.possible, rng, updates=settings.model_updates
-        )
+        model = fitted_model(schema, settings, learned, evidence, rng, updates=settings.model_updates)
         report = appraise(model, learned, held_out, salience=settings.salience)
         summary = {"steps": len(part.block), "log_likelihood": report["log_likelihood"]}
         if known:

@@ -1,16 +1,22 @@
-"""The transitions that `whyrl discover` works on: collected in an environment, or read from a log."""
+"""The transitions to discover from: collected in an environment, or read from a log."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from whyrl.catalog import factorise
 from whyrl.causal.discovery import Discoverer
+from whyrl.causal.factorisation import require_types
 from whyrl.causal.logged import logged_transitions
+from whyrl.causal.settings import CausalSettings
 from whyrl.causal.tables import read_table
 from whyrl.causal.transitions import Schema, Transitions
-from whyrl.core.errors import InputError, notice
+from whyrl.core.errors import InputError, brief, notice
+from whyrl.core.variables import Variable
 from whyrl.envs.batching import open_batch
 from whyrl.explanations.discovery_settings import USUAL_STEPS, DiscoverySettings
 from whyrl.rollout.exploring import explore
@@ -30,7 +36,7 @@ class Gathered(NamedTuple):
 def collected(env: Any, settings: DiscoverySettings, *, allow_import: bool) -> Gathered:
     venue, steps = _venue(env, settings, allow_import), settings.steps or USUAL_STEPS
     variables, interface = factorise(venue.recipe, venue.found, venue.interface, settings)
-    _require_enough(steps, variables.schema, settings)
+    require_enough(steps, variables.schema, settings, stages=settings.stages)
     recipe = replace(venue.recipe, max_episode_steps=venue.recipe.max_episode_steps or _LONGEST_EPISODE)
     copies = min(_COPIES, max(1, steps // _LEAST_STEPS_OF_A_COPY))
     batch = open_batch(recipe, interface, venue.settings, copies=copies, useful_workers=venue.useful_workers)
@@ -63,8 +69,53 @@ def logged(path: Path, env: Any, settings: DiscoverySettings, *, allow_import: b
     if not schema.action:
         notice(f"No column of {path} is called action. If some are, name them with --actions.")
     transitions = transitions.rows(slice(settings.steps))
-    _require_enough(len(transitions.block), schema, settings)
+    require_enough(len(transitions.block), schema, settings, stages=settings.stages)
     return Gathered(path.name, schema, transitions)
+
+
+def logged_as(schema: Schema, path: Path) -> Transitions:
+    """A log of an environment that is known. Its columns go by that one's names, or else by their order."""
+    table = read_table(path)
+    actions = [variable.name for variable in schema.action if variable.name in table]
+    theirs, data = logged_transitions(table, actions=actions)
+    logged_states = len(theirs.state)
+    state, action = _places(schema.state, theirs.state, path), _places(schema.action, theirs.action, path)
+    outcomes = _places(schema.outcomes, theirs.outcomes, path, by_order=False)
+    columns = [*state, *(logged_states + place for place in action)]
+    rows = [*state, *(logged_states + place for place in outcomes)]
+    inputs, outputs = data.inputs[:, columns], data.outputs[:, rows]
+    sides = (schema.inputs, theirs.inputs, columns, inputs), (schema.outputs, theirs.outputs, rows, outputs)
+    for ours, found, places, values in sides:
+        for column, (variable, place) in enumerate(zip(ours, places, strict=True)):
+            values[:, column] = _numbered_as(variable, found[place], values[:, column], path)
+        require_types(ours, values)
+    return Transitions(inputs, outputs, data.block)
+
+
+def _places(
+    ours: Sequence[Variable], theirs: Sequence[Variable], path: Path, *, by_order: bool = True
+) -> list[int]:
+    wanted, found = ([variable.name.lower() for variable in side] for side in (ours, theirs))
+    if set(wanted) <= set(found):
+        return [found.index(name) for name in wanted]
+    if by_order and len(wanted) == len(found) and not set(wanted) & set(found):
+        return list(range(len(wanted)))
+    raise InputError(
+        f"{path} should have columns for {', '.join(wanted)}, and has {', '.join(found) or 'none'}."
+    )
+
+
+def _numbered_as(ours: Variable, theirs: Variable, values: np.ndarray, path: Path) -> np.ndarray:
+    """A log numbers the words in a column in alphabetical order."""
+    if not theirs.categories or all(word.lstrip("-").isdecimal() for word in theirs.categories):
+        return values
+    known = [word.lower() for word in ours.categories]
+    for word in theirs.categories:
+        if word.lower() not in known:
+            raise InputError(f"In {path}, {ours.name} is {brief(word)}, which is none of its values.")
+    return (
+        ours.first + np.array([known.index(word.lower()) for word in theirs.categories])[values.astype(int)]
+    )
 
 
 def _venue(env: Any, settings: DiscoverySettings, allow_import: bool) -> Venue:
@@ -75,10 +126,10 @@ def _venue(env: Any, settings: DiscoverySettings, allow_import: bool) -> Venue:
     return Venue(player, env, settings.env_args, {"seed": settings.seed, **limit}, allow_import=allow_import)
 
 
-def _require_enough(steps: int, schema: Schema, settings: DiscoverySettings) -> None:
+def require_enough(steps: int, schema: Schema, settings: CausalSettings, *, stages: int = 1) -> None:
     least = Discoverer(schema, settings).least_rows
-    if steps < least * settings.stages:
-        each = f" for each of {settings.stages} stages" * (settings.stages > 1)
+    if steps < least * stages:
+        each = f" for each of {stages} stages" * (stages > 1)
         raise InputError(
             f"{steps:,} steps are too few to tell what causes what among {len(schema.inputs)} inputs. "
             f"It takes at least {least:,}{each}, and some thousands to be sure."

@@ -26,7 +26,7 @@ _TANH_IS_ONE = np.float32(8.0)
 
 
 @njit(cache=True, error_model="numpy", fastmath={"contract"}, inline="always")
-def _tanh(value: float) -> float:
+def tanh(value: float) -> float:
     value = min(max(value, -_TANH_IS_ONE), _TANH_IS_ONE)  # type: ignore[assignment]
     square, top, bottom = value * value, np.float32(0), np.float32(0)
     for coefficient in _NUMERATOR:
@@ -37,7 +37,7 @@ def _tanh(value: float) -> float:
 
 
 @njit(cache=True, inline="always")
-def _affine(weights: np.ndarray, layer: np.ndarray, source: np.ndarray, target: np.ndarray) -> None:
+def affine(weights: np.ndarray, layer: np.ndarray, source: np.ndarray, target: np.ndarray) -> None:
     """Eight outputs at a time, which are enough independent sums to keep the multipliers busy."""
     inputs, outputs, matrix, bias = layer[0], layer[1], layer[2], layer[3]
     for first in range(0, outputs - 7, 8):
@@ -97,14 +97,14 @@ def mlp_forward(weights: np.ndarray, layers: np.ndarray, use_tanh: bool, inputs:
             for index in range(inputs.shape[1]):
                 source[index * WIDTH + lane] = inputs[first_row + min(lane, lanes - 1), index]
         for depth in range(len(layers) - 1):
-            _affine(weights, layers[depth], source, target)
+            affine(weights, layers[depth], source, target)
             if use_tanh:
                 for index in range(layers[depth, 1] * WIDTH):
-                    source[index] = _tanh(target[index])
+                    source[index] = tanh(target[index])
             else:
                 for index in range(layers[depth, 1] * WIDTH):
                     source[index] = max(target[index], np.float32(0))
-        _affine(weights, layers[-1], source, target)
+        affine(weights, layers[-1], source, target)
         for lane in range(lanes):
             for index in range(outputs.shape[1]):
                 outputs[first_row + lane, index] = target[index * WIDTH + lane]

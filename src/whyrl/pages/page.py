@@ -22,17 +22,24 @@ class Section(NamedTuple):
     png: bytes
 
 
-def page(title: str, introduction: str, sections: Iterable[Section]) -> str:
-    """All text is escaped here."""
-    lines = [
+def document(title: str, body: Iterable[str], *, style: str = "") -> str:
+    """`body` is HTML."""
+    head = [
         '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        f"<title>{escape(title)}</title>\n<style>{_STYLE}</style>",
-        f"<h1>{escape(title)}</h1>\n<p>{escape(introduction)}</p>",
+        f"<title>{escape(title)}</title>\n<style>{_STYLE}{style}</style>\n<h1>{escape(title)}</h1>",
     ]
+    return "\n".join([*head, *body, "</html>\n"])
+
+
+def png_source(png: bytes) -> str:
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
+
+
+def page(title: str, introduction: str, sections: Iterable[Section]) -> str:
+    """All text is escaped here."""
+    lines = [f"<p>{escape(introduction)}</p>"]
     for heading, text, png in sections:
-        source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
-        lines.append(
-            f'<h2>{escape(heading)}</h2>\n<p>{escape(text)}</p>\n<img alt="{escape(heading)}" src="{source}">'
-        )
-    return "\n".join([*lines, "</html>\n"])
+        picture = f'<img alt="{escape(heading)}" src="{png_source(png)}">'
+        lines.append(f"<h2>{escape(heading)}</h2>\n<p>{escape(text)}</p>\n{picture}")
+    return document(title, lines)

@@ -24,11 +24,10 @@ class Terminal:
     def say(self, text: str = "", *, style: str | None = None) -> None:
         self._console.print(text, markup=False, style=style)
 
-    def show(self, markup: str) -> None:
-        self._console.print(f"\n{markup}\n")
+    def show(self, markup: str, *, apart: bool = True) -> None:
+        self._console.print(f"\n{markup}\n" if apart else markup)
 
-    def ask(self, prompt: str) -> str:
-        """The next line that is not blank."""
+    def ask(self, prompt: str, *, may_be_blank: bool = False) -> str:
         while True:
             self._console.print(prompt, markup=False, end="")
             try:
@@ -40,7 +39,7 @@ class Terminal:
             text = unicodedata.normalize("NFKC", line).replace("\ufeff", "").strip()
             if not line or text.lower() in ("quit", "exit", "q"):
                 raise Quit
-            if text:
+            if text or may_be_blank:
                 return text
 
 

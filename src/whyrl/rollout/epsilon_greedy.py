@@ -13,8 +13,6 @@ class EpsilonGreedy:
 
     def __init__(self, actions: ActionLayout, *, copies: int, longest_hold: int) -> None:
         self._actions, self._longest_hold = actions, longest_hold
-        self._copy = np.arange(copies)[:, None]
-        self._first_values = np.cumsum(actions.choices) - actions.choices  # each choice's place in a mask
         self.held = lowest_actions(actions, np.ones((copies, actions.mask_size), bool))
         self.steps_left = np.zeros(copies, np.int64)
 
@@ -23,8 +21,7 @@ class EpsilonGreedy:
     ) -> np.ndarray:
         mean_hold = (1 + self._longest_hold) / 2
         chance_to_begin = epsilon / (epsilon + mean_hold * (1 - epsilon))
-        values = self._first_values + self.held[:, : len(self._first_values)].astype(np.int64, copy=False)
-        holding = (self.steps_left > 0) & legal[self._copy, values].all(1)
+        holding = (self.steps_left > 0) & self._actions.allows(self.held, legal)
         begins = ~holding & (rng.random(len(greedy)) < chance_to_begin)
         self.steps_left *= holding
         if count := np.count_nonzero(begins):

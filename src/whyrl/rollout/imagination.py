@@ -65,10 +65,7 @@ class Imagination:
         self.copies, self._horizon = copies, horizon
         self._model, self._variables, self._starts, self._masks = model, variables, starts, masks
         self._all_legal = np.ones((copies, interface.actions.mask_size), bool)
-        # A bound that real steps have passed is none.
-        low, high = variables.bounds
-        real = variables.state_of(starts.obs)
-        self._bounds = np.where(real.min(0) < low, -np.inf, low), np.where(real.max(0) > high, np.inf, high)
+        self._bounds = variables.bounds_around(variables.state_of(starts.obs))
         self._rows = np.resize(np.arange(copies), (model.members, -(-copies // model.members)))
 
     def reset(self, first_seed: int) -> View:

@@ -8,7 +8,7 @@ import numpy as np
 from whyrl.causal.graph import Evidence, edge_list, graph_of
 from whyrl.causal.settings import CausalSettings
 from whyrl.causal.transitions import Schema
-from whyrl.core.state import capture, restore
+from whyrl.core.state import State, capture, restore
 from whyrl.pages.graph_drawing import draw_graph
 from whyrl.runs.files import read_arrays, reading, replacing, write_arrays, write_json
 
@@ -17,10 +17,13 @@ if TYPE_CHECKING:
 
 
 class CausalFiles:
-    def __init__(self, folder: Path) -> None:
-        self.graph, self.drawing = folder / "causal-graph.json", folder / "causal-graph.png"
-        self.edges = folder / "causal-edges.json"
-        self.model, self.appraisal = folder / "world-model.safetensors", folder / "world-model.json"
+    def __init__(self, folder: Path, prefix: str = "") -> None:
+        self.graph, self.drawing = folder / f"{prefix}causal-graph.json", folder / f"{prefix}causal-graph.png"
+        self.edges, self.appraisal = (
+            folder / f"{prefix}causal-edges.json",
+            folder / f"{prefix}world-model.json",
+        )
+        self.model = folder / f"{prefix}world-model.safetensors"
 
     @property
     def paths(self) -> tuple[Path, ...]:
@@ -45,9 +48,13 @@ class CausalFiles:
                 undecided=evidence.possible & ~evidence.present,
             )
 
-    def write_model(self, model: "WorldModel") -> None:
+    def write_model(
+        self, model: "WorldModel", *, beside: State | None = None, about: dict[str, Any] | None = None
+    ) -> None:
+        """`beside` and `about` are more arrays and more of the header."""
         settings = model.settings.model_dump(mode="json", include=set(CausalSettings.model_fields))
-        write_arrays(self.model, capture(model), {"variables": model.schema.as_data(), "settings": settings})
+        header = {"variables": model.schema.as_data(), "settings": settings, **(about or {})}
+        write_arrays(self.model, capture(model) | (beside or {}), header)
 
     def read_model(self) -> "WorldModel":
         from whyrl.causal.world_model import WorldModel

@@ -25,6 +25,7 @@ class SavedPolicy:
     steps: int
     saw_masks: bool
     refresh: int | None = None  # for a blind player: the steps between its real observations
+    path: Path | None = None  # where it was read from
 
     def new_player(self) -> Policy:
         """The policy, with a memory of its own if it needs one."""
@@ -87,7 +88,8 @@ def read_policy(path: Path, **replaced: Any) -> SavedPolicy:
         policy = find_algorithm(settings.algorithm).make_policy(interface, settings)
     with reading(path):
         restore(policy, arrays)
-        return SavedPolicy(policy, interface, settings, int(header["steps"]), bool(header["saw_masks"]))
+        steps, saw_masks = int(header["steps"]), bool(header["saw_masks"])
+    return SavedPolicy(policy, interface, settings, steps, saw_masks, path=path.absolute())
 
 
 def read_policy_steps(path: Path) -> int:

@@ -7,7 +7,7 @@ import time
 from datetime import timedelta
 from typing import NamedTuple, TextIO
 
-_SECONDS_BETWEEN_LINES = 5.0
+_SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_FRAMES = 5.0, 0.1
 
 
 class Status(NamedTuple):
@@ -32,7 +32,7 @@ class Display:
 
     def __init__(self, stream: TextIO | None) -> None:
         self._stream, self._bar = stream, None
-        self._next_line_at = 0.0
+        self._next_line_at = self._next_frame_at = 0.0
         if stream is not None and stream.isatty():
             from rich.console import Console
             from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
@@ -62,13 +62,22 @@ class Display:
                     print(line, file=self._stream, flush=True)
 
     def show(self, status: Status, *, final: bool = False) -> None:
+        self._draw(status.share, str(status), final=final)
+
+    def advance(self, work: str, share: float) -> None:
+        """For work that reports far more often than a bar should be drawn."""
+        if time.monotonic() >= self._next_frame_at or share == 1:
+            self._next_frame_at = time.monotonic() + _SECONDS_BETWEEN_FRAMES
+            self._draw(share, work, final=False)
+
+    def _draw(self, share: float, text: str, *, final: bool) -> None:
         if self._bar:
             with contextlib.suppress(OSError):
                 self._bar.start()
-                self._bar.update(self._task, completed=status.share, description=str(status), refresh=True)
+                self._bar.update(self._task, completed=share, description=text, refresh=True)
         elif final or time.monotonic() >= self._next_line_at:
             self._next_line_at = time.monotonic() + _SECONDS_BETWEEN_LINES
-            self.say(f"{status.share:4.0%}  {status}")
+            self.say(f"{share:4.0%}  {text}")
 
     def close(self) -> None:
         if self._bar:

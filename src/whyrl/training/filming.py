@@ -25,12 +25,12 @@ class Camera:
 
     def __init__(self, recipe: Recipe, layout: ObservationLayout) -> None:
         self._recipe, self._layout = recipe, layout
-        self._per_second = 20.0
+        self.per_second = 20.0
         try:
             with contextlib.closing(CheckedEnv(recipe, pictures=True)) as copy:
                 copy.reset(0)
                 _render(copy.env)
-                self._per_second = float(getattr(copy.env, "metadata", {}).get("render_fps") or 20)
+                self.per_second = float(getattr(copy.env, "metadata", {}).get("render_fps") or 20)
             self._renders = True
         except Exception as error:
             reason = (
@@ -44,7 +44,7 @@ class Camera:
     ) -> None:
         try:
             with replacing(path) as temporary:
-                write_film(temporary, self._frames(player, seed, stop), per_second=self._per_second)
+                write_film(temporary, self.frames(player, seed, stop), per_second=self.per_second)
         except (InputError, RunError):
             raise
         except Exception as error:
@@ -54,12 +54,14 @@ class Camera:
         self, player: Player, *, seed: int, title: str, stop: Callable[[], bool] = lambda: False
     ) -> bool:
         """False if no window can be opened."""
-        return show_film(self._frames(player, seed, stop), per_second=self._per_second, title=title)
+        return show_film(self.frames(player, seed, stop), per_second=self.per_second, title=title)
 
-    def _frames(self, player: Player, seed: int, stop: Callable[[], bool]) -> Iterator[np.ndarray]:
+    def frames(
+        self, player: Player, seed: int, stop: Callable[[], bool] = lambda: False, *, most: int = MAX_FRAMES
+    ) -> Iterator[np.ndarray]:
         picture = ObservationPicture(self._layout)
         with contextlib.closing(CheckedEnv(self._recipe, pictures=self._renders)) as copy:
-            for observation, _ in islice(play_single(copy, player, seed=seed), MAX_FRAMES):
+            for observation, _ in islice(play_single(copy, player, seed=seed), most):
                 yield _render(copy.env) if self._renders else picture.draw(observation)
                 if stop():
                     return

@@ -61,9 +61,9 @@ class CausalPPO:
     def follow(self, settings: CausalPPOSettings, progress: Progress) -> dict[str, float]:
         self._horizon = round(value_at(settings.horizon, progress))
         self._explore = value_at(settings.explore, progress)
-        if progress.step < settings.early_steps:
-            settings = settings.model_copy(update={"gamma": settings.early_gamma})
-        return self.learner.follow(settings, progress) | {"horizon": self._horizon, "explore": self._explore}
+        self._caution = value_at(settings.caution, progress)
+        in_force = {"horizon": self._horizon, "explore": self._explore, "caution": self._caution}
+        return self.learner.follow(settings, progress) | in_force
 
     def act(self, view: View) -> np.ndarray:
         settings, rng, copies = self._settings, self.rng, len(view.obs)
@@ -119,7 +119,7 @@ class CausalPPO:
     def _fit(self) -> None:
         data, done = self.real_transitions()[0], self.fits_planned - self.fits_due
         if done == 0:
-            self.model.adapt(data, self.evidence.possible)
+            self.model.adapt(data, self.evidence)
         self.fitter.update(data, self.rng, done=done, of=self.fits_planned)
         if self.saw_masks:
             real = self._real()
@@ -143,10 +143,11 @@ class CausalPPO:
         collector.begin_episodes(world.reset(int(self.rng.integers(SEED_LIMIT))))
         while stretch is None:
             stretch = collector.step(self.learner.act)
+        self.imagined_reward = float(stretch.reward.mean())
+        stretch.reward[stretch.terminated & (stretch.reward < 0)] *= self._caution
         self.learner.observe(stretch)
         self.rounds_due -= 1
         self.imagined_steps += collector.steps
-        self.imagined_reward = float(stretch.reward.mean())
 
     def _with_model_measures(self, report: UpdateReport) -> UpdateReport:
         scalars = {

@@ -12,7 +12,7 @@ from whyrl.core.settings import Count, Real, Whole, scheduled
 
 
 class CausalPPOSettings(CausalSettings, ProximalSettings):
-    LIVE = (*ProximalSettings.LIVE, "horizon", "explore")
+    LIVE = (*ProximalSettings.LIVE, "horizon", "explore", "caution")
 
     algorithm: Literal["causal-ppo"] = Field(default="causal-ppo", description="The algorithm.")
     frame_stack: Whole = Field(default=1, ge=1, le=1, description="A causal model needs the whole state.")
@@ -25,9 +25,8 @@ class CausalPPOSettings(CausalSettings, ProximalSettings):
     random_hold: Whole = Field(
         default=1, ge=1, le=10**6, description="Keep a random action for up to this many steps; 1 is off."
     )
-    early_gamma: Real = Field(default=0.999, ge=0, le=1, description="The discount during early_steps.")
-    early_steps: Whole = Field(
-        default=0, ge=0, description="Real steps in which to look far ahead, so that dawdling costs more."
+    caution: Annotated[Schedule, scheduled(0, 1)] = Field(
+        default=1.0, description="The share of a penalty that an imagined episode's last step is charged."
     )
     rediscover_growth: Real = Field(
         default=2.0, ge=1, le=1e6, description="Find the graph again when the real steps have grown by this."

@@ -6,13 +6,14 @@ import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from whyrl.compat.causal_rl.config import Config
+from whyrl.compat.causal_rl.flags import Parser, count
 from whyrl.compat.causal_rl.translation import ABLATIONS, Translation
 from whyrl.compat.tables import known_keys, parse_table
 from whyrl.core.config_files import parse_assignments, read_config
-from whyrl.core.errors import InputError, brief, notice
+from whyrl.core.errors import InputError, notice
 from whyrl.runs.causal_files import CausalFiles
 from whyrl.runs.folder import RunFolder, require_plain_name
 
@@ -51,20 +52,9 @@ def rewrite(command: str, given: Sequence[str]) -> list[str]:
     ]
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}. See {self.prog} --help.")
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"should be a whole number from 1 up, not {brief(text)}")
-    return int(text)
-
-
-def _parser(command: str) -> _Parser:
+def _parser(command: str) -> Parser:
     about = f"Runs `whyrl {_OURS[command]}`, whose flags may follow ENV too."
-    parser = _Parser(prog=f"whyrl {command}", description=about, allow_abbrev=False)
+    parser = Parser(prog=f"whyrl {command}", description=about, allow_abbrev=False)
     add = parser.add_argument
     add("env", metavar="ENV", help="cartpole, lunarlander, buildmarine, aimtest, or any other")
     add("--config", "--cfg", "-c", metavar="FILE", help="in Yu, Ruan and Xing's format")
@@ -77,15 +67,15 @@ def _parser(command: str) -> _Parser:
     if command != "model-free":
         add("--ablation", type=str.lower, choices=ABLATIONS)
     if command == "fitting":
-        add("--n-step", type=_count, default=20, metavar="N", help="growing parts of the data (20)")
+        add("--n-step", type=count, default=20, metavar="N", help="growing parts of the data (20)")
         add("--actor", metavar="AGENT", help="who collects (default: random actions)")
-        add("--train-size", type=_count, default=10_000, metavar="N", help="steps to learn from (10000)")
-        add("--test-size", type=_count, default=1000, metavar="N", help="steps to judge on (1000)")
-        add("--n-batch", type=_count, metavar="N", help="updates of each fit")
+        add("--train-size", type=count, default=10_000, metavar="N", help="steps to learn from (10000)")
+        add("--test-size", type=count, default=1000, metavar="N", help="steps to judge on (1000)")
+        add("--n-batch", type=count, metavar="N", help="updates of each fit")
         add("--explore", type=float, metavar="P", help="the actor's share of random actions")
         add("--aim-thres", type=float, metavar="T", help="the least influence that counts")
     else:
-        add("--n-step", type=_count, metavar="N", help="epochs (default: as long as the preset)")
+        add("--n-step", type=count, metavar="N", help="epochs (default: as long as the preset)")
     if command == "model-free":
         add("--store-buffer", action="store_true", help="has no effect")
     return parser
@@ -101,7 +91,7 @@ def _environment(flags: argparse.Namespace) -> str:
 
 def _training(flags: argparse.Namespace, translation: Translation) -> dict[str, Any]:
     if getattr(flags, "store_buffer", False):
-        notice("--store-buffer has no effect: `whyrl discover --agent RUN` collects an agent's steps anew.")
+        notice("--store-buffer has no effect: train-explain collects an agent's steps anew.")
     from_file = translation.ledger.settings
     # A file that sets the pace of learning was written for their number of epochs.
     epochs = flags.n_step or ("rollout_steps" in from_file and _EPOCHS)

@@ -116,8 +116,6 @@ class Translation:
                 "mbrl.ensemble_size": "ensemble_size",
             }
         )
-        if "gamma" in ledger.settings:  # Their discount holds from the first step.
-            ledger.settings["early_steps"] = 0
         if lengths := left.pop("mbrl.rollout_length", None):
             ledger.settings["horizon"] = [[0, lengths[0]], ["100%", lengths[-1]]]
         if {"mbrl.dream_batch_size", "mbrl.n_sample_rollout"} & set(left):

@@ -1,0 +1,108 @@
+"""What an action is really worth beside another: paired rollouts to the end, in the environment itself.
+
+This shares no code with the explanations that it judges, but for the policy.
+"""
+
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+from whyrl.core.records import View
+from whyrl.envs.buildmarine import simulator
+from whyrl.envs.simulators import cartpole
+from whyrl.envs.simulators.starts import draw_start
+
+SIMULATORS = {"cartpole": cartpole.PHYSICS, "buildmarine": simulator.PHYSICS}
+NUDGED_PAIRS, SCREENING_PAIRS, MEASURING_PAIRS = 32, 12, 36
+CARTPOLE_NUDGE = 1e-3 * np.array([1, 0.5, 0.05, 0.5])  # a thousandth of each variable's usual size
+LEAST_GAP = 0.5  # half of a step upright, or half a marine
+_NEGLIGIBLE_DISCOUNT = 0.005
+
+
+class Case(NamedTuple):
+    policy: Any
+    gamma: float
+    seed: int
+    actions: list[int]  # the episode's, up to and with the chosen one
+    other: int
+
+
+class Gap(NamedTuple):
+    value: float
+    is_beyond_noise: bool
+
+
+def act(policy: Any, obs: np.ndarray, choices: int) -> np.ndarray:
+    return policy.act(View(obs, np.ones((len(obs), choices), bool)))
+
+
+def advance(env: str, state: np.ndarray, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    physics, reward, ended = SIMULATORS[env], np.empty(len(state)), np.empty(len(state), bool)
+    physics.advance(state, action, physics.parameter_values({}), reward, ended)
+    return reward, ended
+
+
+def state_after(env: str, seed: int, actions: list[int]) -> np.ndarray:
+    state = np.zeros((1, len(SIMULATORS[env].start_low)))
+    draw_start(state[0], seed, SIMULATORS[env].start_bounds)
+    for action in actions:
+        advance(env, state, np.array([[action]]))
+    return state
+
+
+def simulated_gap(env: str, case: Case, rng: np.random.Generator) -> Gap:
+    """The exact gap. Its noise is its spread over starts that differ by next to nothing, or by what is hidden."""
+    physics = SIMULATORS[env]
+    starts = state_after(env, case.seed, case.actions[:-1]).repeat(1 + NUDGED_PAIRS, 0)
+    if env == "cartpole":
+        starts[1:] += CARTPOLE_NUDGE * rng.standard_normal((NUDGED_PAIRS, 4))
+    else:
+        starts[1:, simulator.CARRIED] = rng.integers(500, size=NUDGED_PAIRS)
+    state, action = (
+        np.vstack((starts, starts)),
+        np.repeat([case.actions[-1], case.other], len(starts))[:, None],
+    )
+    returns, going = np.zeros(len(state)), np.ones(len(state), bool)
+    for time in range(physics.time_limit - len(case.actions) + 1):
+        reward, ended = advance(env, state, action)
+        returns += case.gamma**time * np.where(going, reward, 0)
+        if not (going := going & ~ended).any():
+            break
+        action = act(case.policy, physics.observe(state), physics.action_space.n)
+    gaps = np.subtract(*np.split(returns, 2))
+    return Gap(float(gaps[0]), bool(abs(gaps[0]) > max(LEAST_GAP, 2 * gaps.std())))
+
+
+class Lander:
+    """A branch replays the episode's actions, and then draws the engines' scatter anew."""
+
+    def __init__(self) -> None:
+        self._envs = [gymnasium.make("LunarLander-v3").unwrapped for _ in range(2 * MEASURING_PAIRS)]
+
+    def gap(self, case: Case, rng: np.random.Generator) -> Gap:
+        """A few pairs say whether it is three standard errors from zero. Others then measure it."""
+        gaps = self._gaps(case, SCREENING_PAIRS, rng)
+        if abs(gaps.mean()) <= max(LEAST_GAP, 3 * gaps.std(ddof=1) / np.sqrt(len(gaps))):
+            return Gap(float(gaps.mean()), False)
+        return Gap(float(self._gaps(case, MEASURING_PAIRS, rng).mean()), True)
+
+    def _gaps(self, case: Case, pairs: int, rng: np.random.Generator) -> np.ndarray:
+        envs, luck = self._envs[: 2 * pairs], np.tile(rng.integers(2**31, size=pairs), 2)
+        for env, seed in zip(envs, luck, strict=True):
+            env.reset(seed=case.seed)
+            for taken in case.actions[:-1]:
+                env.step(taken)
+            env.np_random = np.random.default_rng(seed)
+        action, going = np.repeat([case.actions[-1], case.other], pairs), list(range(2 * pairs))
+        returns, obs = np.zeros(2 * pairs), np.zeros((2 * pairs, 8), np.float32)
+        for time in range(1001 - len(case.actions)):
+            for copy in list(going):
+                obs[copy], reward, ended, *_ = envs[copy].step(int(action[copy]))
+                returns[copy] += case.gamma**time * reward
+                if ended:
+                    going.remove(copy)
+            if not going or case.gamma**time < _NEGLIGIBLE_DISCOUNT:
+                break
+            action = act(case.policy, obs, 4)[:, 0]
+        return np.subtract(*np.split(returns, 2))

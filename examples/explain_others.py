@@ -1,0 +1,32 @@
+"""Explains policies that whyrl did not train: a hand-written controller, and a Stable-Baselines3 model.
+
+python examples/explain_others.py        # the second part needs: pip install stable-baselines3
+"""
+
+import importlib.util
+
+import numpy as np
+
+import whyrl
+
+
+def lean_into_it(observation: np.ndarray) -> int:
+    """It ignores how fast the pole is falling, and so it overshoots."""
+    return int(observation[2] > 0)
+
+
+def explain_stable_baselines() -> None:
+    from stable_baselines3 import PPO
+
+    model = PPO("MlpPolicy", "CartPole-v1", seed=0).learn(4096)
+
+    def policy(observation: np.ndarray) -> np.ndarray:
+        return model.predict(observation, deterministic=True)[0]
+
+    print(whyrl.explain(policy, "CartPole-v1", why_not="push_left", verify=True))
+
+
+if __name__ == "__main__":
+    print(whyrl.explain(lean_into_it, "CartPole-v1", why_not="push_left", html="controller.html"))
+    if importlib.util.find_spec("stable_baselines3"):
+        explain_stable_baselines()

@@ -1,0 +1,96 @@
+"""Two futures side by side: the gap between their returns, how sure it is, and where they part."""
+
+from typing import Any
+
+import numpy as np
+
+from whyrl.explanations.decisions.futures import Futures
+from whyrl.explanations.decisions.subject import Subject
+
+RIGHT, WRONG, LEVEL, UNSURE = "right", "wrong", "no difference", "cannot tell"
+_ERRORS = 1.645  # standard errors on each side of a 90% interval
+_ROUNDING = 1e-9
+_APART = 0.05  # spreads
+_MOST_DRAWN = 3
+
+
+def estimate(gaps: np.ndarray, *, has_chance: bool) -> tuple[float, float, float]:
+    """The gap and its 90% interval, from paired futures [members, draws].
+
+    Without chance, the model's noise is its own ignorance, and any one of the futures may be the real one.
+    With chance, it is the mean that is asked for.
+    """
+    mean, (members, draws) = gaps.mean(), gaps.shape
+    if not has_chance:
+        low, high = np.quantile(gaps, [0.05, 0.95])
+        return float(mean), float(min(low, mean)), float(max(high, mean))
+    noise = gaps.var(1, ddof=1).mean()
+    disagreement = max(0.0, gaps.mean(1).var(ddof=1) - noise / draws) if members > 1 else 0.0
+    reach = _ERRORS * np.sqrt(disagreement * (1 + 1 / members) + noise / gaps.size)
+    return float(mean), float(mean - reach), float(mean + reach)
+
+
+def verdict_of(low: float, high: float, *, negligible: float) -> str:
+    if max(-low, high) <= negligible:
+        return LEVEL
+    return RIGHT if low > 0 else WRONG if high < 0 else UNSURE
+
+
+def compare(subject: Subject, pair: Futures, *, has_chance: bool) -> dict[str, Any]:
+    """Of the chosen branch and the other. Every gap is the first less the second."""
+    returns = pair.returns
+    gaps = returns[:, 0] - returns[:, 1]
+    gaps[np.abs(gaps) <= _ROUNDING * np.abs(returns).max()] = 0
+    gap, low, high = estimate(gaps, has_chance=has_chance)
+    within, beyond = ((part[:, 0] - part[:, 1]).mean((0, 1)).tolist() for part in (pair.within, pair.beyond))
+    names = [term.name for term in subject.variables.terms]
+    return {
+        "return_gap": gap,
+        "interval": [low, high],
+        "beyond_horizon": sum(beyond),
+        "terms": {name: {"within": a, "beyond": b} for name, a, b in zip(names, within, beyond, strict=True)},
+        "returns": returns.mean((0, 2)).tolist(),
+        "ending": [
+            {"share": float(ended.mean()), "after": float(np.median(steps[ended])) if ended.any() else None}
+            for ended, steps in zip(pair.terminated.swapaxes(0, 1), pair.lengths.swapaxes(0, 1), strict=True)
+        ],
+    }
+
+
+def courses(subject: Subject, pair: Futures, spread: np.ndarray, relevant: list[int]) -> dict[str, Any]:
+    """Where the two part, and the median course of the states that differ most, the `relevant` first."""
+    schema, states = subject.schema, len(subject.schema.state)
+    inputs = np.moveaxis(pair.inputs, 2, 0).reshape(2, len(pair.inputs), -1, len(schema.inputs))
+    going = ~np.isnan(inputs[..., 0])
+    both = going.all(0)
+    difference = np.where(both[..., None], inputs[0] - inputs[1], 0) / spread
+    pairs = np.maximum(both.sum(1), 1)[:, None]
+    apart = np.abs(difference[..., :states].sum(1) / pairs)  # [steps, states]
+    differently = (np.abs(difference[..., states:]) > _APART).any(-1).sum(1) / pairs[:, 0] > 0.5
+    parted = np.flatnonzero((apart > min(_APART, apart.max() / 2)).any(1))
+    parting = None
+    if len(parted):
+        step = int(parted[0])
+        place = int(apart[step].argmax())
+        values = _middle(inputs[:, step][:, both[step], place].T)
+        parting = {"step": step, "variable": schema.state[place].name}
+        parting["values"] = [schema.state[place].plain(value) for value in values]
+    order = sorted(range(states), key=lambda place: (place not in relevant, -apart[:, place].max()))
+    drawn = order[: min(_MOST_DRAWN, len(relevant) or _MOST_DRAWN)]
+    lasting = [int((branch.mean(1) >= 0.5).sum()) for branch in going]
+    lines = [_middle(branch[:steps].swapaxes(0, 1)) for branch, steps in zip(inputs, lasting, strict=True)]
+    futures = {schema.state[place].name: [line[:, place].tolist() for line in lines] for place in drawn}
+    longest = np.quantile(pair.lengths.swapaxes(0, 1).reshape(2, -1), 0.9, axis=1).astype(int)
+    earned = np.pad(pair.paid.cumsum(0), ((1, 0), (0, 0)))
+    return {
+        "parting": parting,
+        "acts_otherwise": next((int(step) for step in np.flatnonzero(differently) if step), None),
+        "futures": futures,
+        "earned": [earned[: steps + 1, branch].tolist() for branch, steps in enumerate(longest)],
+    }
+
+
+def _middle(values: np.ndarray) -> np.ndarray:
+    """Over the first axis, the median of those that are not NaN. It is one of them, so a choice stays one."""
+    place = (np.count_nonzero(~np.isnan(values), axis=0) - 1) // 2
+    return np.take_along_axis(np.sort(values, axis=0), place[None], 0)[0]

@@ -1,0 +1,133 @@
+"""An answer as a picture, and an episode as a page."""
+
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from whyrl.core.errors import InputError
+from whyrl.explanations.decisions import sentences
+from whyrl.explanations.decisions.explainer import Answer, Explainer
+from whyrl.pages.chain_scene import Arrow, Pill, chain_scene
+from whyrl.pages.episode_page import Moment, episode_page
+from whyrl.pages.futures_scene import futures_scene
+from whyrl.pages.scene import PICTURE_FORMATS, Scene, save_scene, stacked
+from whyrl.runs.files import replacing
+from whyrl.training.display import Display
+
+_MOST_STEPS_ON_A_PAGE = 500
+_KINDS = ("action", "move", "state", "outcome", "reward", "ending")
+
+
+def require_writable(*, page: Path | None, picture: Path | None) -> None:
+    for path, endings in ((page, (".html", ".htm")), (picture, PICTURE_FORMATS)):
+        if path is not None and (path.is_dir() or path.suffix.lower() not in endings):
+            raise InputError(f"{path} should be a file whose name ends in {' or '.join(endings)}.")
+
+
+def write_picture(path: Path, answer: Answer) -> None:
+    said = answer["sentences"]
+    captions = [*said[sentences.DECISION], *said.get(sentences.WHY_NOT, [])[:1]]
+    with replacing(path) as temporary:
+        save_scene(temporary, stacked(captions, [scene for scene in _scenes(answer).values() if scene]))
+
+
+def write_page(
+    path: Path, explainer: Explainer, asked: Answer, why_not: Any, display: Display, *, caveat: str
+) -> None:
+    """It opens at the step that was `asked` about. Of a long episode, it holds the part around that."""
+    start = max(0, min(asked["step"] - _MOST_STEPS_ON_A_PAGE // 2, explainer.steps - _MOST_STEPS_ON_A_PAGE))
+    steps = range(start, min(start + _MOST_STEPS_ON_A_PAGE, explainer.steps))
+    frames, per_second = explainer.frames()
+    stakes = explainer.stakes()
+
+    def moments() -> Iterator[Moment]:
+        for answer, frame in zip(
+            explainer.answers(steps, why_not), islice(frames, start, None), strict=False
+        ):
+            answer = asked if answer["step"] == asked["step"] and "verified" in asked else answer
+            display.advance("explaining each step", (answer["step"] + 1 - start) / len(steps))
+            said = {
+                heading: lines
+                for heading, lines in answer["sentences"].items()
+                if heading != sentences.MOMENTS
+            }
+            state = {name: sentences.shown(value) for name, value in answer.get("state", {}).items()}
+            headline, verdict = said.pop(sentences.DECISION)[0], answer.get("verdict")
+            yield Moment(
+                answer["step"],
+                float(stakes[answer["step"]]),
+                frame,
+                state,
+                headline,
+                verdict,
+                said,
+                _scenes(answer),
+            )
+
+    about = f"The episode of seed {asked['seed']}, {explainer.steps:,} steps" + f", {caveat}" * bool(caveat)
+    html = episode_page(
+        explainer.title,
+        about + f". Steps {start:,} to {steps[-1]:,} are here" * (len(steps) < explainer.steps) + ".",
+        moments(),
+        opens_at=asked["step"],
+        decisive=[int(moment["step"]) for moment in explainer.moments() if moment["step"] in steps],
+        per_second=per_second,
+    )
+    with replacing(path) as temporary:
+        temporary.write_text(html, encoding="utf-8", errors="replace")
+
+
+def _scenes(answer: Answer) -> dict[str, Scene | None]:
+    """By the heading that each belongs under."""
+    scenes = {sentences.WHY: _chain(answer) if answer["chain"] else None}
+    if "futures" in answer and answer.get("trust", {}).get("has_learned", True):
+        panels = answer["futures"] | ({"return so far": answer["earned"]} if "earned" in answer else {})
+        names = f"{answer['action_name']} (chosen)", answer["why_not"]
+        scenes[sentences.WHY_NOT] = futures_scene(panels, names, write=sentences.number)
+    return scenes
+
+
+def _chain(answer: Answer) -> Scene:
+    nodes = answer["chain"]
+    rows = list(
+        dict.fromkeys(
+            sorted(((n["kind"], n["variable"]) for n in nodes), key=lambda row: _KINDS.index(row[0]))
+        )
+    )
+    pills = [Pill(rows.index((n["kind"], n["variable"])), n["step"], n["kind"], *_label(n)) for n in nodes]
+    into: dict[int, float] = {}
+    for link in answer["links"]:
+        into[link["to"]] = max(into.get(link["to"], 0), abs(link["effect"] or 0))
+    arrows = []
+    for link in answer["links"]:
+        effect, parent, child = link["effect"] or 0.0, nodes[link["from"]], nodes[link["to"]]
+        tip = f"{parent['variable']} to {child['variable']}"
+        tip += "".join(
+            f", {key} {sentences.number(link[key])}"
+            for key in ("effect", "attention")
+            if link[key] is not None
+        )
+        is_ground = parent["kind"] == "state" and not parent["step"]
+        arrows.append(
+            Arrow(link["from"], link["to"], 0 if is_ground else effect / (into[link["to"]] or 1), tip)
+        )
+    rival = answer.get("rather_than")
+    legend = f"Differences from what {rival} would have led to. Blue raises, amber lowers; thicker is more."
+    return chain_scene(
+        [name for _, name in rows], pills, arrows, legend=legend if rival else "The expected line of play."
+    )
+
+
+def _label(node: Answer) -> tuple[str, str]:
+    """What a node shows, and what it tells when pointed at."""
+    value, otherwise = node["value"], node.get("otherwise", node["value"])
+    tip = f"{node['variable']}: {sentences.shown(value)}" + f", otherwise {sentences.shown(otherwise)}" * (
+        value != otherwise
+    )
+    if not node["step"] or isinstance(value, str | bool):
+        return sentences.shown(value), tip
+    change = value - otherwise
+    if node["kind"] == "ending":
+        return f"{change:+.0%}" if change else "yes" if value else "not yet", tip
+    return "+" * (change > 0) + sentences.number(change), tip

@@ -1,0 +1,45 @@
+"""What the command, the loop and the page ask of whoever explains: a world model, or a board's search."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from whyrl.core.errors import InputError, brief
+
+Answer = dict[str, Any]
+"""As JSON takes it. docs/explain.md lists the keys."""
+
+
+class Explainer(Protocol):
+    title: str
+
+    @property
+    def steps(self) -> int: ...
+
+    def begin(self, seed: int) -> None:
+        """Plays another episode."""
+
+    def glance(self, step: int) -> str:
+        """What was seen and done, in rich's markup."""
+
+    def stakes(self) -> np.ndarray: ...
+
+    def moments(self) -> list[dict[str, float]]: ...
+
+    def chooses(self, step: int, action: Any) -> bool:
+        """It refuses an action that is unknown, or not legal there."""
+
+    def answer(self, step: int, why_not: Any = None, *, verify: bool = False) -> Answer: ...
+
+    def answers(self, steps: Sequence[int], why_not: Any = None) -> Iterator[Answer]:
+        """Each with a why-not: of the strongest rival, wherever `why_not` is none that could be asked."""
+
+    def frames(self) -> tuple[Iterator[np.ndarray], float]:
+        """One before each step, and how many make a second."""
+
+
+def require_step(step: Any, steps: int) -> int:
+    if isinstance(step, bool) or not isinstance(step, int | np.integer) or not 0 <= step < steps:
+        raise InputError(f"This episode has no step {brief(step)}. Its steps are 0 to {steps - 1}.")
+    return int(step)

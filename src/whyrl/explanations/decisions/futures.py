@@ -1,0 +1,134 @@
+"""What follows an action when the policy takes over again: imagined by the model, or played for real."""
+
+import contextlib
+from typing import NamedTuple
+
+import numpy as np
+
+from whyrl.core.errors import InputError
+from whyrl.core.memory import require_memory
+from whyrl.envs.checked import CheckedEnv
+from whyrl.envs.stacking import push_frame
+from whyrl.explanations.decisions.episode import Branch, Episode, play
+from whyrl.explanations.decisions.knowledge import Knowledge
+from whyrl.explanations.decisions.subject import Subject
+
+_STEPS_BETWEEN_SWEEPS = 8  # of the futures that have ended
+_LEAST_TRACED, _TRACED_HORIZONS = 30, 2
+
+
+class Futures(NamedTuple):
+    """Draw d of member m has the same luck in every branch. Rewards are discounted."""
+
+    within: np.ndarray  # [members, branches, draws, terms]: earned up to the horizon
+    beyond: np.ndarray  # the same, after it
+    lengths: np.ndarray  # [members, branches, draws]
+    terminated: np.ndarray  # [members, branches, draws] bool
+    paid: np.ndarray  # [steps, branches]: the mean reward
+    inputs: np.ndarray  # [first steps, members, branches, draws, inputs]: NaN once it has ended
+
+    def of(self, branches: slice) -> "Futures":
+        return Futures(*(part[:, branches] for part in self[:-1]), self.inputs[:, :, branches])
+
+    @property
+    def returns(self) -> np.ndarray:
+        return (self.within + self.beyond).sum(-1)
+
+
+def _blank(
+    subject: Subject, shape: tuple[int, int, int], *, horizon: int, steps: int, traced: bool
+) -> Futures:
+    terms, inputs = len(subject.variables.terms), len(subject.schema.inputs)
+    shown = min(steps, max(_LEAST_TRACED, _TRACED_HORIZONS * horizon)) * traced
+    size = 8 * np.prod(shape, dtype=float) * (shown + 20) * inputs
+    require_memory(int(size), what="Imagining so many futures", fix="Lower draws or the horizon.")
+    return Futures(
+        *np.zeros((2, *shape, terms)),
+        np.zeros(shape, np.int64),
+        np.zeros(shape, bool),
+        np.zeros((steps, shape[1])),
+        np.full((shown, *shape, inputs), np.nan),
+    )
+
+
+def imagine(
+    subject: Subject,
+    knowledge: Knowledge,
+    episode: Episode,
+    at: np.ndarray,
+    first: np.ndarray,
+    *,
+    horizon: int,
+    steps: int,
+    draws: int,
+    traced: bool = True,
+) -> Futures:
+    """Branch b takes the action `first[b]` at step `at[b]`. It does not depend on the other branches."""
+    model, variables, states = knowledge.model, subject.variables, len(subject.schema.state)
+    members, rng = model.members, np.random.default_rng(episode.seed)
+    steps = min(steps, subject.limit - int(at.min()))
+    futures = _blank(subject, (members, len(at), draws), horizon=horizon, steps=steps, traced=traced)
+    bounds = variables.bounds_around(np.vstack((model.seen, episode.steps.inputs[:, :states])))
+    # A row is one future. Each member has equally many, so some are kept on after they have ended.
+    member, branch, draw = np.indices(futures.lengths.shape).reshape(3, -1)
+    obs, legal = episode.rows.obs[at][branch], episode.rows.legal[at][branch]
+    state, action, going = variables.state_of(obs), first[branch], np.ones(len(obs), bool)
+    for time in range(steps):
+        inputs = variables.inputs_of(state, action)
+        prediction = model.predict(inputs.reshape(members, -1, inputs.shape[1]))
+        noise = rng.standard_normal((members, draws, len(subject.schema.outputs)))[member, draw]
+        outputs = model.draw(prediction, noise.reshape(prediction.mean.shape)).reshape(len(inputs), -1)
+        outputs[:, :states] = outputs[:, :states].clip(*bounds)
+
+        live = member[going], branch[going], draw[going]
+        inputs, outputs = inputs[going], outputs[going]
+        paid = subject.gamma**time * variables.payments(inputs, outputs)
+        (futures.within if time < horizon else futures.beyond)[live] += paid
+        futures.paid[time] = np.bincount(live[1], paid.sum(1), len(at)) / (members * draws)
+        futures.lengths[live], futures.terminated[live] = time + 1, variables.terminated(inputs, outputs)
+        if time < len(futures.inputs):
+            futures.inputs[time][live] = inputs
+        state[going] = outputs[:, :states]
+        going[going] = ~futures.terminated[live] & (at[live[1]] + time + 1 < subject.limit)
+        if not going.any():
+            break
+
+        if time % _STEPS_BETWEEN_SWEEPS == 0:
+            by_member = going.reshape(members, -1)
+            order = np.argsort(~by_member, axis=1, kind="stable")[:, : by_member.sum(1).max()]
+            kept = (order + by_member.shape[1] * np.arange(members)[:, None]).ravel()
+            member, branch, draw, obs, legal, state, action, going = (
+                column[kept] for column in (member, branch, draw, obs, legal, state, action, going)
+            )
+        obs = push_frame(obs, variables.obs_of(state))
+        legal = knowledge.masks.legal(state) if knowledge.masks else legal | True
+        action[going] = subject.policy.act(subject.view(obs[going], legal[going]))
+    return futures
+
+
+def replay(
+    subject: Subject, episode: Episode, at: int, first: np.ndarray, *, horizon: int, steps: int, draws: int
+) -> Futures:
+    """As `imagine`, with the environment as the one member. A single draw has the episode's own luck."""
+    steps = min(steps, subject.limit - at)
+    futures = _blank(subject, (1, len(first), draws), horizon=horizon, steps=steps, traced=True)
+    with contextlib.closing(CheckedEnv(subject.recipe)) as env:
+        for branch, draw in np.ndindex(len(first), draws):
+            actions = np.vstack((episode.rows.action[:at], first[branch]))
+            luck = episode.seed + draw if draws > 1 else None
+            real = play(subject, env, episode.seed, Branch(actions, luck), most=at + steps)
+            if not np.array_equal(real.rows.obs[: at + 1], episode.rows.obs[: at + 1]):
+                raise InputError(
+                    "The same seed and actions led somewhere else, so this step cannot be reached again to "
+                    "verify it. Draw the environment's random numbers from self.np_random."
+                )
+            inputs, outputs, _ = real.steps.rows(slice(at, None))
+            paid = subject.gamma ** np.arange(len(inputs))[:, None] * subject.variables.payments(
+                inputs, outputs
+            )
+            place = 0, branch, draw
+            futures.within[place], futures.beyond[place] = paid[:horizon].sum(0), paid[horizon:].sum(0)
+            futures.lengths[place], futures.terminated[place] = len(inputs), real.rows.terminated[-1]
+            futures.paid[: len(paid), branch] += paid.sum(1) / draws
+            futures.inputs[: len(inputs), 0, branch, draw] = inputs[: len(futures.inputs)]
+    return futures

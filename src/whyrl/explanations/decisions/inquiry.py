@@ -1,0 +1,135 @@
+"""From what the user asked to an explainer that is ready, and from its answers to files."""
+
+import contextlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TextIO
+
+from whyrl.catalog import score_caveat
+from whyrl.core.errors import InputError, brief, notice
+from whyrl.core.validation import validate_fields
+from whyrl.explanations.decisions import drawings, sentences
+from whyrl.explanations.decisions.alternatives import IllegalAction
+from whyrl.explanations.decisions.board import BoardExplainer
+from whyrl.explanations.decisions.explainer import Answer, Explainer
+from whyrl.explanations.decisions.keeping import Keeper
+from whyrl.explanations.decisions.settings import ExplainSettings, Question
+from whyrl.explanations.decisions.solo import SoloEpisode, SoloExplainer
+from whyrl.runs.players import GivenPlayer, contender_for, open_player
+from whyrl.runs.trained_agent import TrainedAgent, saved_policy_of
+from whyrl.training.display import Display
+from whyrl.training.venue import Venue
+
+_Path = str | os.PathLike[str] | None
+
+
+class Inquiry:
+    """`step` and `why_not` are given here only to be refused, if they must be, before a model is fitted."""
+
+    def __init__(
+        self,
+        agent: GivenPlayer,
+        env: Any,
+        *,
+        question: Mapping[str, Any],
+        step: Any,
+        why_not: Any,
+        moves: str | None,
+        html: _Path,
+        picture: _Path,
+        env_args: Mapping[str, Any],
+        settings: Mapping[str, Any],
+        refit: bool,
+        allow_import: bool,
+        progress: bool | TextIO,
+        simulations: int | None = None,
+    ) -> None:
+        asked = validate_fields(Question, question, owner="explain")
+        limit = validate_fields(ExplainSettings, settings, owner="explain").max_episode_steps
+        self._html, self._picture = (None if path is None else Path(path) for path in (html, picture))
+        self._progress, self._keeper = progress, None
+        drawings.require_writable(page=self._html, picture=self._picture)
+        player = open_player(agent, simulations=simulations, allow_import=allow_import)
+        if isinstance(player, str) or (isinstance(player, TrainedAgent) and saved_policy_of(player).refresh):
+            raise InputError(f"{brief(agent)} cannot be explained. Give a run, a policy file or a function.")
+        venue = Venue(
+            player, env, env_args, {"max_episode_steps": limit} if limit else {}, allow_import=allow_import
+        )
+        self._caveat = score_caveat(venue.settings.env, venue.settings.env_args)
+        self._usual_step: int | None = None
+        self.explainer: Explainer
+        if venue.recipe.players == 2:
+            if not isinstance(player, TrainedAgent):
+                raise InputError(
+                    "In a game of two, the answers come from a search. Give alphazero or muzero."
+                )
+            if asked.rewards or asked.minimal or refit or set(settings) - {"max_episode_steps"}:
+                notice(
+                    "A board agent answers from its search, so what shapes a model or a chain has no effect."
+                )
+            contender, name = (
+                contender_for(player, venue.recipe, seed=0),
+                f"The {player.settings.algorithm} agent",
+            )
+            self.explainer = board = BoardExplainer(contender, venue, asked, name=name, moves=moves)
+            self._usual_step = board.first_free_step
+            return
+        if moves:
+            raise InputError(
+                f"{venue.settings.env} has one player, so it takes no moves. Choose a seed instead."
+            )
+        self._keeper = Keeper(player, venue, settings, refit=refit)
+        played = SoloEpisode(self._keeper.subject, asked)
+        played.check(step, why_not)
+        with contextlib.closing(Display.on(progress)) as display:
+            self._knowledge = self._keeper.knowledge(display)
+        self.explainer = SoloExplainer(played, self._knowledge)
+
+    def answer(
+        self, step: int | None, why_not: Any, *, verify: bool = False, moments: bool = False
+    ) -> Answer:
+        """It also writes the files that were asked for."""
+        explainer, step = self.explainer, self._usual_step if step is None else step
+        listed = explainer.moments() if moments or step is None or self._html else None
+        answer = (
+            explainer.answer(step, why_not, verify=verify)
+            if step is not None
+            else self._decisive(why_not, verify)
+        )
+        if listed is not None:
+            answer["moments"] = listed
+            answer["sentences"][sentences.MOMENTS] = sentences.of_moments(listed)
+        if self._caveat:
+            answer["sentences"][sentences.TRUST].append(f"All this is {self._caveat}.")
+        if self._picture:
+            drawings.write_picture(self._picture, answer)
+            answer["picture"] = str(self._picture)
+        if self._html:
+            with contextlib.closing(Display.on(self._progress)) as display:
+                drawings.write_page(self._html, explainer, answer, why_not, display, caveat=self._caveat)
+            answer["page"], self._html = str(self._html), None
+        return answer
+
+    def describe_model(self) -> tuple[dict[str, Any], str]:
+        if self._keeper is None:
+            raise InputError("A board agent answers from its search, so there is no model to fit.")
+        knowledge, files = self._knowledge, self._keeper.files
+        paths = {"model": str(files.model), "graph_file": str(files.graph)} if files else {}
+        lines = sentences.of_trust(knowledge.as_data() | {"cautions": []}, list(knowledge.errors))
+        lines += [f"For explain-env-model.nn: {files.model}", f"The graph: {files.graph}"] if files else []
+        return knowledge.as_data() | paths, "\n".join(lines)
+
+    def _decisive(self, why_not: Any, verify: bool) -> Answer:
+        """The most decisive step at which `why_not` is legal, and if possible not the agent's own choice."""
+        explainer, refusal, legal = self.explainer, None, []
+        for step in (-explainer.stakes()).argsort(kind="stable").tolist():
+            try:
+                if why_not is None or not explainer.chooses(step, why_not):
+                    return explainer.answer(step, why_not, verify=verify)
+                legal.append(step)
+            except IllegalAction as error:
+                refusal = refusal or error
+        if refusal and not legal:
+            raise refusal
+        return explainer.answer(legal[0], why_not, verify=verify)

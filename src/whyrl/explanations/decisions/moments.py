@@ -1,0 +1,59 @@
+"""How much hangs on each step of an episode."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from whyrl.explanations.decisions.episode import Episode
+from whyrl.explanations.decisions.futures import imagine
+from whyrl.explanations.decisions.knowledge import Knowledge
+from whyrl.explanations.decisions.subject import Subject
+
+_MOST_STEPS, _MOST_STEPS_OF_A_SEARCH, _LAST_STEPS = 500, 60, 20
+_MOST_RIVALS, _DRAWS, _LOOK_AHEAD, _BRANCHES_AT_ONCE = 4, 2, 100, 500
+_LISTED, _LEAST_APART = 3, 5
+
+
+def stakes_of(
+    subject: Subject, knowledge: Knowledge, episode: Episode, rivals_at: Callable[[int], np.ndarray]
+) -> np.ndarray:
+    """[steps]: the largest gap to another action, less its standard error. It may skip steps."""
+    count, most = len(episode.views), _MOST_STEPS_OF_A_SEARCH if subject.searches else _MOST_STEPS
+    looked_at = np.union1d(np.linspace(0, count - 1, min(count, most)), np.arange(count)[-_LAST_STEPS:])
+    looked_at = np.unique(looked_at.astype(int))
+    actions = [
+        np.vstack((episode.rows.action[at], rivals_at(at)[:_MOST_RIVALS])) for at in looked_at.tolist()
+    ]
+    at, first = looked_at.repeat([len(rows) for rows in actions]), np.vstack(actions)
+    steps = min(_LOOK_AHEAD, subject.look_ahead(1))
+    parts = (slice(start, start + _BRANCHES_AT_ONCE) for start in range(0, len(at), _BRANCHES_AT_ONCE))
+    returns = np.hstack(
+        [
+            imagine(
+                subject,
+                knowledge,
+                episode,
+                at[part],
+                first[part],
+                horizon=1,
+                steps=steps,
+                draws=_DRAWS,
+                traced=False,
+            ).returns
+            for part in parts
+        ]
+    )
+    gaps = returns[:, np.searchsorted(at, at)] - returns
+    sure = np.abs(gaps.mean((0, 2))) - gaps.std((0, 2)) / np.sqrt(len(gaps) * _DRAWS - 1)
+    stakes = np.zeros(count)
+    np.maximum.at(stakes, at, sure)
+    return stakes
+
+
+def decisive(stakes: np.ndarray, *, least_apart: int = _LEAST_APART) -> list[dict[str, float]]:
+    """The highest few, from different parts of the episode."""
+    steps: list[int] = []
+    for step in np.argsort(-stakes, kind="stable").tolist():
+        if len(steps) < _LISTED and stakes[step] > 0 and all(abs(step - s) >= least_apart for s in steps):
+            steps.append(step)
+    return [{"step": step, "stakes": float(stakes[step])} for step in steps]

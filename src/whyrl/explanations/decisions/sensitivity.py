@@ -1,0 +1,91 @@
+"""What a decision rests on: each input is moved alone, and the policy is asked again."""
+
+from typing import Any
+
+import numpy as np
+
+from whyrl.core.records import View
+from whyrl.explanations.decisions.alternatives import action_name
+from whyrl.explanations.decisions.subject import Subject
+
+_SHIFTS = np.linspace(0.05, 2, 40) ** 1.5 / 2**0.5  # spreads, closer together near the state
+_MOST_VALUES = 64
+_SLIGHT = 0.1  # of half a continuous action's range
+
+
+def sensitivities(subject: Subject, view: View, seen: np.ndarray) -> list[dict[str, Any]]:
+    """Strongest first. `seen` are states, whose spread and range say how far to move.
+
+    A `sensitivity` is the share of those moves that change the action, with near ones counting most. For a
+    continuous action, a change counts as a share of half its range.
+    """
+    variables, state = subject.variables, subject.variables.state_of(view.obs)[0]
+    trials = [_trials(subject, place, state[place], seen[:, place]) for place in range(len(state))]
+    moved = np.concatenate([np.full(len(values), place) for place, (values, _) in enumerate(trials)])
+    states = np.tile(state, (1 + len(moved), 1))
+    states[1 + np.arange(len(moved)), moved] = np.concatenate([values for values, _ in trials])
+    frames = variables.obs_of(states)
+    obs = np.hstack((np.tile(view.obs[:, : -frames.shape[1]], (len(states), 1)), frames))
+    actions = subject.policy.act(subject.view(obs, np.tile(view.legal, (len(obs), 1))))
+
+    groups = len(subject.actions.choices)
+    units = subject.actions.rows_of(subject.values_of(actions)).astype(float)  # clipped as the actions are
+    change = np.abs(units[1:] - units[0]).clip(max=1).max(1, initial=0)
+    found = []
+    for place, (variable, (values, weights)) in enumerate(zip(subject.schema.state, trials, strict=True)):
+        changes, entry = (
+            change[moved == place],
+            {"variable": variable.name, "value": variable.plain(state[place])},
+        )
+        entry["sensitivity"] = float(changes @ weights / weights.sum()) if len(values) else 0.0
+        if (tips := np.flatnonzero(changes >= (1 if groups == units.shape[1] else _SLIGHT))).size:
+            nearest = tips[weights[tips].argmax()]
+            action = action_name(subject, actions[1:][moved == place][nearest])
+            entry["tips_at"] = {"value": variable.plain(values[nearest]), "action": action}
+        found.append(entry)
+    return sorted(found, key=lambda entry: -entry["sensitivity"])
+
+
+def _trials(subject: Subject, place: int, now: float, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Other values of one variable, and the weight of each."""
+    variable, spread = subject.schema.state[place], seen.std() or 1.0
+    if variable.classes:
+        values = np.setdiff1d(variable.first + np.arange(variable.classes), now)
+        values = values[np.argsort(np.abs(values - now), kind="stable")[:_MOST_VALUES]]
+        return values, np.ones(len(values))
+    shifts = _SHIFTS[:: 4 if subject.searches else 1]
+    values = now + spread * np.concatenate((shifts, -shifts))
+    if variable.kind == "integer":
+        values = np.setdiff1d([*values.round(), now - 1, now + 1], now)
+    values = values[(min(seen.min(), now) <= values) & (values <= max(seen.max(), now))]
+    return values, 1 / (1 + np.square((values - now) / spread))
+
+
+def preferences(subject: Subject, found: dict[str, Any], legal: np.ndarray) -> dict[str, Any]:
+    """What a policy's `inspect` found, by the names of the legal actions."""
+    actions, told = subject.actions, dict[str, Any]()
+    if "value" in found:
+        told["value"] = found["value"]
+    if actions.width == 1 and not actions.continuous:
+        names = {index: action_name(subject, np.array([index])) for index in np.flatnonzero(legal).tolist()}
+    else:
+        names = dict(enumerate(_names_of_choices(subject)))
+    for key in ("probabilities", "q_values", "visit_counts"):
+        if key in found:
+            scores = np.hstack(found[key]).tolist()
+            told[key] = {
+                name: scores[at] for at, name in names.items() if legal[at] and np.isfinite(scores[at])
+            }
+    return told | {key: found[key].tolist() for key in ("mean", "std") if key in found}
+
+
+def _names_of_choices(subject: Subject) -> list[str]:
+    """Of the entries of a mask, where the action has several variables."""
+    actions, names = subject.actions, []
+    for group, size in enumerate(actions.choices.tolist()):
+        rows = np.zeros((size, actions.width), actions.dtype)
+        rows[:, group] = np.arange(size)
+        values = subject.values_of(rows)
+        variable = subject.schema.action[column := np.ptp(values, axis=0).argmax()]
+        names += [f"{variable.name}={variable.text(value)}" for value in values[:, column]]
+    return names

@@ -1,0 +1,54 @@
+"""What can be asked of a decision, and the settings of the model that answers."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from whyrl.causal.settings import CausalSettings
+from whyrl.core.settings import Count, Real, Whole, read_list
+
+USUAL_GAMMA = 0.99
+
+
+class Question(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    horizon: Whole = Field(default=5, ge=1, le=100)
+    threshold: Real = Field(default=0.1, ge=0, le=1)
+    rewards: tuple[str, ...] = ()
+    minimal: bool = False
+    seed: Whole = Field(default=0, ge=0, lt=2**63)
+
+    @field_validator("rewards", mode="before")
+    @classmethod
+    def _read_rewards(cls, value: Any) -> Any:
+        return read_list(value)
+
+
+class FitSettings(CausalSettings):
+    """A kept model remembers these, and is fitted anew if one is given another value."""
+
+    steps: Annotated[Whole, Field(ge=1, le=10**7)] = Field(
+        default=40_000, description="Real steps to collect."
+    )
+    data: str | None = Field(default=None, description="Logged transitions to fit to instead: CSV or NPZ.")
+    model_updates: Whole = Field(default=3000, ge=0, le=10**8, description="Of the fit.")
+    model_seed: Whole = Field(default=0, ge=0, lt=2**63, description="Seeds the collecting and the fit.")
+
+
+class ExplainSettings(FitSettings):
+    model_folder: str | None = Field(
+        default=None, description="Where to keep the model. Unset: by the agent."
+    )
+    draws: Whole = Field(
+        default=16, ge=2, le=1024, description="Futures that each member imagines of an action."
+    )
+    gamma: Annotated[Real, Field(ge=0, le=1)] | None = Field(
+        default=None, description=f"The discount. Unset: the agent's own, or {USUAL_GAMMA} for a function."
+    )
+    max_episode_steps: Count | None = Field(
+        default=None, description="Cut episodes off after this many steps."
+    )
+    threads: Annotated[Whole, Field(ge=1, le=1024)] | None = Field(
+        default=None, description="PyTorch threads of the fit. Unset: one for few variables, else every core."
+    )

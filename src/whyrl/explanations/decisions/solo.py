@@ -1,0 +1,264 @@
+"""Answers about one player's episode, from a world model."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rich.markup import escape
+
+from whyrl.core.errors import InputError, brief, nearest
+from whyrl.core.records import View
+from whyrl.core.seeding import derive_seed
+from whyrl.envs.checked import CheckedEnv
+from whyrl.explanations.decisions import contrast, sentences
+from whyrl.explanations.decisions.alternatives import IllegalAction, action_name, read_action, rivals
+from whyrl.explanations.decisions.chain import ENDING, Chain, Node, Tracer, is_target, minimal
+from whyrl.explanations.decisions.episode import play
+from whyrl.explanations.decisions.explainer import Answer, require_step
+from whyrl.explanations.decisions.futures import Futures, imagine, replay
+from whyrl.explanations.decisions.knowledge import Knowledge
+from whyrl.explanations.decisions.moments import decisive, stakes_of
+from whyrl.explanations.decisions.sensitivity import preferences, sensitivities
+from whyrl.explanations.decisions.settings import Question
+from whyrl.explanations.decisions.subject import Subject
+from whyrl.explanations.decisions.trust import Familiarity, cautions_for
+from whyrl.play.terminal import read_move
+from whyrl.rollout.players import Retracing
+from whyrl.training.filming import Camera
+
+_MOST_RIVALS_TRACED, _STEPS_AT_ONCE, _REAL_PAIRS = 4, 8, 16
+_NEGLIGIBLE = 0.05  # of what a step usually pays
+
+
+class SoloEpisode:
+    """All that can be asked, and refused, before there is a model."""
+
+    def __init__(self, subject: Subject, question: Question) -> None:
+        self.subject, self.question = subject, question
+        names = dict(enumerate(term.name for term in subject.variables.terms))
+        places = [read_move(name, names) for name in question.rewards]
+        for name in (name for name, place in zip(question.rewards, places, strict=True) if place is None):
+            raise InputError(
+                f"There is no reward {brief(name)}.{nearest(name, names.values())} "
+                f"Choose from: {', '.join(names.values()) or 'none'}."
+            )
+        self.terms = [place for place in places if place is not None] or None
+        self.begin(question.seed)
+
+    def begin(self, seed: int) -> None:
+        with contextlib.closing(CheckedEnv(self.subject.recipe)) as env:
+            self.episode = play(self.subject, env, derive_seed(seed, "evaluate"))
+        self.seed, rows = seed, self.episode.rows
+        self.subject.try_out(View(rows.obs, rows.legal))
+
+    def read(self, step: int, why_not: Any) -> np.ndarray:
+        rows = self.episode.rows
+        return read_action(self.subject, why_not, rows.action[step], rows.legal[step])
+
+    def check(self, step: Any, why_not: Any) -> None:
+        at = 0 if step is None else require_step(step, len(self.episode.views))
+        with contextlib.suppress(*([IllegalAction] * (step is None))):
+            if why_not is not None:
+                self.read(at, why_not)
+
+
+class SoloExplainer:
+    def __init__(self, played: SoloEpisode, knowledge: Knowledge) -> None:
+        self._played, self._knowledge = played, knowledge
+        self._subject = subject = played.subject
+        self._question, self._familiarity = played.question, Familiarity(subject, knowledge)
+        self._tracer = Tracer(knowledge.model, subject.variables, has_chance=knowledge.has_chance)
+        self.title = f"{subject.name} in {Path(subject.venue.settings.env).name}"
+        self._take_up_episode()
+
+    @property
+    def steps(self) -> int:
+        return len(self._episode.views)
+
+    def begin(self, seed: int) -> None:
+        self._played.begin(seed)
+        self._take_up_episode()
+
+    def glance(self, step: int) -> str:
+        rows, state = self._episode.rows, self._episode.steps.inputs[step]
+        seen = "  ".join(
+            f"{v.name} {v.text(x)}" for v, x in zip(self._subject.schema.state, state, strict=False)
+        )
+        done = f"{action_name(self._subject, rows.action[step])}, reward {rows.reward[step]:.4g}"
+        return escape(f"step {step}  {seen}  -> {done}" + ", the end" * (step + 1 == self.steps))
+
+    def stakes(self) -> np.ndarray:
+        if self._stakes is None:
+            subject, rows = self._subject, self._episode.rows
+            self._stakes = stakes_of(
+                subject,
+                self._knowledge,
+                self._episode,
+                lambda step: rivals(subject, rows.action[step], rows.legal[step], None),
+            )
+            self._stakes *= (self._stakes > self._negligible) & self._knowledge.has_learned
+        return self._stakes
+
+    def moments(self) -> list[dict[str, float]]:
+        return decisive(self.stakes())
+
+    def chooses(self, step: int, action: Any) -> bool:
+        return self._is_chosen(step, self._played.read(step, action))
+
+    def answer(self, step: int, why_not: Any = None, *, verify: bool = False) -> Answer:
+        step = require_step(step, self.steps)
+        asked = None if why_not is None else self._played.read(step, why_not)
+        answer, rival = self._why(step, asked)
+        other = rival if asked is None else asked
+        if other is not None and (asked is not None or verify):
+            answer |= self._why_not(answer, other, self._imagine([(step, other)]))
+            if verify:
+                answer["verified"] = self._verified(step, other)
+        return answer | {"sentences": sentences.of_solo(answer)}
+
+    def answers(self, steps: Sequence[int], why_not: Any = None) -> Iterator[Answer]:
+        for start in range(0, len(steps), _STEPS_AT_ONCE):
+            found = {
+                at: self._why(at, self._if_legal(at, why_not)) for at in steps[start : start + _STEPS_AT_ONCE]
+            }
+            pairs = [(at, rival) for at, (_, rival) in found.items() if rival is not None]
+            futures = self._imagine(pairs) if pairs else None
+            for index, (at, rival) in enumerate(pairs):
+                assert futures is not None
+                answer = found[at][0]
+                answer |= self._why_not(answer, rival, futures.of(slice(2 * index, 2 * index + 2)))
+            yield from (answer | {"sentences": sentences.of_solo(answer)} for answer, _ in found.values())
+
+    def frames(self) -> tuple[Iterator[np.ndarray], float]:
+        subject = self._subject
+        camera = Camera(subject.recipe, subject.interface.observations)
+        moves = Retracing(subject.actions.decode(self._episode.rows.action))
+        return camera.frames(moves, self._episode.seed, most=self.steps), camera.per_second
+
+    def _take_up_episode(self) -> None:
+        self._episode, self._stakes = self._played.episode, None
+        self._cautions = cautions_for(self._subject, self._knowledge, self._episode)
+        self._negligible = _NEGLIGIBLE * float(np.abs(self._episode.rows.reward).mean())
+
+    def _is_chosen(self, step: int, action: np.ndarray) -> bool:
+        return np.array_equal(*self._subject.values_of(np.array([action, self._episode.rows.action[step]])))
+
+    def _if_legal(self, step: int, why_not: Any) -> np.ndarray | None:
+        try:
+            return None if why_not is None else self._played.read(step, why_not)
+        except IllegalAction:
+            return None
+
+    def _why(self, step: int, asked: np.ndarray | None) -> tuple[Answer, np.ndarray | None]:
+        """And the rival that it is told against: the one `asked` about, or the best liked that matters."""
+        subject, knowledge, question, view = (
+            self._subject,
+            self._knowledge,
+            self._question,
+            self._episode.views[step],
+        )
+        chosen, found = self._episode.rows.action[step], subject.policy.inspect(view)
+        liking = found.get("visit_counts", found.get("q_values", found.get("probabilities")))
+        others = rivals(subject, chosen, view.legal[0], liking if subject.actions.width == 1 else None)
+        if asked is not None and not self._is_chosen(step, asked):
+            others = asked[None]
+        real, chain = self._episode.steps.rows(slice(step, step + question.horizon)), Chain([], {})
+        rival = next(iter(others), None)
+        for other in others[: _MOST_RIVALS_TRACED * knowledge.has_learned]:
+            values = subject.values_of(other[None])[0]
+            traced = self._tracer.trace(real, values, threshold=question.threshold, terms=self._played.terms)
+            if traced.links and (not chain.links or any(map(is_target, traced.nodes))):
+                chain, rival = traced, other
+            if any(map(is_target, chain.nodes)):
+                break
+        state = real.inputs[0, : len(subject.schema.state)]
+        cautions = [*self._cautions, *filter(None, [self._familiarity.caution(state)])]
+        answer = {
+            "step": step,
+            "steps": self.steps,
+            "seed": self._played.seed,
+            "state": {v.name: v.plain(value) for v, value in zip(subject.schema.state, state, strict=True)},
+            "action": _as_json(subject.actions.decode(chosen[None])[0]),
+            "action_name": action_name(subject, chosen),
+            "rather_than": None if rival is None else action_name(subject, rival),
+            "horizon": question.horizon,
+            **self._as_data(minimal(chain) if question.minimal else chain),
+            "sensitivity": sensitivities(subject, view, knowledge.model.seen),
+            "preferences": preferences(subject, found, view.legal[0]),
+            "trust": knowledge.as_data() | {"cautions": cautions},
+        }
+        return answer, rival
+
+    def _as_data(self, chain: Chain) -> Answer:
+        nodes = chain.nodes
+        place = {node: index for index, node in enumerate(nodes)}
+        links = [
+            {"from": place[parent], "to": place[child], "effect": effect, "attention": attention}
+            for parent, child, effect, attention in chain.links
+        ]
+        return {"chain": [self._node_as_data(node, *chain.values[node]) for node in nodes], "links": links}
+
+    def _node_as_data(self, node: Node, value: float, otherwise: float) -> Answer:
+        schema = self._subject.schema
+        values: list[Any] = [float(value), float(otherwise)]
+        if is_target(node):
+            name = ENDING if node.kind == "ending" else self._subject.variables.terms[node.place].name
+        else:
+            variable = (schema.outputs if node.kind == "outcome" else schema.inputs)[node.place]
+            name, values = variable.name, [variable.plain(value) for value in values]
+        return {
+            "variable": name,
+            "step": node.step,
+            "kind": node.kind,
+            "value": values[0],
+            "otherwise": values[1],
+        }
+
+    def _imagine(self, pairs: list[tuple[int, np.ndarray]]) -> Futures:
+        subject, horizon, taken = self._subject, self._question.horizon, self._episode.rows.action
+        return imagine(
+            subject,
+            self._knowledge,
+            self._episode,
+            np.repeat([step for step, _ in pairs], 2),
+            np.vstack([(taken[step], other) for step, other in pairs]),
+            horizon=horizon,
+            steps=subject.look_ahead(horizon),
+            draws=subject.settings.draws,
+        )
+
+    def _why_not(self, answer: Answer, other: np.ndarray, pair: Futures) -> Answer:
+        subject, knowledge = self._subject, self._knowledge
+        compared = contrast.compare(subject, pair, has_chance=knowledge.has_chance)
+        verdict = contrast.verdict_of(*compared["interval"], negligible=self._negligible)
+        in_chain = {node["variable"] for node in answer["chain"] if node["step"]}
+        relevant = [place for place, variable in enumerate(subject.schema.state) if variable.name in in_chain]
+        return {
+            "why_not": action_name(subject, other),
+            "verdict": verdict if knowledge.has_learned else contrast.UNSURE,
+            "gamma": subject.gamma,
+            **compared,
+            **contrast.courses(subject, pair, knowledge.model.code.spread, relevant),
+        }
+
+    def _verified(self, step: int, other: np.ndarray) -> Answer:
+        subject, horizon, has_chance = self._subject, self._question.horizon, self._knowledge.has_chance
+        first, pairs = np.array([self._episode.rows.action[step], other]), _REAL_PAIRS if has_chance else 1
+        pair = replay(
+            subject,
+            self._episode,
+            step,
+            first,
+            horizon=horizon,
+            steps=subject.look_ahead(horizon),
+            draws=pairs,
+        )
+        return contrast.compare(subject, pair, has_chance=has_chance) | {"pairs": pairs}
+
+
+def _as_json(action: Any) -> Any:
+    if isinstance(action, dict):
+        return {key: _as_json(part) for key, part in action.items()}
+    return [_as_json(part) for part in action] if isinstance(action, tuple) else np.asarray(action).tolist()

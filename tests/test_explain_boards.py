@@ -1,0 +1,61 @@
+"""A board agent's answers, in positions whose truth is plain."""
+
+import pytest
+from helpers import cli, cli_json, train_tiny
+
+import whyrl
+
+
+def test_it_names_the_reply_that_refutes_a_move_which_does_not_block():
+    answer = cli_json(
+        "explain",
+        "zoo:connect-four",
+        "--moves",
+        "d a d a d",
+        "--why-not",
+        "g",
+        "--verify",
+        "--simulations",
+        16,
+    )
+
+    assert (answer["step"], answer["action_name"], answer["refutation"]) == (5, "d", "d")
+    assert (answer["other_line"]["value"], answer["other_line"]["ends"]) == (-1, True)
+    assert answer["verified"]["returns"][1] == -1
+    assert [node["step"] for node in answer["chain"]] == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("algorithm", ["alphazero", "muzero"])
+def test_any_searching_run_explains_a_legal_line(algorithm):
+    run = train_tiny(algorithm, "tictactoe", steps=100)
+
+    found = whyrl.explain(run, step=0, why_not="b2", horizon=9, picture="line.svg")
+
+    moves = [node["value"] for node in found.chain]
+    assert len(set(moves)) == len(moves) >= 5
+    assert (found.data["line"]["ends"], found.data["why_not"]) == (True, "b2")
+    assert found.interval[0] - 1e-9 <= found.return_gap <= found.interval[1] + 1e-9
+
+
+def test_a_win_in_one_is_worth_two_more_than_letting_the_other_win():
+    run = train_tiny("alphazero", "tictactoe", steps=100)
+
+    found = whyrl.explain(run, moves="a1 a2 b1 b2", why_not="a3")
+
+    assert (found.data["action_name"], found.data["refutation"]) == ("c1", "c2")
+    assert (found.return_gap, found.verdict) == (2, "right")
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--moves", "d d d d d d", "--why-not", "d"], "not a legal move here. These are: a, b, c, e, f, g"),
+        (["--moves", "a b a b a b a b"], "over after 7 moves"),
+        (["--step", 42], "Its steps are 0 to"),
+        (["--fit-only"], "no model to fit"),
+    ],
+)
+def test_a_bad_question_gets_the_valid_answers(words, message):
+    result = cli("explain", "zoo:connect-four", "--simulations", 2, *words)
+
+    assert (result.exit_code, message in result.stderr) == (2, True)
