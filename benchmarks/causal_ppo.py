@@ -18,7 +18,7 @@ from tasks import FIRST_SEED, first_step_at
 import whyrl
 
 GOOD_SHARE = 0.9  # of the best build order's marines
-PPO_LANDER_STEPS = (50_000, 150_000)
+PPO_LANDER_STEPS = (48_000, 150_000)
 PPO_TUNED_FOR_MARINES = ["--set=rollout_steps=32", "--set=learning_rate=0.003", "--set=entropy_weight=0.02"]
 
 
@@ -58,7 +58,7 @@ TASKS = {
     "cartpole": (cartpole, 5),
     "lunarlander": (lambda seed: lander("LunarLander-v3", seed), 2),
     "lunarlander-continuous": (lambda seed: lander("LunarLanderContinuous-v3", seed), 2),
-    "buildmarine": (buildmarine, 3),
+    "buildmarine": (buildmarine, 5),
 }
 
 if __name__ == "__main__":

@@ -52,7 +52,7 @@ def state_after(env: str, seed: int, actions: list[int]) -> np.ndarray:
 
 
 def simulated_gap(env: str, case: Case, rng: np.random.Generator) -> Gap:
-    """The exact gap. Its noise is its spread over starts that differ by next to nothing, or by what is hidden."""
+    """The exact gap. Its noise is its spread over starts that differ by a nudge, or in what is hidden."""
     physics = SIMULATORS[env]
     starts = state_after(env, case.seed, case.actions[:-1]).repeat(1 + NUDGED_PAIRS, 0)
     if env == "cartpole":

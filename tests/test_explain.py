@@ -53,8 +53,7 @@ def links_of(found):
 def test_the_chain_is_the_true_path_with_its_signed_effects(ask):
     found = ask(step=step_that(ask, 0), horizon=3)
 
-    effects = {pair: effect for pair, effect in links_of(found).items()}
-    assert effects == pytest.approx(
+    assert links_of(found) == pytest.approx(
         {
             (("tap", 0), ("valve", 1)): 1,
             (("tap", 0), ("effort", 1)): -COST,
@@ -68,7 +67,7 @@ def test_the_chain_is_the_true_path_with_its_signed_effects(ask):
     assert all(
         0 < link["attention"] <= 1 for link in found.links if found.chain[link["to"]]["kind"] == "state"
     )
-    assert "Rather than shut, open leaves valve" in str(found)
+    assert 'Rather than "shut", "open" leaves valve' in str(found)
 
 
 def test_no_bystander_or_noise_is_in_any_chain(ask):
@@ -125,7 +124,7 @@ def test_a_continuous_action_can_be_questioned_in_part():
     def steady(observation):
         return [1.5, 0.0]
 
-    graph = {"valve": ["flow"], "level": ["valve", "level"], "reward": ["valve", "level"]}
+    graph = {"valve": ["flow"], "level": ["valve", "level"], "gauge": ["level"], "reward": ["valve", "level"]}
     settings = QUICK | {"graph": graph}
     flow, horn, both = (
         whyrl.explain(steady, relay.Throttled, step=2, why_not=other, settings=settings, progress=False)

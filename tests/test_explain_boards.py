@@ -11,15 +11,15 @@ def test_it_names_the_reply_that_refutes_a_move_which_does_not_block():
         "explain",
         "zoo:connect-four",
         "--moves",
-        "d a d a d",
+        "4 1 4 1 4",
         "--why-not",
-        "g",
+        "7",
         "--verify",
         "--simulations",
         16,
     )
 
-    assert (answer["step"], answer["action_name"], answer["refutation"]) == (5, "d", "d")
+    assert (answer["step"], answer["action_name"], answer["refutation"]) == (5, "4", "4")
     assert (answer["other_line"]["value"], answer["other_line"]["ends"]) == (-1, True)
     assert answer["verified"]["returns"][1] == -1
     assert [node["step"] for node in answer["chain"]] == [0, 1, 2, 3, 4]
@@ -49,8 +49,8 @@ def test_a_win_in_one_is_worth_two_more_than_letting_the_other_win():
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["--moves", "d d d d d d", "--why-not", "d"], "not a legal move here. These are: a, b, c, e, f, g"),
-        (["--moves", "a b a b a b a b"], "over after 7 moves"),
+        (["--moves", "4,4,4,4,4,4", "--why-not", "4"], "not a legal move here. These are: 1, 2, 3, 5, 6, 7"),
+        (["--moves", "1 2 1 2 1 2 1 2"], "over after 7 moves"),
         (["--step", 42], "Its steps are 0 to"),
         (["--fit-only"], "no model to fit"),
     ],

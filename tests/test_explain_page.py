@@ -23,8 +23,8 @@ OFFLINE = [
 def test_the_page_scrubs_offline_and_names_stay_text():
     from playwright.sync_api import expect, sync_playwright
 
-    graph = {HOSTILE: ["tap"], "level": [HOSTILE, "level"]}
-    settings = QUICK | {"graph": graph, "model_updates": 200}
+    graph = {HOSTILE: ["tap"], "level": [HOSTILE, "level"], "gauge": ["level"]}
+    settings = QUICK | {"graph": graph, "model_updates": 200, "draws": 2}
     found = whyrl.explain(
         by_the_wind, BadlyNamed, step=7, html="page.html", picture="7.png", settings=settings, progress=False
     )
@@ -39,7 +39,7 @@ def test_the_page_scrubs_offline_and_names_stay_text():
 
         expect(page.locator("h2")).to_have_text(found.data["sentences"]["decision"][0])
         assert page.locator("dt").first.text_content() == HOSTILE
-        assert HOSTILE in page.locator("main li").first.text_content()
+        assert HOSTILE in page.locator("article li").first.text_content()
         assert (page.locator("main figure svg").count(), page.locator("img").count()) == (2, 1)
         assert page.locator("img").evaluate("image => image.decode().then(() => image.naturalWidth)") > 100
         page.keyboard.press("ArrowRight")

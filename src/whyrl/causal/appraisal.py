@@ -54,19 +54,37 @@ def held_out_errors(model: WorldModel, held_out: Transitions) -> dict[str, dict[
     inputs, outputs, _ = held_out.at_most(_MOST_ROWS)
     prediction, variables = model.predict(inputs), model.schema.outputs
     losses = model.losses(inputs, outputs)[0]
-    log_likelihood = ((-losses).logsumexp(0) - np.log(model.members)).mean(1).cpu().numpy()
+    log_likelihood = ((-losses).logsumexp(0) - np.log(model.members)).cpu().numpy()
     mean, naive = prediction.mean.mean(0), carried(inputs, model.carries) + model.centre
     likeliest, errors = iter(prediction.probabilities.mean(0).argmax(-1).T), {}
-    for place, variable in enumerate(variables):
-        truth = outputs[:, place]
+    for place, (variable, counted) in enumerate(zip(variables, model.counted(outputs).T, strict=True)):
+        rows = counted | ~counted.any()
+        truth = outputs[rows, place]
         if variable.classes:
-            error = np.mean(next(likeliest) + variable.first != truth)
+            error = np.mean(next(likeliest)[rows] + variable.first != truth)
             baseline = 1 - np.unique(truth, return_counts=True)[1].max() / len(truth)
         else:
-            error, baseline = (np.sqrt(np.square(guess[:, place] - truth).mean()) for guess in (mean, naive))
-        in_own_units = log_likelihood[place] - model.log_unit(place)
+            error, baseline = (
+                np.sqrt(np.square(guess[rows, place] - truth).mean()) for guess in (mean, naive)
+            )
+        in_own_units = log_likelihood[place, rows].mean() - model.log_unit(place)
         errors[variable.name] = {"error": error, "baseline": baseline, "log_likelihood": in_own_units}
     return {name: {key: float(value) for key, value in row.items()} for name, row in errors.items()}
+
+
+def noise_scales(model: WorldModel, held_out: Transitions) -> np.ndarray:
+    """[outputs]: a real's errors as a share of the noise that it predicts, which has a floor. At most 1."""
+    inputs, outputs, _ = held_out.at_most(_MOST_ROWS)
+    prediction, is_real = (
+        model.predict(inputs),
+        [variable.kind == "real" for variable in model.schema.outputs],
+    )
+    errors = (
+        model.counted(outputs)
+        * (prediction.mean - outputs)
+        / np.where(prediction.std > 0, prediction.std, np.inf)
+    )
+    return np.where(is_real, np.sqrt(np.square(errors).mean((0, 1))).clip(max=1), 1)
 
 
 def has_learned(model: WorldModel, held_out: Transitions) -> bool:
@@ -76,13 +94,15 @@ def has_learned(model: WorldModel, held_out: Transitions) -> bool:
     design = np.column_stack((np.ones(len(inputs)), model.code.encode(inputs).T))
     mean, probabilities = prediction.mean.mean(0) - old, iter(prediction.probabilities.mean(0).swapaxes(0, 1))
     explained = []
-    for place, variable in enumerate(model.schema.outputs):
-        truth, guess = (outputs - old)[:, [place]], mean[:, [place]]
+    for place, (variable, rows) in enumerate(
+        zip(model.schema.outputs, model.counted(outputs).T, strict=True)
+    ):
+        truth, guess = (outputs - old)[rows, place, None], mean[rows, place, None]
         if variable.classes:
             truth = (truth == variable.first + np.arange(variable.classes)).astype(float)
-            guess = next(probabilities)[:, : variable.classes]
-        if np.ptp(truth, axis=0).any():
-            line = design @ np.linalg.lstsq(design, truth, rcond=1e-6)[0]
+            guess = next(probabilities)[rows, : variable.classes]
+        if (truth != truth[:1]).any():
+            line = design[rows] @ np.linalg.lstsq(design[rows], truth, rcond=1e-6)[0]
             left = np.square([truth - guess, truth - line]).mean(1).sum(1)
             explained.append(1 - left / truth.var(0).sum())
     ours, lines = np.reshape(explained, (-1, 2)).T

@@ -150,6 +150,17 @@ class Factorisation:
     def terminated(self, inputs: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         return self.ending(inputs, outputs) != 0
 
+    def final_flags(self, data: Transitions) -> np.ndarray:
+        """[outputs] bool: outcomes, such as a crash, that end an episode whose last state nothing reads."""
+        states, final = len(self.schema.state), np.zeros(len(self.schema.outputs), bool)
+        for place, variable in enumerate(self.schema.outcomes, states):
+            inputs, outputs, _ = data.rows(data.outputs[:, place] == 1)
+            if variable.kind == "boolean" and len(inputs):
+                unmoved = np.hstack((inputs[:, :states], outputs[:, states:]))
+                is_unread = np.array_equal(self.payments(inputs, outputs), self.payments(inputs, unmoved))
+                final[place] = is_unread and self.terminated(inputs, unmoved).all()
+        return final
+
     def require_true_rules(self, rows: Experience) -> None:
         """A policy that is trained on a wrong rule learns another task, and nothing else would show it."""
         inputs, outputs, _ = self.transitions_of(rows, copies=1)

@@ -36,9 +36,8 @@ def masked_test(
     code.adapt(data.inputs)
     evidence, own = Evidence.none(barred.shape), np.eye(*barred.shape) > 0
     # Of a choice that seldom changes, the changes are what there is to explain.
-    is_kept_choice = own[:, : len(schema.state)].any(1) & [
-        variable.classes > 0 for variable in schema.outputs
-    ]
+    is_kept_choice = np.zeros(len(own), bool)
+    is_kept_choice[: len(schema.state)] = [variable.classes > 0 for variable in schema.state]
     changes = data.outputs != carried(data.inputs, is_kept_choice)
     lasting = is_kept_choice & changes.any(0) & (changes.mean(0) < _SELDOM)
 

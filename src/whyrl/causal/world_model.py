@@ -1,7 +1,6 @@
 """An ensemble that predicts each output from its parents alone."""
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -58,6 +57,7 @@ class WorldModel:
         self.edges = np.ones((len(outputs), len(schema.inputs)), bool)
         self.sure_edges = np.zeros_like(self.edges)  # The others are undecided.
         self.seen, self.steps = np.zeros((_SEEN_ROWS, len(schema.state))), 0  # a sample of its data's states
+        self.final = np.zeros(len(outputs), bool)  # the flags after which there is no state to predict
         self.carries = np.zeros(len(outputs), bool)  # the states that are predicted by their change
         self.centre, self.spread = np.zeros(len(outputs)), np.ones(len(outputs))
         self._cached: tuple[bytes, Heads, Tensor] | None = None
@@ -78,8 +78,9 @@ class WorldModel:
     def attends(self) -> bool:
         return isinstance(self.network.module, Attending)
 
-    def adapt(self, data: Transitions, evidence: Evidence) -> None:
-        """Takes up a graph, and the scales of the data. The weights stay."""
+    def adapt(self, data: Transitions, evidence: Evidence, final: np.ndarray | bool = False) -> None:
+        """Takes up a graph, any `final` flags, and the scales of the data. The weights stay."""
+        self.final[:] = final
         edges = self.edges[:] = evidence.possible
         self.sure_edges[:], self.steps = evidence.present, len(data.block)
         self.seen[:] = np.resize(data.at_most(_SEEN_ROWS).inputs[:, : self.seen.shape[1]], self.seen.shape)
@@ -88,6 +89,11 @@ class WorldModel:
         self.carries[:] = changes_slowly(self._schema, data) & keeps_its_own
         targets = data.outputs - carried(data.inputs, self.carries)
         self.centre[:], self.spread[:] = centre_and_spread(self._schema.outputs, targets)
+
+    def counted(self, outputs: np.ndarray) -> np.ndarray:
+        """[..., outputs] bool: those that it has to predict. The wreck after a crash would only add noise."""
+        is_outcome = np.arange(len(self.final)) >= len(self._schema.state)
+        return is_outcome | ~outputs[..., self.final].any(-1, keepdims=True)
 
     def predict(self, inputs: np.ndarray) -> Prediction:
         """`inputs` is [members, batch, inputs], or [batch, inputs] for all members alike."""
@@ -159,17 +165,19 @@ class Fitter:
 
     def __init__(self, model: WorldModel) -> None:
         self._model = model
-        is_real = [variable.kind == "real" for variable in model.schema.outputs]
-        self._beta = model.network.tensor(0.5 * np.array(is_real, np.float32)[:, None])
+        is_quantity = [not variable.classes for variable in model.schema.outputs]
+        self._beta = model.network.tensor(0.5 * np.array(is_quantity, np.float32)[:, None])
         self.optimizer = Adam(model.network, epsilon=1e-8, weight_decay=0.01)
 
     def update(self, data: Transitions, rng: np.random.Generator, *, done: int, of: int) -> None:
         model, settings = self._model, self._model.settings
         rows = rng.integers(len(data.block), size=(model.members, settings.model_batch_size))
-        losses, log_std = model.losses(data.inputs[rows], data.outputs[rows])
+        losses, log_std = model.losses(data.inputs[rows], outputs := data.outputs[rows])
         # Plain likelihood would neglect the rows that are hard to predict (Seitzer et al. 2022). And a
         # nearly certain output would have so steep a gradient that clipping it stopped all the others.
         weight = (2 * self._beta * log_std.detach()).exp()
+        if model.final.any():
+            weight = weight * model.network.tensor(model.counted(outputs).swapaxes(1, 2))
         loss = (losses * weight).mean(2).sum() / model.members
         self.optimizer.descend(
             loss, learning_rate=settings.model_learning_rate * rise_and_fall(done, of), max_norm=10.0
@@ -184,12 +192,10 @@ def fitted_model(
     rng: np.random.Generator,
     *,
     updates: int,
-    progress: Callable[[float], None] = lambda share: None,
 ) -> WorldModel:
     model = WorldModel(schema, settings, rng)
     model.adapt(data, evidence)
     fitter = Fitter(model)
     for update in range(updates):
         fitter.update(data, rng, done=update, of=updates)
-        progress((update + 1) / updates)
     return model

@@ -80,16 +80,17 @@ def _template(moment: Moment) -> str:
     picture.quantize(64, method=Image.Quantize.FASTOCTREE).save(png, "png")
     state = "".join(f"<dt>{escape(name)}<dd>{escape(value)}" for name, value in moment.state.items())
     source, (width, height) = png_source(png.getvalue()), picture.size
-    parts = [
-        f'<aside><img alt="The environment" width="{width}" height="{height}" src="{source}">',
-        f"<dl>{state}</dl></aside><article><h2>{escape(moment.headline)}</h2>",
-    ]
-    for heading, said in moment.sections.items():
-        verdict = escape(moment.verdict or "") * (heading == "why not")
-        badge = f' <span class="verdict" data-verdict="{verdict}">{verdict}</span>' * bool(verdict)
-        lines = "".join(f"<li{' class=warning' * line.startswith('Warning')}>{escape(line)}" for line in said)
-        figure = f"<figure>{as_svg(scene)}</figure>" if (scene := moment.scenes.get(heading)) else ""
-        parts.append(
-            f"<section><h3>{escape(heading.capitalize())}{badge}</h3><ul>{lines}</ul>{figure}</section>"
-        )
-    return f'<template id="step-{moment.step}">{"".join(parts)}</article></template>'
+    sections = {heading: _section(moment, heading) for heading in moment.sections}
+    # The last two are short, and fill the room under the picture.
+    main, beside = ("".join(part) for part in (list(sections.values())[:-2], list(sections.values())[-2:]))
+    return f"""<template id="step-{moment.step}"><aside>
+<img alt="The environment" width="{width}" height="{height}" src="{source}"><dl>{state}</dl>{beside}</aside>
+<article><h2>{escape(moment.headline)}</h2>{main}</article></template>"""
+
+
+def _section(moment: Moment, heading: str) -> str:
+    verdict, said = escape(moment.verdict or "") * (heading == "why not"), moment.sections[heading]
+    badge = f' <span class="verdict" data-verdict="{verdict}">{verdict}</span>' * bool(verdict)
+    lines = "".join(f"<li{' class=warning' * line.startswith('Warning')}>{escape(line)}" for line in said)
+    figure = f"<figure>{as_svg(scene)}</figure>" if (scene := moment.scenes.get(heading)) else ""
+    return f"<section><h3>{escape(heading.capitalize())}{badge}</h3><ul>{lines}</ul>{figure}</section>"

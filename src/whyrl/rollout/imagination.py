@@ -61,8 +61,9 @@ class Imagination:
         masks: MaskModel | None,
         copies: int,
         horizon: int,
+        noise: float = 1.0,
     ) -> None:
-        self.copies, self._horizon = copies, horizon
+        self.copies, self._horizon, self._noise = copies, horizon, noise
         self._model, self._variables, self._starts, self._masks = model, variables, starts, masks
         self._all_legal = np.ones((copies, interface.actions.mask_size), bool)
         self._bounds = variables.bounds_around(variables.state_of(starts.obs))
@@ -78,6 +79,7 @@ class Imagination:
         variables, model = self._variables, self._model
         inputs = variables.inputs_of(self._state, action)
         prediction = model.predict(inputs[self._rows])
+        prediction = prediction._replace(std=self._noise * prediction.std)
         outputs = model.draw(prediction, self._rng.standard_normal(prediction.mean.shape))
         outputs = outputs.reshape(self._rows.size, -1)[: self.copies]
         state = outputs[:, : self._state.shape[1]]

@@ -36,7 +36,7 @@ class Camera:
             reason = (
                 install_hint("video") if "pygame" in str(error).lower() else str(error).partition("\n")[0]
             )
-            notice(f"The environment cannot render, so the video shows its observations. {reason}".strip())
+            notice(f"The environment cannot render, so its observations are drawn instead. {reason}".strip())
             self._renders = False
 
     def record(

@@ -119,7 +119,7 @@ class CausalPPO:
     def _fit(self) -> None:
         data, done = self.real_transitions()[0], self.fits_planned - self.fits_due
         if done == 0:
-            self.model.adapt(data, self.evidence)
+            self.model.adapt(data, self.evidence, self._variables.final_flags(data))
         self.fitter.update(data, self.rng, done=done, of=self.fits_planned)
         if self.saw_masks:
             real = self._real()
@@ -138,6 +138,7 @@ class CausalPPO:
             masks=self.masks if self.saw_masks else None,
             copies=settings.imagined_copies,
             horizon=self._horizon,
+            noise=settings.imagined_noise,
         )
         collector, stretch = Collector(world, self._interface, length=settings.imagined_steps), None
         collector.begin_episodes(world.reset(int(self.rng.integers(SEED_LIMIT))))

@@ -40,6 +40,9 @@ class CausalPPOSettings(CausalSettings, ProximalSettings):
     )
     imagined_copies: Whole = Field(default=320, ge=1, le=65_536, description="Rollouts imagined together.")
     imagined_steps: Whole = Field(default=32, ge=1, le=2**20, description="Of each in an imagined stretch.")
+    imagined_noise: Real = Field(
+        default=1.0, ge=0, le=10, description="Scales the noise of imagined quantities; 0 takes their means."
+    )
     horizon: Annotated[Schedule, scheduled(1, 2**20)] = Field(
         default=32.0, description="Imagined steps before a rollout begins again from a real state."
     )

@@ -33,7 +33,7 @@ def rivals(subject: Subject, chosen: np.ndarray, legal: np.ndarray, liking: np.n
     if actions.continuous:
         now = chosen[groups:].clip(-1, 1)
         moved = np.where(now > 0, now - 1, now + 1)
-        singly = np.where(np.eye(len(now), dtype=bool), moved, chosen[groups:]) if len(now) > 1 else []
+        singly = np.where(np.eye(len(now), dtype=bool), moved, chosen[groups:])[: len(now) * (len(now) > 1)]
         others += [np.concatenate((chosen[:groups], numbers)) for numbers in (moved, *singly)]
     for group, size in enumerate(actions.choices.tolist()):
         others += [np.where(np.arange(len(chosen)) == group, value, chosen) for value in range(size)]

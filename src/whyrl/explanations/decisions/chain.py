@@ -160,8 +160,14 @@ class Tracer:
             found *= np.abs(found) >= self._floor[row]
             found *= -1 if row in self._choices and not value else 1
             return dict(zip(sources, found.tolist(), strict=True)), (value, value - found.sum())
-        sources = [place for place in term.places.values() if differ[place]]
-        singly = np.where(np.arange(len(were)) == np.array(sources)[:, None], would_be, were)
+        # A term that pays for a change reads a state twice. That is one cause, shown at the later step.
+        reached = [place for place in term.places.values() if differ[place]]
+        sources = [place for place in reached if place >= self._states or place + self._inputs not in reached]
+        twice = np.array(
+            [place - self._inputs if place < self._inputs + self._states else -1 for place in sources]
+        )
+        places = np.arange(len(were))
+        singly = np.where((places == np.array(sources)[:, None]) | (places == twice[:, None]), would_be, were)
         rows = np.vstack((were, np.where(differ >= 0.5, would_be, were), singly))
         paid = term(rows[:, : self._inputs], rows[:, self._inputs :])
         found = differ[sources] * (paid[0] - paid[2:])

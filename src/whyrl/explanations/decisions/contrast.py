@@ -26,7 +26,9 @@ def estimate(gaps: np.ndarray, *, has_chance: bool) -> tuple[float, float, float
         return float(mean), float(min(low, mean)), float(max(high, mean))
     noise = gaps.var(1, ddof=1).mean()
     disagreement = max(0.0, gaps.mean(1).var(ddof=1) - noise / draws) if members > 1 else 0.0
-    reach = _ERRORS * np.sqrt(disagreement * (1 + 1 / members) + noise / gaps.size)
+    # Student's t, nearly, since the truth is as one more member beside only a few.
+    wider = _ERRORS + 1.52 / (free := max(members - 1, 1)) + 1.42 / free**2
+    reach = np.sqrt(wider**2 * disagreement * (1 + 1 / members) + _ERRORS**2 * noise / gaps.size)
     return float(mean), float(mean - reach), float(mean + reach)
 
 

@@ -28,7 +28,7 @@ class Futures(NamedTuple):
     inputs: np.ndarray  # [first steps, members, branches, draws, inputs]: NaN once it has ended
 
     def of(self, branches: slice) -> "Futures":
-        return Futures(*(part[:, branches] for part in self[:-1]), self.inputs[:, :, branches])
+        return Futures._make([*(part[:, branches] for part in self[:-1]), self.inputs[:, :, branches]])
 
     @property
     def returns(self) -> np.ndarray:
@@ -43,7 +43,8 @@ def _blank(
     size = 8 * np.prod(shape, dtype=float) * (shown + 20) * inputs
     require_memory(int(size), what="Imagining so many futures", fix="Lower draws or the horizon.")
     return Futures(
-        *np.zeros((2, *shape, terms)),
+        np.zeros((*shape, terms)),
+        np.zeros((*shape, terms)),
         np.zeros(shape, np.int64),
         np.zeros(shape, bool),
         np.zeros((steps, shape[1])),
@@ -65,7 +66,7 @@ def imagine(
 ) -> Futures:
     """Branch b takes the action `first[b]` at step `at[b]`. It does not depend on the other branches."""
     model, variables, states = knowledge.model, subject.variables, len(subject.schema.state)
-    members, rng = model.members, np.random.default_rng(episode.seed)
+    members, rng, scales = model.members, np.random.default_rng(episode.seed), np.array(knowledge.noise)
     steps = min(steps, subject.limit - int(at.min()))
     futures = _blank(subject, (members, len(at), draws), horizon=horizon, steps=steps, traced=traced)
     bounds = variables.bounds_around(np.vstack((model.seen, episode.steps.inputs[:, :states])))
@@ -76,7 +77,7 @@ def imagine(
     for time in range(steps):
         inputs = variables.inputs_of(state, action)
         prediction = model.predict(inputs.reshape(members, -1, inputs.shape[1]))
-        noise = rng.standard_normal((members, draws, len(subject.schema.outputs)))[member, draw]
+        noise = (scales * rng.standard_normal((members, draws, len(scales))))[member, draw]
         outputs = model.draw(prediction, noise.reshape(prediction.mean.shape)).reshape(len(inputs), -1)
         outputs[:, :states] = outputs[:, :states].clip(*bounds)
 

@@ -22,6 +22,7 @@ from whyrl.training.display import Display
 from whyrl.training.venue import Venue
 
 _Path = str | os.PathLike[str] | None
+_NOTHING: Mapping[str, Any] = {}
 
 
 class Inquiry:
@@ -30,19 +31,19 @@ class Inquiry:
     def __init__(
         self,
         agent: GivenPlayer,
-        env: Any,
+        env: Any = None,
         *,
-        question: Mapping[str, Any],
-        step: Any,
-        why_not: Any,
-        moves: str | None,
-        html: _Path,
-        picture: _Path,
-        env_args: Mapping[str, Any],
-        settings: Mapping[str, Any],
-        refit: bool,
-        allow_import: bool,
-        progress: bool | TextIO,
+        question: Mapping[str, Any] = _NOTHING,
+        step: Any = None,
+        why_not: Any = None,
+        moves: str | None = None,
+        html: _Path = None,
+        picture: _Path = None,
+        env_args: Mapping[str, Any] = _NOTHING,
+        settings: Mapping[str, Any] = _NOTHING,
+        refit: bool = False,
+        allow_import: bool = False,
+        progress: bool | TextIO = True,
         simulations: int | None = None,
     ) -> None:
         asked = validate_fields(Question, question, owner="explain")

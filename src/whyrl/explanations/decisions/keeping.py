@@ -67,7 +67,7 @@ class Keeper:
             with contextlib.suppress(TypeError):
                 _in_memory[self._holder] = self._about, knowledge
             return knowledge
-        facts = {key: getattr(knowledge, key) for key in ("errors", "has_learned", "has_chance")}
+        facts = {key: getattr(knowledge, key) for key in ("errors", "noise", "has_learned", "has_chance")}
         beside = nest(masks=capture(knowledge.masks)) if knowledge.masks else {}
         try:
             self.files.write_graph(

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from whyrl.causal.appraisal import has_learned, held_out_errors
+from whyrl.causal.appraisal import has_learned, held_out_errors, noise_scales
 from whyrl.causal.discovery import Discoverer
 from whyrl.causal.graph import Evidence
 from whyrl.causal.transitions import Transitions
-from whyrl.causal.world_model import WorldModel, fitted_model
+from whyrl.causal.world_model import Fitter, WorldModel
 from whyrl.core.errors import InputError
 from whyrl.core.records import Experience, View
 from whyrl.core.seeding import derive_seed
@@ -29,6 +29,9 @@ _HELD_OUT, _STEPS_TO_JUDGE_ON = 0.1, 2000
 _COPIES, _LEAST_STEPS_OF_A_COPY = 16, 1000
 # An alternative is one stray action and then the policy again, so most steps should be near its course.
 _RANDOM_SHARES = (0.03, 0.1, 0.25, None)
+_ROUNDS = (1000, 2000, 4000)  # updates
+_WORTH_A_ROUND, _EXACT = 0.03, 0.002  # nats for each output; a share of a blind guess's error
+_HIDDEN_FOR_COUNTS = (48, 48, 48)  # They rise in steps, which takes a deeper network.
 _MASK_UPDATES, _MASK_BATCH = 1000, 256
 
 
@@ -37,6 +40,7 @@ class Knowledge:
     model: WorldModel
     masks: MaskModel | None
     errors: dict[str, dict[str, float]]  # on steps that the model never saw
+    noise: list[float]  # scales what the model predicts
     has_learned: bool
     has_chance: bool
 
@@ -54,6 +58,7 @@ def learn(subject: Subject, display: Display, own: WorldModel | None = None) -> 
         require_enough(len(data.block) if data else settings.steps, schema, settings)
     display.say("Checking the run's world model, once" if own else "Fitting a world model, once")
     rows, collected = _collect(subject, _STEPS_TO_JUDGE_ON if own or data else settings.steps, display)
+    is_chancy = has_chance(subject)
     with learning(schema, settings.threads):
         if own:
             model, held_out = own, collected
@@ -64,20 +69,12 @@ def learn(subject: Subject, display: Display, own: WorldModel | None = None) -> 
             learned, held_out = (data or collected).split(_HELD_OUT)
             if not len(held_out.block):
                 raise InputError(f"{len(learned.block)} steps leave none to judge the model on. Take more.")
-            display.advance("finding what causes what", 1)
-            evidence = Discoverer(schema, settings).discover(learned, rng)
-            model = fitted_model(
-                schema,
-                settings,
-                learned,
-                evidence,
-                rng,
-                updates=settings.model_updates,
-                progress=lambda share: display.advance("fitting", share),
-            )
+            display.say("      finding what causes what")
+            evidence = _evidence(subject, learned, rng, has_chance=is_chancy)
+            model = _fitted(subject, learned, held_out, evidence, rng, display)
         masks = None if rows.legal.all() else _fitted_masks(subject, model, rows, rng)
-    errors = held_out_errors(model, held_out)
-    return Knowledge(model, masks, errors, has_learned(model, held_out), has_chance(subject)), evidence
+    errors, noise = held_out_errors(model, held_out), noise_scales(model, held_out).tolist()
+    return Knowledge(model, masks, errors, noise, has_learned(model, held_out), is_chancy), evidence
 
 
 def _collect(subject: Subject, steps: int, display: Display) -> tuple[Experience, Transitions]:
@@ -102,6 +99,50 @@ def _collect(subject: Subject, steps: int, display: Display) -> tuple[Experience
     rows = Experience(*map(np.concatenate, zip(*parts, strict=True)))
     subject.variables.require_true_rules(rows)
     return rows, subject.variables.transitions_of(rows, copies=copies)
+
+
+def _evidence(subject: Subject, data: Transitions, rng: np.random.Generator, *, has_chance: bool) -> Evidence:
+    """A count is often held by a limit that seldom binds, which a test misses and an explanation must not.
+
+    So without chance, where a network can be exact about whole numbers, it is shown every input.
+    """
+    discoverer = Discoverer(subject.schema, subject.settings)
+    found = discoverer.discover(data, rng)
+    is_count = np.array([variable.kind == "integer" for variable in subject.schema.outputs])
+    doubted = is_count[:, None] & discoverer.without_data().possible & ~found.possible
+    return found if has_chance else found.overruled(doubted, None)
+
+
+def _fitted(
+    subject: Subject,
+    learned: Transitions,
+    held_out: Transitions,
+    evidence: Evidence,
+    rng: np.random.Generator,
+    display: Display,
+) -> WorldModel:
+    """Unless told how long, it fits in ever longer rounds, until it is all but exact or stops gaining."""
+    settings = subject.settings
+    has_counts = any(variable.kind == "integer" for variable in subject.schema.outputs)
+    if has_counts and settings.model_hidden is None and settings.world_model != "mlp":
+        settings = settings.model_copy(update={"model_hidden": _HIDDEN_FOR_COUNTS})
+    model = WorldModel(subject.schema, settings, rng)
+    model.adapt(learned, evidence, subject.variables.final_flags(learned))
+    fitter, before = Fitter(model), -np.inf
+    for number, updates in enumerate(
+        _ROUNDS if settings.model_updates is None else [settings.model_updates], 1
+    ):
+        for update in range(updates):
+            fitter.update(learned, rng, done=update, of=updates)
+            display.advance(f"fitting, round {number}", (update + 1) / updates)
+        errors = held_out_errors(model, held_out).values()
+        likelihood = float(np.mean([row["log_likelihood"] for row in errors]))
+        if likelihood < before + _WORTH_A_ROUND or all(
+            row["error"] <= _EXACT * row["baseline"] for row in errors
+        ):
+            break
+        before = likelihood
+    return model
 
 
 def _fitted_masks(

@@ -33,10 +33,8 @@ def sensitivities(subject: Subject, view: View, seen: np.ndarray) -> list[dict[s
     change = np.abs(units[1:] - units[0]).clip(max=1).max(1, initial=0)
     found = []
     for place, (variable, (values, weights)) in enumerate(zip(subject.schema.state, trials, strict=True)):
-        changes, entry = (
-            change[moved == place],
-            {"variable": variable.name, "value": variable.plain(state[place])},
-        )
+        changes = change[moved == place]
+        entry: dict[str, Any] = {"variable": variable.name, "value": variable.plain(state[place])}
         entry["sensitivity"] = float(changes @ weights / weights.sum()) if len(values) else 0.0
         if (tips := np.flatnonzero(changes >= (1 if groups == units.shape[1] else _SLIGHT))).size:
             nearest = tips[weights[tips].argmax()]

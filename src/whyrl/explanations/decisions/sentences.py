@@ -28,6 +28,9 @@ def as_text(sections: Sections) -> str:
 
 
 def of_solo(answer: Answer) -> Sections:
+    answer = answer | {
+        key: _quoted(answer[key]) for key in ("action_name", "rather_than", "why_not") if answer.get(key)
+    }
     sections = {
         DECISION: [f"At step {answer['step']}, the agent chose {answer['action_name']}."],
         WHY: _why(answer),
@@ -220,10 +223,8 @@ def _verified(answer: Answer, real: Answer) -> list[str]:
         predicted, actual = number(answer["returns"][branch]), number(real["returns"][branch])
         said.append(f"With {name}: predicted return {predicted}, actual {actual}.")
     for name, term in answer["terms"].items() if len(answer["terms"]) > 1 else ():
-        predicted, actual = (sum(each.values()) for each in (term, real["terms"][name]))
-        said += [f"{name}: predicted {_signed(predicted)}, actual {_signed(actual)}."] * bool(
-            predicted or actual
-        )
+        ours, theirs = (sum(each.values()) for each in (term, real["terms"][name]))
+        said += [f"{name}: predicted {_signed(ours)}, actual {_signed(theirs)}."] * bool(ours or theirs)
     return said
 
 
@@ -231,7 +232,7 @@ def _looked_at(answer: Answer) -> list[str]:
     tipping = [entry for entry in answer["sensitivity"] if "tips_at" in entry]
     said = [
         f"If {entry['variable']} were {shown(entry['tips_at']['value'])} instead of {shown(entry['value'])}, "
-        f"it would choose {entry['tips_at']['action']}."
+        f"it would choose {_quoted(entry['tips_at']['action'])}."
         for entry in tipping[: _MOST_NAMED - 1]
     ]
     if not tipping:
@@ -266,6 +267,11 @@ def _change(node: Answer) -> str:
     return f"{name} {number(abs(value - otherwise))} {'higher' if value > otherwise else 'lower'}"
 
 
+def _quoted(action: str) -> str:
+    """Or an action called right or none would read as a word of the sentence."""
+    return action if "=" in action else f'"{action}"'
+
+
 def _more(gap: float) -> str:
     return f"{number(abs(gap))} {'more' if gap > 0 else 'less'}"
 
@@ -297,5 +303,5 @@ def _few(items: list[str]) -> list[str]:
 
 
 def _joined(items: Iterable[str], word: str = "and") -> str:
-    *first, last = items
+    *first, last = list(items) or [""]
     return f"{', '.join(first)} {word} {last}" if first else last

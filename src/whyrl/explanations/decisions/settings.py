@@ -32,7 +32,9 @@ class FitSettings(CausalSettings):
         default=40_000, description="Real steps to collect."
     )
     data: str | None = Field(default=None, description="Logged transitions to fit to instead: CSV or NPZ.")
-    model_updates: Whole = Field(default=3000, ge=0, le=10**8, description="Of the fit.")
+    model_updates: Annotated[Whole, Field(ge=0, le=10**8)] | None = Field(
+        default=None, description="Of the fit. Unset: up to 7,000, for as long as they help."
+    )
     model_seed: Whole = Field(default=0, ge=0, lt=2**63, description="Seeds the collecting and the fit.")
 
 

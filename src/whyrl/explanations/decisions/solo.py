@@ -66,39 +66,45 @@ class SoloEpisode:
 
 class SoloExplainer:
     def __init__(self, played: SoloEpisode, knowledge: Knowledge) -> None:
-        self._played, self._knowledge = played, knowledge
-        self._subject = subject = played.subject
+        self._played, self.knowledge = played, knowledge
+        self.subject = subject = played.subject
         self._question, self._familiarity = played.question, Familiarity(subject, knowledge)
         self._tracer = Tracer(knowledge.model, subject.variables, has_chance=knowledge.has_chance)
         self.title = f"{subject.name} in {Path(subject.venue.settings.env).name}"
         self._take_up_episode()
 
+    def _take_up_episode(self) -> None:
+        self.episode = self._played.episode
+        self._stakes: np.ndarray | None = None
+        self._cautions = cautions_for(self.subject, self.knowledge, self.episode)
+        self._negligible = _NEGLIGIBLE * float(np.abs(self.episode.rows.reward).mean())
+
     @property
     def steps(self) -> int:
-        return len(self._episode.views)
+        return len(self.episode.views)
 
     def begin(self, seed: int) -> None:
         self._played.begin(seed)
         self._take_up_episode()
 
     def glance(self, step: int) -> str:
-        rows, state = self._episode.rows, self._episode.steps.inputs[step]
+        rows, state = self.episode.rows, self.episode.steps.inputs[step]
         seen = "  ".join(
-            f"{v.name} {v.text(x)}" for v, x in zip(self._subject.schema.state, state, strict=False)
+            f"{v.name} {v.text(x)}" for v, x in zip(self.subject.schema.state, state, strict=False)
         )
-        done = f"{action_name(self._subject, rows.action[step])}, reward {rows.reward[step]:.4g}"
+        done = f"{action_name(self.subject, rows.action[step])}, reward {rows.reward[step]:.4g}"
         return escape(f"step {step}  {seen}  -> {done}" + ", the end" * (step + 1 == self.steps))
 
     def stakes(self) -> np.ndarray:
         if self._stakes is None:
-            subject, rows = self._subject, self._episode.rows
+            subject, rows = self.subject, self.episode.rows
             self._stakes = stakes_of(
                 subject,
-                self._knowledge,
-                self._episode,
+                self.knowledge,
+                self.episode,
                 lambda step: rivals(subject, rows.action[step], rows.legal[step], None),
             )
-            self._stakes *= (self._stakes > self._negligible) & self._knowledge.has_learned
+            self._stakes *= (self._stakes > self._negligible) & self.knowledge.has_learned
         return self._stakes
 
     def moments(self) -> list[dict[str, float]]:
@@ -132,18 +138,13 @@ class SoloExplainer:
             yield from (answer | {"sentences": sentences.of_solo(answer)} for answer, _ in found.values())
 
     def frames(self) -> tuple[Iterator[np.ndarray], float]:
-        subject = self._subject
+        subject = self.subject
         camera = Camera(subject.recipe, subject.interface.observations)
-        moves = Retracing(subject.actions.decode(self._episode.rows.action))
-        return camera.frames(moves, self._episode.seed, most=self.steps), camera.per_second
-
-    def _take_up_episode(self) -> None:
-        self._episode, self._stakes = self._played.episode, None
-        self._cautions = cautions_for(self._subject, self._knowledge, self._episode)
-        self._negligible = _NEGLIGIBLE * float(np.abs(self._episode.rows.reward).mean())
+        moves = Retracing(subject.actions.decode(self.episode.rows.action))
+        return camera.frames(moves, self.episode.seed, most=self.steps), camera.per_second
 
     def _is_chosen(self, step: int, action: np.ndarray) -> bool:
-        return np.array_equal(*self._subject.values_of(np.array([action, self._episode.rows.action[step]])))
+        return np.array_equal(*self.subject.values_of(np.array([action, self.episode.rows.action[step]])))
 
     def _if_legal(self, step: int, why_not: Any) -> np.ndarray | None:
         try:
@@ -154,17 +155,17 @@ class SoloExplainer:
     def _why(self, step: int, asked: np.ndarray | None) -> tuple[Answer, np.ndarray | None]:
         """And the rival that it is told against: the one `asked` about, or the best liked that matters."""
         subject, knowledge, question, view = (
-            self._subject,
-            self._knowledge,
+            self.subject,
+            self.knowledge,
             self._question,
-            self._episode.views[step],
+            self.episode.views[step],
         )
-        chosen, found = self._episode.rows.action[step], subject.policy.inspect(view)
+        chosen, found = self.episode.rows.action[step], subject.policy.inspect(view)
         liking = found.get("visit_counts", found.get("q_values", found.get("probabilities")))
         others = rivals(subject, chosen, view.legal[0], liking if subject.actions.width == 1 else None)
         if asked is not None and not self._is_chosen(step, asked):
             others = asked[None]
-        real, chain = self._episode.steps.rows(slice(step, step + question.horizon)), Chain([], {})
+        real, chain = self.episode.steps.rows(slice(step, step + question.horizon)), Chain([], {})
         rival = next(iter(others), None)
         for other in others[: _MOST_RIVALS_TRACED * knowledge.has_learned]:
             values = subject.values_of(other[None])[0]
@@ -201,10 +202,10 @@ class SoloExplainer:
         return {"chain": [self._node_as_data(node, *chain.values[node]) for node in nodes], "links": links}
 
     def _node_as_data(self, node: Node, value: float, otherwise: float) -> Answer:
-        schema = self._subject.schema
+        schema = self.subject.schema
         values: list[Any] = [float(value), float(otherwise)]
         if is_target(node):
-            name = ENDING if node.kind == "ending" else self._subject.variables.terms[node.place].name
+            name = ENDING if node.kind == "ending" else self.subject.variables.terms[node.place].name
         else:
             variable = (schema.outputs if node.kind == "outcome" else schema.inputs)[node.place]
             name, values = variable.name, [variable.plain(value) for value in values]
@@ -217,11 +218,11 @@ class SoloExplainer:
         }
 
     def _imagine(self, pairs: list[tuple[int, np.ndarray]]) -> Futures:
-        subject, horizon, taken = self._subject, self._question.horizon, self._episode.rows.action
+        subject, horizon, taken = self.subject, self._question.horizon, self.episode.rows.action
         return imagine(
             subject,
-            self._knowledge,
-            self._episode,
+            self.knowledge,
+            self.episode,
             np.repeat([step for step, _ in pairs], 2),
             np.vstack([(taken[step], other) for step, other in pairs]),
             horizon=horizon,
@@ -230,7 +231,7 @@ class SoloExplainer:
         )
 
     def _why_not(self, answer: Answer, other: np.ndarray, pair: Futures) -> Answer:
-        subject, knowledge = self._subject, self._knowledge
+        subject, knowledge = self.subject, self.knowledge
         compared = contrast.compare(subject, pair, has_chance=knowledge.has_chance)
         verdict = contrast.verdict_of(*compared["interval"], negligible=self._negligible)
         in_chain = {node["variable"] for node in answer["chain"] if node["step"]}
@@ -244,11 +245,11 @@ class SoloExplainer:
         }
 
     def _verified(self, step: int, other: np.ndarray) -> Answer:
-        subject, horizon, has_chance = self._subject, self._question.horizon, self._knowledge.has_chance
-        first, pairs = np.array([self._episode.rows.action[step], other]), _REAL_PAIRS if has_chance else 1
+        subject, horizon, has_chance = self.subject, self._question.horizon, self.knowledge.has_chance
+        first, pairs = np.array([self.episode.rows.action[step], other]), _REAL_PAIRS if has_chance else 1
         pair = replay(
             subject,
-            self._episode,
+            self.episode,
             step,
             first,
             horizon=horizon,
