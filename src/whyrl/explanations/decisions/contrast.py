@@ -9,6 +9,9 @@ from whyrl.explanations.decisions.subject import Subject
 
 RIGHT, WRONG, LEVEL, UNSURE = "right", "wrong", "no difference", "cannot tell"
 _ERRORS = 1.645  # standard errors on each side of a 90% interval
+# What no number of futures averages out, as tuned on LunarLander: a share of the noise is a hidden state that
+# stays as it is, such as the terrain; and all members get a share of the gap wrong alike.
+_HIDDEN, _COMMON_ERROR = 0.15, 0.1
 _ROUNDING = 1e-9
 _APART = 0.05  # spreads
 _MOST_DRAWN = 3
@@ -28,7 +31,8 @@ def estimate(gaps: np.ndarray, *, has_chance: bool) -> tuple[float, float, float
     disagreement = max(0.0, gaps.mean(1).var(ddof=1) - noise / draws) if members > 1 else 0.0
     # Student's t, nearly, since the truth is as one more member beside only a few.
     wider = _ERRORS + 1.52 / (free := max(members - 1, 1)) + 1.42 / free**2
-    reach = np.sqrt(wider**2 * disagreement * (1 + 1 / members) + _ERRORS**2 * noise / gaps.size)
+    shared = noise * (1 / gaps.size + _HIDDEN**2) + (_COMMON_ERROR * mean) ** 2
+    reach = np.sqrt(wider**2 * disagreement * (1 + 1 / members) + _ERRORS**2 * shared)
     return float(mean), float(mean - reach), float(mean + reach)
 
 

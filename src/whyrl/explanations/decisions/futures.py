@@ -74,12 +74,19 @@ def imagine(
     member, branch, draw = np.indices(futures.lengths.shape).reshape(3, -1)
     obs, legal = episode.rows.obs[at][branch], episode.rows.legal[at][branch]
     state, action, going = variables.state_of(obs), first[branch], np.ones(len(obs), bool)
+    # One draw decides when a future crashes, so a branch that meets the same danger later fares the same.
+    fate = rng.permuted((np.arange(draws) + rng.random((members, model.final.sum(), 1))) / draws, axis=2)[
+        member, :, draw
+    ]
+    is_final = model.final[[variable.classes > 0 for variable in subject.schema.outputs]]
     for time in range(steps):
         inputs = variables.inputs_of(state, action)
         prediction = model.predict(inputs.reshape(members, -1, inputs.shape[1]))
         noise = (scales * rng.standard_normal((members, draws, len(scales))))[member, draw]
         outputs = model.draw(prediction, noise.reshape(prediction.mean.shape)).reshape(len(inputs), -1)
         outputs[:, :states] = outputs[:, :states].clip(*bounds)
+        danger = prediction.probabilities[:, :, is_final, 1].reshape(fate.shape)
+        outputs[:, model.final], fate = fate < danger, (fate - danger).clip(0) / (1 - danger).clip(1e-9)
 
         live = member[going], branch[going], draw[going]
         inputs, outputs = inputs[going], outputs[going]
@@ -98,8 +105,8 @@ def imagine(
             by_member = going.reshape(members, -1)
             order = np.argsort(~by_member, axis=1, kind="stable")[:, : by_member.sum(1).max()]
             kept = (order + by_member.shape[1] * np.arange(members)[:, None]).ravel()
-            member, branch, draw, obs, legal, state, action, going = (
-                column[kept] for column in (member, branch, draw, obs, legal, state, action, going)
+            member, branch, draw, obs, legal, state, action, going, fate = (
+                column[kept] for column in (member, branch, draw, obs, legal, state, action, going, fate)
             )
         obs = push_frame(obs, variables.obs_of(state))
         legal = knowledge.masks.legal(state) if knowledge.masks else legal | True

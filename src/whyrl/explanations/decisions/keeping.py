@@ -14,6 +14,7 @@ from whyrl.causal.settings import CausalSettings
 from whyrl.core.errors import InputError, RunError, notice
 from whyrl.core.state import capture, nest, part_of, restore
 from whyrl.core.validation import validate_fields
+from whyrl.explanations.decisions.calibration import calibrated
 from whyrl.explanations.decisions.knowledge import Knowledge, learn
 from whyrl.explanations.decisions.settings import ExplainSettings, FitSettings
 from whyrl.explanations.decisions.subject import Subject
@@ -63,11 +64,15 @@ class Keeper:
             return self._remembered or _read(subject, self.files)
         own = self._own.read_model() if self._own and self._own.model.exists() else None
         knowledge, evidence = learn(subject, display, own if own and own.schema == subject.schema else None)
+        knowledge = calibrated(subject, knowledge)
         if self.files is None:
             with contextlib.suppress(TypeError):
                 _in_memory[self._holder] = self._about, knowledge
             return knowledge
-        facts = {key: getattr(knowledge, key) for key in ("errors", "noise", "has_learned", "has_chance")}
+        facts = {
+            key: getattr(knowledge, key)
+            for key in ("errors", "noise", "has_learned", "has_chance", "is_rough")
+        }
         beside = nest(masks=capture(knowledge.masks)) if knowledge.masks else {}
         try:
             self.files.write_graph(

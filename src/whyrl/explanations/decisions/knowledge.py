@@ -43,6 +43,7 @@ class Knowledge:
     noise: list[float]  # scales what the model predicts
     has_learned: bool
     has_chance: bool
+    is_rough: bool = False  # It follows real episodes better without most of its noise.
 
     def as_data(self) -> dict[str, Any]:
         facts = {"has_learned": self.has_learned, "has_chance": self.has_chance}

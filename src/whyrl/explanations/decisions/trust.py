@@ -49,6 +49,10 @@ def cautions_for(subject: Subject, knowledge: Knowledge, episode: Episode) -> li
             f"In this episode the model is far more wrong than usual about {', '.join(wrong)}. "
             "If the environment has changed, use --refit."
         )
+    if knowledge.is_rough:
+        said.append(
+            "Something here is too sharp for the model, so a gap may be far larger than its interval says."
+        )
     if subject.interface.observations.frames > 1:
         said.append("The agent sees several frames, and the model only the latest.")
     if subject.searches_only_for_real:
