@@ -282,17 +282,20 @@ def test_images_and_nameless_players_are_refused():
         whyrl.explain("random", "cartpole")
 
 
-@pytest.mark.parametrize("has_chance", [True, False])
-def test_the_interval_holds_a_truth_that_is_like_one_more_member(has_chance):
+def test_with_chance_the_interval_holds_a_mean_that_is_like_one_more_members():
     rng, held = np.random.default_rng(0), []
     for _ in range(1000):
-        truth, *members = rng.standard_normal(6) * (0.3 if has_chance else 0.1)
-        _, low, high = estimate(
-            np.array(members)[:, None] + rng.standard_normal((5, 16)), has_chance=has_chance
-        )
-        held.append(low <= truth + (0 if has_chance else rng.standard_normal()) <= high)
+        truth, *members = 0.5 * rng.standard_normal(6)
+        _, low, high = estimate(np.array(members)[:, None] + rng.standard_normal((5, 16)), has_chance=True)
+        held.append(low <= truth <= high)
 
-    assert 0.8 < np.mean(held) < 0.95
+    assert 0.86 < np.mean(held) < 0.95
+
+
+def test_without_chance_more_futures_do_not_narrow_the_interval():
+    few, many = (np.linspace(0, 1, count).reshape(5, -1) for count in (20, 2000))
+
+    assert estimate(few, has_chance=False) == pytest.approx(estimate(many, has_chance=False))
 
 
 def test_verdicts():

@@ -12,6 +12,9 @@ _ERRORS = 1.645  # standard errors on each side of a 90% interval
 # What no number of futures averages out, as tuned on LunarLander: a share of the noise is a hidden state that
 # stays as it is, such as the terrain; and all members get a share of the gap wrong alike.
 _HIDDEN, _COMMON_ERROR = 0.15, 0.1
+# Left out on each side without chance. Noise that is drawn anew at every step spreads the futures too far: on
+# CartPole and Build-Marine, 0.05 gave intervals that held 99% of real gaps.
+_TAIL = 0.15
 _ROUNDING = 1e-9
 _APART = 0.05  # spreads
 _MOST_DRAWN = 3
@@ -25,7 +28,7 @@ def estimate(gaps: np.ndarray, *, has_chance: bool) -> tuple[float, float, float
     """
     mean, (members, draws) = gaps.mean(), gaps.shape
     if not has_chance:
-        low, high = np.quantile(gaps, [0.05, 0.95])
+        low, high = np.quantile(gaps, [_TAIL, 1 - _TAIL])
         return float(mean), float(min(low, mean)), float(max(high, mean))
     noise = gaps.var(1, ddof=1).mean()
     disagreement = max(0.0, gaps.mean(1).var(ddof=1) - noise / draws) if members > 1 else 0.0
