@@ -7,7 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import relay
-from helpers import cli, cli_json, train_tiny
+import sample_envs
+from gymnasium import spaces
+from helpers import ROOT, cli, cli_json, train_tiny
+from probes import CueInAnImage
 from relay import COST, GAMMA, QUICK, STEPS, WORTH_OF_OPENING, Relay, by_the_wind
 
 import whyrl
@@ -273,9 +276,56 @@ def test_the_reference_commands_fit_from_a_log_and_take_their_keys():
     assert (run.path / "test-causal-chain.png").exists()
 
 
-def test_images_and_nameless_players_are_refused():
-    from probes import CueInAnImage
+@pytest.mark.parametrize(
+    ("algorithm", "env", "settings", "other"),
+    [
+        ("dqn", f"{ROOT}/examples/thermostat.py:Thermostat", {}, "0"),
+        ("dqn", "pendulum", {"action_grid": 5, "max_episode_steps": 20}, "0.9"),
+        ("ppo", "FrozenLake-v1", {}, "action=2"),
+        ("alphazero", sample_envs.RewindableWalk, {}, None),
+    ],
+)
+def test_other_spaces_give_plain_json_and_a_real_replay(algorithm, env, settings, other):
+    run = train_tiny(algorithm, env, steps=100, **settings)
 
+    found = whyrl.explain(
+        run, step=0, why_not=other, verify=True, settings=ROUGH | {"draws": 2}, progress=False
+    )
+
+    assert json.loads(json.dumps(found.data, allow_nan=False)) == found.data
+    assert whyrl.load(run).action_space.contains(
+        np.array(found.action, whyrl.load(run).action_space.dtype)[()]
+    )
+    assert "Predicted gap" in str(found)
+    assert found.data["why_not"] == {"0": "action=0", "0.9": "action=1"}.get(
+        other, other or found.data["rather_than"]
+    )
+
+
+def test_a_function_of_nested_spaces_sees_and_gives_their_members():
+    env, seen = sample_envs.AnySpaces, []
+    observations = spaces.Dict(depth=spaces.Box(0, 9, (2,)), mode=spaces.Discrete(3, start=5))
+    actions = spaces.Dict(gear=spaces.MultiDiscrete([2, 3]), push=spaces.Box(0, 4, (1,)))
+
+    def policy(observation):
+        seen.append(observations.contains(observation))
+        return {"gear": [1, observation["mode"] - 5], "push": [1.0]}
+
+    found = whyrl.explain(
+        policy,
+        lambda: env(observations, actions),
+        step=0,
+        why_not="push=3, gear[0]=0",
+        settings=ROUGH | {"draws": 2},
+        progress=False,
+    )
+
+    gear = found.action["gear"][1]
+    assert found.data["why_not"] == f"gear[0]=0, gear[1]={gear}, push=3"
+    assert (all(seen), found.data["sensitivity"][0]["variable"]) == (True, "mode")
+
+
+def test_images_and_nameless_players_are_refused():
     with pytest.raises(whyrl.InputError, match="needs variables"):
         whyrl.explain(lambda _: 0, CueInAnImage)
     with pytest.raises(whyrl.InputError, match="cannot be explained"):

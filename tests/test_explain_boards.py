@@ -1,7 +1,9 @@
 """A board agent's answers, in positions whose truth is plain."""
 
+from pathlib import Path
+
 import pytest
-from helpers import cli, cli_json, train_tiny
+from helpers import ROOT, cli, cli_json, train_tiny
 
 import whyrl
 
@@ -23,6 +25,15 @@ def test_it_names_the_reply_that_refutes_a_move_which_does_not_block():
     assert (answer["other_line"]["value"], answer["other_line"]["ends"]) == (-1, True)
     assert answer["verified"]["returns"][1] == -1
     assert [node["step"] for node in answer["chain"]] == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("env", ["openspiel:tic_tac_toe", f"{ROOT}/examples/race.py:Race"])
+def test_a_game_in_python_gets_a_page_too(env):
+    run = train_tiny("alphazero", env, steps=64)
+
+    found = whyrl.explain(run, seed=1, html="game.html", progress=False)
+
+    assert Path("game.html").read_text().count("<template") == found.data["steps"] >= 3
 
 
 @pytest.mark.parametrize("algorithm", ["alphazero", "muzero"])

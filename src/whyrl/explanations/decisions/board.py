@@ -47,6 +47,8 @@ class BoardExplainer:
         self._given = re.findall(r"(?:\([^()]*\)|[^\s,;])+", moves or "")
         self._searched: dict[Any, dict[str, Any]] = {}
         self.title = f"{name} in {Path(venue.settings.env).name}"
+        is_drawn = self._game.draw(self._game.start([0])) is not None
+        self.remark = "{} is blue, and {} amber".format(*self._game.seat_names) * is_drawn
         self.begin(question.seed)
 
     @property
@@ -177,7 +179,8 @@ class BoardExplainer:
 
     def _search(self, position: np.ndarray) -> dict[str, Any]:
         sight = self._game.see(position)
-        key = np.asarray(self._game.keys(position)).tolist()[0], int(sight.to_play[0])
+        seen = self._venue.interface.observations.encode_batch(sight.observation)
+        key = seen.tobytes(), sight.legal.tobytes(), int(sight.to_play[0])
         if key not in self._searched:
             self._searched[key] = self._contender.ponder(Situation(self._game, position))
         return self._searched[key]

@@ -32,9 +32,7 @@ def write_picture(path: Path, answer: Answer) -> None:
         save_scene(temporary, stacked(captions, [scene for scene in _scenes(answer).values() if scene]))
 
 
-def write_page(
-    path: Path, explainer: Explainer, asked: Answer, why_not: Any, display: Display, *, caveat: str
-) -> None:
+def write_page(path: Path, explainer: Explainer, asked: Answer, why_not: Any, display: Display) -> None:
     """It opens at the step that was `asked` about. Of a long episode, it holds the part around that."""
     start = max(0, min(asked["step"] - _MOST_STEPS_ON_A_PAGE // 2, explainer.steps - _MOST_STEPS_ON_A_PAGE))
     steps = range(start, min(start + _MOST_STEPS_ON_A_PAGE, explainer.steps))
@@ -65,10 +63,11 @@ def write_page(
                 _scenes(answer),
             )
 
-    about = f"The episode of seed {asked['seed']}, {explainer.steps:,} steps" + f", {caveat}" * bool(caveat)
+    about = [f"The episode of seed {asked['seed']} has {explainer.steps:,} steps", explainer.remark]
+    about += [f"Steps {start:,} to {steps[-1]:,} are here"] * (len(steps) < explainer.steps)
     html = episode_page(
         explainer.title,
-        about + f". Steps {start:,} to {steps[-1]:,} are here" * (len(steps) < explainer.steps) + ".",
+        " ".join(f"{sentence}." for sentence in about if sentence),
         moments(),
         opens_at=asked["step"],
         decisive=[int(moment["step"]) for moment in explainer.moments() if moment["step"] in steps],

@@ -13,6 +13,7 @@ Answer = dict[str, Any]
 
 class Explainer(Protocol):
     title: str
+    remark: str  # what a reader of the page must know besides, if anything
 
     @property
     def steps(self) -> int: ...

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TextIO
 
-from whyrl.catalog import score_caveat
 from whyrl.core.errors import InputError, brief, notice
 from whyrl.core.validation import validate_fields
 from whyrl.explanations.decisions import drawings, sentences
@@ -57,7 +56,6 @@ class Inquiry:
         venue = Venue(
             player, env, env_args, {"max_episode_steps": limit} if limit else {}, allow_import=allow_import
         )
-        self._caveat = score_caveat(venue.settings.env, venue.settings.env_args)
         self._usual_step: int | None = None
         self.explainer: Explainer
         if venue.recipe.players == 2:
@@ -101,14 +99,12 @@ class Inquiry:
         if listed is not None:
             answer["moments"] = listed
             answer["sentences"][sentences.MOMENTS] = sentences.of_moments(listed)
-        if self._caveat:
-            answer["sentences"][sentences.TRUST].append(f"All this is {self._caveat}.")
         if self._picture:
             drawings.write_picture(self._picture, answer)
             answer["picture"] = str(self._picture)
         if self._html:
             with contextlib.closing(Display.on(self._progress)) as display:
-                drawings.write_page(self._html, explainer, answer, why_not, display, caveat=self._caveat)
+                drawings.write_page(self._html, explainer, answer, why_not, display)
             answer["page"], self._html = str(self._html), None
         return answer
 

@@ -27,6 +27,7 @@ from whyrl.training.display import Display
 from whyrl.training.venue import Venue
 
 _FIT_KEYS = set(FitSettings.model_fields)
+_MOST_LOG_BYTES = 2**27
 # A function has no folder, so its model lasts as long as it does.
 _in_memory: weakref.WeakKeyDictionary[Any, tuple[dict[str, Any], Knowledge]] = weakref.WeakKeyDictionary()
 
@@ -51,7 +52,8 @@ class Keeper:
             earlier = earlier | {"data": None}
         settings = validate_fields(ExplainSettings, {**inherited, **earlier, **given}, owner="explain")
         self.subject = Subject(player, venue, settings)
-        self._about = _about(self.subject)
+        log = _checksum(settings.data) if given.get("data") else settings.data and kept.get("log")
+        self._about = _about(self.subject) | {"log": log}
         self._is_current = kept == self._about
         is_plain = self._about["fit"] == FitSettings(**inherited).model_dump(mode="json")
         run = _own_run(player)
@@ -85,6 +87,13 @@ class Keeper:
         except RunError as error:
             notice(f"{error} To keep the model, choose a place with --set model_folder=DIR.")
         return knowledge
+
+
+def _checksum(log: str | None) -> str | None:
+    """Of a log that is named again, since it may have grown. Whoever reads it says what is wrong with it."""
+    with contextlib.suppress(OSError), Path(log or "").open("rb") as file:
+        return hashlib.sha256(file.read(_MOST_LOG_BYTES)).hexdigest()
+    return None
 
 
 def _world(venue: Venue) -> list[Any]:

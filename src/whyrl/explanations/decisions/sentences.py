@@ -1,5 +1,6 @@
 """An answer in words, under headings. It says nothing that the answer's data does not hold."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -28,9 +29,7 @@ def as_text(sections: Sections) -> str:
 
 
 def of_solo(answer: Answer) -> Sections:
-    answer = answer | {
-        key: _quoted(answer[key]) for key in ("action_name", "rather_than", "why_not") if answer.get(key)
-    }
+    answer = _with_quoted_actions(answer)
     sections = {
         DECISION: [f"At step {answer['step']}, the agent chose {answer['action_name']}."],
         WHY: _why(answer),
@@ -46,11 +45,12 @@ def of_solo(answer: Answer) -> Sections:
 
 
 def of_board(answer: Answer) -> Sections:
+    answer = _with_quoted_actions(answer)
     seat, chosen = answer["seat"], answer["action_name"]
     played = f" In this game, {answer['played']} was played." * (answer["played"] != chosen)
 
     def course(line: Answer) -> str:
-        value, moves = line["value"], ", ".join(line["moves"])
+        value, moves = line["value"], ", then ".join(line["moves"])
         if line["ends"]:
             return f"{moves}, and " + (
                 "it is a draw" if not value else f"{seat} {'wins' if value > 0 else 'loses'}"
@@ -208,7 +208,8 @@ def _endings(endings: Sequence[Answer], chosen: str, other: str) -> str:
         sometimes = f" in {_share(ending['share'])} of futures" * (ending["share"] < 1)
         return f"ends after {_steps(round(ending['after']))}{sometimes}"
 
-    return f"{one(endings[0])} with {chosen}, and {one(endings[1])} with {other}"
+    ours, theirs = map(one, endings)
+    return f"{ours} either way" if ours == theirs else f"{ours} with {chosen}, and {theirs} with {other}"
 
 
 def _verified(answer: Answer, real: Answer) -> list[str]:
@@ -251,10 +252,10 @@ def _preferences(found: Answer) -> list[str]:
     )
     for key, label, write in kinds:
         if scores := found.get(key):
-            ranked = sorted(scores, key=lambda name: -scores[name])
-            said.append(
-                f"Its {label}: {', '.join(_few([f'{name} {write(scores[name])}' for name in ranked]))}."
-            )
+            least = -math.inf if key == "q_values" else 0.005
+            ranked = sorted((name for name in scores if scores[name] > least), key=lambda name: -scores[name])
+            listed = _joined(_few([f"{write(scores[name])} for {_quoted(name)}" for name in ranked]))
+            said += [f"Its {label}: {listed}."] * bool(ranked)
     if "value" in found:
         said.append(f"It values this state at {number(found['value'])}.")
     return said
@@ -267,8 +268,13 @@ def _change(node: Answer) -> str:
     return f"{name} {number(abs(value - otherwise))} {'higher' if value > otherwise else 'lower'}"
 
 
+def _with_quoted_actions(answer: Answer) -> Answer:
+    keys = ("action_name", "rather_than", "why_not", "played", "refutation")
+    return answer | {key: _quoted(answer[key]) for key in keys if answer.get(key)}
+
+
 def _quoted(action: str) -> str:
-    """Or an action called right or none would read as a word of the sentence."""
+    """Or an action called right, none or 4 would read as a word of the sentence."""
     return action if "=" in action else f'"{action}"'
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from rich.markup import escape
 
+from whyrl.catalog import score_caveat
 from whyrl.core.errors import InputError, brief, nearest
 from whyrl.core.records import View
 from whyrl.core.seeding import derive_seed
@@ -71,12 +72,15 @@ class SoloExplainer:
         self._question, self._familiarity = played.question, Familiarity(subject, knowledge)
         self._tracer = Tracer(knowledge.model, subject.variables, has_chance=knowledge.has_chance)
         self.title = f"{subject.name} in {Path(subject.venue.settings.env).name}"
+        caveat = score_caveat(subject.venue.settings.env, subject.venue.settings.env_args)
+        self.remark = caveat and f"All this is {caveat}"
         self._take_up_episode()
 
     def _take_up_episode(self) -> None:
         self.episode = self._played.episode
         self._stakes: np.ndarray | None = None
         self._cautions = cautions_for(self.subject, self.knowledge, self.episode)
+        self._cautions += [f"{self.remark}."] * bool(self.remark)
         self._negligible = _NEGLIGIBLE * float(np.abs(self.episode.rows.reward).mean())
 
     @property
