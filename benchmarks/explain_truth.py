@@ -27,20 +27,21 @@ from whyrl.explanations.decisions.inquiry import Inquiry
 from whyrl.explanations.decisions.solo import SoloExplainer
 
 STATES, NEAR_THE_END, STATES_OF_AN_EPISODE = 200, 30, 4
-# ppo's steps: from policies that fail at once to ones that have mastered the task.
+# ppo's steps and seed: from policies that soon fail to ones that have mastered the task. On CartPole one seed
+# can leap from the first kind to the last, so those were picked by their scores.
 POLICIES = {
-    "cartpole": (1000, 3000, 8000, 50_000),
-    "buildmarine": (4000, 8000, 16_000, 40_000),
-    "lunarlander": (8000, 20_000, 60_000, 400_000),
+    "cartpole": [(2000, 103), (2500, 103), (1500, 102), (4000, 103), (50_000, 101)],
+    "buildmarine": [(steps, FIRST_SEED) for steps in (4000, 8000, 16_000, 40_000)],
+    "lunarlander": [(steps, FIRST_SEED) for steps in (8000, 20_000, 60_000, 400_000)],
 }
 FOLDER = tempfile.TemporaryDirectory()
 
 
 @cache
-def trained(env: Any, steps: int) -> Path:
+def trained(env: Any, steps: int, seed: int = FIRST_SEED) -> Path:
     out = Path(tempfile.mkdtemp(dir=FOLDER.name))
     return whyrl.train(
-        "ppo", env, steps=steps, seed=FIRST_SEED, out=out, settings={"threads": 1}, progress=False
+        "ppo", env, steps=steps, seed=seed, out=out, settings={"threads": 1}, progress=False
     ).path
 
 
@@ -64,7 +65,7 @@ def questions(explainer: SoloExplainer, rng: np.random.Generator) -> Iterator[tu
 
 def in_turn(env: str) -> Iterator[tuple[int, SoloExplainer, int, int]]:
     """A question of each policy, again and again."""
-    explainers = {steps: explainer_of(trained(env, steps)) for steps in POLICIES[env]}
+    explainers = {steps: explainer_of(trained(env, steps, seed)) for steps, seed in POLICIES[env]}
     streams = [questions(explainer, np.random.default_rng(FIRST_SEED)) for explainer in explainers.values()]
     for asked in itertools.zip_longest(*streams):
         yield from (
@@ -105,9 +106,9 @@ def gaps(env: str) -> dict[str, Any]:
     figures = scores(rows, [row for row in rows if row["counts"]]) | {
         "with_the_chaotic": scores(rows, answered)
     }
-    for steps in POLICIES[env]:
+    for steps, seed in POLICIES[env]:
         own = [row for row in rows if row["policy"] == steps]
-        score = round(whyrl.evaluate(trained(env, steps), episodes=20).mean_return)
+        score = round(whyrl.evaluate(trained(env, steps, seed), episodes=20).mean_return)
         figures[f"after_{steps}"] = {"score": score} | scores(own, [row for row in own if row["counts"]])
     seconds = [row["seconds"] for row in answered]
     return figures | {
@@ -164,7 +165,7 @@ def untrained() -> dict[str, Any]:
     for env, seed in itertools.product(POLICIES, range(FIRST_SEED, FIRST_SEED + 3)):
         kept = {"model_folder": tempfile.mkdtemp(dir=FOLDER.name), "world_model": "dense"}
         explainer = explainer_of(
-            trained(env, POLICIES[env][0]), model_updates=0, model_seed=seed, steps=4000, **kept
+            trained(env, *POLICIES[env][0]), model_updates=0, model_seed=seed, steps=4000, **kept
         )
         for step, other in itertools.islice(questions(explainer, np.random.default_rng(seed)), 12):
             verdicts.append(explainer.answer(step, other)["verdict"])
