@@ -29,6 +29,7 @@ _HELD_OUT, _STEPS_TO_JUDGE_ON = 0.1, 2000
 _COPIES, _LEAST_STEPS_OF_A_COPY = 16, 1000
 # An alternative is one stray action and then the policy again, so most steps should be near its course.
 _RANDOM_SHARES = (0.03, 0.1, 0.25, None)
+_ENOUGH_ENDINGS = 300
 _ROUNDS = (1000, 2000, 4000)  # updates
 _WORTH_A_ROUND, _EXACT = 0.03, 0.002  # nats for each output; a share of a blind guess's error
 _HIDDEN_FOR_COUNTS = (48, 48, 48)  # They rise in steps, which takes a deeper network.
@@ -92,7 +93,11 @@ def _collect(subject: Subject, steps: int, display: Display) -> tuple[Experience
 
     taken = itertools.count(0, copies)
     with contextlib.closing(env):
-        for share in _RANDOM_SHARES:
+        for share in (*_RANDOM_SHARES, 1.0):
+            # A good policy hardly ever fails, even when it strays. Random actions show what ends an episode.
+            endings = sum(int(part.terminated.sum()) for part in parts)
+            if share == 1 and (endings >= _ENOUGH_ENDINGS or not subject.variables.ending.is_learned):
+                break
             seed = derive_seed(subject.settings.model_seed, f"straying {share}")
             parts.append(
                 explore(env, subject.interface, steps=each, seed=seed, player=act, random_share=share)
