@@ -130,6 +130,8 @@ def test_each_kind_of_model_resumes_exactly(kind):
 
 
 class Doomed(Probe):
+    variables = whyrl.Variables(rewards={"doom": lambda: -2.0}, ends=lambda: True)
+
     def earn(self, action):
         return -2.0, True, False
 

@@ -39,6 +39,7 @@ def test_help_imports_nothing_heavy():
         "play",
         "tournament",
         "discover",
+        "explain",
         "latents",
         "check",
         "list",
