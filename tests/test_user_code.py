@@ -31,6 +31,8 @@ def become_a_stranger(monkeypatch, tmp_path):
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_an_encoder_learns_and_its_frozen_weights_do_not(algorithm):
     settings = {"encoder": sample_networks.Moody, "encoder_args": {"width": 12}, "learning_rate": 0.01}
+    if algorithm == "causal-ppo":  # The tiny run's three leave it to luck whether the model learns the cue.
+        settings["model_updates"] = 12
     untrained = train_tiny(algorithm, probes.MatchTheCue, "a", steps=4, **settings)
     trained = train_tiny(
         algorithm, probes.MatchTheCue, "b", steps=3000, eval_every=3000, eval_episodes=20, **settings

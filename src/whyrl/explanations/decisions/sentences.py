@@ -155,7 +155,7 @@ def _why(answer: Answer) -> list[str]:
             said.append(f"{what} depends on {through(name)}, but does not change {within}.")
         elif kind == "ending":
             odds = f"{_share(min(abs(gain), 1))} {'more' if gain > 0 else 'less'}"
-            said.append(f"{way} the episode is {odds} likely to end {within}.")
+            said.append(f"{way} the episode is {odds} likely to end {within}, if later actions stay.")
         else:
             said.append(f'{way} "{name}" pays {_more(gain)} {within}.')
     return said + [f"No reward is reached {within}. A longer horizon may show one."] * (not targets)
