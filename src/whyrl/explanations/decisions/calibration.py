@@ -24,7 +24,9 @@ def calibrated(subject: Subject, knowledge: Knowledge) -> Knowledge:
     if not (knowledge.has_chance and knowledge.has_learned):
         return knowledge
     is_choice = np.array([variable.classes > 0 for variable in subject.schema.outputs])
-    calm = replace(knowledge, noise=(knowledge.noise * np.where(is_choice, 1, _CALM)).tolist(), is_rough=True)
+    calm = replace(
+        knowledge, noise=np.multiply(knowledge.noise, np.where(is_choice, 1, _CALM)).tolist(), is_rough=True
+    )
     with contextlib.closing(CheckedEnv(subject.recipe)) as env:
         first = derive_seed(subject.settings.model_seed, "calibrating")
         episodes = [play(subject, env, first // 2 + number) for number in range(_EPISODES)]

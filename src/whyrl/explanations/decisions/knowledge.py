@@ -80,7 +80,7 @@ def learn(subject: Subject, display: Display, own: WorldModel | None = None) -> 
 
 
 def _collect(subject: Subject, steps: int, display: Display) -> tuple[Experience, Transitions]:
-    venue, parts, each = subject.venue, [], -(-steps // len(_RANDOM_SHARES))
+    venue, parts, each = subject.venue, list[Experience](), -(-steps // len(_RANDOM_SHARES))
     # Each copy needs the steps to see an episode out.
     copies = min(_COPIES, max(1, each // min(subject.limit, _LEAST_STEPS_OF_A_COPY)))
     env = open_batch(
