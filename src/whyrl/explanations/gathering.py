@@ -24,7 +24,7 @@ from whyrl.runs.trained_agent import load
 from whyrl.training.venue import Venue
 
 _COPIES, _LEAST_STEPS_OF_A_COPY = 8, 500
-_LONGEST_EPISODE = 1000  # where the environment sets no limit
+LONGEST_EPISODE = 1000  # where the environment sets no limit
 
 
 class Gathered(NamedTuple):
@@ -37,7 +37,7 @@ def collected(env: Any, settings: DiscoverySettings, *, allow_import: bool) -> G
     venue, steps = _venue(env, settings, allow_import), settings.steps or USUAL_STEPS
     variables, interface = factorise(venue.recipe, venue.found, venue.interface, settings)
     require_enough(steps, variables.schema, settings, stages=settings.stages)
-    recipe = replace(venue.recipe, max_episode_steps=venue.recipe.max_episode_steps or _LONGEST_EPISODE)
+    recipe = replace(venue.recipe, max_episode_steps=venue.recipe.max_episode_steps or LONGEST_EPISODE)
     copies = min(_COPIES, max(1, steps // _LEAST_STEPS_OF_A_COPY))
     batch = open_batch(recipe, interface, venue.settings, copies=copies, useful_workers=venue.useful_workers)
     with contextlib.closing(batch):

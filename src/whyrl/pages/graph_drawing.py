@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from whyrl.core.colours import ACCENT, BODY, GROUND, INK
+from whyrl.pages.scene import shortened
 
 _MOST_FOR_ARROWS = 16
 _FAINTEST, _BOLDEST = 1e-3, 3.0  # strengths
@@ -27,10 +28,7 @@ def draw_graph(
     """The arrays are [outputs, inputs]. The first `states` of each side are the state."""
     from matplotlib.figure import Figure
 
-    parents, children = [
-        [name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…" for name in side]
-        for side in (inputs, outputs)
-    ]
+    parents, children = ([shortened(name, _LONGEST_NAME) for name in side] for side in (inputs, outputs))
     rows = max(strength.shape)
     has_arrows = rows <= _MOST_FOR_ARROWS
     height = 2.4 + 0.42 * rows if has_arrows else min(3 + 0.2 * rows, 20)

@@ -52,7 +52,7 @@ class Keeper:
             earlier = earlier | {"data": None}
         settings = validate_fields(ExplainSettings, {**inherited, **earlier, **given}, owner="explain")
         self.subject = Subject(player, venue, settings)
-        log = _checksum(settings.data) if given.get("data") else settings.data and kept.get("log")
+        log = settings.data and (_checksum(settings.data) if "data" in given else kept.get("log"))
         self._about = _about(self.subject) | {"log": log}
         self._is_current = kept == self._about
         is_plain = self._about["fit"] == FitSettings(**inherited).model_dump(mode="json")
@@ -89,9 +89,9 @@ class Keeper:
         return knowledge
 
 
-def _checksum(log: str | None) -> str | None:
+def _checksum(log: str) -> str | None:
     """Of a log that is named again, since it may have grown. Whoever reads it says what is wrong with it."""
-    with contextlib.suppress(OSError), Path(log or "").open("rb") as file:
+    with contextlib.suppress(OSError), Path(log).open("rb") as file:
         return hashlib.sha256(file.read(_MOST_LOG_BYTES)).hexdigest()
     return None
 

@@ -60,9 +60,12 @@ class SoloEpisode:
 
     def check(self, step: Any, why_not: Any) -> None:
         at = 0 if step is None else require_step(step, len(self.episode.views))
-        with contextlib.suppress(*([IllegalAction] * (step is None))):
+        try:
             if why_not is not None:
                 self.read(at, why_not)
+        except IllegalAction:
+            if step is not None:  # With no step named, it may be legal at another.
+                raise
 
 
 class SoloExplainer:

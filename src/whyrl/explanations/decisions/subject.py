@@ -12,11 +12,11 @@ from whyrl.core.records import View
 from whyrl.core.rules import Situation
 from whyrl.envs.checked import CheckedEnv
 from whyrl.explanations.decisions.settings import USUAL_GAMMA, ExplainSettings
+from whyrl.explanations.gathering import LONGEST_EPISODE
 from whyrl.rollout.function_policy import FunctionPolicy
 from whyrl.runs.trained_agent import TrainedAgent, saved_policy_of
 from whyrl.training.venue import Venue
 
-_LONGEST_EPISODE = 1000  # where the environment sets no limit
 _NEGLIGIBLE_DISCOUNT, _FARTHEST = 0.05, 1000
 
 
@@ -25,7 +25,7 @@ class Subject:
         self.venue, self.settings = venue, settings
         self.variables, self.interface = factorise(venue.recipe, venue.found, venue.interface, settings)
         self.schema, self.actions = self.variables.schema, self.interface.actions
-        self.limit = venue.recipe.max_episode_steps or _LONGEST_EPISODE
+        self.limit = venue.recipe.max_episode_steps or LONGEST_EPISODE
         self.recipe = replace(venue.recipe, max_episode_steps=self.limit)
         self.saved = saved_policy_of(player) if isinstance(player, TrainedAgent) else None
         self.policy: Policy = self.saved.policy if self.saved else FunctionPolicy(player, self.interface)
