@@ -6,6 +6,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from whyrl.agents.alphazero import settings as alphazero
+from whyrl.agents.attention_dqn import settings as attention_dqn
 from whyrl.agents.causal_ppo import settings as causal_ppo
 from whyrl.agents.dqn import settings as dqn
 from whyrl.agents.muzero import settings as muzero
@@ -53,6 +54,7 @@ class Algorithm:
         if recipe.players == 2 and settings.frame_stack > 1:
             raise InputError(f"A position of {recipe.name} shows all there is, so frame_stack must be 1.")
         interface = self.interface(spaces.observation_space, spaces.action_space, settings, recipe.players)
+        interface = replace(interface, outcomes=recipe.labels)
         return _with_rules(recipe, interface) if self.plans else recipe, interface
 
     def interface(
@@ -110,6 +112,14 @@ ALGORITHMS = {
         "whyrl.agents.dqn.policy:QPolicy",
         single_choice=True,
     ),
+    "attention-dqn": Algorithm(
+        "DQN that attends over recent steps, for tasks that need memory and for rps",
+        attention_dqn.AttentionDQNSettings,
+        attention_dqn.defaults_for,
+        "whyrl.agents.attention_dqn.agent:attention_dqn",
+        "whyrl.agents.attention_dqn.policy:AttentionPolicy",
+        single_choice=True,
+    ),
     "causal-ppo": Algorithm(
         "PPO inside a causal world model, for few real steps",
         causal_ppo.CausalPPOSettings,
@@ -154,6 +164,9 @@ ENVIRONMENTS = {
     ),
     "aimtest": BuiltIn(
         "Five drifting variables with a known causal graph", recipe="whyrl.envs.aimtest:recipe"
+    ),
+    "rps": BuiltIn(
+        "1,000 throws of Rock-Paper-Scissors against 43 bots (extra games)", recipe="whyrl.envs.rps.single:recipe"
     ),
     "tictactoe": BuiltIn("Fill a line (two players, 3x3)", is_board_game=True),
     "connect-four": BuiltIn("Drop four in a row (two players, 7x6)", is_board_game=True),

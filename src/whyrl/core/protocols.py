@@ -36,13 +36,22 @@ class Environment(Protocol):
 
 
 class Policy(Protocol):
-    """All that is needed to act. Its captured state is a policy file."""
+    """All that is needed to act. Its captured state is a policy file.
+
+    One that remembers earlier steps or draws its actions also offers `new_player(seed)`. It is then shown
+    every step of the same copies in turn, and begins anew where `elapsed` is 0.
+    """
 
     def act(self, view: View) -> np.ndarray:
-        """The greedy action."""
+        """The action to be scored by: the greedy one, unless being predictable is what loses."""
 
     def inspect(self, view: View) -> dict[str, Any]:
         """What the policy makes of a batch of one. One that searches adds `choice`, what `act` gives."""
+
+
+def new_player(policy: Policy, seed: int | None) -> Policy:
+    """The same weights, with a memory and a random stream of its own if it needs them."""
+    return policy.new_player(seed) if hasattr(policy, "new_player") else policy
 
 
 class Agent(Protocol):

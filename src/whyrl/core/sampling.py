@@ -47,6 +47,13 @@ def sampled_choices(
     return chosen
 
 
+def softened(scores: np.ndarray, legal: np.ndarray, temperature: float) -> np.ndarray:
+    """The chances that `sampled_choices` draws one group by. At 0, the best share them."""
+    scores = np.where(legal, scores, -np.inf).astype(float)
+    weights = np.exp((scores - scores.max(1, keepdims=True)) / max(temperature, 1e-30))
+    return weights / weights.sum(1, keepdims=True)
+
+
 def random_actions(actions: ActionLayout, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     uniform = rng.random((len(legal), len(actions.choices)))
     choices = sampled_choices(np.zeros(legal.shape, np.float32), legal, actions.choices, 1.0, uniform)

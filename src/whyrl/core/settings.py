@@ -68,6 +68,9 @@ class Settings(BaseModel):
 
     algorithm: str = Field(default="", description="The algorithm.")
     env: str = Field(default="", description="The environment.")
+    preset: str | None = Field(
+        default=None, description="A named preset, in place of the environment's own. `whyrl list` shows them."
+    )
     env_args: dict[str, JsonValue] = Field(
         default={}, description="Arguments of the environment's constructor."
     )

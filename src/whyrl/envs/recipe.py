@@ -12,6 +12,8 @@ import gymnasium
 
 from whyrl.core import user_code
 from whyrl.core.errors import InputError, brief, install_hint, nearest, one_line
+from whyrl.core.interface import Interface
+from whyrl.core.protocols import Environment
 from whyrl.core.rules import Rules
 
 if TYPE_CHECKING:
@@ -29,6 +31,8 @@ class Recipe:
     max_episode_steps: int | None = None
     can_ask_for_pictures: bool = False  # the factory takes render_mode
     physics: "Physics | None" = None  # a compiled simulator, whose copies step in one call
+    batch: Callable[[Interface, int], Environment] | None = None  # makes so many copies that step in one call
+    labels: tuple[str, ...] = ()  # keys of a step's info that an agent may learn from, but not act on
     may_be_game: bool = False  # the user's code, which has to be called to see what it makes
     game: "Game | None" = None
     rules: Rules | None = None  # The copies are played by these: a game's, or by going back to snapshots.

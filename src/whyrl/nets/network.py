@@ -82,9 +82,9 @@ class Network:
     def observe(self, obs: np.ndarray) -> None:
         self.normalizer.update(self._layout.vector(obs))
 
-    def forward(self, obs: np.ndarray) -> list[Tensor]:
-        """Every head's output [batch, outputs], for learning."""
-        features = self._features(obs, learning=True)
+    def forward(self, obs: np.ndarray, *, learning: bool = True) -> list[Tensor]:
+        """Every head's output [batch, outputs]. `learning` is the mode that an encoder is put in."""
+        features = self._features(obs, learning=learning)
         return [head.forward(features) for head in self._heads.values()]
 
     def infer(self, head: str, obs: np.ndarray) -> np.ndarray:

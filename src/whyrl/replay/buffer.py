@@ -11,7 +11,6 @@ from whyrl.core.records import Experience
 from whyrl.core.state import stateful
 from whyrl.replay.sum_tree import SumTree
 
-_LEAST_PRIORITY = 1e-6
 _NO_BONUS = np.empty(0)
 
 
@@ -65,7 +64,7 @@ class Replay:
     """`alpha` None samples uniformly."""
 
     def __init__(
-        self, interface: Interface, *, capacity: int, copies: int, alpha: float | None, extra_bytes: int = 0
+        self, interface: Interface, *, capacity: int, copies: int, alpha: float | None, least_priority: float = 1e-6, extra_bytes: int = 0
     ) -> None:
         """`extra_bytes` is what the owner keeps beside each slot, so that the check of memory covers it."""
         slot_bytes = (
@@ -74,6 +73,7 @@ class Replay:
         what = f"A replay buffer of {capacity:,} transitions"
         require_memory(capacity * slot_bytes, what=what, fix="Lower buffer_size.")
         self._capacity, self._copies, self._alpha = capacity, copies, alpha
+        self._least_priority = least_priority
         self.added = 0
         self.table = interface.empty_experience(capacity)
         self.priorities = None if alpha is None else SumTree(capacity)  # holds priority ** alpha
@@ -128,9 +128,18 @@ class Replay:
     def trails(self, slots: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
         """[length, batch]: the slots from these on, and which are real. An ended trail repeats its last."""
         last = self.look_ahead(slots, n_step=length, gamma=1.0)[2]
-        ahead, reach = np.arange(length)[:, None], (last - slots) % self._capacity // self._copies
+        ahead, reach = np.arange(length)[:, None], self.steps_between(slots, last)
         return (slots + np.minimum(ahead, reach) * self._copies) % self._capacity, ahead <= reach
+
+    def steps_between(self, slots: np.ndarray, later: np.ndarray) -> np.ndarray:
+        return (later - slots) % self._capacity // self._copies
+
+    def earlier(self, slots: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """Of the same copies, as far back as they are still held."""
+        oldest = (self.added - self.rows_in_use) % self._capacity
+        held = self.steps_between(np.array(oldest), slots)
+        return (slots - np.minimum(steps, held) * self._copies) % self._capacity
 
     def reprioritize(self, slots: np.ndarray, error: np.ndarray) -> None:
         if self.priorities:
-            self.priorities.set(slots, (np.abs(error, dtype=np.float64) + _LEAST_PRIORITY) ** self._alpha)
+            self.priorities.set(slots, (np.abs(error, dtype=np.float64) + self._least_priority) ** self._alpha)

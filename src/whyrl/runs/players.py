@@ -10,6 +10,9 @@ from whyrl.core import user_code
 from whyrl.core.actions import ActionLayout
 from whyrl.core.errors import InputError, brief
 from whyrl.core.player_names import fixed_player_name, is_fixed_player, split_blind
+from whyrl.core.throws import RPS, NewThrower, action_space
+from whyrl.envs.rps.bots import Bots, find_bot, require_bots_can_last
+from whyrl.rollout.throwers import InTurn, fixed_thrower, policy_thrower
 from whyrl.envs.batching import Survey
 from whyrl.envs.recipe import Recipe
 from whyrl.rollout.contenders import Contender, OneAtATime, PolicyContender, fixed_contender
@@ -64,6 +67,23 @@ def shared_env_args(env: str, given: Mapping[str, Any], players: Iterable[object
         if isinstance(player, TrainedAgent) and player.settings.env == env:
             return {**player.settings.env_args, **given}
     return dict(given)
+
+
+def thrower_for(player: OpenPlayer, *, throws: int) -> NewThrower:
+    """For matches of rps."""
+    if isinstance(player, TrainedAgent):
+        if player.settings.env != RPS:
+            raise InputError(f"The agent was trained on {player.settings.env}, so it cannot play {RPS}.")
+        return policy_thrower(saved_policy_of(player).new_player, player.settings.frame_stack)
+    if not isinstance(player, str):
+        return InTurn(ScriptedPlayer(player, ActionLayout(action_space())))
+    if player.startswith(BOT):
+        require_bots_can_last(throws)
+        name = find_bot(player[len(BOT) :])
+        return lambda seeds: Bots([name] * len(seeds), seeds)
+    if player not in ("random", "first"):
+        raise InputError(f"Both throw at once in {RPS}, so {player} has nothing to search. Try bot:greenberg.")
+    return fixed_thrower(player)
 
 
 def contender_for(player: OpenPlayer, recipe: Recipe, *, seed: int) -> Contender:

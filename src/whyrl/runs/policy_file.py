@@ -9,7 +9,7 @@ from whyrl import zoo
 from whyrl.catalog import find_algorithm
 from whyrl.core.errors import InputError
 from whyrl.core.interface import Interface
-from whyrl.core.protocols import Policy
+from whyrl.core.protocols import Policy, new_player
 from whyrl.core.settings import Settings
 from whyrl.core.spaces import space_from_json, space_to_json
 from whyrl.core.state import capture, restore
@@ -27,10 +27,9 @@ class SavedPolicy:
     refresh: int | None = None  # for a blind player: the steps between its real observations
     path: Path | None = None  # where it was read from
 
-    def new_player(self) -> Policy:
-        """The policy, with a memory of its own if it needs one."""
+    def new_player(self, seed: int | None = 0) -> Policy:
         if self.refresh is None:
-            return self.policy
+            return new_player(self.policy, seed)
         from whyrl.agents.muzero.blindfold import Blindfold
 
         return Blindfold(cast(Any, self.policy), self.interface.observations, self.refresh)

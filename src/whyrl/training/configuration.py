@@ -29,7 +29,7 @@ from whyrl.core.validation import validate
 from whyrl.envs.batching import survey, usable_cores
 from whyrl.envs.games import openspiel
 from whyrl.envs.recipe import Recipe
-from whyrl.presets import presets_of
+from whyrl.presets import find_preset
 from whyrl.runs.files import require_known_format
 from whyrl.runs.folder import saved_settings
 from whyrl.runs.policy_file import locate_policy, read_policy_settings
@@ -85,7 +85,7 @@ def resolve(chosen: Mapping[str, Any]) -> Setup:
     algorithm = find_algorithm(chosen["algorithm"])
     kind = algorithm.settings
     validate(kind, chosen)
-    preset = presets_of(chosen["algorithm"]).get(built_in_name(chosen["env"]) or "", {})
+    preset = find_preset(chosen["algorithm"], built_in_name(chosen["env"]), chosen.get("preset"))
     setup = set_up(validate(kind, merge(preset, chosen)))
     defaults = algorithm.defaults_for(setup.interface)
     if setup.recipe.physics:

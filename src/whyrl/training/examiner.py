@@ -16,7 +16,7 @@ from whyrl.runs.policy_file import SavedPolicy, read_policy, write_policy
 from whyrl.runs.trained_agent import TrainedAgent
 from whyrl.training.configuration import Setup
 from whyrl.training.filming import Camera
-from whyrl.training.scoring import MatchScorer, Scorer, Scores
+from whyrl.training.scoring import AnyScorer, Scorer, Scores
 
 _FIRST_INTERVAL = 10_000  # steps; it grows with the run, so that long runs are not mostly evaluation
 
@@ -26,7 +26,7 @@ class Examiner:
     """Every evaluation plays the same episodes, so that a better score means a better policy."""
 
     def __init__(
-        self, setup: Setup, folder: RunFolder, scorer: Scorer | MatchScorer, stop: Callable[[], bool]
+        self, setup: Setup, folder: RunFolder, scorer: AnyScorer, stop: Callable[[], bool]
     ) -> None:
         self._settings, self._folder, self._scorer, self._stop = setup.settings, folder, scorer, stop
         self._camera = Camera(setup.recipe, setup.interface.observations) if setup.settings.render else None
@@ -54,9 +54,9 @@ class Examiner:
             return None
         folder, mean_return = self._folder, scores["eval_return"]
         write_policy(folder.latest_policy, current, evaluation=mean_return)
-        # Of equals, the later has had more practice. A player of games soon beats its fixed opponents and
-        # goes on improving, so luck would choose its best: it has only a latest.
-        if current.interface.players == 1 and mean_return >= self._best_return():
+        # Of equals, the later has had more practice. A few games against fixed opponents soon stop
+        # showing how a player improves, so luck would choose its best: it has only a latest.
+        if isinstance(self._scorer, Scorer) and mean_return >= self._best_return():
             write_policy(folder.best_policy, current, evaluation=mean_return)
         if self._passed_a_mark(progress, marks=self._settings.kept_policies):
             write_policy(folder.kept_policy(current.steps), current, evaluation=mean_return)

@@ -3,14 +3,19 @@
 import statistics
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from whyrl.core.errors import notice
 from whyrl.core.interface import Interface
-from whyrl.core.protocols import Act, Policy
+from whyrl.core.protocols import Act, Policy, new_player
 from whyrl.core.rules import Situation
 from whyrl.core.settings import GameSettings, Settings
+from whyrl.core.throws import RPS
+from whyrl.envs.rps.arguments import Arguments
+from whyrl.rollout.throwers import policy_thrower
+from whyrl.training.population import MEASURES, measures, play_the_bots
 from whyrl.envs.batching import open_batch
 from whyrl.envs.recipe import ENDLESS_EPISODE_STEPS, Recipe
 from whyrl.rollout.contenders import PolicyContender, fixed_contender
@@ -40,7 +45,7 @@ class Scorer:
         )
 
     def score(self, policy: Policy, *, first_seed: int, stop: Callable[[], bool]) -> Scores | None:
-        played = self.play(policy.act, first_seed=first_seed, stop=stop)
+        played = self.play(new_player(policy, first_seed).act, first_seed=first_seed, stop=stop)
         return played and {"eval_return": statistics.fmean(played.returns)}
 
     def play(self, act: Act, *, first_seed: int, stop: Callable[[], bool] = lambda: False) -> Episodes | None:
@@ -92,9 +97,34 @@ class MatchScorer:
         pass
 
 
+class PopulationScorer:
+    """For rps: `eval_episodes` matches against each bot."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._arguments = settings, Arguments.read(settings.env_args, settings.max_episode_steps)
+
+    def score(self, policy: Policy, *, first_seed: int, stop: Callable[[], bool]) -> Scores | None:
+        player = policy_thrower(partial(new_player, policy), self._settings.frame_stack)
+        returns = play_the_bots(
+            player, self._arguments, episodes=self._settings.eval_episodes, first_seed=first_seed, stop=stop
+        )
+        if returns is None:
+            return None
+        figures = measures(np.array([played.mean() for played in returns.values()])).tolist()
+        return dict(zip(("eval_return", *MEASURES[1:]), figures, strict=True))
+
+    def close(self) -> None:
+        pass
+
+
+AnyScorer = Scorer | MatchScorer | PopulationScorer
+
+
 def scorer_for(
     recipe: Recipe, interface: Interface, settings: Settings, *, useful_workers: int
-) -> Scorer | MatchScorer:
+) -> AnyScorer:
+    if recipe.name == RPS and Arguments.read(settings.env_args).generated < 1:
+        return PopulationScorer(settings)
     if recipe.players == 2:
         assert isinstance(settings, GameSettings)
         return MatchScorer(recipe, interface, settings)

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 import numpy as np
 from torch import Tensor
 
-from whyrl.agents.dqn.settings import DQNSettings
+from whyrl.agents.dqn.settings import QSettings
 from whyrl.core.interface import Interface
 from whyrl.core.records import View
 from whyrl.core.sampling import best_choices
@@ -19,7 +19,7 @@ _Array = TypeVar("_Array", np.ndarray, Tensor)
 @stateful
 class QPolicy:
     def __init__(
-        self, interface: Interface, settings: DQNSettings, normalizer: Normalizer | None = None
+        self, interface: Interface, settings: QSettings, normalizer: Normalizer | None = None
     ) -> None:
         self._actions, self._dueling = interface.actions, settings.dueling
         heads = {"q": Head(self._actions.mask_size + settings.dueling, gain=0.1)}

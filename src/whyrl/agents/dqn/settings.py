@@ -11,11 +11,12 @@ from whyrl.core.settings import Count, Real, Settings, Whole, scheduled
 _DEFAULT_REPLAY_BYTES = 10**9
 
 
-class DQNSettings(Settings):
-    LIVE: ClassVar = ("learning_rate", "epsilon", "temperature", "exploration", "priority_beta")
-    SHAPING: ClassVar = (*Settings.SHAPING, "dueling")
+class QSettings(Settings):
+    """What Q-learning goes by, whatever the network."""
 
-    algorithm: Literal["dqn"] = Field(default="dqn", description="The algorithm.")
+    LIVE: ClassVar[tuple[str, ...]] = ("learning_rate", "epsilon", "temperature", "exploration", "priority_beta")
+    SHAPING: ClassVar[tuple[str, ...]] = (*Settings.SHAPING, "dueling")
+
     buffer_size: Count = Field(default=100_000, description="Transitions the replay holds.")
     learning_starts: Whole = Field(
         default=1000, ge=0, description="Steps to collect before the first update."
@@ -40,6 +41,9 @@ class DQNSettings(Settings):
     priority_beta: Annotated[Schedule, scheduled(0, 1)] = Field(
         default=((0, 0.4), ("100%", 1.0)), description="How far importance weights undo the bias; 0 is off."
     )
+    least_priority: Real = Field(
+        default=1e-6, gt=0, le=1e6, description="Added to each error, so that every transition can be drawn."
+    )
     exploration: Literal["epsilon", "boltzmann"] = Field(
         default="epsilon",
         description="Random actions with chance epsilon, or a softmax of Q over temperature.",
@@ -54,6 +58,10 @@ class DQNSettings(Settings):
     random_hold: Whole = Field(
         default=1, ge=1, le=10**6, description="Keep a random action for up to this many steps; 1 is off."
     )
+
+
+class DQNSettings(QSettings):
+    algorithm: Literal["dqn"] = Field(default="dqn", description="The algorithm.")
 
 
 def defaults_for(interface: Interface) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""DQN with a network that attends over recent steps."""

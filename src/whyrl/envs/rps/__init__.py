@@ -1,0 +1,1 @@
+"""Repeated Rock-Paper-Scissors, and the opponents in it."""

@@ -1,0 +1,39 @@
+"""What `--env-arg` can say about rps."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+from whyrl.core.errors import InputError, brief, nearest
+from whyrl.core.throws import MATCH_THROWS
+from whyrl.envs.rps.bots import ALL, read_pool, require_bots_can_last
+
+_MOST_THROWS = 100_000
+
+
+@dataclass(frozen=True)
+class Arguments:
+    bots: Any = ALL
+    throws: int = MATCH_THROWS
+    generated: float = 0.0  # the share of opponents that are made up, not bots
+    self_play: float = 0.0  # the share of a batch's copies that play each other
+
+    @staticmethod
+    def read(given: dict[str, Any], max_episode_steps: int | None = None) -> "Arguments":
+        known = [field.name for field in fields(Arguments)]
+        for key in given.keys() - known:
+            raise InputError(
+                f"rps has no argument {brief(key)}.{nearest(key, known)} It takes: {', '.join(known)}."
+            )
+        arguments = Arguments(**given | ({"throws": max_episode_steps} if max_episode_steps else {}))
+        if type(arguments.throws) is not int or not 1 <= arguments.throws <= _MOST_THROWS:
+            raise InputError(
+                f"throws should be a whole number from 1 to {_MOST_THROWS:,}, not {brief(arguments.throws)}."
+            )
+        for key in ("generated", "self_play"):
+            if type(share := getattr(arguments, key)) not in (int, float) or not 0 <= share <= 1:
+                raise InputError(f"{key} should be a share from 0 to 1, not {brief(share)}.")
+        return arguments
+
+    def pool(self) -> list[str]:
+        require_bots_can_last(self.throws)
+        return read_pool(self.bots)

@@ -1,0 +1,48 @@
+"""One match at a time as a Gymnasium environment, and the recipe of rps."""
+
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from whyrl.core import throws
+from whyrl.core.interface import Interface
+from whyrl.core.seeding import SEED_LIMIT
+from whyrl.core.variables import Variables
+from whyrl.envs.recipe import Recipe
+from whyrl.envs.rps.arguments import Arguments
+from whyrl.envs.rps.batch import Matches
+
+
+class RockPaperScissors(gymnasium.Env):
+    """An observation is my last throw and then the opponent's; both are 3 before the first."""
+
+    variables = Variables(["my_last_throw", "their_last_throw"], action={"action": list(throws.THROWS)})
+
+    def __init__(self, arguments: Arguments) -> None:
+        self.observation_space, self.action_space = throws.observation_space(), throws.action_space()
+        self._arguments, self._match = arguments, Matches(arguments, 1) if arguments.self_play < 1 else None
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
+        super().reset(seed=seed)
+        self._match = match = self._match or Matches(self._arguments, 1)
+        view = match.reset(int(self.np_random.integers(SEED_LIMIT)) if seed is None else seed)
+        return throws.newest_throws(view.obs[0]), {}
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
+        assert self._match is not None
+        step = self._match.step(np.array([[action]]))
+        assert step.outcomes is not None
+        last, info = throws.newest_throws(step.final_obs[0]), {throws.OPPONENT: int(step.outcomes[0, 0])}
+        return last, float(step.reward[0]), bool(step.terminated[0]), False, info
+
+
+def recipe(name: str, args: dict[str, Any], max_episode_steps: int | None) -> Recipe:
+    arguments = Arguments.read(args, max_episode_steps)
+
+    def batch(interface: Interface, copies: int) -> Matches:
+        return Matches(arguments, copies, with_outcomes=bool(interface.outcomes))
+
+    factory = partial(RockPaperScissors, arguments)
+    return Recipe(name, factory, {}, arguments.throws, batch=batch, labels=(throws.OPPONENT,))
