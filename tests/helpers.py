@@ -53,6 +53,7 @@ TINY["causal-ppo"] = TINY["ppo"] | {
     "imagined_copies": 5,
     "imagined_steps": 4,
 }
+TINY["attention-dqn"] = TINY["dqn"] | {"frame_stack": 3, "width": 8, "heads": 2}
 TINY["muzero"] = TINY["alphazero"] | {"latent_size": 8, "unroll_steps": 2, "target_update_every": 5}
 
 

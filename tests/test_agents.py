@@ -8,7 +8,7 @@ from helpers import differing_state, metrics_of, open_env, train_tiny
 from sample_envs import Counter
 
 import whyrl
-from whyrl.agents.dqn.agent import q_target
+from whyrl.agents.dqn.study import q_target
 from whyrl.agents.ppo.agent import PPO, kl_divergence, surrogate_loss
 from whyrl.core.actions import ActionLayout
 from whyrl.rollout.collector import Collector
@@ -80,7 +80,7 @@ def test_ppo_values_where_each_step_really_led():
         collector.begin_episodes(env.reset(0))
         stretch = [collector.step(agent.act) for _ in range(7)][-1]
 
-    _, final_value = agent._values(stretch)
+    _, final_value = agent.reader.values(stretch)
 
     assert np.array_equal(final_value.ravel(), agent.policy.value(stretch.flat().final_obs))
 

@@ -44,6 +44,7 @@ CLIMBING_GEAR["causal-ppo"] = CLIMBING_GEAR["ppo"] | {
     "imagined_copies": 8,
     "imagined_steps": 16,
 }
+CLIMBING_GEAR["attention-dqn"] = CLIMBING_GEAR["dqn"] | {"frame_stack": 1, "width": 16, "heads": 2}
 CLIMBING_GEAR["muzero"] = CLIMBING_GEAR["alphazero"] | {
     "latent_size": 8,
     "unroll_steps": 2,
@@ -142,10 +143,26 @@ def test_learns_with_each_part_switched(algorithm, switch):
 
 
 @pytest.mark.parametrize(("env", "value"), [(probes.TimeLimit, 10), (probes.RewardComesLater, 0.81)])
-def test_n_step_returns_reach_the_same_values(env, value):
-    _, agent = climb("dqn", env, n_step=3)
+@pytest.mark.parametrize(
+    ("algorithm", "settings"),
+    [
+        ("dqn", {"n_step": 3}),
+        ("attention-dqn", {"n_step": 3, "unroll_steps": 2, "memory": 8}),
+        ("ppo", {"memory": 8, "unroll_steps": 4, "gae_lambda": 0.5}),
+    ],
+)
+def test_several_steps_at_once_reach_the_same_values(algorithm, settings, env, value):
+    _, agent = climb(algorithm, env, **settings)
 
     assert_values(agent, [(at(0), value)])
+
+
+@pytest.mark.parametrize("algorithm", ["ppo", "attention-dqn"])
+def test_a_gru_remembers_the_cue_without_stacked_frames(algorithm):
+    run, agent = climb(algorithm, probes.RememberTheCue, frame_stack=1, memory=8, unroll_steps=4)
+
+    assert run.mean_return == 1
+    assert whyrl.evaluate(agent, episodes=40, seed=3).mean_return == 1
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)

@@ -49,6 +49,7 @@ SEARCH_CASES = {case: CASES[case] for case in ("compiled", "continuous", "own en
 PARTICULAR = {
     "ppo": {"kl_penalty": 0.1, "kl_target": 1e-3},
     "dqn": {"action_grid": 2, "random_hold": 5},
+    "attention-dqn": {"action_grid": 2, "memory": 4, "unroll_steps": 4, "exploration": "boltzmann"},
     "causal-ppo": {"horizon": [[0, 1], ["100%", 4]]},
     "alphazero": {"action_grid": 2, "prioritized": True},
     "muzero": {"action_grid": 2, "prioritized": True, "epsilon": 0.3},
@@ -59,6 +60,8 @@ def cases_of(algorithm):
     if algorithm == "causal-ppo":
         without_images = {case: CASES[case] for case in CASES if case != "every space"}
         return without_images | {"gymnasium": ("CartPole-v1", {})}
+    if algorithm == "ppo":
+        return CASES | {"memory": ("cartpole", {"memory": 4, "unroll_steps": 4})}
     return CASES if algorithm in WITHOUT_RULES else SEARCH_CASES
 
 
@@ -90,6 +93,7 @@ def test_10k_steps_equal_5k_and_5k_more_in_a_new_process(algorithm):
     quick_search = {"simulations": 2, "eval_every": 10**6, "updates_per_rollout": 1, "batch_size": 16}
     quick_model = {"rounds": 1, "imagined_copies": 16, "model_updates": 5, "model_updates_after_discovery": 5}
     quick = {
+        "attention-dqn": {"frame_stack": 2, "updates_per_rollout": 1, "batch_size": 16},
         "alphazero": quick_search,
         "muzero": quick_search,
         # Its preset is shorter than these runs, so a schedule would follow their lengths.
@@ -153,7 +157,7 @@ def test_an_environment_that_ignores_its_seed_resumes_approximately_and_says_so(
 
     assert (run.steps, run.exact, record_of(run)["exact"]) == (256, False, False)
     assert "approximate" in caplog.text
-    assert state_of(run)["job/agent/replay/table/first"][136:140].all()
+    assert state_of(run)["job/agent/study/replay/table/first"][136:140].all()
 
 
 def test_an_extended_run_stretches_its_schedules_and_its_record_still_reproduces_it():

@@ -11,6 +11,7 @@ from whyrl.core.version import __version__
 
 if TYPE_CHECKING:
     from whyrl.agents.alphazero.settings import AlphaZeroSettings
+    from whyrl.agents.attention_dqn.settings import AttentionDQNSettings
     from whyrl.agents.causal_ppo.settings import CausalPPOSettings
     from whyrl.agents.dqn.settings import DQNSettings
     from whyrl.agents.muzero.settings import MuZeroSettings
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AlphaZeroSettings",
+    "AttentionDQNSettings",
     "CausalPPOSettings",
     "DQNSettings",
     "Discovery",
@@ -51,6 +53,7 @@ __all__ = [
 
 _HOMES = {
     "agents.alphazero.settings": ("AlphaZeroSettings",),
+    "agents.attention_dqn.settings": ("AttentionDQNSettings",),
     "agents.causal_ppo.settings": ("CausalPPOSettings",),
     "agents.dqn.settings": ("DQNSettings",),
     "agents.muzero.settings": ("MuZeroSettings",),

@@ -101,7 +101,7 @@ ALGORITHMS = {
         ppo.PPOSettings,
         ppo.defaults_for,
         "whyrl.agents.ppo.agent:PPO",
-        "whyrl.agents.ppo.policy:PPOPolicy",
+        "whyrl.agents.ppo.agent:make_policy",
         single_choice=False,
     ),
     "dqn": Algorithm(
@@ -166,7 +166,8 @@ ENVIRONMENTS = {
         "Five drifting variables with a known causal graph", recipe="whyrl.envs.aimtest:recipe"
     ),
     "rps": BuiltIn(
-        "1,000 throws of Rock-Paper-Scissors against 43 bots (extra games)", recipe="whyrl.envs.rps.single:recipe"
+        "1,000 throws of Rock-Paper-Scissors against 43 bots (extra games)",
+        recipe="whyrl.envs.rps.single:recipe",
     ),
     "tictactoe": BuiltIn("Fill a line (two players, 3x3)", is_board_game=True),
     "connect-four": BuiltIn("Drop four in a row (two players, 7x6)", is_board_game=True),

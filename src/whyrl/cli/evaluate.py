@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -27,7 +28,7 @@ def command(
     refresh: Annotated[
         int | None, Option(metavar="N", help="Blind MuZero: show it a real observation only every N steps.")
     ] = None,
-    episodes: Annotated[int, Option(metavar="N", help="Episodes to play.")] = 100,
+    episodes: Annotated[int, Option(metavar="N", help="Episodes to play; in rps, against each bot.")] = 100,
     seed: Annotated[
         int, Option(metavar="S", help="With the same seed, every player meets the same episodes.")
     ] = 0,
@@ -37,15 +38,26 @@ def command(
     video: Annotated[
         str | None, Option(metavar="FILE", help="Record the first episode, as .gif or .mp4.")
     ] = None,
+    chart: Annotated[
+        str | None,
+        Option(metavar="FILE", help="In rps: draw the return against each bot, as .png, .svg or .pdf."),
+    ] = None,
     allow_import: options.AllowImport = False,
     as_json: options.Json = False,
 ) -> None:
     """Score a player on fresh episodes."""
 
     def work() -> Answer:
+        from whyrl.cli import population
+        from whyrl.core.errors import InputError, notice
+        from whyrl.pages.scene import PICTURE_FORMATS
         from whyrl.training.display import format_return
         from whyrl.training.evaluation import evaluate
 
+        if chart and Path(chart).suffix.lower() not in PICTURE_FORMATS:
+            raise InputError(
+                f"The name of a chart should end in {' or '.join(PICTURE_FORMATS)}, not be {chart}."
+            )
         result = evaluate(
             player,
             env,
@@ -70,6 +82,13 @@ def command(
             text += f" over {len(result.returns)} episodes "
             text += f"(standard error {error}, lowest {lowest}, highest {highest})"
         data = {name: getattr(result, name) for name in fields} | {"video": video}
+        if result.population:
+            data, text = data | result.population, population.describe(result.population, episodes=episodes)
+            if chart:
+                population.draw(Path(chart), result.population, player=player)
+                data["chart"], text = chart, f"{text}\nChart: {chart}"
+        elif chart:
+            notice("Only a player of rps against the bots has a chart, so none was drawn.")
         return Answer(data, text + (f"\nVideo: {video}" if video else ""))
 
     respond(work, as_json=as_json)

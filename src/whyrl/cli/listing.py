@@ -20,7 +20,7 @@ def command(
 
 def _overview() -> Answer:
     from whyrl.catalog import ALGORITHMS, ENVIRONMENTS
-    from whyrl.presets import presets_of
+    from whyrl.presets import named_presets_of, presets_of
     from whyrl.zoo import PREFIX, shipped_agents
 
     shipped = {PREFIX + name: made_by for name, made_by in shipped_agents().items()}
@@ -35,6 +35,8 @@ def _overview() -> Answer:
         "\nEnvironments (or any Gymnasium id, openspiel:GAME, or your own as file.py:Class)",
         table(rows),
     ]
+    named = {name: list(named_presets_of(name)) for name in ALGORITHMS if named_presets_of(name)}
+    lines += ["\nNamed presets, for --preset", table([(name, ", ".join(own)) for name, own in named.items()])]
     if shipped:
         lines += ["\nShipped agents, and the commands that made them", table(list(shipped.items()))]
     return Answer(
@@ -42,6 +44,7 @@ def _overview() -> Answer:
             "algorithms": list(ALGORITHMS),
             "environments": list(ENVIRONMENTS),
             "presets": presets,
+            "named_presets": named,
             "agents": shipped,
         },
         "\n".join(lines),

@@ -21,8 +21,13 @@ def command(
     ] = None,
     simulations: options.Simulations = None,
     seed: Annotated[
-        int, Option(metavar="S", min=0, help="For the episode, and for players that draw lots.")
-    ] = 0,
+        int | None,
+        Option(
+            metavar="S",
+            min=0,
+            help="For the episode, and for players that draw lots.  [default: 0; for a person in rps, any]",
+        ),
+    ] = None,
     env_arg: options.EnvArgs = None,
     boardsize: options.BoardSize = None,
     allow_import: options.AllowImport = False,
@@ -31,6 +36,7 @@ def command(
     """Play a game, or watch players play.
 
     Type a move as it is written on the board (c4, or a column's number), or undo, hint, moves or quit.
+    In rps, press r, p or s.
     """
 
     def work() -> Answer:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 def summarize(training: Callable[[], "Run"]) -> Answer:
     from whyrl.catalog import score_caveat
     from whyrl.core.settings import GameSettings
+    from whyrl.core.throws import RPS
     from whyrl.runs.folder import RunFolder
     from whyrl.runs.policy_file import read_policy_settings
     from whyrl.training.display import format_return
@@ -32,6 +33,14 @@ def summarize(training: Callable[[], "Run"]) -> Answer:
         next_commands = [
             (f"whyrl play {env} --p1 human --p2 {folder}", "# play it"),
             (f"whyrl tournament {env} {folder} mcts:1000", "# rate it"),
+        ]
+    if settings.env == RPS:
+        method = (
+            f"its mean return over {settings.eval_episodes} fresh matches against each opponent of its pool"
+        )
+        next_commands = [
+            (f"whyrl eval {folder} --episodes 20", "# score it against each bot"),
+            (f"whyrl play rps --p1 human --p2 {folder}", "# play it"),
         ]
     next_commands += [
         (f"whyrl resume {folder} --steps {2 * run.steps}", "# train it for longer"),

@@ -13,7 +13,7 @@ def command(
         str | None,
         Argument(
             metavar="[ALGO]",
-            help="ppo (the default), dqn, causal-ppo, muzero, or alphazero (the default for games).",
+            help="ppo (the default), dqn, attention-dqn, causal-ppo, muzero, or alphazero (for games).",
         ),
     ] = None,
     env: Annotated[str | None, Argument(metavar="[ENV]", help=options.ENV_HELP)] = None,
@@ -29,6 +29,9 @@ def command(
     set_: Annotated[
         list[str] | None,
         Option("--set", metavar="KEY=VALUE", help="One setting; `whyrl list ALGO` shows them."),
+    ] = None,
+    preset: Annotated[
+        str | None, Option(metavar="NAME", help="A named preset, in place of the environment's own.")
     ] = None,
     env_arg: options.EnvArgs = None,
     boardsize: options.BoardSize = None,
@@ -68,7 +71,8 @@ def command(
     """Train an agent.
 
     Settings come in layers, of which later ones win: defaults, the environment's preset, each -c file,
-    --set, and the other flags. kaesve/muzero's ModelConfig files, --game and --run_name work too.
+    --set, and the other flags. kaesve/muzero's ModelConfig files, --game and --run_name work too, and so
+    do --episodes, --recall, --save_path and the other flags of the reference attention DQN.
     """
 
     def work() -> Answer:
@@ -76,7 +80,13 @@ def command(
         from whyrl.training.starting import train
 
         only_env = env is None and algorithm is not None and algorithm.lower() not in ALGORITHMS
-        flags = {"gpu": gpu, "lograte": lograte, "debug": debug or None, "render": render or None}
+        flags = {
+            "preset": preset,
+            "gpu": gpu,
+            "lograte": lograte,
+            "debug": debug or None,
+            "render": render or None,
+        }
         return summarize(
             lambda: train(
                 *((None, algorithm) if only_env else (algorithm, env)),

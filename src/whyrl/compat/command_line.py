@@ -23,6 +23,11 @@ def rewrite(command_line: Sequence[str]) -> list[str]:
         arguments = Arguments(command_line[1:])
     except ValueError:  # The parser says what is wrong.
         return list(command_line)
+    if command_line[0] == "train" and "attention-dqn" in map(str.lower, arguments.words[:1]):
+        from whyrl.compat.attention_rps import rewrite_train
+
+        rewrite_train(arguments)
+        return ["train", *arguments.joined()]
     players = [
         name for seat in ("--p1", "--p2") for name in arguments.values(seat) if not Path(name).exists()
     ]

@@ -69,7 +69,8 @@ class Settings(BaseModel):
     algorithm: str = Field(default="", description="The algorithm.")
     env: str = Field(default="", description="The environment.")
     preset: str | None = Field(
-        default=None, description="A named preset, in place of the environment's own. `whyrl list` shows them."
+        default=None,
+        description="A named preset, in place of the environment's own. `whyrl list` shows them.",
     )
     env_args: dict[str, JsonValue] = Field(
         default={}, description="Arguments of the environment's constructor."
@@ -146,6 +147,10 @@ class Settings(BaseModel):
         default=10, ge=0, description="How many evaluated policies to keep, evenly spread."
     )
     checkpoint_seconds: Real = Field(default=60.0, gt=0, description="Time between saves of the full state.")
+    checkpoint_steps: Count | None = Field(default=None, description="Also save it every so many steps.")
+    log_steps: Count | None = Field(
+        default=None, description="Steps between rows of metrics. Unset: a hundred rows or more over the run."
+    )
     render: bool = Field(default=False, description="Show an episode after each evaluation.")
     debug: bool = Field(default=False, description="Also log each loss term, and histograms.")
     lograte: Count = Field(default=100, description="Updates between debug logs.")
@@ -181,6 +186,11 @@ class Settings(BaseModel):
     def picture_layout(self) -> str:
         """The `image_layout` in force."""
         return self.image_layout
+
+    @property
+    def remembers(self) -> bool:
+        """Whether what the policy does depends on more than its observation and stacked frames."""
+        return False
 
     @property
     def stretch_steps(self) -> int:

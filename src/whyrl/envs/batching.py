@@ -39,7 +39,11 @@ class Survey:
 def survey(recipe: Recipe, *, time_steps: bool) -> Survey:
     """Reads the spaces off a throwaway copy. Timing steps it here, where no time-out can protect us."""
     with contextlib.closing(CheckedEnv(recipe)) as copy:
-        workers = _useful_workers(copy) if time_steps and not (recipe.physics or recipe.rules or recipe.batch) else 0
+        workers = (
+            _useful_workers(copy)
+            if time_steps and not (recipe.physics or recipe.rules or recipe.batch)
+            else 0
+        )
         return Survey(copy.env.observation_space, copy.env.action_space, workers, declared_by(copy.env))
 
 

@@ -9,11 +9,11 @@ class GRU(nn.Module):
         super().__init__()
         self.cell = nn.GRUCell(inputs, width)
         with torch.no_grad():
-            # Units that begin by forgetting at different rates learn long spans sooner (Tallec and Ollivier 2018).
+            # Units that first forget at different rates learn long spans sooner (Tallec and Ollivier 2018).
             self.cell.bias_hh[width : 2 * width] = torch.linspace(0, 4, width)
 
     def forward(self, inputs: Tensor, state: Tensor, keeps: Tensor | None = None) -> Tensor:
-        """The state after each step, [time, batch, width]. Where `keeps` [time, batch, 1] is 0, it begins anew."""
+        """The state after each step [time, batch, width]. It is wiped where `keeps` [time, batch, 1] is 0."""
         cell, width, states = self.cell, state.shape[1], []
         # What the inputs add to the gates needs no state, so it is one product for all steps.
         gates, news = nn.functional.linear(inputs, cell.weight_ih, cell.bias_ih).split((2 * width, width), 2)

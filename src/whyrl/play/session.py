@@ -1,16 +1,19 @@
 """`whyrl play`: seats the players and has them play once."""
 
+import secrets
 from collections.abc import Mapping
 from typing import Any
 
 from whyrl import zoo
 from whyrl.catalog import find_environment, name_environment
 from whyrl.core.errors import InputError
-from whyrl.core.seeding import derive_seed
+from whyrl.core.seeding import SEED_LIMIT, derive_seed
+from whyrl.core.throws import RPS
 from whyrl.envs.recipe import Recipe
 from whyrl.play.board_session import BoardSession, Seat
 from whyrl.play.solo_session import SoloSession
 from whyrl.play.terminal import Terminal
+from whyrl.play.throw_session import ThrowSession
 from whyrl.rollout.contenders import fixed_contender
 from whyrl.runs.players import HUMAN, OpenPlayer, contender_for, open_player, shared_env_args
 from whyrl.runs.policy_file import read_policy_settings
@@ -27,7 +30,7 @@ def play(
     *,
     env_args: Mapping[str, Any],
     simulations: int | None,
-    seed: int,
+    seed: int | None,
     allow_import: bool,
 ) -> dict[str, Any]:
     def opened(name: str) -> OpenPlayer | None:
@@ -41,18 +44,26 @@ def play(
     players = [opened(name) for name in names]
     env_args = shared_env_args(env, env_args, players)
     recipe, terminal = find_environment(env, env_args), Terminal()
-    if recipe.players == 1:
+    if recipe.players == 1 and env != RPS:
         if second is not None:
             raise InputError(f"{env} has one player. Give only --p1.")
-        venue = Venue(players[0] or "random", env, env_args, {"seed": seed})
+        venue = Venue(players[0] or "random", env, env_args, {"seed": seed or 0})
         return {"env": env} | SoloSession(
             venue, venue.single_player() if players[0] else None, terminal
         ).play()
 
-    assert recipe.game is not None
     if second is None:
         names.append(HUMAN if players[0] else _usual_opponent(recipe))
         players.append(opened(names[1]))
+    if env == RPS:
+        assert recipe.max_episode_steps is not None
+        # A person could learn the throws of a fixed seed by heart.
+        lots = secrets.randbelow(SEED_LIMIT) if seed is None and None in players else seed or 0
+        match = ThrowSession(names, players, terminal, throws=recipe.max_episode_steps, seed=lots)
+        return {"env": env, "players": names} | match.play()
+
+    assert recipe.game is not None
+    seed = seed or 0
     seats = [
         Seat(
             name, contender_for(player, recipe, seed=derive_seed(seed, f"seat {number}")) if player else None
@@ -69,6 +80,8 @@ def play(
 
 
 def _usual_opponent(recipe: Recipe) -> str:
+    if recipe.name == RPS:
+        return zoo.PREFIX + RPS
     if recipe.name in zoo.shipped_agents() and recipe.game:
         _, interface = read_policy_settings(zoo.shipped_policy(recipe.name))
         if interface.observations.space == recipe.game.observation_space:

@@ -4,6 +4,7 @@ import re
 import sys
 import unicodedata
 
+import typer
 from rich.console import Console
 
 _PUNCTUATION = str.maketrans("", "", " \t,()")
@@ -41,6 +42,21 @@ class Terminal:
                 raise Quit
             if text or may_be_blank:
                 return text
+
+    def ask_key(self, prompt: str) -> str:
+        """One key with no Enter, which leaves no trace on the screen. A pipe gives a line."""
+        if not (sys.stdin.isatty() and self.is_live):
+            return self.ask(prompt)
+        self._console.print(prompt, markup=False, end="")
+        try:
+            key = typer.getchar()
+        except (EOFError, KeyboardInterrupt):
+            raise Quit from None
+        finally:
+            print("\r" + " " * len(prompt), end="\r", flush=True)
+        if key.lower() in ("", "q", "\x1b"):
+            raise Quit
+        return key
 
 
 def read_move(text: str, names: dict[int, str]) -> int | None:

@@ -64,7 +64,14 @@ class Replay:
     """`alpha` None samples uniformly."""
 
     def __init__(
-        self, interface: Interface, *, capacity: int, copies: int, alpha: float | None, least_priority: float = 1e-6, extra_bytes: int = 0
+        self,
+        interface: Interface,
+        *,
+        capacity: int,
+        copies: int,
+        alpha: float | None,
+        least_priority: float = 1e-6,
+        extra_bytes: int = 0,
     ) -> None:
         """`extra_bytes` is what the owner keeps beside each slot, so that the check of memory covers it."""
         slot_bytes = (
@@ -142,4 +149,6 @@ class Replay:
 
     def reprioritize(self, slots: np.ndarray, error: np.ndarray) -> None:
         if self.priorities:
-            self.priorities.set(slots, (np.abs(error, dtype=np.float64) + self._least_priority) ** self._alpha)
+            self.priorities.set(
+                slots, (np.abs(error, dtype=np.float64) + self._least_priority) ** self._alpha
+            )

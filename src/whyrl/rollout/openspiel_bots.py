@@ -8,9 +8,12 @@ import numpy as np
 from whyrl.core.errors import InputError, brief, nearest
 from whyrl.core.player_names import fixed_player
 from whyrl.core.rules import Situation
+from whyrl.core.throws import THROWS, no_throws
 from whyrl.envs.games.game import Game
 from whyrl.envs.games.openspiel import is_same_game, load_game, pyspiel_module
+from whyrl.envs.rps.bots import GAME
 from whyrl.rollout.contenders import Contender
+from whyrl.rollout.episodes import Player
 
 _MCTS_EXPLORATION, _MCTS_MEGABYTES = 2.0, 1000  # as in OpenSpiel's own examples
 
@@ -67,6 +70,46 @@ def as_bot(contender: Contender, game: Game, env: str, player_id: int) -> Any:
             return self.step_with_policy(state)[0]
 
     return AgentBot()
+
+
+def as_throwing_bot(new_player: Callable[[], Player], player_id: int) -> Any:
+    """For Rock-Paper-Scissors as OpenSpiel repeats it."""
+    pyspiel = pyspiel_module()
+    if player_id not in (0, 1):
+        raise InputError(f"player_id should be 0 or 1, not {brief(player_id)}.")
+
+    class ThrowingBot(pyspiel.Bot):  # type: ignore[name-defined]
+        """It goes through whatever throws of a state's history it has not yet seen."""
+
+        def __init__(self) -> None:
+            super().__init__()
+            self._player, self._throw = new_player(), 0
+            self._history: list[int] | None = None
+
+        def player_id(self) -> int:
+            return player_id
+
+        def restart(self) -> None:
+            self._history = None
+
+        def restart_at(self, state: Any) -> None:
+            self._history = None
+
+        def step(self, state: Any) -> int:
+            game, history, seen = state.get_game(), state.history(), self._history
+            if "matrix_rps" not in str(game) or game.num_distinct_actions() != len(THROWS):
+                raise InputError(f"This agent plays {GAME}, not {game}.")
+            if state.is_terminal():
+                raise InputError("The match is over, so there is no throw to choose.")
+            if seen is None or history[: len(seen)] != seen:
+                self._player.reset()
+                seen, self._throw = [], self._player.act(no_throws(1)[0])
+            for pair in np.reshape(history[len(seen) :], (-1, 2)):
+                self._throw = self._player.act(pair[::-1] if player_id else pair)
+            self._history = history
+            return int(self._throw)
+
+    return ThrowingBot()
 
 
 def _twin(game: Game, env: str) -> Any:

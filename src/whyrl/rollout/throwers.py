@@ -1,6 +1,7 @@
 """Any player as one side of matches of Rock-Paper-Scissors, and two sides against each other."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,14 +17,20 @@ AT_ONCE = 256  # matches
 
 class PolicyThrower:
     def __init__(self, policy: Policy, frames: int) -> None:
-        self._policy, self._frames, self._elapsed = policy, frames, 0
+        self._policy, self._frames, self._elapsed, self._obs = policy, frames, 0, np.empty(0)
 
     def __call__(self, last: np.ndarray) -> np.ndarray:
-        frame, count = as_frames(last), len(last)
-        self._obs: np.ndarray = push_frame(self._obs, frame) if self._elapsed else start_stack(frame, self._frames)
-        view = View(self._obs, np.ones((count, len(THROWS)), bool), None, np.full(count, self._elapsed))
-        self._elapsed += 1
+        view = self._view(last)
+        self._obs, self._elapsed = view.obs, self._elapsed + 1
         return self._policy.act(view)[:, 0]
+
+    def inspect(self, last: np.ndarray) -> dict[str, Any]:
+        return self._policy.inspect(self._view(last))
+
+    def _view(self, last: np.ndarray) -> View:
+        frame, count = as_frames(last), len(last)
+        obs = push_frame(self._obs, frame) if self._elapsed else start_stack(frame, self._frames)
+        return View(obs, np.ones((count, len(THROWS)), bool), None, np.full(count, self._elapsed))
 
 
 def policy_thrower(new_player: Callable[[int], Policy], frames: int) -> NewThrower:
@@ -60,7 +67,7 @@ def play_throws(
     first_seed: int,
     stop: Callable[[], bool] = lambda: False,
 ) -> np.ndarray | None:
-    """[matches, throws, seat], or None if `stop` cut in. The second seat's seeds count up from `first_seed`."""
+    """[matches, throws, seat], or None if `stop` cut in. The second seat's seeds count from `first_seed`."""
     at_once = 1 if isinstance(first, InTurn) or isinstance(second, InTurn) else AT_ONCE
     played = np.empty((matches, throws, 2), np.int8)
     for start in range(0, matches, at_once):

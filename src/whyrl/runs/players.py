@@ -11,13 +11,13 @@ from whyrl.core.actions import ActionLayout
 from whyrl.core.errors import InputError, brief
 from whyrl.core.player_names import fixed_player_name, is_fixed_player, split_blind
 from whyrl.core.throws import RPS, NewThrower, action_space
-from whyrl.envs.rps.bots import Bots, find_bot, require_bots_can_last
-from whyrl.rollout.throwers import InTurn, fixed_thrower, policy_thrower
 from whyrl.envs.batching import Survey
 from whyrl.envs.recipe import Recipe
+from whyrl.envs.rps.bots import Bots, find_bot, require_bots_can_last
 from whyrl.rollout.contenders import Contender, OneAtATime, PolicyContender, fixed_contender
 from whyrl.rollout.openspiel_bots import OpenSpielBot
 from whyrl.rollout.players import ScriptedPlayer
+from whyrl.rollout.throwers import InTurn, fixed_thrower, policy_thrower
 from whyrl.runs.trained_agent import TrainedAgent, load, saved_policy_of
 
 BOT, HUMAN = "bot:", "human"
@@ -82,7 +82,9 @@ def thrower_for(player: OpenPlayer, *, throws: int) -> NewThrower:
         name = find_bot(player[len(BOT) :])
         return lambda seeds: Bots([name] * len(seeds), seeds)
     if player not in ("random", "first"):
-        raise InputError(f"Both throw at once in {RPS}, so {player} has nothing to search. Try bot:greenberg.")
+        raise InputError(
+            f"Both throw at once in {RPS}, so {player} has nothing to search. Try bot:greenberg."
+        )
     return fixed_thrower(player)
 
 

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from whyrl.core.player_names import require_refresh, require_simulations
 from whyrl.core.records import View
 from whyrl.core.rules import Rules, Situation
 from whyrl.core.settings import Settings
+from whyrl.core.throws import RPS
 from whyrl.envs.batching import Survey
 from whyrl.envs.recipe import Recipe
 from whyrl.envs.stacking import push_frame, start_stack
@@ -20,16 +22,16 @@ from whyrl.runs.policy_file import SavedPolicy, locate_policy, read_policy, read
 
 
 class TrainedAgent:
-    """What `whyrl.load` returns. It acts greedily, and nothing that it sees changes its weights."""
+    """What `whyrl.load` returns. It is greedy, except in rps, and nothing it sees changes its weights."""
 
-    def __init__(self, saved: SavedPolicy, rules: Rules | None = None) -> None:
+    def __init__(self, saved: SavedPolicy, rules: Rules | None = None, *, seed: int | None = None) -> None:
         self._saved, self._rules = saved, rules
         # On a built-in board the rules give the legal moves, which spares a learned model the mask too.
         on_a_board = saved.interface.players == 2 and built_in_name(saved.settings.env) is not None
         self._uses_rules = find_algorithm(saved.settings.algorithm).plans or on_a_board
         self._warned = False
         self._observations, self._actions = saved.interface.observations, saved.interface.actions
-        self._policy = saved.new_player()
+        self._policy = saved.new_player(seed)
         self.reset()
         self._expects_mask = saved.saw_masks
 
@@ -53,8 +55,13 @@ class TrainedAgent:
     def action_space(self) -> Any:
         return self._actions.space
 
-    def reset(self) -> None:
-        """Begins an episode. It matters only to an agent with memory: stacked frames, or a blindfold."""
+    def reset(self, *, seed: int | None = None) -> None:
+        """Begins an episode. It matters only to an agent with memory: stacked frames, a GRU, or a blindfold.
+
+        One that draws its actions by lot, as in rps, repeats them only if it is given a `seed`.
+        """
+        if seed is not None:
+            self._policy = self._saved.new_player(seed)
         self._stack: np.ndarray | None = None
         self._elapsed = 0
 
@@ -70,8 +77,8 @@ class TrainedAgent:
 
     def inspect(self, observation: Any, action_mask: Any = None, *, position: Any = None) -> dict[str, Any]:
         """What `act` would do next, and why: `action`, `value`, and whichever it has of `q_values`,
-        `probabilities` and `visit_counts` (in the order of `actions`), `mean` and `std`. The agent's memory
-        is left as it is."""
+        `probabilities` and `visit_counts` (in the order of `actions`), `mean` and `std`. docs/rps.md has
+        what attention-dqn adds. The agent's memory is left as it is."""
         view = self._view(observation, action_mask, position)
         policy, actions = self._policy, self._actions
         found = policy.inspect(view)
@@ -84,8 +91,10 @@ class TrainedAgent:
     def as_bot(self, player_id: int) -> Any:
         """An OpenSpiel Bot for this agent's game. It plays from whatever state it is handed."""
         from whyrl.rollout.contenders import PolicyContender
-        from whyrl.rollout.openspiel_bots import as_bot
+        from whyrl.rollout.openspiel_bots import as_bot, as_throwing_bot
 
+        if self.settings.env == RPS:
+            return as_throwing_bot(partial(TrainedAgent, self._saved), player_id)
         game, env = self._recipe().game, self.settings.env
         if game is None:
             raise InputError(f"Only an agent for a game can be a bot, and this one is for {env}.")

@@ -8,18 +8,25 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from whyrl.catalog import score_caveat
 from whyrl.core.errors import InputError
 from whyrl.core.seeding import derive_seed
+from whyrl.core.throws import RPS
 from whyrl.envs.checked import CheckedEnv
+from whyrl.envs.rps.arguments import Arguments
+from whyrl.envs.rps.generated import Generated
 from whyrl.pages.film import require_writable_format
 from whyrl.rollout.episodes import Episodes, Player, play_in_turn
 from whyrl.rollout.matches import play_match
 from whyrl.rollout.openings import draw_openings
 from whyrl.rollout.players import Retracing
-from whyrl.runs.players import GivenPlayer, OpenPlayer, contender_for, open_player
+from whyrl.rollout.throwers import play_throws, returns_of
+from whyrl.runs.players import GivenPlayer, OpenPlayer, contender_for, open_player, thrower_for
 from whyrl.runs.trained_agent import TrainedAgent
 from whyrl.training.filming import Camera
+from whyrl.training.population import play_the_bots, summarize
 from whyrl.training.scoring import Scorer, warn_if_cut_off, with_an_end
 from whyrl.training.venue import Venue
 
@@ -35,6 +42,8 @@ class Evaluation:
     """Who had the other seat, in a two-player game."""
     caveat: str = ""
     """What must be said beside these scores, such as that they are a simulator's."""
+    population: dict[str, Any] | None = None
+    """In rps: the return against all `bots` singly, `population_return`, `exploitability` and `aggregate`."""
 
     @property
     def mean_return(self) -> float:
@@ -68,7 +77,7 @@ def evaluate(
     agent was trained on. A two-player game is played against `opponent` ("random" unless given), in pairs
     of games that share an opening. `simulations` sets the strength of agents that search. `refresh` shows
     a MuZero player a real observation only every so many steps. `video`, a .gif or .mp4 file, gets the first
-    episode.
+    episode. In rps, `episodes` are played against each bot, or against `opponent` if one is given.
     """
     if video is not None:
         require_writable_format(Path(video))
@@ -77,11 +86,15 @@ def evaluate(
     chosen |= {} if max_episode_steps is None else {"max_episode_steps": max_episode_steps}
     venue = Venue(opened, env, env_args or {}, chosen, allow_import=allow_import)
     first_seed = derive_seed(venue.settings.seed, "evaluate")
-    if venue.recipe.players == 2:
+    population = None
+    if venue.recipe.name == RPS:
+        rival = None if opponent is None else open_player(opponent, allow_import=allow_import)
+        played, population = _throw_against(venue, opened, rival, first_seed, filming=video is not None)
+    elif venue.recipe.players == 2:
         opponent = "random" if opponent is None else opponent
         strength = None if isinstance(opponent, TrainedAgent) else simulations
-        rival = open_player(opponent, simulations=strength, allow_import=allow_import)
-        played, filmed = _play_against(venue, opened, rival, first_seed)
+        other = open_player(opponent, simulations=strength, allow_import=allow_import)
+        played, filmed = _play_against(venue, opened, other, first_seed)
     elif opponent is not None:
         raise InputError(f"{venue.settings.env} has one player, so there is no seat for an opponent.")
     else:
@@ -89,9 +102,31 @@ def evaluate(
     if video is not None:
         Camera(venue.recipe, venue.interface.observations).record(Path(video), filmed, seed=first_seed)
     name = None if opponent is None else getattr(opponent, "__name__", str(opponent))
-    return Evaluation(
-        venue.settings.env, *played, name, score_caveat(venue.settings.env, venue.settings.env_args)
+    caveat = score_caveat(venue.settings.env, venue.settings.env_args)
+    return Evaluation(venue.settings.env, *played, name, caveat, population)
+
+
+def _throw_against(
+    venue: Venue, player: OpenPlayer, opponent: OpenPlayer | None, seed: int, *, filming: bool
+) -> tuple[Episodes, dict[str, Any] | None]:
+    if filming:
+        raise InputError("A match of rps is not filmed. `whyrl explain --html` shows one throw by throw.")
+    settings, population = venue.settings, None
+    arguments, episodes = (
+        Arguments.read(settings.env_args, settings.max_episode_steps),
+        settings.eval_episodes,
     )
+    ours = thrower_for(player, throws=arguments.throws)
+    if opponent is None and arguments.generated < 1:
+        by_bot = play_the_bots(ours, arguments, episodes=episodes, first_seed=seed)
+        assert by_bot is not None
+        returns, population = np.concatenate(list(by_bot.values())), summarize(by_bot)
+    else:
+        theirs = Generated if opponent is None else thrower_for(opponent, throws=arguments.throws)
+        played = play_throws(ours, theirs, matches=episodes, throws=arguments.throws, first_seed=seed)
+        assert played is not None
+        returns = returns_of(played)
+    return Episodes(returns.tolist(), [arguments.throws] * len(returns)), population
 
 
 def _play_alone(venue: Venue, first_seed: int) -> Episodes:

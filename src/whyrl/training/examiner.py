@@ -25,9 +25,7 @@ _FIRST_INTERVAL = 10_000  # steps; it grows with the run, so that long runs are 
 class Examiner:
     """Every evaluation plays the same episodes, so that a better score means a better policy."""
 
-    def __init__(
-        self, setup: Setup, folder: RunFolder, scorer: AnyScorer, stop: Callable[[], bool]
-    ) -> None:
+    def __init__(self, setup: Setup, folder: RunFolder, scorer: AnyScorer, stop: Callable[[], bool]) -> None:
         self._settings, self._folder, self._scorer, self._stop = setup.settings, folder, scorer, stop
         self._camera = Camera(setup.recipe, setup.interface.observations) if setup.settings.render else None
         self._first_seed = derive_seed(setup.settings.seed, "periodic evaluation")

@@ -96,6 +96,9 @@ class Loop:
         if self._row_is_due():
             self._log_row()
         self._job.review_due = evaluation_due and not self._evaluate(self._progress)
+        every, step = self._job.settings.checkpoint_steps, self._progress.step
+        if every and step // every > (step - self._job.settings.stretch_steps) // every:
+            self._save()
 
     def _evaluate(self, progress: Progress) -> bool:
         job = self._job
@@ -116,6 +119,8 @@ class Loop:
 
     def _row_is_due(self) -> bool:
         last = self._at_last_row
+        if every := self._job.settings.log_steps:
+            return self._progress.step // every > last.steps // every
         overdue = self._job.clock.seconds - last.seconds >= _MOST_SECONDS_BETWEEN_ROWS
         return overdue or int(self._progress.share * _ROWS_IN_A_RUN) > int(last.share * _ROWS_IN_A_RUN)
 
@@ -150,8 +155,11 @@ class Loop:
             job.use_settings(job.settings.with_change(change, after=job.collector.steps))
             self._folder.update(settings=job.settings.as_data())
         if job.clock.seconds - self._saved_at >= job.settings.checkpoint_seconds:
-            job.save(self._folder, self._logs)
-            self._saved_at = job.clock.tick()
+            self._save()
+
+    def _save(self) -> None:
+        self._job.save(self._folder, self._logs)
+        self._saved_at = self._job.clock.tick()
 
     def _progress_now(self) -> Progress:
         job, minutes = self._job, self._job.settings.minutes

@@ -47,7 +47,10 @@ def summarize(returns: dict[str, np.ndarray]) -> dict[str, Any]:
     rng, means = np.random.default_rng(0), np.array([played.mean() for played in returns.values()])
     count = len(next(iter(returns.values())))
     resampled = np.array(
-        [rng.multinomial(count, [1 / count] * count, _RESAMPLES) @ played / count for played in returns.values()]
+        [
+            rng.multinomial(count, [1 / count] * count, _RESAMPLES) @ played / count
+            for played in returns.values()
+        ]
     )
 
     def figures(names: Sequence[str], values: np.ndarray, samples: np.ndarray) -> dict[str, Any]:

@@ -13,15 +13,15 @@ from whyrl.core.protocols import Act, Policy, new_player
 from whyrl.core.rules import Situation
 from whyrl.core.settings import GameSettings, Settings
 from whyrl.core.throws import RPS
-from whyrl.envs.rps.arguments import Arguments
-from whyrl.rollout.throwers import policy_thrower
-from whyrl.training.population import MEASURES, measures, play_the_bots
 from whyrl.envs.batching import open_batch
 from whyrl.envs.recipe import ENDLESS_EPISODE_STEPS, Recipe
+from whyrl.envs.rps.arguments import Arguments
 from whyrl.rollout.contenders import PolicyContender, fixed_contender
 from whyrl.rollout.episodes import Episodes, play_batched
 from whyrl.rollout.matches import play_match
 from whyrl.rollout.openings import Openings, draw_openings
+from whyrl.rollout.throwers import policy_thrower
+from whyrl.training.population import MEASURES, measures, play_the_bots
 
 _MOST_COMPILED_COPIES = 1024
 POINTS = "points/"  # begins the name of the metric for each opponent
@@ -101,7 +101,10 @@ class PopulationScorer:
     """For rps: `eval_episodes` matches against each bot."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._arguments = settings, Arguments.read(settings.env_args, settings.max_episode_steps)
+        self._settings, self._arguments = (
+            settings,
+            Arguments.read(settings.env_args, settings.max_episode_steps),
+        )
 
     def score(self, policy: Policy, *, first_seed: int, stop: Callable[[], bool]) -> Scores | None:
         player = policy_thrower(partial(new_player, policy), self._settings.frame_stack)
@@ -120,9 +123,7 @@ class PopulationScorer:
 AnyScorer = Scorer | MatchScorer | PopulationScorer
 
 
-def scorer_for(
-    recipe: Recipe, interface: Interface, settings: Settings, *, useful_workers: int
-) -> AnyScorer:
+def scorer_for(recipe: Recipe, interface: Interface, settings: Settings, *, useful_workers: int) -> AnyScorer:
     if recipe.name == RPS and Arguments.read(settings.env_args).generated < 1:
         return PopulationScorer(settings)
     if recipe.players == 2:

@@ -17,8 +17,10 @@ from whyrl.core.protocols import Act
 from whyrl.core.records import View
 from whyrl.core.seeding import derive_seed
 from whyrl.core.settings import Settings
+from whyrl.core.throws import RPS
 from whyrl.core.validation import validate
 from whyrl.envs.batching import survey
+from whyrl.envs.rps.arguments import for_judging
 from whyrl.rollout.contenders import ContenderAsPlayer, fixed_contender
 from whyrl.rollout.episodes import Player
 from whyrl.rollout.players import FixedPlayer, ScriptedPlayer
@@ -53,13 +55,17 @@ class Venue:
         self.declared = declared_variables(recipe, found)
         if isinstance(player, TrainedAgent):
             self.interface.require_like(saved_policy_of(player).interface, settings.env)
-        elif isinstance(player, str) and player.startswith(BOT) and recipe.players == 1:
-            raise InputError(f"{player} plays only two-player games, and {settings.env} has one player.")
+        elif (
+            isinstance(player, str) and player.startswith(BOT) and recipe.players == 1 and recipe.name != RPS
+        ):
+            raise InputError(
+                f"{player} plays only two-player games and rps, and {settings.env} has one player."
+            )
 
     def batched_player(self) -> Act | None:
         """None for a player of raw observations, which takes one episode at a time."""
         if isinstance(self._player, TrainedAgent):
-            return saved_policy_of(self._player).new_player().act
+            return saved_policy_of(self._player).new_player(self._seed).act
         if not _looks_ahead(self._player):
             return None
         contender = fixed_contender(str(self._player), self._seed)
@@ -74,7 +80,7 @@ class Venue:
         """A new one each time: the caller's agent may be in the middle of an episode."""
         player, rules, actions = self._player, self.recipe.planning_rules, self.interface.actions
         if isinstance(player, TrainedAgent):
-            return TrainedAgent(saved_policy_of(player), rules)
+            return TrainedAgent(saved_policy_of(player), rules, seed=self._seed)
         if not isinstance(player, str):
             return ScriptedPlayer(player, actions)
         if _looks_ahead(player):
@@ -99,11 +105,13 @@ def _settings(
         data = player.settings.as_data()
     elif env is None:
         raise InputError(f"The player {brief(player)} has no environment of its own. Give one with --env.")
-    elif _looks_ahead(player):
+    elif _looks_ahead(player) and name_environment(env) != RPS:
         data = {"algorithm": GAME_ALGORITHM, "env": "", "action_grid": _GRID_FOR_LOOKING_AHEAD}
     else:
         data = {"algorithm": DEFAULT_ALGORITHM, "env": ""}
     if env is not None and (name := name_environment(env)) != data["env"]:
         data |= {"env": name, "env_args": {}, "max_episode_steps": None}
+    elif data["env"] == RPS:
+        data["env_args"] = for_judging(data["env_args"])
     data |= {"env_args": {**data["env_args"], **env_args}, **chosen}
     return validate(find_algorithm(data["algorithm"]).settings, data)

@@ -22,7 +22,6 @@ from whyrl.core.interface import Interface
 from whyrl.core.records import Experience, View
 from whyrl.core.state import stateful
 from whyrl.core.throws import newest_throws
-from whyrl.replay.buffer import Replay
 
 
 def attention_dqn(interface: Interface, settings: AttentionDQNSettings) -> DQN:
@@ -59,7 +58,7 @@ class TrailStudy:
         self.kept = _Kept(Notes.blank(settings, settings.buffer_size))
 
     def values_to_act_on(self, view: View) -> np.ndarray:
-        q_values, notes, _ = self._policy.think(view, self.mind)
+        q_values, notes, _ = self._policy.consider(view, self.mind)
         assert view.elapsed is not None
         for column, rows in zip(self.stretch.notes, notes._replace(elapsed=view.elapsed), strict=True):
             column[self.stretch.filled] = rows
@@ -99,7 +98,9 @@ class TrailStudy:
             is_learned = is_learned & (is_real.ravel()[next_row] | (discount == 0))
         action, reward = network.tensor(table.action[learned]), reward / policy.return_scale
         if (payoff := policy.expected_payoff(output)) is not None:
-            reward += payoff.gather(1, action)[:, 0].cpu().numpy() - table.reward[learned] / policy.return_scale
+            reward += (
+                payoff.gather(1, action)[:, 0].cpu().numpy() - table.reward[learned] / policy.return_scale
+            )
         target_q = q_target(
             reward=reward,
             discount=discount,
@@ -113,7 +114,14 @@ class TrailStudy:
         return Lesson(learned.reshape(steps, -1), q, target_q, weight, losses)
 
     def _run(
-        self, policy: AttentionPolicy, obs: np.ndarray, notes: Notes, steps: slice, state: Tensor, *, learning: bool = False
+        self,
+        policy: AttentionPolicy,
+        obs: np.ndarray,
+        notes: Notes,
+        steps: slice,
+        state: Tensor,
+        *,
+        learning: bool = False,
     ) -> Output:
         count = obs[steps].shape[0] * obs.shape[1]
         obs, *rows = (column[steps].reshape(count, *column.shape[2:]) for column in (obs, *notes[1:]))

@@ -45,7 +45,9 @@ class SequenceNetwork(nn.Module):
     def __init__(self, settings: AttentionDQNSettings, actions: int) -> None:
         super().__init__()
         width, heads, (first, *rest) = settings.width, settings.heads, settings.hidden
-        self.attention = WindowAttention(steps=settings.frame_stack, width=width, heads=heads) if heads else None
+        self.attention = (
+            WindowAttention(steps=settings.frame_stack, width=width, heads=heads) if heads else None
+        )
         inputs = width * (2 if heads else settings.frame_stack)
         self.scripts = self.weigher = self.readings = None
         if settings.predictors:
@@ -99,7 +101,13 @@ class SequenceNetwork(nn.Module):
         if level.shape[1]:
             values = values + (level - values.mean(1, keepdim=True))
         return Output(
-            values, guess if self.identity else None, features, state, step_weights, predictor_weights, head_gains
+            values,
+            guess if self.identity else None,
+            features,
+            state,
+            step_weights,
+            predictor_weights,
+            head_gains,
         )
 
     def _circumstances(self, match: Match) -> list[Tensor]:

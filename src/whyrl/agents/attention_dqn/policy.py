@@ -50,11 +50,15 @@ class AttentionPolicy:
     def act(self, view: View) -> np.ndarray:
         if self._mind is None or len(self._mind.state) != len(view.obs):
             self._mind = Mind(self._settings, len(view.obs))
-        return self._choose(self.think(view, self._mind)[0], view.legal, self._rng)
+        return self._choose(self.consider(view, self._mind)[0], view.legal, self._rng)
 
     def inspect(self, view: View) -> dict[str, Any]:
-        mind = copy.deepcopy(self._mind) if self._mind and len(self._mind.state) == 1 else Mind(self._settings, 1)
-        acted_on, _, output = self.think(view, mind)
+        mind = (
+            copy.deepcopy(self._mind)
+            if self._mind and len(self._mind.state) == 1
+            else Mind(self._settings, 1)
+        )
+        acted_on, _, output = self.consider(view, mind)
         q_values = self.q_values(output).cpu().numpy() * self.return_scale
         q_values = np.where(view.legal, q_values, -np.inf)[0]
         found = {"q_values": q_values, "value": float(q_values.max())}
@@ -73,9 +77,11 @@ class AttentionPolicy:
             found["predictor_attention"] = dict(zip(NAMES, weights, strict=True))
         return found
 
-    def think(self, view: View, mind: Mind) -> tuple[np.ndarray, Notes, Output]:
+    def consider(self, view: View, mind: Mind) -> tuple[np.ndarray, Notes, Output]:
         """Moves `mind` on by a step. The values to act on are all equal where it falls back."""
-        notes = mind.take_in(view if self._settings.remembers else view._replace(elapsed=np.zeros(len(view.obs))))
+        notes = mind.take_in(
+            view if self._settings.remembers else view._replace(elapsed=np.zeros(len(view.obs)))
+        )
         with torch.no_grad():
             output = self.run(view.obs, notes, self.network.tensor(notes.state), learning=False)
             q_values = self.q_values(output).cpu().numpy()

@@ -43,7 +43,10 @@ METHODS = (
         for context in (_MINE, _THEIRS)
         for order, decay in ((1, 1.0), (2, 1.0), (3, 1.0), (4, 1.0), (5, 0.9), (1, 0.85), (2, 0.7), (3, 0.6))
     ),
-    *(_Method(_COUNTS, _BOTH, order, decay) for order, decay in ((1, 1.0), (2, 1.0), (3, 0.9), (1, 0.8), (2, 0.6))),
+    *(
+        _Method(_COUNTS, _BOTH, order, decay)
+        for order, decay in ((1, 1.0), (2, 1.0), (3, 0.9), (1, 0.8), (2, 0.6))
+    ),
     *(_Method(_SHIFTS, _RESULTS, order, decay) for order, decay in ((0, 0.99), (1, 0.97), (2, 0.9))),
     *(_Method(_MATCH, context) for context in (_MINE, _THEIRS, _BOTH)),
     *(_Method(_REPEAT, order=back) for back in (1, 2)),
@@ -152,7 +155,9 @@ def _remember(past: np.ndarray, matched: np.ndarray, mine: int, theirs: int) -> 
 
 
 @njit(cache=True, error_model="numpy")
-def _vote(votes: np.ndarray, counts: np.ndarray, rows: np.ndarray, past: np.ndarray, matched: np.ndarray) -> None:
+def _vote(
+    votes: np.ndarray, counts: np.ndarray, rows: np.ndarray, past: np.ndarray, matched: np.ndarray
+) -> None:
     votes[:] = 0
     for method in range(len(rows)):
         kind, context, order = _KIND[method], _CONTEXT[method], _ORDER[method]
@@ -182,16 +187,19 @@ def _vote_by_counts(
     first, second, third = counts[row, player, 0], counts[row, player, 1], counts[row, player, 2]
     most, least = max(first, second, third), min(first, second, third)
     if most > least:
-        mean, tied = (first + second + third) / 3, int(first == most) + int(second == most) + int(third == most)
+        mean, tied = (
+            (first + second + third) / 3,
+            int(first == most) + int(second == most) + int(third == most),
+        )
         for throw, count in enumerate((first, second, third)):
             commonest, in_proportion = (count == most) / tied - 1 / 3, (count - mean) / (most - least)
             votes[(throw + origin) % 3, predictor] = (commonest + in_proportion) / 2
 
 
 @njit(cache=True)
-def _latest_longest(lengths: np.ndarray) -> int:
+def _latest_longest(lengths: np.ndarray) -> np.int64 | int:
     """How far back the throw lies that followed it, or -1. One maximum finds both, and it vectorises."""
     best = np.int32(0)
     for back in range(len(lengths)):
         best = max(best, np.int32((lengths[back] << 10) - back))
-    return -best % 1024 if best else -1
+    return np.int64(-best) % 1024 if best else -1

@@ -47,7 +47,7 @@ class AttentionDQNSettings(dqn.QSettings):
     fallback: Real = Field(
         default=0.0,
         ge=0,
-        description="In rps, throw at random while its own choices are this far below their peak; 0 is never.",
+        description="In rps, throw at random while its own choices are this far off their peak; 0 is never.",
     )
 
     @property
@@ -56,7 +56,6 @@ class AttentionDQNSettings(dqn.QSettings):
 
     @property
     def remembers(self) -> bool:
-        """Whether what it does depends on more than the window."""
         return bool(self.memory or self.predictors or self.fallback)
 
     @model_validator(mode="after")

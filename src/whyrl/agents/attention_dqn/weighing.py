@@ -30,7 +30,9 @@ class PredictorAttention(nn.Module):
         """Each head's vote [batch, heads, throw], and its weights [batch, heads, rotation * predictor]."""
         votes, scores = readings[:, 0], readings[:, 1:].flatten(2)
         which, how_good = self.query(features).view(len(features), self.heads, -1).split(self._widths, 2)
-        weights = torch.baddbmm(which.contiguous() @ self.keys, how_good, scores, alpha=_SHARPNESS).softmax(-1)
+        weights = torch.baddbmm(which.contiguous() @ self.keys, how_good, scores, alpha=_SHARPNESS).softmax(
+            -1
+        )
         by_rotation = torch.bmm(weights.view(len(features), -1, PREDICTORS), votes.mT)
         return by_rotation.view(len(features), self.heads, 9) @ self.turning, weights
 

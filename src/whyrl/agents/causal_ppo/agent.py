@@ -50,6 +50,7 @@ class CausalPPO:
 
     @property
     def policy(self) -> PPOPolicy:
+        assert isinstance(self.learner.policy, PPOPolicy)
         return self.learner.policy
 
     @property

@@ -14,7 +14,13 @@ _DEFAULT_REPLAY_BYTES = 10**9
 class QSettings(Settings):
     """What Q-learning goes by, whatever the network."""
 
-    LIVE: ClassVar[tuple[str, ...]] = ("learning_rate", "epsilon", "temperature", "exploration", "priority_beta")
+    LIVE: ClassVar[tuple[str, ...]] = (
+        "learning_rate",
+        "epsilon",
+        "temperature",
+        "exploration",
+        "priority_beta",
+    )
     SHAPING: ClassVar[tuple[str, ...]] = (*Settings.SHAPING, "dueling")
 
     buffer_size: Count = Field(default=100_000, description="Transitions the replay holds.")

@@ -54,7 +54,9 @@ def q_target(
 class TransitionStudy:
     """For a network that needs nothing but the observation."""
 
-    def __init__(self, interface: Interface, settings: QSettings, policy: QPolicy, target: QPolicy | None) -> None:
+    def __init__(
+        self, interface: Interface, settings: QSettings, policy: QPolicy, target: QPolicy | None
+    ) -> None:
         self._settings, self._policy, self._target = settings, policy, target
         self.replay = replay_for(interface, settings)
 

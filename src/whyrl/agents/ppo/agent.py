@@ -13,7 +13,9 @@ from torch import Tensor
 from torch.nn.functional import mse_loss
 
 from whyrl.agents.ppo.policy import PPOPolicy
-from whyrl.agents.ppo.settings import ProximalSettings
+from whyrl.agents.ppo.reading import Reader, StepReader
+from whyrl.agents.ppo.recurrent import RecurrentPolicy, TrailReader
+from whyrl.agents.ppo.settings import PPOSettings, ProximalSettings
 from whyrl.core.interface import Interface
 from whyrl.core.memory import require_memory
 from whyrl.core.records import Experience, UpdateReport, View
@@ -38,6 +40,12 @@ def kl_divergence(log_ratio: Tensor) -> Tensor:
     return (log_ratio.expm1() - log_ratio).mean()
 
 
+def make_policy(interface: Interface, settings: ProximalSettings) -> PPOPolicy | RecurrentPolicy:
+    if isinstance(settings, PPOSettings) and settings.memory:
+        return RecurrentPolicy(interface, settings)
+    return PPOPolicy(interface, settings)
+
+
 class Lessons(NamedTuple):
     """The latest stretch, one row a transition, as the updates need it."""
 
@@ -56,21 +64,32 @@ class PPO:
         what = f"A stretch of {rows:,} steps"
         require_memory(2 * rows * interface.transition_bytes, what=what, fix="Lower copies or rollout_steps.")
         self._settings = settings
-        self._batches = max(1, round(rows / settings.batch_size))
-        self.policy = PPOPolicy(interface, settings)
+        self.policy = policy = make_policy(interface, settings)
+        self.reader: Reader
+        if isinstance(policy, PPOPolicy):
+            self.reader = StepReader(policy)
+        else:
+            assert isinstance(settings, PPOSettings)
+            self.reader = TrailReader(policy, settings)
+        trail_steps = self.reader.trail_steps
+        # [time, trail]: the rows of each trail
+        self._trails = (
+            np.arange(rows).reshape(-1, trail_steps, settings.copies).swapaxes(0, 1).reshape(trail_steps, -1)
+        )
+        self._batches = min(max(1, round(rows / settings.batch_size)), rows // trail_steps)
         self.optimizer = Adam(self.policy.network, epsilon=1e-5)
         self.rng = np.random.default_rng(derive_seed(settings.seed, "agent"))
         self.returns = ReturnScale(settings.copies)
         blank = interface.empty_experience(rows)
         self.lessons = Lessons(blank.obs, blank.legal, blank.action, *np.zeros((3, rows, 1), np.float32))
-        self.order = np.zeros(rows, np.int64)
+        self.order = np.zeros(rows // trail_steps, np.int64)
         self.updates_due = 0
         self.kl_factor = 1.0
         self.explained_variance = 0.0
 
     @property
     def rows_in_use(self) -> int:
-        return len(self.order) if self.updates_due else 0
+        return self._trails.size if self.updates_due else 0
 
     @property
     def updates_for_a_stretch(self) -> int:
@@ -86,14 +105,14 @@ class PPO:
         return in_force | ({} if self._clip_range is None else {"clip_range": self._clip_range})
 
     def act(self, view: View) -> np.ndarray:
-        return self.policy.explore(view.obs, view.legal, self.rng)
+        return self.reader.explore(view, self.rng)
 
     def observe(self, stretch: Experience) -> None:
         settings, policy, rows, lessons = self._settings, self.policy, stretch.flat(), self.lessons
         policy.network.observe(rows.obs)
         if settings.normalize_rewards:
             policy.return_scale = self.returns.update(stretch.reward, stretch.first, self._gamma)
-        value, final_value = self._values(stretch)
+        value, final_value = self.reader.values(stretch)
         advantage = generalized_advantages(
             stretch.reward / policy.return_scale,
             value,
@@ -114,9 +133,10 @@ class PPO:
 
     def update(self, *, report: bool) -> UpdateReport | None:
         settings, network = self._settings, self.policy.network
-        batch = self._next_batch()
-        output, value = network.forward(batch.obs)
-        distribution = self.policy.distribution(output, batch.legal)
+        rows = self._next_rows()
+        batch = Lessons(*(column.take(rows.ravel(), 0) for column in self.lessons))
+        output, value = self.reader.forward(batch.obs, rows)
+        distribution = self.policy.outputs.distribution(output, batch.legal)
         log_probability = distribution.log_probability(network.tensor(batch.action))
         log_ratio = log_probability - network.tensor(batch.old_log_probability)
         ratio, advantage = log_ratio.exp(), network.tensor(batch.advantage)
@@ -159,29 +179,20 @@ class PPO:
         }
         return UpdateReport(scalars, details, histograms | dict(network.histograms()))
 
-    def _values(self, stretch: Experience) -> tuple[np.ndarray, np.ndarray]:
-        """Of `obs` and `final_obs`. Within an episode a step leads to the next, whose value is known."""
-        value = self.policy.value(stretch.flat().obs).reshape(stretch.reward.shape)
-        final_value = np.roll(value, -1, axis=0)
-        unknown = np.roll(stretch.first, -1, axis=0)
-        unknown[-1] = True
-        final_value[unknown] = self.policy.value(stretch.final_obs[unknown])
-        return value, final_value
-
     def _log_probabilities(self) -> np.ndarray:
         network, lessons = self.policy.network, self.lessons
         with torch.no_grad():
-            output = network.tensor(network.infer("actor", lessons.obs))
-            distribution = self.policy.distribution(output, lessons.legal)
+            output = network.tensor(self.reader.actor_outputs(lessons.obs))
+            distribution = self.policy.outputs.distribution(output, lessons.legal)
             return distribution.log_probability(network.tensor(lessons.action)).cpu().numpy()
 
-    def _next_batch(self) -> Lessons:
+    def _next_rows(self) -> np.ndarray:
         """Batches are made equal, since a small leftover one would take a full step on a noisy gradient."""
-        rows, position = len(self.order), -self.updates_due % self._batches
+        trails, position = len(self.order), -self.updates_due % self._batches
         if position == 0:
-            self.order[:] = self.rng.permutation(rows)
-        chosen = self.order[position * rows // self._batches : (position + 1) * rows // self._batches]
-        return Lessons(*(column.take(chosen, 0) for column in self.lessons))
+            self.order[:] = self.rng.permutation(trails)
+        chosen = self.order[position * trails // self._batches : (position + 1) * trails // self._batches]
+        return self._trails.take(chosen, 1)
 
     def _adapt_kl_factor(self, target: float) -> None:
         kl = kl_divergence(torch.from_numpy(self._log_probabilities() - self.lessons.old_log_probability))

@@ -44,7 +44,22 @@ class ProximalSettings(Settings):
 
 
 class PPOSettings(ProximalSettings):
+    SHAPING: ClassVar = (*Settings.SHAPING, "memory")
+
     algorithm: Literal["ppo"] = Field(default="ppo", description="The algorithm.")
+    memory: Whole = Field(
+        default=0, ge=0, le=1024, description="Width of a GRU that remembers the episode so far; 0 is none."
+    )
+    unroll_steps: Whole = Field(
+        default=32,
+        ge=1,
+        le=1000,
+        description="With memory: the most consecutive steps learned from together.",
+    )
+
+    @property
+    def remembers(self) -> bool:
+        return self.memory > 0
 
 
 def defaults_for(interface: Interface) -> dict[str, Any]:

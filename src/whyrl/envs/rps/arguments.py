@@ -37,3 +37,8 @@ class Arguments:
     def pool(self) -> list[str]:
         require_bots_can_last(self.throws)
         return read_pool(self.bots)
+
+
+def for_judging(trained_with: dict[str, Any]) -> dict[str, Any]:
+    """Whoever it was trained against, an agent is judged against all the bots by default."""
+    return {key: value for key, value in trained_with.items() if key == "throws"}

@@ -13,11 +13,16 @@ from numba import njit
 from whyrl.core.throws import NO_THROW
 
 _MOST_RULES, _ROWS = 6, 729
-_OWN, _OTHER, _BOTH, _RESULTS, _CLOCK = range(5)  # what a context is made of; for the clock, order is a period
+_OWN, _OTHER, _BOTH, _RESULTS, _CLOCK = range(
+    5
+)  # what a context is made of; for the clock, order is a period
 _SUM, _DEEPEST, _BEST_SCORE, _IN_SPELLS = range(4)  # how rules are picked among
 _LIKELIEST, _BEST_PAYOFF, _DRAWN = range(3)  # how a row becomes a throw
 _RULE = np.dtype(
-    [(name, np.int64) for name in ("context", "order", "target", "anchor", "rotation", "row", "origin", "wish")]
+    [
+        (name, np.int64)
+        for name in ("context", "order", "target", "anchor", "rotation", "row", "origin", "wish")
+    ]
     + [("is_habit", bool), ("decay", float), ("score", float)],
     align=True,
 )
@@ -128,7 +133,12 @@ def _learn(
 
 @njit(cache=True)
 def _decide(
-    character: np.recarray, rules: np.ndarray, tables: np.ndarray, recent: np.ndarray, time: int, luck: np.ndarray
+    character: np.recarray,
+    rules: np.ndarray,
+    tables: np.ndarray,
+    recent: np.ndarray,
+    time: int,
+    luck: np.ndarray,
 ) -> int:
     wishes, total = np.empty(3), np.zeros(3)
     for number in range(len(rules)):

@@ -22,20 +22,26 @@ class RockPaperScissors(gymnasium.Env):
 
     def __init__(self, arguments: Arguments) -> None:
         self.observation_space, self.action_space = throws.observation_space(), throws.action_space()
-        self._arguments, self._match = arguments, Matches(arguments, 1) if arguments.self_play < 1 else None
+        self.metadata, self.render_mode = {"render_modes": ["rgb_array"], "render_fps": 10}, "rgb_array"
+        self._match, self._throws = Matches(arguments, 1), list[np.ndarray]()
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
-        self._match = match = self._match or Matches(self._arguments, 1)
-        view = match.reset(int(self.np_random.integers(SEED_LIMIT)) if seed is None else seed)
+        self._throws = []
+        view = self._match.reset(int(self.np_random.integers(SEED_LIMIT)) if seed is None else seed)
         return throws.newest_throws(view.obs[0]), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
-        assert self._match is not None
         step = self._match.step(np.array([[action]]))
         assert step.outcomes is not None
         last, info = throws.newest_throws(step.final_obs[0]), {throws.OPPONENT: int(step.outcomes[0, 0])}
+        self._throws.append(last)
         return last, float(step.reward[0]), bool(step.terminated[0]), False, info
+
+    def render(self) -> Any:
+        from whyrl.envs.rps.picture import draw_throws
+
+        return draw_throws(np.array(self._throws, int).reshape(-1, 2))
 
 
 def recipe(name: str, args: dict[str, Any], max_episode_steps: int | None) -> Recipe:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from whyrl.core.errors import InputError
-from whyrl.explanations.decisions import sentences
+from whyrl.explanations.decisions import sentences, throw_sentences
 from whyrl.explanations.decisions.explainer import Answer, Explainer
 from whyrl.pages.chain_scene import Arrow, Pill, chain_scene
 from whyrl.pages.episode_page import Moment, episode_page
@@ -79,6 +79,8 @@ def write_page(path: Path, explainer: Explainer, asked: Answer, why_not: Any, di
 
 def _scenes(answer: Answer) -> dict[str, Scene | None]:
     """By the heading that each belongs under."""
+    if "past_throws" in answer:
+        return throw_sentences.scenes(answer)
     scenes = {sentences.WHY: _chain(answer) if answer["chain"] else None}
     if "futures" in answer and answer.get("trust", {}).get("has_learned", True):
         panels = answer["futures"] | ({"return so far": answer["earned"]} if "earned" in answer else {})

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from whyrl.core.errors import InputError, brief, notice
+from whyrl.core.throws import RPS
 from whyrl.core.validation import validate_fields
 from whyrl.explanations.decisions import drawings, sentences
 from whyrl.explanations.decisions.alternatives import IllegalAction
@@ -15,6 +16,7 @@ from whyrl.explanations.decisions.explainer import Answer, Explainer
 from whyrl.explanations.decisions.keeping import Keeper
 from whyrl.explanations.decisions.settings import ExplainSettings, Question
 from whyrl.explanations.decisions.solo import SoloEpisode, SoloExplainer
+from whyrl.explanations.decisions.throwing import ThrowExplainer
 from whyrl.runs.players import GivenPlayer, contender_for, open_player
 from whyrl.runs.trained_agent import TrainedAgent, saved_policy_of
 from whyrl.training.display import Display
@@ -78,6 +80,16 @@ class Inquiry:
             raise InputError(
                 f"{venue.settings.env} has one player, so it takes no moves. Choose a seed instead."
             )
+        if venue.recipe.name == RPS:
+            if not isinstance(player, TrainedAgent) or player.settings.algorithm != "attention-dqn":
+                raise InputError("In rps, the answers come from an agent's attention. Give attention-dqn.")
+            self.explainer = ThrowExplainer(TrainedAgent(saved_policy_of(player)), venue, asked)
+            return
+        if isinstance(player, TrainedAgent) and player.settings.remembers:
+            raise InputError(
+                "This agent has a GRU, and a world model holds no such memory. To have its decisions "
+                "explained, train it with frame_stack in place of memory."
+            )
         self._keeper = Keeper(player, venue, settings, refit=refit)
         played = SoloEpisode(self._keeper.subject, asked)
         played.check(step, why_not)
@@ -110,7 +122,9 @@ class Inquiry:
 
     def describe_model(self) -> tuple[dict[str, Any], str]:
         if self._keeper is None:
-            raise InputError("A board agent answers from its search, so there is no model to fit.")
+            raise InputError(
+                "This agent answers from its own search or attention, so there is no model to fit."
+            )
         knowledge, files = self._knowledge, self._keeper.files
         paths = {"model": str(files.model), "graph_file": str(files.graph)} if files else {}
         lines = sentences.of_trust(knowledge.as_data() | {"cautions": []}, list(knowledge.errors))

@@ -75,7 +75,7 @@ def of_board(answer: Answer) -> Sections:
             f"Played to the end by the agent, {results}.",
         ]
     trust = ["These are the agent's own beliefs, where a win is 1. They are as good as its play."]
-    return sections | {LOOKED_AT: _preferences(answer["preferences"]), TRUST: trust}
+    return sections | {LOOKED_AT: of_preferences(answer["preferences"]), TRUST: trust}
 
 
 def of_moments(moments: Sequence[dict[str, float]]) -> list[str]:
@@ -240,10 +240,10 @@ def _looked_at(answer: Answer) -> list[str]:
         said.append("No one input, within its usual range, would change its mind.")
     elif idle := [entry["variable"] for entry in answer["sensitivity"] if "tips_at" not in entry]:
         said.append(f"No usual value of {_joined(_few(idle), 'or')} alone would change its mind.")
-    return said + _preferences(answer["preferences"])
+    return said + of_preferences(answer["preferences"])
 
 
-def _preferences(found: Answer) -> list[str]:
+def of_preferences(found: Answer) -> list[str]:
     said = []
     kinds = (
         ("probabilities", "probabilities", _share),

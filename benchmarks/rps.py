@@ -1,0 +1,53 @@
+"""Attention DQN against OpenSpiel's 43 bots. Each task trains in runs/ on one thread, and then is scored.
+
+python benchmarks/rps.py [TASK...]
+"""
+
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from peak_memory import train_and_weigh
+from results_file import record
+from tasks import FIRST_SEED
+
+import whyrl
+
+HELD_OUT = (
+    *("marble", "granite", "piedra", "sweetrock", "halbot"),
+    *("russrocker4", "boom", "driftbot", "switchalot", "predbot"),
+)
+EPISODES, EPISODES_FOR_A_PART = 200, 30
+TRAINING = {
+    "default": [],
+    "held-out": ["--minutes=15", f"--env-arg=bots={','.join(f'-{bot}' for bot in HELD_OUT)}"],
+    "classic": ["--minutes=20", "--preset=classic"],
+    "parts/all": ["--minutes=10"],
+    "parts/no-opponent-head": ["--minutes=10", "--set=opponent_head=false"],
+    "parts/no-predictors": ["--minutes=10", "--set=predictors=false"],
+    "parts/no-attention": ["--minutes=10", "--set=heads=0"],
+    "parts/no-remainder": ["--minutes=10", "--set=gamma=0"],
+}
+
+
+def score(player: str | Path, task: str) -> dict[str, Any]:
+    episodes = EPISODES_FOR_A_PART if task.startswith("parts/") else EPISODES
+    pool = list(HELD_OUT) if task == "held-out" else "all"
+    began = time.perf_counter()
+    result = whyrl.evaluate(player, "rps", env_args={"bots": pool}, episodes=episodes, seed=FIRST_SEED)
+    assert result.population is not None
+    figures = {"episodes": episodes, "scoring_seconds": round(time.perf_counter() - began)}
+    bots = {name: round(figure["value"], 1) for name, figure in result.population["bots"].items()}
+    return figures | result.population | {"bots": bots}
+
+
+if __name__ == "__main__":
+    for task in sys.argv[1:] or ["greenberg", *TRAINING]:
+        if task == "greenberg":
+            figures = score("bot:greenberg", task)
+        else:
+            folder = Path("runs", f"benchmark-rps-{task.replace('/', '-')}")
+            command = ["attention-dqn", "rps", f"--seed={FIRST_SEED}", "--set=threads=1", *TRAINING[task]]
+            figures = {"seed": FIRST_SEED, **train_and_weigh(command, folder), **score(folder, task)}
+        record("rps", task, figures, peers=("open-spiel",))
