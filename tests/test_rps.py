@@ -151,7 +151,7 @@ def test_an_interval_holds_a_known_mean_as_often_as_it_says():
 
 
 def test_greenberg_earns_what_the_published_table_says(tmp_path):
-    published = {"rockbot": 998, "pibot": 8, "debruijn81": 302, "multibot": 307}
+    published = {"rockbot": 998, "pibot": 8, "debruijn81": 302, "rotatebot": 996}
     pool = f"--env-arg=bots={','.join(published)}"
 
     result = cli_json("eval", "bot:greenberg", "--env=rps", pool, "--episodes=4", "--chart=bots.svg")

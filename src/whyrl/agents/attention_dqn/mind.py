@@ -52,6 +52,9 @@ class Mind:
             goes_on, (mine, theirs) = (last != NO_THROW).all(1), last.T % NO_THROW
             self.lead[:] = (self.lead + PAYOFF[mine, theirs]) * goes_on
             gain = (self.intended * PAYOFF.T[theirs]).sum(1)
+            if self._fallback:
+                # An opponent could play badly only to lure it back. So the further behind, the warier.
+                gain *= np.where(self.is_losing, 2 ** (np.minimum(self.lead, 0) / self._fallback), 1)
             self.drawdown[:] = np.maximum(self.drawdown - gain, 0) * goes_on
             if self.predictors:
                 readings = self.predictors.read(last)
