@@ -9,6 +9,7 @@ from whyrl import InputError
 from whyrl.core.actions import ActionLayout
 from whyrl.core.interface import Interface
 from whyrl.core.observations import ObservationLayout
+from whyrl.core.state import capture, restore
 from whyrl.replay.buffer import Replay
 from whyrl.replay.returns import ReturnScale, generalized_advantages
 from whyrl.replay.sum_tree import SumTree
@@ -54,6 +55,33 @@ def test_n_step_samples_equal_a_naive_twin_across_wrap_around(capacity, copies, 
             )
             assert discount == pytest.approx(0 if rows.terminated[end - 1, copy] else 0.9 ** (end - start))
             assert next_obs == rows.final_obs[end - 1, copy, 0]
+
+
+@pytest.mark.parametrize("capacity", [1, 5, 17, 500])
+@pytest.mark.parametrize(("copies", "frames", "ending"), [(1, 1, 0.2), (1, 4, 0.1), (3, 4, 0.3), (7, 2, 1.0)])
+def test_frames_kept_once_give_the_stacks_that_were_seen(capacity, copies, frames, ending):
+    layout = ObservationLayout(spaces.Box(0, 255, (8, 8), np.uint8), frames=frames)
+    interface, rng = Interface(layout, INTERFACE.actions), np.random.default_rng(0)
+    rows = interface.empty_experience(60, copies)
+    rows.first[:] = (rng.random((60, copies)) < ending) | (np.arange(60) == 0)[:, None]
+    for time in range(60):
+        fresh, after = rng.integers(256, size=(2, copies, 64))
+        rows.obs[time] = np.where(rows.first[time, :, None], np.tile(fresh, frames), rows.final_obs[time - 1])
+        rows.final_obs[time] = np.hstack((rows.obs[time, :, 64:], after))
+
+    replay = Replay(interface, capacity=capacity, copies=copies, alpha=None)
+    for now in range(4, 61, 4):
+        replay.add(during(rows, now - 4, now))
+        saved, replay = capture(replay), Replay(interface, capacity=capacity, copies=copies, alpha=None)
+        restore(replay, saved)
+        held = np.arange(now * copies)[-capacity:]
+
+        assert np.array_equal(replay.obs(held % capacity), rows.flat().obs[held])
+        assert np.array_equal(replay.final_obs(held % capacity), rows.flat().final_obs[held])
+    assert len(saved["frames/aside/frames"]) <= rows.first.sum()
+    assert sum(array.nbytes for array in saved.values()) < (capacity + frames * copies) * (
+        64 * (1.3 + ending) + 50
+    )
 
 
 @pytest.mark.parametrize("capacity", [1, 5, 4096])

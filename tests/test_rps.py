@@ -137,15 +137,16 @@ def test_the_figures_follow_the_benchmarks_definitions():
     summary = summarize({name: np.array(played, float) for name, played in returns.items()})
 
     assert summary["population_return"]["value"] == pytest.approx(115 / 3)
-    assert summary["exploitability"] == {"value": 5, "interval": [1, 9]}
+    assert summary["exploitability"]["value"] == 5
     assert summary["aggregate"]["value"] == pytest.approx(115 / 3 - 5)
     assert summary["without_fixed_sequences"]["aggregate"]["value"] == 7.5 - 5
     assert summarize({"boom": np.array([4.0])})["exploitability"] == {"value": -4, "interval": None}
 
 
-def test_an_interval_holds_a_known_mean_as_often_as_it_says():
+@pytest.mark.parametrize("matches", [4, 30])
+def test_an_interval_holds_a_known_mean_as_often_as_it_says(matches):
     rng = np.random.default_rng(0)
-    bots = summarize({str(bot): rng.normal(3, 25, 100) for bot in range(400)})["bots"].values()
+    bots = summarize({str(bot): rng.normal(3, 25, matches) for bot in range(400)})["bots"].values()
 
     assert 0.91 < np.mean([low <= 3 <= high for low, high in (bot["interval"] for bot in bots)]) < 0.98
 

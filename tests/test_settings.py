@@ -7,7 +7,7 @@ import whyrl
 from whyrl.catalog import ALGORITHMS, ENVIRONMENTS
 from whyrl.core.schedules import Progress, parse_schedule, pinned, value_at
 from whyrl.core.validation import validate
-from whyrl.presets import presets_of
+from whyrl.presets import named_presets_of, presets_of
 from whyrl.training.configuration import gather, resolve
 
 
@@ -125,7 +125,9 @@ def test_typed_settings_leave_the_preset_in_force_where_they_are_silent():
 def test_presets_are_valid_and_every_schedule_is_live(algorithm):
     kind = ALGORITHMS[algorithm].settings
     for env, preset in presets_of(algorithm).items():
-        assert env in ENVIRONMENTS
+        assert env in (*ENVIRONMENTS, "atari")
+        validate(kind, preset)
+    for preset in named_presets_of(algorithm).values():
         validate(kind, preset)
     assert {key for key, field in kind.model_fields.items() if "parse_schedule" in repr(field)} <= set(
         kind.LIVE

@@ -22,6 +22,7 @@ from whyrl.core.protocols import Agent, Policy
 from whyrl.core.rules import Rules
 from whyrl.core.settings import GameSettings, Settings
 from whyrl.core.variables import Variables
+from whyrl.envs.atari import protocol as atari
 from whyrl.envs.games import openspiel
 from whyrl.envs.games.python_game import PythonGame
 from whyrl.envs.games.single import game_recipe
@@ -198,6 +199,8 @@ def name_environment(env: object) -> str:
         return user_code.declare(env)
     if env.lower().startswith(openspiel.PREFIX):
         return openspiel.PREFIX + env[len(openspiel.PREFIX) :]
+    if env.lower().startswith(atari.PREFIX):
+        return atari.PREFIX + atari.find_game(env[len(atari.PREFIX) :])
     return env.lower() if env.lower() in ENVIRONMENTS else env
 
 
@@ -205,6 +208,8 @@ def find_environment(name: str, args: dict[str, Any], max_episode_steps: int | N
     if name.startswith(openspiel.PREFIX):
         game = openspiel.OpenSpielGame(name.removeprefix(openspiel.PREFIX), args)
         return game_recipe(name, PythonGame(game, name), max_episode_steps)
+    if name.startswith(atari.PREFIX):
+        return resolve_name("whyrl.envs.atari.single:recipe")(name, args, max_episode_steps)
     if user_code.is_code_name(name):
         recipe = code_recipe(name, args, max_episode_steps)
         own = recipe.build_if_game()
@@ -230,6 +235,11 @@ def built_in_name(name: str) -> str | None:
     return next(
         (key for key, known in ENVIRONMENTS.items() if name in (key, known.gymnasium_id or key)), None
     )
+
+
+def preset_name(env: str) -> str | None:
+    """All Atari games share one."""
+    return "atari" if env.startswith(atari.PREFIX) else built_in_name(env)
 
 
 def declared_variables(recipe: Recipe, found: "Survey") -> Variables | None:
@@ -266,6 +276,8 @@ def action_names(declared: Variables | None) -> list[str]:
 
 
 def score_caveat(env: str, args: dict[str, Any]) -> str:
+    if env.startswith(atari.PREFIX):
+        return atari.Protocol.read(args).describe()
     is_simulated = env == "buildmarine" and str(args.get("backend")).lower() != "sc2"
     return "in whyrl's simulator, not StarCraft II" if is_simulated else ""
 

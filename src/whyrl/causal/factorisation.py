@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from whyrl.causal.transitions import Schema, Transitions, blocks_of, require_few
+from whyrl.core.actions import ActionLayout
 from whyrl.core.errors import InputError, nearest, one_line
 from whyrl.core.interface import Interface
 from whyrl.core.records import Experience
@@ -79,9 +80,7 @@ class Factorisation:
         declared = declared or Variables()
         seen = _from_space(self._layout.space, "observation")
         state = _declared(seen, declared.state, "state")
-        action = _from_space(self._actions.space, "action")
-        action = [action[0]._replace(name="action")] if len(action) == 1 and not declared.action else action
-        action = _declared(action, declared.action, "action")
+        action = list(action_variables(self._actions, declared))
         taken = {variable.name for variable in state}
         action = [v._replace(name=f"action.{v.name}") if v.name in taken else v for v in action]
         outcomes = [Variable(name).declared_as(name, kind) for name, kind in declared.outcomes.items()]
@@ -182,6 +181,12 @@ class Factorisation:
     def _learned(self, outcome: Variable) -> Term:
         place = len(self.schema.inputs) + self.schema.outputs.index(outcome)
         return Term(outcome.name, lambda value: value, self.schema, {"value": place})
+
+
+def action_variables(actions: ActionLayout, declared: Variables | None) -> tuple[Variable, ...]:
+    found, types = _from_space(actions.space, "action"), declared.action if declared else {}
+    found = [found[0]._replace(name="action")] if len(found) == 1 and not types else found
+    return tuple(_declared(found, types, "action"))
 
 
 def _from_space(space: Any, root: str) -> list[Variable]:

@@ -15,7 +15,7 @@ def whole_number(text: str) -> int:
     raise BadParameter(f"{text!r} is not a whole number.")
 
 
-ENV_HELP = "A built-in (see `whyrl list`), a Gymnasium id, openspiel:GAME, file.py:Class or module:Class."
+ENV_HELP = "A built-in (see `whyrl list`), a Gymnasium id, atari:GAME, openspiel:GAME, or file.py:Class."
 PLAYER_HELP = (
     "A run folder, a policy file, zoo:NAME, blind:N:RUN, random, first, mcts:N, minimax, bot:NAME "
     "or file.py:function."

@@ -99,6 +99,10 @@ class ActionLayout:
         self.dtype = np.dtype(np.float32 if self.continuous else np.int64)
         self._is_plain_index = isinstance(space, spaces.Discrete) and space.start == 0
 
+    def values_of(self, action: np.ndarray) -> np.ndarray:
+        """[batch, entries], in the environment's units."""
+        return np.concatenate(self.leaf_values(action), axis=1, dtype=np.float64)
+
     def leaf_values(self, action: np.ndarray) -> list[np.ndarray]:
         """For each leaf of the space, its values [batch, entries] in the environment's units."""
         if self._is_plain_index:

@@ -10,6 +10,8 @@ from whyrl.core.observations import ObservationLayout
 from whyrl.core.records import Experience
 from whyrl.core.spaces import space_to_json
 
+_BYTES_TO_FIND_FRAMES = 6
+
 
 @dataclass(frozen=True)
 class Interface:
@@ -18,19 +20,21 @@ class Interface:
     players: int = 1
     outcomes: tuple[str, ...] = ()  # the keys of each step's info that the agent is told
 
-    def empty_experience(self, *leading_shape: int) -> Experience:
+    def empty_experience(self, *leading_shape: int, observed: bool = True) -> Experience:
+        """Unless `observed`, it has no room for observations."""
+
         def zeros(dtype: type | np.dtype, *shape: int) -> np.ndarray:
             return np.zeros((*leading_shape, *shape), dtype)
 
         observations, actions = self.observations, self.actions
         return Experience(
             first=zeros(bool),
-            obs=zeros(observations.dtype, observations.size),
+            obs=zeros(observations.dtype, observations.size * observed),
             legal=zeros(bool, actions.mask_size),
             action=zeros(actions.dtype, actions.width),
             reward=zeros(np.float64),
             terminated=zeros(bool),
-            final_obs=zeros(observations.dtype, observations.size),
+            final_obs=zeros(observations.dtype, observations.size * observed),
             final_legal=zeros(bool, actions.mask_size),
             turn_passes=zeros(bool),
             outcomes=zeros(np.float64, len(self.outcomes)),
@@ -39,6 +43,19 @@ class Interface:
     @property
     def transition_bytes(self) -> int:
         return sum(column.nbytes for column in self.empty_experience(1))
+
+    @property
+    def shares_frames(self) -> bool:
+        """Whether a replay keeps each frame once, which is worth the trouble for images."""
+        return bool(self.observations.images) and self.players == 1
+
+    @property
+    def replay_bytes(self) -> int:
+        """For one transition."""
+        if not self.shares_frames:
+            return self.transition_bytes
+        rest = sum(column.nbytes for column in self.empty_experience(1, observed=False))
+        return self.observations.frame_size + _BYTES_TO_FIND_FRAMES + rest
 
     def require_like(self, trained: "Interface", env: str) -> None:
         """The bounds of an observed vector may differ, since nothing is scaled by them."""

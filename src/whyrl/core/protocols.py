@@ -16,7 +16,8 @@ Act = Callable[[View], np.ndarray]
 class Environment(Protocol):
     """Copies of one environment, stepped together.
 
-    One that has rules to look ahead with also offers `situation(obs)`, for its latest `obs`.
+    One that has rules to look ahead with also offers `situation(obs)`, for its latest `obs`. One that
+    can work in the background offers `begin_step(action)`, which the next `step` with that action completes.
     """
 
     @property
@@ -40,6 +41,9 @@ class Policy(Protocol):
 
     One that remembers earlier steps or draws its actions also offers `new_player(seed)`. It is then shown
     every step of the same copies in turn, and begins anew where `elapsed` is 0.
+
+    A learned one offers `leanings(obs)`: its network's scores of the actions, for observations that might
+    have been the next. Its memory is left as it is.
     """
 
     def act(self, view: View) -> np.ndarray:

@@ -33,6 +33,7 @@ class Step(NamedTuple):
     mover: np.ndarray | None = None  # [copies] in games: the seat that moved, whose `reward` it is
     turn_passes: np.ndarray | None = None  # [copies] bool, in games: `final_obs` is the other seat's
     outcomes: np.ndarray | None = None  # [copies, outcomes] float64, if the interface asks for any
+    lost_life: np.ndarray | None = None  # [copies] bool, in a game that has lives and goes on
 
 
 class Experience(NamedTuple):

@@ -41,6 +41,7 @@ def _number(kind: type) -> Callable[[Any], Any]:
 Whole = Annotated[int, BeforeValidator(_number(int))]
 Real = Annotated[float, BeforeValidator(_number(float))]
 Count = Annotated[Whole, Field(ge=1, le=10**12)]
+_Size = Annotated[Whole, Field(ge=1, le=4096)]
 
 
 class Change(BaseModel):
@@ -63,6 +64,7 @@ class Settings(BaseModel):
     SHAPING: ClassVar[tuple[str, ...]] = (
         *("frame_stack", "image_layout", "action_grid", "normalize_observations", "normalize_rewards"),
         *("hidden", "activation", "encoder", "encoder_args"),
+        *("convolutions", "image_features", "layer_norm", "frame_differences"),
     )
     """What decides the shape and meaning of a policy's weights."""
 
@@ -115,11 +117,30 @@ class Settings(BaseModel):
     normalize_rewards: bool = Field(
         default=True, description="Learn values in units of the running size of returns."
     )
+    clip_rewards: bool = Field(default=False, description="Learn from rewards clipped to -1 to 1.")
+    end_at_lost_life: bool = Field(
+        default=False, description="In Atari, learn as if a lost life ended the game."
+    )
 
-    hidden: tuple[Annotated[Whole, Field(ge=1, le=4096)], ...] = Field(
+    hidden: tuple[_Size, ...] = Field(
         default=(64, 64), max_length=16, description="Widths of the hidden layers."
     )
     activation: Literal["tanh", "relu"] = Field(default="tanh", description="Between the hidden layers.")
+    convolutions: tuple[tuple[_Size, _Size, _Size], ...] | None = Field(
+        default=None,
+        min_length=1,
+        max_length=16,
+        description="Filters, kernel and stride of each. Unset: to fit the image.",
+    )
+    image_features: _Size = Field(default=256, description="Width of the layer after the convolutions.")
+    layer_norm: bool = Field(default=False, description="Standardise that layer.")
+    frame_differences: bool = Field(
+        default=False, description="Show stacked images as their changes, and the last less its mean."
+    )
+    precision: Literal["auto", "float32", "bfloat16"] = Field(
+        default="auto",
+        description="Of convolutions in training. auto times both, and the run records its choice.",
+    )
     encoder: str | type | None = Field(
         default=None, description="Your own torch.nn.Module, as file.py:Class."
     )
@@ -190,6 +211,11 @@ class Settings(BaseModel):
     @property
     def remembers(self) -> bool:
         """Whether what the policy does depends on more than its observation and stacked frames."""
+        return False
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether the next action may be chosen before the updates that are due."""
         return False
 
     @property

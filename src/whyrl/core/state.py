@@ -60,6 +60,11 @@ def restore(owner: Any, state: State) -> None:
             target[...] = target.new_tensor(saved) if hasattr(target, "new_tensor") else saved
 
 
+def buffers(owner: object) -> State:
+    """The object's own arrays, whole, for a saved state to be read straight into."""
+    return {name: value for name, _, value, _ in _attributes(owner) if isinstance(value, np.ndarray)}
+
+
 def nest(**parts: State) -> State:
     return {f"{prefix}/{name}": array for prefix, part in parts.items() for name, array in part.items()}
 

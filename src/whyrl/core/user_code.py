@@ -22,7 +22,7 @@ import platformdirs
 from whyrl.core.errors import InputError, nearest, one_line
 
 _IN_MEMORY = "<python>"
-_NOT_MODULES = ("openspiel", "zoo", "mcts", "minimax", "bot")
+_NOT_MODULES = ("atari", "openspiel", "zoo", "mcts", "minimax", "bot")
 _objects: dict[str, Any] = {}  # what has no importable name lives only as long as this process
 _allowed: set[str] = set()
 

@@ -67,7 +67,7 @@ def open_batch(
             opening=settings.opening_moves(recipe.players),
         )
     elif recipe.batch:
-        env = recipe.batch(interface, copies)
+        env = recipe.batch(interface, copies, settings.workers or usable_cores())
     elif recipe.physics:
         from whyrl.envs.simulators.batch import SimulatorBatch
 

@@ -15,6 +15,7 @@ from whyrl.core.errors import InputError, brief, install_hint, nearest, one_line
 from whyrl.core.interface import Interface
 from whyrl.core.protocols import Environment
 from whyrl.core.rules import Rules
+from whyrl.envs.atari.protocol import ale_module
 
 if TYPE_CHECKING:
     from whyrl.envs.games.game import Game
@@ -31,7 +32,7 @@ class Recipe:
     max_episode_steps: int | None = None
     can_ask_for_pictures: bool = False  # the factory takes render_mode
     physics: "Physics | None" = None  # a compiled simulator, whose copies step in one call
-    batch: Callable[[Interface, int], Environment] | None = None  # makes so many copies that step in one call
+    batch: Callable[[Interface, int, int], Environment] | None = None  # of so many copies, on so many threads
     labels: tuple[str, ...] = ()  # keys of a step's info that an agent may learn from, but not act on
     may_be_game: bool = False  # the user's code, which has to be called to see what it makes
     game: "Game | None" = None
@@ -85,6 +86,8 @@ class Recipe:
 def gymnasium_recipe(
     name: str, args: dict[str, Any], max_episode_steps: int | None, *, other_names: Iterable[str] = ()
 ) -> Recipe:
+    if name.startswith("ALE/") or "NoFrameskip" in name:
+        ale_module()  # Importing it registers them.
     versions = [spec for spec in gymnasium.registry.values() if spec.id.rpartition("-v")[0] == name]
     spec = gymnasium.registry.get(name) or max(versions, key=lambda spec: spec.version or 0, default=None)
     if spec is None:

@@ -20,6 +20,8 @@ class Stacked:
         self.copies = env.copies
         self._env, self._frames = env, frames
         self._stack = np.empty(0)
+        if hasattr(env, "begin_step"):
+            self.begin_step = env.begin_step
 
     def reset(self, first_seed: int) -> View:
         return self._begin(self._env.reset(first_seed))

@@ -50,6 +50,8 @@ class Network:
         self._on_cpu = settings.gpu < 0
         self.normalizer = normalizer or Normalizer(layout.measured & settings.normalize_observations)
         self._encoder = encoder or _encoder(layout, settings)
+        self._show = self._differences if settings.frame_differences else self.scaled_pixels
+        self._in_bfloat16 = settings.precision == "bfloat16" and isinstance(self._encoder, ImageEncoder)
         self._heads: dict[str, Any] = {
             name: self._mlp(head, settings) if isinstance(head, Head) else head
             for name, head in heads.items()
@@ -97,11 +99,10 @@ class Network:
             outputs = [self._heads[head](self._features(chunk, learning=False)) for chunk in chunks]
         return torch.cat(outputs).cpu().numpy()
 
-    def scaled_pixels(self, obs: np.ndarray, image: ImagePart) -> Tensor:
+    def scaled_pixels(self, obs: np.ndarray, image: ImagePart, dtype: torch.dtype = torch.float32) -> Tensor:
         low, high = image.value_range
-        pixels = self.tensor(np.require(self._layout.pixels(obs, image), requirements=["ALIGNED"]))
-        pixels = pixels.to(torch.float32, memory_format=torch.channels_last, copy=True)
-        return pixels if (low, high) == (0, 1) else pixels.sub_(low).div_(high - low)
+        pixels = self._pixels(obs, image).to(dtype, memory_format=torch.channels_last, copy=True)
+        return pixels if (low, high) == (0, 1) else (pixels.sub_(low) if low else pixels).div_(high - low)
 
     def copy_weights(self, source: "Network") -> None:
         self._flat.copy_(source.flat)
@@ -127,9 +128,25 @@ class Network:
             self._encoder.train(learning)
         return self._encoder(self._encoder_inputs(obs))
 
+    def _pixels(self, obs: np.ndarray, image: ImagePart) -> Tensor:
+        return self.tensor(np.require(self._layout.pixels(obs, image), requirements=["ALIGNED"]))
+
+    def _pixel_type(self, image: ImagePart) -> torch.dtype:
+        """bfloat16 holds any byte, and any difference of two, exactly."""
+        return torch.bfloat16 if self._in_bfloat16 and image.dtype == np.uint8 else torch.float32
+
+    def _differences(self, obs: np.ndarray, image: ImagePart, dtype: torch.dtype) -> Tensor:
+        """What moves stands out from the start, where a network would first have to learn to subtract."""
+        (low, high), channels = image.value_range, image.shape[0]
+        pixels = self._pixels(obs, image).to(dtype)
+        shown, last = torch.empty_like(pixels), pixels[:, -channels:]
+        torch.sub(pixels[:, channels:], pixels[:, :-channels], out=shown[:, :-channels])
+        torch.sub(last, last.mean((2, 3), keepdim=True), out=shown[:, -channels:])
+        return shown.div_(high - low).contiguous(memory_format=torch.channels_last)
+
     def _encoder_inputs(self, obs: np.ndarray) -> Any:
         layout = self._layout
-        parts = [self.scaled_pixels(obs, image) for image in layout.images]
+        parts = [self._show(obs, image, self._pixel_type(image)) for image in layout.images]
         if layout.vector_size:
             parts.append(self.tensor(self.normalizer.apply(layout.vector(obs))))
         return one_or_all(dict(zip(_shapes(layout), parts, strict=True)))
@@ -146,4 +163,4 @@ def _shapes(layout: ObservationLayout) -> dict[str, Shape]:
 def _encoder(layout: ObservationLayout, settings: Settings) -> nn.Module | None:
     if settings.encoder:
         return user_encoder(str(settings.encoder), settings.encoder_args, _shapes(layout))
-    return ImageEncoder(_shapes(layout)) if layout.images else None
+    return ImageEncoder(_shapes(layout), settings) if layout.images else None

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from whyrl.core.colours import GROUND, INK, SERIES
 from whyrl.pages.scene import LETTER, Box, Line, Scene, Text
 
-_ROW, _SPAN, _TYPE = 18, 380, 12
+_ROW, _WIDTH, _TYPE, _FOR_VALUES = 18, 760, 12, 50
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 
 
@@ -18,10 +18,10 @@ def bars_scene(
     """Values below zero have a colour of their own."""
     spans = {name: (intervals or {}).get(name) or (value, value) for name, value in values.items()}
     low, high = min(0, *(span[0] for span in spans.values())), max(0, *(span[1] for span in spans.values()))
-    left = LETTER * _TYPE * max(map(len, values)) + 12
+    left = 0.9 * LETTER * _TYPE * max(map(len, values)) + 16
 
     def place(value: float) -> float:
-        return left + _SPAN * (value - low) / (high - low or 1)
+        return left + (_WIDTH - _FOR_VALUES - left) * (value - low) / (high - low or 1)
 
     shapes: list[Box | Text | Line] = [Line([(place(0), 0), (place(0), _ROW * len(values))], GROUND)]
     for row, (name, value) in enumerate(values.items()):
@@ -30,7 +30,7 @@ def bars_scene(
         shapes.append(Line([(place(0), middle), (place(value), middle)], SERIES[value < 0], 0.65 * _ROW))
         shapes += [Line([(place(start), middle), (place(end), middle)], INK)] * (start < end)
         shapes.append(Text(place(max(end, value, 0)) + 6, middle, write(value), _TYPE - 1))
-    return Scene(left + _SPAN + 60, _ROW * len(values), shapes)
+    return Scene(_WIDTH, _ROW * len(values), shapes)
 
 
 def text_bar(share: float, width: int) -> str:

@@ -22,6 +22,10 @@ class ObservationPicture:
     def draw(self, observation: Any) -> np.ndarray:
         obs = np.empty((1, self._layout.frame_size), self._layout.dtype)
         self._layout.encode(observation, obs[0])
+        return self.draw_row(obs)
+
+    def draw_row(self, obs: np.ndarray) -> np.ndarray:
+        """Of one frame [1, frame_size]."""
         return np.asarray(self._image(obs) if self._layout.images else self._bars(obs[0]))
 
     def _image(self, obs: np.ndarray) -> Image.Image:

@@ -46,10 +46,21 @@ class Line(NamedTuple):
     tip: str = ""
 
 
+class Picture(NamedTuple):
+    """Only for a picture file: a page shows its frames by itself."""
+
+    x: float
+    y: float
+    pixels: Any  # [height, width, 3]
+
+
+Shape = Box | Text | Line | Picture
+
+
 class Scene(NamedTuple):
     width: float
     height: float
-    shapes: list[Box | Text | Line]
+    shapes: Sequence[Shape]
 
 
 def shortened(text: str, letters: int) -> str:
@@ -60,9 +71,7 @@ def stacked(captions: Sequence[str], scenes: Sequence[Scene]) -> Scene:
     margin, size = 16, 14
     width = max([700, *(scene.width for scene in scenes)])
     lines = [line for caption in captions for line in textwrap.wrap(caption, int(width / size / LETTER))]
-    shapes: list[Box | Text | Line] = [
-        Text(margin, margin + 8 + 21 * at, line, size) for at, line in enumerate(lines)
-    ]
+    shapes: list[Shape] = [Text(margin, margin + 8 + 21 * at, line, size) for at, line in enumerate(lines)]
     top = 2.0 * margin + 21 * len(lines)
     for scene in scenes:
         for shape in scene.shapes:
@@ -79,6 +88,7 @@ def as_svg(scene: Scene) -> str:
     size = f'viewBox="0 0 {scene.width:.0f} {scene.height:.0f}" width="{scene.width:.0f}"'
     parts = [f'<svg xmlns="http://www.w3.org/2000/svg" role="img" {size} dominant-baseline="central">']
     for shape in scene.shapes:
+        assert not isinstance(shape, Picture)
         if isinstance(shape, Text):
             look = f'font-size="{shape.size:g}" fill="{shape.colour}" text-anchor="{shape.anchor}"'
             parts.append(f'<text x="{shape.x:.0f}" y="{shape.y:.0f}" {look}>{escape(shape.text)}</text>')
@@ -110,6 +120,7 @@ def save_scene(path: Path, scene: Scene) -> None:
     figure = Figure(figsize=(scene.width / _DOTS, scene.height / _DOTS))
     axes = figure.add_axes((0, 0, 1, 1), xlim=(0, scene.width), ylim=(scene.height, 0))
     axes.axis("off")
+    axes.set_autoscale_on(False)
     for order, shape in zip(itertools.count(), scene.shapes):
         _add(axes, shape, order)
     with warnings.catch_warnings():
@@ -117,13 +128,16 @@ def save_scene(path: Path, scene: Scene) -> None:
         figure.savefig(path, dpi=_DOTS * min(2, _MOST_PIXELS / max(scene.width, scene.height)))
 
 
-def _add(axes: Any, shape: Box | Text | Line, order: int) -> None:
+def _add(axes: Any, shape: Shape, order: int) -> None:
     from matplotlib import patches, path
 
     if isinstance(shape, Text):
         side = {"start": "left", "middle": "center", "end": "right"}[shape.anchor]
         look = {"size": 0.92 * shape.size, "color": shape.colour, "ha": side, "va": "center_baseline"}
         axes.text(shape.x, shape.y, shape.text, **look, zorder=order, parse_math=False)
+    elif isinstance(shape, Picture):
+        height, width, _ = shape.pixels.shape
+        axes.imshow(shape.pixels, extent=(shape.x, shape.x + width, shape.y + height, shape.y), aspect="auto")
     elif isinstance(shape, Box):
         corners = f"round,pad=0,rounding_size={_CORNER}"
         axes.add_patch(

@@ -9,6 +9,7 @@ from whyrl.core.interface import Interface
 from whyrl.core.memory import require_memory
 from whyrl.core.records import Experience
 from whyrl.core.state import stateful
+from whyrl.replay.frames import Frames
 from whyrl.replay.sum_tree import SumTree
 
 _NO_BONUS = np.empty(0)
@@ -44,7 +45,7 @@ def _look_ahead(
     n_step: int,
     gamma: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A copy's next step lies `copies` slots on. A sum stops short at a new episode or the newest step."""
+    """A copy's next step lies `copies` slots on. A sum stops short at an episode's end or the newest step."""
     capacity = len(reward)
     total, discount, last = np.zeros(len(slots)), np.ones(len(slots)), slots.copy()
     for index, slot in enumerate(slots):
@@ -56,6 +57,8 @@ def _look_ahead(
             total[index] += discount[index] * (reward[at] + (bonus_share * bonus[at] if bonus_share else 0.0))
             discount[index] *= 0.0 if terminated[at] else -gamma if turn_passes[at] else gamma
             last[index] = at
+            if terminated[at]:
+                break
     return total, discount, last
 
 
@@ -74,15 +77,15 @@ class Replay:
         extra_bytes: int = 0,
     ) -> None:
         """`extra_bytes` is what the owner keeps beside each slot, so that the check of memory covers it."""
-        slot_bytes = (
-            interface.transition_bytes + extra_bytes + (0 if alpha is None else SumTree.BYTES_PER_SLOT)
-        )
+        slot_bytes = interface.replay_bytes + extra_bytes + (0 if alpha is None else SumTree.BYTES_PER_SLOT)
         what = f"A replay buffer of {capacity:,} transitions"
         require_memory(capacity * slot_bytes, what=what, fix="Lower buffer_size.")
         self._capacity, self._copies, self._alpha = capacity, copies, alpha
         self._least_priority = least_priority
         self.added = 0
-        self.table = interface.empty_experience(capacity)
+        self.table = interface.empty_experience(capacity, observed=not interface.shares_frames)
+        layout = interface.observations
+        self.frames = Frames(layout, capacity=capacity, copies=copies) if interface.shares_frames else None
         self.priorities = None if alpha is None else SumTree(capacity)  # holds priority ** alpha
 
     @property
@@ -95,7 +98,10 @@ class Replay:
         kept = min(count, self._capacity)
         slots = np.arange(self.added + count - kept, self.added + count) % self._capacity
         for column, rows in zip(self.table, stretch.flat(), strict=True):
-            column[slots] = rows[count - kept :]
+            if column.size:
+                column[slots] = rows[count - kept :]
+        if self.frames:
+            self.frames.add(stretch)
         self.added += count
         if self.priorities:
             self.priorities.set(slots, np.full(kept, self.priorities.largest or 1.0))
@@ -104,9 +110,15 @@ class Replay:
     def sample(self, size: int, rng: np.random.Generator, *, n_step: int, gamma: float, beta: float) -> Batch:
         slots, weight = self.draw(size, rng, beta=beta)
         table, (reward, discount, last) = self.table, self.look_ahead(slots, n_step=n_step, gamma=gamma)
-        obs, action = table.obs.take(slots, 0), table.action.take(slots, 0)
-        next_obs, next_legal = table.final_obs.take(last, 0), table.final_legal.take(last, 0)
+        obs, action = self.obs(slots), table.action.take(slots, 0)
+        next_obs, next_legal = self.final_obs(last), table.final_legal.take(last, 0)
         return Batch(slots, obs, action, reward, discount, next_obs, next_legal, weight)
+
+    def obs(self, slots: np.ndarray) -> np.ndarray:
+        return self.frames.obs(slots) if self.frames else self.table.obs.take(slots, 0)
+
+    def final_obs(self, slots: np.ndarray) -> np.ndarray:
+        return self.frames.final_obs(slots) if self.frames else self.table.final_obs.take(slots, 0)
 
     def draw(self, size: int, rng: np.random.Generator, *, beta: float) -> tuple[np.ndarray, np.ndarray]:
         """Slots and weights, relative to the largest so that one tiny priority cannot shrink every update."""

@@ -1,4 +1,4 @@
-"""Returns and advantages. Only termination stops a bootstrap; any new episode stops a sum."""
+"""Returns and advantages. Only termination stops a bootstrap; that or a new episode stops a sum."""
 
 import numpy as np
 from numba import njit
@@ -25,7 +25,7 @@ def generalized_advantages(
         for copy in range(reward.shape[1]):
             future = 0.0 if terminated[time, copy] else final_value[time, copy]
             advantage[time, copy] = reward[time, copy] + gamma * future - value[time, copy]
-            if time + 1 < len(reward) and not first[time + 1, copy]:
+            if time + 1 < len(reward) and not (first[time + 1, copy] or terminated[time, copy]):
                 advantage[time, copy] += gamma * gae_lambda * advantage[time + 1, copy]
     return advantage
 

@@ -50,7 +50,18 @@ class _Stretch:
 
 @stateful
 class Collector:
-    def __init__(self, env: Environment, interface: Interface, *, length: int) -> None:
+    def __init__(
+        self,
+        env: Environment,
+        interface: Interface,
+        *,
+        length: int,
+        clip_rewards: bool = False,
+        end_at_lost_life: bool = False,
+    ) -> None:
+        """The last two change only what is learned from. Returns are tallied as they come."""
+        self._clip_rewards, self._end_at_lost_life = clip_rewards, end_at_lost_life
+        self._begin_step, self._begun = getattr(env, "begin_step", None), list[np.ndarray]()
         self._env, self._copies, self._length = env, env.copies, length
         self.stretch = _Stretch(interface.empty_experience(length, env.copies))
         self.obs, self.legal = self.stretch.rows.obs[0].copy(), self.stretch.rows.legal[0].copy()
@@ -68,10 +79,15 @@ class Collector:
         self.first[:] = True
         self.running[:] = 0
 
+    def begin_step(self, act: Act) -> None:
+        """Sets the environment to work on the next step, if it can work in the background and is not yet."""
+        if self._begin_step and not self._begun:
+            self._begun.append(self._choose(act))
+            self._begin_step(self._begun[0])
+
     def step(self, act: Act) -> Experience | None:
         """Steps every copy once. Returns the stretch if that completed it; the next step overwrites it."""
-        situation = self._situation and self._situation(self.obs)
-        action = act(View(self.obs, self.legal, situation, self._elapsed))
+        action = self._begun.pop() if self._begun else self._choose(act)
         step = self._env.step(action)
         rows, time = self.stretch.rows, self.stretch.filled
         rows.first[time], rows.obs[time], rows.legal[time] = self.first, self.obs, self.legal
@@ -79,6 +95,10 @@ class Collector:
         rows.final_obs[time], rows.final_legal[time] = step.final_obs, step.final_legal
         self.obs, self.legal = step.obs, step.legal
         reward = step.reward
+        if self._clip_rewards:
+            rows.reward[time] = reward.clip(-1, 1)
+        if self._end_at_lost_life and step.lost_life is not None:
+            rows.terminated[time] |= step.lost_life
         if step.outcomes is not None:
             rows.outcomes[time] = step.outcomes
         if step.mover is not None:  # The return of a game is the first player's.
@@ -99,3 +119,7 @@ class Collector:
             return None
         mean_return, mean_length = self.recent[: self.episodes].mean(0).tolist()
         return mean_return, mean_length
+
+    def _choose(self, act: Act) -> np.ndarray:
+        situation = self._situation and self._situation(self.obs)
+        return act(View(self.obs, self.legal, situation, self._elapsed))

@@ -17,6 +17,7 @@ from whyrl.core.state import State
 from whyrl.core.version import FORMAT_VERSION, __version__
 
 _MAX_JSON_BYTES = 16 * 2**20
+_LARGE_BYTES = 2**16
 
 
 @contextlib.contextmanager
@@ -70,10 +71,12 @@ def read_header(path: Path) -> dict[str, Any]:
     return header
 
 
-def read_arrays(path: Path) -> tuple[State, dict[str, Any]]:
+def read_arrays(path: Path, *, into: State | None = None) -> tuple[State, dict[str, Any]]:
+    """A large array is read `into` the top of the one of its name, so that a replay is never held twice."""
     header = read_header(path)
     with reading(path), safe_open(path, "numpy") as file:
-        arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        arrays = _read_in_place(path, into) if into else {}
+        arrays |= {name: file.get_tensor(name) for name in set(file.keys()) - set(arrays)}
         if _checksum(arrays) != header["checksum"]:
             raise ValueError("its contents do not match their checksum")
     return arrays, header
@@ -108,6 +111,23 @@ def reading(path: Path) -> Iterator[None]:
     ) as error:  # fmt: skip
         reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:200]
         raise InputError(f"{path} is damaged or is not whyrl's ({reason}). Restore it from a copy.") from None
+
+
+def _read_in_place(path: Path, into: State) -> State:
+    """Of a file whose layout safetensors has checked. It takes the arrays of bytes, which frames are."""
+    arrays = {}
+    with path.open("rb") as file:
+        entries = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        start = file.tell()
+        for name, entry in entries.items():
+            room = into.get(name)
+            if room is None or room.nbytes < _LARGE_BYTES or entry["dtype"] != "U8" or room.dtype != np.uint8:
+                continue
+            if (target := room[: entry["shape"][0]]).shape == tuple(entry["shape"]) and target.size:
+                file.seek(start + entry["data_offsets"][0])
+                file.readinto(target.data.cast("B"))
+                arrays[name] = target
+    return arrays
 
 
 def _checksum(arrays: State) -> int:

@@ -81,7 +81,7 @@ def read_policy(path: Path, **replaced: Any) -> SavedPolicy:
 
     settings, interface = read_policy_settings(path)
     replaced = {key: value for key, value in replaced.items() if hasattr(settings, key)}
-    settings = settings.model_copy(update={"gpu": -1, **replaced})
+    settings = settings.model_copy(update={"gpu": -1, "precision": "float32", **replaced})
     arrays, header = read_arrays(path)
     with torch.random.fork_rng(devices=[]):  # Initial weights must not move the caller's random stream.
         policy = find_algorithm(settings.algorithm).make_policy(interface, settings)

@@ -1,21 +1,23 @@
 """Settings in layers: defaults, preset, the run to start from, config files, then the caller's own."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from whyrl.agents.dqn.settings import DQNSettings
 from whyrl.catalog import (
     DEFAULT_ALGORITHM,
     ENVIRONMENTS,
     GAME_ALGORITHM,
     Algorithm,
-    built_in_name,
     factorise,
     find_algorithm,
     find_environment,
     name_environment,
+    preset_name,
 )
 from whyrl.causal.factorisation import Factorisation
 from whyrl.causal.settings import CausalSettings
@@ -35,6 +37,8 @@ from whyrl.runs.folder import saved_settings
 from whyrl.runs.policy_file import locate_policy, read_policy_settings
 
 _COMPILED_EVAL_EPISODES = 100
+_PIXELS_FOR_BFLOAT16 = 36 * 36
+_REUSE_AS_SLOW_AS_EMULATING = 4  # Up to here, the emulators need half the cores to keep up.
 _WORK_FOR_TWO_THREADS = 3e7  # weights times batch size; below this a second thread only gets in the way
 
 
@@ -85,7 +89,7 @@ def resolve(chosen: Mapping[str, Any]) -> Setup:
     algorithm = find_algorithm(chosen["algorithm"])
     kind = algorithm.settings
     validate(kind, chosen)
-    preset = find_preset(chosen["algorithm"], built_in_name(chosen["env"]), chosen.get("preset"))
+    preset = find_preset(chosen["algorithm"], preset_name(chosen["env"]), chosen.get("preset"))
     setup = set_up(validate(kind, merge(preset, chosen)))
     defaults = algorithm.defaults_for(setup.interface)
     if setup.recipe.physics:
@@ -101,10 +105,11 @@ def resolve(chosen: Mapping[str, Any]) -> Setup:
         # A shorter run is the beginning of the full one, so extending it equals never having stopped.
         data |= {key: pinned(getattr(base, key), base.steps) for key in kind.LIVE}
     settings = validate(kind, merge(data, chosen) | {"steps": steps})
-    settings = settings.model_copy(
-        update={"threads": settings.threads or _threads(settings, setup.interface)}
-    )
-    return replace(setup, settings=settings)
+    by_machine = {
+        "threads": settings.threads or _threads(settings, setup),
+        "precision": _precision(settings, setup),
+    }
+    return replace(setup, settings=settings.model_copy(update=by_machine))
 
 
 def _named(layer: Mapping[str, Any]) -> dict[str, Any]:
@@ -133,7 +138,23 @@ def _with_inherited(chosen: dict[str, Any]) -> dict[str, Any]:
     return merge({key: data[key] for key in keys}, chosen) | {"start_from": str(path.resolve())}
 
 
-def _threads(settings: Settings, interface: Interface) -> int:
+def _precision(settings: Settings, setup: Setup) -> str:
+    if settings.precision != "auto":
+        return settings.precision
+    pixels = sum(math.prod(image.shape[1:]) for image in setup.interface.observations.images)
+    if pixels < _PIXELS_FOR_BFLOAT16 or settings.encoder:
+        return "float32"
+    from whyrl.nets.precision import faster_precision
+
+    return faster_precision(settings.gpu)
+
+
+def _threads(settings: Settings, setup: Setup) -> int:
+    interface = setup.interface
+    if setup.recipe.batch and isinstance(settings, DQNSettings) and settings.overlap:
+        reuse = settings.updates_per_rollout * settings.batch_size / settings.stretch_steps
+        if interface.observations.images and reuse <= _REUSE_AS_SLOW_AS_EMULATING:
+            return max(1, usable_cores() // 2)
     widths = (interface.observations.vector_size, *settings.hidden)
     work = settings.batch_size * sum(inputs * outputs for inputs, outputs in pairwise(widths))
     return usable_cores() if interface.observations.images or work >= _WORK_FOR_TWO_THREADS else 1

@@ -7,7 +7,7 @@ from whyrl.core.errors import notice
 from whyrl.core.protocols import Environment
 from whyrl.core.seeding import derive_seed
 from whyrl.core.settings import Settings
-from whyrl.core.state import capture, nest, part_of, restore, stateful
+from whyrl.core.state import buffers, capture, nest, part_of, restore, stateful
 from whyrl.rollout.collector import Collector
 from whyrl.runs.files import read_arrays, reading, write_arrays
 from whyrl.runs.folder import RunFolder
@@ -26,7 +26,13 @@ class Job:
         self.agent = setup.algorithm.make_agent(
             setup.interface, setup.settings, setup.recipe.planning_rules, setup.variables
         )
-        self.collector = Collector(env, setup.interface, length=setup.settings.rollout_steps)
+        self.collector = Collector(
+            env,
+            setup.interface,
+            length=setup.settings.rollout_steps,
+            clip_rewards=setup.settings.clip_rewards,
+            end_at_lost_life=setup.settings.end_at_lost_life,
+        )
         self.examiner = examiner
         self.clock = Clock()
         self.updates = 0
@@ -63,7 +69,7 @@ class Job:
         save_model(self.agent, folder)
 
     def load(self, folder: RunFolder) -> None:
-        state, _ = read_arrays(folder.checkpoint)
+        state, _ = read_arrays(folder.checkpoint, into=nest(job=buffers(self)))
         with reading(folder.checkpoint):
             restore(self, part_of(state, "job"))
             new_episodes = self._env.restore(part_of(state, "env"))
@@ -72,6 +78,6 @@ class Job:
             self.exact = False
             self.collector.begin_episodes(new_episodes)
             notice(
-                "This resume is approximate: replaying the episodes in progress did not lead back to where "
-                "they were, so new ones begin. `whyrl check` shows whether the environment follows its seed."
+                "This resume is approximate: the episodes in progress could not be brought back, so new ones "
+                "begin. That is so for Atari, and where `whyrl check` finds that a seed is not followed."
             )

@@ -51,6 +51,8 @@ class Loop:
         job.clock.start()
         while not self._interrupts.pending and job.clock.seconds < last_second:
             if agent.updates_due:
+                if job.settings.overlaps:
+                    collector.begin_step(agent.act)
                 self._update()
             elif job.review_due:
                 self._review()

@@ -13,7 +13,7 @@ from whyrl.core.protocols import Act, Policy, new_player
 from whyrl.core.rules import Situation
 from whyrl.core.settings import GameSettings, Settings
 from whyrl.core.throws import RPS
-from whyrl.envs.batching import open_batch
+from whyrl.envs.batching import open_batch, usable_cores
 from whyrl.envs.recipe import ENDLESS_EPISODE_STEPS, Recipe
 from whyrl.envs.rps.arguments import Arguments
 from whyrl.rollout.contenders import PolicyContender, fixed_contender
@@ -23,7 +23,7 @@ from whyrl.rollout.openings import Openings, draw_openings
 from whyrl.rollout.throwers import policy_thrower
 from whyrl.training.population import MEASURES, measures, play_the_bots
 
-_MOST_COMPILED_COPIES = 1024
+_MOST_COMPILED_COPIES, _FEW_COPIES = 1024, 5
 POINTS = "points/"  # begins the name of the metric for each opponent
 
 Scores = dict[str, float]
@@ -38,6 +38,8 @@ class Scorer:
         self._warned = False
         in_one_call = recipe.physics or recipe.twin
         copies = min(episodes, _MOST_COMPILED_COPIES if in_one_call else settings.copies)
+        if recipe.batch:  # A copy that has played its games goes on until the longest game is over.
+            copies = min(copies, max(_FEW_COPIES, usable_cores()))
         while episodes % copies and copies > 1 and not in_one_call:  # Idle copies would cost steps too.
             copies -= 1
         self._env = open_batch(

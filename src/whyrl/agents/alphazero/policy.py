@@ -70,6 +70,9 @@ class SearchPolicy:
         found = self.think(view.situation, allowed=view.legal)
         return unaided | {"network_value": unaided["value"]} | found.of_first_root(self.return_scale)
 
+    def leanings(self, obs: np.ndarray) -> np.ndarray:
+        return self.predict(obs)[0]
+
     def _judge(self, positions: np.ndarray, sight: Sight) -> tuple[np.ndarray, np.ndarray]:
         return self.predict(self._interface.observations.encode_batch(sight.observation))
 

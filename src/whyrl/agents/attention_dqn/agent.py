@@ -79,7 +79,7 @@ class TrailStudy:
         # Trails begin at round step numbers, or an episode's first steps would be in fewer than the rest.
         first = replay.earlier(drawn, self.kept.notes.elapsed[drawn] % steps)
         slots, is_real = replay.trails(first, steps + settings.n_step)
-        obs = np.concatenate((table.obs[slots[:1]], table.final_obs[slots[:-1]]))
+        obs = np.concatenate((replay.obs(slots[:1]), replay.final_obs(slots[:-1])))
         notes = Notes(self.kept.notes.state[first], *(column[slots] for column in self.kept.notes[1:]))
         output = self._run(policy, obs, notes, slice(steps), network.tensor(notes.state), learning=True)
         q_values = policy.q_values(output)

@@ -77,6 +77,13 @@ class AttentionPolicy:
             found["predictor_attention"] = dict(zip(NAMES, weights, strict=True))
         return found
 
+    def leanings(self, obs: np.ndarray) -> np.ndarray:
+        notes = Notes.blank(self._settings, len(obs))
+        notes.state[:] = self._mind.state if self._mind and self._settings.memory else 0
+        with torch.no_grad():
+            output = self.run(obs, notes, self.network.tensor(notes.state), learning=False)
+            return self.q_values(output).cpu().numpy()
+
     def consider(self, view: View, mind: Mind) -> tuple[np.ndarray, Notes, Output]:
         """Moves `mind` on by a step. The values to act on are all equal where it falls back."""
         notes = mind.take_in(

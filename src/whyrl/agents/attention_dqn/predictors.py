@@ -15,7 +15,7 @@ from whyrl.core.throws import MATCH_THROWS, NO_THROW
 
 _MINE, _THEIRS, _BOTH, _RESULTS = range(4)  # what a context is made of
 _SYMBOLS = (3, 3, 9, 3)
-_SUBJECTS = ("my throws", "their throws", "both players' throws", "results")
+_SUBJECTS = ("my throws", "their throws", "both throws", "the results")
 _COUNTS, _SHIFTS, _MATCH, _REPEAT = range(4)  # kinds of method
 
 
@@ -26,7 +26,8 @@ class _Method(NamedTuple):
     decay: float = 1.0  # of a context's counts, each time that it comes again
 
     def describe(self, whose: str) -> str:
-        after = f" after the last {self.order} of {_SUBJECTS[self.context]}" if self.order else ""
+        span = f"{self.order} of" if self.order > 1 else "of"
+        after = f" after the last {span} {_SUBJECTS[self.context]}" if self.order else ""
         fading = f", fading by {self.decay:g}" if self.decay < 1 else ""
         return {
             _COUNTS: f"{whose} usual throw{after}{fading}",

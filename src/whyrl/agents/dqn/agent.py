@@ -97,12 +97,16 @@ class DQN:
         if not report:
             return None
 
-        scalars = {"loss": loss.item(), "q": float(predicted.mean()), "gradient_norm": norm}
+        scalars = {
+            "loss": loss.item(),
+            "q": float(predicted.mean()),
+            "td_target": float(target.mean()),
+            "gradient_norm": norm,
+        }
         scalars |= {"td_error": float(np.abs(error).mean()), "replay_size": replay.rows_in_use}
         others = {name: term.item() for name, (_, term) in lesson.other_losses.items()}
         details = {
             "td_loss": td_loss.item(),
-            "td_target": float(target.mean()),
             "largest_td_error": float(np.abs(error).max()),
             "importance_weight": float(lesson.weight.mean()),
         }

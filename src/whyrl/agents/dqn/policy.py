@@ -3,9 +3,10 @@
 from typing import Any, TypeVar
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from whyrl.agents.dqn.settings import QSettings
+from whyrl.agents.dqn.settings import DQNSettings
 from whyrl.core.interface import Interface
 from whyrl.core.records import View
 from whyrl.core.sampling import best_choices
@@ -19,19 +20,29 @@ _Array = TypeVar("_Array", np.ndarray, Tensor)
 @stateful
 class QPolicy:
     def __init__(
-        self, interface: Interface, settings: QSettings, normalizer: Normalizer | None = None
+        self, interface: Interface, settings: DQNSettings, normalizer: Normalizer | None = None
     ) -> None:
         self._actions, self._dueling = interface.actions, settings.dueling
         heads = {"q": Head(self._actions.mask_size + settings.dueling, gain=0.1)}
+        self._has_streams = settings.dueling and settings.separate_streams
+        if self._has_streams:
+            heads = {"q": Head(self._actions.mask_size, gain=0.1), "value": Head(1, gain=0.1)}
         self.network = Network(interface.observations, settings, heads, normalizer=normalizer)
         self.return_scale = 1.0  # the unit of the Q-values, in the environment's rewards
 
     def q_values(self, obs: np.ndarray) -> np.ndarray:
         """[batch, actions]"""
-        return self._combine(self.network.infer("q", obs))
+        if not self._has_streams:
+            return self._combine(self.network.infer("q", obs))
+        with torch.no_grad():
+            return self._combine(torch.cat(self.network.forward(obs, learning=False), 1)).cpu().numpy()
 
     def trainable_q_values(self, obs: np.ndarray) -> Tensor:
-        return self._combine(self.network.forward(obs)[0])
+        outputs = self.network.forward(obs)
+        return self._combine(torch.cat(outputs, 1) if self._has_streams else outputs[0])
+
+    def leanings(self, obs: np.ndarray) -> np.ndarray:
+        return self.q_values(obs)
 
     def act(self, view: View) -> np.ndarray:
         return best_choices(self.q_values(view.obs), view.legal, self._actions.choices)

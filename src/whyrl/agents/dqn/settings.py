@@ -67,7 +67,20 @@ class QSettings(Settings):
 
 
 class DQNSettings(QSettings):
+    SHAPING: ClassVar = (*QSettings.SHAPING, "separate_streams")
+
     algorithm: Literal["dqn"] = Field(default="dqn", description="The algorithm.")
+    separate_streams: bool = Field(
+        default=False,
+        description="With dueling, the value and the advantages have hidden layers of their own.",
+    )
+    overlap: bool = Field(
+        default=True, description="In Atari, emulate the next step during updates, by acting before them."
+    )
+
+    @property
+    def overlaps(self) -> bool:
+        return self.overlap
 
 
 def defaults_for(interface: Interface) -> dict[str, Any]:
@@ -78,7 +91,7 @@ def defaults_for(interface: Interface) -> dict[str, Any]:
         "batch_size": 128,
         "activation": "relu",
         "max_grad_norm": 10.0,
-        "buffer_size": max(1000, min(100_000, _DEFAULT_REPLAY_BYTES // interface.transition_bytes)),
+        "buffer_size": max(1000, min(100_000, _DEFAULT_REPLAY_BYTES // interface.replay_bytes)),
     }
     if interface.observations.images:
         chosen |= {

@@ -111,7 +111,7 @@ class MuZero:
         if len(slots):
             policy, table = self.policy, self._replay.table
             found = policy.think(
-                policy.represent(table.obs[slots]), table.legal[slots], self._method, rng=self.rng
+                policy.represent(self._replay.obs(slots)), table.legal[slots], self._method, rng=self.rng
             )
             self.memory.revise(slots, advice_from(found, table.action[slots, 0], policy.return_scale))
 

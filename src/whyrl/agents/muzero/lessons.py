@@ -54,13 +54,13 @@ def lesson_from(
         bonus_share=settings.regret_share,
     )
     if len(unfinished := np.flatnonzero(discount)):
-        returns[unfinished] += discount[unfinished] * value_of(table.final_obs.take(last[unfinished], 0))
+        returns[unfinished] += discount[unfinished] * value_of(memory.replay.final_obs(last[unfinished]))
     value, share = np.zeros(slots.shape), settings.search_value_share
     value[real] = (1 - share) * returns + share * advice.value[slots[real]]
 
     random_action = rng.integers(advice.policy.shape[1], size=steps.shape)
     return Lesson(
-        obs=np.concatenate((table.obs.take(slots[:1], 0), table.final_obs.take(steps, 0))),
+        obs=np.concatenate((memory.replay.obs(slots[:1]), memory.replay.final_obs(steps))),
         has_obs=np.concatenate((real[:1], real_steps)),
         policy=advice.policy.take(slots, 0) * real[..., None],
         value=value,

@@ -97,6 +97,9 @@ class MuZeroPolicy:
     def act(self, view: View) -> np.ndarray:
         return self.think(self.represent(view.obs), view.legal).action[:, None]
 
+    def leanings(self, obs: np.ndarray) -> np.ndarray:
+        return self.imagination.predict(self.represent(obs))[0]
+
     def inspect(self, view: View) -> dict[str, Any]:
         return self.inspect_latent(self.represent(view.obs), view.legal)
 

@@ -32,6 +32,9 @@ class PPOPolicy:
     def explore(self, obs: np.ndarray, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return self._outputs.sample(self.network.infer("actor", obs), legal, rng)
 
+    def leanings(self, obs: np.ndarray) -> np.ndarray:
+        return self.network.infer("actor", obs)
+
     def value(self, obs: np.ndarray) -> np.ndarray:
         """[batch], in the critic's unit."""
         return self.network.infer("critic", obs)[:, 0].astype(np.float64)

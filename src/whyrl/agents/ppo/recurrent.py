@@ -63,6 +63,10 @@ class RecurrentPolicy:
         }
         return found | {"choice": self._outputs.most_likely(output, view.legal)}
 
+    def leanings(self, obs: np.ndarray) -> np.ndarray:
+        state = self._state if len(self._state) else np.zeros((1, self._width), np.float32)
+        return self.infer(obs, state.repeat(len(obs), 0), np.zeros((1, len(obs)), bool))[0]
+
     def step(self, view: View, state: np.ndarray) -> list[np.ndarray]:
         assert view.elapsed is not None
         if len(state) != len(view.obs):

@@ -115,5 +115,5 @@ class SearchSettings(GameSettings):
 
 def replay_size(interface: Interface, wanted: int) -> int:
     """Less than `wanted` where observations are large."""
-    slot_bytes = interface.transition_bytes + 4 * interface.actions.mask_size
+    slot_bytes = interface.replay_bytes + 4 * interface.actions.mask_size
     return min(wanted, max(1000, _DEFAULT_REPLAY_BYTES // slot_bytes))

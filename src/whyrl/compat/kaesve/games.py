@@ -29,9 +29,9 @@ def game_named(name: str) -> Game:
         alike = (known for known in gymnasium.registry if known.lower() == rest.lower())
         return Game(rest if rest in gymnasium.registry else next(alike, rest))
     if kind.lower() == "atari" and rest:
-        raise InputError(f"whyrl has no Atari games, so it cannot run {brief(name)}.")
+        return Game(f"atari:{rest}")
     known = [*_BOARDS, *_OTHERS]
     raise InputError(
-        f"There is no game {brief(name)}.{nearest(name, known)} --game takes {', '.join(known)} or gym_ID. "
-        "Give any other environment without --game."
+        f"There is no game {brief(name)}.{nearest(name, known)} --game takes {', '.join(known)}, gym_ID "
+        "or atari_NAME. Give any other environment without --game."
     )

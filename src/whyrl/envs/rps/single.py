@@ -47,7 +47,7 @@ class RockPaperScissors(gymnasium.Env):
 def recipe(name: str, args: dict[str, Any], max_episode_steps: int | None) -> Recipe:
     arguments = Arguments.read(args, max_episode_steps)
 
-    def batch(interface: Interface, copies: int) -> Matches:
+    def batch(interface: Interface, copies: int, threads: int) -> Matches:
         return Matches(arguments, copies, with_outcomes=bool(interface.outcomes))
 
     factory = partial(RockPaperScissors, arguments)

@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from whyrl.causal.factorisation import action_variables
+from whyrl.core.actions import ActionLayout
 from whyrl.core.errors import InputError, brief, nearest
 from whyrl.core.variables import Variable
-from whyrl.explanations.decisions.subject import Subject
 from whyrl.play.terminal import read_move
+from whyrl.training.venue import Venue
 
 _MOST_LISTED, _LONGEST_TEXT = 30, 10_000
 
@@ -18,15 +20,33 @@ class IllegalAction(InputError):
     pass
 
 
-def action_name(subject: Subject, action: np.ndarray) -> str:
-    variables, values = subject.schema.action, subject.values_of(action[None])[0]
+class Acting(Protocol):
+    @property
+    def actions(self) -> ActionLayout: ...
+
+    @property
+    def action_variables(self) -> tuple[Variable, ...]: ...
+
+
+class _Acting(NamedTuple):
+    actions: ActionLayout
+    action_variables: tuple[Variable, ...]
+
+
+def acting_in(venue: Venue) -> Acting:
+    actions = venue.interface.actions
+    return _Acting(actions, action_variables(actions, venue.declared))
+
+
+def action_name(subject: Acting, action: np.ndarray) -> str:
+    variables, values = subject.action_variables, subject.actions.values_of(action[None])[0]
     texts = [variable.text(value) for variable, value in zip(variables, values, strict=True)]
     if len(variables) == 1 and variables[0].categories and not re.fullmatch(r"-?\d+", texts[0]):
         return texts[0]
     return ", ".join(f"{variable.name}={text}" for variable, text in zip(variables, texts, strict=True))
 
 
-def rivals(subject: Subject, chosen: np.ndarray, legal: np.ndarray, liking: np.ndarray | None) -> np.ndarray:
+def rivals(subject: Acting, chosen: np.ndarray, legal: np.ndarray, liking: np.ndarray | None) -> np.ndarray:
     """Legal actions that differ in one choice, or by half the range of the quantities. Best liked first."""
     actions, others = subject.actions, []
     groups = len(actions.choices)
@@ -38,15 +58,15 @@ def rivals(subject: Subject, chosen: np.ndarray, legal: np.ndarray, liking: np.n
     for group, size in enumerate(actions.choices.tolist()):
         others += [np.where(np.arange(len(chosen)) == group, value, chosen) for value in range(size)]
     rows = np.array(others, actions.dtype)
-    differs = (subject.values_of(rows) != subject.values_of(chosen[None])).any(1)
+    differs = (subject.actions.values_of(rows) != subject.actions.values_of(chosen[None])).any(1)
     rows = rows[differs & actions.allows(rows, np.tile(legal, (len(rows), 1)))]
     return rows if liking is None else rows[np.argsort(-liking[rows[:, 0]], kind="stable")]
 
 
-def read_action(subject: Subject, given: Any, chosen: np.ndarray, legal: np.ndarray) -> np.ndarray:
+def read_action(subject: Acting, given: Any, chosen: np.ndarray, legal: np.ndarray) -> np.ndarray:
     """A name, numbers, or NAME=VALUE for some variables, which leaves the rest as they were `chosen`."""
-    variables, actions = subject.schema.action, subject.actions
-    values, names = subject.values_of(chosen[None])[0], dict(enumerate(v.name for v in variables))
+    variables, actions = subject.action_variables, subject.actions
+    values, names = subject.actions.values_of(chosen[None])[0], dict(enumerate(v.name for v in variables))
     parts = _parts(subject, given)
     if not parts or (len(parts) != len(variables) and not all(name for name, _ in parts)):
         example = action_name(subject, chosen)
@@ -67,9 +87,9 @@ def read_action(subject: Subject, given: Any, chosen: np.ndarray, legal: np.ndar
     return action[0]
 
 
-def _parts(subject: Subject, given: Any) -> list[tuple[str, str]]:
+def _parts(subject: Acting, given: Any) -> list[tuple[str, str]]:
     """Each a variable's name, or none, and a value."""
-    variables = subject.schema.action
+    variables = subject.action_variables
     if isinstance(given, Mapping) and set(given) <= {variable.name for variable in variables}:
         return [(name, _plain_text(value)) for name, value in given.items()]
     if not isinstance(given, str):
@@ -106,12 +126,12 @@ def _value(variable: Variable, text: str, low: float, high: float) -> float | No
     return value if fits and (variable.kind == "real" or value % 1 == 0) else None
 
 
-def _choices(subject: Subject) -> str:
+def _choices(subject: Acting) -> str:
     ranges = [
         f"{variable.name} is one of {_listed(list(variable.categories), ', ')}"
         if variable.categories
         else f"{variable.name} is from {low:g} to {high:g}"
-        for variable, (low, high) in zip(subject.schema.action, subject.actions.bounds.T, strict=True)
+        for variable, (low, high) in zip(subject.action_variables, subject.actions.bounds.T, strict=True)
     ]
     return f"Here {_listed(ranges, '; ')}."
 

@@ -5,17 +5,21 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from whyrl.core.errors import InputError
-from whyrl.explanations.decisions import sentences, throw_sentences
+from whyrl.explanations.decisions import replay_sentences, sentences, throw_sentences
 from whyrl.explanations.decisions.explainer import Answer, Explainer
+from whyrl.explanations.decisions.saliency import overlaid
 from whyrl.pages.chain_scene import Arrow, Pill, chain_scene
 from whyrl.pages.episode_page import Moment, episode_page
 from whyrl.pages.futures_scene import futures_scene
-from whyrl.pages.scene import PICTURE_FORMATS, Scene, save_scene, stacked
+from whyrl.pages.scene import PICTURE_FORMATS, Picture, Scene, save_scene, stacked
 from whyrl.runs.files import replacing
 from whyrl.training.display import Display
 
 _MOST_STEPS_ON_A_PAGE = 500
+_PICTURE_SIDE = 420
 _KINDS = ("action", "move", "state", "outcome", "reward", "ending")
 
 
@@ -25,11 +29,15 @@ def require_writable(*, page: Path | None, picture: Path | None) -> None:
             raise InputError(f"{path} should be a file whose name ends in {' or '.join(endings)}.")
 
 
-def write_picture(path: Path, answer: Answer) -> None:
+def write_picture(path: Path, explainer: Explainer, answer: Answer) -> None:
     said = answer["sentences"]
     captions = [*said[sentences.DECISION], *said.get(sentences.WHY_NOT, [])[:1]]
+    scenes = [scene for scene in _scenes(answer).values() if scene]
+    if _has_overlay(answer):
+        frame = _with_overlay(next(islice(explainer.frames()[0], answer["step"], None)), answer)
+        scenes.insert(0, Scene(frame.shape[1], frame.shape[0], [Picture(0, 0, frame)]))
     with replacing(path) as temporary:
-        save_scene(temporary, stacked(captions, [scene for scene in _scenes(answer).values() if scene]))
+        save_scene(temporary, stacked(captions, scenes))
 
 
 def write_page(path: Path, explainer: Explainer, asked: Answer, why_not: Any, display: Display) -> None:
@@ -43,7 +51,8 @@ def write_page(path: Path, explainer: Explainer, asked: Answer, why_not: Any, di
         for answer, frame in zip(
             explainer.answers(steps, why_not), islice(frames, start, None), strict=False
         ):
-            answer = asked if answer["step"] == asked["step"] and "verified" in asked else answer
+            says_more = "verified" in asked or ("why_not" in asked and "why_not" not in answer)
+            answer = asked if answer["step"] == asked["step"] and says_more else answer
             display.advance("explaining each step", (answer["step"] + 1 - start) / len(steps))
             said = {
                 heading: lines
@@ -55,7 +64,7 @@ def write_page(path: Path, explainer: Explainer, asked: Answer, why_not: Any, di
             yield Moment(
                 answer["step"],
                 float(stakes[answer["step"]]),
-                frame,
+                _with_overlay(frame, answer) if _has_overlay(answer) else frame,
                 state,
                 headline,
                 verdict,
@@ -77,8 +86,19 @@ def write_page(path: Path, explainer: Explainer, asked: Answer, why_not: Any, di
         temporary.write_text(html, encoding="utf-8", errors="replace")
 
 
+def _has_overlay(answer: Answer) -> bool:
+    return isinstance(answer.get("saliency"), list)
+
+
+def _with_overlay(frame: np.ndarray, answer: Answer) -> np.ndarray:
+    zoom = max(1, _PICTURE_SIDE // max(frame.shape[:2]))
+    return overlaid(frame.repeat(zoom, 0).repeat(zoom, 1), np.array(answer["saliency"]))
+
+
 def _scenes(answer: Answer) -> dict[str, Scene | None]:
     """By the heading that each belongs under."""
+    if "saliency" in answer:
+        return replay_sentences.scenes(answer)
     if "past_throws" in answer:
         return throw_sentences.scenes(answer)
     scenes = {sentences.WHY: _chain(answer) if answer["chain"] else None}

@@ -14,6 +14,7 @@ from whyrl.explanations.decisions.alternatives import IllegalAction
 from whyrl.explanations.decisions.board import BoardExplainer
 from whyrl.explanations.decisions.explainer import Answer, Explainer
 from whyrl.explanations.decisions.keeping import Keeper
+from whyrl.explanations.decisions.replaying import ReplayExplainer
 from whyrl.explanations.decisions.settings import ExplainSettings, Question
 from whyrl.explanations.decisions.solo import SoloEpisode, SoloExplainer
 from whyrl.explanations.decisions.throwing import ThrowExplainer
@@ -48,7 +49,8 @@ class Inquiry:
         simulations: int | None = None,
     ) -> None:
         asked = validate_fields(Question, question, owner="explain")
-        limit = validate_fields(ExplainSettings, settings, owner="explain").max_episode_steps
+        chosen = validate_fields(ExplainSettings, settings, owner="explain")
+        limit = chosen.max_episode_steps
         self._html, self._picture = (None if path is None else Path(path) for path in (html, picture))
         self._progress, self._keeper = progress, None
         drawings.require_writable(page=self._html, picture=self._picture)
@@ -80,16 +82,23 @@ class Inquiry:
             raise InputError(
                 f"{venue.settings.env} has one player, so it takes no moves. Choose a seed instead."
             )
-        if venue.recipe.name == RPS:
-            if not isinstance(player, TrainedAgent) or player.settings.algorithm != "attention-dqn":
+        is_agent = isinstance(player, TrainedAgent)
+        if venue.recipe.name == RPS or (
+            is_agent and (venue.settings.remembers or venue.interface.observations.images)
+        ):
+            is_in_rps = venue.recipe.name == RPS
+            if not isinstance(player, TrainedAgent) or (
+                is_in_rps and player.settings.algorithm != "attention-dqn"
+            ):
                 raise InputError("In rps, the answers come from an agent's attention. Give attention-dqn.")
-            self.explainer = ThrowExplainer(TrainedAgent(saved_policy_of(player)), venue, asked)
-            return
-        if isinstance(player, TrainedAgent) and player.settings.remembers:
-            raise InputError(
-                "This agent has a GRU, and a world model holds no such memory. To have its decisions "
-                "explained, train it with frame_stack in place of memory."
+            if asked.rewards or asked.minimal or refit or set(settings) - {"max_episode_steps", "gamma"}:
+                notice("This agent needs no world model, so what shapes one or a chain has no effect.")
+            self.explainer = (
+                ThrowExplainer(TrainedAgent(saved_policy_of(player)), venue, asked)
+                if is_in_rps
+                else ReplayExplainer(player, venue, asked, chosen)
             )
+            return
         self._keeper = Keeper(player, venue, settings, refit=refit)
         played = SoloEpisode(self._keeper.subject, asked)
         played.check(step, why_not)
@@ -112,7 +121,7 @@ class Inquiry:
             answer["moments"] = listed
             answer["sentences"][sentences.MOMENTS] = sentences.of_moments(listed)
         if self._picture:
-            drawings.write_picture(self._picture, answer)
+            drawings.write_picture(self._picture, explainer, answer)
             answer["picture"] = str(self._picture)
         if self._html:
             with contextlib.closing(Display.on(self._progress)) as display:
@@ -122,9 +131,7 @@ class Inquiry:
 
     def describe_model(self) -> tuple[dict[str, Any], str]:
         if self._keeper is None:
-            raise InputError(
-                "This agent answers from its own search or attention, so there is no model to fit."
-            )
+            raise InputError("This agent is explained with no world model, so there is none to fit.")
         knowledge, files = self._knowledge, self._keeper.files
         paths = {"model": str(files.model), "graph_file": str(files.graph)} if files else {}
         lines = sentences.of_trust(knowledge.as_data() | {"cautions": []}, list(knowledge.errors))

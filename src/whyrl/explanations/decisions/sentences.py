@@ -29,7 +29,7 @@ def as_text(sections: Sections) -> str:
 
 
 def of_solo(answer: Answer) -> Sections:
-    answer = _with_quoted_actions(answer)
+    answer = with_quoted_actions(answer)
     sections = {
         DECISION: [f"At step {answer['step']}, the agent chose {answer['action_name']}."],
         WHY: _why(answer),
@@ -45,7 +45,7 @@ def of_solo(answer: Answer) -> Sections:
 
 
 def of_board(answer: Answer) -> Sections:
-    answer = _with_quoted_actions(answer)
+    answer = with_quoted_actions(answer)
     seat, chosen = answer["seat"], answer["action_name"]
     played = f" In this game, {answer['played']} was played." * (answer["played"] != chosen)
 
@@ -62,7 +62,7 @@ def of_board(answer: Answer) -> Sections:
         WHY: [f"It expects {course(answer['line'])}."],
     }
     if "why_not" in answer:
-        verdict = _verdict(answer, "is worth", "range").replace("The model", "The search")
+        verdict = of_verdict(answer, "is worth", "range").replace("The model", "The search")
         refutes = answer["verdict"] == RIGHT and answer["refutation"]
         reply = [f"The reply {answer['refutation']} refutes {answer['why_not']}."] * bool(refutes)
         sections[WHY_NOT] = [verdict, *reply, f"Instead it would expect {course(answer['other_line'])}."]
@@ -167,7 +167,7 @@ def _why_not(answer: Answer) -> list[str]:
         return [f"{other} is what the agent chose."]
     if not answer["trust"]["has_learned"]:
         return [f"{_VERDICTS[UNSURE]} {chosen} from {other}."]
-    said = [_verdict(answer, "earns", "90% interval")]
+    said = [of_verdict(answer, "earns", "90% interval")]
     if parting := answer["parting"]:
         ours, theirs = map(shown, parting["values"])
         again = answer["acts_otherwise"]
@@ -192,7 +192,7 @@ def _why_not(answer: Answer) -> list[str]:
     return said
 
 
-def _verdict(answer: Answer, verb: str, interval: str) -> str:
+def of_verdict(answer: Answer, verb: str, interval: str) -> str:
     gap, (low, high), chosen, other = (
         answer[key] for key in ("return_gap", "interval", "action_name", "why_not")
     )
@@ -268,7 +268,7 @@ def _change(node: Answer) -> str:
     return f"{name} {number(abs(value - otherwise))} {'higher' if value > otherwise else 'lower'}"
 
 
-def _with_quoted_actions(answer: Answer) -> Answer:
+def with_quoted_actions(answer: Answer) -> Answer:
     keys = ("action_name", "rather_than", "why_not", "played", "refutation")
     return answer | {key: _quoted(answer[key]) for key in keys if answer.get(key)}
 

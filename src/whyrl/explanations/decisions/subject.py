@@ -20,11 +20,19 @@ from whyrl.training.venue import Venue
 _NEGLIGIBLE_DISCOUNT, _FARTHEST = 0.05, 1000
 
 
+def steps_that_count(gamma: float, horizon: int) -> int:
+    """Those over which a return is added up."""
+    if gamma in (0, 1):
+        return max(horizon, int(gamma * _FARTHEST))
+    return max(horizon, min(math.ceil(math.log(_NEGLIGIBLE_DISCOUNT, gamma)), _FARTHEST))
+
+
 class Subject:
     def __init__(self, player: Any, venue: Venue, settings: ExplainSettings) -> None:
         self.venue, self.settings = venue, settings
         self.variables, self.interface = factorise(venue.recipe, venue.found, venue.interface, settings)
         self.schema, self.actions = self.variables.schema, self.interface.actions
+        self.action_variables = self.schema.action
         self.limit = venue.recipe.max_episode_steps or LONGEST_EPISODE
         self.recipe = replace(venue.recipe, max_episode_steps=self.limit)
         self.saved = saved_policy_of(player) if isinstance(player, TrainedAgent) else None
@@ -45,10 +53,7 @@ class Subject:
             self.policy.try_out(view)
 
     def look_ahead(self, horizon: int) -> int:
-        """The steps over which a return is added up."""
-        if self.gamma in (0, 1):
-            return max(horizon, int(self.gamma * _FARTHEST))
-        return max(horizon, min(math.ceil(math.log(_NEGLIGIBLE_DISCOUNT, self.gamma)), _FARTHEST))
+        return steps_that_count(self.gamma, horizon)
 
     def view(self, obs: np.ndarray, legal: np.ndarray) -> View:
         """Of states that may never have happened."""
@@ -65,5 +70,4 @@ class Subject:
         return View(obs, legal, None if positions is None else Situation(self._rules, positions))
 
     def values_of(self, action: np.ndarray) -> np.ndarray:
-        """[batch, action variables], in the environment's units."""
-        return np.concatenate(self.actions.leaf_values(action), axis=1, dtype=np.float64)
+        return self.actions.values_of(action)

@@ -1,0 +1,108 @@
+"""Atari by the clock, beside Stable-Baselines3. Each task needs the whole machine, and trains in runs/.
+
+python benchmarks/atari.py [TASK...]
+"""
+
+import json
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from peak_memory import train_and_weigh
+from results_file import record
+from tasks import FIRST_SEED
+
+import whyrl
+
+MINUTES, GAMES, STICKY = 30, 30, 0.25
+_WARM_STEPS, _TIMED_STEPS = 1000, 4000
+
+
+def scores(agent: str | Path) -> dict[str, float]:
+    return {
+        name: whyrl.evaluate(agent, env_args={"sticky": sticky}, episodes=GAMES, seed=FIRST_SEED).mean_return
+        for name, sticky in (("score", 0.0), ("sticky_score", STICKY))
+    }
+
+
+def ours(algorithm: str, game: str, seed: int, *flags: str, minutes: float = MINUTES) -> dict[str, Any]:
+    folder = Path(
+        "runs", "-".join(["benchmark", algorithm, game, str(seed), *(f.partition("=")[2] for f in flags)])
+    )
+    figures = train_and_weigh(
+        [algorithm, f"atari:{game}", f"--seed={seed}", f"--minutes={minutes}", *flags], folder
+    )
+    rows = [
+        row for row in map(json.loads, (folder / "metrics.jsonl").read_text().splitlines()) if "return" in row
+    ]
+    curve = {row["step"]: round(row["return"], 1) for row in rows[:: max(1, len(rows) // 10)] + rows[-1:]}
+    return figures | scores(folder) | {"training_return": curve}
+
+
+def theirs(algorithm: str, game: str, seed: int) -> dict[str, Any]:
+    import sb3_atari
+
+    model = sb3_atari.train(algorithm, game, seed, MINUTES)
+    score = partial(sb3_atari.score, model, game, episodes=GAMES, seed=seed + 1000)
+    return {"steps": model.num_timesteps, "score": score(sticky=0.0), "sticky_score": score(sticky=STICKY)}
+
+
+def nature_speed() -> dict[str, float]:
+    """Steps a second once learning has begun."""
+    import sb3_atari
+    import torch
+
+    figures = {}
+    with tempfile.TemporaryDirectory() as out:
+        settings = {"preset": "nature", "learning_starts": _WARM_STEPS // 2, "buffer_size": 100_000}
+        settings |= {"log_steps": _WARM_STEPS, "eval_episodes": 1, "env_args": {"patience": 500}}
+        whyrl.train(
+            "dqn",
+            "atari:breakout",
+            settings=settings,
+            steps=_WARM_STEPS + _TIMED_STEPS,
+            out=out,
+            progress=False,
+        )
+        rows = map(json.loads, Path(out, "metrics.jsonl").read_text().splitlines())
+        seconds = [row["train_seconds"] for row in rows if "steps_per_second" in row]
+        figures["whyrl"] = _TIMED_STEPS / (seconds[-1] - seconds[0])
+    for threads in (1, 2):
+        torch.set_num_threads(threads)
+        model = sb3_atari.dqn("breakout", FIRST_SEED, learning_starts=_WARM_STEPS // 2).learn(_WARM_STEPS)
+        began = time.perf_counter()
+        model.learn(_TIMED_STEPS, reset_num_timesteps=False)
+        figures[f"sb3, {threads} threads"] = _TIMED_STEPS / (time.perf_counter() - began)
+    return {name: round(speed, 1) for name, speed in figures.items()}
+
+
+def million() -> dict[str, float]:
+    """The peak of a run that fills a million transitions at 84x84 and saves them."""
+    with tempfile.TemporaryDirectory(dir=".") as out:
+        flags = [
+            "--preset=nature",
+            "--steps=1010000",
+            "--set=learning_starts=1009000",
+            "--set=prioritized=true",
+        ]
+        flags += ["--set=copies=32", "--set=eval_every=1e9", "--set=eval_episodes=1", "--set=epsilon=1"]
+        return train_and_weigh(["dqn", "atari:breakout", *flags], Path(out))
+
+
+TASKS: dict[str, Callable[[], Any]] = {
+    **{f"breakout/{seed}": partial(ours, "dqn", "breakout", seed) for seed in (FIRST_SEED, FIRST_SEED + 1)},
+    "pong": partial(ours, "dqn", "pong", FIRST_SEED),
+    **{f"sb3-{name}": partial(theirs, name, "breakout", FIRST_SEED) for name in ("dqn", "ppo")},
+    "ppo": partial(ours, "ppo", "breakout", FIRST_SEED, minutes=10),
+    "labml": partial(ours, "dqn", "breakout", FIRST_SEED, "--preset=labml", minutes=20),
+    "nature-speed": nature_speed,
+    "million": million,
+}
+
+if __name__ == "__main__":
+    for task in sys.argv[1:] or TASKS:
+        record("atari", task, TASKS[task](), peers=("ale-py", "stable-baselines3"))

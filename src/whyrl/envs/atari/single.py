@@ -1,0 +1,101 @@
+"""One game on a plain emulator, which can be drawn in colour and rewound; and the recipe of a game."""
+
+import copy
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from whyrl.core.errors import InputError
+from whyrl.core.interface import Interface
+from whyrl.core.seeding import SEED_LIMIT
+from whyrl.core.variables import Variables
+from whyrl.envs.atari.batch import Games
+from whyrl.envs.atari.protocol import PREFIX, Protocol, Referee, ale_module, find_game
+from whyrl.envs.recipe import Recipe
+
+
+class AtariGame(gymnasium.Env):
+    """It shows the frames that the threaded emulators do, give or take a shade in rounding."""
+
+    def __init__(self, game: str, protocol: Protocol, limit: int) -> None:
+        ale, self._protocol, self._limit = ale_module(), protocol, limit
+        self._rom, self._emulator = str(ale.roms.get_rom_path(game)), ale.ALEInterface()
+        if not self._emulator.isSupportedROM(self._rom):
+            raise InputError(f"The emulator has no one-player mode of {game}. Choose another game.")
+        self._emulator.setFloat("repeat_action_probability", protocol.sticky)
+        self._emulator.loadROM(self._rom)
+        self._actions = (
+            self._emulator.getLegalActionSet()
+            if protocol.full_action_space
+            else self._emulator.getMinimalActionSet()
+        )
+        self._noop = ale.Action.NOOP
+        self._down, self._across = (
+            _area_weights(side, protocol.size) for side in self._emulator.getScreenDims()
+        )
+        self.observation_space = gymnasium.spaces.Box(0, 255, (protocol.size,) * 2, np.uint8)
+        self.action_space = gymnasium.spaces.Discrete(len(self._actions))
+        self.variables = Variables(action={"action": [action.name.lower() for action in self._actions]})
+        self.metadata = {"render_modes": ["rgb_array"], "render_fps": 60 / protocol.frame_skip}
+        self.render_mode = "rgb_array"
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
+        super().reset(seed=seed)
+        emulator = self._emulator
+        if seed is not None:
+            emulator.setInt("random_seed", seed % SEED_LIMIT)
+            emulator.loadROM(self._rom)
+        emulator.reset_game()
+        for _ in range(self.np_random.integers(self._protocol.noop_max or 1)):
+            emulator.act(self._noop)
+        self._referee = Referee(
+            self._protocol, self._actions, limit=self._limit, lives=np.array([emulator.lives()])
+        )
+        if self._referee.fire is not None:
+            emulator.act(self._actions[self._referee.fire])
+        return self._shrunk(emulator.getScreenGrayscale()), {}
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
+        emulator, protocol, reward, screens = self._emulator, self._protocol, 0, []
+        pressed = self._actions[self._referee.pressed(np.array([action]))[0]]
+        for left in reversed(range(protocol.frame_skip)):
+            reward += emulator.act(pressed)
+            if left <= protocol.max_pool or emulator.game_over():
+                screens.append(emulator.getScreenGrayscale())
+            if emulator.game_over():
+                break
+        over, lives = emulator.game_over(), emulator.lives()
+        _, cut_off = self._referee.judge(np.array([reward]), np.array([lives]), np.array([over]))
+        return self._shrunk(np.max(screens, 0)), float(reward), over, bool(cut_off[0]), {"lives": lives}
+
+    def render(self) -> Any:
+        return self._emulator.getScreenRGB()
+
+    def snapshot(self) -> Any:
+        return self._emulator.cloneState(include_rng=True), copy.deepcopy(self._referee)
+
+    def restore(self, snapshot: Any) -> None:
+        state, self._referee = snapshot
+        self._emulator.restoreState(state)
+
+    def _shrunk(self, screen: np.ndarray) -> np.ndarray:
+        return (self._down @ screen.astype(np.float32) @ self._across.T).round().astype(np.uint8)
+
+
+def _area_weights(old: int, new: int) -> np.ndarray:
+    """[new, old]: the share of each new pixel that each old one covers."""
+    edges, starts = np.linspace(0, old, new + 1)[:, None], np.arange(old)
+    overlap = np.minimum(edges[1:], starts + 1) - np.maximum(edges[:-1], starts)
+    return (overlap.clip(0) * new / old).astype(np.float32)
+
+
+def recipe(name: str, args: dict[str, Any], max_episode_steps: int | None) -> Recipe:
+    game, protocol = find_game(name.removeprefix(PREFIX)), Protocol.read(args)
+    limit = max_episode_steps or protocol.most_steps
+
+    def batch(interface: Interface, copies: int, threads: int) -> Games:
+        return Games(game, protocol, limit=limit, copies=copies, threads=threads)
+
+    return Recipe(name, partial(AtariGame, game, protocol, limit), {}, limit, batch=batch)
