@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -156,6 +158,18 @@ def test_any_agent_trains_and_is_explained_with_an_overlay(algorithm, tmp_path):
     }
     assert (answer["why_not"], answer["return_gap"]) == ("left", 0)
     assert (tmp_path / "page.html").read_text().count("<template") == 12
+
+
+def test_kaesves_name_and_architecture_work(tmp_path):
+    loops = {"num_selfplay_iterations": 2, "num_episodes": 2, "num_gradient_steps": 2, "max_episode_moves": 6}
+    network = {"num_channels": 4, "num_towers": 1, "batch_size": 4, "observation_length": 2}
+    config = {"name": "a", "algorithm": "MUZERO", "architecture": "Atari", "net_args": network}
+    (tmp_path / "a.json").write_text(json.dumps(config | {"args": loops | {"num_MCTS_sims": 3}}))
+
+    result = cli_json("train", "-c", "a.json", "--game", "atari_MsPacman", "--set=learning_starts=4")
+
+    settings = record_of(result["run"])["settings"]
+    assert (result["steps"], settings["env"], settings["frame_stack"]) == (24, "atari:ms_pacman", 2)
 
 
 def test_saliency_peaks_where_the_policy_looks():

@@ -139,7 +139,11 @@ class Translation:
             )
         if architecture:
             settings["network"] = "mlp" if not is_residual else "residual" if is_board else "auto"
-        if is_residual:
+        if is_residual and not is_board and not self._is_muzero:
+            towers = ("num_channels", "num_towers", "num_convs", "residual_left", "residual_right")
+            reason = "AlphaZero's network for pixels is set by convolutions and image_features"
+            self._ignore(reason, *towers, "num_dense", "size_dense", "activation")
+        elif is_residual:
             self._rename(num_channels="channels", num_towers="blocks")
             fixed = "the residual network has one first convolution, two in each block, ReLU and a fixed head"
             for key, usual in {
