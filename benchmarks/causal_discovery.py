@@ -58,12 +58,15 @@ def random(variables: int, seed: int, *, scaled: bool) -> dict[str, Any]:
     seconds = time.perf_counter() - start
     missed, false, hits = (int(edges.sum()) for edges in (true & ~found, found & ~true, found & true))
     others = hits - int(found.trace())
+    faint = system.true_strengths(data.inputs) < settings.threshold
+    is_found = found[true & ~np.eye(variables, dtype=bool)]
     return {
         "f1": round(2 * hits / (2 * hits + missed + false), 3),
         "f1_without_own_edges": round(2 * others / (2 * others + missed + false), 3),
         "true": int(true.sum()),
-        "true_but_under_the_threshold": int((system.true_strengths(data.inputs) < settings.threshold).sum()),
+        "true_but_under_the_threshold": int(faint.sum()),
         "missed": missed,
+        "missed_and_under_the_threshold": int((faint & ~is_found).sum()),
         "false": false,
         "seconds": round(seconds, 1),
     }
@@ -111,10 +114,10 @@ def shift(seed: int) -> dict[str, Any]:
 TASKS = {
     "aimtest": (aimtest, 5),
     "cartpole": (cartpole, 5),
-    "random-10": (partial(random, 10, scaled=False), 5),
-    "random-30": (partial(random, 30, scaled=False), 5),
-    "random-10-scaled": (partial(random, 10, scaled=True), 5),
-    "random-30-scaled": (partial(random, 30, scaled=True), 5),
+    "random-10": (partial(random, 10, scaled=False), 10),
+    "random-30": (partial(random, 30, scaled=False), 10),
+    "random-10-scaled": (partial(random, 10, scaled=True), 10),
+    "random-30-scaled": (partial(random, 30, scaled=True), 10),
     "speed": (speed, 2),
     "shift": (shift, 3),
 }

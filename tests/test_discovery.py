@@ -13,7 +13,8 @@ from sample_envs import Faulty
 
 import whyrl
 from whyrl.causal.discovery import Discoverer, cautions
-from whyrl.causal.graph import graph_of
+from whyrl.causal.graph import Evidence, graph_of
+from whyrl.causal.residual_test import residual_test
 from whyrl.causal.settings import CausalSettings
 from whyrl.causal.transitions import Schema, Transitions, blocks_of
 from whyrl.causal.tree_test import p_value
@@ -91,6 +92,37 @@ def test_a_strength_is_the_mutual_information():
     found = evidence_of(*table({"cause": cause}, {"strong": 2 * cause + noise, "weak": cause / 3 + noise}))
 
     assert found.strength[:, 0] == pytest.approx([np.log(5) / 2, np.log(10 / 9) / 2], rel=0.25)
+
+
+def test_a_faint_parent_is_found_unless_the_threshold_is_above_it():
+    a, faint, idle, *noise = np.random.default_rng(0).standard_normal((6, 20_000))
+    schema, data = table(
+        {"a": a, "faint": faint, "echo": a + 0.3 * noise[0], "idle": idle},
+        {"added": np.tanh(2 * a) + 0.05 * faint + noise[1], "multiplied": a + 0.05 * a * faint + noise[2]},
+    )
+
+    fine, coarse = (evidence_of(schema, data, edge_threshold=least) for least in (0.00025, 0.004))
+
+    assert graph_of(schema, fine.present) == {"added": ["a", "faint"], "multiplied": ["a", "faint"]}
+    assert fine.strength[:, 1] == pytest.approx(np.log(1 + 0.05**2) / 2, rel=0.6)
+    assert graph_of(schema, coarse.present) == {"added": ["a"], "multiplied": ["a"]}
+
+
+def test_a_refit_unseats_a_stand_in_and_keeps_a_weak_parent_of_the_spread():
+    a, b, *noise = np.random.default_rng(0).standard_normal((5, 12_000))
+    schema, data = table(
+        {"a": a, "b": b, "echo": b + 0.5 * noise[0]},
+        {"mean": a + 0.3 * b + noise[1], "spread": a + np.exp(b / 5) * noise[2]},
+    )
+    strength = np.array([[0.3, 0, 0.02], [0.3, 0.03, 0]])
+    misled = Evidence(strength, np.sign(strength), strength > 0, strength > 0)
+
+    found = residual_test(
+        schema, data, misled, barred=np.zeros((2, 3), bool), threshold=0.00025, rng=np.random.default_rng(0)
+    )
+
+    assert graph_of(schema, found.present) == {"mean": ["a", "b"], "spread": ["a", "b"]}
+    assert found.possible[0, 2]
 
 
 def test_the_tree_test_finds_a_cause_and_not_its_echo():

@@ -4,6 +4,7 @@ import numpy as np
 
 from whyrl.causal.graph import Evidence, edges_of, edges_written
 from whyrl.causal.masked_test import masked_test
+from whyrl.causal.residual_test import residual_test
 from whyrl.causal.settings import CausalSettings
 from whyrl.causal.transitions import Schema, Transitions
 from whyrl.causal.tree_test import require_trees, tree_test
@@ -49,6 +50,9 @@ class Discoverer:
             found = tree_test(self._schema, data, barred=barred, threshold=settings.threshold, rng=rng)
         else:
             found = masked_test(self._schema, data, barred=barred, threshold=settings.threshold, rng=rng)
+            found = residual_test(
+                self._schema, data, found, barred=barred, threshold=settings.threshold, rng=rng
+            )
         # Nothing can be told of an input that never moved, except for an output that never did either.
         untold = is_constant(data.inputs) & ~is_constant(data.outputs)[:, None]
         return self._laid_down(found.overruled(untold, None))

@@ -84,20 +84,34 @@ class MaskedPredictor:
         up, down = (self._predict(inputs + sign * nudge, mask)[0, network, 0].numpy() for sign in (1, -1))
         return (up - down) * self._spread[self._targets[network]] / (2 * size)
 
+    @torch.no_grad()
+    def insides(self, network: int, coded: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """One network's hidden units [units, rows], and the std [rows] that it predicts, in spreads."""
+        layers, units = self._layers, [self._masked(coded, mask[[network]])[0]]
+        for weight, bias in zip(layers.weights, layers.biases, strict=True):
+            sums = torch.addmm(bias[network], weight[network], units[-1])
+            units.append(torch.nn.functional.silu(sums))
+        log_std = self._heads.log_std(sums.expand(1, len(mask), -1, -1))[0, network]
+        return torch.cat(units[1:-1]).numpy(), log_std.exp().numpy()
+
     def _build(self, targets: np.ndarray) -> None:
         self._targets, variables = targets, [self._variables[target] for target in targets]
-        self._network = FlatModule(StackedMLP(len(targets), self._widths, self._rng))
+        self._layers = StackedMLP(len(targets), self._widths, self._rng)
+        self._network = FlatModule(self._layers)
         self._optimizer = Adam(self._network, epsilon=1e-8, weight_decay=0.02)
         self._heads = Heads(
             variables, self._spread[targets], least_std=self._least_std, width=self._widths[-1]
         )
 
     def _predict(self, inputs: np.ndarray, mask: np.ndarray) -> Tensor:
+        return self._network.module.forward(self._masked(self._code.encode(inputs), mask))[None]
+
+    def _masked(self, coded: np.ndarray, mask: np.ndarray) -> Tensor:
         """`mask` is [networks, inputs], or [networks, inputs, batch]."""
         shown = torch.from_numpy(mask.reshape(*mask.shape[:2], -1).astype(np.float32))
-        values = shown.index_select(1, self._owner) * torch.from_numpy(self._code.encode(inputs))
-        hidden = (1 - shown).expand(-1, -1, len(inputs))
-        return self._network.module.forward(torch.cat((values, hidden), 1))[None]
+        values = shown.index_select(1, self._owner) * torch.from_numpy(coded)
+        hidden = (1 - shown).expand(-1, -1, coded.shape[1])
+        return torch.cat((values, hidden), 1)
 
     def _target(self, rows: Transitions) -> Tensor:
         return torch.from_numpy(np.ascontiguousarray(rows.outputs.T[self._targets], np.float32))[None]

@@ -19,6 +19,7 @@ _ROUNDS = ((500, 2e-2), (300, 1e-2), (300, 1e-2))  # updates, learning rate
 _CONFIRMING = (600, 1e-2)
 _MOST_CONFIRMED = 8  # edges of one output
 _STRONG = 0.3
+_FINEST = 0.0025  # nats a step. Networks that are shown the same inputs differ by nearly as much.
 # Errors far below this share of a spread count for nothing, so they cannot make an edge.
 _LEAST_STD, _LEAST_MAGNIFIED_STD = 0.012, 0.06
 _CANCELLED = 0.3
@@ -32,6 +33,7 @@ def masked_test(
     schema: Schema, data: Transitions, *, barred: np.ndarray, threshold: float, rng: np.random.Generator
 ) -> Evidence:
     """`barred` edges are not looked at."""
+    threshold = max(threshold, _FINEST)
     data, code = data.at_most(_MOST_ROWS), InputCode(schema.inputs)
     code.adapt(data.inputs)
     evidence, own = Evidence.none(barred.shape), np.eye(*barred.shape) > 0
