@@ -52,7 +52,7 @@ def cartpole(seed: int) -> dict[str, Any]:
 
 
 def random(variables: int, seed: int, *, scaled: bool) -> dict[str, Any]:
-    system, settings = RandomSystem(variables, seed, scaled=scaled), CausalSettings()
+    system, settings = RandomSystem(variables, seed, scaled=scaled), DiscoverySettings()
     data, true, start = system.run(20_000), system.edges, time.perf_counter()
     found = Discoverer(system.schema, settings).discover(data, np.random.default_rng(seed)).present
     seconds = time.perf_counter() - start

@@ -15,11 +15,11 @@ import whyrl
 from whyrl.causal.discovery import Discoverer, cautions
 from whyrl.causal.graph import Evidence, graph_of
 from whyrl.causal.residual_test import residual_test
-from whyrl.causal.settings import CausalSettings
 from whyrl.causal.transitions import Schema, Transitions, blocks_of
 from whyrl.causal.tree_test import p_value
 from whyrl.core.variables import Variable
 from whyrl.envs import aimtest
+from whyrl.explanations.discovery_settings import DiscoverySettings
 
 
 def table(inputs, outcomes):
@@ -33,7 +33,7 @@ def table(inputs, outcomes):
 
 
 def evidence_of(schema, data, **settings):
-    return Discoverer(schema, CausalSettings(**settings)).discover(data, np.random.default_rng(0))
+    return Discoverer(schema, DiscoverySettings(**settings)).discover(data, np.random.default_rng(0))
 
 
 def test_aimtests_graph_and_action_influence_model():

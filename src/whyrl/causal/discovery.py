@@ -50,9 +50,10 @@ class Discoverer:
             found = tree_test(self._schema, data, barred=barred, threshold=settings.threshold, rng=rng)
         else:
             found = masked_test(self._schema, data, barred=barred, threshold=settings.threshold, rng=rng)
-            found = residual_test(
-                self._schema, data, found, barred=barred, threshold=settings.threshold, rng=rng
-            )
+            if settings.faint_edges:
+                found = residual_test(
+                    self._schema, data, found, barred=barred, threshold=settings.threshold, rng=rng
+                )
         # Nothing can be told of an input that never moved, except for an output that never did either.
         untold = is_constant(data.inputs) & ~is_constant(data.outputs)[:, None]
         return self._laid_down(found.overruled(untold, None))

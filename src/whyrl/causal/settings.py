@@ -9,6 +9,7 @@ from whyrl.core.config_files import read_config
 from whyrl.core.settings import Real, Whole, read_list
 
 _USUAL_THRESHOLDS = {"masked": 0.0025, "fcit": 0.05}
+_FAINT_THRESHOLD = 0.00025
 
 
 class CausalSettings(BaseModel):
@@ -23,8 +24,9 @@ class CausalSettings(BaseModel):
     )
     edge_threshold: Annotated[Real, Field(gt=0, le=10)] | None = Field(
         default=None,
-        description="The least strength of an edge (0.0025); for fcit, its largest p-value (0.05).",
+        description="The least strength of an edge (0.0025, or 0.00025 if faint); for fcit, its p-value (0.05).",
     )
+    faint_edges: bool = Field(default=False, description="Look for faint edges too, in what a refit leaves.")
     force: tuple[str, ...] = Field(default=(), description="Edges that are there, as PARENT:CHILD.")
     forbid: tuple[str, ...] = Field(default=(), description="Edges that are not; * is every variable.")
     graph: dict[str, tuple[str, ...]] | None = Field(
@@ -58,7 +60,10 @@ class CausalSettings(BaseModel):
 
     @property
     def threshold(self) -> float:
-        return self.edge_threshold or _USUAL_THRESHOLDS[self.discovery_test]
+        is_fine = self.faint_edges and self.discovery_test == "masked"
+        return self.edge_threshold or (
+            _FAINT_THRESHOLD if is_fine else _USUAL_THRESHOLDS[self.discovery_test]
+        )
 
     @property
     def discovers(self) -> bool:

@@ -11,6 +11,9 @@ USUAL_STEPS = 20_000
 
 
 class DiscoverySettings(CausalSettings):
+    faint_edges: bool = Field(
+        default=True, description=CausalSettings.model_fields["faint_edges"].description
+    )
     env_args: dict[str, JsonValue] = Field(
         default={}, description="Arguments of the environment's constructor."
     )
