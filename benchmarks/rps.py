@@ -22,12 +22,11 @@ EPISODES, EPISODES_FOR_A_PART = 200, 30
 TRAINING = {
     "default": [],
     "held-out": ["--minutes=15", f"--env-arg=bots={','.join(f'-{bot}' for bot in HELD_OUT)}"],
-    "classic": ["--minutes=20", "--preset=classic"],
+    "classic": ["--preset=classic"],
     "parts/all": ["--minutes=10"],
     "parts/no-opponent-head": ["--minutes=10", "--set=opponent_head=false"],
     "parts/no-predictors": ["--minutes=10", "--set=predictors=false"],
     "parts/no-attention": ["--minutes=10", "--set=heads=0"],
-    "parts/no-remainder": ["--minutes=10", "--set=gamma=0"],
 }
 
 

@@ -24,7 +24,7 @@ class CausalSettings(BaseModel):
     )
     edge_threshold: Annotated[Real, Field(gt=0, le=10)] | None = Field(
         default=None,
-        description="The least strength of an edge (0.0025, or 0.00025 if faint); for fcit, its p-value (0.05).",
+        description="An edge's least strength (0.0025, or 0.00025 if faint); fcit's largest p-value (0.05).",
     )
     faint_edges: bool = Field(default=False, description="Look for faint edges too, in what a refit leaves.")
     force: tuple[str, ...] = Field(default=(), description="Edges that are there, as PARENT:CHILD.")
