@@ -22,7 +22,7 @@ test: $(VENV)/.installed-dev $(VENV)/.pysc2
 benchmarks: $(VENV)/.installed-benchmarks
 	for name in acting_speed start_up peak_memory ppo_throughput preset_scores time_to_score \
 			search_speed self_play_overhead alphazero_small alphazero_boards muzero_presets muzero_configs \
-			causal_discovery causal_ppo explain_truth rps memory_task atari; do \
+			causal_discovery causal_ppo explain_truth rps memory_task atari experiments; do \
 		$(BIN)/python benchmarks/$$name.py || exit; \
 	done
 

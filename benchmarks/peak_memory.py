@@ -18,18 +18,20 @@ subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
-def train_and_weigh(arguments: list[str], out: Path) -> dict[str, float]:
-    """`whyrl train` in a process of its own. Its wall time includes start-up and evaluation."""
-    command = [sys.executable, "-m", "whyrl", "train", *arguments, "--out", str(out)]
+def weigh(arguments: list[str], *, folder: Path | None = None) -> dict[str, float]:
+    """A command of whyrl's in a process of its own. Its wall time includes start-up."""
     start = time.perf_counter()
-    kibibytes = subprocess.check_output([sys.executable, "-c", _WEIGH, *command])
-    wall_seconds, run = time.perf_counter() - start, json.loads((out / "run.json").read_text())
+    command = [sys.executable, "-c", _WEIGH, sys.executable, "-m", "whyrl", *arguments]
+    kibibytes = subprocess.check_output(command, cwd=folder)
     return {
-        "steps": run["steps"],
-        "train_seconds": round(run["train_seconds"], 1),
-        "wall_seconds": round(wall_seconds, 1),
+        "wall_seconds": round(time.perf_counter() - start, 1),
         "megabytes": round(int(kibibytes) * 1024 / 1e6),
     }
+
+
+def train_and_weigh(arguments: list[str], out: Path) -> dict[str, float]:
+    figures, run = weigh(["train", *arguments, "--out", str(out)]), json.loads((out / "run.json").read_text())
+    return {"steps": run["steps"], "train_seconds": round(run["train_seconds"], 1)} | figures
 
 
 def peak_megabytes(algorithm: str, steps: int) -> float:

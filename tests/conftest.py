@@ -1,4 +1,6 @@
 import os
+import shutil
+from concurrent.futures import Future
 
 import pytest
 
@@ -22,3 +24,28 @@ def blank_plots(request, monkeypatch):
     if request.module.__name__ not in DRAWING_TESTS:
         for plot in ("whyrl.training.lifecycle.draw_curve", "whyrl.runs.causal_files.draw_graph"):
             monkeypatch.setattr(plot, lambda path, **_: path.touch())
+
+
+@pytest.fixture
+def in_this_process(monkeypatch):
+    """Workers take seconds to start, and most tests are not about them."""
+
+    def submit(self, slot, work, item):
+        future = Future()
+        future.set_result(work(item))
+        return future
+
+    monkeypatch.setattr("whyrl.experiments.crew.LocalCrew.submit", submit)
+
+
+@pytest.fixture
+def page():
+    """A tab of headless Chromium, with no network."""
+    browser = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if not browser and not os.environ.get("CI"):
+        pytest.skip("Chromium is not installed")
+    from playwright.sync_api import sync_playwright
+
+    offline = [f"--disable-{part}" for part in ("background-networking", "component-update", "sync", "quic")]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=browser, args=offline).new_page(offline=True)

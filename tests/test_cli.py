@@ -38,6 +38,8 @@ def test_help_imports_nothing_heavy():
         "eval",
         "play",
         "tournament",
+        "experiment",
+        "report",
         "discover",
         "explain",
         "latents",

@@ -11,10 +11,12 @@ from whyrl.cli import (
     check,
     discover,
     evaluate,
+    experiment,
     explain,
     latents,
     listing,
     play,
+    report,
     resume,
     set_live,
     tournament,
@@ -56,6 +58,8 @@ app.command("set")(set_live.command)
 app.command("eval")(evaluate.command)
 app.command("play")(play.command)
 app.command("tournament")(tournament.command)
+app.command("experiment")(experiment.command)
+app.command("report")(report.command)
 app.command("discover")(discover.command)
 app.command("explain")(explain.command)
 app.command("latents")(latents.command)

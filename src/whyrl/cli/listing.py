@@ -10,7 +10,9 @@ from whyrl.cli.answer import Answer, respond, table
 def command(
     algorithm: Annotated[
         str | None,
-        Argument(metavar="[ALGO]", help="Show the settings of this algorithm, discover or explain."),
+        Argument(
+            metavar="[ALGO]", help="Show the settings of this algorithm, discover, explain or experiment."
+        ),
     ] = None,
     as_json: options.Json = False,
 ) -> None:
@@ -55,10 +57,15 @@ def _settings(name: str) -> Answer:
     from pydantic import BaseModel
 
     from whyrl.catalog import find_algorithm
+    from whyrl.experiments.job import Job
     from whyrl.explanations.decisions.settings import ExplainSettings
     from whyrl.explanations.discovery_settings import DiscoverySettings
 
-    commands: dict[str, type[BaseModel]] = {"discover": DiscoverySettings, "explain": ExplainSettings}
+    commands: dict[str, type[BaseModel]] = {
+        "discover": DiscoverySettings,
+        "explain": ExplainSettings,
+        "experiment": Job,
+    }
     kind = commands.get(name) or find_algorithm(name).settings
     live = getattr(kind, "LIVE", ())
     settings = {

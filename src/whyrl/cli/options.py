@@ -35,6 +35,10 @@ BoardSize = Annotated[
 Simulations = Annotated[
     int | None, Option(metavar="N", help="How far agents search for each move.  [default: each agent's own]")
 ]
+Ray = Annotated[
+    str | None,
+    Option(metavar="ADDRESS", help="Work on a Ray cluster: HOST:PORT, auto, or local to start one."),
+]
 RunPath = Annotated[str, Argument(metavar="RUN", help="A run folder.", show_default=False)]
 
 

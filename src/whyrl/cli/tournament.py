@@ -1,7 +1,7 @@
 import sys
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -37,6 +37,10 @@ def command(
         Option(metavar="FILE", help="With --checkpoints: draw strength over training, as .png or .svg."),
     ] = None,
     seed: Annotated[int, Option(metavar="S", min=0, help="The same seed gives the same results.")] = 0,
+    out: Annotated[
+        str | None, Option(metavar="DIR", help="Keep the results there, for `whyrl report`.")
+    ] = None,
+    ray: options.Ray = None,
     env_arg: options.EnvArgs = None,
     boardsize: options.BoardSize = None,
     allow_import: options.AllowImport = False,
@@ -48,22 +52,30 @@ def command(
         from dataclasses import asdict
 
         from whyrl.core.errors import InputError, RunError
-        from whyrl.play.entrants import enter
-        from whyrl.play.tournament import hold_tournament
+        from whyrl.core.validation import validate_fields
+        from whyrl.experiments.folder import TOURNAMENT
+        from whyrl.experiments.job import Tournament
+        from whyrl.experiments.tournaments import entrants_of, play_out, save_results
 
         if plot and not (checkpoints and Path(plot).suffix.lower() in (".png", ".svg")):
             raise InputError("--plot needs --checkpoints, and a file name that ends in .png or .svg.")
-        results = hold_tournament(
-            env,
-            enter(players, checkpoints=checkpoints, simulations=simulations, allow_import=allow_import),
-            env_args=options.env_arguments(env_arg, boardsize),
-            games=games,
-            opponents=opponents,
-            opening_moves=opening_moves,
-            seed=seed,
-            say=partial(print, file=sys.stderr, flush=True),
-        )
-        answer = Answer(asdict(results), _describe(results))
+        if out and Path(out, TOURNAMENT).exists():
+            raise InputError(
+                f"{out} already holds a tournament, which is never overwritten. Choose another --out."
+            )
+        asked: dict[str, Any] = {
+            "env": env,
+            "players": players,
+            "env_args": options.env_arguments(env_arg, boardsize),
+        }
+        asked |= {"games": games, "checkpoints": checkpoints, "simulations": simulations, "seed": seed}
+        asked |= {"opponents": opponents, "opening_moves": opening_moves}
+        job = validate_fields(Tournament, asked, owner="experiment")
+        say = partial(print, file=sys.stderr, flush=True)
+        results = play_out(*entrants_of(job, allow_import=allow_import), ray=ray, say=say)
+        if out:
+            save_results(Path(out), results)
+        answer = Answer(asdict(results), describe(results))
         if not plot:
             return answer
         try:
@@ -75,7 +87,7 @@ def command(
     respond(work, as_json=as_json)
 
 
-def _describe(results: "Results") -> str:
+def describe(results: "Results") -> str:
     from whyrl.training.display import format_return
 
     rows: list[tuple[str, ...]]

@@ -65,6 +65,9 @@ def command(
             "--render", help="Show an episode after each evaluation, or record it if there is no display."
         ),
     ] = False,
+    resume: Annotated[
+        bool, Option("--resume", help="If --out holds this very run, go on with it, or find it finished.")
+    ] = False,
     allow_import: options.AllowImport = False,
     as_json: options.Json = False,
 ) -> None:
@@ -101,6 +104,7 @@ def command(
                 start_from=start_from,
                 out=out,
                 run_name=run_name,
+                resume=resume,
                 allow_import=allow_import,
                 progress=sys.stdout,
             )

@@ -17,12 +17,20 @@ def rewrite(command_line: Sequence[str]) -> list[str]:
         from whyrl.compat.causal_rl import explaining
 
         return (explaining if command.endswith("explain") else learning).rewrite(command, command_line[1:])
-    if not command_line or command_line[0] not in ("train", "play") or {"-h", "--help"} & set(command_line):
+    if (
+        not command_line
+        or command_line[0] not in ("train", "play", "experiment")
+        or {"-h", "--help"} & set(command_line)
+    ):
         return list(command_line)
     try:
         arguments = Arguments(command_line[1:])
     except ValueError:  # The parser says what is wrong.
         return list(command_line)
+    if command_line[0] == "experiment":
+        from whyrl.compat.kaesve.jobs import rewrite_experiment
+
+        return ["experiment", *arguments.joined()] if rewrite_experiment(arguments) else list(command_line)
     if command_line[0] == "train" and "attention-dqn" in map(str.lower, arguments.words[:1]):
         from whyrl.compat.attention_rps import rewrite_train
 

@@ -101,6 +101,8 @@ def _parse_json(text: str) -> Any:
     except pyjson5.Json5DecoderException as error:
         # The parser reports "... near N", with byte strings and code points for characters.
         message = error.message or ""
+        if isinstance(error, pyjson5.Json5ExtraData) and error.character == ":":
+            raise ValueError("it begins with a key, so its opening brace { is missing") from None
         near = re.search(r" (?:starting )?near (\d+)", message)
         message = re.sub(r"b'(\w+)'", r"\1", message.replace(near[0], "") if near else message)
         message = re.sub(r"U\+(\w+)", lambda code: repr(chr(int(code[1], 16))), message)

@@ -1,10 +1,11 @@
 """What whyrl raises, and how it tells the user of lesser things."""
 
+import contextlib
 import difflib
 import importlib
 import logging
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import ModuleType
 
@@ -20,6 +21,22 @@ class RunError(RuntimeError):
 def notice(message: str) -> None:
     """Python prints this on stderr unless the program has set up logging of its own."""
     logging.getLogger("whyrl").warning("Note: %s", message)
+
+
+@contextlib.contextmanager
+def each_notice_once() -> Iterator[None]:
+    logger, said = logging.getLogger("whyrl"), set[str]()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        before = len(said)
+        said.add(record.getMessage())
+        return len(said) > before
+
+    logger.addFilter(is_new)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_new)
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

@@ -86,6 +86,10 @@ class Settings(BaseModel):
     stop_at_return: Real | None = Field(
         default=None, description="End at the first evaluation that reaches this."
     )
+    give_up_below: tuple[tuple[Count, Real], ...] = Field(
+        default=(),
+        description="Points [step, return]: from each step on, end unless an evaluation has reached it.",
+    )
     seed: Whole = Field(default=0, ge=0, lt=2**63, description="Seeds every random stream of the run.")
     start_from: str | None = Field(
         default=None, description="A run or policy file whose weights begin this run."

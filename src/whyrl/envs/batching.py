@@ -26,6 +26,7 @@ from whyrl.envs.workers import WorkerPool
 
 SLOW_STEP_SECONDS = 1e-3  # A round trip to a worker costs about a tenth of this.
 _MOST_WAITING_WORKERS = 16
+CORES_VARIABLE = "WHYRL_CORES"  # how many of the machine's cores this process may count on
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,8 @@ def open_batch(
 
 
 def usable_cores() -> int:
+    if (share := os.environ.get(CORES_VARIABLE, "")).isdecimal():
+        return max(1, int(share))
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

@@ -2,38 +2,75 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from functools import cached_property
 from itertools import combinations
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from whyrl.core.errors import InputError
 from whyrl.core.player_names import is_fixed_player, split_blind
+from whyrl.runs.files import read_header
 from whyrl.runs.folder import RunFolder
-from whyrl.runs.players import OpenPlayer, open_player
+from whyrl.runs.players import HUMAN, OpenPlayer, open_player
 from whyrl.runs.policy_file import read_policy_steps
-from whyrl.runs.trained_agent import TrainedAgent
+from whyrl.runs.trained_agent import TrainedAgent, saved_policy_of
 
 MOST_ENTRANTS = 500
 
 
 @dataclass(frozen=True)
 class Entrant:
+    """It is opened where it plays, so it can be sent to another process."""
+
     name: str  # different for each
-    player: OpenPlayer
+    source: str
     run: str | None = None  # whose checkpoint it is
+    simulations: int | None = None
+    refresh: int | None = None
+    allow_import: bool = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @cached_property
+    def player(self) -> OpenPlayer:
+        if self.is_human:
+            return HUMAN
+        options = {
+            "simulations": self.simulations,
+            "refresh": self.refresh,
+            "allow_import": self.allow_import,
+        }
+        return open_player(self.source, **options)  # type: ignore[arg-type]
+
+    @property
+    def is_human(self) -> bool:
+        return self.source.lower() == HUMAN
 
     @property
     def steps(self) -> int | None:
         return self.player.steps if isinstance(self.player, TrainedAgent) else None
 
+    @property
+    def signature(self) -> object:
+        """It changes when the agent behind a name does."""
+        path = saved_policy_of(self.player).path if isinstance(self.player, TrainedAgent) else None
+        return read_header(path)["checksum"] if path else self.name
+
 
 def enter(
-    names: Sequence[str], *, checkpoints: bool, simulations: int | None, allow_import: bool
+    names: Sequence[str],
+    *,
+    checkpoints: bool,
+    least_gap: int = 1,
+    simulations: int | None,
+    allow_import: bool,
 ) -> list[Entrant]:
-    """With `checkpoints`, a run folder enters as each of its kept policies."""
-    found: list[tuple[str, str | Path, int | None, str | None]] = []
+    """With `checkpoints`, a run folder enters as its latest policy and kept ones `least_gap` steps apart."""
+    found: list[tuple[str, str, int | None, str | None]] = []
     for name in names:
         agent, refresh = split_blind(name)
         if checkpoints and not is_fixed_player(agent) and Path(agent).is_dir():
@@ -42,16 +79,21 @@ def enter(
             by_steps = {
                 read_policy_steps(path): path for path in (*folder.kept_policies(), folder.latest_policy)
             }
-            found += [(f"{name}@{steps}", path, refresh, name) for steps, path in sorted(by_steps.items())]
+            kept: list[int] = []
+            for steps in sorted(by_steps, reverse=True):
+                kept += [steps] * (not kept or kept[-1] - steps >= least_gap)
+            found += [
+                (f"{name}@{steps}", str(by_steps[steps].absolute()), refresh, name) for steps in kept[::-1]
+            ]
         else:
             found.append((name, name, None, None))
     if len(found) > MOST_ENTRANTS:
         raise InputError(f"A tournament takes at most {MOST_ENTRANTS} entrants, not {len(found):,}.")
     entrants, seen = [], Counter[str]()
-    for name, player, refresh, run in found:
+    for name, source, refresh, run in found:
         seen[name] += 1
-        opened = open_player(player, simulations=simulations, refresh=refresh, allow_import=allow_import)
-        entrants.append(Entrant(name if seen[name] == 1 else f"{name} ({seen[name]})", opened, run))
+        own_name = name if seen[name] == 1 else f"{name} ({seen[name]})"
+        entrants.append(Entrant(own_name, source, run, simulations, refresh, allow_import))
     return entrants
 
 

@@ -4,6 +4,7 @@ The tables under `named` are chosen by name instead.
 """
 
 import tomllib
+from functools import cache
 from importlib import resources
 from typing import Any
 
@@ -33,6 +34,7 @@ def find_preset(algorithm: str, built_in_env: str | None, name: str | None) -> P
     return known[name.lower()]
 
 
+@cache
 def _tables(algorithm: str) -> dict[str, Any]:
     file = resources.files(__name__) / f"{algorithm}.toml"
     return tomllib.loads(file.read_text(encoding="utf-8")) if file.is_file() else {}

@@ -47,10 +47,10 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
         temporary.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path, *, most_bytes: int = _MAX_JSON_BYTES) -> dict[str, Any]:
     with reading(path):
-        if path.stat().st_size > _MAX_JSON_BYTES:
-            raise ValueError(f"it is larger than {_MAX_JSON_BYTES >> 20} MB")
+        if path.stat().st_size > most_bytes:
+            raise ValueError(f"it is larger than {most_bytes >> 20} MB")
         return {**json.loads(path.read_bytes())}
 
 

@@ -47,7 +47,7 @@ def open_player(
         if player.lower().startswith(BOT):
             return BOT + player[len(BOT) :]
         if player.lower() == HUMAN:
-            raise InputError("A human plays only in `whyrl play`.")
+            raise InputError("A human plays only in `whyrl play` and in tournaments.")
         if user_code.is_code_name(player) and not Path(player).exists():
             return user_code.resolve(user_code.declare(player))
     if isinstance(player, str | os.PathLike):

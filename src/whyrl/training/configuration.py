@@ -36,6 +36,8 @@ from whyrl.runs.files import require_known_format
 from whyrl.runs.folder import saved_settings
 from whyrl.runs.policy_file import locate_policy, read_policy_settings
 
+BY_MACHINE = ("gpu", "threads", "workers", "precision", "checkpoint_seconds", "env_timeout")
+"""Settings that say where and how a run goes, so that it is the same run whatever they are."""
 _COMPILED_EVAL_EPISODES = 100
 _PIXELS_FOR_BFLOAT16 = 36 * 36
 _REUSE_AS_SLOW_AS_EMULATING = 4  # Up to here, the emulators need half the cores to keep up.

@@ -32,12 +32,18 @@ class Examiner:
         self._rules, self._has_window = setup.recipe.planning_rules, True
         self.last_step = 0
         self.last_clock_share = 0.0
-        self.last_return = -math.inf
+        self.last_return = self.best_return = -math.inf
 
     @property
     def reached_goal(self) -> bool:
         goal = self._settings.stop_at_return
         return goal is not None and self.last_return >= goal
+
+    @property
+    def gave_up(self) -> bool:
+        is_over = self.last_step >= (self._settings.steps or math.inf)
+        bars = (least for step, least in self._settings.give_up_below if step <= self.last_step)
+        return not is_over and any(self.best_return < least for least in bars)
 
     def is_due(self, progress: Progress) -> bool:
         if every := self._settings.eval_every:
@@ -63,6 +69,7 @@ class Examiner:
             progress.clock_share,
             mean_return,
         )
+        self.best_return = max(self.best_return, mean_return)
         self._render(current)
         return scores
 

@@ -94,7 +94,7 @@ def _train(setup: Setup, job: Job, folder: RunFolder, interrupts: Interrupts, pr
         score = job.examiner.final_score() if finished else None
     except (InputError, RunError) as error:
         with contextlib.suppress(RunError):
-            folder.update(status="failed")
+            folder.update(status="failed", error=str(error))
         if job.collector.steps == 0 and isinstance(error, InputError):
             raise
         kept = f" The last checkpoint is whole: whyrl resume {folder}" if folder.checkpoint.exists() else ""
@@ -104,7 +104,8 @@ def _train(setup: Setup, job: Job, folder: RunFolder, interrupts: Interrupts, pr
 
     steps, seconds = job.collector.steps, job.clock.train_seconds
     run = Run(folder.path, "interrupted" if score is None else "finished", steps, seconds, score, job.exact)
-    folder.update(status=run.status, steps=steps, train_seconds=seconds, mean_return=score, exact=run.exact)
+    ending = {"exact": run.exact, "gave_up": job.examiner.gave_up}
+    folder.update(status=run.status, steps=steps, train_seconds=seconds, mean_return=score, **ending)
     if run.status == "interrupted":
         raise Interrupted(f"Interrupted and saved at step {steps:,}. To go on: whyrl resume {folder}", run)
     if not job.updates:

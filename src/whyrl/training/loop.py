@@ -56,7 +56,7 @@ class Loop:
                 self._update()
             elif job.review_due:
                 self._review()
-            elif collector.steps >= last_step or job.examiner.reached_goal:
+            elif collector.steps >= last_step or job.examiner.reached_goal or job.examiner.gave_up:
                 break
             elif (stretch := collector.step(agent.act)) is not None:
                 self._follow_settings()

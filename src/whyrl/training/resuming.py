@@ -19,7 +19,7 @@ from whyrl.training.outcome import Run
 # These say where and how visibly a run goes on, not what it learns.
 _OPERATIONAL = (
     *("workers", "env_timeout", "gpu", "threads", "checkpoint_seconds", "render", "debug", "lograte"),
-    *("eval_every", "opponents", "kept_policies", "stop_at_return", "encoder"),
+    *("eval_every", "opponents", "kept_policies", "stop_at_return", "give_up_below", "encoder"),
 )
 
 

@@ -9,8 +9,10 @@ from whyrl.core import user_code
 from whyrl.core.config_files import check_limits, merge
 from whyrl.core.errors import InputError, brief
 from whyrl.core.settings import Settings
+from whyrl.runs.files import reading
 from whyrl.runs.folder import RunFolder, require_plain_name, unused_name
-from whyrl.training.configuration import gather, resolve
+from whyrl.training import resuming
+from whyrl.training.configuration import BY_MACHINE, gather, resolve
 from whyrl.training.outcome import Run
 
 PathLike = str | os.PathLike[str]
@@ -30,10 +32,12 @@ def train(
     start_from: PathLike | None = None,
     out: PathLike | None = None,
     run_name: str | None = None,
+    resume: bool = False,
     allow_import: bool = False,
     progress: bool | TextIO = True,
 ) -> Run:
     """Trains an agent in the folder `out` (by default runs/<name>), which must not hold a run already.
+    With `resume` it may hold this very run, which then goes on, or is found finished.
 
     `env` is a built-in name, a Gymnasium id, "file.py:Class", or a class or function that makes one.
     Later layers win: defaults, the environment's preset, the `config` files in order, `settings`, and the
@@ -64,12 +68,38 @@ def train(
         if out is not None
         else Path("runs", run_name or unused_name(chosen["algorithm"], chosen["env"]))
     )
-    folder.require_vacant()
+    if not (resume and folder.record.exists()):
+        folder.require_vacant()
     setup = resolve(chosen)
+    if resume and folder.record.exists() and (run := _go_on(folder, setup.settings, progress)):
+        return run
 
     from whyrl.training.lifecycle import begin  # Bad input has been refused before torch is imported.
 
     return begin(setup, folder, name=run_name or folder.path.resolve().name, progress=progress)
+
+
+def _go_on(folder: RunFolder, settings: Settings, progress: bool | TextIO) -> Run | None:
+    """None if it was killed before its first checkpoint, and has to begin again."""
+    saved, record = folder.read()
+    old, new = saved.as_data(), settings.as_data()
+    for key in new:
+        if key not in (*BY_MACHINE, "changes") and old.get(key) != new[key]:
+            raise InputError(
+                f"{folder} holds another run, whose {key} is {brief(old.get(key))} and not "
+                f"{brief(new[key])}. Choose another --out."
+            )
+    if record.get("status") == "finished":
+        with reading(folder.record):
+            figures = (record[key] for key in ("steps", "train_seconds", "mean_return", "exact"))
+            return Run(folder.path, "finished", *figures)
+    if folder.checkpoint.exists():
+        return resuming.resume(folder.path, settings={"gpu": settings.gpu}, progress=progress)
+    if folder.latest_policy.exists():
+        raise InputError(f"{folder} has lost its checkpoint, so it cannot go on. Remove it to begin again.")
+    with folder.locked():
+        folder.discard()
+    return None
 
 
 def _as_layer(settings: Settings | Mapping[str, Any] | None, algorithm: str | None) -> dict[str, Any]:

@@ -22,8 +22,9 @@ _LEAST_SOUND_LATENT = 4
 _MENDING = "--set latent_size=32 --set hidden=64,64 --set learning_rate=0.003 --set consistency_weight=1"
 
 
-def rewrite_train(arguments: Arguments) -> None:
-    files = [(name, read_config(Path(name))) for name in arguments.values("--config")]
+def rewrite_train(arguments: Arguments, first: Sequence[tuple[str, dict[str, Any]]] = ()) -> None:
+    """`first` are files that have been read already, each with its name."""
+    files = [*first, *((name, read_config(Path(name))) for name in arguments.values("--config"))]
     theirs = [(name, data) for name, data in files if is_model_config(data)]
     named_algorithm = arguments.words[0].lower() if arguments.words else ""
     named_algorithm = named_algorithm if named_algorithm in ALGORITHMS else ""
@@ -55,7 +56,7 @@ def rewrite_train(arguments: Arguments) -> None:
         flag for flag in arguments.flags if flag not in [("--config", name) for name, _ in theirs]
     ]
     source, env = " and ".join(name for name, _ in theirs), name_environment(env or ours["env"])
-    config, unknown = _merged(theirs, algorithm=named_algorithm or overriding.get("algorithm"))
+    config, unknown = merged(theirs, algorithm=named_algorithm or overriding.get("algorithm"))
     env_args = _env_args(arguments)
     if isinstance(ours.get("env_args"), dict):
         env_args = ours["env_args"] | env_args
@@ -87,7 +88,7 @@ def rewrite_play(arguments: Arguments) -> None:
                 raise InputError(
                     f"{seat}_config goes with {seat} muzero or {seat} alphazero, not with {player}."
                 )
-            config, _ = _merged([(file, read_config(Path(file)))], algorithm=kind)
+            config, _ = merged([(file, read_config(Path(file)))], algorithm=kind)
             player, has_agent = str(saved_policy(config, file, env, _env_args(arguments))), True
         elif kind in ("muzero", "alphazero"):
             raise InputError(
@@ -116,7 +117,7 @@ def _env_args(arguments: Arguments) -> dict[str, Any]:
     return parse_assignments([*arguments.values("--env-arg"), *sizes])
 
 
-def _merged(
+def merged(
     files: Sequence[tuple[str, Mapping[str, Any]]], *, algorithm: object
 ) -> tuple[ModelConfig, list[str]]:
     """And a remark on each unknown key."""

@@ -67,7 +67,7 @@ class Translation:
         # A board's limit allows for a pass between any two moves.
         length = max(1, int(min(limit / recipe.players, room, _NOMINAL_EPISODE_STEPS)))
         loop, parts = episodes * length, math.gcd(length, updates)
-        self._steps_per_update = loop / updates
+        self.loop_steps, self._steps_per_update = loop, loop / updates
         if paced:
             settings |= {
                 "copies": episodes,

@@ -1,0 +1,104 @@
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from whyrl.cli import options
+from whyrl.cli.answer import DONE, FAILED, Answer, respond, table
+
+
+def command(
+    config: Annotated[
+        list[str] | None,
+        Option("--config", "-c", metavar="JOB", help="The job, in JSON, TOML or YAML. Later files win."),
+    ] = None,
+    out: Annotated[
+        str | None, Option(metavar="DIR", help="Where its runs go.  [default: experiments/NAME]")
+    ] = None,
+    jobs: Annotated[
+        int | None, Option(metavar="N", min=1, help="Runs at a time.  [default: one to a core]")
+    ] = None,
+    set_: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="A key of the job, or a setting of every run."),
+    ] = None,
+    ray: options.Ray = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Check every run and list it, but train none.")
+    ] = False,
+    commands: Annotated[
+        bool, Option("--commands", help="As --dry-run, but print each run as a command, for a Slurm array.")
+    ] = False,
+    translated: Annotated[str | None, Option(hidden=True)] = None,
+    allow_import: options.AllowImport = False,
+    as_json: options.Json = False,
+) -> None:
+    """Run a grid, a search or a tournament.
+
+    Run it again to skip what is finished and resume the rest. `whyrl list experiment` shows a job's keys.
+    kaesve/muzero's JobConfig files work too.
+    """
+
+    def work() -> Answer:
+        from whyrl.core.config_files import merge, read_config
+        from whyrl.core.errors import InputError
+        from whyrl.experiments.experiment import Experiment
+        from whyrl.experiments.job import Job, read_job
+        from whyrl.runs.folder import require_plain_name
+
+        if not (config or translated):
+            raise InputError("Name the job, as in: whyrl experiment -c job.toml")
+        data, overrides = json.loads(translated or "{}"), options.assignments(set_)
+        for layer in (*map(read_config, map(Path, config or ())), {"jobs": jobs} if jobs else {}):
+            data = merge(data, layer)
+        job = read_job(merge(data, {key: overrides.pop(key) for key in Job.model_fields if key in overrides}))
+        folder = Path(
+            out or Path("experiments", require_plain_name(job.name or Path((config or ["job"])[0]).stem))
+        )
+        experiment = Experiment(job, folder, ray=ray, dry_run=dry_run or commands, stream=sys.stderr)
+        result = experiment.carry_out(overrides, allow_import=allow_import)
+        if commands and not result["runs"]:
+            raise InputError("Only a grid has a list of commands. A search or a tournament needs this one.")
+        if commands:
+            return Answer(result, "\n".join(run["command"] for run in result["runs"]))
+        return Answer(result, _plan(result)) if dry_run else _summary(result)
+
+    respond(work, as_json=as_json)
+
+
+def _plan(result: dict[str, Any]) -> str:
+    if "entrants" in result:
+        return "\n".join([*result["entrants"], f"{len(result['entrants']):,} entrants, all fit to play."])
+    if "trials" in result:
+        return f"A search of {result['trials']:,} trials. The ends of its ranges are valid."
+    rows: list[tuple[str, ...]] = [(run["title"], run["status"], run["run"]) for run in result["runs"]]
+    return f"{table(rows, indent=0)}\n{len(rows):,} runs, all valid."
+
+
+def _summary(result: dict[str, Any]) -> Answer:
+    import shlex
+
+    from whyrl.cli.tournament import describe
+    from whyrl.experiments.cells import title_of
+    from whyrl.play.tournament import Results
+    from whyrl.training.display import format_return
+
+    runs = result["runs"]
+    failed, finished = ([run for run in runs if run["status"] == status] for status in ("failed", "finished"))
+    lines = [f"{len(finished):,} of {len(runs):,} runs are finished."]
+    if held := result.get("tournament"):
+        lines = [describe(Results(**{key: value for key, value in held.items() if key != "format_version"}))]
+    if found := result.get("search"):
+        lines.append(f"The best is {title_of(found['best'])}, with {format_return(found['search_return'])}.")
+        if found["returns"]:
+            lines.append(
+                f"On {len(found['returns'])} fresh seeds it scores {format_return(found['mean_return'])}."
+            )
+    lines.append(f"Next: whyrl report {shlex.quote(result['out'])}")
+    complaints = [f"Failed: {run['title']}, in {run['run']}\n  {run['error']}" for run in failed]
+    complaints += ["Interrupted and saved. Give the same command to go on."] * result.get(
+        "interrupted", False
+    )
+    return Answer(result, "\n".join(lines), FAILED if complaints else DONE, "\n".join(complaints))

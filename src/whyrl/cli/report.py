@@ -1,0 +1,38 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from whyrl.cli import options
+from whyrl.cli.answer import Answer, respond, table
+
+_MOST_ROWS = 40
+
+
+def command(
+    folders: Annotated[
+        list[str],
+        Argument(metavar="DIR...", help="Runs, experiments, or folders that hold them.", show_default=False),
+    ],
+    out: Annotated[
+        str | None, Option(metavar="DIR", help="Where the report goes.  [default: DIR/report, or ./report]")
+    ] = None,
+    pdf: Annotated[bool, Option("--pdf", help="Write the figures as PDF too.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Compare runs: a table, and a page with curves and statistics."""
+
+    def work() -> Answer:
+        from whyrl.experiments.report.writing import write_report
+
+        paths = [Path(folder) for folder in folders]
+        data, tables = write_report(
+            paths, Path(out or (paths[0] if len(paths) == 1 else Path()) / "report"), pdf=pdf
+        )
+        lines = []
+        for title, rows in tables.items():
+            more = [f"  and {len(rows) - 1 - _MOST_ROWS:,} more, on the page"] * (len(rows) > _MOST_ROWS + 1)
+            lines += [title, table(rows[: _MOST_ROWS + 1]), *more, ""]
+        return Answer(data, "\n".join([*lines, f"Page: {data['page']}"]))
+
+    respond(work, as_json=as_json)

@@ -1,0 +1,1 @@
+"""Grids and searches of runs, on one machine or a cluster, and reports on them."""

@@ -1,0 +1,90 @@
+"""An experiment's folder: its list of runs, which lie in it under names of their own."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from whyrl.core.errors import InputError
+from whyrl.core.version import FORMAT_VERSION
+from whyrl.experiments.cells import Cell, fingerprint
+from whyrl.runs.files import read_json, reading, require_known_format, write_json
+from whyrl.runs.folder import require_plain_name
+
+LIST, TOURNAMENT, FAILURE = "experiment.json", "tournament.json", "failure.txt"
+LARGEST_FILE = 2**28  # bytes
+
+
+class ExperimentFolder:
+    def __init__(self, path: Path) -> None:
+        self.path, self._list = path, path / LIST
+
+    def read(self) -> tuple[list[Cell], dict[str, Any]]:
+        """Its runs, and all else that was recorded. A folder with no experiment has neither."""
+        if not self._list.exists():
+            return [], {}
+        record = read_json(self._list, most_bytes=LARGEST_FILE)
+        require_known_format(record, self._list)
+        with reading(self._list):
+            cells = [
+                Cell(require_plain_name(run["name"]), {**run["labels"]}, {**run["settings"]})
+                for run in record["runs"]
+            ]
+        return cells, record
+
+    def reconciled(self, cells: Sequence[Cell], *, identity: str) -> list[Cell]:
+        """`cells` under the names that they already have here. A job may gain runs, but lose or alter none.
+
+        `identity` stands for all of a job that its runs do not show.
+        """
+        old, record = self.read()
+        names = {fingerprint(cell.settings): cell.name for cell in old}
+        new = {fingerprint(cell.settings): cell for cell in cells}
+        if len(new) < len(cells):
+            twin = next(cell for cell in cells if new[fingerprint(cell.settings)] is not cell)
+            raise InputError(f"{twin.title} and {new[fingerprint(twin.settings)].title} are the same run.")
+        lost = [cell for cell in old if fingerprint(cell.settings) not in new and not identity]
+        if lost or record.get("identity", identity) != identity:
+            raise InputError(
+                f"{self.path} holds the results of another job{_difference(lost, cells)}. "
+                "Results are never mixed: choose another --out, or put the job back as it was."
+            )
+        return [cell._replace(name=names.get(key, cell.name)) for key, cell in new.items()]
+
+    def write(self, cells: Sequence[Cell], **entries: Any) -> None:
+        runs = [cell._asdict() for cell in cells]
+        write_json(self._list, {"format_version": FORMAT_VERSION, **entries, "runs": runs})
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        lock = filelock.FileLock(self.path / ".lock")
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire(timeout=0.5)
+        except filelock.Timeout:
+            raise InputError(f"Another process is running the job in {self.path}. Wait for it.") from None
+        except OSError as error:
+            raise InputError(
+                f"Cannot write to {self.path}: {error.strerror}. Choose another --out."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+
+def _difference(lost: Sequence[Cell], cells: Sequence[Cell]) -> str:
+    if not lost:
+        return ""
+    old = lost[0]
+    alike = (
+        cell
+        for cell in cells
+        if (cell.labels, cell.settings["seed"]) == (old.labels, old.settings.get("seed"))
+    )
+    if (new := next(alike, None)) is None:
+        return f", with {len(lost):,} runs that this one lacks, such as {old.name}"
+    key = next(key for key in old.settings | new.settings if old.settings.get(key) != new.settings.get(key))
+    return f", in which {key} was {old.settings.get(key, 'unset')} and not {new.settings.get(key, 'unset')}"

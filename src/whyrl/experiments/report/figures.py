@@ -1,0 +1,65 @@
+"""A report's figures. No name is ever read as mathematics."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from whyrl.core.colours import BODY, GROUND, SERIES
+from whyrl.experiments.report.statistics import band
+from whyrl.pages.scene import shortened
+
+_POINTS, _LONGEST_NAME = 60, 60
+
+
+def learning_curves(env: str, curves: Mapping[str, Sequence[np.ndarray]]) -> Figure:
+    """A setting has a curve [step, seconds, return] for each seed, and is drawn as far as all go."""
+    figure = Figure(figsize=(10, 3.8 + 0.2 * ((len(curves) + 1) // 2)), layout="constrained")
+    panels, drawn = figure.subplots(1, 2, sharey=True), {}
+    colours = SERIES if len(curves) <= len(SERIES) else colormaps["Paired"].colors  # type: ignore[attr-defined]
+    for (name, seeds), colour in zip(curves.items(), cycle(colours)):
+        for axis, panel in enumerate(panels):
+            end = min(curve[axis, -1] for curve in seeds)
+            at = np.unique(np.linspace(min(end, max(curve[axis, 0] for curve in seeds)), end, _POINTS))
+            mean, low, high = band(np.array([np.interp(at, curve[axis], curve[2]) for curve in seeds]))
+            (drawn[name],) = panel.plot(at, mean, "o" if len(at) == 1 else "-", color=colour)
+            panel.fill_between(at, low, high, color=colour, alpha=0.15, linewidth=0)
+    for panel, label in zip(panels, ("environment steps", "seconds of training"), strict=True):
+        _tidy(panel, xlabel=label, xlim=(0, None))
+    panels[0].set_ylabel("evaluation return")
+    panels[0].xaxis.set_major_formatter(EngFormatter(sep=""))
+    figure.suptitle(textwrap.shorten(env, 110), x=0.01, ha="left", parse_math=False)
+    names = [shortened(name, _LONGEST_NAME) for name in drawn]
+    legend = figure.legend(
+        drawn.values(), [" "] * len(drawn), loc="outside lower left", ncols=2, frameon=False
+    )
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set(text=name, parse_math=False)
+    return figure
+
+
+def intervals(
+    names: Sequence[str], rows: Sequence[Sequence[Any]], *, measure: str, mark: float | None = None
+) -> Figure:
+    """A row is a value and the two ends of its interval, which may be None."""
+    figure = Figure(figsize=(10, 0.9 + 0.3 * len(names)), layout="constrained")
+    panel = figure.subplots()
+    values, low, high = np.array(rows, float).T
+    panel.hlines(range(len(names)), low, high, color=BODY, alpha=0.35, linewidth=9)
+    panel.plot(values, range(len(names)), "|", color=BODY, markersize=13, markeredgewidth=2.5)
+    if mark is not None:
+        panel.axvline(mark, color=GROUND, linewidth=1)
+    panel.set_yticks(range(len(names)), [shortened(name, _LONGEST_NAME) for name in names], parse_math=False)
+    _tidy(panel, xlabel=measure, ylim=(len(names) - 0.4, -0.6))
+    return figure
+
+
+def _tidy(panel: Any, **properties: Any) -> None:
+    panel.set(**properties)
+    panel.spines[["top", "right"]].set_visible(False)
+    panel.grid(alpha=0.25)
