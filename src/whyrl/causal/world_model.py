@@ -1,6 +1,7 @@
 """An ensemble that predicts each output from its parents alone."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -183,6 +184,18 @@ class Fitter:
             loss, learning_rate=settings.model_learning_rate * rise_and_fall(done, of), max_norm=10.0
         )
 
+    def fit(
+        self,
+        data: Transitions,
+        rng: np.random.Generator,
+        *,
+        updates: int,
+        report: Callable[[float], None] = lambda share: None,
+    ) -> None:
+        for update in range(updates):
+            self.update(data, rng, done=update, of=updates)
+            report((update + 1) / updates)
+
 
 def fitted_model(
     schema: Schema,
@@ -195,7 +208,5 @@ def fitted_model(
 ) -> WorldModel:
     model = WorldModel(schema, settings, rng)
     model.adapt(data, evidence)
-    fitter = Fitter(model)
-    for update in range(updates):
-        fitter.update(data, rng, done=update, of=updates)
+    Fitter(model).fit(data, rng, updates=updates)
     return model

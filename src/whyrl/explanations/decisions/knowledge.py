@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -138,9 +139,7 @@ def _fitted(
     for number, updates in enumerate(
         _ROUNDS if settings.model_updates is None else [settings.model_updates], 1
     ):
-        for update in range(updates):
-            fitter.update(learned, rng, done=update, of=updates)
-            display.advance(f"fitting, round {number}", (update + 1) / updates)
+        fitter.fit(learned, rng, updates=updates, report=partial(display.advance, f"fitting, round {number}"))
         errors = held_out_errors(model, held_out).values()
         likelihood = float(np.mean([row["log_likelihood"] for row in errors]))
         if likelihood < before + _WORTH_A_ROUND or all(
