@@ -345,7 +345,15 @@ def test_with_chance_the_interval_holds_a_mean_that_is_like_one_more_members():
 def test_without_chance_more_futures_do_not_narrow_the_interval():
     few, many = (np.linspace(0, 1, count).reshape(5, -1) for count in (20, 2000))
 
-    assert estimate(few, has_chance=False) == pytest.approx(estimate(many, has_chance=False))
+    assert estimate(few, has_chance=False) == pytest.approx(estimate(many, has_chance=False), abs=0.02)
+
+
+def test_without_chance_a_few_futures_far_off_course_do_not_turn_the_gap():
+    gaps = np.append(np.linspace(0.9, 1.1, 16), [-50] * 4).reshape(5, -1)
+
+    gap, low, high = estimate(gaps, has_chance=False)
+
+    assert 0.9 < low < gap < high < 1.1
 
 
 def test_verdicts():

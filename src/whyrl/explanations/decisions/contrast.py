@@ -13,8 +13,8 @@ _ERRORS = 1.645  # standard errors on each side of a 90% interval
 # stays as it is, such as the terrain; and all members get a share of the gap wrong alike.
 _HIDDEN, _COMMON_ERROR = 0.15, 0.1
 # Left out on each side without chance. Noise that is drawn anew at every step spreads the futures too far: on
-# CartPole and Build-Marine, 0.05 gave intervals that held 99% of real gaps.
-_TAIL = 0.15
+# CartPole and Build-Marine, 0.1 gave intervals that held 99% of real gaps.
+_TAIL = 0.27
 _ROUNDING = 1e-9
 _APART = 0.05  # spreads
 _MOST_DRAWN = 3
@@ -26,10 +26,11 @@ def estimate(gaps: np.ndarray, *, has_chance: bool) -> tuple[float, float, float
     Without chance, the model's noise is its own ignorance, and any one of the futures may be the real one.
     With chance, it is the mean that is asked for.
     """
-    mean, (members, draws) = gaps.mean(), gaps.shape
     if not has_chance:
-        low, high = np.quantile(gaps, [_TAIL, 1 - _TAIL])
-        return float(mean), float(min(low, mean)), float(max(high, mean))
+        typical = gaps[_is_typical(gaps)]
+        low, high = typical.min(), typical.max()
+        return float(typical.mean().clip(low, high)), float(low), float(high)
+    mean, (members, draws) = gaps.mean(), gaps.shape
     noise = gaps.var(1, ddof=1).mean()
     disagreement = max(0.0, gaps.mean(1).var(ddof=1) - noise / draws) if members > 1 else 0.0
     # Student's t, nearly, since the truth is as one more member beside only a few.
@@ -37,6 +38,12 @@ def estimate(gaps: np.ndarray, *, has_chance: bool) -> tuple[float, float, float
     shared = noise * (1 / gaps.size + _HIDDEN**2) + (_COMMON_ERROR * mean) ** 2
     reach = np.sqrt(wider**2 * disagreement * (1 + 1 / members) + _ERRORS**2 * shared)
     return float(mean), float(mean - reach), float(mean + reach)
+
+
+def _is_typical(gaps: np.ndarray) -> np.ndarray:
+    """The others are mostly futures that the model's noise threw off course, far enough to turn a mean."""
+    ordered, left_out = np.sort(gaps, axis=None), int(_TAIL * gaps.size)
+    return (ordered[left_out] <= gaps) & (gaps <= ordered[-1 - left_out])
 
 
 def verdict_of(low: float, high: float, *, negligible: float) -> str:
@@ -51,14 +58,17 @@ def compare(subject: Subject, pair: Futures, *, has_chance: bool) -> dict[str, A
     gaps = returns[:, 0] - returns[:, 1]
     gaps[np.abs(gaps) <= _ROUNDING * np.abs(returns).max()] = 0
     gap, low, high = estimate(gaps, has_chance=has_chance)
-    within, beyond = ((part[:, 0] - part[:, 1]).mean((0, 1)).tolist() for part in (pair.within, pair.beyond))
+    counted = _is_typical(gaps) | has_chance
+    within, beyond = (
+        (part[:, 0] - part[:, 1])[counted].mean(0).tolist() for part in (pair.within, pair.beyond)
+    )
     names = [term.name for term in subject.variables.terms]
     return {
         "return_gap": gap,
         "interval": [low, high],
         "beyond_horizon": sum(beyond),
         "terms": {name: {"within": a, "beyond": b} for name, a, b in zip(names, within, beyond, strict=True)},
-        "returns": returns.mean((0, 2)).tolist(),
+        "returns": returns.swapaxes(1, 2)[counted].mean(0).tolist(),
         "ending": [
             {"share": float(ended.mean()), "after": float(np.median(steps[ended])) if ended.any() else None}
             for ended, steps in zip(pair.terminated.swapaxes(0, 1), pair.lengths.swapaxes(0, 1), strict=True)
