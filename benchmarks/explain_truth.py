@@ -20,17 +20,17 @@ import real_gaps
 import torch
 from real_links import attended_links, links_of, true_links
 from results_file import record
-from tasks import FIRST_SEED
 
 import whyrl
 from whyrl.explanations.decisions.inquiry import Inquiry
 from whyrl.explanations.decisions.solo import SoloExplainer
 
+FIRST_SEED = 201  # Tuning uses seeds below 100, and those from 101 have been looked at.
 STATES, NEAR_THE_END, STATES_OF_AN_EPISODE = 200, 30, 4
 # ppo's steps and seed: from policies that soon fail to ones that have mastered the task. On CartPole one seed
-# can leap from the first kind to the last, so those were picked by their scores.
+# can leap from the first kind to the last, so it has several.
 POLICIES = {
-    "cartpole": [(2000, 103), (2500, 103), (1500, 102), (4000, 103), (50_000, 101)],
+    "cartpole": [(2000, 203), (2500, 203), (1500, 202), (4000, 203), (50_000, 201)],
     "buildmarine": [(steps, FIRST_SEED) for steps in (4000, 8000, 16_000, 40_000)],
     "lunarlander": [(steps, FIRST_SEED) for steps in (8000, 20_000, 60_000, 400_000)],
 }
