@@ -70,6 +70,29 @@ class Throttled(Relay):
         return self.state, float(self.state[1]), False, truncated, info
 
 
+class Sealing(Relay):
+    """It ends with a prize once the tap has been shut for a while, and no state shows for how long."""
+
+    PRIZE, WAIT = 20, 6
+    variables = whyrl.Variables(
+        ["valve", "level", "gauge", "wind"],
+        action={"tap": ["shut", "open", "locked"]},
+        outcomes={"sealed": bool},
+        rewards={"effort": lambda tap: -COST * (tap == 0), "prize": lambda sealed: Sealing.PRIZE * sealed},
+        ends=lambda sealed: sealed,
+    )
+
+    def reset(self, **how):
+        self.shut_for = 0
+        return super().reset(**how)
+
+    def step(self, action):
+        state, _, _, truncated, _ = super().step(action)
+        self.shut_for = (self.shut_for + 1) * (action != 0)
+        sealed = bool(self.shut_for == self.WAIT)
+        return state, self.PRIZE * sealed - COST * (action == 0), sealed, truncated, {"sealed": sealed}
+
+
 def by_the_wind(observation):
     """Whatever was done before, so that two branches differ in their first action alone."""
     return 0 if observation[3] > 0 else -1

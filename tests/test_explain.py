@@ -143,6 +143,33 @@ def test_a_continuous_action_can_be_questioned_in_part():
         whyrl.explain(steady, relay.Throttled, step=2, why_not="3, 0", settings=settings)
 
 
+def test_a_forecaster_follows_a_timer_that_no_state_shows_and_is_kept():
+    settings = QUICK | {"graph": GRAPH, "steps": 600, "model_updates": 200, "forecast_steps": 6000}
+    settings |= {"model_folder": "kept"}
+
+    early, late, again = (
+        whyrl.explain(
+            lambda _: -1,
+            relay.Sealing,
+            step=step,
+            why_not="open",
+            verify=True,
+            settings=settings,
+            progress=False,
+        )
+        for step in (1, 5, 5)
+    )
+
+    for found in (early, late):
+        real = found.data["verified"]["return_gap"]
+        assert (found.return_gap, found.verdict) == (pytest.approx(real, rel=0.25), "right")
+        assert sum(sum(term.values()) for term in found.data["terms"].values()) == pytest.approx(
+            found.return_gap
+        )
+    assert late.data == again.data
+    assert late.data["ending"][0] == {"share": pytest.approx(1, abs=0.1), "after": 1}
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_an_untrained_model_cannot_tell(seed):
     settings = QUICK | {"graph": GRAPH, "model_updates": 0, "model_seed": seed, "steps": 600}

@@ -14,6 +14,7 @@ from whyrl.causal.world_model import Prediction, WorldModel
 SALIENT = 0.1
 _MOST_ROWS, _ROWS_FOR_AN_ACTION = 2000, 200
 _SOME, _MUCH = 0.02, 0.25  # shares of a variance
+_HEAVY_TAILS = 15  # a kurtosis; a Gaussian's is 3
 _MOST_LEVELS = 32
 _LEAST_CHANGE = 0.01  # of a probability
 _NUDGE = 0.1  # of a quantity's spread
@@ -107,6 +108,17 @@ def has_learned(model: WorldModel, held_out: Transitions) -> bool:
             explained.append(1 - left / truth.var(0).sum())
     ours, lines = np.reshape(explained, (-1, 2)).T
     return bool((ours > _SOME).any() and not ((lines > _MUCH) & (ours < lines / 2)).any())
+
+
+def has_sharp_errors(model: WorldModel, held_out: Transitions) -> bool:
+    """Whether its error about some real state is both large and due to a few steps, as at a bounce."""
+    inputs, outputs, _ = held_out.rows(held_out.outputs[:, model.final].sum(1) == 0)
+    if not len(inputs):
+        return False
+    is_real = np.flatnonzero([variable.kind == "real" for variable in model.schema.state])
+    squares = np.square(model.predict(inputs).mean.mean(0) - outputs)[:, is_real]
+    is_large = squares.mean(0) > _SOME * model.spread[is_real] ** 2
+    return bool((is_large & (np.square(squares).mean(0) > _HEAVY_TAILS * squares.mean(0) ** 2)).any())
 
 
 class Influences(NamedTuple):

@@ -15,6 +15,10 @@ _HIDDEN, _COMMON_ERROR = 0.15, 0.1
 # Left out on each side without chance. Noise that is drawn anew at every step spreads the futures too far: on
 # CartPole and Build-Marine, 0.1 gave intervals that held 99% of real gaps.
 _TAIL = 0.27
+# Of a forecast, as tuned on LunarLander: the reach of the interval in spreads among the members, and as
+# a share of the gap, whose size is far less sure than its sign.
+_MEMBERS_APART, _ROUGHNESS = 2.0, 0.8
+_COMMON_DOUBT = 0.3  # of the mean disagreement. A few members can agree by luck.
 _ROUNDING = 1e-9
 _APART = 0.05  # spreads
 _MOST_DRAWN = 3
@@ -40,6 +44,20 @@ def estimate(gaps: np.ndarray, *, has_chance: bool) -> tuple[float, float, float
     return float(mean), float(mean - reach), float(mean + reach)
 
 
+def blend(gaps: np.ndarray) -> tuple[np.ndarray, tuple[float, float, float]]:
+    """From [handovers, members]: the weight of each handover, and then the gap and its 90% interval.
+
+    A handover counts for more where the members agree (Buckman et al. 2018).
+    """
+    doubt = gaps.var(1, ddof=1)
+    weights = 1 / (doubt / (doubt.mean() or 1) + _COMMON_DOUBT)
+    weights /= weights.sum()
+    mean = weights @ gaps.mean(1)
+    among_members, among_handovers = (weights @ gaps).var(ddof=1), weights @ (gaps.mean(1) - mean) ** 2
+    reach = np.sqrt(_MEMBERS_APART**2 * among_members + among_handovers + (_ROUGHNESS * mean) ** 2)
+    return weights, (float(mean), float(mean - reach), float(mean + reach))
+
+
 def _is_typical(gaps: np.ndarray) -> np.ndarray:
     """The others are mostly futures that the model's noise threw off course, far enough to turn a mean."""
     ordered, left_out = np.sort(gaps, axis=None), int(_TAIL * gaps.size)
@@ -54,11 +72,15 @@ def verdict_of(low: float, high: float, *, negligible: float) -> str:
 
 def compare(subject: Subject, pair: Futures, *, has_chance: bool) -> dict[str, Any]:
     """Of the chosen branch and the other. Every gap is the first less the second."""
+    blended = None
+    if len(pair.valued):
+        weights, blended = blend((pair.valued[:, :, 0] - pair.valued[:, :, 1]).sum(-1).mean(-1))
+        pair = pair._replace(beyond=np.tensordot(weights, pair.valued, 1) - pair.within)
     returns = pair.returns
     gaps = returns[:, 0] - returns[:, 1]
     gaps[np.abs(gaps) <= _ROUNDING * np.abs(returns).max()] = 0
-    gap, low, high = estimate(gaps, has_chance=has_chance)
-    counted = _is_typical(gaps) | has_chance
+    gap, low, high = blended or estimate(gaps, has_chance=has_chance)
+    counted = _is_typical(gaps) | has_chance | bool(blended)
     within, beyond = (
         (part[:, 0] - part[:, 1])[counted].mean(0).tolist() for part in (pair.within, pair.beyond)
     )

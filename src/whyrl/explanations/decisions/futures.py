@@ -26,16 +26,39 @@ class Futures(NamedTuple):
     terminated: np.ndarray  # [members, branches, draws] bool
     paid: np.ndarray  # [steps, branches]: the mean reward
     inputs: np.ndarray  # [first steps, members, branches, draws, inputs]: NaN once it has ended
+    valued: np.ndarray  # [handovers, members, branches, draws, terms]: returns, if values take over at any
 
     def of(self, branches: slice) -> "Futures":
-        return Futures._make([*(part[:, branches] for part in self[:-1]), self.inputs[:, :, branches]])
+        return Futures._make(
+            [*(part[:, branches] for part in self[:-2]), *(part[:, :, branches] for part in self[-2:])]
+        )
+
+    def note(
+        self,
+        subject: Subject,
+        time: int,
+        live: tuple[np.ndarray, ...],
+        inputs: np.ndarray,
+        outputs: np.ndarray,
+        *,
+        horizon: int,
+    ) -> np.ndarray:
+        """Takes down a step of the futures that are `live`, and gives what it paid them."""
+        members, branches, draws = self.lengths.shape
+        paid = subject.gamma**time * subject.variables.payments(inputs, outputs)
+        (self.within if time < horizon else self.beyond)[live] += paid
+        self.paid[time] = np.bincount(live[1], paid.sum(1), branches) / (members * draws)
+        self.lengths[live], self.terminated[live] = time + 1, subject.variables.terminated(inputs, outputs)
+        if time < len(self.inputs):
+            self.inputs[time][live] = inputs
+        return paid
 
     @property
     def returns(self) -> np.ndarray:
         return (self.within + self.beyond).sum(-1)
 
 
-def _blank(
+def blank_futures(
     subject: Subject, shape: tuple[int, int, int], *, horizon: int, steps: int, traced: bool
 ) -> Futures:
     terms, inputs = len(subject.variables.terms), len(subject.schema.inputs)
@@ -49,7 +72,18 @@ def _blank(
         np.zeros(shape, bool),
         np.zeros((steps, shape[1])),
         np.full((shown, *shape, inputs), np.nan),
+        np.zeros((0, *shape, terms)),
     )
+
+
+def first_fates(rng: np.random.Generator, members: int, endings: int, draws: int) -> np.ndarray:
+    """One draw decides when a future crashes, so a branch that meets the same danger later fares the same."""
+    return rng.permuted((np.arange(draws) + rng.random((members, endings, 1))) / draws, axis=2)
+
+
+def meet_danger(fate: np.ndarray, danger: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each ends now, and its fate if not."""
+    return fate < danger, (fate - danger).clip(0) / (1 - danger).clip(1e-9)
 
 
 def imagine(
@@ -68,16 +102,13 @@ def imagine(
     model, variables, states = knowledge.model, subject.variables, len(subject.schema.state)
     members, rng, scales = model.members, np.random.default_rng(episode.seed), np.array(knowledge.noise)
     steps = min(steps, subject.limit - int(at.min()))
-    futures = _blank(subject, (members, len(at), draws), horizon=horizon, steps=steps, traced=traced)
+    futures = blank_futures(subject, (members, len(at), draws), horizon=horizon, steps=steps, traced=traced)
     bounds = variables.bounds_around(np.vstack((model.seen, episode.steps.inputs[:, :states])))
     # A row is one future. Each member has equally many, so some are kept on after they have ended.
     member, branch, draw = np.indices(futures.lengths.shape).reshape(3, -1)
     obs, legal = episode.rows.obs[at][branch], episode.rows.legal[at][branch]
     state, action, going = variables.state_of(obs), first[branch], np.ones(len(obs), bool)
-    # One draw decides when a future crashes, so a branch that meets the same danger later fares the same.
-    fate = rng.permuted((np.arange(draws) + rng.random((members, model.final.sum(), 1))) / draws, axis=2)[
-        member, :, draw
-    ]
+    fate = first_fates(rng, members, model.final.sum(), draws)[member, :, draw]
     is_final = model.final[[variable.classes > 0 for variable in subject.schema.outputs]]
     for time in range(steps):
         inputs = variables.inputs_of(state, action)
@@ -86,16 +117,11 @@ def imagine(
         outputs = model.draw(prediction, noise.reshape(prediction.mean.shape)).reshape(len(inputs), -1)
         outputs[:, :states] = outputs[:, :states].clip(*bounds)
         danger = prediction.probabilities[:, :, is_final, 1].reshape(fate.shape)
-        outputs[:, model.final], fate = fate < danger, (fate - danger).clip(0) / (1 - danger).clip(1e-9)
+        outputs[:, model.final], fate = meet_danger(fate, danger)
 
         live = member[going], branch[going], draw[going]
         inputs, outputs = inputs[going], outputs[going]
-        paid = subject.gamma**time * variables.payments(inputs, outputs)
-        (futures.within if time < horizon else futures.beyond)[live] += paid
-        futures.paid[time] = np.bincount(live[1], paid.sum(1), len(at)) / (members * draws)
-        futures.lengths[live], futures.terminated[live] = time + 1, variables.terminated(inputs, outputs)
-        if time < len(futures.inputs):
-            futures.inputs[time][live] = inputs
+        futures.note(subject, time, live, inputs, outputs, horizon=horizon)
         state[going] = outputs[:, :states]
         going[going] = ~futures.terminated[live] & (at[live[1]] + time + 1 < subject.limit)
         if not going.any():
@@ -119,7 +145,7 @@ def replay(
 ) -> Futures:
     """As `imagine`, with the environment as the one member. A single draw has the episode's own luck."""
     steps = min(steps, subject.limit - at)
-    futures = _blank(subject, (1, len(first), draws), horizon=horizon, steps=steps, traced=True)
+    futures = blank_futures(subject, (1, len(first), draws), horizon=horizon, steps=steps, traced=True)
     with contextlib.closing(CheckedEnv(subject.recipe)) as env:
         for branch, draw in np.ndindex(len(first), draws):
             actions = np.vstack((episode.rows.action[:at], first[branch]))

@@ -14,7 +14,7 @@ from whyrl.causal.settings import CausalSettings
 from whyrl.core.errors import InputError, RunError, notice
 from whyrl.core.state import capture, nest, part_of, restore
 from whyrl.core.validation import validate_fields
-from whyrl.explanations.decisions.calibration import calibrated
+from whyrl.explanations.decisions.forecaster import Forecaster
 from whyrl.explanations.decisions.knowledge import Knowledge, learn
 from whyrl.explanations.decisions.settings import ExplainSettings, FitSettings
 from whyrl.explanations.decisions.subject import Subject
@@ -66,16 +66,13 @@ class Keeper:
             return self._remembered or _read(subject, self.files)
         own = self._own.read_model() if self._own and self._own.model.exists() else None
         knowledge, evidence = learn(subject, display, own if own and own.schema == subject.schema else None)
-        knowledge = calibrated(subject, knowledge)
         if self.files is None:
             with contextlib.suppress(TypeError):
                 _in_memory[self._holder] = self._about, knowledge
             return knowledge
-        facts = {
-            key: getattr(knowledge, key)
-            for key in ("errors", "noise", "has_learned", "has_chance", "is_rough")
-        }
-        beside = nest(masks=capture(knowledge.masks)) if knowledge.masks else {}
+        facts = {key: getattr(knowledge, key) for key in ("errors", "noise", "has_learned", "has_chance")}
+        parts = {"masks": knowledge.masks, "forecaster": knowledge.forecaster}
+        beside = nest(**{name: capture(part) for name, part in parts.items() if part})
         try:
             self.files.write_graph(
                 subject.schema, evidence, evidence.possible, {"steps": knowledge.model.steps}
@@ -123,11 +120,13 @@ def _kept_about(files: CausalFiles) -> dict[str, Any]:
 def _read(subject: Subject, files: CausalFiles | None) -> Knowledge:
     assert files is not None
     model, (arrays, header) = files.read_model(), read_arrays(files.model)
-    masks = None
+    masks, forecaster, rng = None, None, np.random.default_rng(0)
     with reading(files.model):
         if saved := part_of(arrays, "masks"):
-            restore(masks := MaskModel(model, subject.actions, np.random.default_rng(0)), saved)
-        return Knowledge(model, masks, **header["facts"])
+            restore(masks := MaskModel(model, subject.actions, rng), saved)
+        if saved := part_of(arrays, "forecaster"):
+            restore(forecaster := Forecaster(subject, model.final, rng), saved)
+        return Knowledge(model, masks, forecaster=forecaster, **header["facts"])
 
 
 def _files(player: Any, venue: Venue, chosen: str | None) -> CausalFiles | None:

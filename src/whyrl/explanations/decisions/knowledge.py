@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from whyrl.causal.appraisal import has_learned, held_out_errors, noise_scales
+from whyrl.causal.appraisal import has_learned, has_sharp_errors, held_out_errors, noise_scales
 from whyrl.causal.discovery import Discoverer
 from whyrl.causal.graph import Evidence
 from whyrl.causal.transitions import Transitions
@@ -19,6 +19,8 @@ from whyrl.core.records import Experience, View
 from whyrl.core.seeding import derive_seed
 from whyrl.envs.batching import open_batch
 from whyrl.explanations.decisions.episode import has_chance
+from whyrl.explanations.decisions.forecaster import Forecaster
+from whyrl.explanations.decisions.forecaster_fitting import fitted_forecaster
 from whyrl.explanations.decisions.subject import Subject
 from whyrl.explanations.gathering import logged_as, require_enough
 from whyrl.explanations.threads import learning
@@ -34,6 +36,7 @@ _ENOUGH_ENDINGS = 300
 _ROUNDS = (1000, 2000, 4000)  # updates
 _WORTH_A_ROUND, _EXACT = 0.03, 0.002  # nats for each output; a share of a blind guess's error
 _HIDDEN_FOR_COUNTS = (48, 48, 48)  # They rise in steps, which takes a deeper network.
+_TIMES_MORE_TO_FORECAST, _MOST_VALUES_TO_FORECAST = 16, 8_000_000
 _MASK_UPDATES, _MASK_BATCH = 1000, 256
 
 
@@ -45,7 +48,7 @@ class Knowledge:
     noise: list[float]  # scales what the model predicts
     has_learned: bool
     has_chance: bool
-    is_rough: bool = False  # It follows real episodes better without most of its noise.
+    forecaster: Forecaster | None  # It answers a why-not in the model's place.
 
     def as_data(self) -> dict[str, Any]:
         facts = {"has_learned": self.has_learned, "has_chance": self.has_chance}
@@ -76,8 +79,23 @@ def learn(subject: Subject, display: Display, own: WorldModel | None = None) -> 
             evidence = _evidence(subject, learned, rng, has_chance=is_chancy)
             model = _fitted(subject, learned, held_out, evidence, rng, display)
         masks = None if rows.legal.all() else _fitted_masks(subject, model, rows, rng)
+        is_sound, forecaster = has_learned(model, held_out), None
+        if is_sound and (steps := _forecast_steps(subject, model, held_out, has_chance=is_chancy)):
+            display.say(f"      taking {steps:,} more steps to forecast from (forecast_steps=0 does without)")
+            forecaster = fitted_forecaster(subject, model.final, steps, rng, display)
     errors, noise = held_out_errors(model, held_out), noise_scales(model, held_out).tolist()
-    return Knowledge(model, masks, errors, noise, has_learned(model, held_out), is_chancy), evidence
+    return Knowledge(model, masks, errors, noise, is_sound, is_chancy, forecaster), evidence
+
+
+def _forecast_steps(subject: Subject, model: WorldModel, held_out: Transitions, *, has_chance: bool) -> int:
+    """Unless asked for, none where steps are dear: whoever gives a log would spare the environment."""
+    settings = subject.settings
+    if settings.forecast_steps is not None:
+        return settings.forecast_steps
+    if not has_chance or settings.data or subject.searches or not has_sharp_errors(model, held_out):
+        return 0
+    most = _MOST_VALUES_TO_FORECAST // len(subject.schema.inputs)
+    return min(_TIMES_MORE_TO_FORECAST * settings.steps, most)
 
 
 def _collect(subject: Subject, steps: int, display: Display) -> tuple[Experience, Transitions]:

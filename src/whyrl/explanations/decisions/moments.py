@@ -1,10 +1,12 @@
 """How much hangs on each step of an episode."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from whyrl.explanations.decisions.episode import Episode
+from whyrl.explanations.decisions.forecasts import forecast
 from whyrl.explanations.decisions.futures import imagine
 from whyrl.explanations.decisions.knowledge import Knowledge
 from whyrl.explanations.decisions.subject import Subject
@@ -27,19 +29,10 @@ def stakes_of(
     at, first = looked_at.repeat([len(rows) for rows in actions]), np.vstack(actions)
     steps = min(_LOOK_AHEAD, subject.look_ahead(1))
     parts = (slice(start, start + _BRANCHES_AT_ONCE) for start in range(0, len(at), _BRANCHES_AT_ONCE))
+    look = forecast if knowledge.forecaster else partial(imagine, steps=steps, traced=False)
     returns = np.hstack(
         [
-            imagine(
-                subject,
-                knowledge,
-                episode,
-                at[part],
-                first[part],
-                horizon=1,
-                steps=steps,
-                draws=_DRAWS,
-                traced=False,
-            ).returns
+            look(subject, knowledge, episode, at[part], first[part], horizon=1, draws=_DRAWS).returns
             for part in parts
         ]
     )

@@ -35,6 +35,10 @@ class FitSettings(CausalSettings):
     model_updates: Annotated[Whole, Field(ge=0, le=10**8)] | None = Field(
         default=None, description="Of the fit. Unset: up to 7,000, for as long as they help."
     )
+    forecast_steps: Annotated[Whole, Field(ge=0, le=10**7)] | None = Field(
+        default=None,
+        description="Real steps for a forecaster. Unset: 16 times steps, given chance and sharp events.",
+    )
     model_seed: Whole = Field(default=0, ge=0, lt=2**63, description="Seeds the collecting and the fit.")
 
 

@@ -18,6 +18,7 @@ from whyrl.explanations.decisions.alternatives import IllegalAction, action_name
 from whyrl.explanations.decisions.chain import ENDING, Chain, Node, Tracer, is_target, minimal
 from whyrl.explanations.decisions.episode import play
 from whyrl.explanations.decisions.explainer import Answer, require_step
+from whyrl.explanations.decisions.forecasts import forecast
 from whyrl.explanations.decisions.futures import Futures, imagine, replay
 from whyrl.explanations.decisions.knowledge import Knowledge
 from whyrl.explanations.decisions.moments import decisive, stakes_of
@@ -226,16 +227,12 @@ class SoloExplainer:
 
     def _imagine(self, pairs: list[tuple[int, np.ndarray]]) -> Futures:
         subject, horizon, taken = self.subject, self._question.horizon, self.episode.rows.action
-        return imagine(
-            subject,
-            self.knowledge,
-            self.episode,
-            np.repeat([step for step, _ in pairs], 2),
-            np.vstack([(taken[step], other) for step, other in pairs]),
-            horizon=horizon,
-            steps=subject.look_ahead(horizon),
-            draws=subject.settings.draws,
-        )
+        at, draws = np.repeat([step for step, _ in pairs], 2), subject.settings.draws
+        first = np.vstack([(taken[step], other) for step, other in pairs])
+        branches = subject, self.knowledge, self.episode, at, first
+        if self.knowledge.forecaster:  # It has fewer members, and far shorter futures.
+            return forecast(*branches, horizon=horizon, draws=2 * draws)
+        return imagine(*branches, horizon=horizon, steps=subject.look_ahead(horizon), draws=draws)
 
     def _why_not(self, answer: Answer, other: np.ndarray, pair: Futures) -> Answer:
         subject, knowledge = self.subject, self.knowledge

@@ -49,9 +49,9 @@ def cautions_for(subject: Subject, knowledge: Knowledge, episode: Episode) -> li
             f"In this episode the model is far more wrong than usual about {', '.join(wrong)}. "
             "If the environment has changed, use --refit."
         )
-    if knowledge.is_rough:
+    if knowledge.forecaster:
         said.append(
-            "Something here is too sharp for the model, so a gap may be far larger than its interval says."
+            "Something here is too sharp for the model, so the size of a gap is less sure than its sign."
         )
     if subject.interface.observations.frames > 1:
         said.append("The agent sees several frames, and the model only the latest.")
