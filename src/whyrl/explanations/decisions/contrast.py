@@ -113,7 +113,8 @@ def courses(subject: Subject, pair: Futures, spread: np.ndarray, relevant: list[
     if len(parted):
         step = int(parted[0])
         place = int(apart[step].argmax())
-        values = _middle(inputs[:, step][:, both[step], place].T)
+        # A flag may differ in only a few of the pairs, and the median of all would hide that.
+        values = _middle(inputs[:, step][:, difference[step, :, place] != 0, place].T)
         parting = {"step": step, "variable": schema.state[place].name}
         parting["values"] = [schema.state[place].plain(value) for value in values]
     order = sorted(range(states), key=lambda place: (place not in relevant, -apart[:, place].max()))

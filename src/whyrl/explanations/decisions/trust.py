@@ -51,7 +51,8 @@ def cautions_for(subject: Subject, knowledge: Knowledge, episode: Episode) -> li
         )
     if knowledge.forecaster:
         said.append(
-            "Something here is too sharp for the model, so the size of a gap is less sure than its sign."
+            "A why-not here follows the futures only a short way, and estimates the rest, so the size of a "
+            "gap is less sure than its sign."
         )
     if subject.interface.observations.frames > 1:
         said.append("The agent sees several frames, and the model only the latest.")
