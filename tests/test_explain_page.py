@@ -1,27 +1,15 @@
 """The page, in a real browser."""
 
-import os
-import shutil
 from pathlib import Path
 
-import pytest
 from PIL import Image
 from relay import HOSTILE, QUICK, STEPS, BadlyNamed, by_the_wind
 
 import whyrl
 
-BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-OFFLINE = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-]
 
-
-@pytest.mark.skipif(not BROWSER and not os.environ.get("CI"), reason="Chromium is not installed")
-def test_the_page_scrubs_offline_and_names_stay_text():
-    from playwright.sync_api import expect, sync_playwright
+def test_the_page_scrubs_offline_and_names_stay_text(page):
+    from playwright.sync_api import expect
 
     graph = {HOSTILE: ["tap"], "level": [HOSTILE, "level"], "gauge": ["level"]}
     settings = QUICK | {"graph": graph, "model_updates": 200, "draws": 2}
@@ -30,25 +18,23 @@ def test_the_page_scrubs_offline_and_names_stay_text():
     )
     trouble, address = [], Path("page.html").resolve().as_uri()
 
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=BROWSER, args=OFFLINE).new_page(offline=True)
-        for event in ("pageerror", "dialog"):
-            page.on(event, lambda what: trouble.append(what))
-        page.on("request", lambda request: request.url == address or trouble.append(request.url))
-        page.goto(address)
+    for event in ("pageerror", "dialog"):
+        page.on(event, lambda what: trouble.append(what))
+    page.on("request", lambda request: request.url == address or trouble.append(request.url))
+    page.goto(address)
 
-        expect(page.locator("h2")).to_have_text(found.data["sentences"]["decision"][0])
-        assert page.locator("dt").first.text_content() == HOSTILE
-        assert HOSTILE in page.locator("article li").first.text_content()
-        assert (page.locator("main figure svg").count(), page.locator("img").count()) == (2, 1)
-        assert page.locator("img").evaluate("image => image.decode().then(() => image.naturalWidth)") > 100
-        page.keyboard.press("ArrowRight")
-        expect(page.locator("h2")).to_contain_text("At step 8,")
-        page.locator("#step").fill(str(STEPS - 3))
-        page.click("#play")
-        expect(page.locator("h2")).to_contain_text(f"At step {STEPS - 1},")
-        page.locator("[data-jump]").first.click()
-        expect(page.locator("h2")).to_contain_text(f"At step {found.data['moments'][0]['step']},")
+    expect(page.locator("h2")).to_have_text(found.data["sentences"]["decision"][0])
+    assert page.locator("dt").first.text_content() == HOSTILE
+    assert HOSTILE in page.locator("article li").first.text_content()
+    assert (page.locator("main figure svg").count(), page.locator("img").count()) == (2, 1)
+    assert page.locator("img").evaluate("image => image.decode().then(() => image.naturalWidth)") > 100
+    page.keyboard.press("ArrowRight")
+    expect(page.locator("h2")).to_contain_text("At step 8,")
+    page.locator("#step").fill(str(STEPS - 3))
+    page.click("#play")
+    expect(page.locator("h2")).to_contain_text(f"At step {STEPS - 1},")
+    page.locator("[data-jump]").first.click()
+    expect(page.locator("h2")).to_contain_text(f"At step {found.data['moments'][0]['step']},")
 
     assert trouble == []
     assert Image.open("7.png").width > 700

@@ -28,9 +28,7 @@ def rewrite(command_line: Sequence[str]) -> list[str]:
     except ValueError:  # The parser says what is wrong.
         return list(command_line)
     if command_line[0] == "experiment":
-        from whyrl.compat.kaesve.jobs import rewrite_experiment
-
-        return ["experiment", *arguments.joined()] if rewrite_experiment(arguments) else list(command_line)
+        return _rewrite_experiment(arguments) or list(command_line)
     if command_line[0] == "train" and "attention-dqn" in map(str.lower, arguments.words[:1]):
         from whyrl.compat.attention_rps import rewrite_train
 
@@ -50,3 +48,16 @@ def rewrite(command_line: Sequence[str]) -> list[str]:
 
     (commands.rewrite_train if command_line[0] == "train" else commands.rewrite_play)(arguments)
     return [command_line[0], *arguments.joined()]
+
+
+def _rewrite_experiment(arguments: Arguments) -> list[str] | None:
+    from whyrl.core.config_files import read_config
+
+    files = arguments.values("--config")
+    data = read_config(Path(files[0])) if files else {}
+    if "experiment" not in map(str.lower, map(str, data)):
+        return None
+    from whyrl.compat.kaesve.jobs import rewrite_experiment
+
+    rewrite_experiment(arguments, data)
+    return ["experiment", *arguments.joined()]

@@ -25,6 +25,8 @@ class Outcome(NamedTuple):
 
 def outcome_of(path: Path) -> tuple[Outcome, dict[str, Any]]:
     """And its settings, as plain data."""
+    if not path.exists():
+        return Outcome(WAITING), {}
     file, cause = RunFolder(path).record, None
     with contextlib.suppress(OSError):
         cause = (path / FAILURE).read_text(encoding="utf-8", errors="replace").strip()

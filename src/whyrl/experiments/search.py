@@ -13,8 +13,8 @@ from whyrl.core.errors import InputError, import_extra
 from whyrl.experiments.cells import Cell, Planner
 from whyrl.experiments.job import Job, Range
 from whyrl.experiments.outcome import FINISHED, outcome_of
+from whyrl.runs.files import read_metrics
 from whyrl.runs.folder import RunFolder
-from whyrl.runs.logs import read_metrics
 
 _TRIALS_BEFORE_STOPPING = 4
 _GRACE = 0.3  # of a run

@@ -54,6 +54,14 @@ def read_json(path: Path, *, most_bytes: int = _MAX_JSON_BYTES) -> dict[str, Any
         return {**json.loads(path.read_bytes())}
 
 
+def read_metrics(path: Path) -> Iterator[dict[str, Any]]:
+    """Skips a line that a kill has cut short."""
+    with path.open("rb") as lines:
+        for line in lines:
+            with contextlib.suppress(ValueError, TypeError):
+                yield {**json.loads(line)}
+
+
 def write_arrays(path: Path, arrays: State, header: dict[str, Any]) -> None:
     # safetensors writes an array's memory as it lies, whatever its strides say.
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}

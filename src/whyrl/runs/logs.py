@@ -6,7 +6,6 @@ import math
 import os
 import time
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -75,14 +74,6 @@ class Logs:
             yield
         except OSError as error:
             raise write_failure(self._folder.metrics, error) from error
-
-
-def read_metrics(path: Path) -> Iterator[dict[str, Any]]:
-    """Skips a line that a kill has cut short."""
-    with path.open("rb") as lines:
-        for line in lines:
-            with contextlib.suppress(ValueError, TypeError):
-                yield {**json.loads(line)}
 
 
 def _histogram(array: np.ndarray) -> HistogramProto:

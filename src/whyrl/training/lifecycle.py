@@ -13,9 +13,9 @@ from whyrl.core.seeding import derive_seed
 from whyrl.core.state import restore
 from whyrl.envs.batching import open_batch
 from whyrl.pages.curve import draw_curve
-from whyrl.runs.files import read_arrays, replacing
+from whyrl.runs.files import read_arrays, read_metrics, replacing
 from whyrl.runs.folder import RunFolder
-from whyrl.runs.logs import Logs, read_metrics
+from whyrl.runs.logs import Logs
 from whyrl.runs.policy_file import read_policy_settings
 from whyrl.training.causal_outputs import describe_model
 from whyrl.training.configuration import Setup

@@ -75,12 +75,9 @@ class JobConfig(Table):
     players: list[_Player] | None = None
 
 
-def rewrite_experiment(arguments: Arguments) -> bool:
-    """False if the job is not one of theirs."""
+def rewrite_experiment(arguments: Arguments, data: dict[str, Any]) -> None:
+    """`data` is what the first file holds."""
     files = arguments.values("--config")
-    data = read_config(Path(files[0])) if files else {}
-    if "experiment" not in map(str.lower, map(str, data)):
-        return False
     if len(files) > 1:
         notice(f"Only the first JobConfig is read, as in kaesve/muzero: {files[0]}.")
     unknown: list[str] = []
@@ -97,7 +94,6 @@ def rewrite_experiment(arguments: Arguments) -> bool:
     ledger.report(files[0], unknown)
     arguments.offer("--out", Path("out", job.output_dir, arguments.take("--run-name") or job.name))
     arguments.offer("--translated", json.dumps(ours | {"jobs": job.n_jobs}))
-    return True
 
 
 def _grid(job: JobConfig, ledger: Ledger, own: list[tuple[str, str | None]], source: str) -> dict[str, Any]:

@@ -100,15 +100,16 @@ def _of_comparisons(comparison: Comparison, sheet: Sheet) -> dict[str, list[Row]
         )
         sheet.section(
             "The probability that one setting beats another",
-            "That a run of the row's setting scores above one of the column's, with a tie as half.",
+            "That a run of the row's setting scores above one of the column's, with a tie as half, "
+            "and its 95% interval.",
         )
         names = [row["setting"] for row in overall[:MOST_COMPARED]]
         cells = {}
         for row in chances:
             ends = (None, None) if row["low"] is None else (1 - row["high"], 1 - row["low"])
             mirrored = dict(zip(("probability", "low", "high"), (1 - row["probability"], *ends), strict=True))
-            cells[row["setting"], row["beats"]] = _with_interval(row, "probability", "{:.0%}".format)
-            cells[row["beats"], row["setting"]] = _with_interval(mirrored, "probability", "{:.0%}".format)
+            cells[row["setting"], row["beats"]] = _chance(row)
+            cells[row["beats"], row["setting"]] = _chance(mirrored)
         sheet.table(_crossed(names, cells))
     if effects:
         sheet.section(
@@ -179,6 +180,12 @@ def _with_interval(row: Mapping[str, Any], key: str, write: Any = format_return)
     if row[key] is None or row["low"] is None:
         return "-" if row[key] is None else write(row[key])
     return f"{write(row[key])} ({write(row['low'])} to {write(row['high'])})"
+
+
+def _chance(row: Mapping[str, Any]) -> str:
+    """On two lines, for a narrow column."""
+    interval = "" if row["low"] is None else f"\n({100 * row['low']:.0f}\u2011{100 * row['high']:.0f})"
+    return f"{row['probability']:.0%}{interval}"
 
 
 def _number(value: float | None) -> str:
