@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from whyrl.core.variables import Variables
     from whyrl.explanations.discovering import Discovery, discover
     from whyrl.explanations.explaining import Explanation, explain
+    from whyrl.exporting.writing import export
     from whyrl.runs.trained_agent import TrainedAgent, load
     from whyrl.training.evaluation import Evaluation, evaluate
     from whyrl.training.outcome import Interrupted, Run
@@ -46,6 +47,7 @@ __all__ = [
     "discover",
     "evaluate",
     "explain",
+    "export",
     "load",
     "resume",
     "train",
@@ -62,6 +64,7 @@ _HOMES = {
     "core.variables": ("Variables",),
     "explanations.discovering": ("Discovery", "discover"),
     "explanations.explaining": ("Explanation", "explain"),
+    "exporting.writing": ("export",),
     "runs.trained_agent": ("TrainedAgent", "load"),
     "training.evaluation": ("Evaluation", "evaluate"),
     "training.outcome": ("Interrupted", "Run"),

@@ -13,6 +13,7 @@ from whyrl.cli import (
     evaluate,
     experiment,
     explain,
+    export,
     latents,
     listing,
     play,
@@ -63,6 +64,7 @@ app.command("report")(report.command)
 app.command("discover")(discover.command)
 app.command("explain")(explain.command)
 app.command("latents")(latents.command)
+app.command("export")(export.command)
 app.command("check")(check.command)
 app.command("list")(listing.command)
 

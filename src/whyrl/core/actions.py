@@ -6,6 +6,7 @@ types and nesting appear only here.
 
 import math
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ _MAX_INTEGER_BOX_VALUES = 256
 _PRACTICALLY_INFINITE = 1e30  # Some environments write float32's largest value to mean no bound.
 
 
-class _Choices:
+class Choices:
     """A leaf whose entries each take one of a few values."""
 
     def __init__(self, leaf: Leaf, grid: int | None) -> None:
@@ -28,7 +29,7 @@ class _Choices:
         if grid is None:
             self.start, self.sizes = categories(leaf.space)
         else:
-            self.scale = _Scale(leaf)
+            self.scale = Scale(leaf)
             self.sizes = np.full(self.scale.width, grid)
             if not self.scale.bounded.all():
                 raise InputError(
@@ -52,7 +53,7 @@ class _Choices:
         return self.values(np.array([0 * self.sizes, self.sizes - 1]))
 
 
-class _Scale:
+class Scale:
     """A continuous leaf. An entry with one bound starts from it, unscaled; one with none passes through."""
 
     def __init__(self, leaf: Leaf) -> None:
@@ -83,19 +84,21 @@ class ActionLayout:
 
     def __init__(self, space: Any, *, grid: int | None = None, single_choice: bool = False) -> None:
         self.space, self._grid = space, grid
-        self._parts = [_part(leaf, grid) for leaf in leaves(space)]
-        self._choice_parts = [part for part in self._parts if isinstance(part, _Choices)]
+        self.parts = [_part(leaf, grid) for leaf in leaves(space)]
+        self._choice_parts = [part for part in self.parts if isinstance(part, Choices)]
         self._sizes = [int(size) for part in self._choice_parts for size in part.sizes]
-        self.continuous = sum(part.width for part in self._parts if isinstance(part, _Scale))
+        self.continuous = sum(part.width for part in self.parts if isinstance(part, Scale))
         if not self._sizes and not self.continuous:
             raise InputError("The action space is empty. Give the agent at least one thing to decide.")
         if sum(self._sizes) > MAX_CHOICES:
             raise InputError(f"The action space has more than {MAX_CHOICES:,} values. Declare it as a Box.")
-        self._combinations = self._enumerate() if single_choice else None
-        sizes = self._sizes if self._combinations is None else [len(self._combinations)]
+        self.combinations = self._enumerate() if single_choice else None
+        sizes = self._sizes if self.combinations is None else [len(self.combinations)]
         self.choices = np.array(sizes, np.int64)
         self.mask_size, self._first_flags = sum(sizes), np.cumsum(self.choices) - self.choices
         self.width = len(sizes) + self.continuous
+        # in an environment's mask, which knows nothing of grids or combinations
+        self.flags = sum(int(part.sizes.sum()) for part in self._choice_parts if part.grid is None)
         self.dtype = np.dtype(np.float32 if self.continuous else np.int64)
         self._is_plain_index = isinstance(space, spaces.Discrete) and space.start == 0
 
@@ -107,11 +110,11 @@ class ActionLayout:
         """For each leaf of the space, its values [batch, entries] in the environment's units."""
         if self._is_plain_index:
             return [action]
-        if self._combinations is not None:
-            action = self._combinations[action[:, 0]]
+        if self.combinations is not None:
+            action = self.combinations[action[:, 0]]
         values, next_choice, next_number = [], 0, len(self._sizes)
-        for part in self._parts:
-            if isinstance(part, _Choices):
+        for part in self.parts:
+            if isinstance(part, Choices):
                 start, next_choice = next_choice, next_choice + part.width
             else:
                 start, next_number = next_number, next_number + part.width
@@ -125,30 +128,30 @@ class ActionLayout:
             values[:, 0].tolist()
             if isinstance(part.leaf.space, spaces.Discrete)
             else [row.reshape(part.leaf.space.shape) for row in values]
-            for part, values in zip(self._parts, self.leaf_values(action), strict=True)
+            for part, values in zip(self.parts, self.leaf_values(action), strict=True)
         ]
-        if not self._parts[0].leaf.path:
+        if not self.parts[0].leaf.path:
             return columns[0]
         return [assemble(self.space, iter(row)) for row in zip(*columns, strict=True)]
 
     def rows_of(self, values: np.ndarray) -> np.ndarray:
         """The inverse of `leaf_values`, whose arrays lie side by side. A grid takes its nearest value."""
-        split = np.split(values, np.cumsum([part.width for part in self._parts])[:-1], axis=1)
-        pairs = list(zip(self._parts, split, strict=True))
-        columns = [part.indices(given) for part, given in pairs if isinstance(part, _Choices)]
-        if self._combinations is not None:
+        split = np.split(values, np.cumsum([part.width for part in self.parts])[:-1], axis=1)
+        pairs = list(zip(self.parts, split, strict=True))
+        columns = [part.indices(given) for part, given in pairs if isinstance(part, Choices)]
+        if self.combinations is not None:
             return np.ravel_multi_index(tuple(np.hstack(columns).T), self._sizes)[:, None]
-        columns += [part.units(given) for part, given in pairs if isinstance(part, _Scale)]
+        columns += [part.units(given) for part, given in pairs if isinstance(part, Scale)]
         return np.hstack(columns).astype(self.dtype)
 
     def entries_of(self, action: Any) -> np.ndarray:
         """A member of the space as one row for `rows_of`."""
-        return np.concatenate([part.leaf.pick(action, "action").ravel() for part in self._parts], dtype=float)
+        return np.concatenate([part.leaf.pick(action, "action").ravel() for part in self.parts], dtype=float)
 
     @property
     def bounds(self) -> np.ndarray:
         """[2, entries]: the lowest and highest value of each."""
-        return np.hstack([part.bounds for part in self._parts])
+        return np.hstack([part.bounds for part in self.parts])
 
     def allows(self, action: np.ndarray, legal: np.ndarray) -> np.ndarray:
         """[batch] bool"""
@@ -157,7 +160,7 @@ class ActionLayout:
 
     def in_real_units(self, mean: np.ndarray, std: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A Gaussian over the continuous entries, before it is clipped to their bounds."""
-        scales = [part for part in self._parts if isinstance(part, _Scale)]
+        scales = [part for part in self.parts if isinstance(part, Scale)]
         radius = np.concatenate([scale.radius for scale in scales])
         return np.concatenate([scale.centre for scale in scales]) + radius * mean, radius * std
 
@@ -165,28 +168,26 @@ class ActionLayout:
         """[mask_size] bool from an environment's mask: flat, nested as the action space is, or None."""
         if mask is None:
             return np.ones(self.mask_size, bool)
-        given = [part for part in self._choice_parts if part.grid is None]
-        expected = sum(int(part.sizes.sum()) for part in given)
         try:
             flags = np.concatenate([np.empty(0), *_flags(self.space, mask)])
         except (KeyError, TypeError, ValueError):
             flags = None
-        if flags is None or len(flags) != expected or not ((flags == 0) | (flags == 1)).all():
+        if flags is None or len(flags) != self.flags or not ((flags == 0) | (flags == 1)).all():
             raise InputError(
-                f"The action mask should hold {expected} values of 0 or 1, one for each value of each "
+                f"The action mask should hold {self.flags} values of 0 or 1, one for each value of each "
                 f"discrete choice in {self.space}, not {brief(mask)}."
             )
-        legal = np.ones(sum(self._sizes), bool)
-        at = used = 0
-        for part in self._choice_parts:
-            count = int(part.sizes.sum())
-            if part.grid is None:
-                legal[at : at + count] = flags[used : used + count]
-                used += count
-            at += count
-        if self._combinations is None:
-            return legal
-        return legal[self._combinations + np.cumsum(self._sizes) - self._sizes].all(axis=1)
+        return np.append(flags, 1)[self.flags_needed].all(1)
+
+    @cached_property
+    def flags_needed(self) -> np.ndarray:
+        """[mask_size, any]: which of an environment's flags make each legal. One past the last is true."""
+        is_given = [part.grid is None for part in self._choice_parts for _ in part.sizes]
+        given = np.repeat(np.array(is_given, bool), self._sizes)
+        places = np.where(given, given.cumsum() - 1, self.flags)
+        if self.combinations is None:
+            return places[:, None]
+        return places[self.combinations + np.cumsum(self._sizes) - self._sizes]
 
     def can_act(self, legal: np.ndarray) -> bool:
         starts = self._first_flags
@@ -220,13 +221,13 @@ class ActionLayout:
         return np.array(list(np.ndindex(*self._sizes)), np.int64)
 
 
-def _part(leaf: Leaf, grid: int | None) -> _Choices | _Scale:
+def _part(leaf: Leaf, grid: int | None) -> Choices | Scale:
     space = leaf.space
     if isinstance(space, spaces.Box):
         spans = space.high.astype(np.float64) - space.low
         if space.dtype.kind == "f" or (spans >= _MAX_INTEGER_BOX_VALUES).any():
-            return _Scale(leaf) if grid is None else _Choices(leaf, grid)
-    return _Choices(leaf, None)
+            return Scale(leaf) if grid is None else Choices(leaf, grid)
+    return Choices(leaf, None)
 
 
 def _flags(space: Any, mask: Any) -> Iterator[np.ndarray]:

@@ -41,7 +41,7 @@ class ImagePart:
 
 
 @dataclass(frozen=True)
-class _VectorPart:
+class VectorPart:
     leaf: Leaf
     entries: slice
     one_hot: tuple[np.ndarray, np.ndarray, np.ndarray] | None  # each entry's start, size and position
@@ -51,7 +51,7 @@ class ObservationLayout:
     def __init__(self, space: Any, *, frames: int = 1, image_layout: str = "auto") -> None:
         self.space, self.frames = space, frames
         self.images: list[ImagePart] = []
-        self._parts: list[_VectorPart] = []
+        self.parts: list[VectorPart] = []
         self._image_bytes = self._entries = 0
         for leaf in leaves(space):
             stored_shape = _image_shape(leaf.space, image_layout)
@@ -68,10 +68,10 @@ class ObservationLayout:
                 f"its values), and the limit is {MAX_VECTOR_SIZE:,}. Declare large counts as a Box."
             )
         # Near 1e9, float32 cannot tell neighbours apart, so the cast waits until after normalising.
-        boxes = [part.leaf.space.dtype for part in self._parts if isinstance(part.leaf.space, spaces.Box)]
-        self._vector_dtype = np.result_type(np.float32, *boxes)
-        self.dtype = np.dtype(np.uint8) if self.images else self._vector_dtype
-        vector_bytes = self._entries * self._vector_dtype.itemsize
+        boxes = [part.leaf.space.dtype for part in self.parts if isinstance(part.leaf.space, spaces.Box)]
+        self.vector_dtype = np.result_type(np.float32, *boxes)
+        self.dtype = np.dtype(np.uint8) if self.images else self.vector_dtype
+        vector_bytes = self._entries * self.vector_dtype.itemsize
         self.frame_size = self._image_bytes + vector_bytes if self.images else self._entries
         self.size = frames * self.frame_size
         self._plain_shape = space.shape if isinstance(space, spaces.Box) and not self.images else None
@@ -85,8 +85,8 @@ class ObservationLayout:
         for image in self.images:
             pixels = image.leaf.pick(observation, "observation")
             row[image.bytes] = np.ascontiguousarray(pixels, image.dtype).ravel().view(np.uint8)
-        vector = np.zeros(self._entries, self._vector_dtype)
-        for part in self._parts:
+        vector = np.zeros(self._entries, self.vector_dtype)
+        for part in self.parts:
             values = part.leaf.pick(observation, "observation").ravel()
             if part.one_hot is None:
                 vector[part.entries] = values
@@ -115,14 +115,14 @@ class ObservationLayout:
     def decode(self, obs: np.ndarray) -> list[Any]:
         """Raw observations from single frames that hold no image."""
         columns: list[Any] = []
-        for part in self._parts:
+        for part in self.parts:
             space, values = part.leaf.space, obs[:, part.entries]
             if part.one_hot is not None:
                 groups = np.split(values, np.cumsum(part.one_hot[1])[:-1], axis=1)
                 values = np.column_stack([group.argmax(1) for group in groups]) + part.one_hot[0]
             values = values.astype(space.dtype).reshape(len(obs), *space.shape)
             columns.append(values.tolist() if isinstance(space, spaces.Discrete) else values)
-        if not self._parts[0].leaf.path:
+        if not self.parts[0].leaf.path:
             return list(columns[0])
         return [assemble(self.space, iter(row)) for row in zip(*columns, strict=True)]
 
@@ -131,7 +131,7 @@ class ObservationLayout:
         if not self.images:
             return obs
         tail = obs.reshape(len(obs), -1, self.frame_size)[..., self._image_bytes :]
-        return np.ascontiguousarray(tail).view(self._vector_dtype).reshape(len(obs), -1)
+        return np.ascontiguousarray(tail).view(self.vector_dtype).reshape(len(obs), -1)
 
     def pixels(self, obs: np.ndarray, image: ImagePart) -> np.ndarray:
         """[batch, frames * channels, height, width], in the image's own type."""
@@ -155,7 +155,7 @@ class ObservationLayout:
     def names(self) -> list[str]:
         """A name for each entry of one frame's vector."""
         names = []
-        for part in self._parts:
+        for part in self.parts:
             entries = part.leaf.entry_names("observation")
             if part.one_hot is None:
                 names += entries
@@ -168,7 +168,7 @@ class ObservationLayout:
     def measured(self) -> np.ndarray:
         """[vector_size] bool: the entries that are quantities, not flags, and so worth normalising."""
         measured = np.zeros(self._entries, bool)
-        for part in self._parts:
+        for part in self.parts:
             measured[part.entries] = isinstance(part.leaf.space, spaces.Box)
         return np.tile(measured, self.frames)
 
@@ -176,7 +176,7 @@ class ObservationLayout:
     def bounds(self) -> np.ndarray:
         """[2, entries]: the lowest and highest that each entry of one frame's vector can be."""
         bounds = np.array([[0.0], [1.0]]).repeat(self._entries, 1)
-        for part in self._parts:
+        for part in self.parts:
             if isinstance(space := part.leaf.space, spaces.Box):
                 bounds[:, part.entries] = space.low.ravel(), space.high.ravel()
         return bounds
@@ -202,7 +202,7 @@ class ObservationLayout:
         if isinstance(leaf.space, spaces.Discrete | spaces.MultiDiscrete):
             start, size = categories(leaf.space)
             one_hot, count = (start, size, self._entries + np.cumsum(size) - size), sum(size.tolist())
-        self._parts.append(_VectorPart(leaf, slice(self._entries, self._entries + count), one_hot))
+        self.parts.append(VectorPart(leaf, slice(self._entries, self._entries + count), one_hot))
         self._entries += count
 
 

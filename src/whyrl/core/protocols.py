@@ -43,7 +43,8 @@ class Policy(Protocol):
     every step of the same copies in turn, and begins anew where `elapsed` is 0.
 
     A learned one offers `leanings(obs)`: its network's scores of the actions, for observations that might
-    have been the next. Its memory is left as it is.
+    have been the next. Its memory is left as it is. To be exported it offers `trace(seen, memory)`:
+    those `scores` in torch alone, by name, beside any `next_memory`, `value` and `latent`.
     """
 
     def act(self, view: View) -> np.ndarray:

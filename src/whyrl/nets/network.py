@@ -25,6 +25,13 @@ class Head(NamedTuple):
     gain: float = 1.0  # of the last layer's first weights
 
 
+class Seen(NamedTuple):
+    """Observations as tensors in the environment's units, for a pass that is traced to be exported."""
+
+    pixels: list[Tensor]  # [batch, frames * channels, height, width] for each image
+    vector: Tensor | None  # [batch, frames * entries]
+
+
 @stateful
 class Network:
     """An encoder if the observation needs one, shared by the heads. A `Head` becomes an MLP.
@@ -50,7 +57,7 @@ class Network:
         self._on_cpu = settings.gpu < 0
         self.normalizer = normalizer or Normalizer(layout.measured & settings.normalize_observations)
         self._encoder = encoder or _encoder(layout, settings)
-        self._show = self._differences if settings.frame_differences else self.scaled_pixels
+        self._show = _differences if settings.frame_differences else _scaled
         self._in_bfloat16 = settings.precision == "bfloat16" and isinstance(self._encoder, ImageEncoder)
         self._heads: dict[str, Any] = {
             name: self._mlp(head, settings) if isinstance(head, Head) else head
@@ -89,6 +96,14 @@ class Network:
         features = self._features(obs, learning=learning)
         return [head.forward(features) for head in self._heads.values()]
 
+    def trace(self, seen: Seen) -> list[Tensor]:
+        """As `forward`, with nothing outside torch."""
+        pairs = zip(seen.pixels, self._layout.images, strict=True)
+        parts = [self._show(pixels, image, torch.float32) for pixels, image in pairs]
+        parts += [] if seen.vector is None else [self.normalizer.trace(seen.vector)]
+        features = parts[0] if self._encoder is None else self._encoder(self._by_name(parts))
+        return [head.forward(features) for head in self._heads.values()]
+
     def infer(self, head: str, obs: np.ndarray) -> np.ndarray:
         """One head's output, with no gradient and no side effect."""
         if self._tables:
@@ -99,10 +114,8 @@ class Network:
             outputs = [self._heads[head](self._features(chunk, learning=False)) for chunk in chunks]
         return torch.cat(outputs).cpu().numpy()
 
-    def scaled_pixels(self, obs: np.ndarray, image: ImagePart, dtype: torch.dtype = torch.float32) -> Tensor:
-        low, high = image.value_range
-        pixels = self._pixels(obs, image).to(dtype, memory_format=torch.channels_last, copy=True)
-        return pixels if (low, high) == (0, 1) else (pixels.sub_(low) if low else pixels).div_(high - low)
+    def scaled_pixels(self, obs: np.ndarray, image: ImagePart) -> Tensor:
+        return _scaled(self._pixels(obs, image), image, torch.float32)
 
     def copy_weights(self, source: "Network") -> None:
         self._flat.copy_(source.flat)
@@ -135,21 +148,33 @@ class Network:
         """bfloat16 holds any byte, and any difference of two, exactly."""
         return torch.bfloat16 if self._in_bfloat16 and image.dtype == np.uint8 else torch.float32
 
-    def _differences(self, obs: np.ndarray, image: ImagePart, dtype: torch.dtype) -> Tensor:
-        """What moves stands out from the start, where a network would first have to learn to subtract."""
-        (low, high), channels = image.value_range, image.shape[0]
-        pixels = self._pixels(obs, image).to(dtype)
-        shown, last = torch.empty_like(pixels), pixels[:, -channels:]
-        torch.sub(pixels[:, channels:], pixels[:, :-channels], out=shown[:, :-channels])
-        torch.sub(last, last.mean((2, 3), keepdim=True), out=shown[:, -channels:])
-        return shown.div_(high - low).contiguous(memory_format=torch.channels_last)
-
     def _encoder_inputs(self, obs: np.ndarray) -> Any:
         layout = self._layout
-        parts = [self._show(obs, image, self._pixel_type(image)) for image in layout.images]
+        parts = [
+            self._show(self._pixels(obs, image), image, self._pixel_type(image)) for image in layout.images
+        ]
         if layout.vector_size:
             parts.append(self.tensor(self.normalizer.apply(layout.vector(obs))))
-        return one_or_all(dict(zip(_shapes(layout), parts, strict=True)))
+        return self._by_name(parts)
+
+    def _by_name(self, parts: list[Tensor]) -> Any:
+        return one_or_all(dict(zip(_shapes(self._layout), parts, strict=True)))
+
+
+def _scaled(pixels: Tensor, image: ImagePart, dtype: torch.dtype) -> Tensor:
+    low, high = image.value_range
+    pixels = pixels.to(dtype, memory_format=torch.channels_last, copy=True)
+    return pixels if (low, high) == (0, 1) else (pixels.sub_(low) if low else pixels).div_(high - low)
+
+
+def _differences(pixels: Tensor, image: ImagePart, dtype: torch.dtype) -> Tensor:
+    """What moves stands out from the start, where a network would first have to learn to subtract."""
+    (low, high), channels, pixels = image.value_range, image.shape[0], pixels.to(dtype)
+    last = pixels[:, -channels:]
+    shown = torch.cat((pixels[:, channels:], last), 1)
+    shown[:, :-channels] -= pixels[:, :-channels]
+    shown[:, -channels:] -= last.mean((2, 3), keepdim=True)
+    return shown.div_(high - low).contiguous(memory_format=torch.channels_last)
 
 
 def _shapes(layout: ObservationLayout) -> dict[str, Shape]:

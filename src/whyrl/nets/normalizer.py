@@ -2,6 +2,7 @@
 
 import numpy as np
 from numba import njit
+from torch import Tensor
 
 from whyrl.core.state import stateful
 
@@ -63,3 +64,9 @@ class Normalizer:
 
     def apply(self, vector: np.ndarray) -> np.ndarray:
         return _standardize(vector, self.mean, self.scale, self._limit)
+
+    def trace(self, vector: Tensor) -> Tensor:
+        """`apply` in the vector's own type. The mean goes in two parts, since float32 rounds a large one."""
+        coarse, limit = vector.new_tensor(self.mean.astype(np.float32)), vector.new_tensor(self._limit)
+        fine = vector.new_tensor(self.mean - self.mean.astype(np.float32))
+        return ((vector - coarse - fine) * vector.new_tensor(self.scale)).clamp(-limit, limit).float()

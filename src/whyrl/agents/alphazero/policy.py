@@ -11,7 +11,7 @@ from whyrl.core.records import View
 from whyrl.core.rules import Sight, Situation
 from whyrl.core.sampling import best_choices
 from whyrl.core.state import stateful
-from whyrl.nets.network import Head, Network
+from whyrl.nets.network import Head, Network, Seen
 from whyrl.nets.residual import BoardHead, Tower
 from whyrl.search.contract import Found, Method, unaided_view
 from whyrl.search.rules_model import RulesModel
@@ -36,8 +36,11 @@ class SearchPolicy:
         return output[:, :-1], np.tanh(output[:, -1]) if self._interface.players == 2 else output[:, -1]
 
     def trainable_prediction(self, obs: np.ndarray) -> tuple[Tensor, Tensor]:
-        output = self.network.forward(obs)[0]
-        return output[:, :-1], output[:, -1].tanh() if self._interface.players == 2 else output[:, -1]
+        return self._split(self.network.forward(obs)[0])
+
+    def trace(self, seen: Seen, memory: Tensor | None) -> dict[str, Tensor]:
+        logits, value = self._split(self.network.trace(seen)[0])
+        return {"scores": logits, "value": value * self.return_scale}
 
     def think(
         self,
@@ -72,6 +75,9 @@ class SearchPolicy:
 
     def leanings(self, obs: np.ndarray) -> np.ndarray:
         return self.predict(obs)[0]
+
+    def _split(self, output: Tensor) -> tuple[Tensor, Tensor]:
+        return output[:, :-1], output[:, -1].tanh() if self._interface.players == 2 else output[:, -1]
 
     def _judge(self, positions: np.ndarray, sight: Sight) -> tuple[np.ndarray, np.ndarray]:
         return self.predict(self._interface.observations.encode_batch(sight.observation))

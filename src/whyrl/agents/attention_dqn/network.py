@@ -84,7 +84,7 @@ class SequenceNetwork(nn.Module):
             features = features.addmm_(match.readings.flatten(1), self.readings.weight.T)
         features = self._activate(features)
         if self.memory:
-            states = self.memory(features.view(-1, len(state), features.shape[1]), state)
+            states = self.memory(features.view(-1, state.shape[0], features.shape[1]), state)
             features, state = torch.cat((features, states.flatten(0, 1)), 1), states[-1]
         if self.trunk:
             features = self._activate(self.trunk(features))

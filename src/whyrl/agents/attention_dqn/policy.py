@@ -11,13 +11,14 @@ from whyrl.agents.attention_dqn.mind import Mind, Notes
 from whyrl.agents.attention_dqn.network import Match, Output, SequenceNetwork
 from whyrl.agents.attention_dqn.predictors import NAMES, READING_UNIT
 from whyrl.agents.attention_dqn.settings import AttentionDQNSettings
+from whyrl.core.errors import InputError
 from whyrl.core.interface import Interface
 from whyrl.core.observations import ObservationLayout
 from whyrl.core.records import View
 from whyrl.core.sampling import best_choices, sampled_choices, softened
 from whyrl.core.state import stateful
 from whyrl.core.throws import NO_THROW, PAYOFF
-from whyrl.nets.network import Head, Network
+from whyrl.nets.network import Head, Network, Seen
 from whyrl.nets.normalizer import Normalizer
 
 
@@ -83,6 +84,24 @@ class AttentionPolicy:
         with torch.no_grad():
             output = self.run(obs, notes, self.network.tensor(notes.state), learning=False)
             return self.q_values(output).cpu().numpy()
+
+    def trace(self, seen: Seen, memory: Tensor | None) -> dict[str, Tensor]:
+        settings = self._settings
+        if settings.predictors or settings.fallback:
+            raise InputError(
+                "This agent's predictors and fallback are compiled code, which ONNX cannot hold. "
+                "Use whyrl.load, or train with --preset classic."
+            )
+        frames = Seen(
+            [
+                part.reshape(-1, *image.shape)
+                for part, image in zip(seen.pixels, self._frame.images, strict=True)
+            ],
+            None if seen.vector is None else seen.vector.reshape(-1, self._frame.vector_size),
+        )
+        tokens = self.network.trace(frames)[0].view(-1, settings.frame_stack, settings.width)
+        output = self._body(tokens, None, tokens[:, 0, :0] if memory is None else memory)
+        return {"scores": self.q_values(output)} | ({} if memory is None else {"next_memory": output.state})
 
     def consider(self, view: View, mind: Mind) -> tuple[np.ndarray, Notes, Output]:
         """Moves `mind` on by a step. The values to act on are all equal where it falls back."""

@@ -11,7 +11,7 @@ from whyrl.core.interface import Interface
 from whyrl.core.records import View
 from whyrl.core.sampling import best_choices
 from whyrl.core.state import stateful
-from whyrl.nets.network import Head, Network
+from whyrl.nets.network import Head, Network, Seen
 from whyrl.nets.normalizer import Normalizer
 
 _Array = TypeVar("_Array", np.ndarray, Tensor)
@@ -43,6 +43,9 @@ class QPolicy:
 
     def leanings(self, obs: np.ndarray) -> np.ndarray:
         return self.q_values(obs)
+
+    def trace(self, seen: Seen, memory: Tensor | None) -> dict[str, Tensor]:
+        return {"scores": self._combine(torch.cat(self.network.trace(seen), 1))}
 
     def act(self, view: View) -> np.ndarray:
         return best_choices(self.q_values(view.obs), view.legal, self._actions.choices)

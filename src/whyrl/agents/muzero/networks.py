@@ -43,7 +43,7 @@ class VectorDynamics(nn.Module):
 
     def forward(self, latent: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """The next latent state, and the outcome: the reward, then with two players a logit of passing."""
-        one_hot = latent.new_zeros(len(action), self._actions).scatter_(1, action[:, None], 1.0)
+        one_hot = latent.new_zeros(action.shape[0], self._actions).scatter_(1, action[:, None], 1.0)
         change, outcome = self.mlp.forward(torch.cat((latent, one_hot), 1)).split_with_sizes(self._sizes, 1)
         return bounded(latent + change), outcome
 

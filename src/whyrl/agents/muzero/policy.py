@@ -4,14 +4,15 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from whyrl.agents.muzero.networks import REPRESENTATION, VectorDynamics, build_network
+from whyrl.agents.muzero.networks import REPRESENTATION, VectorDynamics, bounded, build_network
 from whyrl.agents.muzero.settings import MuZeroSettings
 from whyrl.agents.muzero.support import Support
 from whyrl.core.interface import Interface
 from whyrl.core.records import View
 from whyrl.core.state import stateful
-from whyrl.nets.network import LARGEST_COMPILED, Network
+from whyrl.nets.network import LARGEST_COMPILED, Network, Seen
 from whyrl.search.contract import Found, Method, unaided_view
 from whyrl.search.latent_model import (
     LATENT_LIMIT,
@@ -42,16 +43,16 @@ class TorchImagination:
         passes = (outcome[:, -1] > 0) & (outcome.shape[1] > len(self._reward_bins))
         return _as_array(reached), expectation(outcome, 0, self._reward_bins), passes
 
-    def _tensor(self, latent: np.ndarray) -> torch.Tensor:
+    def _tensor(self, latent: np.ndarray) -> Tensor:
         return as_tensor(self._network, latent)
 
 
 # Planes are channels-last in memory, so as arrays they are [batch, height, width, channels].
-def as_tensor(network: Network, latent: np.ndarray) -> torch.Tensor:
+def as_tensor(network: Network, latent: np.ndarray) -> Tensor:
     return network.tensor(latent).movedim(-1, 1)
 
 
-def _as_array(latent: torch.Tensor) -> np.ndarray:
+def _as_array(latent: Tensor) -> np.ndarray:
     return latent.movedim(1, -1).cpu().numpy()
 
 
@@ -100,6 +101,17 @@ class MuZeroPolicy:
     def leanings(self, obs: np.ndarray) -> np.ndarray:
         return self.imagination.predict(self.represent(obs))[0]
 
+    def trace(self, seen: Seen, memory: Tensor | None) -> dict[str, Tensor]:
+        return self._traced_prediction(bounded(self.network.trace(seen)[0]), "latent")
+
+    def trace_step(self, latent: Tensor, choice: Tensor) -> dict[str, Tensor]:
+        """One imagined step, as `trace` has the first."""
+        reached, outcome = self.network.module["dynamics"](latent.movedim(-1, 1), choice)
+        width = self._support.width
+        found = {"reward": self._support.mean(outcome[:, :width]) * self.reward_scale}
+        found |= {"turn_passes": outcome[:, -1] > 0} if outcome.shape[1] > width else {}
+        return self._traced_prediction(reached, "next_latent") | found
+
     def inspect(self, view: View) -> dict[str, Any]:
         return self.inspect_latent(self.represent(view.obs), view.legal)
 
@@ -108,3 +120,8 @@ class MuZeroPolicy:
         unaided = unaided_view(logits[0], legal[0], float(value[0]) * self.return_scale)
         searched = self.think(latent, legal).of_first_root(self.return_scale)
         return unaided | {"network_value": unaided["value"]} | searched
+
+    def _traced_prediction(self, latent: Tensor, name: str) -> dict[str, Tensor]:
+        output, width = self.network.module["prediction"](latent), self._support.width
+        value = self._support.mean(output[:, -width:]) * self.return_scale
+        return {"scores": output[:, :-width], "value": value, name: latent.movedim(1, -1)}

@@ -38,6 +38,10 @@ class Support:
             return (output[:, 0] - output.new_tensor(target)).square() * _SQUARED_ERROR_WEIGHT
         return (output.log_softmax(1) * torch.from_numpy(-self.spread(target)).to(output.device)).sum(1)
 
+    def mean(self, output: Tensor) -> Tensor:
+        """[rows], from [rows, width]."""
+        return output[:, 0] if self.width == 1 else (output.softmax(1) * output.new_tensor(self.bins)).sum(1)
+
     def spread(self, number: np.ndarray) -> np.ndarray:
         """[rows, width]. A number beyond the bins goes to the outermost."""
         place = np.interp(number, self.bins, np.arange(self.width))

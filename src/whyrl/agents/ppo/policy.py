@@ -3,13 +3,14 @@
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from whyrl.agents.ppo.outputs import ACTOR_GAIN, Outputs, noise_parameters
 from whyrl.agents.ppo.settings import ProximalSettings
 from whyrl.core.interface import Interface
 from whyrl.core.records import View
 from whyrl.core.state import stateful
-from whyrl.nets.network import Head, Network
+from whyrl.nets.network import Head, Network, Seen
 
 
 @stateful
@@ -34,6 +35,9 @@ class PPOPolicy:
 
     def leanings(self, obs: np.ndarray) -> np.ndarray:
         return self.network.infer("actor", obs)
+
+    def trace(self, seen: Seen, memory: Tensor | None) -> dict[str, Tensor]:
+        return {"scores": self.network.trace(seen)[0]}
 
     def value(self, obs: np.ndarray) -> np.ndarray:
         """[batch], in the critic's unit."""

@@ -17,7 +17,7 @@ from whyrl.core.interface import Interface
 from whyrl.core.records import Experience, View
 from whyrl.core.state import stateful
 from whyrl.nets.mlp import MLP
-from whyrl.nets.network import Head, Network
+from whyrl.nets.network import Head, Network, Seen
 from whyrl.nets.recurrent import GRU
 
 
@@ -66,6 +66,11 @@ class RecurrentPolicy:
     def leanings(self, obs: np.ndarray) -> np.ndarray:
         state = self._state if len(self._state) else np.zeros((1, self._width), np.float32)
         return self.infer(obs, state.repeat(len(obs), 0), np.zeros((1, len(obs)), bool))[0]
+
+    def trace(self, seen: Seen, memory: Tensor) -> dict[str, Tensor]:
+        entry = self.network.trace(seen)[0].tanh()
+        memory = self._memory(entry[None], memory)[0]
+        return {"scores": self._actor(torch.cat((entry, memory), 1)), "next_memory": memory}
 
     def step(self, view: View, state: np.ndarray) -> list[np.ndarray]:
         assert view.elapsed is not None

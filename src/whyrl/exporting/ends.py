@@ -1,0 +1,86 @@
+"""The two ends of a graph: raw observations in, and the environment's own actions out.
+
+They are the twins in torch of `ObservationLayout` and `ActionLayout`, against which every export is checked.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from whyrl.core.actions import ActionLayout, Choices, Scale
+from whyrl.core.observations import ImagePart, ObservationLayout, VectorPart
+from whyrl.core.spaces import Leaf
+from whyrl.nets.network import Seen
+
+OBSERVATION, ACTION, MASK = "observation", "action", "action_mask"
+
+
+def port(root: str, leaf: Leaf) -> str:
+    return ".".join(map(str, (root, *leaf.path)))
+
+
+def seen(layout: ObservationLayout, inputs: Mapping[str, Tensor]) -> Seen:
+    pixels = [_planes(inputs[port(OBSERVATION, image.leaf)], image, layout.frames) for image in layout.images]
+    if not layout.parts:
+        return Seen(pixels, None)
+    entries = [_entries(inputs[port(OBSERVATION, part.leaf)], part, layout.frames) for part in layout.parts]
+    return Seen(pixels, torch.cat([part.to(_type(layout.vector_dtype)) for part in entries], 2).flatten(1))
+
+
+def actions(layout: ActionLayout, scores: Tensor, mask: Tensor | None) -> dict[str, Tensor]:
+    logits, units = scores[:, : layout.mask_size], scores[:, layout.mask_size :]
+    if mask is not None:
+        flags = torch.nn.functional.pad(mask.float(), (0, 1), value=1.0)
+        logits = logits.masked_fill(flags[:, torch.tensor(layout.flags_needed)].amin(2) == 0, -torch.inf)
+    chosen = (
+        [group.argmax(1) for group in logits.split(layout.choices.tolist(), 1)] if layout.mask_size else []
+    )
+    if layout.combinations is not None:
+        chosen = list(torch.tensor(layout.combinations)[chosen[0]].unbind(1))
+    outputs = {}
+    for part in layout.parts:
+        if isinstance(part, Choices):
+            values, chosen = _chosen_values(part, torch.stack(chosen[: part.width], 1)), chosen[part.width :]
+        else:
+            values, units = _scaled_values(part, units[:, : part.width]), units[:, part.width :]
+        space = part.leaf.space
+        outputs[port(ACTION, part.leaf)] = values.to(_type(space.dtype)).reshape(-1, *space.shape)
+    return outputs
+
+
+def _type(dtype: np.dtype) -> torch.dtype:
+    return getattr(torch, dtype.name)
+
+
+def _planes(given: Tensor, image: ImagePart, frames: int) -> Tensor:
+    stored = given.float().reshape(-1, frames, *image.stored_shape)
+    channels, height, width = image.shape
+    channels_first = stored.movedim(-1, 3) if len(image.stored_shape) == 4 else stored
+    return channels_first.reshape(-1, frames * channels, height, width)
+
+
+def _entries(given: Tensor, part: VectorPart, frames: int) -> Tensor:
+    """[batch, frames, entries]"""
+    values = given.reshape(-1, frames, int(np.prod(part.leaf.space.shape)))
+    if part.one_hot is None:
+        return values
+    starts, sizes, _ = part.one_hot
+    meanings = np.concatenate([start + np.arange(size) for start, size in zip(starts, sizes, strict=True)])
+    return values.long()[:, :, torch.tensor(np.arange(len(sizes)).repeat(sizes))] == torch.tensor(meanings)
+
+
+def _chosen_values(part: Choices, index: Tensor) -> Tensor:
+    if part.grid is None:
+        return index + torch.tensor(part.start)
+    table = part.values(np.arange(part.grid)[:, None]).astype(part.leaf.space.dtype)
+    return torch.tensor(table).flatten()[index * part.width + torch.arange(part.width)]
+
+
+def _scaled_values(part: Scale, unit: Tensor) -> Tensor:
+    """In float64 only where the space needs it, since some runtimes have none."""
+    unit = unit if part.leaf.space.dtype == np.float32 else unit.double()
+    values = unit.new_tensor(part.centre) + unit.new_tensor(part.radius) * unit
+    values = values.clamp(unit.new_tensor(part.low), unit.new_tensor(part.high))
+    return values if part.leaf.space.dtype.kind == "f" else values.round()

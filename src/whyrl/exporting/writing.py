@@ -1,0 +1,91 @@
+"""`whyrl export`: the graphs of an agent, each checked before any is written."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from whyrl.catalog import find_algorithm
+from whyrl.core.errors import InputError, import_extra, notice
+from whyrl.core.spaces import space_to_json
+from whyrl.core.version import __version__
+from whyrl.exporting import ends
+from whyrl.exporting.checking import CASES, MEMORY, Trial
+from whyrl.exporting.graph import onnx_model
+from whyrl.runs.files import replacing
+from whyrl.runs.trained_agent import TrainedAgent, load, saved_policy_of
+
+_SUFFIX = ".onnx"
+
+
+def export(
+    agent: TrainedAgent | str | os.PathLike[str], file: str | os.PathLike[str], *, allow_import: bool = False
+) -> dict[str, Any]:
+    """Writes an ONNX graph from raw observations to the environment's actions, checked in onnxruntime.
+
+    It returns `files`, each with the type and shape of its `inputs` and `outputs`, and the check's
+    `largest_error`. docs/export.md says how to call the graph.
+    """
+    path = Path(file)
+    if path.suffix.lower() != _SUFFIX or path.is_dir():
+        raise InputError(f"Name a file that ends in {_SUFFIX} to export to, not {path}.")
+    for module in ("onnx", "onnxruntime", "onnxscript"):
+        import_extra(module, extra="onnx", purpose="Exporting")
+    saved = saved_policy_of(
+        agent if isinstance(agent, TrainedAgent) else load(agent, allow_import=allow_import)
+    )
+    if saved.refresh is not None:
+        raise InputError("A blind agent cannot be exported. Load it without refresh.")
+    settings, interface, trial = saved.settings, saved.interface, Trial(saved)
+    policy: Any = saved.policy
+    about = {
+        "whyrl": __version__,
+        "algorithm": settings.algorithm,
+        "observation_space": json.dumps(space_to_json(interface.observations.space)),
+        "action_space": json.dumps(space_to_json(interface.actions.space)),
+    }
+
+    def act(inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        found = policy.trace(ends.seen(interface.observations, inputs), inputs.get(MEMORY))
+        return ends.actions(interface.actions, found["scores"], inputs.get(ends.MASK)) | found
+
+    weights = policy.network.module
+    models = {path: onnx_model(act, trial.inputs, weights, about)}
+    error = trial.check_policy(models[path].SerializeToString())
+    if hasattr(policy, "trace_step"):
+        step = onnx_model(lambda inputs: policy.trace_step(**inputs), trial.imagined_step(), weights, about)
+        models[path.with_suffix(f".dynamics{_SUFFIX}")] = step
+        error = max(error, trial.check_dynamics(step.SerializeToString()))
+    for target, model in models.items():
+        with replacing(target) as temporary:
+            temporary.write_bytes(model.SerializeToString())
+
+    if find_algorithm(settings.algorithm).plays_games:
+        notice(
+            "This agent searches, and ONNX holds only its networks. The graph's action is the network's "
+            "first thought, which is weaker than the agent's."
+        )
+    if temperature := getattr(settings, "play_temperature", 0):
+        notice(
+            f"The graph's action is greedy. The agent draws its own from softmax(scores / {temperature:g})."
+        )
+    files = {
+        str(target): {"inputs": _ports(model.graph.input), "outputs": _ports(model.graph.output)}
+        for target, model in models.items()
+    }
+    return {"files": files, "cases": CASES, "largest_error": error}
+
+
+def _ports(values: Any) -> dict[str, dict[str, Any]]:
+    from onnx.helper import tensor_dtype_to_np_dtype
+
+    return {
+        value.name: {
+            "type": tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type).name,
+            "shape": ["batch", *(side.dim_value for side in value.type.tensor_type.shape.dim[1:])],
+        }
+        for value in values
+    }

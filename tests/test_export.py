@@ -1,0 +1,125 @@
+"""ONNX graphs, run as their user would beside the agent that `load` gives."""
+
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import sample_envs
+from gymnasium import spaces
+from helpers import ROOT, cli, cli_json, game_of, position_after, train_tiny
+
+import whyrl
+from whyrl.core.spaces import leaves
+from whyrl.exporting import ends
+
+
+def runner(file):
+    session = onnxruntime.InferenceSession(file)
+    names = [output.name for output in session.get_outputs()]
+    return lambda inputs: dict(zip(names, session.run(None, inputs), strict=True))
+
+
+def assert_acts_alike(run, env, *, frames=1, memory=0):
+    whyrl.export(run.path, "agent.onnx")
+    agent, graph, actions = whyrl.load(run), runner("agent.onnx"), set()
+    for seed in range(6):
+        (observation, _), over, past = env.reset(seed=seed), False, []
+        state = {"memory": np.zeros((1, memory), np.float32)} if memory else {}
+        agent.reset()
+        while not over:
+            past = [*(past or [observation] * frames)[1:], observation]
+            mask = env.action_masks() if hasattr(env, "action_masks") else None
+            inputs = state | ({} if mask is None else {"action_mask": np.array([mask], bool)})
+            for leaf in leaves(env.observation_space):
+                stack = np.array([leaf.pick(each, "") for each in past], leaf.space.dtype)
+                inputs[".".join(map(str, ("observation", *leaf.path)))] = stack[None] if frames > 1 else stack
+            outputs, action = graph(inputs), agent.act(observation, mask)
+            for leaf in leaves(env.action_space):
+                found = outputs[".".join(map(str, ("action", *leaf.path)))][0]
+                assert leaf.space.contains(found)
+                assert found == pytest.approx(leaf.pick(action, ""), abs=1e-4)
+            state = {"memory": outputs["next_memory"]} if memory else {}
+            actions.add(repr(action))
+            observation, _, terminated, truncated, _ = env.step(action)
+            over = terminated or truncated
+    assert len(actions) > 1
+
+
+def test_every_kind_of_space_goes_in_and_out_raw():
+    run = train_tiny("ppo", sample_envs.everything, steps=128, frame_stack=2, frame_differences=True)
+
+    assert_acts_alike(run, sample_envs.everything(), frames=2)
+
+
+def test_masks_offsets_and_a_memory_are_in_the_graph():
+    run = train_tiny("ppo", sample_envs.MaskedWalk, memory=8)
+
+    assert_acts_alike(run, sample_envs.MaskedWalk(), memory=8)
+
+
+def test_attention_takes_its_window():
+    run = train_tiny("attention-dqn", sample_envs.MaskedWalk, memory=4)
+
+    assert_acts_alike(run, sample_envs.MaskedWalk(), frames=3, memory=4)
+
+
+class Mixed(sample_envs.AnySpaces):
+    """Its readings are too large for float32 to tell apart, and one of its two choices is masked."""
+
+    def __init__(self):
+        action_space = spaces.Dict({"gear": spaces.Discrete(3, start=-1), "valve": spaces.Box(2, 6, (2,))})
+        super().__init__(spaces.Box(1e9, 1e9 + 1, (3,), np.float64), action_space)
+
+    def action_masks(self):
+        return [self.time % 3 != gear for gear in range(3)]
+
+
+def test_combinations_of_a_grid_and_a_masked_choice_come_out_apart():
+    assert_acts_alike(train_tiny("dqn", Mixed, action_grid=3), Mixed())
+
+
+def test_a_shipped_board_agent_gives_its_network_and_says_so(caplog):
+    result = cli("export", "zoo:connect-four", "four.onnx")
+
+    game = game_of("connect-four")
+    sight = game.see(position_after(game, "4 1 4 1 4"))
+    outputs = runner("four.onnx")({"observation": sight.observation, "action_mask": sight.legal})
+    found = whyrl.load("zoo:connect-four", simulations=1).inspect(sight.observation[0])
+    assert outputs["action"].tolist() == [3]  # the only move that does not lose at once
+    assert outputs["value"][0] == pytest.approx(found["network_value"], abs=1e-4)
+    assert "only its networks" in caplog.text
+    assert "action_mask  bool" in result.stdout
+    assert str(ROOT).encode() not in Path("four.onnx").read_bytes()
+
+
+@pytest.mark.parametrize("env", ["cartpole", "connect-four"])
+def test_muzero_also_gives_a_step_of_its_model(env):
+    run = train_tiny("muzero", env, steps=128, blocks=1, channels=4)
+
+    files = cli_json("export", run, "mu.onnx")["files"]
+
+    first, step = files["mu.onnx"], files["mu.dynamics.onnx"]
+    assert first["outputs"]["latent"] == step["inputs"]["latent"] == step["outputs"]["next_latent"]
+    assert ("turn_passes" in step["outputs"]) == (env == "connect-four")
+
+
+def test_a_graph_that_differs_is_not_written_over_the_old_one(monkeypatch):
+    run = train_tiny("ppo", sample_envs.Walk, steps=64)
+    Path("agent.onnx").write_text("old")
+    monkeypatch.setattr(ends, "_chosen_values", lambda part, index: index)  # forgets that actions start at -1
+
+    with pytest.raises(whyrl.RunError, match="action differs from the agent's"):
+        whyrl.export(run.path, "agent.onnx")
+
+    assert Path("agent.onnx").read_text() == "old"
+
+
+@pytest.mark.parametrize(
+    ("agent", "file", "cause"),
+    [("zoo:hex", "run.json", "ends in .onnx"), ("zoo:rps", "a.onnx", "--preset classic")],
+)
+def test_what_cannot_be_exported_is_refused(agent, file, cause):
+    result = cli("export", agent, file)
+
+    assert (result.exit_code, cause in result.stderr, Path(file).exists()) == (2, True, False)
