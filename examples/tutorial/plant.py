@@ -1,0 +1,74 @@
+"""A simulator as an engineer would bring it. README.md, beside it, takes it from here to deployment."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+NOTCHES, COOLANT_KELVIN, MINUTES = 6, 278.0, 80
+
+
+class Fermenter(gymnasium.Env):
+    """Yeast heats a vat. Each minute the coolant valve turns by a notch, or stays. Coolant costs money."""
+
+    observation_space = spaces.Dict(
+        {
+            "vat": spaces.Dict(
+                {"kelvin": spaces.Box(270, 330, (), np.float64), "watts": spaces.Box(0, 9000, (), np.float64)}
+            ),
+            "jacket": spaces.Dict(
+                {"kelvin": spaces.Box(270, 330, (), np.float64), "notch": spaces.Box(0, NOTCHES, (), np.int64)}
+            ),
+        }
+    )
+    action_space = spaces.Discrete(3, start=-1)
+
+    def __init__(self, target: float = 293.0, dropout: float = 0.002) -> None:
+        self.target, self.dropout = target, dropout
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[dict, dict]:
+        super().reset(seed=seed)
+        self.vat = self.jacket = self.target + self.np_random.uniform(-3, 3)
+        self.watts, self.notch, self.minute = self.np_random.uniform(1000, 5000), 0, 0
+        return self._readings(self.vat), {}
+
+    def step(self, action: int) -> tuple[dict, float, bool, bool, dict]:
+        passed = 0.1 * (self.vat - self.jacket)
+        self.vat += self.watts / 10_000 - passed
+        self.notch += action
+        self.jacket += 2 * passed - 0.025 * self.notch * (self.jacket - COOLANT_KELVIN)
+        self.watts = float(np.clip(self.watts + self.np_random.normal(0, 100), 500, 6000))
+        self.minute += 1
+        reward = -abs(self.vat - self.target) - 0.02 * self.notch
+        thermometer = np.nan if self.np_random.random() < self.dropout else self.vat
+        return self._readings(thermometer), reward, False, self.minute == MINUTES, {}
+
+    def action_masks(self) -> list[bool]:
+        return [self.notch > 0, True, self.notch < NOTCHES]
+
+    def _readings(self, thermometer: float) -> dict:
+        return {
+            "vat": {"kelvin": thermometer, "watts": self.watts},
+            "jacket": {"kelvin": self.jacket, "notch": self.notch},
+        }
+
+
+class Held(gymnasium.ObservationWrapper):
+    """When the thermometer drops out, its last reading stands."""
+
+    def __init__(self, **plant: float) -> None:
+        super().__init__(Fermenter(**plant))
+
+    def observation(self, observation: dict) -> dict:
+        if np.isnan(observation["vat"]["kelvin"]):
+            observation["vat"]["kelvin"] = self.last
+        self.last = observation["vat"]["kelvin"]
+        return observation
+
+
+def by_hand(observation: dict, action_mask: list[bool]) -> int:
+    """Opens the valve in proportion to how much too warm the vat is."""
+    wanted = round(2 + 2 * (observation["vat"]["kelvin"] - 291))
+    action = int(np.sign(wanted - observation["jacket"]["notch"]))
+    return action if action_mask[action + 1] else 0
