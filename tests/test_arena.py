@@ -245,3 +245,23 @@ def test_the_shipped_agents_are_small():
 
     assert {file.stem for file in files} == set(zoo.shipped_agents())
     assert sum(file.stat().st_size for file in files) < 10**7
+
+
+def test_the_luck_that_two_players_share_cancels_in_the_gap_between_them():
+    Path("dice.py").write_text(
+        "import gymnasium\n"
+        "class Dice(gymnasium.Env):\n"
+        "    observation_space = action_space = gymnasium.spaces.Discrete(2)\n"
+        "    def reset(self, *, seed=None, options=None):\n"
+        "        super().reset(seed=seed)\n"
+        "        return 0, {}\n"
+        "    def step(self, action):\n"
+        "        return 0, action + 100 * self.np_random.normal(), True, False, {}\n"
+        "def bold(observation):\n"
+        "    return 1\n"
+    )
+
+    table = standings("dice.py:Dice", "first", "dice.py:bold")
+
+    assert table["first"]["behind_interval"] == pytest.approx([1, 1])
+    assert np.ptp(table["first"]["interval"]) > 30

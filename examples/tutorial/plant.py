@@ -18,7 +18,10 @@ class Fermenter(gymnasium.Env):
                 {"kelvin": spaces.Box(270, 330, (), np.float64), "watts": spaces.Box(0, 9000, (), np.float64)}
             ),
             "jacket": spaces.Dict(
-                {"kelvin": spaces.Box(270, 330, (), np.float64), "notch": spaces.Box(0, NOTCHES, (), np.int64)}
+                {
+                    "kelvin": spaces.Box(270, 330, (), np.float64),
+                    "notch": spaces.Box(0, NOTCHES, (), np.int64),
+                }
             ),
         }
     )

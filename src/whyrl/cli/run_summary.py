@@ -27,7 +27,10 @@ def summarize(training: Callable[[], "Run"]) -> Answer:
     folder = RunFolder(run.path)
     settings, interface = read_policy_settings(folder.latest_policy)
     method = f"the best policy's mean over {settings.eval_episodes} fresh episodes"
-    next_commands = [(f"whyrl eval {folder} --video agent.gif", "# score it and watch it")]
+    next_commands = [
+        (f"whyrl eval {folder} --video agent.gif", "# score it and watch it"),
+        (f"whyrl explain {folder}", "# ask it why"),
+    ]
     if interface.players == 2 and isinstance(settings, GameSettings):
         method, env = f"its mean result against {' and '.join(settings.opponents)}", shlex.quote(settings.env)
         next_commands = [

@@ -106,13 +106,9 @@ def describe(results: "Results") -> str:
                 )
             )
     else:
-        rows = [("player", "mean return", "95% interval")]
-        for row in results.standings:
-            rows.append(
-                (
-                    row["player"],
-                    format_return(row["mean_return"]),
-                    " to ".join(map(format_return, row["interval"])),
-                )
-            )
+        rows = [("player", "mean return", "95% interval", "behind the best", "95% interval")]
+        for place, row in enumerate(results.standings):
+            own = format_return(row["mean_return"]), " to ".join(map(format_return, row["interval"]))
+            behind = format_return(row["behind"]), " to ".join(map(format_return, row["behind_interval"]))
+            rows.append((row["player"], *own, *(behind if place else ("", ""))))
     return table(rows, indent=0) + f"\nScored {results.caveat}." * bool(results.caveat)

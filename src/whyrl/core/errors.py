@@ -60,7 +60,7 @@ def one_line(error: BaseException) -> str:
 
 
 def install_hint(extra: str) -> str:
-    return f'Install whyrl\'s "{extra}" extra: pip install ".[{extra}]" in its source folder.'
+    return f'Install whyrl\'s "{extra}" extra: pip install "whyrl[{extra}]"'
 
 
 def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:

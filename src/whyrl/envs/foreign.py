@@ -100,5 +100,5 @@ class ForeignBatch:
     def _not_finite(self, copy: int, field: str) -> RunError:
         return RunError(
             f"Copy {copy} of the environment, at its step {self._steps}: {field} is NaN or infinite. "
-            "Keep it finite, for instance by ending the episode with the last good observation."
+            "Keep it finite, for instance with a wrapper that repeats the last good value."
         )

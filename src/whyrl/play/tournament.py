@@ -14,7 +14,7 @@ from whyrl.core.seeding import derive_seed
 from whyrl.core.throws import RPS
 from whyrl.pages.curve import draw_curve
 from whyrl.play.entrants import Entrant, pairings
-from whyrl.play.meetings import Terms, play_alone, play_pair
+from whyrl.play.meetings import Terms, margin_of, play_alone, play_pair
 from whyrl.play.ratings import rate
 from whyrl.runs.files import replacing
 
@@ -58,6 +58,7 @@ def hold_tournament(
             rows[place] = _identity(entrants[place]) | row
             say(f"{entrants[place].name}: {row['mean_return']:.4g}")
         standings = sorted((rows[place] for place in sorted(rows)), key=lambda row: -row["mean_return"])
+        standings = [row | _behind(standings[0], row) for row in standings]
         return Results(terms.env, "mean_return", standings, [], score_caveat(terms.env, terms.env_args))
 
     pairs = pairings(len(entrants), opponents=terms.opponents, seed=derive_seed(terms.seed, "pairings"))
@@ -91,6 +92,13 @@ def hold_tournament(
     ]
     standings.sort(key=lambda row: -row["elo"])
     return Results(terms.env, "elo", standings, [matches[place] for place in sorted(matches)])
+
+
+def _behind(best: Row, row: Row) -> Row:
+    """Episode by episode, so the luck that both had cancels."""
+    gaps = np.subtract(best["returns"], row["returns"])
+    gap, margin = float(gaps.mean()), margin_of(gaps)
+    return {"behind": gap, "behind_interval": [gap - margin, gap + margin]}
 
 
 def _identity(entrant: Entrant) -> Row:

@@ -1,0 +1,25 @@
+"""Runs the exported policy against the plant. It needs onnxruntime, and neither whyrl nor PyTorch."""
+
+import numpy as np
+import onnxruntime
+from plant import Held
+
+session = onnxruntime.InferenceSession("vat.onnx")
+
+
+def control(readings: dict, allowed: list[bool]) -> int:
+    inputs = {
+        f"observation.{part}.{name}": np.array([value])
+        for part, values in readings.items()
+        for name, value in values.items()
+    }
+    (action,) = session.run(["action"], inputs | {"action_mask": np.array([allowed])})
+    return int(action[0])
+
+
+plant, total, over = Held(target=291), 0.0, False
+readings, _ = plant.reset(seed=0)
+while not over:
+    readings, reward, _, over, _ = plant.step(control(readings, plant.unwrapped.action_masks()))
+    total += reward
+print(f"Return: {total:.3f}")

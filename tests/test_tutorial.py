@@ -1,0 +1,39 @@
+"""The tutorial's own commands, with its two long ones cut short."""
+
+import re
+import runpy
+import shlex
+import shutil
+
+import pytest
+from helpers import ROOT, cli
+
+import whyrl
+
+SHORTER = {
+    "train": ["--steps=16000"],
+    "explain": ["--set=steps=2000", "--set=model_updates=200", "--set=world_model=dense", "--set=draws=2"],
+}
+
+
+def test_a_plant_goes_from_its_first_check_to_deployment(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples/tutorial", tmp_path, dirs_exist_ok=True)
+    monkeypatch.syspath_prepend(tmp_path)
+    said = {}
+
+    for line in re.findall(r"^whyrl (.*)", (tmp_path / "README.md").read_text(), re.MULTILINE):
+        words, fails = shlex.split(line, comments=True), line.endswith("# fails")
+        result = cli(*words, *SHORTER.get(words[0], ()))
+        assert result.exit_code == 2 * fails, result.output
+        said[words[0]] = said.get(words[0], "") + result.output
+    deployed = runpy.run_path("deploy.py")
+
+    assert "vat.kelvin is NaN" in said["check"]
+    assert re.search(r"behind the best.*\nruns/vat ", said["tournament"])
+    assert "Predicted gap" in said["explain"]
+    agent, plant, total = whyrl.load("runs/vat"), deployed["plant"], 0.0
+    readings, _ = plant.reset(seed=0)
+    for _ in range(80):
+        readings, reward, *_ = plant.step(agent.act(readings, plant.unwrapped.action_masks()))
+        total += reward
+    assert deployed["total"] == pytest.approx(total)
