@@ -1,38 +1,94 @@
 """Losses against hand-worked answers, and that each switch is wired to something."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
 from helpers import differing_state, metrics_of, open_env, train_tiny
 from sample_envs import Counter
+from torch.distributions import Categorical, Independent, Normal
 
 import whyrl
+from whyrl.agents.dqn.agent import huber_loss
+from whyrl.agents.dqn.policy import QPolicy
 from whyrl.agents.dqn.study import q_target
-from whyrl.agents.ppo.agent import PPO, kl_divergence, surrogate_loss
+from whyrl.agents.ppo.agent import PPO, kl_divergence
 from whyrl.core.actions import ActionLayout
+from whyrl.core.interface import Interface
+from whyrl.core.observations import ObservationLayout
+from whyrl.core.schedules import Progress
+from whyrl.nets.network import Seen
+from whyrl.nets.optimizer import Adam, WorkedLoss
 from whyrl.rollout.collector import Collector
 from whyrl.rollout.epsilon_greedy import EpsilonGreedy
 
 
-def test_the_clipped_objective_and_its_gradient_equal_the_papers():
-    ratio = torch.tensor([0.5, 0.9, 1.0, 1.1, 1.5] * 2, requires_grad=True)
-    advantage = torch.tensor([2.0] * 5 + [-3.0] * 5)
-    paper = -torch.min(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage).mean()
+@pytest.mark.parametrize("clip_range", [0.2, None])
+@pytest.mark.parametrize("in_torch", [False, True])
+def test_ppos_gradient_equals_autograds_of_the_papers_loss(clip_range, in_torch, monkeypatch):
+    if in_torch:
+        monkeypatch.setattr("whyrl.nets.network.LARGEST_COMPILED", 0)
+    action_space = spaces.Tuple([spaces.Box(-1, 1, (2,)), spaces.MultiDiscrete([3, 2])])
+    settings = whyrl.PPOSettings(
+        copies=3, rollout_steps=7, hidden=(9, 5), clip_range=clip_range, kl_penalty=0.3, entropy_weight=0.2
+    ).model_copy(update={"learning_rate": 0.0, "max_grad_norm": None})
+    agent = PPO(
+        Interface(ObservationLayout(spaces.Box(-9, 9, (4,))), ActionLayout(action_space), 1), settings
+    )
+    network, lessons, rng = agent.policy.network, agent.lessons, np.random.default_rng(0)
+    network.flat.add_(torch.from_numpy(0.3 * rng.standard_normal(len(network.flat), np.float32)))
+    for column in (lessons.obs, lessons.advantage, lessons.value_target):
+        column[:] = rng.normal(size=column.shape)
+    lessons.legal[:] = [True, False, True, True, True]
+    lessons.action[:] = agent.policy.explore(lessons.obs, lessons.legal, rng)
+    lessons.old_log_probability[:] = agent._log_probabilities() + rng.normal(0, 0.3, 21)
+    agent.follow(settings, Progress(0, 1, 0))
 
-    ours = surrogate_loss(ratio=ratio, advantage=advantage, clip_range=0.2)
+    report = agent.update(report=True)
 
-    torch.testing.assert_close(ours, paper)
-    torch.testing.assert_close(torch.autograd.grad(ours, ratio), torch.autograd.grad(paper, ratio))
-    assert surrogate_loss(ratio=ratio, advantage=advantage, clip_range=None).item() == pytest.approx(0.5)
+    obs, legal, action, old, advantage, target = lessons.obs, *map(torch.from_numpy, lessons[1:])
+    output, value = network.forward(obs)
+    first, second = (Categorical(logits=x) for x in output[:, :5].masked_fill(~legal, -1e9).split([3, 2], 1))
+    normal = Independent(Normal(output[:, 5:], network.module.log_std.exp()), 1)
+    new = first.log_prob(action[:, 0]) + second.log_prob(action[:, 1]) + normal.log_prob(action[:, 2:])
+    ratio, entropy = (new - old).exp(), first.entropy() + second.entropy() + normal.entropy()
+    clipped = ratio.clamp(0.8, 1.2) if clip_range else ratio
+    loss = -torch.min(ratio * advantage, clipped * advantage) + 0.5 * (value[:, 0] - target) ** 2
+    loss = (loss - 0.2 * entropy + 0.3 * (ratio - 1 - ratio.log())).mean()
+    assert report.scalars["loss"] == pytest.approx(loss.item(), abs=1e-5)
+    parameters = network.parameters()
+    for parameter, expected in zip(parameters, torch.autograd.grad(loss, parameters), strict=True):
+        torch.testing.assert_close(parameter.grad, expected)
+        assert expected.abs().max() > 1e-3
 
 
 def test_the_kl_estimate_is_exact_on_a_sample_in_exact_proportion():
-    old, new = torch.tensor([0.25, 0.75]), torch.tensor([0.6, 0.4])
+    old, new = np.array([0.25, 0.75]), np.array([0.6, 0.4])
 
-    estimate = kl_divergence((new / old).log()[[0, 1, 1, 1]])
+    estimates, _ = kl_divergence(np.log(new / old)[[0, 1, 1, 1]])
 
-    torch.testing.assert_close(estimate, (old * (old / new).log()).sum())
+    assert estimates.mean() == pytest.approx(old @ np.log(old / new))
+
+
+@pytest.mark.parametrize("form", [{"dueling": False}, {}, {"separate_streams": True}], ids=str)
+def test_dqns_gradient_equals_autograds(form):
+    interface = Interface(ObservationLayout(spaces.Box(-9, 9, (4,))), ActionLayout(spaces.Discrete(3)), 1)
+    policy, rng = QPolicy(interface, whyrl.DQNSettings(hidden=(9,), **form)), np.random.default_rng(0)
+    obs, target = rng.standard_normal((20, 4), np.float32), rng.standard_normal(20, np.float32)
+    action, parameters = rng.integers(3, size=20), policy.network.parameters()
+
+    q, backward = policy.trainable_q(obs, action)
+    losses, slope = huber_loss(q - target)
+    Adam(policy.network, epsilon=1).descend(
+        WorkedLoss(losses.sum(), partial(backward, slope)), learning_rate=0, max_norm=None
+    )
+
+    traced = policy.trace(Seen([], torch.from_numpy(obs)), None)["scores"][range(20), action]
+    loss = torch.nn.functional.huber_loss(traced, torch.from_numpy(target), reduction="sum")
+    assert losses.sum() == pytest.approx(loss.item())
+    torch.testing.assert_close([p.grad for p in parameters], torch.autograd.grad(loss, parameters))
 
 
 def test_double_q_picks_with_one_network_among_legal_actions_and_values_with_the_other():

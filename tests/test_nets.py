@@ -13,10 +13,11 @@ from whyrl import PPOSettings, RunError
 from whyrl.core.actions import ActionLayout
 from whyrl.core.observations import ObservationLayout
 from whyrl.nets.compiled import mlp_forward
-from whyrl.nets.distributions import Distribution, sample
+from whyrl.nets.distributions import sample
 from whyrl.nets.network import Head, Network
 from whyrl.nets.normalizer import Normalizer
 from whyrl.nets.optimizer import Adam
+from whyrl.nets.passes import TorchPass
 
 
 def network_for(space, outputs=3, **chosen):
@@ -31,7 +32,7 @@ def network_for(space, outputs=3, **chosen):
     activation=st.sampled_from(["tanh", "relu"]),
     batch=st.integers(1, 20),
 )
-def test_the_compiled_pass_equals_torch_and_follows_its_weights(widths, activation, batch):
+def test_the_compiled_pass_equals_torch_both_ways_and_follows_its_weights(widths, activation, batch):
     network = network_for(
         spaces.Box(-9, 9, widths[:1]), widths[-1], hidden=widths[1:-1], activation=activation
     )
@@ -43,6 +44,15 @@ def test_the_compiled_pass_equals_torch_and_follows_its_weights(widths, activati
     assert network.is_compiled
     np.testing.assert_allclose(compiled, network.forward(obs)[1].detach(), atol=2e-5, rtol=2e-5)
     assert np.array_equal(compiled, np.concatenate([network.infer("head", row[None]) for row in obs]))
+
+    Adam(network, epsilon=1)  # which gives the parameters their gradients
+    through, gradient = network.learning_pass(obs), torch.zeros_like(network.flat)
+    slopes = [np.cos(7 * output) for output in through.outputs]
+    through.backward(slopes, gradient)
+    TorchPass(network.forward(obs)).backward(slopes, gradient.clone())
+    expected = network.parameters()[0].grad.as_strided(gradient.shape, (1,), 0)
+    assert np.array_equal(through.outputs[1], compiled)
+    np.testing.assert_allclose(gradient, expected, atol=2e-4, rtol=2e-4)
 
 
 def test_the_compiled_tanh_is_accurate_everywhere():
@@ -117,24 +127,6 @@ def test_running_statistics_hold_a_tiny_spread_on_a_huge_mean_and_leave_flags_al
 
 
 MIXED = ActionLayout(spaces.Tuple([spaces.Box(-1, 1, (2,)), spaces.MultiDiscrete([3, 2])]))
-
-
-def test_log_probability_and_entropy_equal_torch_distributions():
-    torch.manual_seed(0)
-    output, log_std = torch.randn(6, 7), torch.randn(2)
-    legal = torch.tensor([True, False, True, True, True]).repeat(6, 1)
-    action = torch.from_numpy(
-        sample(MIXED, output.numpy(), legal.numpy(), np.ones(2), np.random.default_rng(0))
-    )
-    logits = output[:, :5].masked_fill(~legal, -torch.inf)
-    first, second = (torch.distributions.Categorical(logits=part) for part in logits.split([3, 2], 1))
-    normal = torch.distributions.Independent(torch.distributions.Normal(output[:, 5:], log_std.exp()), 1)
-
-    ours = Distribution(MIXED, output, legal, log_std)
-
-    expected = first.log_prob(action[:, 0]) + second.log_prob(action[:, 1]) + normal.log_prob(action[:, 2:])
-    torch.testing.assert_close(ours.log_probability(action)[:, 0], expected)
-    torch.testing.assert_close(ours.entropy(), (first.entropy() + second.entropy() + normal.entropy()).mean())
 
 
 def test_samples_follow_the_distribution():

@@ -6,14 +6,14 @@
 import math
 
 import numpy as np
-import torch
-from torch import Tensor
+from numba import njit
 
 from whyrl.core.actions import ActionLayout
 from whyrl.core.sampling import best_choices, join_action, sampled_choices
 
 ILLEGAL_LOGIT = -1e30  # With -inf, probability times log-probability would be NaN.
 _LOG_ROOT_TAU = 0.5 * math.log(math.tau)
+_ROWS = "float32[:, :]"
 
 
 def most_likely(actions: ActionLayout, output: np.ndarray, legal: np.ndarray) -> np.ndarray:
@@ -33,37 +33,68 @@ def sample(
     return join_action(choices, output[:, actions.mask_size :] + std * noise)
 
 
-class Distribution:
-    """The same distribution in torch. `legal` is None when everything is."""
+@njit(
+    f"void({_ROWS}, boolean[:, :], int64[::1], {_ROWS}, float32[::1], float32[::1], {_ROWS}, {_ROWS})",
+    cache=True,
+    error_model="numpy",
+)
+def _judge_choices(
+    output: np.ndarray,
+    legal: np.ndarray,
+    sizes: np.ndarray,
+    action: np.ndarray,
+    log_probability: np.ndarray,
+    entropy: np.ndarray,
+    slope: np.ndarray,
+    entropy_slope: np.ndarray,
+) -> None:
+    chances = np.zeros(legal.shape[1], np.float32)
+    for row in range(len(output)):
+        end = 0
+        for group, size in enumerate(sizes):
+            start, end = end, end + size
+            highest, total, own_entropy = np.float32(-np.inf), np.float32(0), np.float32(0)
+            for index in range(start, end):
+                highest = max(highest, output[row, index]) if legal[row, index] else highest
+            for index in range(start, end):
+                chances[index] = np.exp(output[row, index] - highest) if legal[row, index] else np.float32(0)
+                total += chances[index]
+            level, taken = highest + np.log(total), start + int(action[row, group])
+            for index in range(start, end):
+                chances[index] /= total
+                own_entropy += chances[index] * (level - output[row, index])
+            for index in range(start, end):
+                slope[row, index] = np.float32(index == taken) - chances[index]
+                entropy_slope[row, index] = chances[index] * (level - output[row, index] - own_entropy)
+            log_probability[row] += output[row, taken] - level
+            entropy[row] += own_entropy
 
-    def __init__(self, actions: ActionLayout, output: Tensor, legal: Tensor | None, log_std: Tensor) -> None:
-        self._log_std = log_std
-        self.mean, logits = None, output
+
+class Likelihood:
+    """Of the `action` of each row, with the slopes of its logarithm and of the entropy."""
+
+    def __init__(
+        self,
+        actions: ActionLayout,
+        output: np.ndarray,
+        legal: np.ndarray,
+        log_std: np.ndarray,
+        action: np.ndarray,
+    ) -> None:
+        action, logits = action.astype(np.float32, copy=False), actions.mask_size
+        self.log_probability, self.entropy = np.zeros((2, len(output)), np.float32)
+        self._slope, self._entropy_slope = np.zeros((2, *output.shape), np.float32)
+        found = self.log_probability, self.entropy, self._slope, self._entropy_slope
+        _judge_choices(output, legal, actions.choices, action, *found)
+        self._squares = action[:, :0]
         if actions.continuous:
-            self.mean = output[:, actions.mask_size :] if actions.mask_size else output
-            logits = output[:, : actions.mask_size]
-        if legal is not None:
-            logits = logits.masked_fill(~legal, ILLEGAL_LOGIT)
-        groups = [logits] if len(actions.choices) == 1 else []
-        if len(actions.choices) > 1:
-            groups = list(logits.split(actions.choices.tolist(), 1))
-        self.log_probabilities = [group.log_softmax(1) for group in groups]
+            precision = np.exp(-log_std)
+            distance = (action[:, len(actions.choices) :] - output[:, logits:]) * precision
+            self._slope[:, logits:], self._squares = distance * precision, np.square(distance)
+            self.log_probability -= 0.5 * self._squares.sum(1) + (log_std + _LOG_ROOT_TAU).sum()
+            self.entropy += (log_std + (0.5 + _LOG_ROOT_TAU)).sum()
 
-    def log_probability(self, action: Tensor) -> Tensor:
-        """[batch, 1]"""
-        terms = [
-            group.gather(1, action if action.shape[1] == 1 else action[:, column, None].long())
-            for column, group in enumerate(self.log_probabilities)
-        ]
-        if self.mean is not None:
-            distance = (action[:, len(terms) :] - self.mean) * (-self._log_std).exp()
-            density = torch.addcmul(-_LOG_ROOT_TAU - self._log_std, distance, distance, value=-0.5)
-            terms.append(density.sum(1, keepdim=True))
-        return sum(terms[1:], terms[0])
-
-    def entropy(self) -> Tensor:
-        """The mean over the batch."""
-        terms = [(group.exp() * group).sum() / -len(group) for group in self.log_probabilities]
-        if self.mean is not None:
-            terms.append((self._log_std + (0.5 + _LOG_ROOT_TAU)).sum())
-        return sum(terms[1:], terms[0])
+    def slopes(self, weight: np.ndarray, entropy_weight: float) -> tuple[np.ndarray, np.ndarray]:
+        """Of the sum of `weight * log_probability + entropy_weight * entropy`, by output and by log_std."""
+        by_output = weight[:, None] * self._slope + entropy_weight * self._entropy_slope
+        return by_output, weight @ (self._squares - 1) + entropy_weight * len(weight)

@@ -15,6 +15,7 @@ from whyrl.nets.encoders import VECTOR, ImageEncoder, Shape, feature_count, one_
 from whyrl.nets.flat import device_numbered, flatten
 from whyrl.nets.mlp import MLP
 from whyrl.nets.normalizer import Normalizer
+from whyrl.nets.passes import CompiledPass, Pass, TorchPass
 
 LARGEST_COMPILED = 200_000  # weights in a head; past this, torch's matrix products are the faster
 _TORCH_CHUNK = 256  # rows; bounds the memory of a pass over a whole stretch of images
@@ -54,7 +55,7 @@ class Network:
     ) -> None:
         self._layout = layout
         self._device = device_numbered(settings.gpu)
-        self._on_cpu = settings.gpu < 0
+        self._on_cpu, self._uses_tanh = settings.gpu < 0, settings.activation == "tanh"
         self.normalizer = normalizer or Normalizer(layout.measured & settings.normalize_observations)
         self._encoder = encoder or _encoder(layout, settings)
         self._show = _differences if settings.frame_differences else _scaled
@@ -96,6 +97,13 @@ class Network:
         features = self._features(obs, learning=learning)
         return [head.forward(features) for head in self._heads.values()]
 
+    def learning_pass(self, obs: np.ndarray) -> Pass:
+        """As `forward`, for a loss whose slope is worked out by hand."""
+        if self._flat_view is None:
+            return TorchPass(self.forward(obs))
+        tables, inputs = list(self._tables.values()), self.normalizer.apply(obs)
+        return CompiledPass(self._flat_view, tables, inputs, use_tanh=self._uses_tanh)
+
     def trace(self, seen: Seen) -> list[Tensor]:
         """As `forward`, with nothing outside torch."""
         pairs = zip(seen.pixels, self._layout.images, strict=True)
@@ -108,7 +116,7 @@ class Network:
         """One head's output, with no gradient and no side effect."""
         if self._tables:
             inputs = self.normalizer.apply(obs)
-            return mlp_forward(self._flat_view, self._tables[head], self._heads[head].uses_tanh, inputs)
+            return mlp_forward(self._flat_view, self._tables[head], self._uses_tanh, inputs)
         with torch.no_grad():
             chunks = (obs[start : start + _TORCH_CHUNK] for start in range(0, len(obs), _TORCH_CHUNK))
             outputs = [self._heads[head](self._features(chunk, learning=False)) for chunk in chunks]

@@ -1,14 +1,15 @@
 """Adam on a network's flat parameters.
 
-This calls torch's fused Adam as a function. `torch.optim.Adam` would loop over the parameters in Python,
-and import the compiler, which takes longer than most runs here.
+This calls the operator behind torch's fused Adam. `torch.optim.Adam` would loop over the parameters in
+Python, and import the compiler, which takes longer than most runs here.
 """
 
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
 from whyrl.core.errors import RunError
 from whyrl.core.state import stateful
@@ -23,6 +24,13 @@ def rise_and_fall(done: int, updates: int) -> float:
     return min(1, (done + 1) / _WARM_UP) * (1 + math.cos(math.pi * done / updates)) / 2
 
 
+class WorkedLoss(NamedTuple):
+    """A loss whose gradient is worked out by hand."""
+
+    value: float
+    add_gradient: Callable[[Tensor], None]
+
+
 @stateful
 class Adam:
     def __init__(self, network: Network | FlatModule, *, epsilon: float, weight_decay: float = 0.0) -> None:
@@ -35,22 +43,25 @@ class Adam:
         self.mean_square = torch.zeros_like(network.flat)
         self.steps = torch.zeros((), device=network.flat.device)
 
-    def descend(self, loss: Tensor, *, learning_rate: float, max_norm: float | None) -> float:
+    def descend(self, loss: Tensor | WorkedLoss, *, learning_rate: float, max_norm: float | None) -> float:
         """One step down `loss`. Returns the norm of the gradient before clipping."""
         self._gradient.zero_()
-        loss.backward()
+        if isinstance(loss, WorkedLoss):
+            loss.add_gradient(self._gradient)
+        else:
+            loss.backward()
+        value = loss.value if isinstance(loss, WorkedLoss) else loss.item()
         norm = torch.linalg.vector_norm(self._gradient).item()
-        if not math.isfinite(norm + loss.item()):
+        if not math.isfinite(norm + value):
             raise RunError(
-                f"The loss ({loss.item():.3g}) or its gradient ({norm:.3g}) is NaN or infinite. "
+                f"The loss ({value:.3g}) or its gradient ({norm:.3g}) is NaN or infinite. "
                 "Lower learning_rate, or look for huge rewards or a faulty encoder."
             )
         if max_norm is not None and norm > max_norm:
             self._gradient.mul_(max_norm / norm)
-        adam(
-            [self._weights], [self._gradient], [self.mean], [self.mean_square], [], [self.steps],
-            lr=learning_rate, beta1=0.9, beta2=0.999, eps=self._epsilon,
-            weight_decay=self._weight_decay, decoupled_weight_decay=True,
-            amsgrad=False, maximize=False, fused=True,
+        torch._fused_adamw_(
+            [self._weights], [self._gradient], [self.mean], [self.mean_square], [], [self.steps.add_(1)],
+            lr=learning_rate, beta1=0.9, beta2=0.999, eps=self._epsilon, weight_decay=self._weight_decay,
+            amsgrad=False, maximize=False,
         )  # fmt: skip
         return norm

@@ -22,6 +22,7 @@ from whyrl.core.interface import Interface
 from whyrl.core.records import Experience, View
 from whyrl.core.state import stateful
 from whyrl.core.throws import newest_throws
+from whyrl.nets.passes import TorchPass
 
 
 def attention_dqn(interface: Interface, settings: AttentionDQNSettings) -> DQN:
@@ -110,8 +111,14 @@ class TrailStudy:
         )
         weight = np.tile(weight, steps) * is_learned
         losses = self._guessing_losses(output, learned, obs[1 : steps + 1], weight)
-        q = q_values.gather(1, action)
-        return Lesson(learned.reshape(steps, -1), q, target_q, weight, losses)
+        q = q_values.gather(1, action)[:, 0]
+        through = TorchPass([q, *(loss for _, loss in losses.values())])
+
+        def backward(slope: np.ndarray, gradient: Tensor) -> None:
+            through.backward([slope, *(np.array(factor) for factor, _ in losses.values())], gradient)
+
+        others = {name: (factor, loss.item()) for name, (factor, loss) in losses.items()}
+        return Lesson(learned.reshape(steps, -1), through.outputs[0], backward, target_q, weight, others)
 
     def _run(
         self,

@@ -6,10 +6,10 @@ Values are learned in units of the running size of returns, so that one recipe f
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
-from torch.nn.functional import huber_loss
 
 from whyrl.agents.dqn.policy import QPolicy
 from whyrl.agents.dqn.settings import QSettings
@@ -20,9 +20,15 @@ from whyrl.core.sampling import best_choices, sampled_choices
 from whyrl.core.schedules import Progress, value_at
 from whyrl.core.seeding import derive_seed
 from whyrl.core.state import stateful
-from whyrl.nets.optimizer import Adam
+from whyrl.nets.optimizer import Adam, WorkedLoss
 from whyrl.replay.returns import ReturnScale
 from whyrl.rollout.epsilon_greedy import EpsilonGreedy
+
+
+def huber_loss(error: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """And its slope."""
+    slope = error.clip(-1, 1)
+    return slope * (error - slope / 2), slope
 
 
 @stateful
@@ -74,21 +80,22 @@ class DQN:
         if self.study.replay.added >= settings.learning_starts:
             self.updates_due = settings.updates_per_rollout
 
+    @np.errstate(all="ignore")  # The optimiser says when a loss is not finite.
     def update(self, *, report: bool) -> UpdateReport | None:
         settings, network = self._settings, self.policy.network
         if self.target and self.updates % settings.target_update_every == 0:
             self.target.network.copy_weights(network)
         lesson, replay = self.study.lesson(self.rng, beta=self._beta), self.study.replay
-        target = lesson.target.astype(np.float32)[:, None]
-        weight = network.tensor((lesson.weight / len(target)).astype(np.float32)[:, None])
-        loss = td_loss = (weight * huber_loss(lesson.q, network.tensor(target), reduction="none")).sum()
-        for factor, term in lesson.other_losses.values():
-            loss = loss.add(term, alpha=factor)
+        predicted, target = lesson.q, lesson.target.astype(np.float32)
+        error, share = (predicted - target) * (lesson.weight > 0), lesson.weight / len(target)
+        losses, slope = huber_loss(error)
+        td_loss = float(share @ losses)
+        loss = td_loss + sum(factor * term for factor, term in lesson.other_losses.values())
         norm = self.optimizer.descend(
-            loss, learning_rate=self._learning_rate, max_norm=settings.max_grad_norm
+            WorkedLoss(loss, partial(lesson.backward, share * slope)),
+            learning_rate=self._learning_rate,
+            max_norm=settings.max_grad_norm,
         )
-        predicted = lesson.q.detach().cpu().numpy()
-        error = (predicted - target)[:, 0] * (lesson.weight > 0)
         # The steps of a trail are drawn together, so they share a priority.
         sizes = np.abs(error).reshape(lesson.slots.shape).mean(0)
         replay.reprioritize(lesson.slots.ravel(), np.tile(sizes, len(lesson.slots)))
@@ -98,15 +105,15 @@ class DQN:
             return None
 
         scalars = {
-            "loss": loss.item(),
+            "loss": loss,
             "q": float(predicted.mean()),
             "td_target": float(target.mean()),
             "gradient_norm": norm,
         }
         scalars |= {"td_error": float(np.abs(error).mean()), "replay_size": replay.rows_in_use}
-        others = {name: term.item() for name, (_, term) in lesson.other_losses.items()}
+        others = {name: term for name, (_, term) in lesson.other_losses.items()}
         details = {
-            "td_loss": td_loss.item(),
+            "td_loss": td_loss,
             "largest_td_error": float(np.abs(error).max()),
             "importance_weight": float(lesson.weight.mean()),
         }

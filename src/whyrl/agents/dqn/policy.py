@@ -1,5 +1,6 @@
 """DQN's action values."""
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +15,7 @@ from whyrl.core.state import stateful
 from whyrl.nets.network import Head, Network, Seen
 from whyrl.nets.normalizer import Normalizer
 
+Backward = Callable[[np.ndarray, Tensor], None]
 _Array = TypeVar("_Array", np.ndarray, Tensor)
 
 
@@ -37,9 +39,18 @@ class QPolicy:
         with torch.no_grad():
             return self._combine(torch.cat(self.network.forward(obs, learning=False), 1)).cpu().numpy()
 
-    def trainable_q_values(self, obs: np.ndarray) -> Tensor:
-        outputs = self.network.forward(obs)
-        return self._combine(torch.cat(outputs, 1) if self._has_streams else outputs[0])
+    def trainable_q(self, obs: np.ndarray, action: np.ndarray) -> tuple[np.ndarray, Backward]:
+        """[batch] of each row's `action`, and the way back from the slope of a loss by them."""
+        through, rows, actions = self.network.learning_pass(obs), np.arange(len(obs)), self._actions.mask_size
+
+        def backward(slope: np.ndarray, gradient: Tensor) -> None:
+            slopes = np.zeros((len(obs), actions + self._dueling), np.float32)
+            if self._dueling:
+                slopes[:, :-1], slopes[:, -1] = slope[:, None] / -actions, slope
+            slopes[rows, action] += slope
+            through.backward(np.hsplit(slopes, [actions]) if self._has_streams else [slopes], gradient)
+
+        return self._combine(np.concatenate(through.outputs, 1))[rows, action], backward
 
     def leanings(self, obs: np.ndarray) -> np.ndarray:
         return self.q_values(obs)

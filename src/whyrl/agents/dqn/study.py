@@ -3,9 +3,8 @@
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from torch import Tensor
 
-from whyrl.agents.dqn.policy import QPolicy
+from whyrl.agents.dqn.policy import Backward, QPolicy
 from whyrl.agents.dqn.settings import QSettings
 from whyrl.core.interface import Interface
 from whyrl.core.records import Experience, View
@@ -17,10 +16,11 @@ class Lesson(NamedTuple):
     """A row for each slot, time first."""
 
     slots: np.ndarray  # [time, batch]
-    q: Tensor  # [rows, 1] of the actions taken
+    q: np.ndarray  # [rows] of the actions taken
+    backward: Backward  # from the slope of a loss by `q`. It takes the other losses along.
     target: np.ndarray  # [rows]
     weight: np.ndarray  # [rows] undoes the bias of prioritised sampling; zero for a row that only pads
-    other_losses: dict[str, tuple[float, Tensor]]  # each with its weight
+    other_losses: dict[str, tuple[float, float]]  # each with its weight
 
 
 class Study(Protocol):
@@ -80,8 +80,8 @@ class TransitionStudy:
             valuing_q=valuing_q,
             legal=batch.next_legal,
         )
-        q = policy.trainable_q_values(batch.obs).gather(1, policy.network.tensor(batch.action))
-        return Lesson(batch.slot[None], q, target, batch.weight, {})
+        q, backward = policy.trainable_q(batch.obs, batch.action[:, 0])
+        return Lesson(batch.slot[None], q, backward, target, batch.weight, {})
 
 
 def replay_for(interface: Interface, settings: QSettings, *, extra_bytes: int = 0) -> Replay:

@@ -3,14 +3,14 @@
 Deviations: advantages are standardised over a whole stretch, not each batch. The old probabilities are
 computed when the stretch is complete, just after the observation statistics have taken it in, so that
 the ratios start at exactly 1 and a saved policy matches the statistics saved with it.
+
+Each loss comes with its slope, since autograd would take longer over them than over a small network.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
-from torch.nn.functional import mse_loss
 
 from whyrl.agents.ppo.policy import PPOPolicy
 from whyrl.agents.ppo.reading import Reader, StepReader
@@ -22,22 +22,25 @@ from whyrl.core.records import Experience, UpdateReport, View
 from whyrl.core.schedules import Progress, value_at
 from whyrl.core.seeding import derive_seed
 from whyrl.core.state import stateful
-from whyrl.nets.optimizer import Adam
+from whyrl.nets.optimizer import Adam, WorkedLoss
 from whyrl.replay.returns import ReturnScale, generalized_advantages
 
 
-def surrogate_loss(*, ratio: Tensor, advantage: Tensor, clip_range: float | None) -> Tensor:
-    """The pessimistic of the clipped and unclipped objectives, as a loss."""
+def surrogate_loss(
+    *, ratio: np.ndarray, advantage: np.ndarray, clip_range: float | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The pessimistic of the clipped and unclipped objectives, as a loss, and its slope by the log ratio."""
+    loss = ratio * -advantage
     if clip_range is None:
-        return -(ratio * advantage).mean()
-    # Where the clipped term is the smaller it is a constant, so autograd needs only the unclipped one.
-    clipped = ratio.detach().clamp(1 - clip_range, 1 + clip_range) * advantage
-    return -(ratio * advantage).clamp(max=clipped).mean()
+        return loss, loss
+    clipped = np.minimum(np.maximum(ratio, 1 - clip_range), 1 + clip_range) * -advantage
+    return np.maximum(loss, clipped), np.where(loss < clipped, 0, loss)
 
 
-def kl_divergence(log_ratio: Tensor) -> Tensor:
-    """KL(old || new) from actions that the old policy drew: unbiased, and never negative."""
-    return (log_ratio.expm1() - log_ratio).mean()
+def kl_divergence(log_ratio: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """KL(old || new) from actions that the old policy drew (unbiased, and never negative), and its slope."""
+    slope = np.expm1(log_ratio)
+    return slope - log_ratio, slope
 
 
 def make_policy(interface: Interface, settings: ProximalSettings) -> PPOPolicy | RecurrentPolicy:
@@ -52,9 +55,9 @@ class Lessons(NamedTuple):
     obs: np.ndarray
     legal: np.ndarray
     action: np.ndarray
-    old_log_probability: np.ndarray  # [rows, 1]
-    advantage: np.ndarray  # [rows, 1]
-    value_target: np.ndarray  # [rows, 1]
+    old_log_probability: np.ndarray
+    advantage: np.ndarray
+    value_target: np.ndarray
 
 
 @stateful
@@ -81,7 +84,7 @@ class PPO:
         self.rng = np.random.default_rng(derive_seed(settings.seed, "agent"))
         self.returns = ReturnScale(settings.copies)
         blank = interface.empty_experience(rows)
-        self.lessons = Lessons(blank.obs, blank.legal, blank.action, *np.zeros((3, rows, 1), np.float32))
+        self.lessons = Lessons(blank.obs, blank.legal, blank.action, *np.zeros((3, rows), np.float32))
         self.order = np.zeros(rows // trail_steps, np.int64)
         self.updates_due = 0
         self.kl_factor = 1.0
@@ -128,28 +131,36 @@ class PPO:
             advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
         lessons.obs[:], lessons.legal[:], lessons.action[:] = rows.obs, rows.legal, rows.action
         lessons.old_log_probability[:] = self._log_probabilities()
-        lessons.advantage[:, 0], lessons.value_target[:, 0] = advantage.ravel(), target.ravel()
+        lessons.advantage[:], lessons.value_target[:] = advantage.ravel(), target.ravel()
         self.updates_due = self.updates_for_a_stretch
 
+    @np.errstate(all="ignore")  # The optimiser says when a loss is not finite.
     def update(self, *, report: bool) -> UpdateReport | None:
-        settings, network = self._settings, self.policy.network
+        settings, outputs = self._settings, self.policy.outputs
         rows = self._next_rows()
         batch = Lessons(*(column.take(rows.ravel(), 0) for column in self.lessons))
-        output, value = self.reader.forward(batch.obs, rows)
-        distribution = self.policy.outputs.distribution(output, batch.legal)
-        log_probability = distribution.log_probability(network.tensor(batch.action))
-        log_ratio = log_probability - network.tensor(batch.old_log_probability)
-        ratio, advantage = log_ratio.exp(), network.tensor(batch.advantage)
-        policy_loss = surrogate_loss(ratio=ratio, advantage=advantage, clip_range=self._clip_range)
-        value_loss = mse_loss(value, network.tensor(batch.value_target))
-        loss = policy_loss.add(value_loss, alpha=settings.value_weight)
-        if self._entropy_weight:
-            loss = loss.sub(distribution.entropy(), alpha=self._entropy_weight)
-        kl_weight = self._kl_penalty * self.kl_factor
-        if kl_weight:
-            loss = loss.add(kl_divergence(log_ratio), alpha=kl_weight)
+        through = self.reader.forward(batch.obs, rows)
+        output, value = through.outputs
+        likelihood = outputs.likelihood(output, batch.legal, batch.action)
+        log_ratio = likelihood.log_probability - batch.old_log_probability
+        ratio, error = np.exp(log_ratio), value[:, 0] - batch.value_target
+        policy_loss, slope = surrogate_loss(
+            ratio=ratio, advantage=batch.advantage, clip_range=self._clip_range
+        )
+        terms = {"policy_loss": policy_loss, "entropy_loss": -self._entropy_weight * likelihood.entropy}
+        terms["value_loss"] = settings.value_weight * np.square(error)
+        if kl_weight := self._kl_penalty * self.kl_factor:
+            kl, kl_slope = kl_divergence(log_ratio)
+            terms["kl_loss"], slope = kl_weight * kl, slope + kl_weight * kl_slope
+        loss = float(np.add.reduce(list(terms.values()), None)) / rows.size
+
+        def add_gradient(gradient: Tensor) -> None:
+            by_output, by_log_std = likelihood.slopes(slope / rows.size, -self._entropy_weight / rows.size)
+            through.backward([by_output, error[:, None] * (2 * settings.value_weight / rows.size)], gradient)
+            outputs.add_noise_gradient(by_log_std)
+
         norm = self.optimizer.descend(
-            loss, learning_rate=self._learning_rate, max_norm=settings.max_grad_norm
+            WorkedLoss(loss, add_gradient), learning_rate=self._learning_rate, max_norm=settings.max_grad_norm
         )
         self.updates_due -= 1
         if not self.updates_due and settings.kl_target is not None:
@@ -157,34 +168,22 @@ class PPO:
         if not report:
             return None
 
-        entropy, kl = distribution.entropy().item(), kl_divergence(log_ratio).item()
-        scalars = {"loss": loss.item(), "entropy": entropy, "kl": kl, "gradient_norm": norm}
+        scalars = {"loss": loss, "entropy": float(likelihood.entropy.mean())}
+        scalars |= {"kl": float(kl_divergence(log_ratio)[0].mean()), "gradient_norm": norm}
         scalars["explained_variance"] = self.explained_variance
         if self._clip_range is not None:
-            scalars["clip_fraction"] = ((ratio - 1).abs() > self._clip_range).float().mean().item()
+            scalars["clip_fraction"] = float((np.abs(ratio - 1) > self._clip_range).mean())
         if kl_weight:
             scalars["kl_penalty"] = kl_weight
-        details = {
-            "policy_loss": policy_loss.item(),
-            "value_loss": value_loss.item(),
-            "entropy_loss": -self._entropy_weight * entropy,
-            "kl_loss": kl_weight * kl,
-        }
-        seen = {"ratio": ratio, "value": value}
-        histograms = {name: tensor.detach().cpu().numpy() for name, tensor in seen.items()}
-        histograms |= {
-            "advantage": batch.advantage,
-            "value_target": batch.value_target,
-            "action": batch.action,
-        }
-        return UpdateReport(scalars, details, histograms | dict(network.histograms()))
+        details = {"kl_loss": 0.0} | {name: float(term.mean()) for name, term in terms.items()}
+        histograms = {"ratio": ratio, "value": value, "advantage": batch.advantage}
+        histograms |= {"value_target": batch.value_target, "action": batch.action}
+        return UpdateReport(scalars, details, histograms | dict(self.policy.network.histograms()))
 
     def _log_probabilities(self) -> np.ndarray:
-        network, lessons = self.policy.network, self.lessons
-        with torch.no_grad():
-            output = network.tensor(self.reader.actor_outputs(lessons.obs))
-            distribution = self.policy.outputs.distribution(output, lessons.legal)
-            return distribution.log_probability(network.tensor(lessons.action)).cpu().numpy()
+        lessons = self.lessons
+        output = self.reader.actor_outputs(lessons.obs)
+        return self.policy.outputs.likelihood(output, lessons.legal, lessons.action).log_probability
 
     def _next_rows(self) -> np.ndarray:
         """Batches are made equal, since a small leftover one would take a full step on a noisy gradient."""
@@ -195,6 +194,6 @@ class PPO:
         return self._trails.take(chosen, 1)
 
     def _adapt_kl_factor(self, target: float) -> None:
-        kl = kl_divergence(torch.from_numpy(self._log_probabilities() - self.lessons.old_log_probability))
+        kl = kl_divergence(self._log_probabilities() - self.lessons.old_log_probability)[0].mean()
         factor = 2.0 if kl > 1.5 * target else 0.5 if kl < target / 1.5 else 1.0
         self.kl_factor = min(max(self.kl_factor * factor, 1e-4), 1e4)

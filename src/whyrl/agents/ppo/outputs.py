@@ -9,7 +9,8 @@ from torch import Tensor
 
 from whyrl.agents.ppo.settings import ProximalSettings
 from whyrl.core.actions import ActionLayout
-from whyrl.nets.distributions import Distribution, most_likely, sample
+from whyrl.core.sampling import softened
+from whyrl.nets.distributions import Likelihood, most_likely, sample
 from whyrl.nets.network import Network
 
 ACTOR_GAIN = 0.01  # A tiny last layer makes the first policy uniform, whatever the observation.
@@ -22,31 +23,34 @@ def noise_parameters(actions: ActionLayout, settings: ProximalSettings) -> dict[
 
 class Outputs:
     def __init__(self, actions: ActionLayout, network: Network) -> None:
-        self._actions, self._network = actions, network
+        self._actions = actions
         self._log_std = network.module.get_parameter("log_std")
 
     def most_likely(self, output: np.ndarray, legal: np.ndarray) -> np.ndarray:
         return most_likely(self._actions, output, legal)
 
     def sample(self, output: np.ndarray, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return sample(self._actions, output, legal, self._std, rng)
+        return sample(self._actions, output, legal, np.exp(self._log_std_now), rng)
 
-    def distribution(self, output: Tensor, legal: np.ndarray) -> Distribution:
-        mask = None if legal.all() else self._network.tensor(legal)
-        return Distribution(self._actions, output, mask, self._log_std)
+    def likelihood(self, output: np.ndarray, legal: np.ndarray, action: np.ndarray) -> Likelihood:
+        return Likelihood(self._actions, output, legal, self._log_std_now, action)
+
+    def add_noise_gradient(self, slope: np.ndarray) -> None:
+        if self._actions.continuous and (gradient := self._log_std.grad) is not None:
+            gradient += gradient.new_tensor(slope)
 
     def describe(self, output: np.ndarray, legal: np.ndarray) -> dict[str, Any]:
         """Of a batch of one, as `inspect` names it."""
         found: dict[str, Any] = {}
-        distribution = self.distribution(self._network.tensor(output), legal)
-        if groups := [group[0].exp().cpu().numpy() for group in distribution.log_probabilities]:
+        actions = self._actions
+        spans = map(slice, actions.choices.cumsum() - actions.choices, actions.choices.cumsum())
+        if groups := [softened(output[:, span], legal[:, span], 1.0)[0] for span in spans]:
             found["probabilities"] = groups[0] if len(groups) == 1 else groups
-        if distribution.mean is not None:
-            found["mean"], found["std"] = self._actions.in_real_units(
-                distribution.mean[0].cpu().numpy(), self._std
-            )
+        if actions.continuous:
+            mean, std = output[0, actions.mask_size :], np.exp(self._log_std_now)
+            found["mean"], found["std"] = actions.in_real_units(mean, std)
         return found
 
     @property
-    def _std(self) -> np.ndarray:
-        return np.exp(self._log_std.detach().cpu().numpy()) if self._actions.continuous else _NO_STD
+    def _log_std_now(self) -> np.ndarray:
+        return self._log_std.detach().cpu().numpy() if self._actions.continuous else _NO_STD

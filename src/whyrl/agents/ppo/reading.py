@@ -3,11 +3,11 @@
 from typing import Protocol
 
 import numpy as np
-from torch import Tensor
 
 from whyrl.agents.ppo.policy import PPOPolicy
 from whyrl.core.records import Experience, View
 from whyrl.core.state import stateful
+from whyrl.nets.passes import Pass
 
 
 class Reader(Protocol):
@@ -23,7 +23,7 @@ class Reader(Protocol):
     def actor_outputs(self, obs: np.ndarray) -> np.ndarray:
         """For all rows of the stretch."""
 
-    def forward(self, obs: np.ndarray, rows: np.ndarray) -> list[Tensor]:
+    def forward(self, obs: np.ndarray, rows: np.ndarray) -> Pass:
         """The actor's and critic's outputs for these `rows` [time, trails] of it, whose `obs` is given."""
 
 
@@ -55,5 +55,5 @@ class StepReader:
     def actor_outputs(self, obs: np.ndarray) -> np.ndarray:
         return self._policy.network.infer("actor", obs)
 
-    def forward(self, obs: np.ndarray, rows: np.ndarray) -> list[Tensor]:
-        return self._policy.network.forward(obs)
+    def forward(self, obs: np.ndarray, rows: np.ndarray) -> Pass:
+        return self._policy.network.learning_pass(obs)

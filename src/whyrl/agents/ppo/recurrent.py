@@ -18,6 +18,7 @@ from whyrl.core.records import Experience, View
 from whyrl.core.state import stateful
 from whyrl.nets.mlp import MLP
 from whyrl.nets.network import Head, Network, Seen
+from whyrl.nets.passes import Pass, TorchPass
 from whyrl.nets.recurrent import GRU
 
 
@@ -125,6 +126,6 @@ class TrailReader:
     def actor_outputs(self, obs: np.ndarray) -> np.ndarray:
         return self._policy.infer(obs, self.states[0], self.first)[0]
 
-    def forward(self, obs: np.ndarray, rows: np.ndarray) -> list[Tensor]:
+    def forward(self, obs: np.ndarray, rows: np.ndarray) -> Pass:
         state = self.states.reshape(-1, self.states.shape[2])[rows[0]]
-        return self._policy.run(obs, state, self.first.ravel()[rows], learning=True)[:2]
+        return TorchPass(self._policy.run(obs, state, self.first.ravel()[rows], learning=True)[:2])
