@@ -12,7 +12,7 @@ import pytest
 from typer.testing import CliRunner
 
 import whyrl
-from whyrl.catalog import ALGORITHMS, find_algorithm, find_environment, name_environment
+from whyrl.catalog import ALGORITHMS, find_algorithm, find_environment, fit, name_environment
 from whyrl.cli.app import app
 from whyrl.envs.batching import open_batch, survey
 from whyrl.runs.files import read_arrays
@@ -74,7 +74,7 @@ def open_env(env, *, algorithm="ppo", env_args=None, copies=1, **settings):
     settings = kind.settings(**{"workers": 0} | settings)
     recipe = find_environment(name_environment(env), env_args or {}, settings.max_episode_steps)
     found = survey(recipe, time_steps=False)
-    recipe, interface = kind.fit(recipe, found, settings)
+    recipe, interface = fit(kind, recipe, found, settings)
     return contextlib.closing(open_batch(recipe, interface, settings, copies=copies)), interface
 
 

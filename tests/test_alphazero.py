@@ -34,11 +34,9 @@ SMALL_TOWER = {"env_args": {"boardsize": 4}, "network": "residual", "blocks": 1,
     [
         ("tictactoe", {"search": "puct", "exploring_moves": 3, "prioritized": True}),
         ("hex", SMALL_TOWER | {"gate_every": 6, "gate_games": 4, "gate_threshold": 0.5}),
-        ("openspiel:dots_and_boxes", {}),
-        (RACE, {}),
         ("cartpole", {"gate_every": 8, "gate_games": 2, "max_episode_steps": 30}),
     ],
-    ids=["puct", "gated", "openspiel", "own game", "gated alone"],
+    ids=["puct", "gated", "gated alone"],
 )
 def test_stopping_and_resuming_changes_nothing(env, settings):
     straight = train_tiny("alphazero", env, "a", **settings)

@@ -1,14 +1,14 @@
 import json
 
 import pytest
-from helpers import SAMPLES, cli, cli_json
+from helpers import SAMPLES, WITHOUT_RULES, cli, cli_json
 
 
 def test_a_sound_environment():
     found = cli_json("check", f"{SAMPLES}:MaskedWalk", "--env-arg", "wall=2")
 
     assert (found["ok"], found["seeding_works"], found["action_masks"]) == (True, True, True)
-    assert (found["algorithms"], found["warnings"]) == (["ppo", "dqn", "causal-ppo", "muzero"], [])
+    assert (found["algorithms"], found["warnings"]) == (WITHOUT_RULES, [])
     assert found["action_space"] == "Discrete(3, start=-1)"
     assert found["steps_per_second"] > 0
 

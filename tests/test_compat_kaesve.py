@@ -235,6 +235,6 @@ def test_a_faulty_file_or_command_is_refused_in_its_own_words(content, arguments
 
 def test_the_rewriter_knows_every_flag_that_takes_no_value():
     commands = typer.main.get_command(app).commands
-    flags = [parameter for name in ("train", "play") for parameter in commands[name].params]
+    flags = [parameter for name in ("train", "play", "experiment") for parameter in commands[name].params]
 
     assert {name for flag in flags if getattr(flag, "is_flag", False) for name in flag.opts} == set(SWITCHES)

@@ -63,7 +63,7 @@ def test_a_win_in_one_is_worth_two_more_than_letting_the_other_win():
         (["--moves", "4,4,4,4,4,4", "--why-not", "4"], "not a legal move here. These are: 1, 2, 3, 5, 6, 7"),
         (["--moves", "1 2 1 2 1 2 1 2"], "over after 7 moves"),
         (["--step", 42], "Its steps are 0 to"),
-        (["--fit-only"], "no model to fit"),
+        (["--fit-only"], "none to fit"),
     ],
 )
 def test_a_bad_question_gets_the_valid_answers(words, message):

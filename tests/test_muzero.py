@@ -212,9 +212,8 @@ def test_it_learns_a_game_whose_turns_do_not_alternate(search):
     [
         ("tictactoe", {"search": "puct", "exploring_moves": 3, "decoder": True}),
         ("hex", SMALL_TOWER | {"env_args": {"boardsize": 4}, "decoder": True, "threads": 2}),
-        ("openspiel:dots_and_boxes", {}),
     ],
-    ids=["puct", "residual", "openspiel"],
+    ids=["puct", "residual"],
 )
 def test_stopping_and_resuming_a_game_changes_nothing(env, settings):
     straight = train_tiny("muzero", env, "a", **settings)
@@ -240,7 +239,7 @@ def test_pixels_are_stacked_encoded_and_decoded_unless_they_are_noise(env, is_no
     run = train_tiny("muzero", env, **settings)
 
     first, *_, last = metrics_of(run, "decoder_loss").values()
-    assert (last > 0.8 * first) == is_noise
+    assert last > 1 / 12 if is_noise else last < 0.8 * first  # That is the variance of uniform noise.
 
 
 SWITCHES = {

@@ -17,7 +17,7 @@ from whyrl.nets.distributions import sample
 from whyrl.nets.network import Head, Network
 from whyrl.nets.normalizer import Normalizer
 from whyrl.nets.optimizer import Adam
-from whyrl.nets.passes import TorchPass
+from whyrl.nets.passes import CompiledPass, TorchPass
 
 
 def network_for(space, outputs=3, **chosen):
@@ -41,7 +41,7 @@ def test_the_compiled_pass_equals_torch_both_ways_and_follows_its_weights(widths
 
     compiled = network.infer("head", obs)
 
-    assert network.is_compiled
+    assert isinstance(network.learning_pass(obs), CompiledPass)
     np.testing.assert_allclose(compiled, network.forward(obs)[1].detach(), atol=2e-5, rtol=2e-5)
     assert np.array_equal(compiled, np.concatenate([network.infer("head", row[None]) for row in obs]))
 

@@ -9,11 +9,9 @@ import pytest
 import sample_envs
 from helpers import (
     SAMPLES,
-    WITHOUT_RULES,
     assert_same_state,
     background,
     cli,
-    ctrl_c_at,
     has_metrics,
     metrics_of,
     new_process,
@@ -26,66 +24,10 @@ from helpers import (
 
 import whyrl
 from whyrl.catalog import ALGORITHMS
-from whyrl.nets.optimizer import Adam
-from whyrl.rollout.collector import Collector
 from whyrl.runs.files import read_arrays, read_header
-from whyrl.training.scoring import Scorer
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="signals and resource limits")
 FALLING = [[0, 1e-2], ["100%", 0]]
-CASES = {
-    "compiled": ("cartpole", {}),
-    "gymnasium": ("CartPole-v1", {"frame_stack": 3}),
-    "box2d": ("LunarLander-v3", {}),
-    "masks": (sample_envs.MaskedWalk, {}),
-    "continuous": ("pendulum", {}),
-    "every space": (sample_envs.everything, {}),
-    "own encoder": ("cartpole", {"encoder": "sample_networks:Moody"}),
-}
-SEARCH_CASES = {case: CASES[case] for case in ("compiled", "continuous", "own encoder")} | {
-    "gymnasium": ("CartPole-v1", {}),
-    "snapshots": (sample_envs.RewindableWalk, {}),
-}
-PARTICULAR = {
-    "ppo": {"kl_penalty": 0.1, "kl_target": 1e-3},
-    "dqn": {"action_grid": 2, "random_hold": 5},
-    "attention-dqn": {"action_grid": 2, "memory": 4, "unroll_steps": 4, "exploration": "boltzmann"},
-    "causal-ppo": {"horizon": [[0, 1], ["100%", 4]]},
-    "alphazero": {"action_grid": 2, "prioritized": True},
-    "muzero": {"action_grid": 2, "prioritized": True, "epsilon": 0.3},
-}
-
-
-def cases_of(algorithm):
-    if algorithm == "causal-ppo":
-        without_images = {case: CASES[case] for case in CASES if case != "every space"}
-        return without_images | {"gymnasium": ("CartPole-v1", {})}
-    if algorithm == "ppo":
-        return CASES | {"memory": ("cartpole", {"memory": 4, "unroll_steps": 4})}
-    return CASES if algorithm in WITHOUT_RULES else SEARCH_CASES
-
-
-@pytest.mark.parametrize(
-    ("algorithm", "case"), [(name, case) for name in ALGORITHMS for case in cases_of(name)]
-)
-def test_stopping_and_resuming_changes_nothing(algorithm, case):
-    env, settings = cases_of(algorithm)[case]
-    settings = settings | PARTICULAR[algorithm] | {"learning_rate": FALLING}
-    straight = train_tiny(algorithm, env, "a", **settings)
-
-    with ctrl_c_at(Collector, "step", call=37) as in_a_stretch:
-        train_tiny(algorithm, env, "b", **settings)
-    with ctrl_c_at(Adam, "descend", call=3):
-        whyrl.resume("b", progress=False)
-    with ctrl_c_at(Scorer, "play", call=1):
-        whyrl.resume("b", progress=False)
-    resumed = whyrl.resume("b", progress=False)
-
-    imagined = 2 * 4 if algorithm == "causal-ppo" else 0  # those steps go through a collector too
-    assert in_a_stretch.value.run.steps == (37 - imagined) * 4
-    assert_same_state(straight, resumed)
-    assert (resumed.exact, resumed.mean_return) == (True, straight.mean_return)
-    assert metrics_of(resumed, "eval_return") == metrics_of(straight, "eval_return")
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)

@@ -58,7 +58,7 @@ def test_logged_returns_are_those_of_the_last_episodes():
     assert metrics_of(run, "episodes")[640] == 128
 
 
-@pytest.mark.parametrize(("algorithm", "detail"), [("ppo", "value_loss"), ("dqn", "td_target")])
+@pytest.mark.parametrize(("algorithm", "detail"), [("ppo", "value_loss"), ("dqn", "td_loss")])
 def test_debug_adds_losses_and_histograms_every_lograte_updates(algorithm, detail):
     plain, debug = (
         train_tiny(algorithm, "cartpole", "a"),
@@ -84,6 +84,7 @@ def test_a_policy_file_stands_alone_with_frozen_statistics(algorithm):
     agent = whyrl.load("alone.safetensors")
     for _ in range(50):
         agent.act(observation * 9)
+    agent.reset()
 
     assert agent.inspect(observation)["value"] == expected
     assert read_arrays(Path("alone.safetensors"))[0]["network/normalizer/mean"][0] == pytest.approx(

@@ -1,26 +1,17 @@
 """From names to algorithms and environments. Heavy modules are named here and imported on use."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-from whyrl.agents.alphazero import settings as alphazero
-from whyrl.agents.attention_dqn import settings as attention_dqn
-from whyrl.agents.causal_ppo import settings as causal_ppo
-from whyrl.agents.dqn import settings as dqn
-from whyrl.agents.muzero import settings as muzero
-from whyrl.agents.ppo import settings as ppo
+from whyrl.agents.algorithm import Algorithm
 from whyrl.causal.factorisation import Factorisation
 from whyrl.causal.settings import CausalSettings
 from whyrl.core import user_code
-from whyrl.core.actions import ActionLayout
 from whyrl.core.errors import InputError, brief, nearest
 from whyrl.core.interface import Interface
 from whyrl.core.observations import ObservationLayout
-from whyrl.core.protocols import Agent, Policy
-from whyrl.core.rules import Rules
-from whyrl.core.settings import GameSettings, Settings
+from whyrl.core.settings import Settings
 from whyrl.core.variables import Variables
 from whyrl.envs.atari import protocol as atari
 from whyrl.envs.games import openspiel
@@ -30,59 +21,6 @@ from whyrl.envs.recipe import Recipe, code_recipe, gymnasium_recipe
 
 if TYPE_CHECKING:
     from whyrl.envs.batching import Survey
-
-
-@dataclass(frozen=True)
-class Algorithm:
-    summary: str
-    settings: type[Settings]
-    defaults_for: Callable[[Interface], dict[str, Any]]
-    agent_class: str
-    policy_class: str
-    single_choice: bool  # it needs one discrete action a step
-    plans: bool = False  # it needs rules to look ahead with
-
-    @property
-    def plays_games(self) -> bool:
-        return issubclass(self.settings, GameSettings)
-
-    def fit(self, recipe: Recipe, spaces: "Survey", settings: Settings) -> tuple[Recipe, Interface]:
-        """The environment as this algorithm needs it, or the reason that it cannot be had."""
-        if recipe.players == 2 and not self.plays_games:
-            raise InputError(
-                f"This algorithm is for one player, and {recipe.name} has two. Use alphazero or muzero."
-            )
-        if recipe.players == 2 and settings.frame_stack > 1:
-            raise InputError(f"A position of {recipe.name} shows all there is, so frame_stack must be 1.")
-        interface = self.interface(spaces.observation_space, spaces.action_space, settings, recipe.players)
-        interface = replace(interface, outcomes=recipe.labels)
-        return _with_rules(recipe, interface) if self.plans else recipe, interface
-
-    def interface(
-        self, observation_space: Any, action_space: Any, settings: Settings, players: int = 1
-    ) -> Interface:
-        return Interface(
-            ObservationLayout(
-                observation_space, frames=settings.frame_stack, image_layout=settings.picture_layout
-            ),
-            ActionLayout(action_space, grid=settings.action_grid, single_choice=self.single_choice),
-            players,
-        )
-
-    def make_agent(
-        self,
-        interface: Interface,
-        settings: Settings,
-        rules: Rules | None = None,
-        variables: Factorisation | None = None,
-    ) -> Agent:
-        make = resolve_name(self.agent_class)
-        if variables:
-            return make(interface, settings, variables)
-        return make(interface, settings, rules) if self.plays_games else make(interface, settings)
-
-    def make_policy(self, interface: Interface, settings: Settings) -> Policy:
-        return resolve_name(self.policy_class)(interface, settings)
 
 
 @dataclass(frozen=True)
@@ -96,56 +34,13 @@ class BuiltIn:
 
 DEFAULT_ALGORITHM = "ppo"
 GAME_ALGORITHM = "alphazero"  # the default for two players
-ALGORITHMS = {
-    "ppo": Algorithm(
-        "Proximal policy optimisation, for any actions",
-        ppo.PPOSettings,
-        ppo.defaults_for,
-        "whyrl.agents.ppo.agent:PPO",
-        "whyrl.agents.ppo.agent:make_policy",
-        single_choice=False,
-    ),
-    "dqn": Algorithm(
-        "Deep Q-learning, for discrete actions or a small Box cut into a grid",
-        dqn.DQNSettings,
-        dqn.defaults_for,
-        "whyrl.agents.dqn.agent:DQN",
-        "whyrl.agents.dqn.policy:QPolicy",
-        single_choice=True,
-    ),
-    "attention-dqn": Algorithm(
-        "DQN that attends over recent steps, for tasks that need memory and for rps",
-        attention_dqn.AttentionDQNSettings,
-        attention_dqn.defaults_for,
-        "whyrl.agents.attention_dqn.agent:attention_dqn",
-        "whyrl.agents.attention_dqn.policy:AttentionPolicy",
-        single_choice=True,
-    ),
-    "causal-ppo": Algorithm(
-        "PPO inside a causal world model, for few real steps",
-        causal_ppo.CausalPPOSettings,
-        causal_ppo.defaults_for,
-        "whyrl.agents.causal_ppo.agent:CausalPPO",
-        "whyrl.agents.ppo.policy:PPOPolicy",
-        single_choice=False,
-    ),
-    "alphazero": Algorithm(
-        "Tree search guided by a network, for games and for environments that can go back",
-        alphazero.AlphaZeroSettings,
-        alphazero.defaults_for,
-        "whyrl.agents.alphazero.agent:AlphaZero",
-        "whyrl.agents.alphazero.policy:SearchPolicy",
-        single_choice=True,
-        plans=True,
-    ),
-    "muzero": Algorithm(
-        "Tree search in a learned model, for games and any environment",
-        muzero.MuZeroSettings,
-        muzero.defaults_for,
-        "whyrl.agents.muzero.agent:MuZero",
-        "whyrl.agents.muzero.policy:MuZeroPolicy",
-        single_choice=True,
-    ),
+ALGORITHMS: dict[str, Algorithm] = {
+    "ppo": resolve_name("whyrl.agents.ppo.settings:ALGORITHM"),
+    "dqn": resolve_name("whyrl.agents.dqn.settings:ALGORITHM"),
+    "attention-dqn": resolve_name("whyrl.agents.attention_dqn.settings:ALGORITHM"),
+    "causal-ppo": resolve_name("whyrl.agents.causal_ppo.settings:ALGORITHM"),
+    "alphazero": resolve_name("whyrl.agents.alphazero.settings:ALGORITHM"),
+    "muzero": resolve_name("whyrl.agents.muzero.settings:ALGORITHM"),
 }
 
 _SIMULATORS, _LANDER = "whyrl.envs.simulators", "whyrl.envs.lunarlander:recipe"
@@ -182,6 +77,21 @@ def find_algorithm(name: object) -> Algorithm:
         hint = nearest(str(name), ALGORITHMS)
         raise InputError(f"There is no algorithm {brief(name)}.{hint} Choose from: {', '.join(ALGORITHMS)}.")
     return ALGORITHMS[name]
+
+
+def fit(
+    algorithm: Algorithm, recipe: Recipe, spaces: "Survey", settings: Settings
+) -> tuple[Recipe, Interface]:
+    """The environment as this algorithm needs it, or the reason that it cannot be had."""
+    if recipe.players == 2 and not algorithm.plays_games:
+        raise InputError(
+            f"This algorithm is for one player, and {recipe.name} has two. Use alphazero or muzero."
+        )
+    if recipe.players == 2 and settings.frame_stack > 1:
+        raise InputError(f"A position of {recipe.name} shows all there is, so frame_stack must be 1.")
+    interface = algorithm.interface(spaces.observation_space, spaces.action_space, settings, recipe.players)
+    interface = replace(interface, outcomes=recipe.labels)
+    return _with_rules(recipe, interface) if algorithm.plans else recipe, interface
 
 
 def name_environment(env: object) -> str:

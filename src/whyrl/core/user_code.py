@@ -8,7 +8,6 @@ import contextlib
 import hashlib
 import importlib
 import importlib.util
-import os
 import re
 import sys
 import uuid
@@ -17,9 +16,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import platformdirs
-
 from whyrl.core.errors import InputError, nearest, one_line
+from whyrl.core.home import home
 
 _IN_MEMORY = "<python>"
 _NOT_MODULES = ("atari", "openspiel", "zoo", "mcts", "minimax", "bot")
@@ -177,8 +175,7 @@ def _marker(name: str) -> Path:
     """Trust in a module is trust in the copy that was named, not in a namesake in another folder."""
     place = name.rpartition(":")[0]
     location = str(Path(place).resolve()) if place.endswith(".py") else _origin(place)
-    home = os.environ.get("WHYRL_HOME") or platformdirs.user_data_dir("whyrl")
-    return Path(home) / "trusted" / _digest(f"{name}\n{location}")
+    return home() / "trusted" / _digest(f"{name}\n{location}")
 
 
 def _digest(text: str) -> str:

@@ -39,6 +39,8 @@ def export(
     )
     if saved.refresh is not None:
         raise InputError("A blind agent cannot be exported. Load it without refresh.")
+    if not hasattr(saved.policy, "trace"):
+        raise InputError(f"A {saved.settings.algorithm} policy has no `trace`, so it cannot be exported.")
     settings, interface, trial = saved.settings, saved.interface, Trial(saved)
     policy: Any = saved.policy
     about = {

@@ -76,10 +76,6 @@ class Network:
         self._flat_view = self._flat.numpy() if compiled else None
 
     @property
-    def is_compiled(self) -> bool:
-        return bool(self._tables)
-
-    @property
     def flat(self) -> Tensor:
         return self._flat
 

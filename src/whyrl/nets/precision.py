@@ -2,14 +2,14 @@
 
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 
 import torch
 from torch import nn
 
-from whyrl.nets.flat import device_numbered
+from whyrl.core.home import home
 
-_WORTH_IT = 0.8  # of float32's time. A wide margin makes one machine choose alike each time.
+_WORTH_IT = 0.8  # of float32's time
 
 
 def computing_in(precision: str, device: torch.device) -> AbstractContextManager:
@@ -22,18 +22,30 @@ def faster_precision(gpu: int) -> str:
     has_it = getattr(torch.cpu, "_is_avx512_bf16_supported", bool)
     if gpu >= 0 or not has_it():
         return "float32"
+    # Timings vary, and a seed should give the same run every time.
+    kept = home() / f"precision-torch-{torch.__version__}"
+    with suppress(OSError, ValueError):
+        if (chosen := kept.read_text()) in ("float32", "bfloat16"):
+            return chosen
+    chosen = "bfloat16" if _time_ratio() < _WORTH_IT else "float32"
+    with suppress(OSError):
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        kept.write_text(chosen)
+    return chosen
+
+
+def _time_ratio() -> float:
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         layers = nn.Sequential(nn.Conv2d(4, 32, 8, 4), nn.ReLU(), nn.Conv2d(32, 64, 4, 2))
         layers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         pixels = torch.rand(16, 4, 84, 84).contiguous(memory_format=torch.channels_last)
 
         def learn(precision: str) -> None:
-            with computing_in(precision, device_numbered(gpu)):
+            with computing_in(precision, pixels.device):
                 features = layers(pixels)
             features.float().sum().backward()
 
-        ratio = _least_seconds(lambda: learn("bfloat16")) / _least_seconds(lambda: learn("float32"))
-    return "bfloat16" if ratio < _WORTH_IT else "float32"
+        return _least_seconds(lambda: learn("bfloat16")) / _least_seconds(lambda: learn("float32"))
 
 
 def _least_seconds(work: Callable[[], None]) -> float:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from whyrl.catalog import find_algorithm
+from whyrl.catalog import find_algorithm, fit
 from whyrl.core import user_code
 from whyrl.core.actions import ActionLayout
 from whyrl.core.errors import InputError, brief
@@ -106,6 +106,6 @@ def contender_for(player: OpenPlayer, recipe: Recipe, *, seed: int) -> Contender
     if len(names) > 1 and not all(map(user_code.is_code_name, names)):
         raise InputError(f"The agent was trained on {trained_on}, so it cannot play {recipe.name}.")
     spaces = Survey(game.observation_space, game.action_space)
-    _, interface = find_algorithm(player.settings.algorithm).fit(recipe, spaces, player.settings)
+    _, interface = fit(find_algorithm(player.settings.algorithm), recipe, spaces, player.settings)
     interface.require_like(saved.interface, recipe.name)
     return PolicyContender(saved.new_player(), saved.interface.observations)

@@ -40,12 +40,12 @@ def locate_policy(agent: str | os.PathLike[str]) -> Path:
     if isinstance(agent, str) and agent.lower().startswith(zoo.PREFIX):
         return zoo.shipped_policy(agent[len(zoo.PREFIX) :])
     path = Path(agent)
+    if not os.path.exists(path):  # noqa: PTH110, since pathlib's raises on a name that is too long
+        raise InputError(f"There is no run folder or policy file at {str(path)[:300]}.")
     if path.is_dir():
         folder = RunFolder(path)
         folder.read()
         return folder.chosen_policy
-    if not path.exists():
-        raise InputError(f"There is no run folder or policy file at {path}.")
     return path
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from whyrl.catalog import built_in_name, find_algorithm, find_environment
+from whyrl.catalog import built_in_name, find_algorithm, find_environment, fit
 from whyrl.core import user_code
 from whyrl.core.errors import InputError, notice
 from whyrl.core.player_names import require_refresh, require_simulations
@@ -106,7 +106,7 @@ class TrainedAgent:
     def _situation(self, observation: Any, action_mask: Any, position: Any) -> Situation | None:
         if self._rules is None and (position is not None or built_in_name(self.settings.env)):
             spaces = Survey(self.observation_space, self.action_space)
-            recipe, _ = find_algorithm(self.settings.algorithm).fit(self._recipe(), spaces, self.settings)
+            recipe, _ = fit(find_algorithm(self.settings.algorithm), self._recipe(), spaces, self.settings)
             self._rules = recipe.planning_rules
         if self._rules and (positions := self._rules.locate(observation, action_mask, position)) is not None:
             return Situation(self._rules, positions)

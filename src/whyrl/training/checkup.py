@@ -15,6 +15,7 @@ from whyrl.catalog import (
     declared_variables,
     factorise,
     find_environment,
+    fit,
     name_environment,
     variable_names,
 )
@@ -80,7 +81,7 @@ def check(env: object, env_args: dict[str, Any]) -> Checkup:
         for name, algorithm in ALGORITHMS.items():
             try:
                 usual = algorithm.settings()
-                _, fitted = algorithm.fit(recipe, found, usual)
+                _, fitted = fit(algorithm, recipe, found, usual)
                 if isinstance(usual, CausalSettings):
                     factorise(recipe, found, fitted, usual)
                 checkup.algorithms.append(name)

@@ -7,15 +7,16 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from whyrl.agents.algorithm import Algorithm
 from whyrl.agents.dqn.settings import DQNSettings
 from whyrl.catalog import (
     DEFAULT_ALGORITHM,
     ENVIRONMENTS,
     GAME_ALGORITHM,
-    Algorithm,
     factorise,
     find_algorithm,
     find_environment,
+    fit,
     name_environment,
     preset_name,
 )
@@ -60,7 +61,7 @@ def set_up(settings: Settings) -> Setup:
     algorithm = find_algorithm(settings.algorithm)
     recipe = find_environment(settings.env, settings.env_args, settings.max_episode_steps)
     found = survey(recipe, time_steps=settings.workers is None)
-    recipe, interface = algorithm.fit(recipe, found, settings)
+    recipe, interface = fit(algorithm, recipe, found, settings)
     variables = None
     if isinstance(settings, CausalSettings):
         variables, interface = factorise(recipe, found, interface, settings)

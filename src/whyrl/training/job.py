@@ -73,7 +73,10 @@ class Job:
         with reading(folder.checkpoint):
             restore(self, part_of(state, "job"))
             new_episodes = self._env.restore(part_of(state, "env"))
-            torch.set_rng_state(torch.from_numpy(np.array(state["torch_rng"])))
+            try:
+                torch.set_rng_state(torch.from_numpy(np.array(state["torch_rng"])))
+            except RuntimeError as error:
+                raise ValueError(error) from None
         if new_episodes:
             self.exact = False
             self.collector.begin_episodes(new_episodes)

@@ -9,6 +9,7 @@ from whyrl.catalog import (
     declared_variables,
     find_algorithm,
     find_environment,
+    fit,
     name_environment,
 )
 from whyrl.core import user_code
@@ -50,7 +51,7 @@ class Venue:
         algorithm = find_algorithm(
             GAME_ALGORITHM if recipe.players == 2 and not is_agent else settings.algorithm
         )
-        self.recipe, self.interface = algorithm.fit(recipe, found, settings)
+        self.recipe, self.interface = fit(algorithm, recipe, found, settings)
         self.found, self.useful_workers = found, found.useful_workers
         self.declared = declared_variables(recipe, found)
         if isinstance(player, TrainedAgent):

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
+from whyrl.agents.algorithm import Algorithm
 from whyrl.agents.searching.settings import SearchSettings, replay_size
 from whyrl.core.interface import Interface
 from whyrl.core.settings import Count, Real, Whole
@@ -60,3 +61,14 @@ def defaults_for(interface: Interface) -> dict[str, Any]:
         "buffer_size": replay_size(interface, 5000),
         "play_simulations": 32,
     }
+
+
+ALGORITHM = Algorithm(
+    "Tree search guided by a network, for games and for environments that can go back",
+    AlphaZeroSettings,
+    defaults_for,
+    "whyrl.agents.alphazero.agent:AlphaZero",
+    "whyrl.agents.alphazero.policy:SearchPolicy",
+    single_choice=True,
+    plans=True,
+)

@@ -4,6 +4,7 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field, model_validator
 
+from whyrl.agents.algorithm import Algorithm
 from whyrl.agents.dqn import settings as dqn
 from whyrl.core.interface import Interface
 from whyrl.core.settings import Real, Whole
@@ -72,3 +73,13 @@ class AttentionDQNSettings(dqn.QSettings):
 
 def defaults_for(interface: Interface) -> dict[str, Any]:
     return dqn.defaults_for(interface) | {"hidden": [64]}
+
+
+ALGORITHM = Algorithm(
+    "DQN that attends over recent steps, for tasks that need memory and for rps",
+    AttentionDQNSettings,
+    defaults_for,
+    "whyrl.agents.attention_dqn.agent:attention_dqn",
+    "whyrl.agents.attention_dqn.policy:AttentionPolicy",
+    single_choice=True,
+)

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from whyrl.agents.algorithm import Algorithm
 from whyrl.agents.ppo.settings import ProximalSettings
 from whyrl.causal.settings import CausalSettings
 from whyrl.core.interface import Interface
@@ -63,3 +64,13 @@ def defaults_for(interface: Interface) -> dict[str, Any]:
         "learning_rate": [[0, 2e-3], ["100%", 2e-4]],
         "entropy_weight": 0.01,
     }
+
+
+ALGORITHM = Algorithm(
+    "PPO inside a causal world model, for few real steps",
+    CausalPPOSettings,
+    defaults_for,
+    "whyrl.agents.causal_ppo.agent:CausalPPO",
+    "whyrl.agents.ppo.policy:PPOPolicy",
+    single_choice=False,
+)

@@ -4,6 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
+from whyrl.agents.algorithm import Algorithm
 from whyrl.core.interface import Interface
 from whyrl.core.schedules import Schedule
 from whyrl.core.settings import Count, Real, Settings, Whole, scheduled
@@ -100,3 +101,13 @@ def defaults_for(interface: Interface) -> dict[str, Any]:
             "hidden": [128] if interface.observations.vector_size else [],
         }
     return chosen
+
+
+ALGORITHM = Algorithm(
+    "Deep Q-learning, for discrete actions or a small Box cut into a grid",
+    DQNSettings,
+    defaults_for,
+    "whyrl.agents.dqn.agent:DQN",
+    "whyrl.agents.dqn.policy:QPolicy",
+    single_choice=True,
+)

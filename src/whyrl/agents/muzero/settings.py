@@ -4,6 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
+from whyrl.agents.algorithm import Algorithm
 from whyrl.agents.searching.settings import SearchSettings, replay_size
 from whyrl.core.interface import Interface
 from whyrl.core.schedules import Schedule
@@ -105,3 +106,13 @@ def defaults_for(interface: Interface) -> dict[str, Any]:
         "play_search": "gumbel",
         "play_simulations": 16,
     }
+
+
+ALGORITHM = Algorithm(
+    "Tree search in a learned model, for games and any environment",
+    MuZeroSettings,
+    defaults_for,
+    "whyrl.agents.muzero.agent:MuZero",
+    "whyrl.agents.muzero.policy:MuZeroPolicy",
+    single_choice=True,
+)

@@ -4,6 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, model_validator
 
+from whyrl.agents.algorithm import Algorithm
 from whyrl.core.interface import Interface
 from whyrl.core.schedules import Schedule
 from whyrl.core.settings import Real, Settings, Whole, scheduled
@@ -74,3 +75,13 @@ def defaults_for(interface: Interface) -> dict[str, Any]:
             "hidden": [128] if interface.observations.vector_size else [],
         }
     return chosen
+
+
+ALGORITHM = Algorithm(
+    "Proximal policy optimisation, for any actions",
+    PPOSettings,
+    defaults_for,
+    "whyrl.agents.ppo.agent:PPO",
+    "whyrl.agents.ppo.agent:make_policy",
+    single_choice=False,
+)

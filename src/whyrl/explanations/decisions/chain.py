@@ -50,11 +50,6 @@ def is_target(node: Node) -> bool:
     return node.kind in ("reward", "ending")
 
 
-def is_circumstance(node: Node) -> bool:
-    """The action did not change it, but its effects rest on it."""
-    return node.kind == "state" and node.step == 0
-
-
 class Tracer:
     def __init__(
         self, model: WorldModel, variables: Factorisation, *, has_chance: bool, predict: Predict | None = None
