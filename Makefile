@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 TORCH := torch==2.13.0
 TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
 
-.PHONY: demo test benchmarks
+.PHONY: demo test benchmarks quick-benchmarks
 
 demo: $(VENV)/.installed
 	$(BIN)/whyrl train ppo cartpole
@@ -19,10 +19,17 @@ test: $(VENV)/.installed-dev $(VENV)/.pysc2
 	$(BIN)/lint-imports
 	$(BIN)/pytest -q -n auto
 
+quick-benchmarks: $(VENV)/.installed-benchmarks
+	$(BIN)/python benchmarks/acting_speed.py
+	$(BIN)/python benchmarks/start_up.py
+	$(BIN)/python benchmarks/ppo_throughput.py
+	$(BIN)/python benchmarks/beside_jax.py
+	$(BIN)/python benchmarks/time_to_score.py ppo-cartpole
+
 benchmarks: $(VENV)/.installed-benchmarks
 	for name in acting_speed start_up peak_memory ppo_throughput preset_scores time_to_score \
 			search_speed self_play_overhead alphazero_small alphazero_boards muzero_presets muzero_configs \
-			causal_discovery causal_ppo explain_truth rps memory_task atari experiments; do \
+			beside_jax causal_discovery causal_ppo explain_truth rps memory_task atari experiments; do \
 		$(BIN)/python benchmarks/$$name.py || exit; \
 	done
 
