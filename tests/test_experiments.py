@@ -35,6 +35,11 @@ def planned(data, *flags):
     return cli_json(*job(data), "--dry-run", *flags)["runs"]
 
 
+@pytest.mark.parametrize("count", [2, 2.0, "2"])
+def test_a_lone_number_of_seeds_is_a_count_however_it_is_written(count):
+    assert [run["seed"] for run in planned(JOB | {"seeds": count, "grid": {}})] == [0, 1]
+
+
 def test_a_grid_is_the_product_of_its_axes_variants_and_seeds():
     Path("job.toml").write_text(
         'algorithm = ["ppo", "dqn"]\nenv = "mountaincar"\nseeds = 2\nflags = "--steps 1e3 --debug"\n'

@@ -115,6 +115,12 @@ def test_a_run_is_never_overwritten_and_neither_is_anything_else(tmp_path):
     assert (tmp_path / "notes/metrics.jsonl").read_text() == "mine"
 
 
+def test_whoever_may_read_a_runs_record_may_read_its_policy():
+    run = train_tiny("ppo", "cartpole", steps=64).path
+
+    assert (run / "policies/best.safetensors").stat().st_mode == (run / "run.json").stat().st_mode
+
+
 def test_one_writer_at_a_time():
     run = train_tiny("ppo", "cartpole")
 

@@ -1,5 +1,6 @@
 """What a job file may say. Any key that is not the job's own is a setting of every run."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -110,6 +111,8 @@ class Job(Variant):
     @field_validator("seeds", mode="before")
     @classmethod
     def _count_seeds(cls, value: Any) -> Any:
+        if isinstance(value, str | float) and re.fullmatch(r"\s*\d{1,18}(\.0*)?\s*", str(value)):
+            value = int(float(value))
         if type(value) is int:
             if not 1 <= value <= MOST_RUNS:
                 raise ValueError(f"should be a list, or a count from 1 to {MOST_RUNS:,}")

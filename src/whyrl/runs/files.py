@@ -26,7 +26,12 @@ def replacing(path: Path) -> Iterator[Path]:
     temporary = path.with_name(f".{path.stem}.partial{path.suffix}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        temporary.unlink(missing_ok=True)
+        temporary.touch()
+        usual_mode = temporary.stat().st_mode
         yield temporary
+        with contextlib.suppress(OSError):  # Some disks have no modes.
+            temporary.chmod(usual_mode)  # safetensors leaves a file that only its owner can read.
         _sync(temporary, os.O_RDWR)
         temporary.replace(path)
         if os.name == "posix":
