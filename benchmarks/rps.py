@@ -1,9 +1,10 @@
-"""Attention DQN against OpenSpiel's 43 bots. Each task trains in runs/ on one thread, and then is scored.
+"""Attention DQN against OpenSpiel's 43 bots. Each scored task trains in runs/ on one thread.
 
 python benchmarks/rps.py [TASK...]
 """
 
 import sys
+import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -41,10 +42,20 @@ def score(player: str | Path, task: str) -> dict[str, Any]:
     return figures | result.population | {"bots": bots}
 
 
+def throughput() -> dict[str, float]:
+    """Of the preset as it comes, on an idle machine."""
+    with tempfile.TemporaryDirectory() as out:
+        command = ["attention-dqn", "rps", f"--seed={FIRST_SEED}", "--steps=600000", "--set=eval_episodes=1"]
+        figures = train_and_weigh(command, Path(out))
+    return figures | {"throws_per_second": round(figures["steps"] / figures["train_seconds"])}
+
+
 if __name__ == "__main__":
-    for task in sys.argv[1:] or ["greenberg", *TRAINING]:
+    for task in sys.argv[1:] or ["greenberg", "throughput", *TRAINING]:
         if task == "greenberg":
             figures = score("bot:greenberg", task)
+        elif task == "throughput":
+            figures = throughput()
         else:
             folder = Path("runs", f"benchmark-rps-{task.replace('/', '-')}")
             command = ["attention-dqn", "rps", f"--seed={FIRST_SEED}", "--set=threads=1", *TRAINING[task]]
