@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from whyrl.causal.settings import CausalSettings
 from whyrl.core.errors import notice
 from whyrl.core.protocols import Environment
 from whyrl.core.seeding import derive_seed
@@ -13,7 +14,6 @@ from whyrl.runs.files import read_arrays, reading, write_arrays
 from whyrl.runs.folder import RunFolder
 from whyrl.runs.logs import Logs
 from whyrl.runs.policy_file import SavedPolicy, write_policy
-from whyrl.training.causal_outputs import save_model
 from whyrl.training.clock import Clock
 from whyrl.training.configuration import Setup
 from whyrl.training.examiner import Examiner
@@ -66,7 +66,10 @@ class Job:
         summary = {"steps": self.collector.steps, "seconds": self.clock.seconds}
         write_arrays(folder.checkpoint, state, summary | {"reached_goal": self.examiner.reached_goal})
         write_policy(folder.latest_policy, self.current_policy())
-        save_model(self.agent, folder)
+        if isinstance(self._settings, CausalSettings):
+            from whyrl.training.causal_outputs import save_model
+
+            save_model(self.agent, folder)
 
     def load(self, folder: RunFolder) -> None:
         state, _ = read_arrays(folder.checkpoint, into=nest(job=buffers(self)))

@@ -8,6 +8,7 @@ from typing import TextIO
 import torch
 
 from whyrl.catalog import score_caveat
+from whyrl.causal.settings import CausalSettings
 from whyrl.core.errors import InputError, RunError, notice
 from whyrl.core.seeding import derive_seed
 from whyrl.core.state import restore
@@ -17,7 +18,6 @@ from whyrl.runs.files import read_arrays, read_metrics, replacing
 from whyrl.runs.folder import RunFolder
 from whyrl.runs.logs import Logs
 from whyrl.runs.policy_file import read_policy_settings
-from whyrl.training.causal_outputs import describe_model
 from whyrl.training.configuration import Setup
 from whyrl.training.display import Display
 from whyrl.training.examiner import Examiner
@@ -115,7 +115,10 @@ def _train(setup: Setup, job: Job, folder: RunFolder, interrupts: Interrupts, pr
     settings = job.settings
     caveat = score_caveat(settings.env, settings.env_args)
     _draw_curve(folder, title=f"{settings.algorithm} on {Path(settings.env).name} {caveat}")
-    describe_model(job.agent, folder, env=settings.env)
+    if isinstance(settings, CausalSettings):
+        from whyrl.training.causal_outputs import describe_model
+
+        describe_model(job.agent, folder, env=settings.env)
     return run
 
 
