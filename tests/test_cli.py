@@ -43,6 +43,7 @@ def test_help_imports_nothing_heavy():
         "discover",
         "explain",
         "latents",
+        "export",
         "check",
         "list",
     ]
@@ -70,7 +71,8 @@ def test_piped_progress_is_plain_and_the_next_commands_work():
     suggested = [
         shlex.split(line, comments=True) for line in result.stdout.partition("Next:\n")[2].splitlines()
     ]
-    assert [cli(*command[1:]).exit_code for command in suggested] == [0, 0]
+    quick = {"explain": ["--set=steps=1000", "--set=model_updates=5", "--set=world_model=dense"]}
+    assert [cli(*words, *quick.get(words[0], ())).exit_code for _, *words in suggested] == [0, 0, 0]
     assert record_of("my run; $x")["steps"] == 400
 
 

@@ -19,7 +19,10 @@ ROWS = {
     "your own, with masks": (sample_envs.MaskedWalk, {"frame_stack": 3}),
     "your own, with `snapshot` and `restore`": (sample_envs.RewindableWalk, {}),
     "your own, with images and nested spaces": (sample_envs.everything, {}),
-    "Atari": ("atari:breakout", SMALL_EYES | {"max_episode_steps": 10, "copies": 2, "precision": "float32"}),
+    "Atari": (
+        "atari:breakout",
+        SMALL_EYES | {"max_episode_steps": 10, "copies": 2, "precision": "float32", "eval_episodes": 1},
+    ),
     "`rps`": ("rps", {"env_args": {"throws": 10, "bots": "randbot,greenberg"}, "eval_episodes": 1}),
     "a built-in board game": ("tictactoe", {}),
     "an OpenSpiel game": ("openspiel:dots_and_boxes", {}),

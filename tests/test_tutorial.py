@@ -4,6 +4,7 @@ import re
 import runpy
 import shlex
 import shutil
+import sys
 
 import pytest
 from helpers import ROOT, cli
@@ -26,6 +27,7 @@ def test_a_plant_goes_from_its_first_check_to_deployment(tmp_path, monkeypatch):
         result = cli(*words, *SHORTER.get(words[0], ()))
         assert result.exit_code == 2 * fails, result.output
         said[words[0]] = said.get(words[0], "") + result.output
+    monkeypatch.delitem(sys.modules, "plant", raising=False)  # Other tests have a namesake.
     deployed = runpy.run_path("deploy.py")
 
     assert "vat.kelvin is NaN" in said["check"]
