@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from whyrl.core.memory import keep_freed_memory
 from whyrl.core.observations import ImagePart, ObservationLayout
 from whyrl.core.settings import Settings
 from whyrl.core.state import stateful
@@ -54,6 +55,8 @@ class Network:
         normalizer: Normalizer | None = None,
     ) -> None:
         self._layout = layout
+        if layout.images:
+            keep_freed_memory()
         self._device = device_numbered(settings.gpu)
         self._on_cpu, self._uses_tanh = settings.gpu < 0, settings.activation == "tanh"
         self.normalizer = normalizer or Normalizer(layout.measured & settings.normalize_observations)

@@ -3,13 +3,15 @@
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
+from functools import partial
+from statistics import median
 
 import torch
 from torch import nn
 
 from whyrl.core.home import home
 
-_WORTH_IT = 0.8  # of float32's time
+_WORTH_IT = 0.9  # of float32's time
 
 
 def computing_in(precision: str, device: torch.device) -> AbstractContextManager:
@@ -38,20 +40,19 @@ def _time_ratio() -> float:
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         layers = nn.Sequential(nn.Conv2d(4, 32, 8, 4), nn.ReLU(), nn.Conv2d(32, 64, 4, 2))
         layers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        pixels = torch.rand(16, 4, 84, 84).contiguous(memory_format=torch.channels_last)
+        pixels = torch.rand(32, 4, 84, 84).contiguous(memory_format=torch.channels_last)
 
         def learn(precision: str) -> None:
             with computing_in(precision, pixels.device):
                 features = layers(pixels)
             features.float().sum().backward()
 
-        return _least_seconds(lambda: learn("bfloat16")) / _least_seconds(lambda: learn("float32"))
+        # In turns, so that whatever else the machine is doing slows both alike.
+        rounds = [[_seconds(partial(learn, kind)) for kind in ("bfloat16", "float32")] for _ in range(15)]
+    return median(half / full for half, full in rounds)
 
 
-def _least_seconds(work: Callable[[], None]) -> float:
-    def once() -> float:
-        began = time.perf_counter()
-        work()
-        return time.perf_counter() - began
-
-    return min(once() for _ in range(12))
+def _seconds(work: Callable[[], None]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
