@@ -139,7 +139,7 @@ class Settings(BaseModel):
     image_features: _Size = Field(default=256, description="Width of the layer after the convolutions.")
     layer_norm: bool = Field(default=False, description="Standardise that layer.")
     frame_differences: bool = Field(
-        default=False, description="Show stacked images as their changes, and the last less its mean."
+        default=False, description="Show stacked images as their changes, and the last."
     )
     precision: Literal["auto", "float32", "bfloat16"] = Field(
         default="auto",

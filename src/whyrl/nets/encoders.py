@@ -12,12 +12,10 @@ from torch import Tensor, nn
 from whyrl.core import user_code
 from whyrl.core.errors import InputError, brief, one_line
 from whyrl.core.settings import Settings
-from whyrl.nets.precision import computing_in
+from whyrl.nets.convolutions import Convolutions
 
 Shape = tuple[int, ...]
 VECTOR = "vector"
-
-_MOST_POSITIONS = 144
 
 
 class ImageEncoder(nn.Module):
@@ -26,52 +24,13 @@ class ImageEncoder(nn.Module):
     def __init__(self, shapes: dict[str, Shape], settings: Settings) -> None:
         super().__init__()
         self.images = nn.ModuleList(
-            _convolutions(shape, settings) for shape in shapes.values() if len(shape) == 3
+            Convolutions(shape, settings) for shape in shapes.values() if len(shape) == 3
         )
-        self._precision = settings.precision
 
-    def forward(self, inputs: Tensor | dict[str, Tensor]) -> Tensor:
-        parts = [inputs] if isinstance(inputs, Tensor) else list(inputs.values())
-        with computing_in(self._precision, parts[0].device):
-            features = [network(part).float() for network, part in zip(self.images, parts, strict=False)]
+    def forward(self, inputs: Any) -> Tensor:
+        parts = list(inputs.values()) if isinstance(inputs, dict) else [inputs]
+        features = [network(part) for network, part in zip(self.images, parts, strict=False)]
         return torch.cat(features + parts[len(features) :], 1) if len(parts) > 1 else features[0]
-
-
-class _Cells(nn.Module):
-    """Flattens planes in the order that they lie in memory, which needs no copy."""
-
-    def forward(self, planes: Tensor) -> Tensor:
-        return planes.permute(0, 2, 3, 1).flatten(1)
-
-
-def _convolutions(shape: Shape, settings: Settings) -> nn.Sequential:
-    channels, height, width = shape
-    if settings.convolutions:
-        plan = [(*layer, 0) for layer in settings.convolutions]
-    elif min(height, width) >= 36:  # the network of Mnih et al. 2015
-        plan = [(32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)]
-    elif min(height, width) >= 16:
-        plan = [(16, 4, 2, 1), (32, 3, 2, 1)]
-    else:
-        plan = [(16, 3, 1, 1), (16, 3, 1, 1)]
-    layers: list[nn.Module] = []
-    while plan or height * width > _MOST_POSITIONS:  # Keep halving, or the dense layer would be huge.
-        filters, kernel, stride, padding = plan.pop(0) if plan else (channels, 3, 2, 1)
-        if kernel > min(height, width) + 2 * padding:
-            raise InputError(
-                f"These convolutions do not fit an image of {shape[1]}x{shape[2]}: a kernel of {kernel} "
-                f"meets planes of {height}x{width}. Use smaller kernels or strides, or convolutions=none."
-            )
-        layers += [nn.Conv2d(channels, filters, kernel, stride, padding), nn.ReLU(inplace=True)]
-        height, width = ((side + 2 * padding - kernel) // stride + 1 for side in (height, width))
-        channels = filters
-    layers += [_Cells(), nn.Linear(channels * height * width, settings.image_features)]
-    layers += [nn.LayerNorm(settings.image_features)] * settings.layer_norm
-    network = nn.Sequential(*layers, nn.ReLU(inplace=True))
-    for layer in network:
-        if isinstance(layer, nn.Conv2d | nn.Linear):
-            nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
-    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 def user_encoder(name: str, args: dict[str, Any], shapes: dict[str, Shape]) -> nn.Module:

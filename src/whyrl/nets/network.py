@@ -12,13 +12,16 @@ from whyrl.core.observations import ImagePart, ObservationLayout
 from whyrl.core.settings import Settings
 from whyrl.core.state import stateful
 from whyrl.nets.compiled import mlp_forward
+from whyrl.nets.convolutions import ShownPatches
 from whyrl.nets.encoders import VECTOR, ImageEncoder, Shape, feature_count, one_or_all, user_encoder
 from whyrl.nets.flat import device_numbered, flatten
 from whyrl.nets.mlp import MLP
 from whyrl.nets.normalizer import Normalizer
 from whyrl.nets.passes import CompiledPass, Pass, TorchPass
+from whyrl.nets.patches import find_patches
 
 LARGEST_COMPILED = 200_000  # weights in a head; past this, torch's matrix products are the faster
+_CHANGE_GAIN = 4
 _TORCH_CHUNK = 256  # rows; bounds the memory of a pass over a whole stretch of images
 
 
@@ -62,7 +65,7 @@ class Network:
         self.normalizer = normalizer or Normalizer(layout.measured & settings.normalize_observations)
         self._encoder = encoder or _encoder(layout, settings)
         self._show = _differences if settings.frame_differences else _scaled
-        self._in_bfloat16 = settings.precision == "bfloat16" and isinstance(self._encoder, ImageEncoder)
+        self._in_bfloat16 = settings.precision == "bfloat16"
         self._heads: dict[str, Any] = {
             name: self._mlp(head, settings) if isinstance(head, Head) else head
             for name, head in heads.items()
@@ -151,20 +154,25 @@ class Network:
     def _pixels(self, obs: np.ndarray, image: ImagePart) -> Tensor:
         return self.tensor(np.require(self._layout.pixels(obs, image), requirements=["ALIGNED"]))
 
-    def _pixel_type(self, image: ImagePart) -> torch.dtype:
-        """bfloat16 holds any byte, and any difference of two, exactly."""
-        return torch.bfloat16 if self._in_bfloat16 and image.dtype == np.uint8 else torch.float32
+    def _shown(self, obs: np.ndarray, number: int) -> Tensor | ShownPatches:
+        image = self._layout.images[number]
+        own_bytes = isinstance(self._encoder, ImageEncoder) and image.dtype == np.uint8
+        windows = self._encoder.images[number].windows if own_bytes and self._on_cpu else None  # type: ignore
+        if windows and (patches := find_patches(self._layout.pixels(obs, image), windows)):
+            blocks = self._show(torch.from_numpy(patches.blocks)[None], image, torch.float32)
+            return ShownPatches(blocks, patches.sources)
+        # bfloat16 holds any byte, and any difference of two, exactly.
+        dtype = torch.bfloat16 if own_bytes and self._in_bfloat16 else torch.float32
+        return self._show(self._pixels(obs, image), image, dtype)
 
     def _encoder_inputs(self, obs: np.ndarray) -> Any:
         layout = self._layout
-        parts = [
-            self._show(self._pixels(obs, image), image, self._pixel_type(image)) for image in layout.images
-        ]
+        parts = [self._shown(obs, number) for number in range(len(layout.images))]
         if layout.vector_size:
             parts.append(self.tensor(self.normalizer.apply(layout.vector(obs))))
         return self._by_name(parts)
 
-    def _by_name(self, parts: list[Tensor]) -> Any:
+    def _by_name(self, parts: list[Any]) -> Any:
         return one_or_all(dict(zip(_shapes(self._layout), parts, strict=True)))
 
 
@@ -177,10 +185,8 @@ def _scaled(pixels: Tensor, image: ImagePart, dtype: torch.dtype) -> Tensor:
 def _differences(pixels: Tensor, image: ImagePart, dtype: torch.dtype) -> Tensor:
     """What moves stands out from the start, where a network would first have to learn to subtract."""
     (low, high), channels, pixels = image.value_range, image.shape[0], pixels.to(dtype)
-    last = pixels[:, -channels:]
-    shown = torch.cat((pixels[:, channels:], last), 1)
-    shown[:, :-channels] -= pixels[:, :-channels]
-    shown[:, -channels:] -= last.mean((2, 3), keepdim=True)
+    changes = (pixels[:, channels:] - pixels[:, :-channels]).mul_(_CHANGE_GAIN)
+    shown = torch.cat((changes, pixels[:, -channels:] - low), 1)
     return shown.div_(high - low).contiguous(memory_format=torch.channels_last)
 
 
