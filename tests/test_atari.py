@@ -135,12 +135,12 @@ def test_frame_differences_are_what_they_say(precision):
     layout = ObservationLayout(Box(0, 255, (8, 8), np.uint8), frames=3)
     network = Network(layout, whyrl.DQNSettings(frame_differences=True, precision=precision), {"q": Head(1)})
     frames = np.random.default_rng(0).integers(256, size=(2, 3, 8, 8))
-    last = frames[:, 2:] - frames[:, 2:].mean((2, 3), keepdims=True)
+    expected = np.hstack((8 * np.diff(frames, axis=1), frames[:, 2:] / 2)) / 255
 
     shown = network._encoder_inputs(frames.astype(np.uint8).reshape(2, -1))
 
     assert shown.dtype == getattr(torch, precision)
-    np.testing.assert_allclose(shown.float(), np.hstack((np.diff(frames, axis=1), last)) / 255, atol=0.006)
+    np.testing.assert_allclose(shown.float(), expected, rtol=0.005)
 
 
 @pytest.mark.parametrize("algorithm", ["dqn", "ppo", "muzero", "alphazero"])

@@ -101,6 +101,17 @@ def test_flat_adam_with_clipping_equals_torchs(space):
     assert (ours.flat - start).abs().max() > 4e-3
 
 
+def test_adams_means_never_sink_to_subnormal_numbers():
+    network = network_for(spaces.Box(0, 1, (2,)))
+    optimizer, obs = Adam(network, epsilon=1e-5), np.ones((1, 2), np.float32)
+
+    for step in range(1000):
+        optimizer.descend(network.forward(obs)[1].sum() * (step == 0), learning_rate=1e-3, max_norm=None)
+        assert not ((optimizer.mean != 0) & (optimizer.mean.abs() < torch.finfo().tiny)).any()
+
+    assert optimizer.mean_square.any()
+
+
 def test_a_nan_loss_never_reaches_the_weights():
     network = network_for(spaces.Box(0, 1, (2,)))
     optimizer, before = Adam(network, epsilon=1e-5), network.flat.clone()

@@ -1,6 +1,6 @@
 """The layers that turn one stack of images into features, whole or by their distinct patches."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -35,15 +35,15 @@ class Convolutions(nn.Module):
                     f"These convolutions do not fit an image of {shape[1]}x{shape[2]}: a kernel of {kernel} "
                     f"meets planes of {height}x{width}. Use smaller kernels or strides, or convolutions=none."
                 )
-            self.layers.append(layer := nn.Conv2d(channels, filters, kernel, stride, padding))
-            nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+            self.layers.append(nn.Conv2d(channels, filters, kernel, stride, padding))
             height, width = ((side + 2 * padding - kernel) // stride + 1 for side in (height, width))
             channels, is_padded = filters, is_padded or padding > 0
             windows.append(Window(kernel, stride))
         self.layers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.windows = [] if is_padded else windows  # With none, it takes no patches.
         inputs, features = height * width * channels, settings.image_features
-        self.weight = nn.Parameter(torch.randn(inputs, features) * (2 / inputs) ** 0.5)
+        # As small as torch starts its layers. From He's larger weights, Atari is learned far more slowly.
+        self.weight = nn.Parameter(torch.empty(inputs, features).uniform_(-1, 1) / inputs**0.5)
         self.bias = nn.Parameter(torch.zeros(features))
         self.norm = nn.LayerNorm(features) if settings.layer_norm else nn.Identity()
 
@@ -60,7 +60,8 @@ class Convolutions(nn.Module):
 
     def _of_patches(self, patches: ShownPatches) -> Tensor:
         cells, side = patches.blocks[0].permute(1, 2, 0).flatten(1), block_side(self.windows[0])
-        for depth, (layer, sources) in enumerate(zip(self.layers, patches.sources, strict=False)):
+        layers = cast("list[Any]", self.layers)
+        for depth, (layer, sources) in enumerate(zip(layers, patches.sources, strict=False)):
             filters, channels, kernel, _ = layer.weight.shape
             by_block = layer.weight.view(filters, channels, kernel // side, side, kernel // side, side)
             weight = by_block.permute(2, 4, 3, 5, 1, 0).reshape(len(sources), -1, filters)

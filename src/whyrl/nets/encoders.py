@@ -23,9 +23,8 @@ class ImageEncoder(nn.Module):
 
     def __init__(self, shapes: dict[str, Shape], settings: Settings) -> None:
         super().__init__()
-        self.images = nn.ModuleList(
-            Convolutions(shape, settings) for shape in shapes.values() if len(shape) == 3
-        )
+        networks = [Convolutions(shape, settings) for shape in shapes.values() if len(shape) == 3]
+        self.images, self.windows = nn.ModuleList(networks), [network.windows for network in networks]
 
     def forward(self, inputs: Any) -> Tensor:
         parts = list(inputs.values()) if isinstance(inputs, dict) else [inputs]

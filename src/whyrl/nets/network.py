@@ -21,7 +21,7 @@ from whyrl.nets.passes import CompiledPass, Pass, TorchPass
 from whyrl.nets.patches import find_patches
 
 LARGEST_COMPILED = 200_000  # weights in a head; past this, torch's matrix products are the faster
-_CHANGE_GAIN = 4
+_CHANGE_GAIN, _STILL_GAIN = 8, 0.5  # What moves is small and faint beside what does not.
 _TORCH_CHUNK = 256  # rows; bounds the memory of a pass over a whole stretch of images
 
 
@@ -156,13 +156,13 @@ class Network:
 
     def _shown(self, obs: np.ndarray, number: int) -> Tensor | ShownPatches:
         image = self._layout.images[number]
-        own_bytes = isinstance(self._encoder, ImageEncoder) and image.dtype == np.uint8
-        windows = self._encoder.images[number].windows if own_bytes and self._on_cpu else None  # type: ignore
+        own = self._encoder if isinstance(self._encoder, ImageEncoder) and image.dtype == np.uint8 else None
+        windows = own.windows[number] if own and self._on_cpu else None
         if windows and (patches := find_patches(self._layout.pixels(obs, image), windows)):
             blocks = self._show(torch.from_numpy(patches.blocks)[None], image, torch.float32)
             return ShownPatches(blocks, patches.sources)
         # bfloat16 holds any byte, and any difference of two, exactly.
-        dtype = torch.bfloat16 if own_bytes and self._in_bfloat16 else torch.float32
+        dtype = torch.bfloat16 if own and self._in_bfloat16 else torch.float32
         return self._show(self._pixels(obs, image), image, dtype)
 
     def _encoder_inputs(self, obs: np.ndarray) -> Any:
@@ -186,7 +186,7 @@ def _differences(pixels: Tensor, image: ImagePart, dtype: torch.dtype) -> Tensor
     """What moves stands out from the start, where a network would first have to learn to subtract."""
     (low, high), channels, pixels = image.value_range, image.shape[0], pixels.to(dtype)
     changes = (pixels[:, channels:] - pixels[:, :-channels]).mul_(_CHANGE_GAIN)
-    shown = torch.cat((changes, pixels[:, -channels:] - low), 1)
+    shown = torch.cat((changes, (pixels[:, -channels:] - low).mul_(_STILL_GAIN)), 1)
     return shown.div_(high - low).contiguous(memory_format=torch.channels_last)
 
 

@@ -17,6 +17,7 @@ from whyrl.nets.flat import FlatModule
 from whyrl.nets.network import Network
 
 _WARM_UP = 10  # updates
+_SWEEP_EVERY, _NEGLIGIBLE = 100, 1e-25
 
 
 def rise_and_fall(done: int, updates: int) -> float:
@@ -64,4 +65,9 @@ class Adam:
             lr=learning_rate, beta1=0.9, beta2=0.999, eps=self._epsilon, weight_decay=self._weight_decay,
             amsgrad=False, maximize=False,
         )  # fmt: skip
+        if int(self.steps) % _SWEEP_EVERY == 0:
+            # Without gradients, as behind a dead ReLU, a mean decays to a subnormal number and stays there.
+            # Many processors take a hundred times as long over those.
+            for moment in (self.mean, self.mean_square):
+                moment.copy_(moment.hardshrink(_NEGLIGIBLE))
         return norm

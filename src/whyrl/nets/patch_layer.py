@@ -55,7 +55,7 @@ class _PatchLayer(torch.autograd.Function):
         return outputs
 
     @staticmethod
-    def backward(kept: Any, slope: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(kept: Any, slope: Tensor) -> tuple[Tensor | None, ...]:
         (weight,), slope = kept.saved_tensors, slope.contiguous()
         by_weight, by_input = torch.zeros_like(weight), torch.zeros(kept.shape or (0, 0))
         _, backward = _kernels(math.gcd(slope.shape[1], _WIDEST))

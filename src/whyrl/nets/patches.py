@@ -12,7 +12,7 @@ import numpy as np
 from numba import njit
 
 # Of a batch's blocks. With more of them distinct, as in photographs, plain convolutions are the faster.
-_MOST_DISTINCT = 0.25
+_MOST_DISTINCT = 0.13
 _MULTIPLIERS = np.random.default_rng(0).integers(2**63, size=1024, dtype=np.uint64) * 2 + 1
 _EMPTY = -1
 
