@@ -1,8 +1,8 @@
 """Reads a user's CSV or NPZ file as named columns: numbers without gaps, or text."""
 
 import csv
-import json
 import math
+import unicodedata
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from whyrl.causal.transitions import MOST_VARIABLES
+from whyrl.core.config_files import decoded
 from whyrl.core.errors import InputError, brief
 
 MOST_BYTES = 100 * 10**6  # for an NPZ, unpacked
@@ -82,12 +83,11 @@ def _npz_columns(path: Path) -> Iterator[tuple[str, np.ndarray]]:
 
 
 def _csv_columns(path: Path) -> Iterator[tuple[str, np.ndarray]]:
-    raw = path.read_bytes()
-    lines = raw.decode(json.detect_encoding(raw)).replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    lines = decoded(path.read_bytes()).split("\n")
     numbers = [
         number
         for number, line in enumerate(lines)
-        if line.strip(' \t,;"') and not line.lstrip().lower().startswith(("#", "sep="))
+        if line.strip(' \t,;"') and not line.lstrip().lower().startswith(("#", "sep=", "```"))
     ]
     if not numbers:
         return
@@ -122,8 +122,23 @@ def _column(name: str, texts: tuple[str, ...], lines: list[int], delimiter: str)
         if value is not None and not math.isfinite(value):
             raise ValueError(f"{name} is empty, NaN or infinite on line {line + 1}. Fill it in, or cut there")
         if value is None and not is_text:
-            raise ValueError(f"{name} is {brief(text)} on line {line + 1}, among numbers")
-    return np.array([text.strip()[:100] for text in texts] if is_text else values)
+            hint = ". Only one line may stand above the data, and it names the columns" * (line == lines[0])
+            raise ValueError(f"{name} is {brief(text)} on line {line + 1}, among numbers{hint}")
+    return np.array(_categories(name, texts, lines) if is_text else values)
+
+
+def _categories(name: str, texts: tuple[str, ...], lines: list[int]) -> list[str]:
+    labels, spellings = (
+        [unicodedata.normalize("NFKC", text.strip()[:100]) for text in texts],
+        dict[str, str](),
+    )
+    for label, line in zip(labels, lines, strict=False):
+        if (usual := spellings.setdefault(label.casefold(), label)) != label:
+            raise ValueError(
+                f"{name} is {brief(label)} on line {line + 1}, and {brief(usual)} before. "
+                "Spell it one way, or rename one if they differ"
+            )
+    return labels
 
 
 def _number(text: str, delimiter: str) -> float | None:

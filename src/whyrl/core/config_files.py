@@ -28,7 +28,7 @@ def read_config(path: Path) -> dict[str, Any]:
             raw = file.read(MAX_BYTES + 1)
         if len(raw) > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES // 1024} KB")
-        text = raw.decode(json.detect_encoding(raw)).replace("\r\n", "\n").replace("\r", "\n")
+        text = decoded(raw)
         data = parse(text) if text.strip() else None
         check_limits(data)
     except OSError as error:
@@ -52,14 +52,23 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         if not equals or not key.strip():
             raise InputError(f"Write {brief(assignment)} as KEY=VALUE.")
         try:
-            value = _parse_value(text.strip())
-            for part in reversed(key.strip().split(".")):
-                value = {part: value}
+            value = nested(key.strip(), _parse_value(text.strip()))
             check_limits(value)
         except ValueError as error:
             raise InputError(f"Cannot read {brief(assignment)}: {error}.") from None
         data = merge(data, value)
     return data
+
+
+def nested(dotted_key: str, value: Any) -> dict[str, Any]:
+    for part in reversed(dotted_key.split(".")):
+        value = {part: value}
+    return value
+
+
+def decoded(raw: bytes) -> str:
+    """UTF-8, -16 or -32, with or without a byte order mark, and with any line ends."""
+    return raw.decode(json.detect_encoding(raw)).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
