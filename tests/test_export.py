@@ -6,6 +6,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import sample_envs
+import sample_networks
 from gymnasium import spaces
 from helpers import ROOT, cli, cli_json, game_of, position_after, train_tiny
 
@@ -62,6 +63,20 @@ def test_attention_takes_its_window():
     run = train_tiny("attention-dqn", sample_envs.MaskedWalk, memory=4)
 
     assert_acts_alike(run, sample_envs.MaskedWalk(), frames=3, memory=4)
+
+
+def test_an_encoder_of_the_users_goes_in_as_it_plays():
+    run = train_tiny("dqn", sample_envs.MaskedWalk, encoder=sample_networks.Moody)
+
+    assert_acts_alike(run, sample_envs.MaskedWalk())
+
+
+def test_the_classic_agent_for_rps_keeps_its_order_of_the_throws():
+    run = train_tiny("attention-dqn", "rps", preset="classic", env_args={"throws": 20, "bots": "rockbot"})
+    whyrl.export(run.path, "agent.onnx")
+
+    scores = runner("agent.onnx")({"observation": np.full((1, 3, 2), 3)})["scores"][0]
+    assert scores.argsort().tolist() == whyrl.load(run).inspect([3, 3])["q_values"].argsort().tolist()
 
 
 class Mixed(sample_envs.AnySpaces):

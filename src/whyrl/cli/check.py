@@ -4,6 +4,7 @@ from typer import Argument
 
 from whyrl.cli import options
 from whyrl.cli.answer import BAD_INPUT, DONE, Answer, respond, table
+from whyrl.core.errors import listed
 
 if TYPE_CHECKING:
     from whyrl.training.checkup import Checkup
@@ -33,13 +34,12 @@ def command(
 
 
 def _describe(checkup: "Checkup") -> str:
-    names = checkup.variables or []
     speed, works = checkup.steps_per_second, {True: "works", False: "does not work", None: None}
     facts = {
         "players": checkup.players if checkup.players > 1 else None,
         "observation space": checkup.observation_space,
         "  seen as": checkup.observations,
-        "  variables": ", ".join(names[:_MOST_NAMES] + ["..."] * (len(names) > _MOST_NAMES)),
+        "  variables": listed(checkup.variables or [], most=_MOST_NAMES),
         "action space": checkup.action_space,
         "  taken as": checkup.actions,
         "  names": ", ".join(checkup.action_names or []),

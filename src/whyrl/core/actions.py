@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from whyrl.core.errors import InputError, brief
+from whyrl.core.errors import InputError, brief, listed
 from whyrl.core.spaces import Leaf, assemble, categories, leaves
 
 MAX_COMBINATIONS = 4096
@@ -196,7 +196,7 @@ class ActionLayout:
     def describe(self) -> str:
         parts = []
         if self._sizes:
-            sizes = " x ".join(map(str, self._sizes[:8])) + (" x ..." if len(self._sizes) > 8 else "")
+            sizes = listed(map(str, self._sizes), most=8, joint=" x ")
             parts.append(f"{sizes} choices")
         for part in self._choice_parts:
             if part.grid:

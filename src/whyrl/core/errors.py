@@ -51,6 +51,11 @@ def brief(value: object) -> str:
     return text if len(text) <= 80 else text[:77] + "..."
 
 
+def listed(names: Iterable[str], *, most: int = 30, joint: str = ", ") -> str:
+    every = list(names)
+    return joint.join(every[:most] + ["..."] * (len(every) > most))
+
+
 def one_line(error: BaseException) -> str:
     """An exception from the user's code, with the place that raised it in lieu of a traceback."""
     frames = traceback.extract_tb(error.__traceback__)

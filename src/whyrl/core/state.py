@@ -7,7 +7,7 @@ only those rows are kept.
 
 import json
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -15,12 +15,26 @@ from whyrl.core.errors import InputError
 
 State = dict[str, np.ndarray]
 _Class = TypeVar("_Class", bound=type)
+_Rows = TypeVar("_Rows")
 _stateful_classes: set[type] = set()
 
 
 def stateful(cls: _Class) -> _Class:
     _stateful_classes.add(cls)
     return cls
+
+
+@stateful
+class Filling(Generic[_Rows]):
+    """An array or a record of arrays, of which the top `filled` rows are in use. The rest take no memory."""
+
+    def __init__(self, rows: _Rows) -> None:
+        self.rows = rows
+        self.filled = 0
+
+    @property
+    def rows_in_use(self) -> int:
+        return self.filled
 
 
 def capture(owner: object) -> State:

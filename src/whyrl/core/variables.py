@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from whyrl.core.errors import InputError, brief
+from whyrl.core.wrappers import layers_of
 
 Kind = Literal["real", "integer", "boolean", "categorical"]
 Type = type | Sequence[str] | None
@@ -94,12 +95,8 @@ def sources_of(rule: Rule) -> list[str]:
 
 
 def declared_by(env: Any) -> Variables | None:
-    """Gymnasium's wrappers do not pass attributes on, so look at each layer."""
-    while not isinstance(getattr(env, "variables", None), Variables):
-        if getattr(env, "env", env) is env:
-            return None
-        env = env.env
-    return env.variables
+    found = (getattr(layer, "variables", None) for layer in layers_of(env))
+    return next((each for each in found if isinstance(each, Variables)), None)
 
 
 def _typed(given: Mapping[str, Type] | Sequence[str], part: str) -> dict[str, Type]:

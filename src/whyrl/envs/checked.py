@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from whyrl.core.errors import InputError, RunError, brief
+from whyrl.core.wrappers import layers_of
 from whyrl.envs.recipe import Recipe
 
 _OLD_STEP = (
@@ -143,8 +144,5 @@ def _rejects_seed(env: Any, error: TypeError) -> bool:
 
 
 def _find_method(env: Any, name: str) -> Any:
-    """Gymnasium's wrappers do not pass attributes on, so look at each layer."""
-    while not hasattr(env, name) and hasattr(env, "env") and env.env is not env:
-        env = env.env
-    method = getattr(env, name, None)
+    method = next((getattr(layer, name) for layer in layers_of(env) if hasattr(layer, name)), None)
     return method if callable(method) else None

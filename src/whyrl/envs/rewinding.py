@@ -13,6 +13,7 @@ import numpy as np
 from whyrl.core.errors import InputError, RunError
 from whyrl.core.interface import Interface
 from whyrl.core.sampling import random_actions
+from whyrl.core.wrappers import layers_of
 from whyrl.envs.checked import CheckedEnv
 from whyrl.envs.games.python_game import PythonGame
 from whyrl.envs.recipe import ENDLESS_EPISODE_STEPS, Recipe
@@ -87,11 +88,10 @@ def with_rewinding_rules(recipe: Recipe, interface: Interface) -> Recipe:
 
 def _take_over_time_limits(env: Any, limit: int | None) -> int | None:
     """A TimeLimit wrapper is no part of a snapshot, and would count every step of every search."""
-    while isinstance(env, gymnasium.Wrapper):
-        if isinstance(env, gymnasium.wrappers.TimeLimit):
-            limit = min(limit or sys.maxsize, env._max_episode_steps)
-            env._max_episode_steps = sys.maxsize
-        env = env.env
+    for layer in layers_of(env):
+        if isinstance(layer, gymnasium.wrappers.TimeLimit):
+            limit = min(limit or sys.maxsize, layer._max_episode_steps)
+            layer._max_episode_steps = sys.maxsize
     return limit
 
 

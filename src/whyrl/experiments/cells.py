@@ -10,7 +10,7 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from whyrl.catalog import find_algorithm, preset_name
-from whyrl.core.config_files import merge
+from whyrl.core.config_files import merge, nested
 from whyrl.core.errors import InputError, brief
 from whyrl.core.validation import validate, validate_fields
 from whyrl.experiments.flags import settings_of
@@ -125,7 +125,9 @@ class Planner:
         self, point: Mapping[str, Any], labels: dict[str, Any], seeds: Sequence[int], own: Mapping[str, Any]
     ) -> list[Cell]:
         """Of one `point` on the axes, beside a variant's `own` settings."""
-        chosen = merge(reduce(merge, map(nested, point.items()), merge(self._shared, own)), self._overrides)
+        chosen = merge(
+            reduce(merge, map(nested, point, point.values()), merge(self._shared, own)), self._overrides
+        )
         try:
             chosen = self._checked(chosen)
         except InputError as error:
@@ -160,8 +162,3 @@ class Planner:
             set_up(settings.model_copy(update={"workers": 0}))
             self._fitting.add(fit)
         return chosen
-
-
-def nested(entry: tuple[str, Any]) -> dict[str, Any]:
-    name, value = entry
-    return reduce(lambda inner, part: {part: inner}, reversed(name.split(".")), value)

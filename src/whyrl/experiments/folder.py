@@ -1,17 +1,16 @@
 """An experiment's folder: its list of runs, which lie in it under names of their own."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
-
-import filelock
 
 from whyrl.core.errors import InputError
 from whyrl.core.version import FORMAT_VERSION
 from whyrl.experiments.cells import Cell, fingerprint
 from whyrl.runs.files import read_json, reading, require_known_format, write_json
 from whyrl.runs.folder import require_plain_name
+from whyrl.runs.locks import locked
 
 LIST, TOURNAMENT, FAILURE = "experiment.json", "tournament.json", "failure.txt"
 LARGEST_FILE = 2**28  # bytes
@@ -57,22 +56,8 @@ class ExperimentFolder:
         runs = [cell._asdict() for cell in cells]
         write_json(self._list, {"format_version": FORMAT_VERSION, **entries, "runs": runs})
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        lock = filelock.FileLock(self.path / ".lock")
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire(timeout=0.5)
-        except filelock.Timeout:
-            raise InputError(f"Another process is running the job in {self.path}. Wait for it.") from None
-        except OSError as error:
-            raise InputError(
-                f"Cannot write to {self.path}: {error.strerror}. Choose another --out."
-            ) from None
-        try:
-            yield
-        finally:
-            lock.release()
+    def locked(self) -> AbstractContextManager[None]:
+        return locked(self.path, if_taken=f"Another process is running the job in {self.path}. Wait for it.")
 
 
 def _difference(lost: Sequence[Cell], cells: Sequence[Cell]) -> str:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from whyrl.agents.muzero.policy import MuZeroPolicy
-from whyrl.core.errors import InputError, brief, nearest
+from whyrl.core.errors import InputError, brief, listed, nearest
 from whyrl.core.observations import ObservationLayout
 from whyrl.core.protocols import Environment
 from whyrl.core.records import View
@@ -159,6 +159,6 @@ def _entry(name: str, names: Sequence[str], movable: Sequence[int]) -> int:
     if name not in choices:
         raise InputError(
             f"There is no axis {brief(name)}.{nearest(name, choices)} "
-            f"The entries that vary are: {', '.join(list(choices)[:30]) or 'none'}."
+            f"The entries that vary are: {listed(choices) or 'none'}."
         )
     return choices[name]

@@ -19,7 +19,7 @@ from whyrl.envs.batching import open_batch
 from whyrl.explanations import latent_figures as figures
 from whyrl.explanations import latent_study as study
 from whyrl.pages.page import Section, page
-from whyrl.runs.files import replacing
+from whyrl.runs.files import write_bytes
 from whyrl.runs.trained_agent import load, saved_policy_of
 from whyrl.training.display import format_return
 from whyrl.training.venue import Venue
@@ -63,7 +63,7 @@ def show_latents(
     for name, heading, text, figure in _pictures(policy, settings, names, played, plane, components, drift):
         figure.savefig(png := io.BytesIO(), format="png")
         sections.append(Section(heading, text, png.getvalue()))
-        pictures.append(_write(folder / f"{name}.png", png.getvalue()))
+        pictures.append(str(write_bytes(folder / f"{name}.png", png.getvalue())))
     mean_return = float(np.mean([episode.total_reward for episode in played]))
     introduction = (
         f"After {saved.steps:,} steps of training, it encodes an observation as {settings.latent_size} "
@@ -72,7 +72,7 @@ def show_latents(
     )
     html = page(f"MuZero's latent space on {Path(settings.env).name}", introduction, sections)
     return {
-        "page": _write(folder / "index.html", html.encode()),
+        "page": str(write_bytes(folder / "index.html", html.encode())),
         "pictures": pictures,
         "axes": plane.labels,
         "mean_return": mean_return,
@@ -142,9 +142,3 @@ def _pictures(
             f"The first episode, in real units: up to {figures.MOST_DECODED} entries that change.",
             figures.decoded_figure(names, drawn[0].obs[:, -len(names) :], *decoded),
         )
-
-
-def _write(path: Path, content: bytes) -> str:
-    with replacing(path) as temporary:
-        temporary.write_bytes(content)
-    return str(path)

@@ -1,22 +1,14 @@
-"""PyTorch as discovery and a fit need it, whatever the caller's program had set."""
+"""How many threads discovery and a fit take."""
 
-import contextlib
-from collections.abc import Iterator
-
-import torch
+from contextlib import AbstractContextManager
 
 from whyrl.causal.transitions import Schema
 from whyrl.envs.batching import usable_cores
+from whyrl.nets.threads import learning_on
 
 _MOST_OUTPUTS_FOR_ONE_THREAD = 16
 
 
-@contextlib.contextmanager
-def learning(schema: Schema, threads: int | None) -> Iterator[None]:
-    before, many = torch.get_num_threads(), len(schema.outputs) > _MOST_OUTPUTS_FOR_ONE_THREAD
-    torch.set_num_threads(threads or (usable_cores() if many else 1))
-    try:
-        with torch.enable_grad():
-            yield
-    finally:
-        torch.set_num_threads(before)
+def learning(schema: Schema, threads: int | None) -> AbstractContextManager[None]:
+    many = len(schema.outputs) > _MOST_OUTPUTS_FOR_ONE_THREAD
+    return learning_on(threads or (usable_cores() if many else 1))

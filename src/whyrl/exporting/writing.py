@@ -15,7 +15,7 @@ from whyrl.core.version import __version__
 from whyrl.exporting import ends
 from whyrl.exporting.checking import CASES, MEMORY, Trial
 from whyrl.exporting.graph import onnx_model
-from whyrl.runs.files import replacing
+from whyrl.runs.files import write_bytes
 from whyrl.runs.trained_agent import TrainedAgent, load, saved_policy_of
 
 _SUFFIX = ".onnx"
@@ -62,8 +62,7 @@ def export(
         models[path.with_suffix(f".dynamics{_SUFFIX}")] = step
         error = max(error, trial.check_dynamics(step.SerializeToString()))
     for target, model in models.items():
-        with replacing(target) as temporary:
-            temporary.write_bytes(model.SerializeToString())
+        write_bytes(target, model.SerializeToString())
 
     if find_algorithm(settings.algorithm).plays_games:
         notice(

@@ -19,9 +19,9 @@ from whyrl.nets.mlp import MLP
 from whyrl.nets.normalizer import Normalizer
 from whyrl.nets.passes import CompiledPass, Pass, TorchPass
 from whyrl.nets.patches import find_patches
+from whyrl.nets.pixels import differences, scaled
 
 LARGEST_COMPILED = 200_000  # weights in a head; past this, torch's matrix products are the faster
-_CHANGE_GAIN, _STILL_GAIN = 8, 0.5  # What moves is small and faint beside what does not.
 _TORCH_CHUNK = 256  # rows; bounds the memory of a pass over a whole stretch of images
 
 
@@ -64,7 +64,7 @@ class Network:
         self._on_cpu, self._uses_tanh = settings.gpu < 0, settings.activation == "tanh"
         self.normalizer = normalizer or Normalizer(layout.measured & settings.normalize_observations)
         self._encoder = encoder or _encoder(layout, settings)
-        self._show = _differences if settings.frame_differences else _scaled
+        self._show = differences if settings.frame_differences else scaled
         self._in_bfloat16 = settings.precision == "bfloat16"
         self._heads: dict[str, Any] = {
             name: self._mlp(head, settings) if isinstance(head, Head) else head
@@ -125,7 +125,7 @@ class Network:
         return torch.cat(outputs).cpu().numpy()
 
     def scaled_pixels(self, obs: np.ndarray, image: ImagePart) -> Tensor:
-        return _scaled(self._pixels(obs, image), image, torch.float32)
+        return scaled(self._pixels(obs, image), image, torch.float32)
 
     def copy_weights(self, source: "Network") -> None:
         self._flat.copy_(source.flat)
@@ -174,20 +174,6 @@ class Network:
 
     def _by_name(self, parts: list[Any]) -> Any:
         return one_or_all(dict(zip(_shapes(self._layout), parts, strict=True)))
-
-
-def _scaled(pixels: Tensor, image: ImagePart, dtype: torch.dtype) -> Tensor:
-    low, high = image.value_range
-    pixels = pixels.to(dtype, memory_format=torch.channels_last, copy=True)
-    return pixels if (low, high) == (0, 1) else (pixels.sub_(low) if low else pixels).div_(high - low)
-
-
-def _differences(pixels: Tensor, image: ImagePart, dtype: torch.dtype) -> Tensor:
-    """What moves stands out from the start, where a network would first have to learn to subtract."""
-    (low, high), channels, pixels = image.value_range, image.shape[0], pixels.to(dtype)
-    changes = (pixels[:, channels:] - pixels[:, :-channels]).mul_(_CHANGE_GAIN)
-    shown = torch.cat((changes, (pixels[:, -channels:] - low).mul_(_STILL_GAIN)), 1)
-    return shown.div_(high - low).contiguous(memory_format=torch.channels_last)
 
 
 def _shapes(layout: ObservationLayout) -> dict[str, Shape]:

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from whyrl.core.errors import brief
+from whyrl.core.errors import brief, listed
 from whyrl.core.rules import Situation
 from whyrl.envs.games.game import Game
 from whyrl.play.terminal import Quit, Terminal, read_move
 from whyrl.rollout.contenders import Contender
 
-_MOST_LISTED, _MOST_CANDIDATES = 30, 5
+_MOST_CANDIDATES = 5
 
 
 class Seat(NamedTuple):
@@ -79,7 +79,6 @@ class BoardSession:
     def _ask(self, mark: str, legal: list[int]) -> int | None:
         """None after an undo."""
         terminal, names = self._terminal, {action: self._name(action) for action in legal}
-        listed = ", ".join(list(names.values())[:_MOST_LISTED] + ["..."] * (len(names) > _MOST_LISTED))
         while True:
             text = terminal.ask(f"{mark} to move> ")
             if (action := read_move(text, names)) is not None:
@@ -94,7 +93,9 @@ class BoardSession:
             elif text.lower() in ("moves", "help", "?"):
                 terminal.say(f"You can play {', '.join(names.values())}. Or type undo, hint or quit.")
             else:
-                terminal.say(f"{brief(text)} is not a legal move. You can play {listed}.", style="red")
+                terminal.say(
+                    f"{brief(text)} is not a legal move. You can play {listed(names.values())}.", style="red"
+                )
 
     def _undo(self) -> bool:
         """Back to before the last move that a person typed."""

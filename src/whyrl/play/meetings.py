@@ -12,6 +12,7 @@ from whyrl.catalog import find_environment, name_environment
 from whyrl.core import user_code
 from whyrl.core.errors import InputError
 from whyrl.core.seeding import derive_seed
+from whyrl.core.student import margin_of
 from whyrl.core.throws import RPS
 from whyrl.envs.checked import CheckedEnv
 from whyrl.envs.recipe import Recipe
@@ -113,11 +114,6 @@ def play_alone(terms: Terms, entrant: Entrant) -> dict[str, Any]:
         result = evaluate(player, terms.env, env_args=terms.env_args, episodes=terms.games, seed=terms.seed)
     mean, margin = result.mean_return, margin_of(np.array(result.returns))
     return {"mean_return": mean, "interval": [mean - margin, mean + margin], "returns": result.returns} | kept
-
-
-def margin_of(values: np.ndarray) -> float:
-    """Half the 95% interval of their mean."""
-    return float(1.96 * values.std(ddof=1) / len(values) ** 0.5) if len(values) > 1 else 0.0
 
 
 def _solo_player(entrant: Entrant) -> OpenPlayer:

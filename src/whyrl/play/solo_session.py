@@ -9,7 +9,7 @@ from gymnasium import spaces
 from whyrl.catalog import action_names
 from whyrl.core.actions import ActionLayout
 from whyrl.core.config_files import parse_assignments
-from whyrl.core.errors import InputError, brief
+from whyrl.core.errors import InputError, brief, listed
 from whyrl.core.seeding import derive_seed
 from whyrl.core.spaces import assemble, leaves
 from whyrl.envs.checked import CheckedEnv
@@ -86,7 +86,7 @@ class SoloSession:
         actions = self._venue.interface.actions
         choices = [name if name == str(action) else f"{action} {name}" for action, name in names.items()]
         while True:
-            text = self._terminal.ask(f"action ({', '.join(choices[:_MOST_LISTED]) or actions.space})> ")
+            text = self._terminal.ask(f"action ({listed(choices, most=_MOST_LISTED) or actions.space})> ")
             for spelling in (names, {action: str(action) for action in names}):
                 if (action := read_move(text, spelling)) is not None:
                     return action

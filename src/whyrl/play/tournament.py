@@ -11,10 +11,11 @@ import numpy as np
 from whyrl.catalog import score_caveat
 from whyrl.core.errors import notice
 from whyrl.core.seeding import derive_seed
+from whyrl.core.student import margin_of
 from whyrl.core.throws import RPS
 from whyrl.pages.curve import draw_curve
 from whyrl.play.entrants import Entrant, pairings
-from whyrl.play.meetings import Terms, margin_of, play_alone, play_pair
+from whyrl.play.meetings import Terms, play_alone, play_pair
 from whyrl.play.ratings import rate
 from whyrl.runs.files import replacing
 

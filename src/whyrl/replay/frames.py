@@ -4,22 +4,9 @@ import numpy as np
 
 from whyrl.core.observations import ObservationLayout
 from whyrl.core.records import Experience
-from whyrl.core.state import stateful
+from whyrl.core.state import Filling, stateful
 
 _NONE = -1
-
-
-@stateful
-class _Rows:
-    """Memory that is never written takes no room, so only `rows_in_use` count."""
-
-    def __init__(self, capacity: int, size: int) -> None:
-        self.frames = np.zeros((capacity, size), np.uint8)
-        self.filled = 0
-
-    @property
-    def rows_in_use(self) -> int:
-        return self.filled
 
 
 @stateful
@@ -30,15 +17,11 @@ class Frames:
     """
 
     def __init__(self, layout: ObservationLayout, *, capacity: int, copies: int) -> None:
-        self._depth, self._size, self._capacity, self._copies = (
-            layout.frames,
-            layout.frame_size,
-            capacity,
-            copies,
-        )
+        self._depth, self._size = layout.frames, layout.frame_size
+        self._capacity, self._copies = capacity, copies
         # The oldest transitions' stacks reach further back, and the newest lead further on.
-        self.ring = _Rows(capacity + self._depth * copies, self._size)
-        self.aside = _Rows(capacity, self._size)
+        self.ring = Filling(np.zeros((capacity + self._depth * copies, self._size), np.uint8))
+        self.aside = Filling(np.zeros((capacity, self._size), np.uint8))
         self.aside_is_taken = np.zeros(capacity, bool)
         self.aside_row = np.full(capacity, _NONE, np.int32)
         self.age = np.zeros(capacity, np.uint8)  # how many earlier frames of its episode a stack shows
@@ -47,7 +30,7 @@ class Frames:
 
     def add(self, stretch: Experience) -> None:
         for first, obs, final_obs in zip(stretch.first, stretch.obs, stretch.final_obs, strict=True):
-            numbers, ring = self.added + np.arange(self._copies), self.ring.frames
+            numbers, ring = self.added + np.arange(self._copies), self.ring.rows
             self.added += self._copies
             is_held = numbers >= self.added - self._capacity
             slots = numbers[is_held] % self._capacity
@@ -67,15 +50,15 @@ class Frames:
 
     def final_obs(self, slots: np.ndarray) -> np.ndarray:
         stacks, rows = self._stacks(slots, ahead=1), self.aside_row[slots]
-        stacks[rows != _NONE, -1] = self.aside.frames[rows[rows != _NONE]]
+        stacks[rows != _NONE, -1] = self.aside.rows[rows[rows != _NONE]]
         return stacks.reshape(*slots.shape, -1)
 
     def _stacks(self, slots: np.ndarray, *, ahead: int) -> np.ndarray:
         numbers = self.added - 1 - (self.added - 1 - slots) % self._capacity
         back = np.minimum(np.arange(self._depth)[::-1] - ahead, self.age[slots][..., None])
-        return self.ring.frames.take((numbers[..., None] - back * self._copies) % len(self.ring.frames), 0)
+        return self.ring.rows.take((numbers[..., None] - back * self._copies) % len(self.ring.rows), 0)
 
     def _set_aside(self, slot: int, frame: np.ndarray) -> None:
         row = int(self.aside_is_taken.argmin())
-        self.aside.frames[row], self.aside_is_taken[row], self.aside_row[slot] = frame, True, row
+        self.aside.rows[row], self.aside_is_taken[row], self.aside_row[slot] = frame, True, row
         self.aside.filled = max(self.aside.filled, row + 1)

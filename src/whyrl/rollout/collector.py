@@ -6,7 +6,7 @@ from numba import njit
 from whyrl.core.interface import Interface
 from whyrl.core.protocols import Act, Environment
 from whyrl.core.records import Experience, View
-from whyrl.core.state import stateful
+from whyrl.core.state import Filling, stateful
 
 RECENT_EPISODES = 100
 _RETURN, _LENGTH = 0, 1
@@ -38,17 +38,6 @@ def _tally(
 
 
 @stateful
-class _Stretch:
-    def __init__(self, rows: Experience) -> None:
-        self.rows = rows
-        self.filled = 0
-
-    @property
-    def rows_in_use(self) -> int:
-        return self.filled
-
-
-@stateful
 class Collector:
     def __init__(
         self,
@@ -63,7 +52,7 @@ class Collector:
         self._clip_rewards, self._end_at_lost_life = clip_rewards, end_at_lost_life
         self._begin_step, self._begun = getattr(env, "begin_step", None), list[np.ndarray]()
         self._env, self._copies, self._length = env, env.copies, length
-        self.stretch = _Stretch(interface.empty_experience(length, env.copies))
+        self.stretch = Filling(interface.empty_experience(length, env.copies))
         self.obs, self.legal = self.stretch.rows.obs[0].copy(), self.stretch.rows.legal[0].copy()
         self.first = np.ones(env.copies, bool)
         self.running = np.zeros((env.copies, 2))

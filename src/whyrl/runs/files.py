@@ -47,9 +47,14 @@ def write_failure(path: Path, error: Exception) -> RunError:
     return RunError(f"Could not write {path}: {getattr(error, 'strerror', None) or error}.")
 
 
-def write_json(path: Path, content: dict[str, Any]) -> None:
+def write_bytes(path: Path, content: bytes) -> Path:
     with replacing(path) as temporary:
-        temporary.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+        temporary.write_bytes(content)
+    return path
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    write_bytes(path, json.dumps(content, indent=2).encode() + b"\n")
 
 
 def read_json(path: Path, *, most_bytes: int = _MAX_JSON_BYTES) -> dict[str, Any]:

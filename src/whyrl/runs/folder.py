@@ -1,6 +1,5 @@
 """A run folder: where its files lie, what run.json says, and who may write to it."""
 
-import contextlib
 import itertools
 import os
 import platform
@@ -8,12 +7,10 @@ import re
 import shlex
 import shutil
 import time
-from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from importlib import metadata
 from pathlib import Path
 from typing import Any
-
-import filelock
 
 from whyrl.catalog import find_algorithm
 from whyrl.core.errors import InputError, brief
@@ -22,6 +19,7 @@ from whyrl.core.validation import validate
 from whyrl.core.version import FORMAT_VERSION, __version__
 from whyrl.runs.causal_files import CausalFiles
 from whyrl.runs.files import read_json, reading, require_known_format, write_json
+from whyrl.runs.locks import is_locked, locked
 
 
 class RunFolder:
@@ -38,7 +36,6 @@ class RunFolder:
         self.videos = path / "videos"
         self.requests = path / "requests"
         self.causal = CausalFiles(path)
-        self._lock_file = path / ".lock"
 
     def __str__(self) -> str:
         """As it is typed in a shell."""
@@ -95,28 +92,13 @@ class RunFolder:
                 shutil.rmtree(output)
             output.unlink(missing_ok=True)
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """The operating system drops the lock when its holder dies, so a kill leaves none behind."""
-        lock = filelock.FileLock(self._lock_file)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire(timeout=0.5)  # long enough to outlast an `is_running` probe
-        except filelock.Timeout:
-            raise InputError(f"Another process is training {self}. Stop it first, or wait for it.") from None
-        except OSError as error:
-            raise InputError(f"Cannot write to {self}: {error.strerror}. Choose another folder.") from None
-        try:
-            yield
-        finally:
-            lock.release()
+    def locked(self) -> AbstractContextManager[None]:
+        return locked(
+            self.path, if_taken=f"Another process is training {self}. Stop it first, or wait for it."
+        )
 
     def is_running(self) -> bool:
-        try:
-            with filelock.FileLock(self._lock_file, timeout=0):
-                return False
-        except filelock.Timeout:
-            return True
+        return is_locked(self.path)
 
     @property
     def _outputs(self) -> tuple[Path, ...]:

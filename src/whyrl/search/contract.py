@@ -4,6 +4,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from whyrl.core.sampling import softened
+
 
 class Node(NamedTuple):
     """One state for each root. With no legal action it is terminal, and its value is exactly zero."""
@@ -63,6 +65,4 @@ class Found(NamedTuple):
 
 def unaided_view(logits: np.ndarray, legal: np.ndarray, value: float) -> dict[str, Any]:
     """What a network makes of one state before any search, as `inspect` gives it."""
-    logits = np.where(legal, logits, -np.inf)
-    weights = np.exp(logits - logits.max())
-    return {"probabilities": weights / weights.sum(), "value": value}
+    return {"probabilities": softened(logits[None], legal[None], 1.0)[0], "value": value}

@@ -13,6 +13,7 @@ from whyrl.core.errors import InputError, RunError, notice
 from whyrl.core.seeding import derive_seed
 from whyrl.core.state import restore
 from whyrl.envs.batching import open_batch
+from whyrl.nets.threads import learning_on
 from whyrl.pages.curve import draw_curve
 from whyrl.runs.files import read_arrays, read_metrics, replacing
 from whyrl.runs.folder import RunFolder
@@ -69,9 +70,7 @@ def _open_job(setup: Setup, folder: RunFolder, interrupts: Interrupts) -> Iterat
         )
     with contextlib.ExitStack() as cleanup:
         cleanup.enter_context(torch.random.fork_rng(devices=[]))
-        cleanup.enter_context(torch.enable_grad())
-        cleanup.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(settings.threads or 1)
+        cleanup.enter_context(learning_on(settings.threads or 1))
         env = open_batch(recipe, interface, settings, copies=settings.copies, useful_workers=workers)
         cleanup.callback(env.close)
         scorer = scorer_for(recipe, interface, settings, useful_workers=workers)

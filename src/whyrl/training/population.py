@@ -1,10 +1,12 @@
 """A player of rps against each bot, summed up as Lanctot et al. 2023 do."""
 
 from collections.abc import Callable, Sequence
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
+from whyrl.core.student import errors_for
 from whyrl.core.throws import NewThrower
 from whyrl.envs.rps.arguments import Arguments
 from whyrl.envs.rps.bots import FIXED_SEQUENCES, Bots
@@ -42,14 +44,6 @@ def measures(means: np.ndarray) -> np.ndarray:
     return np.array([population_return, exploitability, population_return - exploitability])
 
 
-def _widening(count: int) -> float:
-    """The series is fitted to the ratio of the 97.5th percentiles of t and of the normal distribution."""
-    freedom = count - 1
-    return (count / freedom) ** 0.5 * (
-        1 + 1.21 / freedom + 1.44 / freedom**2 + 1.3 / freedom**3 + 1.53 / freedom**4
-    )
-
-
 def summarize(returns: dict[str, np.ndarray]) -> dict[str, Any]:
     """Each figure is a `value` with its 95% `interval`, found by resampling each bot's matches."""
     rng, means = np.random.default_rng(0), np.array([played.mean() for played in returns.values()])
@@ -62,7 +56,8 @@ def summarize(returns: dict[str, np.ndarray]) -> dict[str, Any]:
     )
 
     if count > 1:  # Resampling understates the spread of few matches, which Student's t allows for.
-        resampled = means[:, None] + (resampled - means[:, None]) * _widening(count)
+        widening = (count / (count - 1)) ** 0.5 * errors_for(0.95, count - 1) / NormalDist().inv_cdf(0.975)
+        resampled = means[:, None] + (resampled - means[:, None]) * widening
 
     def figures(names: Sequence[str], values: np.ndarray, samples: np.ndarray) -> dict[str, Any]:
         intervals = np.percentile(samples, [2.5, 97.5], axis=1).T.tolist()

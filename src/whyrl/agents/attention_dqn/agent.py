@@ -20,26 +20,13 @@ from whyrl.agents.dqn.agent import DQN
 from whyrl.agents.dqn.study import Lesson, q_target, replay_for
 from whyrl.core.interface import Interface
 from whyrl.core.records import Experience, View
-from whyrl.core.state import stateful
+from whyrl.core.state import Filling, stateful
 from whyrl.core.throws import newest_throws
 from whyrl.nets.passes import TorchPass
 
 
 def attention_dqn(interface: Interface, settings: AttentionDQNSettings) -> DQN:
     return DQN(interface, settings, AttentionPolicy, TrailStudy)
-
-
-@stateful
-class _Kept:
-    """Notes beside the rows of a replay or a stretch."""
-
-    def __init__(self, notes: Notes) -> None:
-        self.notes = notes
-        self.filled = 0
-
-    @property
-    def rows_in_use(self) -> int:
-        return self.filled
 
 
 @stateful
@@ -55,13 +42,13 @@ class TrailStudy:
         note_bytes = sum(column.nbytes for column in Notes.blank(settings, 1))
         self.replay = replay_for(interface, settings, extra_bytes=note_bytes)
         self.mind = Mind(settings, settings.copies)
-        self.stretch = _Kept(Notes.blank(settings, settings.rollout_steps, settings.copies))
-        self.kept = _Kept(Notes.blank(settings, settings.buffer_size))
+        self.stretch = Filling(Notes.blank(settings, settings.rollout_steps, settings.copies))
+        self.kept = Filling(Notes.blank(settings, settings.buffer_size))
 
     def values_to_act_on(self, view: View) -> np.ndarray:
         q_values, notes, _ = self._policy.consider(view, self.mind)
         assert view.elapsed is not None
-        for column, rows in zip(self.stretch.notes, notes._replace(elapsed=view.elapsed), strict=True):
+        for column, rows in zip(self.stretch.rows, notes._replace(elapsed=view.elapsed), strict=True):
             column[self.stretch.filled] = rows
         self.stretch.filled += 1
         return q_values
@@ -69,7 +56,7 @@ class TrailStudy:
     def observe(self, stretch: Experience) -> None:
         self._policy.network.observe(self._policy.newest_frames(stretch.flat().obs))
         slots, count = self.replay.add(stretch), stretch.first.size
-        for column, rows in zip(self.kept.notes, self.stretch.notes, strict=True):
+        for column, rows in zip(self.kept.rows, self.stretch.rows, strict=True):
             column[slots] = rows.reshape(count, *rows.shape[2:])[count - len(slots) :]
         self.stretch.filled, self.kept.filled = 0, self.replay.rows_in_use
 
@@ -78,10 +65,10 @@ class TrailStudy:
         steps, network = settings.unroll_steps, policy.network
         drawn, weight = replay.draw(max(1, settings.batch_size // steps), rng, beta=beta)
         # Trails begin at round step numbers, or an episode's first steps would be in fewer than the rest.
-        first = replay.earlier(drawn, self.kept.notes.elapsed[drawn] % steps)
+        first = replay.earlier(drawn, self.kept.rows.elapsed[drawn] % steps)
         slots, is_real = replay.trails(first, steps + settings.n_step)
         obs = np.concatenate((replay.obs(slots[:1]), replay.final_obs(slots[:-1])))
-        notes = Notes(self.kept.notes.state[first], *(column[slots] for column in self.kept.notes[1:]))
+        notes = Notes(self.kept.rows.state[first], *(column[slots] for column in self.kept.rows[1:]))
         output = self._run(policy, obs, notes, slice(steps), network.tensor(notes.state), learning=True)
         q_values = policy.q_values(output)
         with torch.no_grad():

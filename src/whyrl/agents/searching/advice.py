@@ -8,7 +8,7 @@ from whyrl.agents.searching.settings import SearchSettings
 from whyrl.core.interface import Interface
 from whyrl.core.memory import require_memory
 from whyrl.core.records import Experience
-from whyrl.core.state import stateful
+from whyrl.core.state import Filling, stateful
 from whyrl.replay.buffer import Replay
 from whyrl.search.contract import Found
 
@@ -20,23 +20,20 @@ class Advice(NamedTuple):
     value: np.ndarray  # [rows]
     regret: np.ndarray  # [rows]: how much better the search's favourite is than the action that was taken
 
+    @staticmethod
+    def blank(rows: int, actions: int) -> "Advice":
+        return Advice(np.zeros((rows, actions), np.float32), np.zeros(rows), np.zeros(rows))
+
+    def write(self, rows: np.ndarray | slice, advice: "Advice") -> None:
+        for column, values in zip(self, advice, strict=True):
+            column[rows] = values
+
 
 def advice_from(found: Found, taken: np.ndarray, scale: float) -> Advice:
     """An action that the search never tried counts as the worst that it did."""
     q_value = found.q_values[np.arange(len(taken)), taken]
     q_value = np.where(np.isnan(q_value), np.fmin.reduce(found.q_values, 1), q_value)
     return Advice(found.policy, found.value * scale, (found.value - q_value) * scale)
-
-
-@stateful
-class _Table:
-    def __init__(self, rows: int, actions: int) -> None:
-        self.rows_in_use = 0
-        self.columns = Advice(np.zeros((rows, actions), np.float32), np.zeros(rows), np.zeros(rows))
-
-    def write(self, rows: np.ndarray | slice, advice: Advice) -> None:
-        for column, values in zip(self.columns, advice, strict=True):
-            column[rows] = values
 
 
 @stateful
@@ -56,22 +53,23 @@ class AdvisedReplay:
             alpha=settings.priority_alpha if settings.prioritized else None,
             extra_bytes=advice_bytes,
         )
-        self.kept, self.waiting = _Table(settings.buffer_size, actions), _Table(stretch, actions)
+        self.kept = Filling(Advice.blank(settings.buffer_size, actions))
+        self.waiting = Filling(Advice.blank(stretch, actions))
 
     @property
     def advice(self) -> Advice:
-        return self.kept.columns
+        return self.kept.rows
 
     def note(self, advice: Advice) -> None:
         """For the step that is being taken. It waits for the end of its stretch."""
-        rows = slice(self.waiting.rows_in_use, self.waiting.rows_in_use + len(advice.value))
-        self.waiting.write(rows, advice)
-        self.waiting.rows_in_use = rows.stop
+        rows = slice(self.waiting.filled, self.waiting.filled + len(advice.value))
+        self.waiting.rows.write(rows, advice)
+        self.waiting.filled = rows.stop
 
     def add(self, stretch: Experience) -> None:
         slots = self.replay.add(stretch)
-        self.kept.write(slots, Advice(*(column[-len(slots) :] for column in self.waiting.columns)))
-        self.kept.rows_in_use, self.waiting.rows_in_use = self.replay.rows_in_use, 0
+        self.advice.write(slots, Advice(*(column[-len(slots) :] for column in self.waiting.rows)))
+        self.kept.filled, self.waiting.filled = self.replay.rows_in_use, 0
 
     def revise(self, slots: np.ndarray, advice: Advice) -> None:
-        self.kept.write(slots, advice)
+        self.advice.write(slots, advice)

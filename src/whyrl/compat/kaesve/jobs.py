@@ -17,9 +17,9 @@ from whyrl.compat.kaesve.checkpoints import saved_policy
 from whyrl.compat.kaesve.games import BOARD_SIZE, game_named
 from whyrl.compat.kaesve.translation import Translation
 from whyrl.compat.tables import Count, Ledger, Lower, Table, known_keys, parse_table
-from whyrl.core.config_files import merge, read_config
+from whyrl.core.config_files import merge, nested, read_config
 from whyrl.core.errors import InputError, brief, each_notice_once, notice
-from whyrl.experiments.cells import axes_of, nested, title_of
+from whyrl.experiments.cells import axes_of, title_of
 
 _MOST_COMBINATIONS = 2000
 _FOR_EACH_RUN = ("--gpu", "--debug", "--lograte", "--render")
@@ -111,7 +111,7 @@ def _grid(job: JobConfig, ledger: Ledger, own: list[tuple[str, str | None]], sou
     variants = {}
     for number, values in enumerate(itertools.product(*lists)):
         labels = dict(zip(short if len(set(short)) == len(short) else axes, values, strict=True))
-        changes = map(nested, zip(axes, values, strict=True))
+        changes = map(nested, axes, values)
         try:
             run = Arguments(shlex.split(job.flags or ""))
         except ValueError:

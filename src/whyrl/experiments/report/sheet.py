@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from whyrl.core.colours import GROUND, MUTED, PALE_GROUND
 from whyrl.pages.page import document, png_source
-from whyrl.runs.files import replacing
+from whyrl.runs.files import write_bytes
 
 Table = list[tuple[str, ...]]
 """Its first row is the headings."""
@@ -65,10 +65,8 @@ class Sheet:
         return self._write("report.html", document(title, self._body, style=_STYLE).encode(errors="replace"))
 
     def _write(self, name: str, content: bytes) -> Path:
-        with replacing(self._folder / name) as temporary:
-            temporary.write_bytes(content)
         self.files.append(str(self._folder / name))
-        return self._folder / name
+        return write_bytes(self._folder / name, content)
 
 
 def _inert(value: Any) -> Any:

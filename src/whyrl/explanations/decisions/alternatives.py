@@ -8,12 +8,12 @@ import numpy as np
 
 from whyrl.causal.factorisation import action_variables
 from whyrl.core.actions import ActionLayout
-from whyrl.core.errors import InputError, brief, nearest
+from whyrl.core.errors import InputError, brief, listed, nearest
 from whyrl.core.variables import Variable
 from whyrl.play.terminal import read_move
 from whyrl.training.venue import Venue
 
-_MOST_LISTED, _LONGEST_TEXT = 30, 10_000
+_LONGEST_TEXT = 10_000
 
 
 class IllegalAction(InputError):
@@ -83,7 +83,7 @@ def read_action(subject: Acting, given: Any, chosen: np.ndarray, legal: np.ndarr
     if not actions.allows(action, legal[None])[0]:
         allowed = [action_name(subject, row) for row in (chosen, *rivals(subject, chosen, legal, None))]
         name = action_name(subject, action[0])
-        raise IllegalAction(f"{name} is not legal at this step. These are: {_listed(allowed, '; ')}.")
+        raise IllegalAction(f"{name} is not legal at this step. These are: {listed(allowed, joint='; ')}.")
     return action[0]
 
 
@@ -128,13 +128,9 @@ def _value(variable: Variable, text: str, low: float, high: float) -> float | No
 
 def _choices(subject: Acting) -> str:
     ranges = [
-        f"{variable.name} is one of {_listed(list(variable.categories), ', ')}"
+        f"{variable.name} is one of {listed(variable.categories)}"
         if variable.categories
         else f"{variable.name} is from {low:g} to {high:g}"
         for variable, (low, high) in zip(subject.action_variables, subject.actions.bounds.T, strict=True)
     ]
-    return f"Here {_listed(ranges, '; ')}."
-
-
-def _listed(names: list[str], joint: str) -> str:
-    return joint.join(names[:_MOST_LISTED] + ["..."] * (len(names) > _MOST_LISTED))
+    return f"Here {listed(ranges, joint='; ')}."

@@ -13,7 +13,7 @@ from whyrl.core.errors import InputError, brief
 from whyrl.core.rules import Situation
 from whyrl.explanations.decisions import contrast, sentences
 from whyrl.explanations.decisions.alternatives import IllegalAction
-from whyrl.explanations.decisions.explainer import Answer, require_step
+from whyrl.explanations.decisions.explainer import Answer, preferences, require_step
 from whyrl.explanations.decisions.moments import decisive
 from whyrl.explanations.decisions.settings import Question
 from whyrl.play.terminal import read_move
@@ -118,13 +118,7 @@ class BoardExplainer:
                 {"from": at, "to": at + 1, "effect": None, "attention": None} for at in range(len(line) - 1)
             ],
             "line": self._told(line),
-            "preferences": {"value": found["value"]}
-            | {
-                key: {
-                    name: found[key][at].item() for at, name in names.items() if np.isfinite(found[key][at])
-                }
-                for key in ("probabilities", "q_values", "visit_counts")
-            },
+            "preferences": preferences(found, names),
         }
         other = self._rival(here) if why_not is None and verify else why_not
         if other is not None:

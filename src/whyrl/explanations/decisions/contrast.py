@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from whyrl.core.student import errors_for
 from whyrl.explanations.decisions.futures import Futures
 from whyrl.explanations.decisions.subject import Subject
 
@@ -37,8 +38,7 @@ def estimate(gaps: np.ndarray, *, has_chance: bool) -> tuple[float, float, float
     mean, (members, draws) = gaps.mean(), gaps.shape
     noise = gaps.var(1, ddof=1).mean()
     disagreement = max(0.0, gaps.mean(1).var(ddof=1) - noise / draws) if members > 1 else 0.0
-    # Student's t, nearly, since the truth is as one more member beside only a few.
-    wider = _ERRORS + 1.52 / (free := max(members - 1, 1)) + 1.42 / free**2
+    wider = errors_for(0.9, max(members - 1, 1))  # The truth is as one more member beside only a few.
     shared = noise * (1 / gaps.size + _HIDDEN**2) + (_COMMON_ERROR * mean) ** 2
     reach = np.sqrt(wider**2 * disagreement * (1 + 1 / members) + _ERRORS**2 * shared)
     return float(mean), float(mean - reach), float(mean + reach)

@@ -15,7 +15,7 @@ from whyrl.pages.chain_scene import Arrow, Pill, chain_scene
 from whyrl.pages.episode_page import Moment, episode_page
 from whyrl.pages.futures_scene import futures_scene
 from whyrl.pages.scene import PICTURE_FORMATS, Picture, Scene, save_scene, stacked
-from whyrl.runs.files import replacing
+from whyrl.runs.files import replacing, write_bytes
 from whyrl.training.display import Display
 
 _MOST_STEPS_ON_A_PAGE = 500
@@ -82,8 +82,7 @@ def write_page(path: Path, explainer: Explainer, asked: Answer, why_not: Any, di
         decisive=[int(moment["step"]) for moment in explainer.moments() if moment["step"] in steps],
         per_second=per_second,
     )
-    with replacing(path) as temporary:
-        temporary.write_text(html, encoding="utf-8", errors="replace")
+    write_bytes(path, html.encode(errors="replace"))
 
 
 def _has_overlay(answer: Answer) -> bool:

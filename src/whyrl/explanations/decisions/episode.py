@@ -2,7 +2,6 @@
 
 import contextlib
 import random
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from whyrl.causal.transitions import Transitions
 from whyrl.core.errors import RunError
 from whyrl.core.records import Experience, View
+from whyrl.core.wrappers import layers_of
 from whyrl.envs.checked import CheckedEnv
 from whyrl.envs.stacking import push_frame, start_stack
 from whyrl.explanations.decisions.subject import Subject
@@ -85,17 +85,11 @@ def has_chance(subject: Subject) -> bool:
 
 def reseed(env: Any, seed: int) -> None:
     """Every generator that the environment or a wrapper holds."""
-    for place, source in enumerate(_attributes(env)):
+    held = [value for layer in layers_of(env) for value in getattr(layer, "__dict__", {}).values()]
+    for place, source in enumerate(held):
         if isinstance(source, np.random.Generator):
             source.bit_generator.state = type(source.bit_generator)([seed, place, 1]).state
         elif isinstance(source, np.random.RandomState):
             source.seed([seed, place])
         elif isinstance(source, random.Random):
             source.seed(f"{seed}/{place}")
-
-
-def _attributes(env: Any) -> Iterator[Any]:
-    held = getattr(env, "__dict__", {})
-    yield from held.values()
-    if held.get("env", env) is not env:
-        yield from _attributes(held["env"])

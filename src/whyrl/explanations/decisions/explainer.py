@@ -1,6 +1,6 @@
 """What the command, the loop and the page ask of whoever explains: a world model, or a board's search."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -44,3 +44,13 @@ def require_step(step: Any, steps: int) -> int:
     if isinstance(step, bool) or not isinstance(step, int | np.integer) or not 0 <= step < steps:
         raise InputError(f"This episode has no step {brief(step)}. Its steps are 0 to {steps - 1}.")
     return int(step)
+
+
+def preferences(found: Mapping[str, Any], names: Mapping[int, str]) -> Answer:
+    """What a policy's `inspect` found: its value, and its scores of the actions that have `names`."""
+    told = {"value": found["value"]} if "value" in found else {}
+    for key in ("probabilities", "q_values", "visit_counts"):
+        if names and key in found:
+            scores = np.hstack(found[key]).tolist()
+            told[key] = {name: scores[at] for at, name in names.items() if np.isfinite(scores[at])}
+    return told

@@ -25,7 +25,7 @@ def of_replay(answer: Answer) -> Sections:
     if "why_not" in answer:
         how = "once each" if answer["pairs"] == 1 else f"{answer['pairs']} times each"
         sections[sentences.WHY_NOT] = [
-            sentences.of_verdict(quoted, "earns", "90% interval").replace("The model", "The replays"),
+            sentences.of_verdict(quoted, "earns", "90% interval", judge="replays"),
             f"Both were played for real, {how}, for up to {answer['look_ahead']:,} steps.",
         ]
     trust = ["There is no causal chain, since a world model holds neither pixels nor a memory."]

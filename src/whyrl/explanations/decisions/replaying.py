@@ -16,11 +16,12 @@ from whyrl.catalog import preset_name, variable_names
 from whyrl.core.errors import RunError
 from whyrl.core.records import View
 from whyrl.core.seeding import derive_seed
+from whyrl.core.student import margin_of
 from whyrl.envs.checked import CheckedEnv
 from whyrl.explanations.decisions import contrast, replay_sentences, saliency
 from whyrl.explanations.decisions.alternatives import acting_in, action_name, read_action, rivals
 from whyrl.explanations.decisions.episode import reseed
-from whyrl.explanations.decisions.explainer import Answer, require_step
+from whyrl.explanations.decisions.explainer import Answer, preferences, require_step
 from whyrl.explanations.decisions.moments import decisive
 from whyrl.explanations.decisions.settings import ExplainSettings, Question
 from whyrl.explanations.decisions.subject import steps_that_count
@@ -31,8 +32,6 @@ from whyrl.training.filming import MAX_FRAMES, Camera
 from whyrl.training.venue import Venue
 
 _PAIRS = 8
-_STUDENT = 1.895  # for 90% and that many pairs
-_LEAST_APART = 5
 
 
 class ReplayExplainer:
@@ -84,7 +83,7 @@ class ReplayExplainer:
         return np.array([0.0 if each is None else np.ptp(each[np.isfinite(each)]) for each in scores])
 
     def moments(self) -> list[dict[str, float]]:
-        return decisive(self.stakes(), least_apart=_LEAST_APART)
+        return decisive(self.stakes())
 
     def chooses(self, step: int, action: Any) -> bool:
         return np.array_equal(self._read(step, action), self._chosen[step])
@@ -101,16 +100,7 @@ class ReplayExplainer:
             "action_name": action_name(acting, chosen),
             "chain": [],
             "links": [],
-            "preferences": {"value": found["value"]}
-            | {
-                key: {
-                    name: score
-                    for name, score in zip(names, found[key].tolist(), strict=True)
-                    if np.isfinite(score)
-                }
-                for key in ("probabilities", "q_values", "visit_counts")
-                if names and key in found
-            },
+            "preferences": preferences(found, dict(enumerate(names))),
         }
         weights = self._saliency(step).tolist()
         entries = variable_names(self._venue.declared, self._layout)
@@ -140,8 +130,7 @@ class ReplayExplainer:
                 - self._return_after(env, step, other, luck)
                 for luck in range(1 if self._is_atari else _PAIRS)
             ]
-        gap = float(np.mean(gaps))
-        margin = float(_STUDENT * np.std(gaps, ddof=1) / len(gaps) ** 0.5) if len(gaps) > 1 else 0.0
+        gap, margin = float(np.mean(gaps)), margin_of(np.array(gaps), coverage=0.9)
         return {
             "why_not": action_name(self._acting, other),
             "return_gap": gap,

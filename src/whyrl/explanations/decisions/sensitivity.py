@@ -6,6 +6,7 @@ import numpy as np
 
 from whyrl.core.records import View
 from whyrl.explanations.decisions.alternatives import action_name
+from whyrl.explanations.decisions.explainer import preferences
 from whyrl.explanations.decisions.subject import Subject
 
 _SHIFTS = np.linspace(0.05, 2, 40) ** 1.5 / 2**0.5  # spreads, closer together near the state
@@ -29,7 +30,9 @@ def sensitivities(subject: Subject, view: View, seen: np.ndarray) -> list[dict[s
     actions = subject.policy.act(subject.view(obs, np.tile(view.legal, (len(obs), 1))))
 
     groups = len(subject.actions.choices)
-    units = subject.actions.rows_of(subject.values_of(actions)).astype(float)  # clipped as the actions are
+    units = subject.actions.rows_of(subject.actions.values_of(actions)).astype(
+        float
+    )  # clipped as the actions are
     change = np.abs(units[1:] - units[0]).clip(max=1).max(1, initial=0)
     found = []
     for place, (variable, (values, weights)) in enumerate(zip(subject.schema.state, trials, strict=True)):
@@ -59,22 +62,14 @@ def _trials(subject: Subject, place: int, now: float, seen: np.ndarray) -> tuple
     return values, 1 / (1 + np.square((values - now) / spread))
 
 
-def preferences(subject: Subject, found: dict[str, Any], legal: np.ndarray) -> dict[str, Any]:
+def named_preferences(subject: Subject, found: dict[str, Any], legal: np.ndarray) -> dict[str, Any]:
     """What a policy's `inspect` found, by the names of the legal actions."""
-    actions, told = subject.actions, dict[str, Any]()
-    if "value" in found:
-        told["value"] = found["value"]
+    actions, allowed = subject.actions, np.flatnonzero(legal).tolist()
     if actions.width == 1 and not actions.continuous:
-        names = {index: action_name(subject, np.array([index])) for index in np.flatnonzero(legal).tolist()}
+        names = {at: action_name(subject, np.array([at])) for at in allowed}
     else:
-        names = dict(enumerate(_names_of_choices(subject)))
-    for key in ("probabilities", "q_values", "visit_counts"):
-        if key in found:
-            scores = np.hstack(found[key]).tolist()
-            told[key] = {
-                name: scores[at] for at, name in names.items() if legal[at] and np.isfinite(scores[at])
-            }
-    return told | {key: found[key].tolist() for key in ("mean", "std") if key in found}
+        names = {at: name for at, name in enumerate(_names_of_choices(subject)) if legal[at]}
+    return preferences(found, names) | {key: found[key].tolist() for key in ("mean", "std") if key in found}
 
 
 def _names_of_choices(subject: Subject) -> list[str]:
@@ -83,7 +78,7 @@ def _names_of_choices(subject: Subject) -> list[str]:
     for group, size in enumerate(actions.choices.tolist()):
         rows = np.zeros((size, actions.width), actions.dtype)
         rows[:, group] = np.arange(size)
-        values = subject.values_of(rows)
+        values = subject.actions.values_of(rows)
         variable = subject.schema.action[column := np.ptp(values, axis=0).argmax()]
         names += [f"{variable.name}={variable.text(value)}" for value in values[:, column]]
     return names

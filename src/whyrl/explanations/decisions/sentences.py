@@ -16,7 +16,7 @@ _VERDICTS = {
     RIGHT: "The agent was right",
     WRONG: "The agent was wrong",
     LEVEL: "It makes no difference",
-    UNSURE: "The model cannot tell",
+    UNSURE: "The {} cannot tell",
 }
 
 
@@ -62,7 +62,7 @@ def of_board(answer: Answer) -> Sections:
         WHY: [f"It expects {course(answer['line'])}."],
     }
     if "why_not" in answer:
-        verdict = of_verdict(answer, "is worth", "range").replace("The model", "The search")
+        verdict = of_verdict(answer, "is worth", "range", judge="search")
         refutes = answer["verdict"] == RIGHT and answer["refutation"]
         reply = [f"The reply {answer['refutation']} refutes {answer['why_not']}."] * bool(refutes)
         sections[WHY_NOT] = [verdict, *reply, f"Instead it would expect {course(answer['other_line'])}."]
@@ -116,7 +116,7 @@ def _why(answer: Answer) -> list[str]:
     if rival is None:
         return ["It was the only legal action."]
     if not answer["trust"]["has_learned"]:
-        return [f"{_VERDICTS[UNSURE]}."]
+        return ["The model cannot tell."]
     within = f"within {_steps(answer['horizon'])}"
     if not links:
         return [f"Beside {rival}, the model sees {chosen} change nothing {within} that leads to a reward."]
@@ -166,7 +166,7 @@ def _why_not(answer: Answer) -> list[str]:
     if chosen == other:
         return [f"{other} is what the agent chose."]
     if not answer["trust"]["has_learned"]:
-        return [f"{_VERDICTS[UNSURE]} {chosen} from {other}."]
+        return [f"The model cannot tell {chosen} from {other}."]
     said = [of_verdict(answer, "earns", "90% interval")]
     if parting := answer["parting"]:
         ours, theirs = map(shown, parting["values"])
@@ -192,13 +192,13 @@ def _why_not(answer: Answer) -> list[str]:
     return said
 
 
-def of_verdict(answer: Answer, verb: str, interval: str) -> str:
+def of_verdict(answer: Answer, verb: str, interval: str, *, judge: str = "model") -> str:
     gap, (low, high), chosen, other = (
         answer[key] for key in ("return_gap", "interval", "action_name", "why_not")
     )
     amount = f"{_more(gap)} than" if gap else "the same as"
     between = f"{interval} {number(low)} to {number(high)}"
-    return f"{_VERDICTS[answer['verdict']]}: {chosen} {verb} {amount} {other} ({between})."
+    return f"{_VERDICTS[answer['verdict']].format(judge)}: {chosen} {verb} {amount} {other} ({between})."
 
 
 def _endings(endings: Sequence[Answer], chosen: str, other: str) -> str:

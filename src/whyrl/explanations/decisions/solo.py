@@ -22,7 +22,7 @@ from whyrl.explanations.decisions.forecasts import forecast
 from whyrl.explanations.decisions.futures import Futures, imagine, replay
 from whyrl.explanations.decisions.knowledge import Knowledge
 from whyrl.explanations.decisions.moments import decisive, stakes_of
-from whyrl.explanations.decisions.sensitivity import preferences, sensitivities
+from whyrl.explanations.decisions.sensitivity import named_preferences, sensitivities
 from whyrl.explanations.decisions.settings import Question
 from whyrl.explanations.decisions.subject import Subject
 from whyrl.explanations.decisions.trust import Familiarity, cautions_for
@@ -152,7 +152,9 @@ class SoloExplainer:
         return camera.frames(moves, self.episode.seed, most=self.steps), camera.per_second
 
     def _is_chosen(self, step: int, action: np.ndarray) -> bool:
-        return np.array_equal(*self.subject.values_of(np.array([action, self.episode.rows.action[step]])))
+        return np.array_equal(
+            *self.subject.actions.values_of(np.array([action, self.episode.rows.action[step]]))
+        )
 
     def _if_legal(self, step: int, why_not: Any) -> np.ndarray | None:
         try:
@@ -176,7 +178,7 @@ class SoloExplainer:
         real, chain = self.episode.steps.rows(slice(step, step + question.horizon)), Chain([], {})
         rival = next(iter(others), None)
         for other in others[: _MOST_RIVALS_TRACED * knowledge.has_learned]:
-            values = subject.values_of(other[None])[0]
+            values = subject.actions.values_of(other[None])[0]
             traced = self._tracer.trace(real, values, threshold=question.threshold, terms=self._played.terms)
             if traced.links and (not chain.links or any(map(is_target, traced.nodes))):
                 chain, rival = traced, other
@@ -195,7 +197,7 @@ class SoloExplainer:
             "horizon": question.horizon,
             **self._as_data(minimal(chain) if question.minimal else chain),
             "sensitivity": sensitivities(subject, view, knowledge.model.seen),
-            "preferences": preferences(subject, found, view.legal[0]),
+            "preferences": named_preferences(subject, found, view.legal[0]),
             "trust": knowledge.as_data() | {"cautions": cautions},
         }
         return answer, rival

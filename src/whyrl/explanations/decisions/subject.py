@@ -68,6 +68,3 @@ class Subject:
             return self.view(obs, legal)
         positions = self._rules.locate(observation, env.mask, env.position())
         return View(obs, legal, None if positions is None else Situation(self._rules, positions))
-
-    def values_of(self, action: np.ndarray) -> np.ndarray:
-        return self.actions.values_of(action)
