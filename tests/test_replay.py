@@ -78,7 +78,7 @@ def test_frames_kept_once_give_the_stacks_that_were_seen(capacity, copies, frame
 
         assert np.array_equal(replay.obs(held % capacity), rows.flat().obs[held])
         assert np.array_equal(replay.final_obs(held % capacity), rows.flat().final_obs[held])
-    assert len(saved["frames/aside/frames"]) <= rows.first.sum()
+    assert len(saved["frames/aside/rows"]) <= rows.first.sum()
     assert sum(array.nbytes for array in saved.values()) < (capacity + frames * copies) * (
         64 * (1.3 + ending) + 50
     )
