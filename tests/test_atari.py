@@ -113,7 +113,7 @@ def test_a_run_repeats_on_any_number_of_threads_and_a_resume_keeps_its_replay():
 
     resumed = whyrl.resume(first, steps=176, progress=False)
 
-    ring = "job/agent/study/replay/frames/ring/frames"
+    ring = "job/agent/study/replay/frames/ring/rows"
     changed_rows = (state_of(resumed)[ring] != before[ring]).any(1)
     assert (resumed.exact, resumed.steps) == (False, 176)
     assert 0 < changed_rows.sum() <= 16 + 2
