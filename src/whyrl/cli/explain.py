@@ -62,7 +62,7 @@ def command(
     allow_import: options.AllowImport = False,
     as_json: options.Json = False,
 ) -> None:
-    """Say why an agent took an action, why not another, and how far to trust that."""
+    """Say why an agent acted so, why not otherwise, and how surely."""
 
     def work() -> Answer:
         from whyrl.explanations.decisions.inquiry import Inquiry

@@ -14,7 +14,7 @@ def command(
     allow_import: options.AllowImport = False,
     as_json: options.Json = False,
 ) -> None:
-    """Write an agent as an ONNX graph, from raw observation to the environment's action."""
+    """Write an agent as ONNX, from raw observation to action."""
 
     def work() -> Answer:
         from whyrl.exporting.writing import export

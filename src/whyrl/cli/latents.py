@@ -26,7 +26,7 @@ def command(
     allow_import: options.AllowImport = False,
     as_json: options.Json = False,
 ) -> None:
-    """Draw a MuZero agent's latent space, and how far its model can be trusted."""
+    """Draw a MuZero agent's latent space, and how its model drifts."""
 
     def work() -> Answer:
         from whyrl.explanations.latents import show_latents

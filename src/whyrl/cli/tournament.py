@@ -46,7 +46,7 @@ def command(
     allow_import: options.AllowImport = False,
     as_json: options.Json = False,
 ) -> None:
-    """Compare players: Elo from matches, or returns on the same episodes."""
+    """Compare players by Elo, or by returns on the same episodes."""
 
     def work() -> Answer:
         from dataclasses import asdict
