@@ -216,3 +216,11 @@ def test_training_and_loading_leave_the_callers_torch_alone():
 
     assert torch.equal(torch.get_rng_state(), generator)
     assert torch.get_num_threads() == threads
+
+
+def test_a_folder_of_runs_given_for_a_run_names_one_of_them():
+    Path("grid/seed-0").mkdir(parents=True)
+    Path("grid/seed-0/run.json").touch()
+
+    with pytest.raises(whyrl.InputError, match="It holds runs, such as grid/seed-0"):
+        whyrl.load("grid")

@@ -66,7 +66,9 @@ class RunFolder:
 
     def require_run(self) -> None:
         if not self.record.is_file():
-            raise InputError(f"{self} is not a run folder: it has no run.json.")
+            inner = next(self.path.glob("*/run.json"), None)
+            hint = f" It holds runs, such as {RunFolder(inner.parent)}." if inner else ""
+            raise InputError(f"{self} is not a run folder: it has no run.json.{hint}")
 
     def read(self) -> tuple[Settings, dict[str, Any]]:
         self.require_run()
