@@ -11,15 +11,28 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from peak_memory import train_and_weigh
 from results_file import record
 from tasks import FIRST_SEED
 
 import whyrl
+from whyrl.replay.buffer import Replay
+from whyrl.runs.files import read_arrays
 
 MINUTES, GAMES, STICKY = 30, 30, 0.25
 _WARM_STEPS, _TIMED_STEPS = 1000, 4000
+_PACKED_GAMES = (
+    "breakout",
+    "pong",
+    "qbert",
+    "ms_pacman",
+    "seaquest",
+    "beam_rider",
+    "space_invaders",
+    "enduro",
+)
 
 
 def scores(agent: str | Path) -> dict[str, float]:
@@ -93,6 +106,46 @@ def million() -> dict[str, float]:
         return train_and_weigh(["dqn", "atari:breakout", *flags], Path(out))
 
 
+def frame_bytes(steps: int = 5000) -> dict[str, int]:
+    """What the replay takes for a frame of 84x84, in random play."""
+    figures = {}
+    for game in _PACKED_GAMES:
+        with tempfile.TemporaryDirectory() as out:
+            settings = {"preset": "nature", "buffer_size": 2 * steps, "learning_starts": steps, "epsilon": 1}
+            settings |= {"eval_episodes": 1, "env_args": {"patience": 500}}
+            whyrl.train("dqn", f"atari:{game}", settings=settings, steps=steps, out=out, progress=False)
+            arrays, _ = read_arrays(Path(out, "checkpoint.safetensors"))
+        figures[game] = sum(rows.nbytes for name, rows in arrays.items() if "/pages/" in name) // steps
+    return figures
+
+
+def replay_share() -> dict[str, float]:
+    """The percentage of training time in sampling and in updating priorities."""
+    spent = []
+
+    def timed(method: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any, **named: Any) -> Any:
+            began = time.perf_counter()
+            result = method(*arguments, **named)
+            spent.append(time.perf_counter() - began)
+            return result
+
+        return call
+
+    figures = {}
+    runs = {"default": ({}, 60_000), "labml": ({"preset": "labml", "learning_starts": 1000}, 5000)}
+    with patch.multiple(Replay, sample=timed(Replay.sample), reprioritize=timed(Replay.reprioritize)):
+        for name, (settings, steps) in runs.items():
+            spent.clear()
+            with tempfile.TemporaryDirectory() as out:
+                brief = settings | {"eval_episodes": 1, "env_args": {"patience": 500}}
+                run = whyrl.train(
+                    "dqn", "atari:breakout", settings=brief, steps=steps, out=out, progress=False
+                )
+            figures[name] = round(100 * sum(spent) / run.train_seconds, 1)
+    return figures
+
+
 TASKS: dict[str, Callable[[], Any]] = {
     **{f"breakout/{seed}": partial(ours, "dqn", "breakout", seed) for seed in (FIRST_SEED, FIRST_SEED + 1)},
     "pong": partial(ours, "dqn", "pong", FIRST_SEED),
@@ -101,6 +154,9 @@ TASKS: dict[str, Callable[[], Any]] = {
     "labml": partial(ours, "dqn", "breakout", FIRST_SEED, "--preset=labml", minutes=20),
     "nature-speed": nature_speed,
     "million": million,
+    "frame-bytes": frame_bytes,
+    "replay-share": replay_share,
+    "zoo": partial(scores, "zoo:breakout"),
 }
 
 if __name__ == "__main__":

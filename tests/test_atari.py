@@ -10,9 +10,11 @@ import whyrl
 from whyrl.agents.dqn.policy import QPolicy
 from whyrl.catalog import find_environment
 from whyrl.core.observations import ObservationLayout
+from whyrl.core.state import part_of, restore
 from whyrl.explanations.decisions.saliency import image_saliency
 from whyrl.nets.network import Head, Network
 from whyrl.presets import named_presets_of
+from whyrl.replay.packed import PackedFrames
 from whyrl.rollout.collector import Collector
 
 BREAKOUT = "atari:breakout"
@@ -106,6 +108,12 @@ def test_an_agent_that_never_fires_cannot_stall():
     assert "whole games, unclipped, with no sticky actions" in served.caveat
 
 
+def frames_in(state):
+    ring = PackedFrames(100 + 4 * 2, 63 * 63)
+    restore(ring, part_of(state, "job/agent/study/replay/frames/ring"))
+    return ring.read(np.arange(len(ring)))
+
+
 def test_a_run_repeats_on_any_number_of_threads_and_a_resume_keeps_its_replay():
     first = train("dqn", "a", TINY_DQN | {"workers": 1})
     assert_same_state(first, train("dqn", "b", TINY_DQN | {"workers": 2, "eval_every": 80}))
@@ -113,11 +121,10 @@ def test_a_run_repeats_on_any_number_of_threads_and_a_resume_keeps_its_replay():
 
     resumed = whyrl.resume(first, steps=176, progress=False)
 
-    ring = "job/agent/study/replay/frames/ring/rows"
-    changed_rows = (state_of(resumed)[ring] != before[ring]).any(1)
+    changed_rows = (frames_in(state_of(resumed)) != frames_in(before)).any(1)
     assert (resumed.exact, resumed.steps) == (False, 176)
     assert 0 < changed_rows.sum() <= 16 + 2
-    assert before[ring].shape == (100 + 4 * 2, 63 * 63)
+    assert before["job/agent/study/replay/frames/ring/pages/rows"].nbytes < 108 * 63 * 63 / 5
     assert record_of(first)["settings"]["precision"] in ("float32", "bfloat16")
     assert {"q", "td_target", "td_error", "loss", "epsilon", "priority_beta"} <= set(metrics_of(first)[-2])
 

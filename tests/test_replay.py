@@ -11,6 +11,7 @@ from whyrl.core.interface import Interface
 from whyrl.core.observations import ObservationLayout
 from whyrl.core.state import capture, restore
 from whyrl.replay.buffer import Replay
+from whyrl.replay.packed import PackedFrames
 from whyrl.replay.returns import ReturnScale, generalized_advantages
 from whyrl.replay.sum_tree import SumTree
 
@@ -78,10 +79,43 @@ def test_frames_kept_once_give_the_stacks_that_were_seen(capacity, copies, frame
 
         assert np.array_equal(replay.obs(held % capacity), rows.flat().obs[held])
         assert np.array_equal(replay.final_obs(held % capacity), rows.flat().final_obs[held])
-    assert len(saved["frames/aside/rows"]) <= rows.first.sum()
-    assert sum(array.nbytes for array in saved.values()) < (capacity + frames * copies) * (
-        64 * (1.3 + ending) + 50
-    )
+    assert len(saved["frames/aside/pages/rows"]) <= min(capacity, rows.first.sum())
+    assert len(saved["frames/ring/pages/rows"]) <= capacity + frames * copies
+
+
+@pytest.mark.parametrize("size", [1, 8, 511, 512, 513, 63 * 63, 84 * 84])
+def test_packed_frames_come_back_as_they_were_however_much_they_differ(size):
+    rng, packed, twin = np.random.default_rng(0), PackedFrames(9, size), np.zeros((9, size), np.uint8)
+    background = rng.integers(256, size=size, dtype=np.uint8)
+    packed.write(np.arange(9), np.tile(background, (9, 1)))
+    twin[:] = background
+    for share in rng.choice([0, 0.002, 0.1, 1], 60):
+        rows = rng.permutation(9)[: rng.integers(10)]
+        twin[rows] = np.where(rng.random((len(rows), size)) < share, ~background, background)
+        packed.write(rows, twin[rows])
+
+        assert np.array_equal(packed.read(np.arange(9).reshape(3, 3)), twin.reshape(3, 3, size))
+
+
+def test_a_ball_on_a_background_takes_one_page_a_frame_and_freed_pages_are_used_again():
+    rng, packed = np.random.default_rng(0), PackedFrames(100, 84 * 84)
+    for _ in range(3):
+        frames = np.full((100, 84 * 84), 87, np.uint8)
+        frames[np.arange(100), rng.integers(84 * 84, size=100)] = 200
+        packed.write(np.arange(100), frames)
+
+    assert capture(packed)["pages/rows"].nbytes == 100 * 256
+
+
+def test_damaged_pages_are_never_followed_outside_their_array():
+    rng, packed = np.random.default_rng(0), PackedFrames(4, 900)
+    frames = rng.integers(256, size=(4, 900), dtype=np.uint8)
+    packed.write(np.arange(4), frames)
+    packed.pages.rows[:, 0], packed.heads[0] = 2**40, -(2**40)
+
+    assert packed.read(np.arange(4)).shape == (4, 900)
+    with pytest.raises(InputError, match="damaged"):
+        packed.write(np.arange(4), ~frames)
 
 
 @pytest.mark.parametrize("capacity", [1, 5, 4096])

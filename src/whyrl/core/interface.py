@@ -10,7 +10,8 @@ from whyrl.core.observations import ObservationLayout
 from whyrl.core.records import Experience
 from whyrl.core.spaces import space_to_json
 
-_BYTES_TO_FIND_FRAMES = 6
+# A packed frame that shares nothing with the background takes this much more, in whole pages.
+_PACKING_SHARE, _PACKING_BYTES = 0.05, 280
 
 
 @dataclass(frozen=True)
@@ -51,11 +52,11 @@ class Interface:
 
     @property
     def replay_bytes(self) -> int:
-        """For one transition."""
+        """For one transition, at the most."""
         if not self.shares_frames:
             return self.transition_bytes
         rest = sum(column.nbytes for column in self.empty_experience(1, observed=False))
-        return self.observations.frame_size + _BYTES_TO_FIND_FRAMES + rest
+        return round(self.observations.frame_size * (1 + _PACKING_SHARE)) + _PACKING_BYTES + rest
 
     def require_like(self, trained: "Interface", env: str) -> None:
         """The bounds of an observed vector may differ, since nothing is scaled by them."""

@@ -4,61 +4,51 @@ import numpy as np
 
 from whyrl.core.observations import ObservationLayout
 from whyrl.core.records import Experience
-from whyrl.core.state import Filling, stateful
-
-_NONE = -1
+from whyrl.core.state import stateful
+from whyrl.replay.packed import PackedFrames
 
 
 @stateful
 class Frames:
     """Transition n's newest frame is row n of a ring, and the frame that it led to lies `copies` rows on.
 
-    Where a new episode takes that row, the old one's last frame is set aside.
+    Where a new episode takes that row, the old one's last frame is set aside, under the transition's slot.
     """
 
     def __init__(self, layout: ObservationLayout, *, capacity: int, copies: int) -> None:
         self._depth, self._size = layout.frames, layout.frame_size
         self._capacity, self._copies = capacity, copies
         # The oldest transitions' stacks reach further back, and the newest lead further on.
-        self.ring = Filling(np.zeros((capacity + self._depth * copies, self._size), np.uint8))
-        self.aside = Filling(np.zeros((capacity, self._size), np.uint8))
-        self.aside_is_taken = np.zeros(capacity, bool)
-        self.aside_row = np.full(capacity, _NONE, np.int32)
+        self.ring = PackedFrames(capacity + self._depth * copies, self._size)
+        self.aside = PackedFrames(capacity, self._size)
         self.age = np.zeros(capacity, np.uint8)  # how many earlier frames of its episode a stack shows
         self.newest_age = np.zeros(copies, np.int64)
         self.added = 0
 
     def add(self, stretch: Experience) -> None:
         for first, obs, final_obs in zip(stretch.first, stretch.obs, stretch.final_obs, strict=True):
-            numbers, ring = self.added + np.arange(self._copies), self.ring.rows
+            numbers, ring = self.added + np.arange(self._copies), self.ring
             self.added += self._copies
             is_held = numbers >= self.added - self._capacity
             slots = numbers[is_held] % self._capacity
-            freed = self.aside_row[slots]
-            self.aside_is_taken[freed[freed != _NONE]], self.aside_row[slots] = False, _NONE
+            self.aside.release(slots)
             first = first | (numbers < self._copies)
-            for number in numbers[first & (numbers - self._copies >= max(0, self.added - self._capacity))]:
-                self._set_aside((number - self._copies) % self._capacity, ring[number % len(ring)])
+            taken = numbers[first & (numbers - self._copies >= max(0, self.added - self._capacity))]
+            self.aside.write((taken - self._copies) % self._capacity, ring.read(taken % len(ring)))
             self.newest_age[:] = np.where(first, 0, np.minimum(self.newest_age + 1, self._depth - 1))
             self.age[slots] = self.newest_age[is_held]
-            ring[numbers[first] % len(ring)] = obs[first, -self._size :]
-            ring[(numbers + self._copies) % len(ring)] = final_obs[:, -self._size :]
-            self.ring.filled = min(self.added + self._copies, len(ring))
+            ring.write(numbers[first] % len(ring), obs[first, -self._size :])
+            ring.write((numbers + self._copies) % len(ring), final_obs[:, -self._size :])
 
     def obs(self, slots: np.ndarray) -> np.ndarray:
         return self._stacks(slots, ahead=0).reshape(*slots.shape, -1)
 
     def final_obs(self, slots: np.ndarray) -> np.ndarray:
-        stacks, rows = self._stacks(slots, ahead=1), self.aside_row[slots]
-        stacks[rows != _NONE, -1] = self.aside.rows[rows[rows != _NONE]]
+        stacks, is_aside = self._stacks(slots, ahead=1), self.aside.holds(slots)
+        stacks[is_aside, -1] = self.aside.read(slots[is_aside])
         return stacks.reshape(*slots.shape, -1)
 
     def _stacks(self, slots: np.ndarray, *, ahead: int) -> np.ndarray:
         numbers = self.added - 1 - (self.added - 1 - slots) % self._capacity
         back = np.minimum(np.arange(self._depth)[::-1] - ahead, self.age[slots][..., None])
-        return self.ring.rows.take((numbers[..., None] - back * self._copies) % len(self.ring.rows), 0)
-
-    def _set_aside(self, slot: int, frame: np.ndarray) -> None:
-        row = int(self.aside_is_taken.argmin())
-        self.aside.rows[row], self.aside_is_taken[row], self.aside_row[slot] = frame, True, row
-        self.aside.filled = max(self.aside.filled, row + 1)
+        return self.ring.read((numbers[..., None] - back * self._copies) % len(self.ring))
