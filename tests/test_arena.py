@@ -232,7 +232,7 @@ def test_eval_plays_a_game_against_an_opponent_and_films_it():
     assert Image.open("a.gif").n_frames == result["lengths"][0] + 1
 
 
-@pytest.mark.parametrize("name", sorted(set(zoo.shipped_agents()) - {"rps"}))
+@pytest.mark.parametrize("name", sorted(set(zoo.shipped_agents()) - {"rps", "breakout"}))
 def test_a_shipped_agent_beats_a_plain_search_of_more_simulations(name):
     result = whyrl.evaluate(f"zoo:{name}", opponent="mcts:100", simulations=8, episodes=10)
 

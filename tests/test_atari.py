@@ -215,3 +215,10 @@ def test_bad_input_is_refused_by_name(arguments, message):
     result = cli("train", "dqn", *arguments.split())
 
     assert (result.exit_code, message in result.stderr) == (2, True), result.stderr
+
+
+def test_the_shipped_agent_keeps_the_ball_in_play():
+    def score(player):
+        return whyrl.evaluate(player, env=BREAKOUT, env_args={"size": 63}, episodes=2).mean_return
+
+    assert score("random") < 5 < 31 < score("zoo:breakout")
