@@ -9,19 +9,19 @@ from statistics import median
 from results_file import record
 from tasks import FIRST_SEED
 
-from whyrl.envs.batching import open_batch
+from whyrl.envs.vector.vectorization import make_vec_env
 from whyrl.rollout.collector import Collector
-from whyrl.training.configuration import gather, resolve
+from whyrl.training.run_setup import merge_user_settings, resolve_setup
 
 STEPS = 5_000_000
 
 
 def speed(seed: int) -> int:
-    chosen = {"env": "cartpole", "copies": 64, "hidden": [64, 64], "activation": "tanh", "seed": seed}
-    setup = resolve(gather([], chosen | {"normalize_observations": True}))
-    agent = setup.algorithm.make_agent(setup.interface, setup.settings)
-    env = open_batch(setup.recipe, setup.interface, setup.settings, copies=64)
-    collector = Collector(env, setup.interface, length=setup.settings.rollout_steps)
+    chosen = {"env": "cartpole", "num_envs": 64, "hidden": [64, 64], "activation": "tanh", "seed": seed}
+    setup = resolve_setup(merge_user_settings([], chosen | {"normalize_observations": True}))
+    agent = setup.algorithm.make_agent(setup.env_spaces, setup.settings)
+    env = make_vec_env(setup.env_factory, setup.env_spaces, setup.settings, num_envs=64)
+    collector = Collector(env, setup.env_spaces, length=setup.settings.rollout_steps)
     collector.begin_episodes(env.reset(seed))
     start = time.perf_counter()
     while collector.steps < STEPS:

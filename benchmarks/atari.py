@@ -18,7 +18,7 @@ from results_file import record
 from tasks import FIRST_SEED
 
 import whyrl
-from whyrl.replay.buffer import Replay
+from whyrl.data.replay.buffer import ReplayBuffer
 from whyrl.runs.files import read_arrays
 
 MINUTES, GAMES, STICKY = 30, 30, 0.25
@@ -102,7 +102,7 @@ def million() -> dict[str, float]:
             "--set=learning_starts=1009000",
             "--set=prioritized=true",
         ]
-        flags += ["--set=copies=32", "--set=eval_every=1e9", "--set=eval_episodes=1", "--set=epsilon=1"]
+        flags += ["--set=num_envs=32", "--set=eval_every=1e9", "--set=eval_episodes=1", "--set=epsilon=1"]
         return train_and_weigh(["dqn", "atari:breakout", *flags], Path(out))
 
 
@@ -134,7 +134,9 @@ def replay_share() -> dict[str, float]:
 
     figures = {}
     runs = {"default": ({}, 60_000), "labml": ({"preset": "labml", "learning_starts": 1000}, 5000)}
-    with patch.multiple(Replay, sample=timed(Replay.sample), reprioritize=timed(Replay.reprioritize)):
+    with patch.multiple(
+        ReplayBuffer, sample=timed(ReplayBuffer.sample), reprioritize=timed(ReplayBuffer.update_priorities)
+    ):
         for name, (settings, steps) in runs.items():
             spent.clear()
             with tempfile.TemporaryDirectory() as out:

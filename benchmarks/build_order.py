@@ -19,7 +19,7 @@ def best_build_order(*, tick_step: int = 32, width: int = 1) -> tuple[int, list[
     """Its marines and its actions. The beam keeps the `width` richest of each economy and time."""
     actions = macros.ACTION_SPACE.n
     state, orders, best = np.array([PHYSICS.start_low], float), np.zeros((1, 0), np.int8), (0, [])
-    for _ in range(macros.MOST_ACTIONS):
+    for _ in range(macros.MAX_EPISODE_STEPS):
         action = np.tile(np.arange(actions), len(state))[:, None]
         state, orders = (
             state.repeat(actions, 0),

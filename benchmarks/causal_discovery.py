@@ -16,12 +16,12 @@ from results_file import record
 from tasks import FIRST_SEED
 
 import whyrl
-from whyrl.causal.discovery import Discoverer, is_constant
+from whyrl.analysis.discovery.datasets import collect_dataset
+from whyrl.analysis.discovery.settings import DiscoverySettings
+from whyrl.causal.discovery.ci_tests.fcit import fcit_test
+from whyrl.causal.discovery.discoverer import Discoverer, is_constant
 from whyrl.causal.settings import CausalSettings
-from whyrl.causal.tree_test import tree_test
-from whyrl.causal.world_model import fitted_model
-from whyrl.explanations.discovery_settings import DiscoverySettings
-from whyrl.explanations.gathering import collected
+from whyrl.causal.world_model.ensemble import fit_world_model
 
 CARTPOLE = {
     "position'": {"position", "velocity"},
@@ -75,7 +75,7 @@ def random(variables: int, seed: int, *, scaled: bool) -> dict[str, Any]:
 def speed(seed: int) -> dict[str, Any]:
     """FCIT is timed on a random sample of the edges that both tests look at."""
     settings, rng = DiscoverySettings(steps=20_000, seed=seed), np.random.default_rng(seed)
-    _, schema, data = collected("lunarlander", settings, allow_import=False)
+    _, schema, data = collect_dataset("lunarlander", settings, allow_import=False)
     start = time.perf_counter()
     Discoverer(schema, settings).discover(data, rng)
     ours = time.perf_counter() - start
@@ -85,7 +85,7 @@ def speed(seed: int) -> dict[str, Any]:
     import sklearn.tree  # noqa: F401 (so that its import is not timed)
 
     start = time.perf_counter()
-    tree_test(schema, data, barred=barred, threshold=0.05, rng=rng)
+    fcit_test(schema, data, barred=barred, threshold=0.05, rng=rng)
     theirs = (time.perf_counter() - start) * len(tested) / SAMPLED_EDGES
     figures = {"seconds": ours, "fcit_seconds": theirs, "ratio": theirs / ours}
     return {"edges": len(tested)} | {key: round(value, 1) for key, value in figures.items()}
@@ -99,7 +99,7 @@ def shift(seed: int) -> dict[str, Any]:
     for kind in ("attention", "dense", "mlp"):
         settings, rng = CausalSettings(world_model=kind), np.random.default_rng(seed)
         evidence = Discoverer(schema, settings).discover(learned, rng)
-        model = fitted_model(schema, settings, learned, evidence, rng, updates=2000)
+        model = fit_world_model(schema, settings, learned, evidence, rng, updates=2000)
         figures[kind] = []
         for size in (0, SHIFT_IN_SPREADS):
             errors = []

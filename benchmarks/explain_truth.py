@@ -22,8 +22,8 @@ from real_links import attended_links, links_of, true_links
 from results_file import record
 
 import whyrl
-from whyrl.explanations.decisions.inquiry import Inquiry
-from whyrl.explanations.decisions.solo import SoloExplainer
+from whyrl.explanations.session import ExplainSession
+from whyrl.explanations.world_model.explainer import WorldModelExplainer
 
 FIRST_SEED = 201  # Tuning uses seeds below 100, and those from 101 have been looked at.
 STATES, NEAR_THE_END, STATES_OF_AN_EPISODE = 200, 30, 4
@@ -45,13 +45,15 @@ def trained(env: Any, steps: int, seed: int = FIRST_SEED) -> Path:
     ).path
 
 
-def explainer_of(agent: Any, env: Any = None, **settings: Any) -> SoloExplainer:
-    return Inquiry(agent, env, settings={"model_seed": FIRST_SEED} | settings, progress=False).explainer
+def explainer_of(agent: Any, env: Any = None, **settings: Any) -> WorldModelExplainer:
+    return ExplainSession(
+        agent, env, settings={"model_seed": FIRST_SEED} | settings, progress=False
+    ).explainer
 
 
-def questions(explainer: SoloExplainer, rng: np.random.Generator) -> Iterator[tuple[int, int]]:
+def questions(explainer: WorldModelExplainer, rng: np.random.Generator) -> Iterator[tuple[int, int]]:
     """Steps and other actions, none twice. Every second step is near the end of its episode."""
-    asked, choices = set(), explainer.subject.actions.mask_size
+    asked, choices = set(), explainer.context.actions.mask_size
     for seed in range(FIRST_SEED, FIRST_SEED + 500):
         explainer.begin(seed)
         rows, steps = explainer.episode.rows, explainer.steps
@@ -63,7 +65,7 @@ def questions(explainer: SoloExplainer, rng: np.random.Generator) -> Iterator[tu
                 yield step, other
 
 
-def in_turn(env: str) -> Iterator[tuple[int, SoloExplainer, int, int]]:
+def in_turn(env: str) -> Iterator[tuple[int, WorldModelExplainer, int, int]]:
     """A question of each policy, again and again."""
     explainers = {steps: explainer_of(trained(env, steps, seed)) for steps, seed in POLICIES[env]}
     streams = [questions(explainer, np.random.default_rng(FIRST_SEED)) for explainer in explainers.values()]
@@ -77,7 +79,7 @@ def gaps(env: str) -> dict[str, Any]:
     rng, rows = np.random.default_rng(FIRST_SEED), []
     real_gap = real_gaps.Lander().gap if env == "lunarlander" else partial(real_gaps.simulated_gap, env)
     for steps, explainer, step, other in in_turn(env):
-        episode, subject = explainer.episode, explainer.subject
+        episode, subject = explainer.episode, explainer.context
         actions = episode.rows.action[: step + 1, 0].tolist()
         real = real_gap(real_gaps.Case(subject.policy, subject.gamma, episode.seed, actions, other), rng)
         rows.append({"policy": steps, "counts": real.is_beyond_noise, "real": real.value})
@@ -182,7 +184,11 @@ def speed() -> list[dict[str, Any]]:
         subprocess.run(
             [sys.executable, "-m", "whyrl", "explain", out, "--why-not=0"], check=True, capture_output=True
         )
-        first, explainer, seconds = time.perf_counter() - start, Inquiry(out, progress=False).explainer, []
+        first, explainer, seconds = (
+            time.perf_counter() - start,
+            ExplainSession(out, progress=False).explainer,
+            [],
+        )
         for step in range(0, min(200, explainer.steps), 10):
             start = time.perf_counter()
             explainer.answer(step, 1 - int(explainer.episode.rows.action[step, 0]))

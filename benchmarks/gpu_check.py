@@ -32,9 +32,15 @@ class Case(NamedTuple):
 
 
 _SHORT_GAMES = {"max_episode_steps": 100}
-_SEARCH = {"copies": 32, "rollout_steps": 4, "learning_starts": 128, "simulations": 8, "play_simulations": 8}
+_SEARCH = {
+    "num_envs": 32,
+    "rollout_steps": 4,
+    "learning_starts": 128,
+    "simulations": 8,
+    "play_simulations": 8,
+}
 _SEARCH |= {"updates_per_rollout": 4, "opponents": ["random"]}
-_REPLAY = {"copies": 8, "rollout_steps": 8, "updates_per_rollout": 4, "batch_size": 32}
+_REPLAY = {"num_envs": 8, "rollout_steps": 8, "updates_per_rollout": 4, "batch_size": 32}
 _REPLAY |= {"learning_starts": 256, "buffer_size": 4096}
 _MODEL = {
     "rollout_steps": 50,
@@ -44,7 +50,9 @@ _MODEL = {
 }
 CASES = {
     "ppo": Case("ppo", "cartpole", 4096, {}),
-    "ppo-recurrent": Case("ppo", "pendulum", 1024, {"memory": 16, "copies": 8, "rollout_steps": 64}),
+    "ppo-recurrent": Case(
+        "ppo", "pendulum", 1024, {"rnn_hidden_size": 16, "num_envs": 8, "rollout_steps": 64}
+    ),
     "dqn": Case("dqn", "cartpole", 2048, _REPLAY),
     "dqn-images": Case("dqn", "atari:breakout", 512, _REPLAY | _SHORT_GAMES),
     "attention-dqn": Case("attention-dqn", "acrobot", 1024, _REPLAY | _SHORT_GAMES),

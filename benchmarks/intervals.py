@@ -13,8 +13,8 @@ import numpy as np
 from results_file import record
 from scipy import stats
 
+from whyrl.evaluation.population import POPULATION_METRICS, population_metrics, summarize_population
 from whyrl.experiments.report import statistics
-from whyrl.training.population import MEASURES, measures, summarize
 
 SEEDS, TRIALS, BOTS = (2, 3, 5, 10, 20, 30), 1000, 5
 LEVELS = (np.arange(200_000) + 0.5) / 200_000
@@ -64,22 +64,22 @@ def trials_for(quantiles: Quantiles) -> dict[tuple[str, ...], tuple[Trial, Seque
     def of_a_report(rng: np.random.Generator, seeds: int) -> list[Interval]:
         ours, elsewhere = rng.choice(everyone, (2, seeds))
         theirs = rng.choice(rival, seeds)
-        band = statistics.band(ours[:, None])
+        band = statistics.confidence_band(ours[:, None])
         return [
             statistics.interquartile_mean([ours])[1:],
             statistics.interquartile_mean([ours, theirs])[1:],
             None if band is None else band[:, 0],
             statistics.mean_difference([ours], [theirs])[1:],
             statistics.mean_difference([ours] * 3, [elsewhere - std] * 3)[1:],
-            statistics.chance_of_beating([ours], [theirs])[1:],
-            statistics.chance_of_beating([ours], [ours - std])[1:],
-            statistics.chance_of_beating([ours, elsewhere], [theirs, rng.choice(rival, seeds)])[1:],
+            statistics.probability_of_improvement([ours], [theirs])[1:],
+            statistics.probability_of_improvement([ours], [ours - std])[1:],
+            statistics.probability_of_improvement([ours, elsewhere], [theirs, rng.choice(rival, seeds)])[1:],
         ]
 
     def of_rps(rng: np.random.Generator, matches: int) -> list[Interval]:
         """The bots tie, which is the hardest case for the least of their means."""
-        summary = summarize({str(bot): rng.choice(everyone, matches) for bot in range(BOTS)})
-        return [summary["bots"]["0"]["interval"], *(summary[name]["interval"] for name in MEASURES)]
+        summary = summarize_population({str(bot): rng.choice(everyone, matches) for bot in range(BOTS)})
+        return [summary["bots"]["0"]["interval"], *(summary[name]["interval"] for name in POPULATION_METRICS)]
 
     report = {
         "IQM": stats.trim_mean(everyone, 0.25),
@@ -93,7 +93,10 @@ def trials_for(quantiles: Quantiles) -> dict[tuple[str, ...], tuple[Trial, Seque
     }
     return {
         tuple(report): (of_a_report, list(report.values())),
-        ("rps bot", *(f"rps {name}" for name in MEASURES)): (of_rps, [mean, *measures(np.full(BOTS, mean))]),
+        ("rps bot", *(f"rps {name}" for name in POPULATION_METRICS)): (
+            of_rps,
+            [mean, *population_metrics(np.full(BOTS, mean))],
+        ),
     }
 
 

@@ -16,7 +16,7 @@ STEPS = 40_000
 AGENTS = {
     "attention-dqn": ("attention-dqn", {}),
     "dqn": ("dqn", {}),
-    "ppo with a GRU": ("ppo", {"memory": 64}),
+    "ppo with a GRU": ("ppo", {"rnn_hidden_size": 64}),
     "ppo": ("ppo", {}),
 }
 

@@ -45,7 +45,7 @@ def board(name: str, run: Path, seed: int) -> dict[str, Any]:
     if name == "tictactoe":
         return train([name], run, seed) | {"lines_lost": lines_lost(whyrl.load(run))}
     figures: dict[str, Any] = train([name, "--boardsize", "5"], run, seed)
-    simulations = whyrl.load(run).settings.as_data()["play_simulations"]
+    simulations = whyrl.load(run).settings.to_dict()["play_simulations"]
     opponents = ("bot:mcts:200", "bot:mcts:1000")
     return figures | {opponent: match(name, run, opponent, simulations=simulations) for opponent in opponents}
 

@@ -8,8 +8,8 @@ from multiprocessing.connection import Connection
 
 import pyspiel
 
+from whyrl.analysis.env_checker import check_env
 from whyrl.core.errors import InputError
-from whyrl.training.checkup import check
 
 TIMEOUT_SECONDS = 120
 
@@ -17,7 +17,7 @@ TIMEOUT_SECONDS = 120
 def report(name: str, pipe: Connection) -> None:
     """Send the verdict on one game. Any other exception ends the process, and counts as a failure."""
     try:
-        checkup = check(f"openspiel:{name}", {})
+        checkup = check_env(f"openspiel:{name}", {})
         problems = checkup.problems + ["Its seed is not followed."] * (checkup.seeding_works is False)
     except InputError as error:
         problems = [str(error)]

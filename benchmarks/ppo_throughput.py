@@ -15,7 +15,7 @@ import whyrl
 STEPS = 20_480
 SEEDS = range(FIRST_SEED, FIRST_SEED + 3)
 SB3_DEFAULTS = whyrl.PPOSettings(
-    copies=1,
+    num_envs=1,
     rollout_steps=2048,
     batch_size=64,
     epochs=10,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from whyrl.causal.transitions import Schema, Transitions, blocks_of
+from whyrl.causal.transitions import Schema, Transitions, block_indices
 from whyrl.core.variables import Variable
 
 _HIDDEN, _NOISE = 8, 0.3
@@ -38,7 +38,7 @@ class RandomSystem:
             noise = _NOISE * self._rng.standard_normal(len(self._kept))
             state[time] = self._kept * state[time - 1] + self._push(state[time - 1]) + noise
         state = state[_SETTLING_STEPS:]
-        return Transitions(state[:-1], state[1:], blocks_of(np.arange(steps), copies=1))
+        return Transitions(state[:-1], state[1:], block_indices(np.arange(steps), num_envs=1))
 
     def true_strengths(self, states: np.ndarray) -> np.ndarray:
         """Of the edges between variables, in nats a step. What the others do not tell of one is shuffled."""

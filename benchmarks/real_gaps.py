@@ -11,7 +11,7 @@ import numpy as np
 from whyrl.core.records import View
 from whyrl.envs.buildmarine import simulator
 from whyrl.envs.simulators import cartpole
-from whyrl.envs.simulators.starts import draw_start
+from whyrl.envs.simulators.initial_states import sample_initial_state
 
 SIMULATORS = {"cartpole": cartpole.PHYSICS, "buildmarine": simulator.PHYSICS}
 NUDGED_PAIRS, SCREENING_PAIRS, MEASURING_PAIRS = 32, 12, 36
@@ -45,7 +45,7 @@ def advance(env: str, state: np.ndarray, action: np.ndarray) -> tuple[np.ndarray
 
 def state_after(env: str, seed: int, actions: list[int]) -> np.ndarray:
     state = np.zeros((1, len(SIMULATORS[env].start_low)))
-    draw_start(state[0], seed, SIMULATORS[env].start_bounds)
+    sample_initial_state(state[0], seed, SIMULATORS[env].start_bounds)
     for action in actions:
         advance(env, state, np.array([[action]]))
     return state

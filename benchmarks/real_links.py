@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from real_gaps import SIMULATORS, advance, state_after
 
-from whyrl.causal.world_model import Prediction
+from whyrl.causal.world_model.ensemble import Prediction
 from whyrl.envs.aimtest import AimTest
-from whyrl.explanations.decisions.chain import Tracer
-from whyrl.explanations.decisions.solo import SoloExplainer
+from whyrl.explanations.world_model.chain import ChainTracer
+from whyrl.explanations.world_model.explainer import WorldModelExplainer
 
 HORIZON, THRESHOLD = 5, 0.1
 
@@ -23,9 +23,9 @@ def links_of(answer: dict[str, Any]) -> Links:
     }
 
 
-def true_links(env: str, explainer: SoloExplainer, step: int, other: int) -> Links:
+def true_links(env: str, explainer: WorldModelExplainer, step: int, other: int) -> Links:
     """The same interventions and threshold, with the real step in place of the model."""
-    episode, subject = explainer.episode, explainer.subject
+    episode, subject = explainer.episode, explainer.context
 
     def really(later: int, inputs: np.ndarray) -> Prediction:
         if env == "aimtest":
@@ -38,13 +38,17 @@ def true_links(env: str, explainer: SoloExplainer, step: int, other: int) -> Lin
             reached = SIMULATORS[env].observe(state).astype(float)
         return Prediction(reached[None], 0 * reached[None], np.zeros((1, len(inputs), 0, 2)))
 
-    knowledge, names = explainer.knowledge, subject.schema.input_names
-    tracer = Tracer(knowledge.model, subject.variables, has_chance=knowledge.has_chance, predict=really)
+    knowledge, names = explainer.fitted, subject.schema.input_names
+    tracer = ChainTracer(
+        knowledge.model, subject.variables, is_stochastic=knowledge.is_stochastic, predict=really
+    )
     chain = tracer.trace(
-        episode.steps.rows(slice(step, step + HORIZON)), np.array([other], float), threshold=THRESHOLD
+        episode.steps.select(slice(step, step + HORIZON)), np.array([other], float), threshold=THRESHOLD
     )
     return {
-        (names[one.place], one.step, names[two.place]) for one, two, *_ in chain.links if two.kind == "state"
+        (names[one.column], one.step, names[two.column])
+        for one, two, *_ in chain.links
+        if two.kind == "state"
     }
 
 
@@ -55,20 +59,22 @@ def _aimtest_step(inputs: np.ndarray) -> np.ndarray:
     return env.step(int(inputs[-1]))[0]
 
 
-def attended_links(explainer: SoloExplainer, step: int) -> Links:
+def attended_links(explainer: WorldModelExplainer, step: int) -> Links:
     """The paper's chain: forward over the weights that reach the threshold, then back from the rewards."""
-    model, variables = explainer.knowledge.model, explainer.subject.variables
+    model, variables = explainer.fitted.model, explainer.context.variables
     names, states = variables.schema.input_names, len(variables.schema.state)
     salient = model.attention(explainer.episode.steps.inputs[step : step + HORIZON]) >= THRESHOLD
     salient[0] &= model.edges[:, states:].any(1, keepdims=True)
     for later in range(1, len(salient)):
         salient[later] &= np.append(salient[later - 1].any(1), False)
     sources = [
-        place % len(names) for term in (*variables.terms, variables.ending) for place in term.places.values()
+        place % len(names)
+        for term in (*variables.reward_terms, variables.termination_rule)
+        for place in term.places.values()
     ]
     needed, found = np.zeros(states, bool), set()
     for later in reversed(range(len(salient))):
-        needed[sources if variables.terms else slice(None)] = True
+        needed[sources if variables.reward_terms else slice(None)] = True
         edges = salient[later] & needed[:, None]
         found |= {(names[parent], later, names[child]) for child, parent in np.argwhere(edges).tolist()}
         needed = edges[:, :states].any(0)

@@ -29,9 +29,11 @@ class _Until(BaseCallback):
         return self.share < 1
 
 
-def games(game: str, copies: int, seed: int, *, sticky: float = 0.0, **wrapper: Any) -> VecFrameStack:
+def games(game: str, num_envs: int, seed: int, *, sticky: float = 0.0, **wrapper: Any) -> VecFrameStack:
     name, arguments = f"{game.title()}NoFrameskip-v4", {"repeat_action_probability": sticky}
-    return VecFrameStack(make_atari_env(name, copies, seed, env_kwargs=arguments, wrapper_kwargs=wrapper), 4)
+    return VecFrameStack(
+        make_atari_env(name, num_envs, seed, env_kwargs=arguments, wrapper_kwargs=wrapper), 4
+    )
 
 
 def dqn(game: str, seed: int, *, learning_starts: int) -> DQN:

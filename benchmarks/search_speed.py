@@ -15,9 +15,9 @@ import mctx
 import numpy as np
 from results_file import record
 
-from whyrl.search.contract import Method
-from whyrl.search.latent_model import LATENT_LIMIT, CompiledImagination, LatentModel
-from whyrl.search.search import search
+from whyrl.search.base import SearchAlgorithm
+from whyrl.search.latent_model import LATENT_LIMIT, CompiledLatentNetworks, LatentModel
+from whyrl.search.mcts import search
 
 LATENT, HIDDEN, GAMMA = 32, 64, 0.99
 SHAPES = [(2, 16, 16), (2, 64, 32), (9, 64, 32), (37, 128, 64), (37, 1, 200)]  # actions, roots, simulations
@@ -39,12 +39,14 @@ def ours(
     table = np.array([(*matrix.shape, *starts[2 * at : 2 * at + 2]) for at, (matrix, _) in enumerate(layers)])
     weights = np.concatenate([part.ravel() for layer in layers for part in layer])
     plain = np.ones(1, np.float32)
-    networks = CompiledImagination(
+    networks = CompiledLatentNetworks(
         weights, table[: len(dynamics)], table[len(dynamics) :], False, plain, plain
     )
     legal, rng = np.ones((len(latent), len(prediction[-1][1]) - 1), bool), np.random.default_rng(0)
     return lambda: (
-        search(LatentModel(networks, latent, legal), Method(simulations, gumbel, GAMMA), rng=rng).action
+        search(
+            LatentModel(networks, latent, legal), SearchAlgorithm(simulations, gumbel, GAMMA), rng=rng
+        ).action
     )
 
 

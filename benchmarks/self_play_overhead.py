@@ -9,22 +9,22 @@ from results_file import record
 from tasks import FIRST_SEED
 
 from whyrl.core.schedules import Progress
-from whyrl.envs.batching import open_batch
+from whyrl.envs.vector.vectorization import make_vec_env
 from whyrl.rollout.collector import Collector
-from whyrl.training.configuration import gather, resolve
+from whyrl.training.run_setup import merge_user_settings, resolve_setup
 
 MOVES = 40  # of every copy, so that games end and begin again
 
 
 def share_outside(seed: int) -> float:
-    network = {"network": "residual", "blocks": 4, "channels": 32, "copies": 128, "rollout_steps": 2}
-    setup = resolve(gather([], {"env": "connect-four", "seed": seed, **network}))
+    network = {"network": "residual", "blocks": 4, "channels": 32, "num_envs": 128, "rollout_steps": 2}
+    setup = resolve_setup(merge_user_settings([], {"env": "connect-four", "seed": seed, **network}))
     settings = setup.settings
     torch.set_num_threads(settings.threads)
-    agent = setup.algorithm.make_agent(setup.interface, settings, setup.recipe.rules)
-    agent.follow(settings, Progress(0, settings.steps))
-    env = open_batch(setup.recipe, setup.interface, settings, copies=settings.copies)
-    collector = Collector(env, setup.interface, length=settings.rollout_steps)
+    agent = setup.algorithm.make_agent(setup.env_spaces, settings, setup.env_factory.rules)
+    agent.apply_schedules(settings, Progress(0, settings.steps))
+    env = make_vec_env(setup.env_factory, setup.env_spaces, settings, num_envs=settings.num_envs)
+    collector = Collector(env, setup.env_spaces, length=settings.rollout_steps)
     collector.begin_episodes(env.reset(seed))
     infer, inside = agent.policy.network.infer, []
 

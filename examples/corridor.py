@@ -1,7 +1,7 @@
 """A task that needs memory: a sign flashes once along a corridor, and names the door to take at its end.
 
     whyrl train attention-dqn examples/corridor.py:Corridor
-    whyrl train ppo examples/corridor.py:Corridor --set memory=64
+    whyrl train ppo examples/corridor.py:Corridor --set rnn_hidden_size=64
 
 An agent that sees only the present can but guess, and earns 0 where one that remembers earns 1.
 """

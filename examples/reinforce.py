@@ -9,17 +9,17 @@ import numpy as np
 import torch
 
 from whyrl.agents.algorithm import Algorithm
-from whyrl.core.interface import Interface
+from whyrl.config.settings import Settings
 from whyrl.core.records import Experience, UpdateReport, View
-from whyrl.core.sampling import best_choices, sampled_choices, softened
 from whyrl.core.schedules import Progress, value_at
 from whyrl.core.seeding import derive_seed
-from whyrl.core.settings import Settings
+from whyrl.core.spaces.env_spaces import Spaces
+from whyrl.core.spaces.sampling import masked_argmax, masked_sample, masked_softmax
 from whyrl.core.state import stateful
+from whyrl.data.replay.returns import generalized_advantages
 from whyrl.nets.distributions import ILLEGAL_LOGIT
 from whyrl.nets.network import Head, Network
 from whyrl.nets.optimizer import Adam
-from whyrl.replay.returns import generalized_advantages
 
 
 class ReinforceSettings(Settings):
@@ -27,46 +27,46 @@ class ReinforceSettings(Settings):
     algorithm: Literal["reinforce"] = "reinforce"
 
 
-@stateful  # Each attribute without a leading underscore is saved.
+@stateful("network")
 class Policy:
-    def __init__(self, interface: Interface, settings: Settings) -> None:
+    def __init__(self, env_spaces: Spaces, settings: Settings) -> None:
         self.network = Network(
-            interface.observations, settings, {"logits": Head(interface.actions.mask_size, 0.01)}
+            env_spaces.observations, settings, {"logits": Head(env_spaces.actions.mask_size, 0.01)}
         )
-        self._choices = interface.actions.choices
+        self._choices = env_spaces.actions.discrete_sizes
 
-    def leanings(self, obs: np.ndarray) -> np.ndarray:
+    def action_scores(self, obs: np.ndarray) -> np.ndarray:
         return self.network.infer("logits", obs)
 
     def act(self, view: View) -> np.ndarray:
-        return best_choices(self.leanings(view.obs), view.legal, self._choices)
+        return masked_argmax(self.action_scores(view.obs), view.legal, self._choices)
 
     def inspect(self, view: View) -> dict[str, Any]:
-        return {"probabilities": softened(self.leanings(view.obs), view.legal, 1.0)[0]}
+        return {"probabilities": masked_softmax(self.action_scores(view.obs), view.legal, 1.0)[0]}
 
 
-@stateful
+@stateful("policy", "optimizer", "rng", "stretch", "updates_due")
 class Reinforce:
-    def __init__(self, interface: Interface, settings: Settings) -> None:
-        self._settings, self._choices = settings, interface.actions.choices
-        self.policy = Policy(interface, settings)
+    def __init__(self, env_spaces: Spaces, settings: Settings) -> None:
+        self._settings, self._choices = settings, env_spaces.actions.discrete_sizes
+        self.policy = Policy(env_spaces, settings)
         self.optimizer = Adam(self.policy.network, epsilon=1e-5)
         self.rng = np.random.default_rng(derive_seed(settings.seed, "agent"))
-        self.stretch = interface.empty_experience(settings.rollout_steps, settings.copies)
+        self.stretch = env_spaces.empty_experience(settings.rollout_steps, settings.num_envs)
         self.updates_due = 0
 
-    def follow(self, settings: Settings, progress: Progress) -> dict[str, float]:
+    def apply_schedules(self, settings: Settings, progress: Progress) -> dict[str, float]:
         self._learning_rate = value_at(settings.learning_rate, progress)
         return {"learning_rate": self._learning_rate}
 
     def act(self, view: View) -> np.ndarray:
         luck = self.rng.random((len(view.obs), 1))
-        return sampled_choices(self.policy.leanings(view.obs), view.legal, self._choices, 1.0, luck)
+        return masked_sample(self.policy.action_scores(view.obs), view.legal, self._choices, 1.0, luck)
 
     def observe(self, stretch: Experience) -> None:
         for kept, column in zip(self.stretch, stretch, strict=True):
             kept[:] = column
-        self.policy.network.observe(stretch.flat().obs)
+        self.policy.network.update_normalizer(stretch.flat().obs)
         self.updates_due = 1
 
     def update(self, *, report: bool) -> UpdateReport | None:
@@ -81,7 +81,7 @@ class Reinforce:
             logits, network.tensor(rows.action[:, 0]), reduction="none"
         )
         loss = (surprise * network.tensor(advantage)).mean()
-        self.optimizer.descend(loss, learning_rate=self._learning_rate, max_norm=self._settings.max_grad_norm)
+        self.optimizer.step(loss, learning_rate=self._learning_rate, max_norm=self._settings.max_grad_norm)
         self.updates_due = 0
         return UpdateReport({"loss": loss.item()}) if report else None
 
@@ -89,8 +89,8 @@ class Reinforce:
 ALGORITHM = Algorithm(
     "The plain policy gradient",
     ReinforceSettings,
-    lambda interface: {"hidden": [32], "learning_rate": 0.02},
+    lambda env_spaces: {"hidden": [32], "learning_rate": 0.02},
     f"{__name__}:Reinforce",
     f"{__name__}:Policy",
-    single_choice=True,
+    needs_discrete_action=True,
 )

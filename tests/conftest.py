@@ -42,7 +42,7 @@ def blank_plots(request, monkeypatch):
 def short_closing_scores(request, monkeypatch):
     """A hundred episodes take longer than a tiny run."""
     if request.module.__name__ != "test_scores":
-        monkeypatch.setattr("whyrl.training.examiner._FINAL_EPISODES", 1)
+        monkeypatch.setattr("whyrl.training.evaluator._FINAL_EPISODES", 1)
 
 
 @pytest.fixture
@@ -54,7 +54,7 @@ def in_this_process(monkeypatch):
         future.set_result(work(item))
         return future
 
-    monkeypatch.setattr("whyrl.experiments.crew.LocalCrew.submit", submit)
+    monkeypatch.setattr("whyrl.experiments.executors.local.LocalExecutor.submit", submit)
 
 
 @pytest.fixture

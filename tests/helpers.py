@@ -14,17 +14,23 @@ import pytest
 from typer.testing import CliRunner
 
 import whyrl
-from whyrl.catalog import ALGORITHMS, find_algorithm, find_environment, fit, name_environment
+from whyrl.catalog import (
+    ALGORITHMS,
+    adapt_to_algorithm,
+    declare_environment,
+    find_algorithm,
+    find_environment,
+)
 from whyrl.cli.app import app
-from whyrl.envs.batching import open_batch, survey
+from whyrl.envs.vector.vectorization import make_vec_env, probe_env
 from whyrl.runs.files import read_arrays
-from whyrl.training.configuration import set_up
+from whyrl.training.run_setup import make_setup
 
 ROOT = Path(__file__).parent.parent
 SAMPLES = Path(__file__).parent / "sample_envs.py"
 WHYRL = [sys.executable, "-m", "whyrl"]
 
-WITHOUT_RULES = [name for name, algorithm in ALGORITHMS.items() if not algorithm.plans]
+WITHOUT_RULES = [name for name, algorithm in ALGORITHMS.items() if not algorithm.needs_rules]
 
 needs_typed_discrete = pytest.mark.skipif(
     "dtype" not in inspect.signature(gymnasium.spaces.Discrete).parameters,
@@ -32,7 +38,7 @@ needs_typed_discrete = pytest.mark.skipif(
 )
 
 _COMMON = {
-    "copies": 4,
+    "num_envs": 4,
     "rollout_steps": 16,
     "batch_size": 16,
     "hidden": [16],
@@ -58,7 +64,7 @@ TINY["causal-ppo"] = TINY["ppo"] | {
     "model_updates": 3,
     "model_updates_after_discovery": 4,
     "rounds": 2,
-    "imagined_copies": 5,
+    "imagined_envs": 5,
     "imagined_steps": 4,
 }
 TINY["attention-dqn"] = TINY["dqn"] | {"frame_stack": 3, "width": 8, "heads": 2}
@@ -76,22 +82,22 @@ def tiny_flags(algorithm, **settings):
     return [f"--set={key}={json.dumps(value)}" for key, value in (TINY[algorithm] | settings).items()]
 
 
-def open_env(env, *, algorithm="ppo", env_args=None, copies=1, **settings):
+def open_env(env, *, algorithm="ppo", env_args=None, num_envs=1, **settings):
     """A batched environment, closed at the end of a `with`, and its interface."""
     kind = find_algorithm(algorithm)
     settings = kind.settings(**{"workers": 0} | settings)
-    recipe = find_environment(name_environment(env), env_args or {}, settings.max_episode_steps)
-    found = survey(recipe, time_steps=False)
-    recipe, interface = fit(kind, recipe, found, settings)
-    return contextlib.closing(open_batch(recipe, interface, settings, copies=copies)), interface
+    env_factory = find_environment(declare_environment(env), env_args or {}, settings.max_episode_steps)
+    found = probe_env(env_factory, time_steps=False)
+    env_factory, env_spaces = adapt_to_algorithm(kind, env_factory, found, settings)
+    return contextlib.closing(make_vec_env(env_factory, env_spaces, settings, num_envs=num_envs)), env_spaces
 
 
 def variables_of(env):
-    return set_up(whyrl.CausalPPOSettings(env=name_environment(env), workers=0)).variables
+    return make_setup(whyrl.CausalPPOSettings(env=declare_environment(env), workers=0)).variables
 
 
 def game_of(env, **args):
-    return find_environment(name_environment(env), args).game
+    return find_environment(declare_environment(env), args).game
 
 
 def position_after(game, moves):

@@ -5,7 +5,7 @@ import zlib
 
 import numpy as np
 
-from whyrl.search.contract import Node
+from whyrl.search.base import NodeOutput
 
 
 def imagine(path, actions):
@@ -19,7 +19,7 @@ def imagine(path, actions):
         rng.normal(size=actions).astype(np.float32),
         rng.normal(size=2).astype(np.float32),
     )
-    return Node(logits, value, legal, np.int8(rng.integers(2)), reward)
+    return NodeOutput(logits, value, legal, np.int8(rng.integers(2)), reward)
 
 
 class ImaginedModel:
@@ -36,7 +36,7 @@ class ImaginedModel:
         return self._nodes(node)
 
     def _nodes(self, node):
-        return Node(
+        return NodeOutput(
             *map(np.array, zip(*(imagine(path, self.actions) for path in self.paths[node]), strict=True))
         )
 
@@ -80,7 +80,7 @@ class Twin:
 
     def puct_choice(self, state):
         method, total = self.method, len(state.returns)
-        spread = max(np.ptp(self.seen) if self.seen else 0, method.least_value_range)
+        spread = max(np.ptp(self.seen) if self.seen else 0, method.min_value_range)
         weight = method.c1 + math.log((total + method.c2 + 1) / method.c2)
 
         def score(action):
@@ -100,8 +100,8 @@ class Twin:
             a: self.q(state, a) if a in tried else (state.value + visits * mean_q) / (1 + visits)
             for a in state.legal
         }
-        lowest, spread = min(q.values()), max(np.ptp(list(q.values())), self.method.least_value_range)
-        gain = (50 + max(map(state.visits, state.legal))) * self.method.gumbel_sharpness
+        lowest, spread = min(q.values()), max(np.ptp(list(q.values())), self.method.min_value_range)
+        gain = (50 + max(map(state.visits, state.legal))) * self.method.gumbel_c_scale
         return {action: gain * (value - lowest) / spread for action, value in q.items()}
 
     def improved_policy(self, state):

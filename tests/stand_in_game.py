@@ -10,7 +10,7 @@ from unittest import mock
 
 import numpy as np
 
-from whyrl.envs.buildmarine.starcraft import StarCraft, import_pysc2
+from whyrl.envs.buildmarine.starcraft import StarCraftEnv, import_pysc2
 
 sc2_env, mock_env, environment = (
     import_pysc2(f"env.{name}") for name in ("sc2_env", "mock_sc2_env", "environment")
@@ -144,7 +144,7 @@ def play(env, taken):
 
 if __name__ == "__main__":
     with mock.patch.object(sc2_env, "SC2Env", StandIn):
-        game = StarCraft()
+        game = StarCraftEnv()
         found = {"episodes": [play(game, taken) for taken in json.load(sys.stdin)]}
         StandIn.seeds.clear()
         for seed in (5, 6, None):
@@ -154,5 +154,5 @@ if __name__ == "__main__":
         game.reset()
         found["launches"] = StandIn.seeds
     with mock.patch.object(sc2_env, "SC2Env", mock_env.SC2TestEnv):
-        found["in_pysc2s_mock"] = play(StarCraft(), [1])
+        found["in_pysc2s_mock"] = play(StarCraftEnv(), [1])
     print(json.dumps(found))

@@ -6,8 +6,8 @@ seconds to import and `whyrl --help` should not.
 
 import importlib
 
-from whyrl.core.caches import redirect_caches
 from whyrl.core.version import __version__
+from whyrl.system.caches import redirect_caches
 
 # Not from `typing`, which `python -m whyrl` would look for in the current folder first.
 TYPE_CHECKING = False
@@ -19,16 +19,16 @@ if TYPE_CHECKING:
     from whyrl.agents.dqn.settings import DQNSettings
     from whyrl.agents.muzero.settings import MuZeroSettings
     from whyrl.agents.ppo.settings import PPOSettings
+    from whyrl.analysis.discovery.pipeline import Discovery, discover
     from whyrl.core.errors import InputError, RunError
     from whyrl.core.variables import Variables
-    from whyrl.explanations.discovering import Discovery, discover
-    from whyrl.explanations.explaining import Explanation, explain
-    from whyrl.exporting.writing import export
+    from whyrl.evaluation.api import Evaluation, evaluate
+    from whyrl.explanations.api import Explanation, explain
+    from whyrl.exporting.onnx_export import export
     from whyrl.runs.trained_agent import TrainedAgent, load
-    from whyrl.training.evaluation import Evaluation, evaluate
-    from whyrl.training.outcome import Interrupted, Run
-    from whyrl.training.resuming import resume
-    from whyrl.training.starting import train
+    from whyrl.training.result import Interrupted, Run
+    from whyrl.training.resume import resume
+    from whyrl.training.train import train
 
 __all__ = [
     "AlphaZeroSettings",
@@ -65,14 +65,14 @@ _HOMES = {
     "agents.ppo.settings": ("PPOSettings",),
     "core.errors": ("InputError", "RunError"),
     "core.variables": ("Variables",),
-    "explanations.discovering": ("Discovery", "discover"),
-    "explanations.explaining": ("Explanation", "explain"),
-    "exporting.writing": ("export",),
+    "analysis.discovery.pipeline": ("Discovery", "discover"),
+    "explanations.api": ("Explanation", "explain"),
+    "exporting.onnx_export": ("export",),
     "runs.trained_agent": ("TrainedAgent", "load"),
-    "training.evaluation": ("Evaluation", "evaluate"),
-    "training.outcome": ("Interrupted", "Run"),
-    "training.resuming": ("resume",),
-    "training.starting": ("train",),
+    "evaluation.api": ("Evaluation", "evaluate"),
+    "training.result": ("Interrupted", "Run"),
+    "training.resume": ("resume",),
+    "training.train": ("train",),
 }
 
 redirect_caches()  # Numba looks for its cache as soon as a kernel's module is imported.

@@ -6,53 +6,53 @@ from pkgutil import resolve_name
 from typing import Any
 
 from whyrl.causal.factorisation import Factorisation
-from whyrl.core.actions import ActionLayout
-from whyrl.core.interface import Interface
-from whyrl.core.observations import ObservationLayout
+from whyrl.config.settings import GameSettings, Settings
 from whyrl.core.protocols import Agent, Policy
 from whyrl.core.rules import Rules
-from whyrl.core.settings import GameSettings, Settings
+from whyrl.core.spaces.actions import ActionLayout
+from whyrl.core.spaces.env_spaces import Spaces
+from whyrl.core.spaces.observations import ObservationLayout
 
 
 @dataclass(frozen=True)
 class Algorithm:
     summary: str
     settings: type[Settings]
-    defaults_for: Callable[[Interface], dict[str, Any]]
+    defaults_for: Callable[[Spaces], dict[str, Any]]
     agent_class: str
     policy_class: str
-    single_choice: bool  # it needs one discrete action a step
-    plans: bool = False  # it needs rules to look ahead with
+    needs_discrete_action: bool  # it needs one discrete action a step
+    needs_rules: bool = False  # it needs rules to look ahead with
 
     @property
     def plays_games(self) -> bool:
         return issubclass(self.settings, GameSettings)
 
-    def interface(
+    def make_spaces(
         self, observation_space: Any, action_space: Any, settings: Settings, players: int = 1
-    ) -> Interface:
-        return Interface(
+    ) -> Spaces:
+        return Spaces(
             ObservationLayout(
                 observation_space,
                 frames=settings.frame_stack,
-                image_layout=settings.picture_layout,
+                image_layout=settings.effective_image_layout,
                 max_items=settings.max_items,
             ),
-            ActionLayout(action_space, grid=settings.action_grid, single_choice=self.single_choice),
+            ActionLayout(action_space, grid=settings.action_grid, single_choice=self.needs_discrete_action),
             players,
         )
 
     def make_agent(
         self,
-        interface: Interface,
+        env_spaces: Spaces,
         settings: Settings,
         rules: Rules | None = None,
         variables: Factorisation | None = None,
     ) -> Agent:
         make = resolve_name(self.agent_class)
         if variables:
-            return make(interface, settings, variables)
-        return make(interface, settings, rules) if self.plays_games else make(interface, settings)
+            return make(env_spaces, settings, variables)
+        return make(env_spaces, settings, rules) if self.plays_games else make(env_spaces, settings)
 
-    def make_policy(self, interface: Interface, settings: Settings) -> Policy:
-        return resolve_name(self.policy_class)(interface, settings)
+    def make_policy(self, env_spaces: Spaces, settings: Settings) -> Policy:
+        return resolve_name(self.policy_class)(env_spaces, settings)

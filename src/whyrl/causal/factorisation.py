@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from whyrl.causal.transitions import Schema, Transitions, blocks_of, require_few
-from whyrl.core.actions import ActionLayout
-from whyrl.core.errors import InputError, nearest, one_line
-from whyrl.core.interface import Interface
+from whyrl.causal.transitions import Schema, Transitions, block_indices, check_variable_count
+from whyrl.core.errors import InputError, describe_exception, did_you_mean
 from whyrl.core.records import Experience
-from whyrl.core.spaces import categories, leaves
-from whyrl.core.variables import Rule, Type, Variable, Variables, sources_of
+from whyrl.core.spaces.actions import ActionLayout
+from whyrl.core.spaces.env_spaces import Spaces
+from whyrl.core.spaces.tree import discrete_ranges, leaves
+from whyrl.core.variables import Rule, Type, Variable, Variables, input_names
 
 REWARD, TERMINATED = Variable("reward"), Variable("terminated", "boolean")
 _ROUNDING = 1e-3  # of a reward, as a share of the largest
 _STRAY_SHARE = 0.02  # A rounded observation can fall on the other side of a limit.
 
 
-class Term:
+class BoundRule:
     """A rule, and the place of each of its sources among the inputs followed by the outputs."""
 
     def __init__(
@@ -29,10 +29,10 @@ class Term:
     ) -> None:
         self.name, self._rule, self._variables = name, rule, (*schema.inputs, *schema.outputs)
         spelt = [_identifier(variable.name) for variable in self._variables]
-        for source in () if places else sources_of(rule):
+        for source in () if places else input_names(rule):
             if source not in spelt:
                 raise InputError(
-                    f"The rule {name} takes {source}, which is no variable.{nearest(source, spelt)} "
+                    f"The rule {name} takes {source}, which is no variable.{did_you_mean(source, spelt)} "
                     f"It can take: {', '.join(spelt)}."
                 )
             if spelt.count(source) > 1:
@@ -40,7 +40,7 @@ class Term:
                     f"The rule {name} takes {source}, which could mean two variables. Rename one."
                 )
         self.is_learned = places is not None  # It is an outcome of the model's, and has no rule of its own.
-        self.places = places or {source: spelt.index(source) for source in sources_of(rule)}
+        self.places = places or {source: spelt.index(source) for source in input_names(rule)}
 
     def __call__(self, inputs: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         given, first_output = {}, inputs.shape[1]
@@ -57,7 +57,7 @@ class Term:
             except (TypeError, ValueError):  # It was written for one step at a time.
                 result = np.vectorize(self._rule, otypes=[float])(**given)
         except Exception as error:
-            raise InputError(f"The rule {self.name} failed. {one_line(error)}") from error
+            raise InputError(f"The rule {self.name} failed. {describe_exception(error)}") from error
         if not np.isfinite(result).all():
             raise InputError(
                 f"The rule {self.name} gave NaN or infinity. It must be finite for imagined values too, "
@@ -67,10 +67,10 @@ class Term:
 
 
 class Factorisation:
-    def __init__(self, interface: Interface, declared: Variables | None, names: Sequence[str] = ()) -> None:
+    def __init__(self, env_spaces: Spaces, declared: Variables | None, names: Sequence[str] = ()) -> None:
         """`names` are the user's own for the state, in place of any that are declared."""
-        self._layout, self._actions = interface.observations, interface.actions
-        if interface.players == 2:
+        self._layout, self._actions = env_spaces.observations, env_spaces.actions
+        if env_spaces.num_players == 2:
             raise InputError("A causal model is of one player's environment, and this game has two.")
         if self._layout.images:
             raise InputError(
@@ -94,45 +94,49 @@ class Factorisation:
         learned = [REWARD] * self._learns_reward + [TERMINATED] * self._learns_end
         self.schema = Schema(tuple(state), tuple(action), (*outcomes, *learned))
 
-        self.terms = [Term(name, rule, self.schema) for name, rule in (declared.rewards or {}).items()]
-        self.terms += [self._learned(REWARD)] if self._learns_reward else []
-        self.ending = Term("ends", declared.ends, self.schema) if declared.ends else self._learned(TERMINATED)
+        self.reward_terms = [
+            BoundRule(name, rule, self.schema) for name, rule in (declared.rewards or {}).items()
+        ]
+        self.reward_terms += [self._learned(REWARD)] if self._learns_reward else []
+        self.termination_rule = (
+            BoundRule("ends", declared.ends, self.schema) if declared.ends else self._learned(TERMINATED)
+        )
         if names:
             renamed = _declared(state, Variables(names).state, "state")
             self.schema = Schema(tuple(renamed), self.schema.action, self.schema.outcomes)
 
         # A Discrete entry is one-hot in a row of observations, whatever type it is declared to have.
         self._spans = np.array([len(variable.categories) for variable in seen])
-        self._firsts = np.array([variable.first for variable in seen])
+        self._firsts = np.array([variable.first_index for variable in seen])
         self._starts = np.cumsum(np.maximum(self._spans, 1)) - np.maximum(self._spans, 1)
         self.bounds = np.where(
             self._spans, [self._firsts, self._firsts + self._spans - 1], self._layout.bounds[:, self._starts]
         )
         in_mask = np.zeros(len(seen), bool)
-        if (path := interface.mask_path) is not None:
+        if (path := env_spaces.mask_path) is not None:
             found = list(leaves(self._layout.space))
             is_mask = [leaf.path[: len(path)] == path for leaf in found]
             in_mask[:] = np.repeat(is_mask, [math.prod(leaf.space.shape) for leaf in found])
-        self.mask_entries = np.flatnonzero(in_mask & (in_mask.sum() == self._actions.flags))
+        self.mask_entries = np.flatnonzero(in_mask & (in_mask.sum() == self._actions.env_mask_size))
 
-    def legal_of(self, state: np.ndarray) -> np.ndarray:
+    def legal_actions(self, state: np.ndarray) -> np.ndarray:
         """Return [rows, choices]: what the mask inside each state allows, or everything if it has none."""
-        flags = np.ones((len(state), self._actions.flags + 1), bool)
+        flags = np.ones((len(state), self._actions.env_mask_size + 1), bool)
         flags[:, : len(self.mask_entries)] = state[:, self.mask_entries] > 0.5
-        return np.asarray(flags[:, self._actions.flags_needed].all(2))
+        return np.asarray(flags[:, self._actions.env_mask_indices].all(2))
 
     def with_valid_mask(self, state: np.ndarray, before: np.ndarray) -> np.ndarray:
         """Return predicted states with their masks rounded. One that allows nothing is as it was `before`."""
         if not len(self.mask_entries):
             return state
-        state, sizes = state.copy(), self._actions.choices
-        can_act = np.logical_or.reduceat(self.legal_of(state), np.cumsum(sizes) - sizes, axis=1).all(1)
+        state, sizes = state.copy(), self._actions.discrete_sizes
+        can_act = np.logical_or.reduceat(self.legal_actions(state), np.cumsum(sizes) - sizes, axis=1).all(1)
         state[:, self.mask_entries] = (
             np.where(np.reshape(can_act, (-1, 1)), state, before)[:, self.mask_entries] > 0.5
         )
         return state
 
-    def state_of(self, obs: np.ndarray) -> np.ndarray:
+    def obs_to_state(self, obs: np.ndarray) -> np.ndarray:
         frame = obs[:, -self._layout.frame_size :]
         state = frame[:, self._starts].astype(np.float64)
         for index in np.flatnonzero(self._spans):
@@ -140,7 +144,7 @@ class Factorisation:
             state[:, index] = frame[:, start : start + self._spans[index]].argmax(1) + self._firsts[index]
         return state
 
-    def obs_of(self, state: np.ndarray) -> np.ndarray:
+    def state_to_obs(self, state: np.ndarray) -> np.ndarray:
         obs = np.zeros((len(state), self._layout.frame_size), self._layout.dtype)
         obs[:, self._starts] = state * (self._spans == 0)
         for index in np.flatnonzero(self._spans):
@@ -148,49 +152,51 @@ class Factorisation:
             obs[np.arange(len(obs)), self._starts[index] + value - self._firsts[index]] = 1
         return obs
 
-    def bounds_around(self, real: np.ndarray) -> np.ndarray:
+    def effective_bounds(self, real: np.ndarray) -> np.ndarray:
         """[2, states]. A bound that these `real` states have passed is none."""
         passed = [real.min(0) < self.bounds[0], real.max(0) > self.bounds[1]]
         return np.where(passed, [[-np.inf], [np.inf]], self.bounds)
 
-    def inputs_of(self, state: np.ndarray, action: np.ndarray) -> np.ndarray:
+    def make_inputs(self, state: np.ndarray, action: np.ndarray) -> np.ndarray:
         return np.concatenate((state, *self._actions.leaf_values(action)), axis=1, dtype=np.float64)
 
-    def transitions_of(self, rows: Experience, *, copies: int) -> Transitions:
+    def make_transitions(self, rows: Experience, *, num_envs: int) -> Transitions:
         learned = [rows.reward] * self._learns_reward + [rows.terminated] * self._learns_end
-        outputs = np.column_stack((self.state_of(rows.final_obs), rows.outcomes, *learned))
-        inputs = self.inputs_of(self.state_of(rows.obs), rows.action)
+        outputs = np.column_stack((self.obs_to_state(rows.final_obs), rows.outcomes, *learned))
+        inputs = self.make_inputs(self.obs_to_state(rows.obs), rows.action)
         for variables, values in ((self.schema.inputs, inputs), (self.schema.outputs, outputs)):
-            require_types(variables, values)
-        return Transitions(inputs, outputs, blocks_of(np.arange(len(inputs)), copies=copies))
+            check_types(variables, values)
+        return Transitions(inputs, outputs, block_indices(np.arange(len(inputs)), num_envs=num_envs))
 
-    def payments(self, inputs: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    def term_rewards(self, inputs: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         """[rows, terms]"""
-        paid = np.empty((len(inputs), len(self.terms)))
-        for column, term in enumerate(self.terms):
+        paid = np.empty((len(inputs), len(self.reward_terms)))
+        for column, term in enumerate(self.reward_terms):
             paid[:, column] = term(inputs, outputs)
         return paid
 
     def reward(self, inputs: np.ndarray, outputs: np.ndarray) -> np.ndarray:
-        return self.payments(inputs, outputs).sum(1)
+        return self.term_rewards(inputs, outputs).sum(1)
 
     def terminated(self, inputs: np.ndarray, outputs: np.ndarray) -> np.ndarray:
-        return self.ending(inputs, outputs) != 0
+        return self.termination_rule(inputs, outputs) != 0
 
-    def final_flags(self, data: Transitions) -> np.ndarray:
+    def terminal_flags(self, data: Transitions) -> np.ndarray:
         """[outputs] bool: outcomes, such as a crash, that end an episode whose last state nothing reads."""
         states, final = len(self.schema.state), np.zeros(len(self.schema.outputs), bool)
         for place, variable in enumerate(self.schema.outcomes, states):
-            inputs, outputs, _ = data.rows(data.outputs[:, place] == 1)
+            inputs, outputs, _ = data.select(data.outputs[:, place] == 1)
             if variable.kind == "boolean" and len(inputs):
                 unmoved = np.hstack((inputs[:, :states], outputs[:, states:]))
-                is_unread = np.array_equal(self.payments(inputs, outputs), self.payments(inputs, unmoved))
+                is_unread = np.array_equal(
+                    self.term_rewards(inputs, outputs), self.term_rewards(inputs, unmoved)
+                )
                 final[place] = is_unread and self.terminated(inputs, unmoved).all()
         return final
 
-    def require_true_rules(self, rows: Experience) -> None:
+    def check_declared_rules(self, rows: Experience) -> None:
         """A policy that is trained on a wrong rule learns another task, and nothing else would show it."""
-        inputs, outputs, _ = self.transitions_of(rows, copies=1)
+        inputs, outputs, _ = self.make_transitions(rows, num_envs=1)
         reward, terminated = self.reward(inputs, outputs), self.terminated(inputs, outputs)
         allowed = _ROUNDING * max(np.abs(rows.reward).max(), np.abs(reward).max())
         checks = (
@@ -206,9 +212,9 @@ class Factorisation:
                     f"Mend {rule}, or leave that out to have it learned."
                 )
 
-    def _learned(self, outcome: Variable) -> Term:
+    def _learned(self, outcome: Variable) -> BoundRule:
         place = len(self.schema.inputs) + self.schema.outputs.index(outcome)
-        return Term(outcome.name, lambda value: value, self.schema, {"value": place})
+        return BoundRule(outcome.name, lambda value: value, self.schema, {"value": place})
 
 
 def action_variables(actions: ActionLayout, declared: Variables | None) -> tuple[Variable, ...]:
@@ -219,12 +225,12 @@ def action_variables(actions: ActionLayout, declared: Variables | None) -> tuple
 
 def _from_space(space: Any, root: str) -> list[Variable]:
     found = list(leaves(space))
-    require_few(sum(math.prod(leaf.space.shape) for leaf in found))
+    check_variable_count(sum(math.prod(leaf.space.shape) for leaf in found))
     variables = []
     for leaf in found:
         names = leaf.entry_names(root)
         if isinstance(leaf.space, spaces.Discrete | spaces.MultiDiscrete):
-            for name, first, size in zip(names, *categories(leaf.space), strict=True):
+            for name, first, size in zip(names, *discrete_ranges(leaf.space), strict=True):
                 values = tuple(map(str, range(first, first + size)))
                 variables.append(Variable(name, "categorical", values, int(first)))
         else:
@@ -254,13 +260,13 @@ def _identifier(name: str) -> str:
     return "next_" * name.endswith("'") + re.sub(r"\W+", "_", name.rstrip("']"))
 
 
-def require_types(variables: Sequence[Variable], values: np.ndarray) -> None:
+def check_types(variables: Sequence[Variable], values: np.ndarray) -> None:
     for variable, column in zip(variables, values.T, strict=True):
         if variable.kind == "real":
             continue
         wrong = column % 1 != 0
-        if variable.classes:
-            wrong |= (column < variable.first) | (column >= variable.first + variable.classes)
+        if variable.num_classes:
+            wrong |= (column < variable.first_index) | (column >= variable.first_index + variable.num_classes)
         if wrong.any():
             raise InputError(
                 f"{variable.name} is declared {variable.kind}, but it took the value "

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from whyrl.causal.transitions import Schema
-from whyrl.core.errors import InputError, brief, nearest
+from whyrl.core.errors import InputError, did_you_mean, short_repr
 
 Graph = dict[str, list[str]]
 """Each output's parents, sorted."""
 
 
-class Evidence(NamedTuple):
+class EdgeEvidence(NamedTuple):
     """Each is [outputs, inputs]."""
 
     strength: np.ndarray  # what an input tells of an output beyond all the others, in nats a step
@@ -22,12 +22,12 @@ class Evidence(NamedTuple):
     possible: np.ndarray  # bool: present or undecided. A missing edge harms a model more than an idle one.
 
     @staticmethod
-    def none(shape: tuple[int, ...]) -> "Evidence":
-        return Evidence(np.zeros(shape), np.zeros(shape), np.zeros(shape, bool), np.zeros(shape, bool))
+    def empty(shape: tuple[int, ...]) -> "EdgeEvidence":
+        return EdgeEvidence(np.zeros(shape), np.zeros(shape), np.zeros(shape, bool), np.zeros(shape, bool))
 
-    def overruled(self, edges: np.ndarray, verdict: bool | None) -> "Evidence":
+    def with_verdict(self, edges: np.ndarray, verdict: bool | None) -> "EdgeEvidence":
         """None is undecided."""
-        return Evidence(
+        return EdgeEvidence(
             self.strength,
             np.where(edges, 0.5 if verdict is None else verdict, self.stability),
             np.where(edges, verdict is True, self.present),
@@ -35,12 +35,12 @@ class Evidence(NamedTuple):
         )
 
 
-def graph_of(schema: Schema, edges: np.ndarray) -> Graph:
+def edges_to_graph(schema: Schema, edges: np.ndarray) -> Graph:
     names = np.array(schema.input_names, object)
     return {output: sorted(names[row]) for output, row in zip(schema.output_names, edges, strict=True)}
 
 
-def edges_of(schema: Schema, graph: Mapping[str, Sequence[str]]) -> np.ndarray:
+def graph_to_edges(schema: Schema, graph: Mapping[str, Sequence[str]]) -> np.ndarray:
     """An output that is left out has no parents."""
     edges = np.zeros((len(schema.outputs), len(schema.inputs)), bool)
     for output, parents in graph.items():
@@ -50,19 +50,19 @@ def edges_of(schema: Schema, graph: Mapping[str, Sequence[str]]) -> np.ndarray:
     return edges
 
 
-def edges_written(schema: Schema, written: Sequence[str]) -> np.ndarray:
+def parse_edges(schema: Schema, written: Sequence[str]) -> np.ndarray:
     """Each is PARENT:CHILD or PARENT->CHILD, where * is every variable."""
     edges = np.zeros((len(schema.outputs), len(schema.inputs)), bool)
     for text in written:
         ends = [end.strip() for end in re.split("->" if "->" in text else ":", text)]
         if len(ends) != 2:
-            raise InputError(f"Write the edge {brief(text)} as PARENT:CHILD.")
+            raise InputError(f"Write the edge {short_repr(text)} as PARENT:CHILD.")
         parent = slice(None) if ends[0] == "*" else _place(ends[0], schema.input_names, "an input")
         edges[slice(None) if ends[1] == "*" else _output_named(schema, ends[1]), parent] = True
     return edges
 
 
-def edge_list(schema: Schema, evidence: Evidence) -> list[dict[str, Any]]:
+def edge_list(schema: Schema, evidence: EdgeEvidence) -> list[dict[str, Any]]:
     """Every candidate edge."""
     verdicts = np.where(evidence.present, "present", np.where(evidence.possible, "undecided", "absent"))
     return [
@@ -88,6 +88,6 @@ def _place(name: str, names: list[str], what: str) -> int:
     alike = [place for place, known in enumerate(names) if known.lower() == name.lower()]
     if name not in names and len(alike) != 1:
         raise InputError(
-            f"{brief(name)} is not {what}.{nearest(name, names)} Choose from: {', '.join(names)}."
+            f"{short_repr(name)} is not {what}.{did_you_mean(name, names)} Choose from: {', '.join(names)}."
         )
     return names.index(name) if name in names else alike[0]

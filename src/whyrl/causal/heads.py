@@ -20,7 +20,7 @@ _NEAR_THE_FLOOR = 0.5
 _TAIL = 9.0  # squared deviations, beyond which a forgiving loss grows only as their logarithm
 
 
-class Heads:
+class OutputHeads:
     def __init__(
         self,
         variables: Sequence[Variable],
@@ -31,7 +31,7 @@ class Heads:
         device: torch.device | str = "cpu",
     ) -> None:
         """`least_std` is in spreads, as the targets are."""
-        classes = np.array([variable.classes for variable in variables])
+        classes = np.array([variable.num_classes for variable in variables])
         step = 1 / np.where(spread > 0, spread, 1.0)
         is_count = np.array([variable.kind == "integer" for variable in variables]) & (step > _FINEST_STEP)
         groups = [np.flatnonzero(group) for group in ((classes == 0) & ~is_count, is_count, classes > 0)]
@@ -96,5 +96,5 @@ class Heads:
         return parts[0] if len(parts) == 1 else torch.cat(parts, 1).index_select(1, self._back_in_order)
 
 
-def width_for(variables: Sequence[Variable]) -> int:
-    return max(2, *(variable.classes for variable in variables))
+def head_width(variables: Sequence[Variable]) -> int:
+    return max(2, *(variable.num_classes for variable in variables))

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from whyrl.core.config_files import read_config
-from whyrl.core.settings import Real, Whole, read_list
+from whyrl.config.files import read_config
+from whyrl.config.settings import Float, Int, split_commas
 
 _USUAL_THRESHOLDS = {"masked": 0.0025, "fcit": 0.05}
 _FAINT_THRESHOLD = 0.00025
@@ -22,7 +22,7 @@ class CausalSettings(BaseModel):
     discovery_test: Literal["masked", "fcit"] = Field(
         default="masked", description="One predictor with hidden inputs, or regression trees (extra fcit)."
     )
-    edge_threshold: Annotated[Real, Field(gt=0, le=10)] | None = Field(
+    edge_threshold: Annotated[Float, Field(gt=0, le=10)] | None = Field(
         default=None,
         description="An edge's least strength (0.0025, or 0.00025 if faint); fcit's largest p-value (0.05).",
     )
@@ -37,20 +37,20 @@ class CausalSettings(BaseModel):
         default="attention",
         description="Attention over the graph, or over every input (dense); one MLP; a GRU over the graph.",
     )
-    ensemble_size: Whole = Field(default=5, ge=1, le=64, description="Members of the world model.")
-    model_hidden: tuple[Annotated[Whole, Field(ge=2, le=4096)], ...] | None = Field(
+    ensemble_size: Int = Field(default=5, ge=1, le=64, description="Members of the world model.")
+    model_hidden: tuple[Annotated[Int, Field(ge=2, le=4096)], ...] | None = Field(
         default=None,
         min_length=1,
         max_length=8,
         description="Widths of each output's network (32, 32), or of the one mlp (256, 256).",
     )
-    model_batch_size: Whole = Field(default=256, ge=1, le=2**16, description="Of each member.")
-    model_learning_rate: Real = Field(default=1e-2, gt=0, le=1, description="It falls to 0 over each fit.")
+    model_batch_size: Int = Field(default=256, ge=1, le=2**16, description="Of each member.")
+    model_learning_rate: Float = Field(default=1e-2, gt=0, le=1, description="It falls to 0 over each fit.")
 
     @field_validator("names", "force", "forbid", "model_hidden", mode="before")
     @classmethod
     def _read_list(cls, value: Any) -> Any:
-        return read_list(value)
+        return split_commas(value)
 
     @field_validator("graph", mode="before")
     @classmethod

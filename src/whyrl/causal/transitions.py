@@ -10,8 +10,8 @@ import numpy as np
 from whyrl.core.errors import InputError
 from whyrl.core.variables import Variable
 
-MOST_VARIABLES = 100
-MOST_CATEGORIES = 1000
+MAX_VARIABLES = 100
+MAX_CATEGORIES = 1000
 BLOCK_STEPS = 10
 _GOLDEN = (5**0.5 - 1) / 2
 
@@ -24,11 +24,11 @@ class Schema:
 
     def __post_init__(self) -> None:
         every = (*self.state, *self.action, *self.outcomes)
-        require_few(len(every))
-        if (categories := sum(len(variable.categories) for variable in every)) > MOST_CATEGORIES:
+        check_variable_count(len(every))
+        if (categories := sum(len(variable.categories) for variable in every)) > MAX_CATEGORIES:
             raise InputError(
                 f"The choices have {categories:,} values in all, and the limit of a causal model is "
-                f"{MOST_CATEGORIES:,}. Declare large counts as int."
+                f"{MAX_CATEGORIES:,}. Declare large counts as int."
             )
         for names in (self.input_names, self.output_names):
             if twice := [name for name, count in Counter(names).items() if count > 1]:
@@ -63,10 +63,10 @@ class Schema:
         return Schema(*(tuple(map(variable, data[part])) for part in ("state", "action", "outcomes")))
 
 
-def require_few(variables: int) -> None:
-    if variables > MOST_VARIABLES:
+def check_variable_count(variables: int) -> None:
+    if variables > MAX_VARIABLES:
         raise InputError(
-            f"There are {variables:,} variables, and the limit of a causal model is {MOST_VARIABLES}. "
+            f"There are {variables:,} variables, and the limit of a causal model is {MAX_VARIABLES}. "
             "Give it the ones that matter."
         )
 
@@ -78,10 +78,10 @@ class Transitions(NamedTuple):
     outputs: np.ndarray  # [rows, outputs] float64
     block: np.ndarray  # [rows]: neighbours in time share a block, and are held out together
 
-    def rows(self, chosen: np.ndarray | slice) -> "Transitions":
+    def select(self, chosen: np.ndarray | slice) -> "Transitions":
         return Transitions(*(column[chosen] for column in self))
 
-    def followed_by(self, later: "Transitions") -> "Transitions":
+    def concatenate(self, later: "Transitions") -> "Transitions":
         """Return both in one table, with blocks of their own."""
         later = later._replace(block=later.block + self.block.max() + 1)
         return Transitions(*map(np.concatenate, zip(self, later, strict=True)))
@@ -89,14 +89,14 @@ class Transitions(NamedTuple):
     def split(self, held_out_share: float) -> tuple["Transitions", "Transitions"]:
         """Those to learn from, and those to judge on. A block stays on its side as the table grows."""
         held_out = (self.block + 1) * _GOLDEN % 1 < held_out_share
-        return self.rows(~held_out), self.rows(held_out)
+        return self.select(~held_out), self.select(held_out)
 
-    def at_most(self, rows: int) -> "Transitions":
+    def subsample(self, rows: int) -> "Transitions":
         """Evenly spread."""
         count = len(self.block)
-        return self if count <= rows else self.rows(np.arange(rows) * count // rows)
+        return self if count <= rows else self.select(np.arange(rows) * count // rows)
 
 
-def blocks_of(row: np.ndarray, *, copies: int) -> np.ndarray:
+def block_indices(row: np.ndarray, *, num_envs: int) -> np.ndarray:
     """For rows that take the copies in turn."""
-    return row // (copies * BLOCK_STEPS) * copies + row % copies
+    return row // (num_envs * BLOCK_STEPS) * num_envs + row % num_envs

@@ -23,12 +23,12 @@ from whyrl.cli import (
     tournament,
     train,
 )
-from whyrl.cli.answer import Answer, respond
+from whyrl.cli.output import CommandResult, run_command
 from whyrl.compat.command_line import CAUSAL_COMMANDS, rewrite
 from whyrl.core.errors import InputError
-from whyrl.core.terminal import escape_on_standard_streams, restart_with_utf8_file_names
 from whyrl.core.version import __version__
-from whyrl.envs.watchdog import exit_if_stuck
+from whyrl.envs.gym.watchdog import exit_if_stuck
+from whyrl.system.terminal import escape_on_standard_streams, restart_with_utf8_file_names
 
 
 class _Rewriting(TyperGroup):
@@ -38,11 +38,11 @@ class _Rewriting(TyperGroup):
         try:
             args = rewrite(args)
         except (InputError, OSError) as error:
-            respond(partial(_fail, error), as_json="--json" in args)
+            run_command(partial(_fail, error), as_json="--json" in args)
         return super().parse_args(ctx, args)
 
 
-def _fail(error: Exception) -> Answer:
+def _fail(error: Exception) -> CommandResult:
     raise error
 
 

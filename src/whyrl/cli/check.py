@@ -3,11 +3,11 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument
 
 from whyrl.cli import options
-from whyrl.cli.answer import BAD_INPUT, DONE, Answer, respond, table
-from whyrl.core.errors import listed
+from whyrl.cli.output import EXIT_BAD_INPUT, EXIT_OK, CommandResult, format_table, run_command
+from whyrl.core.errors import join_truncated
 
 if TYPE_CHECKING:
-    from whyrl.training.checkup import Checkup
+    from whyrl.analysis.env_checker import EnvCheckReport
 
 _MOST_NAMES = 12
 
@@ -20,26 +20,28 @@ def command(
 ) -> None:
     """Try an environment out: spaces, speed, seeding and faults."""
 
-    def work() -> Answer:
+    def work() -> CommandResult:
         from dataclasses import asdict
 
-        from whyrl.training.checkup import check
+        from whyrl.analysis.env_checker import check_env
 
-        checkup = check(env, options.env_arguments(env_arg, boardsize))
+        checkup = check_env(env, options.env_arguments(env_arg, boardsize))
         complaint = "\n".join(f"Problem: {problem}" for problem in checkup.problems)
         data = {"ok": not checkup.problems} | asdict(checkup)
-        return Answer(data, _describe(checkup), BAD_INPUT if checkup.problems else DONE, complaint)
+        return CommandResult(
+            data, _describe(checkup), EXIT_BAD_INPUT if checkup.problems else EXIT_OK, complaint
+        )
 
-    respond(work, as_json=as_json)
+    run_command(work, as_json=as_json)
 
 
-def _describe(checkup: "Checkup") -> str:
+def _describe(checkup: "EnvCheckReport") -> str:
     speed, works = checkup.steps_per_second, {True: "works", False: "does not work", None: None}
     facts = {
         "players": checkup.players if checkup.players > 1 else None,
         "observation space": checkup.observation_space,
         "  seen as": checkup.observations,
-        "  variables": listed(checkup.variables or [], most=_MOST_NAMES),
+        "  variables": join_truncated(checkup.variables or [], limit=_MOST_NAMES),
         "action space": checkup.action_space,
         "  taken as": checkup.actions,
         "  names": ", ".join(checkup.action_names or []),
@@ -50,5 +52,5 @@ def _describe(checkup: "Checkup") -> str:
         **{f"  not {name}": reason for name, reason in checkup.unfit_algorithms.items()},
     }
     rows = [(label, " ".join(str(fact).split())) for label, fact in facts.items() if fact]
-    lines = [checkup.env, table(list(rows)), *(f"Warning: {warning}" for warning in checkup.warnings)]
+    lines = [checkup.env, format_table(list(rows)), *(f"Warning: {warning}" for warning in checkup.warnings)]
     return "\n".join(filter(None, [*lines, "" if checkup.problems else "Ready to train."]))

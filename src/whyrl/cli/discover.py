@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from whyrl.cli import options
-from whyrl.cli.answer import Answer, respond, table
+from whyrl.cli.output import CommandResult, format_table, run_command
 
 if TYPE_CHECKING:
-    from whyrl.explanations.discovering import Discovery
+    from whyrl.analysis.discovery.pipeline import Discovery
 
 _Edges = list[str] | None
 
@@ -53,10 +53,10 @@ def command(
 ) -> None:
     """Find what causes what, in an environment or a log."""
 
-    def work() -> Answer:
+    def work() -> CommandResult:
         from dataclasses import asdict
 
-        from whyrl.explanations.discovering import discover
+        from whyrl.analysis.discovery.pipeline import discover
 
         flags = {
             "agent": agent,
@@ -78,9 +78,9 @@ def command(
             progress=sys.stdout,
         )
         cautions = "\n".join(f"Note: {caution}" for caution in found.cautions)
-        return Answer(asdict(found) | {"path": str(found.path)}, _describe(found), complaint=cautions)
+        return CommandResult(asdict(found) | {"path": str(found.path)}, _describe(found), stderr=cautions)
 
-    respond(work, as_json=as_json)
+    run_command(work, as_json=as_json)
 
 
 def _describe(found: "Discovery") -> str:
@@ -96,7 +96,7 @@ def _describe(found: "Discovery") -> str:
         ]
         unsure = [f"{edge['parent']}?" for edge in edges if edge["verdict"] == "undecided"]
         rows.append((child, "<-", ", ".join(sure + unsure) or "nothing"))
-    lines = [f"Parents, with their strengths in nats a step ({found.seconds:.1f} s):", table(rows)]
+    lines = [f"Parents, with their strengths in nats a step ({found.seconds:.1f} s):", format_table(rows)]
     return "\n".join([*lines, *(_describe_model(found.model) if found.model else []), f"Files: {found.path}"])
 
 
@@ -107,7 +107,7 @@ def _describe_model(model: dict[str, Any]) -> list[str]:
     ]
     lines = [
         "The world model, on steps that it never saw:",
-        table([("", "error", "baseline", "log-likelihood"), *errors]),
+        format_table([("", "error", "baseline", "log-likelihood"), *errors]),
     ]
     graphs = model["action_influence_model"]
     differing = [
@@ -118,12 +118,15 @@ def _describe_model(model: dict[str, Any]) -> list[str]:
             (action, *(", ".join(graph[name]) or "-" for name in differing))
             for action, graph in graphs.items()
         ]
-        lines += ["The states that matter, where the action decides that:", table([("", *differing), *rows])]
+        lines += [
+            "The states that matter, where the action decides that:",
+            format_table([("", *differing), *rows]),
+        ]
     stages = model["stages"]
     if len(stages) > 1 or len(stages[0]) > 2:
         figures = [tuple(f"{value:,.5g}" for value in stage.values()) for stage in stages]
         lines += [
             "As the data grew:" if len(stages) > 1 else "Against the known answer:",
-            table([tuple(stages[0]), *figures]),
+            format_table([tuple(stages[0]), *figures]),
         ]
     return lines

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from whyrl.cli import options
-from whyrl.cli.answer import Answer, respond
+from whyrl.cli.output import CommandResult, run_command
 
 
 def command(
@@ -47,13 +47,13 @@ def command(
 ) -> None:
     """Score a player on fresh episodes."""
 
-    def work() -> Answer:
-        from whyrl.cli import population
+    def work() -> CommandResult:
+        from whyrl.cli import population_summary
         from whyrl.core.errors import InputError, notice
-        from whyrl.pages.scene import PICTURE_FORMATS
+        from whyrl.evaluation.api import evaluate
         from whyrl.runs.files import require_writable
-        from whyrl.training.display import format_return
-        from whyrl.training.evaluation import evaluate
+        from whyrl.viz.progress import format_return
+        from whyrl.viz.scene import PICTURE_FORMATS
 
         if chart and Path(chart).suffix.lower() not in PICTURE_FORMATS:
             raise InputError(
@@ -101,12 +101,15 @@ def command(
             )
         data = {name: getattr(result, name) for name in fields} | {"video": video}
         if result.population:
-            data, text = data | result.population, population.describe(result.population, episodes=episodes)
+            data, text = (
+                data | result.population,
+                population_summary.describe(result.population, episodes=episodes),
+            )
             if chart:
-                population.draw(Path(chart), result.population, player=player)
+                population_summary.draw(Path(chart), result.population, player=player)
                 data["chart"], text = chart, f"{text}\nChart: {chart}"
         elif chart:
             notice("Only a player of rps against the bots has a chart, so none was drawn.")
-        return Answer(data, text + (f"\nVideo: {video}" if video else ""))
+        return CommandResult(data, text + (f"\nVideo: {video}" if video else ""))
 
-    respond(work, as_json=as_json)
+    run_command(work, as_json=as_json)

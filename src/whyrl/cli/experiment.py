@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from whyrl.cli import options
-from whyrl.cli.answer import DONE, FAILED, Answer, respond, table
+from whyrl.cli.output import EXIT_FAILED, EXIT_OK, CommandResult, format_table, run_command
 
 
 def command(
@@ -44,19 +44,21 @@ def command(
     kaesve/muzero's JobConfig files work too.
     """
 
-    def work() -> Answer:
-        from whyrl.core.config_files import merge, read_own_config
+    def work() -> CommandResult:
+        from whyrl.config.files import merge, read_user_config
         from whyrl.core.errors import InputError
         from whyrl.experiments.experiment import Experiment
-        from whyrl.experiments.job import Job, read_job
+        from whyrl.experiments.job import Job, parse_job
         from whyrl.runs.folder import require_plain_name
 
         if not (config or translated):
             raise InputError("Name the job, as in: whyrl experiment -c job.toml")
         data, overrides = json.loads(translated or "{}"), options.assignments(set_)
-        for layer in (*map(read_own_config, map(Path, config or ())), {"jobs": jobs} if jobs else {}):
+        for layer in (*map(read_user_config, map(Path, config or ())), {"jobs": jobs} if jobs else {}):
             data = merge(data, layer)
-        job = read_job(merge(data, {key: overrides.pop(key) for key in Job.model_fields if key in overrides}))
+        job = parse_job(
+            merge(data, {key: overrides.pop(key) for key in Job.model_fields if key in overrides})
+        )
         folder = Path(
             out or Path("experiments", require_plain_name(job.name or Path((config or ["job"])[0]).stem))
         )
@@ -68,14 +70,14 @@ def command(
             stream=sys.stderr,
             allow_import=allow_import,
             accept_edit=accept_edit,
-        ).carry_out(overrides)
+        ).run(overrides)
         if commands and not result["runs"]:
             raise InputError("Only a grid has a list of commands. A search or a tournament needs this one.")
         if commands:
-            return Answer(result, "\n".join(run["command"] for run in result["runs"]))
-        return Answer(result, _plan(result)) if dry_run else _summary(result)
+            return CommandResult(result, "\n".join(run["command"] for run in result["runs"]))
+        return CommandResult(result, _plan(result)) if dry_run else _summary(result)
 
-    respond(work, as_json=as_json, machine_readable=commands)
+    run_command(work, as_json=as_json, machine_readable=commands)
 
 
 def _plan(result: dict[str, Any]) -> str:
@@ -84,23 +86,29 @@ def _plan(result: dict[str, Any]) -> str:
     if "trials" in result:
         return f"A search of {result['trials']:,} trials. The ends of its ranges are valid."
     rows: list[tuple[str, ...]] = [(run["title"], run["status"], run["run"]) for run in result["runs"]]
-    return f"{table(rows, indent=0)}\n{len(rows):,} runs, all valid."
+    return f"{format_table(rows, indent=0)}\n{len(rows):,} runs, all valid."
 
 
-def _summary(result: dict[str, Any]) -> Answer:
+def _summary(result: dict[str, Any]) -> CommandResult:
     from whyrl.cli.tournament import describe
-    from whyrl.core.shell import quote
-    from whyrl.experiments.cells import title_of
-    from whyrl.play.tournament import Results
-    from whyrl.training.display import format_return
+    from whyrl.experiments.planner import format_labels
+    from whyrl.play.tournament import TournamentResults
+    from whyrl.system.shell import quote
+    from whyrl.viz.progress import format_return
 
     runs = result["runs"]
     failed, finished = ([run for run in runs if run["status"] == status] for status in ("failed", "finished"))
     lines = [f"{len(finished):,} of {len(runs):,} runs are finished."]
     if held := result.get("tournament"):
-        lines = [describe(Results(**{key: value for key, value in held.items() if key != "format_version"}))]
+        lines = [
+            describe(
+                TournamentResults(**{key: value for key, value in held.items() if key != "format_version"})
+            )
+        ]
     if found := result.get("search"):
-        lines.append(f"The best is {title_of(found['best'])}, with {format_return(found['search_return'])}.")
+        lines.append(
+            f"The best is {format_labels(found['best'])}, with {format_return(found['search_return'])}."
+        )
         if found["returns"]:
             lines.append(
                 f"On {len(found['returns'])} fresh seeds it scores {format_return(found['mean_return'])}."
@@ -111,4 +119,6 @@ def _summary(result: dict[str, Any]) -> Answer:
     complaints += ["Interrupted and saved. Give the same command to go on."] * result.get(
         "interrupted", False
     )
-    return Answer(result, "\n".join(lines), FAILED if complaints else DONE, "\n".join(complaints))
+    return CommandResult(
+        result, "\n".join(lines), EXIT_FAILED if complaints else EXIT_OK, "\n".join(complaints)
+    )

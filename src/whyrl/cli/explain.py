@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from whyrl.cli import options
-from whyrl.cli.answer import Answer, respond
+from whyrl.cli.output import CommandResult, run_command
 
 
 def command(
@@ -64,14 +64,14 @@ def command(
 ) -> None:
     """Say why an agent acted so, why not otherwise, and how surely."""
 
-    def work() -> Answer:
-        from whyrl.explanations.decisions.inquiry import Inquiry
-        from whyrl.explanations.decisions.loop import converse
-        from whyrl.explanations.decisions.sentences import as_text
+    def work() -> CommandResult:
+        from whyrl.explanations.interactive import run_interactive
+        from whyrl.explanations.render.text import as_text
+        from whyrl.explanations.session import ExplainSession
         from whyrl.play.terminal import Terminal
 
         flags = {"names": names, "data": data}
-        inquiry = Inquiry(
+        inquiry = ExplainSession(
             agent,
             env,
             question={
@@ -94,14 +94,16 @@ def command(
             progress=sys.stderr,
         )
         if fit_only:
-            return Answer(*inquiry.describe_model())
+            return CommandResult(*inquiry.describe_model())
         asks_nothing = (
             step is None and why_not is None and not (as_json or verify or moments or html or moves)
         )
         if interactive or (asks_nothing and sys.stdin.isatty() and sys.stdout.isatty()):
-            return Answer({"answers": converse(inquiry, Terminal(), step=step or 0, seed=seed)}, "")
+            return CommandResult(
+                {"answers": run_interactive(inquiry, Terminal(), step=step or 0, seed=seed)}, ""
+            )
         answer = inquiry.answer(step, why_not, verify=verify, moments=moments)
         written = [f"{kind.title()}: {answer[kind]}" for kind in ("picture", "page") if kind in answer]
-        return Answer(answer, "\n".join([as_text(answer["sentences"]), *written]))
+        return CommandResult(answer, "\n".join([as_text(answer["sentences"]), *written]))
 
-    respond(work, as_json=as_json)
+    run_command(work, as_json=as_json)

@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Argument
 
 from whyrl.cli import options
-from whyrl.cli.answer import Answer, respond, table
+from whyrl.cli.output import CommandResult, format_table, run_command
 
 
 def command(
@@ -16,8 +16,8 @@ def command(
 ) -> None:
     """Write an agent as ONNX, from raw observation to action."""
 
-    def work() -> Answer:
-        from whyrl.exporting.writing import export
+    def work() -> CommandResult:
+        from whyrl.exporting.onnx_export import export
 
         result, lines = export(agent, file, allow_import=allow_import), []
         for path, sides in result["files"].items():
@@ -26,11 +26,11 @@ def command(
                 for side, ports in sides.items()
                 for name, port in ports.items()
             ]
-            lines += [f"Wrote {path}", table(rows)]
+            lines += [f"Wrote {path}", format_table(rows)]
         lines.append(
             f"In onnxruntime it agrees with the agent on {result['cases']} made-up observations, "
             f"to within {result['largest_error']:.1g}."
         )
-        return Answer(result, "\n".join(lines))
+        return CommandResult(result, "\n".join(lines))
 
-    respond(work, as_json=as_json)
+    run_command(work, as_json=as_json)

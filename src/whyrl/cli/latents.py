@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from whyrl.cli import options
-from whyrl.cli.answer import Answer, respond
+from whyrl.cli.output import CommandResult, run_command
 
 
 def command(
@@ -28,8 +28,8 @@ def command(
 ) -> None:
     """Draw a MuZero agent's latent space, and how its model drifts."""
 
-    def work() -> Answer:
-        from whyrl.explanations.latents import show_latents
+    def work() -> CommandResult:
+        from whyrl.analysis.latents.view import show_latents
 
         shown = show_latents(
             run,
@@ -40,6 +40,6 @@ def command(
             seed=seed,
             allow_import=allow_import,
         )
-        return Answer(shown, f"Page: {shown['page']}\nPictures: {', '.join(shown['pictures'])}")
+        return CommandResult(shown, f"Page: {shown['page']}\nPictures: {', '.join(shown['pictures'])}")
 
-    respond(work, as_json=as_json)
+    run_command(work, as_json=as_json)

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument
 
 from whyrl.cli import options
-from whyrl.cli.answer import Answer, respond, table
+from whyrl.cli.output import CommandResult, format_table, run_command
 
 
 def command(
@@ -17,10 +17,10 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Show algorithms, environments and settings."""
-    respond(lambda: _settings(algorithm.lower()) if algorithm else _overview(), as_json=as_json)
+    run_command(lambda: _settings(algorithm.lower()) if algorithm else _overview(), as_json=as_json)
 
 
-def _overview() -> Answer:
+def _overview() -> CommandResult:
     from whyrl.catalog import ALGORITHMS, ENVIRONMENTS
     from whyrl.presets import named_presets_of, presets_of
     from whyrl.zoo import PREFIX, shipped_agents
@@ -33,15 +33,18 @@ def _overview() -> Answer:
         rows.append((name, env.summary + (" (compiled)" if env.physics else ""), tuned, env.gymnasium_id))
     lines = [
         "Algorithms (`whyrl list ALGO` shows one's settings)",
-        table([(name, algorithm.summary) for name, algorithm in ALGORITHMS.items()]),
+        format_table([(name, algorithm.summary) for name, algorithm in ALGORITHMS.items()]),
         "\nEnvironments (or any Gymnasium id, atari:GAME, openspiel:GAME, module:maker or file.py:Class)",
-        table(rows),
+        format_table(rows),
     ]
     named = {name: list(named_presets_of(name)) for name in ALGORITHMS if named_presets_of(name)}
-    lines += ["\nNamed presets, for --preset", table([(name, ", ".join(own)) for name, own in named.items()])]
+    lines += [
+        "\nNamed presets, for --preset",
+        format_table([(name, ", ".join(own)) for name, own in named.items()]),
+    ]
     if shipped:
-        lines += ["\nShipped agents, and the commands that made them", table(list(shipped.items()))]
-    return Answer(
+        lines += ["\nShipped agents, and the commands that made them", format_table(list(shipped.items()))]
+    return CommandResult(
         {
             "algorithms": list(ALGORITHMS),
             "environments": list(ENVIRONMENTS),
@@ -53,13 +56,13 @@ def _overview() -> Answer:
     )
 
 
-def _settings(name: str) -> Answer:
+def _settings(name: str) -> CommandResult:
     from pydantic import BaseModel
 
+    from whyrl.analysis.discovery.settings import DiscoverySettings
     from whyrl.catalog import find_algorithm
     from whyrl.experiments.job import Job
-    from whyrl.explanations.decisions.settings import ExplainSettings
-    from whyrl.explanations.discovery_settings import DiscoverySettings
+    from whyrl.explanations.settings import ExplainSettings
 
     commands: dict[str, type[BaseModel]] = {
         "discover": DiscoverySettings,
@@ -77,7 +80,7 @@ def _settings(name: str) -> Answer:
         for key, about in settings.items()
     ]
     note = "* Live: `whyrl set` can change it. Presets and the environment's spaces adjust the [defaults]."
-    return Answer(
+    return CommandResult(
         {"algorithm": name, "settings": settings},
-        f"Settings of {name}\n{table(rows)}" + f"\n{note}" * bool(live),
+        f"Settings of {name}\n{format_table(rows)}" + f"\n{note}" * bool(live),
     )

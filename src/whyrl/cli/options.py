@@ -43,7 +43,7 @@ RunPath = Annotated[str, Argument(metavar="RUN", help="A run folder.", show_defa
 
 
 def assignments(pairs: list[str] | None) -> dict[str, Any]:
-    from whyrl.core.config_files import parse_assignments
+    from whyrl.config.files import parse_assignments
 
     return parse_assignments(pairs or [])
 

@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from whyrl.cli import options
-from whyrl.cli.answer import Answer, respond
+from whyrl.cli.output import CommandResult, run_command
 
 
 def command(
@@ -39,7 +39,7 @@ def command(
     In rps, press r, p or s.
     """
 
-    def work() -> Answer:
+    def work() -> CommandResult:
         from whyrl.play.session import play
 
         env_args = options.env_arguments(env_arg, boardsize)
@@ -52,6 +52,6 @@ def command(
             seed=seed,
             allow_import=allow_import,
         )
-        return Answer(result, result["verdict"])
+        return CommandResult(result, result["verdict"])
 
-    respond(work, as_json=as_json)
+    run_command(work, as_json=as_json)

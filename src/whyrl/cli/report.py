@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from whyrl.cli import options
-from whyrl.cli.answer import Answer, respond, table
+from whyrl.cli.output import CommandResult, format_table, run_command
 
 _MOST_ROWS = 40
 
@@ -23,8 +23,8 @@ def command(
 ) -> None:
     """Compare runs: a table, and a page with curves and statistics."""
 
-    def work() -> Answer:
-        from whyrl.experiments.report.writing import write_report
+    def work() -> CommandResult:
+        from whyrl.experiments.report.sections import write_report
 
         paths = [Path(folder) for folder in folders]
         data, tables = write_report(
@@ -35,11 +35,11 @@ def command(
             more = [f"  and {len(rows) - 1 - _MOST_ROWS:,} more, on the page"] * (len(rows) > _MOST_ROWS + 1)
             lines += [
                 title,
-                table(rows[: _MOST_ROWS + 1]),
+                format_table(rows[: _MOST_ROWS + 1]),
                 *more,
                 *(textwrap.fill(note, 110, initial_indent="  ", subsequent_indent="    ") for note in notes),
                 "",
             ]
-        return Answer(data, "\n".join([*lines, f"Page: {data['page']}"]))
+        return CommandResult(data, "\n".join([*lines, f"Page: {data['page']}"]))
 
-    respond(work, as_json=as_json)
+    run_command(work, as_json=as_json)

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Option
 
 from whyrl.cli import options
-from whyrl.cli.answer import Answer, respond
+from whyrl.cli.output import CommandResult, run_command
 from whyrl.cli.run_summary import summarize
 
 
@@ -27,8 +27,8 @@ def command(
 ) -> None:
     """Go on with a stopped run, or extend a finished one."""
 
-    def work() -> Answer:
-        from whyrl.training.resuming import resume
+    def work() -> CommandResult:
+        from whyrl.training.resume import resume
 
         return summarize(
             lambda: resume(
@@ -42,4 +42,4 @@ def command(
             )
         )
 
-    respond(work, as_json=as_json)
+    run_command(work, as_json=as_json)

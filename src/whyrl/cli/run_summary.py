@@ -3,36 +3,36 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from whyrl.cli.answer import FAILED, Answer, table
+from whyrl.cli.output import EXIT_FAILED, CommandResult, format_table
 
 if TYPE_CHECKING:
-    from whyrl.training.outcome import Run
+    from whyrl.training.result import Run
 
 
-def summarize(training: Callable[[], "Run"]) -> Answer:
-    from whyrl.agents.searching.settings import SearchSettings
+def summarize(training: Callable[[], "Run"]) -> CommandResult:
+    from whyrl.agents.search_based.settings import SearchSettings
     from whyrl.catalog import score_caveat
-    from whyrl.core.settings import GameSettings
-    from whyrl.core.shell import quote
-    from whyrl.core.throws import RPS
+    from whyrl.config.settings import GameSettings
+    from whyrl.envs.rps.game import RPS
     from whyrl.runs.folder import RunFolder
     from whyrl.runs.policy_file import read_policy_settings
-    from whyrl.training.display import format_return
-    from whyrl.training.outcome import Interrupted
+    from whyrl.system.shell import quote
+    from whyrl.training.result import Interrupted
+    from whyrl.viz.progress import format_return
 
     try:
         run = training()
     except Interrupted as interrupted:
-        return Answer(_data(interrupted.run), "", FAILED, str(interrupted))
+        return CommandResult(_data(interrupted.run), "", EXIT_FAILED, str(interrupted))
     assert run.mean_return is not None
     folder = RunFolder(run.path)
-    settings, interface = read_policy_settings(folder.latest_policy)
+    settings, env_spaces = read_policy_settings(folder.latest_policy)
     method = f"the best policy's mean over {run.episodes} fresh episodes"
     next_commands = [
         (f"whyrl eval {folder} --video agent.gif", "# score it and watch it"),
         (f"whyrl explain {folder}", "# ask it why"),
     ]
-    if interface.players == 2 and isinstance(settings, GameSettings):
+    if env_spaces.num_players == 2 and isinstance(settings, GameSettings):
         method, env = (
             f"its mean result over {run.episodes} games against {' and '.join(settings.opponents)}",
             quote(settings.env),
@@ -65,9 +65,9 @@ def summarize(training: Callable[[], "Run"]) -> Answer:
         *([f"{run.cut_episodes} of them were cut off before their end."] if run.cut_episodes else []),
         f"Curve: {folder.curve}",
         *([f"Causal graph: {folder.causal.drawing}"] if folder.causal.drawing.exists() else []),
-        f"Next:\n{table(list(next_commands))}",
+        f"Next:\n{format_table(list(next_commands))}",
     ]
-    return Answer(_data(run) | {"curve": str(folder.curve), "caveat": caveat}, "\n".join(lines))
+    return CommandResult(_data(run) | {"curve": str(folder.curve), "caveat": caveat}, "\n".join(lines))
 
 
 def _data(run: "Run") -> dict[str, Any]:

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument
 
 from whyrl.cli import options
-from whyrl.cli.answer import Answer, respond
+from whyrl.cli.output import CommandResult, run_command
 
 
 def command(
@@ -19,13 +19,13 @@ def command(
     `whyrl list ALGO` marks the settings that are live. A number replaces a schedule.
     """
 
-    def work() -> Answer:
+    def work() -> CommandResult:
+        from whyrl.runs.change_requests import request_change
         from whyrl.runs.folder import RunFolder
-        from whyrl.runs.requests import request_change
 
         change, step = request_change(RunFolder(Path(run)), options.assignments(changes))
         values = ", ".join(f"{key}={value}" for key, value in change.items())
         when = "once the job, which is busy, gets to it" if step is None else f"from step {step:,}"
-        return Answer({"run": run, "changed": change, "step": step}, f"{values} {when}.")
+        return CommandResult({"run": run, "changed": change, "step": step}, f"{values} {when}.")
 
-    respond(work, as_json=as_json)
+    run_command(work, as_json=as_json)

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from whyrl.cli import options
-from whyrl.cli.answer import FAILED, Answer, respond, table
+from whyrl.cli.output import EXIT_FAILED, CommandResult, format_table, run_command
 
 if TYPE_CHECKING:
-    from whyrl.play.tournament import Results
+    from whyrl.play.tournament import TournamentResults
 
 
 def command(
@@ -49,14 +49,14 @@ def command(
 ) -> None:
     """Compare players by Elo, or by returns on the same episodes."""
 
-    def work() -> Answer:
+    def work() -> CommandResult:
         from dataclasses import asdict
 
+        from whyrl.config.validation import validate_fields
         from whyrl.core.errors import InputError, RunError
-        from whyrl.core.validation import validate_fields
         from whyrl.experiments.folder import ExperimentFolder
         from whyrl.experiments.job import Tournament
-        from whyrl.experiments.tournaments import entrants_of, play_out, save_results
+        from whyrl.experiments.tournaments import play_tournament, prepare_tournament, save_results
         from whyrl.runs.files import require_writable
 
         if plot and not (checkpoints and Path(plot).suffix.lower() in (".png", ".svg")):
@@ -74,29 +74,29 @@ def command(
         asked |= {"opponents": opponents, "opening_moves": opening_moves}
         job = validate_fields(Tournament, asked, owner="experiment")
         say = partial(print, file=sys.stderr, flush=True)
-        terms, entrants = entrants_of(job, allow_import=allow_import)
+        terms, entrants = prepare_tournament(job, allow_import=allow_import)
         with ExperimentFolder(Path(out)).locked() if out else contextlib.nullcontext():
             if out:
                 ExperimentFolder(Path(out)).require_no_tournament()
-            results = play_out(terms, entrants, ray=ray, say=say)
+            results = play_tournament(terms, entrants, ray=ray, say=say)
             error = save_results(Path(out), results) if out else ""
-        answer = Answer(asdict(results), describe(results))
+        answer = CommandResult(asdict(results), describe(results))
         if plot:
             try:
                 results.plot(Path(plot))
-                answer = Answer(answer.data | {"plot": plot}, f"{answer.text}\nPlot: {plot}")
+                answer = CommandResult(answer.data | {"plot": plot}, f"{answer.text}\nPlot: {plot}")
             except RunError as failure:  # The games may have taken an hour.
                 error = f"{error} {failure}".strip()
-        return answer._replace(status=FAILED, complaint=f"Error: {error}") if error else answer
+        return answer._replace(status=EXIT_FAILED, stderr=f"Error: {error}") if error else answer
 
-    respond(work, as_json=as_json)
+    run_command(work, as_json=as_json)
 
 
-def describe(results: "Results") -> str:
+def describe(results: "TournamentResults") -> str:
     from whyrl.core.intervals import MIN_SCORES
 
     is_elo = results.measure == "elo"
-    lines = [table((_elo_rows if is_elo else _return_rows)(results.standings), indent=0)]
+    lines = [format_table((_elo_rows if is_elo else _return_rows)(results.standings), indent=0)]
     if not all(row["interval"] for row in results.standings):
         lines.append(f"An interval takes {MIN_SCORES} episodes that are no repeats. Give more --games.")
     if results.caveat:
@@ -117,7 +117,7 @@ def _elo_rows(standings: list[dict[str, Any]]) -> list[tuple[str, ...]]:
 
 
 def _return_rows(standings: list[dict[str, Any]]) -> list[tuple[str, ...]]:
-    from whyrl.training.display import format_return
+    from whyrl.viz.progress import format_return
 
     def with_interval(value: float, interval: list[float] | None) -> tuple[str, str]:
         return format_return(value), " to ".join(map(format_return, interval or ())) or "-"

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from whyrl.cli import options
-from whyrl.cli.answer import Answer, respond
+from whyrl.cli.output import CommandResult, run_command
 from whyrl.cli.run_summary import summarize
 
 
@@ -78,9 +78,9 @@ def command(
     do --episodes, --recall, --save_path and the other flags of the reference attention DQN.
     """
 
-    def work() -> Answer:
+    def work() -> CommandResult:
         from whyrl.catalog import ALGORITHMS
-        from whyrl.training.starting import train
+        from whyrl.training.train import train
 
         only_env = env is None and algorithm is not None and algorithm.lower() not in ALGORITHMS
         flags = {
@@ -110,4 +110,4 @@ def command(
             )
         )
 
-    respond(work, as_json=as_json)
+    run_command(work, as_json=as_json)

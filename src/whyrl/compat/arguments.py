@@ -20,18 +20,18 @@ class Arguments:
     """Several files may follow one `-c`. Raises ValueError for a flag that lacks its value."""
 
     def __init__(self, given: Sequence[str]) -> None:
-        self.words: list[str] = []
+        self.positionals: list[str] = []
         self.flags: list[tuple[str, str | None]] = []
         waiting, after_config = list(given), False
         while waiting:
             token = waiting.pop(0)
             if token == "--":
-                self.words, waiting = self.words + waiting, []
+                self.positionals, waiting = self.positionals + waiting, []
             elif after_config and not token.startswith("-") and token.lower().endswith(_CONFIG_ENDINGS):
                 self.flags.append(("--config", token))
                 continue
             elif not token.startswith("-"):
-                self.words.append(token)
+                self.positionals.append(token)
             elif token in SWITCHES:
                 self.flags.append((token, None))
             else:
@@ -49,14 +49,14 @@ class Arguments:
     def last(self, name: str) -> str | None:
         return next(reversed(self.values(name)), None)
 
-    def take(self, name: str) -> str | None:
+    def pop(self, name: str) -> str | None:
         value, self.flags = self.last(name), [flag for flag in self.flags if flag[0] != name]
         return value
 
-    def offer(self, name: str, value: object) -> None:
+    def add_default(self, name: str, value: object) -> None:
         """It comes first, so that what the user gave wins."""
         self.flags.insert(0, (name, str(value)))
 
-    def joined(self) -> list[str]:
+    def to_argv(self) -> list[str]:
         flags = [name if value is None else f"{name}={value}" for name, value in self.flags]
-        return [*flags, "--", *self.words]
+        return [*flags, "--", *self.positionals]

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from whyrl.compat.arguments import Arguments
-from whyrl.core.config_files import merge, parse_assignments, read_config, require_own
-from whyrl.core.errors import InputError, brief
-from whyrl.core.throws import MATCH_THROWS
+from whyrl.config.files import merge, parse_assignments, read_config, require_user_config
+from whyrl.core.errors import InputError, short_repr
+from whyrl.envs.rps.game import THROWS_PER_MATCH
 
 _RENAMED = {
     "recall": "frame_stack",
@@ -16,7 +16,7 @@ _RENAMED = {
     "hidden_dim": "width",
     "lr": "learning_rate",
     "per_alpha": "priority_alpha",
-    "per_eps": "least_priority",
+    "per_eps": "priority_epsilon",
     "opp_loss_weight": "opponent_weight",
 }
 _IN_EPISODES = {"episodes": "steps", "checkpoint_every": "checkpoint_steps", "log_every": "log_steps"}
@@ -32,12 +32,12 @@ def rewrite_train(arguments: Arguments) -> None:
     layers = files if any(set(data) & set(_THEIRS) for data in files) else []
     if layers:  # They become --set, whose names of code are the user's own.
         for name, data in zip(arguments.values("--config"), layers, strict=True):
-            require_own(Path(name), data)
-        arguments.take("--config")
+            require_user_config(Path(name), data)
+        arguments.pop("--config")
     assigned = parse_assignments(arguments.values("--set"))
-    arguments.take("--set")
+    arguments.pop("--set")
     spelled = {
-        name: arguments.take(f"--{name}") or arguments.take(f"--{name.replace('_', '-')}") for name in _FLAGS
+        name: arguments.pop(f"--{name}") or arguments.pop(f"--{name.replace('_', '-')}") for name in _FLAGS
     }
     flags = parse_assignments(
         [f"{name}={text}" for name, text in spelled.items() if text and name != "save_path"]
@@ -51,7 +51,7 @@ def rewrite_train(arguments: Arguments) -> None:
         settings = merge(settings, _renamed(layer))
     env_args = settings.get("env_args") if isinstance(settings.get("env_args"), dict) else {}
     throws = (dict(env_args or {}) | parse_assignments(arguments.values("--env-arg"))).get(
-        "throws", MATCH_THROWS
+        "throws", THROWS_PER_MATCH
     )
     for theirs, ours in _IN_EPISODES.items():
         if theirs in settings:
@@ -65,9 +65,9 @@ def rewrite_train(arguments: Arguments) -> None:
     if (path := settings.pop("save_path", None)) is not None:
         if arguments.values("--out"):
             raise InputError("Give the place to save once: as --save_path or as --out.")
-        arguments.offer("--out", path)
+        arguments.add_default("--out", path)
     for key, value in settings.items():
-        arguments.offer("--set", f"{key}={json.dumps(value)}")
+        arguments.add_default("--set", f"{key}={json.dumps(value)}")
 
 
 def _renamed(layer: Mapping[str, Any]) -> dict[str, Any]:
@@ -87,4 +87,4 @@ def _count(name: str, value: Any) -> int:
             return int(float(value))
     except (TypeError, ValueError, OverflowError):
         pass
-    raise InputError(f"{name} should be a whole number, 1 or more, not {brief(value)}.")
+    raise InputError(f"{name} should be a whole number, 1 or more, not {short_repr(value)}.")

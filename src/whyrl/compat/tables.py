@@ -6,15 +6,15 @@ from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from whyrl.core.errors import InputError, brief, nearest, notice
-from whyrl.core.settings import Real, Whole
+from whyrl.config.settings import Float, Int
+from whyrl.core.errors import InputError, did_you_mean, notice, short_repr
 
 Lower = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
-Count = Annotated[Whole, Field(ge=1, le=10**9)] | None
-Natural = Annotated[Whole, Field(ge=0, le=10**9)] | None
-Amount = Annotated[Real, Field(ge=0)] | None
-Share = Annotated[Real, Field(ge=0, le=1)] | None
-Word = Annotated[str, Lower] | None
+Count = Annotated[Int, Field(ge=1, le=10**9)] | None
+Natural = Annotated[Int, Field(ge=0, le=10**9)] | None
+NonNegative = Annotated[Float, Field(ge=0)] | None
+Fraction = Annotated[Float, Field(ge=0, le=1)] | None
+LowercaseText = Annotated[str, Lower] | None
 
 
 class Table(BaseModel):
@@ -31,7 +31,7 @@ def known_keys(table: type[Table], data: Mapping[str, Any], unknown: list[str]) 
         key = spellings.get(str(written).lower())
         if key is None:
             unknown.append(
-                f"{brief(written)}: there is no such key here.{nearest(str(written), table.model_fields)}"
+                f"{short_repr(written)}: there is no such key here.{did_you_mean(str(written), table.model_fields)}"
             )
             continue
         if key in kept:
@@ -51,31 +51,33 @@ def parse_table(table: type[SomeTable], data: Mapping[str, Any], source: str) ->
         fault = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
         if problem["type"] == "model_type":
             fault = "should be a table of keys"
-        said = "is missing" if problem["type"] == "missing" else f"{fault}, not {brief(problem['input'])}"
+        said = (
+            "is missing" if problem["type"] == "missing" else f"{fault}, not {short_repr(problem['input'])}"
+        )
         raise InputError(f"In {source}, {key} {said}.") from None
 
 
-class Ledger:
+class KeyTracker:
     """A key is taken out of `left` when it is dealt with, so none can be forgotten."""
 
     def __init__(self, keys: Mapping[str, Any]) -> None:
-        self.left = dict(keys)
+        self.pending = dict(keys)
         self.settings: dict[str, Any] = {}
         self.without_effect: dict[str, list[str]] = defaultdict(list)  # from a reason to keys
 
     def rename(self, names: Mapping[str, str]) -> None:
         self.settings |= {
-            ours: self.left.pop(theirs) for theirs, ours in names.items() if theirs in self.left
+            ours: self.pending.pop(theirs) for theirs, ours in names.items() if theirs in self.pending
         }
 
     def ignore(self, reason: str, *keys: str, unless: object = None) -> None:
         """`unless` is the value that asks for what we do anyway."""
         for key in keys:
-            if key in self.left and self.left.pop(key) != unless:
+            if key in self.pending and self.pending.pop(key) != unless:
                 self.without_effect[reason].append(key)
 
     def report(self, source: str, unknown: Sequence[str]) -> None:
-        assert not self.left, self.left
+        assert not self.pending, self.pending
         reasons = [f"{', '.join(keys)}: {reason}." for reason, keys in self.without_effect.items()]
         if reasons or unknown:
             notice("\n  ".join([f"These keys of {source} have no effect:", *reasons, *unknown]))

@@ -24,7 +24,7 @@ def notice(message: str) -> None:
 
 
 @contextlib.contextmanager
-def each_notice_once() -> Iterator[None]:
+def deduplicate_notices() -> Iterator[None]:
     logger, said = logging.getLogger("whyrl"), set[str]()
 
     def is_new(record: logging.LogRecord) -> bool:
@@ -39,24 +39,24 @@ def each_notice_once() -> Iterator[None]:
         logger.removeFilter(is_new)
 
 
-def nearest(name: str, known: Iterable[str]) -> str:
+def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A suggestion to append to a message, or nothing when no known name is close."""
     by_lowercase = {candidate.lower(): candidate for candidate in known}
     close = difflib.get_close_matches(name[:100].lower(), by_lowercase, n=1)
     return f" Did you mean {by_lowercase[close[0]]}?" if close else ""
 
 
-def brief(value: object) -> str:
+def short_repr(value: object) -> str:
     text = repr(value)
     return text if len(text) <= 80 else text[:77] + "..."
 
 
-def listed(names: Iterable[str], *, most: int = 30, joint: str = ", ") -> str:
+def join_truncated(names: Iterable[str], *, limit: int = 30, separator: str = ", ") -> str:
     every = list(names)
-    return joint.join(every[:most] + ["..."] * (len(every) > most))
+    return separator.join(every[:limit] + ["..."] * (len(every) > limit))
 
 
-def one_line(error: BaseException) -> str:
+def describe_exception(error: BaseException) -> str:
     """An exception from the user's code, with the place that raised it in lieu of a traceback."""
     frames = traceback.extract_tb(error.__traceback__)
     inside = len(frames) > 1 and not frames[-1].filename.startswith("<")

@@ -11,7 +11,7 @@ import numpy as np
 
 MIN_SCORES = 30
 """No interval allows for a peak that was never seen. 30 scores miss one of a tenth 4% of the time."""
-TAIL = 0.025  # the error rate on each side of a 95% interval
+TAIL_PROBABILITY = 0.025  # the error rate on each side of a 95% interval
 
 
 def mean_interval(scores: Sequence[float] | np.ndarray) -> tuple[float, float] | None:
@@ -26,7 +26,7 @@ def sum_interval(samples: Sequence[np.ndarray]) -> tuple[float, float] | None:
     return lower_bound(samples), upper_bound(samples)
 
 
-def lower_bound(samples: Sequence[np.ndarray], tail: float = TAIL) -> float:
+def lower_bound(samples: Sequence[np.ndarray], tail: float = TAIL_PROBABILITY) -> float:
     """Return a lower confidence bound on the sum of the samples' means, with the error rate `tail`."""
     from scipy.special import betaincinv
 
@@ -39,6 +39,6 @@ def lower_bound(samples: Sequence[np.ndarray], tail: float = TAIL) -> float:
     return float(lowest + width * betaincinv(mean * concentration, (1 - mean) * concentration, tail))
 
 
-def upper_bound(samples: Sequence[np.ndarray], tail: float = TAIL) -> float:
+def upper_bound(samples: Sequence[np.ndarray], tail: float = TAIL_PROBABILITY) -> float:
     """Return an upper confidence bound on the sum of the samples' means, with the error rate `tail`."""
     return 0.0 - lower_bound([-scores for scores in samples], tail)

@@ -13,7 +13,7 @@ Act = Callable[[View], np.ndarray]
 """Gives actions [copies, action width]."""
 
 
-class Environment(Protocol):
+class VecEnv(Protocol):
     """Copies of one environment, stepped together.
 
     One that has rules to look ahead with also offers `situation(obs)`, for its latest `obs`. One that
@@ -21,7 +21,7 @@ class Environment(Protocol):
     """
 
     @property
-    def copies(self) -> int: ...
+    def num_envs(self) -> int: ...
 
     def reset(self, first_seed: int) -> View:
         """Episode e of copy c, now and later, is seeded with `first_seed + e * copies + c`."""
@@ -54,9 +54,9 @@ class Policy(Protocol):
         """What the policy makes of a batch of one. One that searches adds `choice`, what `act` gives."""
 
 
-def new_player(policy: Policy, seed: int | None) -> Policy:
+def fork_policy(policy: Policy, seed: int | None) -> Policy:
     """The same weights, with a memory and a random stream of its own if it needs them."""
-    return policy.new_player(seed) if hasattr(policy, "new_player") else policy
+    return policy.fork(seed) if hasattr(policy, "fork") else policy
 
 
 class Agent(Protocol):
@@ -68,7 +68,7 @@ class Agent(Protocol):
     @property
     def policy(self) -> Policy: ...
 
-    def follow(self, settings: Any, progress: Progress) -> dict[str, float]:
+    def apply_schedules(self, settings: Any, progress: Progress) -> dict[str, float]:
         """Takes up live settings and schedules, and returns the scheduled values now in force."""
 
     def act(self, view: View) -> np.ndarray:

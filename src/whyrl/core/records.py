@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from whyrl.core.rules import Situation
+from whyrl.core.rules import PlanningState
 
 
 class View(NamedTuple):
@@ -13,7 +13,7 @@ class View(NamedTuple):
 
     obs: np.ndarray  # [copies, observation size]
     legal: np.ndarray  # [copies, choices] bool
-    situation: Situation | None = None  # where the environment has rules to look ahead with
+    planning_state: PlanningState | None = None  # where the environment has rules to look ahead with
     elapsed: np.ndarray | None = None  # [copies] steps into the episode
 
 

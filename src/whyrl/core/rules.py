@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 
-class Sight(NamedTuple):
+class ObservedPositions(NamedTuple):
     """What can be seen of a batch of positions."""
 
     observation: np.ndarray  # [batch, ...] raw, from the side of the player to move
@@ -14,11 +14,11 @@ class Sight(NamedTuple):
     to_play: np.ndarray  # [batch] int8, 0 or 1
 
     @property
-    def over(self) -> np.ndarray:
+    def terminal(self) -> np.ndarray:
         return np.logical_not(self.legal.any(1))
 
-    def of(self, rows: np.ndarray) -> "Sight":
-        return Sight(*(column[rows] for column in self))
+    def select(self, rows: np.ndarray) -> "ObservedPositions":
+        return ObservedPositions(*(column[rows] for column in self))
 
 
 class Symmetries(NamedTuple):
@@ -45,17 +45,17 @@ class Rules(Protocol):
     def play(self, positions: np.ndarray, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """New positions, and the movers' rewards."""
 
-    def see(self, positions: np.ndarray) -> Sight: ...
+    def observe(self, positions: np.ndarray) -> ObservedPositions: ...
 
-    def locate(self, observation: Any, mask: Any = None, position: Any = None) -> np.ndarray | None:
+    def position_from(self, observation: Any, mask: Any = None, position: Any = None) -> np.ndarray | None:
         """A batch of one, from the game's own `position` or else from the observation, if that is enough."""
 
-    def keys(self, positions: np.ndarray) -> np.ndarray:
+    def position_keys(self, positions: np.ndarray) -> np.ndarray:
         """[batch], equal where the positions are."""
         rows = np.ascontiguousarray(positions)
         return rows.view(np.dtype((np.void, rows[0].nbytes)))[:, 0]
 
-    def cut_off(self, positions: np.ndarray) -> np.ndarray:
+    def is_truncated(self, positions: np.ndarray) -> np.ndarray:
         """[batch] bool: where the environment itself says that time is up."""
         return np.zeros(len(positions), bool)
 
@@ -63,21 +63,21 @@ class Rules(Protocol):
         """[batch, actions] bool: the moves that end the game with a reward of 1."""
         return None
 
-    def play_out(self, positions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def random_rollout(self, positions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """[batch]: what random play from here earns the player to move."""
-        sight = self.see(positions)
-        total, rows, seat = np.zeros(len(positions)), np.arange(len(positions)), sight.to_play
+        observed = self.observe(positions)
+        total, rows, seat = np.zeros(len(positions)), np.arange(len(positions)), observed.to_play
         for _ in range(self.move_limit):
-            if not (live := ~sight.over).any():
+            if not (live := ~observed.terminal).any():
                 break
-            rows, sight = rows[live], sight.of(live)
-            positions, reward = self.play(positions[live], random_legal(sight.legal, rng))
-            total[rows] += np.where(sight.to_play == seat[rows], reward, -reward)
-            sight = self.see(positions)
+            rows, observed = rows[live], observed.select(live)
+            positions, reward = self.play(positions[live], sample_legal_actions(observed.legal, rng))
+            total[rows] += np.where(observed.to_play == seat[rows], reward, -reward)
+            observed = self.observe(positions)
         return total
 
 
-class Situation(NamedTuple):
+class PlanningState(NamedTuple):
     """Where some games stand, for a player that looks ahead."""
 
     rules: Rules
@@ -85,5 +85,5 @@ class Situation(NamedTuple):
     moves: Sequence[Sequence[int]] | None = None  # that led to each, where they are known
 
 
-def random_legal(legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def sample_legal_actions(legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return np.where(legal, rng.random(legal.shape), -1).argmax(1)

@@ -16,11 +16,11 @@ _POSITIONS = 'should have whole steps as positions, or shares of the run written
 class Progress(NamedTuple):
     step: int
     total_steps: int | None
-    clock_share: float = 0.0  # stands in for the steps when a run has only a time limit
+    time_fraction: float = 0.0  # stands in for the steps when a run has only a time limit
 
     @property
-    def share(self) -> float:
-        return min(1.0, self.clock_share if self.total_steps is None else self.step / self.total_steps)
+    def fraction(self) -> float:
+        return min(1.0, self.time_fraction if self.total_steps is None else self.step / self.total_steps)
 
 
 def value_at(schedule: Schedule, progress: Progress) -> float:
@@ -29,8 +29,8 @@ def value_at(schedule: Schedule, progress: Progress) -> float:
     now, total = progress.step, progress.total_steps
     if total is None:
         total = 10**9
-        if follows_run_length(schedule):
-            now = round(progress.share * total)
+        if is_relative(schedule):
+            now = round(progress.fraction * total)
     points = [(_step_of(position, total), value) for position, value in schedule]
     if now < points[0][0]:
         return points[0][1]
@@ -40,11 +40,11 @@ def value_at(schedule: Schedule, progress: Progress) -> float:
     return points[-1][1]
 
 
-def follows_run_length(schedule: Schedule) -> bool:
+def is_relative(schedule: Schedule) -> bool:
     return isinstance(schedule, tuple) and any(isinstance(position, str) for position, _ in schedule)
 
 
-def pinned(schedule: Schedule, total_steps: int) -> Schedule:
+def to_absolute_steps(schedule: Schedule, total_steps: int) -> Schedule:
     """The same values, bit for bit, as in a run of `total_steps`, however long the run really is."""
     if not isinstance(schedule, tuple):
         return schedule
@@ -60,7 +60,7 @@ def parse_schedule(raw: object, *, low: float, high: float) -> Schedule:
     points = tuple((_position(position), _value(value, low, high)) for position, value in raw)
     if points[-1][0] == 1:  # Whoever ends a schedule at 1 means the end of the run, not its first step.
         raise ValueError(_POSITIONS)
-    if follows_run_length(points) and any(isinstance(at, int) and at > 0 for at, _ in points):
+    if is_relative(points) and any(isinstance(at, int) and at > 0 for at, _ in points):
         raise ValueError("should give its positions all as steps or all as percentages")
     steps = [_step_of(position, 10**9) for position, _ in points]
     if steps != sorted(steps):

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from whyrl.core.variables import Variables
-from whyrl.envs.recipe import Recipe
+from whyrl.envs.factory import EnvFactory
 
 TIME_LIMIT, LAST_TIME = 100, 1000
 _NOISE = np.array([1, 1, 1, 0.5, 0])
@@ -67,5 +67,5 @@ def accuracies(
     return {"graph_accuracy": 1 - wrong(graph, TRUE_GRAPH) / 30, "influence_accuracy": 1 - mistakes / 100}
 
 
-def recipe(name: str, args: dict[str, Any], max_episode_steps: int | None) -> Recipe:
-    return Recipe(name, AimTest, args, max_episode_steps or TIME_LIMIT)
+def env_factory(name: str, args: dict[str, Any], max_episode_steps: int | None) -> EnvFactory:
+    return EnvFactory(name, AimTest, args, max_episode_steps or TIME_LIMIT)

@@ -10,8 +10,8 @@ import numpy as np
 from gymnasium import spaces
 
 from whyrl.core.variables import Rule, Variables
-from whyrl.envs.foreign_recipes import gymnasium_recipe
-from whyrl.envs.recipe import Recipe
+from whyrl.envs.factory import EnvFactory
+from whyrl.envs.gym.factories import gymnasium_factory
 
 _MAIN_FUEL, _SIDE_FUEL = 0.3, 0.03
 _MOTION = dict.fromkeys(["x", "y", "vx", "vy", "angle", "v_angle"], float)
@@ -36,7 +36,7 @@ _REWARDS: dict[str, Rule] = {
 }
 
 
-class Declared(gymnasium.Wrapper):
+class LunarLanderVariables(gymnasium.Wrapper):
     def __init__(self, env: gymnasium.Env) -> None:
         super().__init__(env)
         self._has_throttles = isinstance(env.action_space, spaces.Box)
@@ -62,10 +62,10 @@ class Declared(gymnasium.Wrapper):
         return _MAIN_FUEL * (main + 1) / 2 * (main > 0) + _SIDE_FUEL * side * (side > 0.5)
 
 
-def recipe(name: str, args: dict[str, Any], max_episode_steps: int | None) -> Recipe:
-    plain = gymnasium_recipe(name, args, max_episode_steps)
-    return replace(plain, factory=partial(_declared, plain.factory))
+def env_factory(name: str, args: dict[str, Any], max_episode_steps: int | None) -> EnvFactory:
+    plain = gymnasium_factory(name, args, max_episode_steps)
+    return replace(plain, constructor=partial(_declared, plain.constructor))
 
 
-def _declared(make: Callable[..., gymnasium.Env], /, **args: Any) -> Declared:
-    return Declared(make(**args))
+def _declared(make: Callable[..., gymnasium.Env], /, **args: Any) -> LunarLanderVariables:
+    return LunarLanderVariables(make(**args))

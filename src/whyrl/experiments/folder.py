@@ -7,44 +7,44 @@ from typing import Any
 
 from whyrl.core.errors import InputError
 from whyrl.core.version import FORMAT_VERSION
-from whyrl.experiments.cells import Cell, fingerprint
+from whyrl.experiments.planner import RunSpec, settings_hash
 from whyrl.runs.files import read_json, reading, require_known_format, write_json
 from whyrl.runs.folder import require_plain_name
 from whyrl.runs.locks import locked
 
-LIST, TOURNAMENT, FAILURE = "experiment.json", "tournament.json", "failure.txt"
-LARGEST_FILE = 2**28  # bytes
+EXPERIMENT_FILE, TOURNAMENT_FILE, FAILURE_FILE = "experiment.json", "tournament.json", "failure.txt"
+MAX_FILE_BYTES = 2**28  # bytes
 
 
 class ExperimentFolder:
     def __init__(self, path: Path) -> None:
-        self.path, self._list = path, path / LIST
+        self.path, self._list = path, path / EXPERIMENT_FILE
 
-    def read(self) -> tuple[list[Cell], dict[str, Any]]:
+    def read(self) -> tuple[list[RunSpec], dict[str, Any]]:
         """Its runs, and all else that was recorded. A folder with no experiment has neither."""
         if not self._list.exists():
             return [], {}
-        record = read_json(self._list, most_bytes=LARGEST_FILE)
+        record = read_json(self._list, max_bytes=MAX_FILE_BYTES)
         require_known_format(record, self._list)
         with reading(self._list):
             cells = [
-                Cell(require_plain_name(run["name"]), {**run["labels"]}, {**run["settings"]})
+                RunSpec(require_plain_name(run["name"]), {**run["labels"]}, {**run["settings"]})
                 for run in record["runs"]
             ]
         return cells, record
 
-    def reconciled(self, cells: Sequence[Cell], *, identity: str) -> list[Cell]:
+    def reconciled(self, cells: Sequence[RunSpec], *, identity: str) -> list[RunSpec]:
         """`cells` under the names that they already have here. A job may gain runs, but lose or alter none.
 
         `identity` stands for all of a job that its runs do not show.
         """
         old, record = self.read()
-        names = {fingerprint(cell.settings): cell.name for cell in old}
-        new = {fingerprint(cell.settings): cell for cell in cells}
+        names = {settings_hash(cell.settings): cell.name for cell in old}
+        new = {settings_hash(cell.settings): cell for cell in cells}
         if len(new) < len(cells):
-            twin = next(cell for cell in cells if new[fingerprint(cell.settings)] is not cell)
-            raise InputError(f"{twin.title} and {new[fingerprint(twin.settings)].title} are the same run.")
-        lost = [cell for cell in old if fingerprint(cell.settings) not in new and not identity]
+            twin = next(cell for cell in cells if new[settings_hash(cell.settings)] is not cell)
+            raise InputError(f"{twin.title} and {new[settings_hash(twin.settings)].title} are the same run.")
+        lost = [cell for cell in old if settings_hash(cell.settings) not in new and not identity]
         if lost or record.get("identity", identity) != identity:
             raise InputError(
                 f"{self.path} holds the results of another job{_difference(lost, cells)}. "
@@ -53,20 +53,22 @@ class ExperimentFolder:
         return [cell._replace(name=names.get(key, cell.name)) for key, cell in new.items()]
 
     def require_no_tournament(self) -> None:
-        if (self.path / TOURNAMENT).exists():
+        if (self.path / TOURNAMENT_FILE).exists():
             raise InputError(
-                f"{self.path} already holds a {TOURNAMENT}, which is never overwritten. Choose another --out."
+                f"{self.path} already holds a {TOURNAMENT_FILE}, which is never overwritten. Choose another --out."
             )
 
-    def write(self, cells: Sequence[Cell], **entries: Any) -> None:
+    def write(self, cells: Sequence[RunSpec], **entries: Any) -> None:
         runs = [{"name": cell.name, "labels": cell.labels, "settings": cell.settings} for cell in cells]
         write_json(self._list, {"format_version": FORMAT_VERSION, **entries, "runs": runs})
 
     def locked(self) -> AbstractContextManager[None]:
-        return locked(self.path, if_taken=f"Another process is running the job in {self.path}. Wait for it.")
+        return locked(
+            self.path, busy_message=f"Another process is running the job in {self.path}. Wait for it."
+        )
 
 
-def _difference(lost: Sequence[Cell], cells: Sequence[Cell]) -> str:
+def _difference(lost: Sequence[RunSpec], cells: Sequence[RunSpec]) -> str:
     if not lost:
         return ""
     old = lost[0]

@@ -6,12 +6,12 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator, model_validator
 
+from whyrl.config.settings import Float, Int, split_commas
+from whyrl.config.validation import validate_fields
 from whyrl.core.errors import InputError
-from whyrl.core.settings import Real, Whole, read_list
-from whyrl.core.validation import validate_fields
 
-MOST_RUNS = 100_000
-_Seed = Annotated[Whole, Field(ge=0, lt=2**62)]
+MAX_RUNS = 100_000
+_Seed = Annotated[Int, Field(ge=0, lt=2**62)]
 
 
 class _Table(BaseModel):
@@ -58,8 +58,8 @@ class Variant(_Table):
 
 
 class Range(_Table):
-    low: int | Real
-    high: int | Real
+    low: int | Float
+    high: int | Float
     log: bool = False
 
     @model_validator(mode="after")
@@ -70,30 +70,30 @@ class Range(_Table):
 
 
 class Search(_Table):
-    trials: Whole = Field(default=20, ge=1, le=10_000)
-    at_once: Whole = Field(default=4, ge=1, le=1000)
+    trials: Int = Field(default=20, ge=1, le=10_000)
+    at_once: Int = Field(default=4, ge=1, le=1000)
     stop_early: bool = True
-    confirm_seeds: Whole = Field(default=5, ge=1, le=1000)
-    seed: Whole = Field(default=0, ge=0, lt=2**32)
+    confirm_seeds: Int = Field(default=5, ge=1, le=1000)
+    seed: Int = Field(default=0, ge=0, lt=2**32)
 
 
 class Tournament(_Table):
     env: str
     players: tuple[str, ...] = Field(min_length=1)
     env_args: dict[str, JsonValue] = {}
-    games: Whole = Field(default=40, ge=1, le=10_000)
+    games: Int = Field(default=40, ge=1, le=10_000)
     checkpoints: bool = False
-    checkpoint_steps: Whole = Field(default=1, ge=1)
-    simulations: Whole | None = None
-    opponents: Annotated[Whole, Field(ge=1)] | None = None
-    opening_moves: Annotated[Whole, Field(ge=0, le=100)] | None = None
+    checkpoint_steps: Int = Field(default=1, ge=1)
+    simulations: Int | None = None
+    opponents: Annotated[Int, Field(ge=1)] | None = None
+    opening_moves: Annotated[Int, Field(ge=0, le=100)] | None = None
     keep_games: bool = False
     seed: _Seed = 0
 
     @field_validator("players", mode="before")
     @classmethod
     def _read_players(cls, value: Any) -> Any:
-        return read_list(value)
+        return split_commas(value)
 
 
 class Job(Variant):
@@ -103,10 +103,10 @@ class Job(Variant):
     seeds: tuple[_Seed, ...] = Field(
         default=(0,), min_length=1, description="A list, or a number of them to count from 0."
     )
-    jobs: Annotated[Whole, Field(ge=1, le=10**6)] | None = Field(
+    jobs: Annotated[Int, Field(ge=1, le=10**6)] | None = Field(
         default=None, description="Runs at a time. Unset: one to a core."
     )
-    gpus: tuple[Annotated[Whole, Field(ge=0)], ...] = Field(
+    gpus: tuple[Annotated[Int, Field(ge=0)], ...] = Field(
         default=(), description="CUDA devices, which the workers take in turn. Unset: each run's own gpu."
     )
     variants: dict[str, Variant] = Field(
@@ -125,15 +125,15 @@ class Job(Variant):
         if isinstance(value, str | float) and re.fullmatch(r"\s*\d{1,18}(\.0*)?\s*", str(value)):
             value = int(float(value))
         if type(value) is int:
-            if not 1 <= value <= MOST_RUNS:
-                raise ValueError(f"should be a list, or a count from 1 to {MOST_RUNS:,}")
+            if not 1 <= value <= MAX_RUNS:
+                raise ValueError(f"should be a list, or a count from 1 to {MAX_RUNS:,}")
             return tuple(range(value))
-        return read_list(value)
+        return split_commas(value)
 
     @field_validator("gpus", mode="before")
     @classmethod
     def _read_gpus(cls, value: Any) -> Any:
-        return read_list(value)
+        return split_commas(value)
 
     @field_validator("seeds")
     @classmethod
@@ -143,5 +143,5 @@ class Job(Variant):
         return seeds
 
 
-def read_job(data: Mapping[str, Any]) -> Job:
+def parse_job(data: Mapping[str, Any]) -> Job:
     return validate_fields(Job, data, owner="experiment")

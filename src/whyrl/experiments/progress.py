@@ -11,16 +11,16 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from whyrl.experiments.cells import Cell
-from whyrl.experiments.outcome import FAILED, FINISHED, latest_metrics, outcome_of
-from whyrl.training.display import format_return
+from whyrl.experiments.planner import RunSpec
+from whyrl.experiments.run_status import FAILED, FINISHED, latest_metrics, read_status
+from whyrl.viz.progress import format_return
 
 _MOST_ROWS, _SECONDS_BETWEEN_FRAMES = 16, 0.5
 _COLUMNS = {"step": "steps", "steps_per_second": "steps/s", "return": "return", "eval_return": "evaluation"}
 
 
 class ProgressTable:
-    def __init__(self, stream: TextIO, cells: Sequence[Cell], out: Path, *, done: int) -> None:
+    def __init__(self, stream: TextIO, cells: Sequence[RunSpec], out: Path, *, done: int) -> None:
         self._cells, self._out, self._total, self._counts = (
             cells,
             out,
@@ -56,7 +56,7 @@ class ProgressTable:
         self._live.update(table, refresh=True)
 
     def tell_of(self, place: int) -> None:
-        outcome, _ = outcome_of(self._out / self._cells[place].name)
+        outcome, _ = read_status(self._out / self._cells[place].name)
         self._counts[outcome.status] += 1
         result = (
             f"FAILED. {outcome.error}" if outcome.mean_return is None else format_return(outcome.mean_return)

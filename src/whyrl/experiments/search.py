@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from whyrl.core.errors import InputError, import_extra
-from whyrl.experiments.cells import Cell, Planner
-from whyrl.experiments.folder import LIST
+from whyrl.experiments.folder import EXPERIMENT_FILE
 from whyrl.experiments.job import Job, Range
-from whyrl.experiments.outcome import FINISHED, outcome_of
+from whyrl.experiments.planner import Planner, RunSpec
+from whyrl.experiments.run_status import FINISHED, read_status
 from whyrl.runs.files import read_metrics, reading
 from whyrl.runs.folder import RunFolder
 
@@ -22,7 +22,7 @@ _GRACE = 0.3  # of a run
 _WINNER = {"variant": "winner, fresh seeds"}
 
 StoredTrial = dict[str, Any]
-"""`params` are Optuna's, in which a choice is an index. `give_up_below` is the bar that its runs had."""
+"""`params` are Optuna's, in which a choice is an index. `stop_below_return` is the bar that its runs had."""
 
 
 class _Trial(NamedTuple):
@@ -31,7 +31,7 @@ class _Trial(NamedTuple):
     paths: list[Path]
 
 
-def corner_cells(job: Job, planner: Planner) -> list[Cell]:
+def corner_cells(job: Job, planner: Planner) -> list[RunSpec]:
     """Runs at each end of each range and at each listed value, which checks them before any is trained."""
     if job.variants or "env" in planner.axes:
         raise InputError("A search compares scores, so it has one env and no variants.")
@@ -44,7 +44,7 @@ def corner_cells(job: Job, planner: Planner) -> list[Cell]:
     return [cell for point in points for cell in planner.cells(point, point, job.seeds[:1], {})]
 
 
-def stored_trials(planner: Planner, cells: Sequence[Cell], record: Mapping[str, Any]) -> list[StoredTrial]:
+def stored_trials(planner: Planner, cells: Sequence[RunSpec], record: Mapping[str, Any]) -> list[StoredTrial]:
     """Return the trials that an experiment's record holds. In format 1 only its runs show them."""
     if "trials" in record:
         return [{**trial} for trial in record["trials"]]
@@ -55,12 +55,12 @@ def stored_trials(planner: Planner, cells: Sequence[Cell], record: Mapping[str, 
                 key: cell.labels[key] if isinstance(values, Range) else values.index(cell.labels[key])
                 for key, values in planner.axes.items()
             }
-            trials.append({"params": params, "give_up_below": cell.settings.get("give_up_below", [])})
+            trials.append({"params": params, "stop_below_return": cell.settings.get("stop_below_return", [])})
     return trials
 
 
 def search(
-    job: Job, planner: Planner, out: Path, run: Callable[[list[Cell]], bool], stored: list[StoredTrial]
+    job: Job, planner: Planner, out: Path, run: Callable[[list[RunSpec]], bool], stored: list[StoredTrial]
 ) -> dict[str, Any] | None:
     """Return the best point and its scores, or None if no trial has one or `run` says that it was stopped.
 
@@ -76,13 +76,17 @@ def search(
         # The sampler draws for stored trials too, so that it goes on from where it was.
         drawn = [study.ask(distributions) for _ in range(min(options.at_once, options.trials - start))]
         bar = _bar_to_clear(complete) if options.stop_early else []
-        stored += [{"params": trial.params, "give_up_below": bar} for trial in drawn[len(stored) - start :]]
+        stored += [
+            {"params": trial.params, "stop_below_return": bar} for trial in drawn[len(stored) - start :]
+        ]
         for trial in drawn:
             study.tell(trial, state=states.FAIL)  # TPE ignores these. Each is added again with its result.
         trials = stored[start : start + len(drawn)]
-        with reading(out / LIST):
+        with reading(out / EXPERIMENT_FILE):
             points = [_point(planner, trial["params"]) for trial in trials]
-            bars = [{"give_up_below": bar} if (bar := trial["give_up_below"]) else {} for trial in trials]
+            bars = [
+                {"stop_below_return": bar} if (bar := trial["stop_below_return"]) else {} for trial in trials
+            ]
         wave = [planner.cells(point, point, job.seeds, own) for point, own in zip(points, bars, strict=True)]
         if not run([cell for cells in wave for cell in cells]):
             return None
@@ -96,7 +100,7 @@ def search(
             else:
                 result = {"value": statistics.fmean(scores)}
                 complete.append(_Trial(point, statistics.fmean(scores), paths))
-            with reading(out / LIST):
+            with reading(out / EXPERIMENT_FILE):
                 params = trial["params"]
                 study.add_trial(
                     optuna.trial.create_trial(params=params, distributions=distributions, **result)
@@ -140,7 +144,7 @@ def _is_whole(values: Range) -> bool:
 
 
 def _scores(paths: Sequence[Path]) -> list[float] | None:
-    outcomes = [outcome_of(path)[0] for path in paths]
+    outcomes = [read_status(path)[0] for path in paths]
     scores = [outcome.mean_return for outcome in outcomes if outcome.status == FINISHED]
     return [score for score in scores if score is not None] if len(scores) == len(paths) else None
 

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from whyrl.catalog import find_environment
-from whyrl.core import user_code
-from whyrl.core.errors import InputError, listed, notice
-from whyrl.envs.fingerprint import Fingerprint, same_behaviour, source_digests
-from whyrl.envs.probe import probe
-from whyrl.experiments.cells import Cell, EnvSpec
-from whyrl.experiments.crew import LocalCrew
-from whyrl.experiments.folder import LIST
+from whyrl.config import user_code
+from whyrl.core.errors import InputError, join_truncated, notice
+from whyrl.envs.inspection.diagnosis import diagnose_env
+from whyrl.envs.inspection.fingerprint import Fingerprint, same_behaviour, source_digests
+from whyrl.experiments.executors.local import LocalExecutor
+from whyrl.experiments.folder import EXPERIMENT_FILE
+from whyrl.experiments.planner import EnvSpec, RunSpec
 from whyrl.runs.files import read_header, read_json, reading
 from whyrl.runs.folder import RunFolder
 
@@ -29,7 +29,7 @@ class StalenessCheck:
 
     def __init__(self, out: Path, record: Mapping[str, Any], *, accept_edit: bool) -> None:
         self._out, self._accept_edit = out, accept_edit
-        with reading(out / LIST):
+        with reading(out / EXPERIMENT_FILE):
             self._recorded: dict[str, Fingerprint] = {**record.get("fingerprints", {})}
             self._accepted: set[str] = set(record.get("accepted_runs", ()))
         self._current: dict[str, Fingerprint] = {}
@@ -40,7 +40,7 @@ class StalenessCheck:
         """Return what the experiment's record must keep for the next check."""
         return {"fingerprints": self._recorded | self._current, "accepted_runs": sorted(self._accepted)}
 
-    def check_runs(self, cells: Sequence[Cell]) -> None:
+    def check_runs(self, cells: Sequence[RunSpec]) -> None:
         """Raise InputError if any of these runs was trained with what has changed since."""
         for cell in cells:
             record = _record_if_trained(self._out / cell.name)
@@ -78,7 +78,7 @@ class StalenessCheck:
             user_code.resolve(name)
             self._current[name] = {"sources": source_digests(name)}
         if has_results and name in self._recorded:
-            with reading(self._out / LIST):
+            with reading(self._out / EXPERIMENT_FILE):
                 self._accept(_edited_files(self._recorded[name], self._current[name]))
 
     def _check_file(self, file: str, *, has_results: bool) -> None:
@@ -90,7 +90,7 @@ class StalenessCheck:
                 f"{file} has changed since the runs in {self._out} began with it. {_NEVER_MIXED}"
             )
 
-    def _check_run(self, cell: Cell, record: Mapping[str, Any]) -> None:
+    def _check_run(self, cell: RunSpec, record: Mapping[str, Any]) -> None:
         assert cell.env is not None
         is_accepted = cell.name in self._accepted
         if self.check_env(cell.env, has_results=True, old=None if is_accepted else record.get("fingerprint")):
@@ -102,7 +102,7 @@ class StalenessCheck:
     def _accept(self, edited: Sequence[str]) -> bool:
         if edited and not self._accept_edit:
             raise InputError(
-                f"{listed(edited)} changed after work in {self._out} began, and whyrl cannot tell whether "
+                f"{join_truncated(edited)} changed after work in {self._out} began, and whyrl cannot tell whether "
                 f"that changes the results. {_NEVER_MIXED} If you know that it does not, add --accept-edit."
             )
         return bool(edited)
@@ -110,7 +110,7 @@ class StalenessCheck:
     def _is_unrepeatable(self, key: str, env: EnvSpec) -> bool:
         """Return whether each process gets other steps, as when a map is drawn unseeded at import."""
         if key not in self._unrepeatable:
-            with contextlib.closing(LocalCrew(1, cores_each=1)) as crew:
+            with contextlib.closing(LocalExecutor(1, cores_each=1)) as crew:
                 again = crew.submit(0, _fingerprint_of, env).result()
             self._unrepeatable[key] = not again["steps"] or same_behaviour(self._current[key], again) is False
         return self._unrepeatable[key]
@@ -118,8 +118,10 @@ class StalenessCheck:
 
 def _fingerprint_of(env: EnvSpec) -> Fingerprint:
     user_code.allow(env.name)  # It passed the gate when the job was planned.
-    probed = probe(find_environment(env.name, env.args, env.max_episode_steps), max_items=env.max_items)
-    probed.recipe.close()
+    probed = diagnose_env(
+        find_environment(env.name, env.args, env.max_episode_steps), max_items=env.max_items
+    )
+    probed.env_factory.close()
     return probed.fingerprint
 
 
@@ -131,7 +133,7 @@ def _record_if_trained(path: Path) -> dict[str, Any]:
     """Return the run's record, or nothing if it has kept no steps, as when it failed before a checkpoint."""
     folder = RunFolder(path)
     with contextlib.suppress(InputError):
-        record = read_json(folder.record)
+        record = read_json(folder.run_json)
         if record.get("status") == "finished" or read_header(folder.checkpoint).get("steps"):
             return record
     return {}

@@ -3,26 +3,28 @@
 from functools import cached_property
 from typing import Any
 
-from whyrl.core.throws import RPS
-from whyrl.envs.fingerprint import Fingerprint, same_behaviour
+from whyrl.envs.inspection.fingerprint import Fingerprint, same_behaviour
+from whyrl.envs.rps.game import RPS
+from whyrl.evaluation.setup import EvalSetup
 from whyrl.runs.files import reading
-from whyrl.runs.trained_agent import TrainedAgent, own_run
-from whyrl.training.venue import Venue
+from whyrl.runs.trained_agent import TrainedAgent, run_folder_of
 
 
 class EnvCheck:
     """Compares today's environment with stored fingerprints."""
 
-    def __init__(self, player: Any, venue: Venue) -> None:
-        self._player, self._venue = player, venue
+    def __init__(self, player: Any, eval_setup: EvalSetup) -> None:
+        self._player, self._eval_setup = player, eval_setup
 
     @cached_property
     def fingerprint(self) -> Fingerprint:
-        player, venue = self._player, self._venue
-        is_own = isinstance(player, TrainedAgent) and player.settings.env == venue.settings.env
-        if is_own and player.settings.max_episode_steps != venue.settings.max_episode_steps:
-            venue = Venue(player, None, venue.settings.env_args, {})  # Another time limit is no edit.
-        return venue.fingerprint
+        player, eval_setup = self._player, self._eval_setup
+        is_own = isinstance(player, TrainedAgent) and player.settings.env == eval_setup.settings.env
+        if is_own and player.settings.max_episode_steps != eval_setup.settings.max_episode_steps:
+            eval_setup = EvalSetup(
+                player, None, eval_setup.settings.env_args, {}
+            )  # Another time limit is no edit.
+        return eval_setup.fingerprint
 
     def differs_from(self, old: Fingerprint | None) -> bool:
         """Return whether its seeded steps or its code differ, as far as fingerprints can show."""
@@ -35,11 +37,13 @@ class EnvCheck:
     @cached_property
     def stale_values(self) -> str | None:
         """Return a warning if the agent learned its values in an environment that differs from this one."""
-        run = own_run(self._player)
-        if run is None or self._venue.recipe.name == RPS:  # That is judged against other bots on purpose.
+        run = run_folder_of(self._player)
+        if (
+            run is None or self._eval_setup.env_factory.name == RPS
+        ):  # That is judged against other bots on purpose.
             return None
         record = run.read()[1]
-        with reading(run.record):
+        with reading(run.run_json):
             is_older = any(self._player.steps <= step for step in record.get("env_changed_at") or ())
             if not is_older and not self.differs_from(record.get("fingerprint")):
                 return None

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from whyrl.core.errors import InputError, RunError, one_line
+from whyrl.core.errors import InputError, RunError, describe_exception
 
 Arrays = dict[str, np.ndarray]
 Function = Callable[[Mapping[str, Tensor]], dict[str, Tensor]]
@@ -47,7 +47,7 @@ def onnx_model(function: Function, example: Arrays, weights: nn.Module, about: M
         except InputError:
             raise
         except Exception as error:
-            cause = one_line(error.__cause__ or error)[:_LONGEST_CAUSE]
+            cause = describe_exception(error.__cause__ or error)[:_LONGEST_CAUSE]
             raise RunError(f"PyTorch could not turn this network into ONNX. {cause}") from error
     assert program is not None
     model = program.model_proto

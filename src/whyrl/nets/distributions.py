@@ -8,28 +8,28 @@ import math
 import numpy as np
 from numba import njit
 
-from whyrl.core.actions import ActionLayout
-from whyrl.core.sampling import best_choices, join_action, sampled_choices
+from whyrl.core.spaces.actions import ActionLayout
+from whyrl.core.spaces.sampling import join_action, masked_argmax, masked_sample
 
 ILLEGAL_LOGIT = -1e30  # With -inf, probability times log-probability would be NaN.
 _LOG_ROOT_TAU = 0.5 * math.log(math.tau)
 _ROWS = "float32[:, :]"
 
 
-def most_likely(actions: ActionLayout, output: np.ndarray, legal: np.ndarray) -> np.ndarray:
-    choices = best_choices(output, legal, actions.choices)
-    return join_action(choices, output[:, actions.mask_size :]) if actions.continuous else choices
+def most_likely_actions(actions: ActionLayout, output: np.ndarray, legal: np.ndarray) -> np.ndarray:
+    choices = masked_argmax(output, legal, actions.discrete_sizes)
+    return join_action(choices, output[:, actions.mask_size :]) if actions.num_continuous else choices
 
 
-def sample(
+def sample_actions(
     actions: ActionLayout, output: np.ndarray, legal: np.ndarray, std: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    choices = sampled_choices(
-        output, legal, actions.choices, 1.0, rng.random((len(legal), len(actions.choices)))
+    choices = masked_sample(
+        output, legal, actions.discrete_sizes, 1.0, rng.random((len(legal), len(actions.discrete_sizes)))
     )
-    if not actions.continuous:
+    if not actions.num_continuous:
         return choices
-    noise = rng.standard_normal((len(legal), actions.continuous), np.float32)
+    noise = rng.standard_normal((len(legal), actions.num_continuous), np.float32)
     return join_action(choices, output[:, actions.mask_size :] + std * noise)
 
 
@@ -85,11 +85,11 @@ class Likelihood:
         self.log_probability, self.entropy = np.zeros((2, len(output)), np.float32)
         self._slope, self._entropy_slope = np.zeros((2, *output.shape), np.float32)
         found = self.log_probability, self.entropy, self._slope, self._entropy_slope
-        _judge_choices(output, legal, actions.choices, action, *found)
+        _judge_choices(output, legal, actions.discrete_sizes, action, *found)
         self._squares = action[:, :0]
-        if actions.continuous:
+        if actions.num_continuous:
             precision = np.exp(-log_std)
-            distance = (action[:, len(actions.choices) :] - output[:, logits:]) * precision
+            distance = (action[:, len(actions.discrete_sizes) :] - output[:, logits:]) * precision
             self._slope[:, logits:], self._squares = distance * precision, np.square(distance)
             self.log_probability -= 0.5 * self._squares.sum(1) + (log_std + _LOG_ROOT_TAU).sum()
             self.entropy += (log_std + (0.5 + _LOG_ROOT_TAU)).sum()

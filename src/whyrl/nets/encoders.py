@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from whyrl.core import user_code
-from whyrl.core.arguments import typed_arguments
-from whyrl.core.errors import InputError, brief, one_line
-from whyrl.core.settings import Settings
-from whyrl.nets.convolutions import Convolutions
+from whyrl.config import user_code
+from whyrl.config.constructor_args import coerce_arguments
+from whyrl.config.settings import Settings
+from whyrl.core.errors import InputError, describe_exception, short_repr
+from whyrl.nets.layers.convolutions import Convolutions
 
 Shape = tuple[int, ...]
 VECTOR = "vector"
@@ -33,10 +33,10 @@ class ImageEncoder(nn.Module):
         return torch.cat(features + parts[len(features) :], 1) if len(parts) > 1 else features[0]
 
 
-def user_encoder(name: str, args: dict[str, Any], shapes: dict[str, Shape]) -> nn.Module:
+def build_user_encoder(name: str, args: dict[str, Any], shapes: dict[str, Shape]) -> nn.Module:
     """Called as `Encoder(input_shape, **args)`, or without the shape if it has no place for one."""
     code = user_code.resolve(name)
-    input_shape, args = one_or_all(shapes), typed_arguments(code, args)
+    input_shape, args = one_or_all(shapes), coerce_arguments(code, args)
     try:
         try:
             inspect.signature(code).bind(input_shape, **args)
@@ -47,11 +47,11 @@ def user_encoder(name: str, args: dict[str, Any], shapes: dict[str, Shape]) -> n
         encoder = code(input_shape, **args) if wants_shape else code(**args)
     except Exception as error:
         raise InputError(
-            f"Could not build the encoder {name}. {one_line(error)}. "
+            f"Could not build the encoder {name}. {describe_exception(error)}. "
             f"It is called as Encoder(input_shape, **encoder_args), here with input_shape={input_shape}."
         ) from error
     if not isinstance(encoder, nn.Module):
-        raise InputError(f"The encoder {name} should be a torch.nn.Module, not {brief(encoder)}.")
+        raise InputError(f"The encoder {name} should be a torch.nn.Module, not {short_repr(encoder)}.")
     return encoder.float()
 
 
@@ -65,7 +65,7 @@ def feature_count(encoder: nn.Module, shapes: dict[str, Shape]) -> int:
         with torch.no_grad():
             features = encoder.eval()(inputs)
     except Exception as error:
-        raise InputError(f"{contract}. {one_line(error)}") from error
+        raise InputError(f"{contract}. {describe_exception(error)}") from error
     if not isinstance(features, Tensor) or features.ndim != 2 or len(features) != 2:
         found = tuple(features.shape) if isinstance(features, Tensor) else type(features).__name__
         raise InputError(f"{contract}, but for a batch of 2 it gave {found}.")

@@ -7,21 +7,21 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from whyrl.core.memory import keep_freed_memory
-from whyrl.core.observations import ImagePart, ObservationLayout
-from whyrl.core.settings import Settings
+from whyrl.config.settings import Settings
+from whyrl.core.spaces.observations import ImagePart, ObservationLayout
 from whyrl.core.state import stateful
-from whyrl.nets.compiled import mlp_forward
-from whyrl.nets.convolutions import ShownPatches
-from whyrl.nets.encoders import VECTOR, ImageEncoder, Shape, feature_count, one_or_all, user_encoder
-from whyrl.nets.flat import device_numbered, flatten
-from whyrl.nets.mlp import MLP
+from whyrl.nets.compiled_pass import CompiledPass, Pass, TorchPass
+from whyrl.nets.encoders import VECTOR, ImageEncoder, Shape, build_user_encoder, feature_count, one_or_all
+from whyrl.nets.flat_parameters import flatten_parameters, torch_device
+from whyrl.nets.kernels.mlp_inference import mlp_forward
+from whyrl.nets.kernels.patches import find_patches
+from whyrl.nets.layers.convolutions import PreprocessedPatches
+from whyrl.nets.layers.mlp import MLP
 from whyrl.nets.normalizer import Normalizer
-from whyrl.nets.passes import CompiledPass, Pass, TorchPass
-from whyrl.nets.patches import find_patches
-from whyrl.nets.pixels import differences, scaled
+from whyrl.nets.pixels import frame_differences, scale_pixels
+from whyrl.system.memory import keep_freed_memory
 
-LARGEST_COMPILED = 200_000  # weights in a head; past this, torch's matrix products are the faster
+MAX_COMPILED_WEIGHTS = 200_000  # weights in a head; past this, torch's matrix products are the faster
 _TORCH_CHUNK = 256  # rows; bounds the memory of a pass over a whole stretch of images
 
 
@@ -30,14 +30,14 @@ class Head(NamedTuple):
     gain: float = 1.0  # of the last layer's first weights
 
 
-class Seen(NamedTuple):
+class ObservationTensors(NamedTuple):
     """Observations as tensors in the environment's units, for a pass that is traced to be exported."""
 
     pixels: list[Tensor]  # [batch, frames * channels, height, width] for each image
     vector: Tensor | None  # [batch, frames * entries]
 
 
-@stateful
+@stateful("normalizer", "module")
 class Network:
     """An encoder if the observation needs one, shared by the heads. A `Head` becomes an MLP.
 
@@ -60,11 +60,11 @@ class Network:
         self._layout = layout
         if layout.images:
             keep_freed_memory()
-        self._device = device_numbered(settings.gpu)
+        self._device = torch_device(settings.gpu)
         self._on_cpu, self._uses_tanh = settings.gpu < 0, settings.activation == "tanh"
-        self.normalizer = normalizer or Normalizer(layout.measured & settings.normalize_observations)
+        self.normalizer = normalizer or Normalizer(layout.is_continuous & settings.normalize_observations)
         self._encoder = encoder or _encoder(layout, settings)
-        self._show = differences if settings.frame_differences else scaled
+        self._show = frame_differences if settings.frame_differences else scale_pixels
         self._in_bfloat16 = settings.precision == "bfloat16"
         self._heads: dict[str, Any] = {
             name: self._mlp(head, settings) if isinstance(head, Head) else head
@@ -75,9 +75,9 @@ class Network:
         for name, start in (free_parameters or {}).items():
             self.module.register_parameter(name, nn.Parameter(start))
         self.module.to(self._device)
-        self._flat = flatten(self.parameters(), self._device)
+        self._flat = flatten_parameters(self.parameters(), self._device)
         sizes = [sum(weights.numel() for weights in head.parameters()) for head in self._heads.values()]
-        compiled = self._encoder is None and self._on_cpu and max(sizes) <= LARGEST_COMPILED
+        compiled = self._encoder is None and self._on_cpu and max(sizes) <= MAX_COMPILED_WEIGHTS
         self._tables = {name: head.layer_table() for name, head in self._heads.items()} if compiled else {}
         self._flat_view = self._flat.numpy() if compiled else None
 
@@ -91,7 +91,7 @@ class Network:
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array) if self._on_cpu else torch.from_numpy(array).to(self._device)
 
-    def observe(self, obs: np.ndarray) -> None:
+    def update_normalizer(self, obs: np.ndarray) -> None:
         self.normalizer.update(self._layout.vector(obs))
 
     def forward(self, obs: np.ndarray, *, learning: bool = True) -> list[Tensor]:
@@ -106,7 +106,7 @@ class Network:
         tables, inputs = list(self._tables.values()), self.normalizer.apply(obs)
         return CompiledPass(self._flat_view, tables, inputs, use_tanh=self._uses_tanh)
 
-    def trace(self, seen: Seen) -> list[Tensor]:
+    def trace(self, seen: ObservationTensors) -> list[Tensor]:
         """As `forward`, with nothing outside torch."""
         pairs = zip(seen.pixels, self._layout.images, strict=True)
         parts = [self._show(pixels, image, torch.float32) for pixels, image in pairs]
@@ -125,7 +125,7 @@ class Network:
         return torch.cat(outputs).cpu().numpy()
 
     def scaled_pixels(self, obs: np.ndarray, image: ImagePart) -> Tensor:
-        return scaled(self._pixels(obs, image), image, torch.float32)
+        return scale_pixels(self._pixels(obs, image), image, torch.float32)
 
     def copy_weights(self, source: "Network") -> None:
         self._flat.copy_(source.flat)
@@ -154,13 +154,13 @@ class Network:
     def _pixels(self, obs: np.ndarray, image: ImagePart) -> Tensor:
         return self.tensor(np.require(self._layout.pixels(obs, image), requirements=["ALIGNED"]))
 
-    def _shown(self, obs: np.ndarray, number: int) -> Tensor | ShownPatches:
+    def _shown(self, obs: np.ndarray, number: int) -> Tensor | PreprocessedPatches:
         image = self._layout.images[number]
         own = self._encoder if isinstance(self._encoder, ImageEncoder) and image.dtype == np.uint8 else None
         windows = own.windows[number] if own and self._on_cpu else None
         if windows and (patches := find_patches(self._layout.pixels(obs, image), windows)):
             blocks = self._show(torch.from_numpy(patches.blocks)[None], image, torch.float32)
-            return ShownPatches(blocks, patches.sources)
+            return PreprocessedPatches(blocks, patches.sources)
         # bfloat16 holds any byte, and any difference of two, exactly.
         dtype = torch.bfloat16 if own and self._in_bfloat16 else torch.float32
         return self._show(self._pixels(obs, image), image, dtype)
@@ -186,5 +186,5 @@ def _shapes(layout: ObservationLayout) -> dict[str, Shape]:
 
 def _encoder(layout: ObservationLayout, settings: Settings) -> nn.Module | None:
     if settings.encoder:
-        return user_encoder(str(settings.encoder), settings.encoder_args, _shapes(layout))
+        return build_user_encoder(str(settings.encoder), settings.encoder_args, _shapes(layout))
     return ImageEncoder(_shapes(layout), settings) if layout.images else None

@@ -46,7 +46,7 @@ def _absorb(
         scale[entry] = 1 / deviation if deviation > 0 else 1.0
 
 
-@stateful
+@stateful("count", "mean", "sum_squared_deviations", "scale")
 class Normalizer:
     """Entries outside `measured` pass through unchanged."""
 
@@ -55,11 +55,11 @@ class Normalizer:
         self._limit = np.where(measured, _CLIP, np.inf)
         self.count = 0
         self.mean = np.zeros(len(measured))
-        self.spread = np.zeros(len(measured))  # the sum of squared deviations
+        self.sum_squared_deviations = np.zeros(len(measured))  # the sum of squared deviations
         self.scale = np.ones(len(measured))
 
     def update(self, vector: np.ndarray) -> None:
-        _absorb(vector, self.count, self._entries, self.mean, self.spread, self.scale)
+        _absorb(vector, self.count, self._entries, self.mean, self.sum_squared_deviations, self.scale)
         self.count += len(vector)
 
     def apply(self, vector: np.ndarray) -> np.ndarray:

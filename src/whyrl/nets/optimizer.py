@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from whyrl.core.errors import RunError
 from whyrl.core.state import stateful
 from whyrl.nets.contention import threads_on_separate_cores
-from whyrl.nets.flat import FlatModule
+from whyrl.nets.flat_parameters import FlatModule
 from whyrl.nets.network import Network
 
 _WARM_UP = 10  # updates
@@ -23,7 +23,7 @@ _SWEEP_EVERY, _NEGLIGIBLE = 100, 1e-25
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d)
 
 
-def rise_and_fall(done: int, updates: int) -> float:
+def warmup_cosine_decay(done: int, updates: int) -> float:
     """The share of a learning rate for a fit that has to end at rest."""
     return min(1, (done + 1) / _WARM_UP) * (1 + math.cos(math.pi * done / updates)) / 2
 
@@ -35,7 +35,7 @@ class WorkedLoss(NamedTuple):
     add_gradient: Callable[[Tensor], None]
 
 
-@stateful
+@stateful("mean", "mean_square", "steps")
 class Adam:
     """Several may share a network. A step changes its weights, so each loss needs a new forward pass."""
 
@@ -55,7 +55,7 @@ class Adam:
         self.mean_square = torch.zeros_like(network.flat)
         self.steps = torch.zeros((), device=network.flat.device)
 
-    def descend(self, loss: Tensor | WorkedLoss, *, learning_rate: float, max_norm: float | None) -> float:
+    def step(self, loss: Tensor | WorkedLoss, *, learning_rate: float, max_norm: float | None) -> float:
         """One step down `loss`. Returns the norm of the gradient before clipping."""
         self._claim_gradients()
         self._gradient.zero_()

@@ -3,18 +3,18 @@
 import torch
 from torch import Tensor
 
-from whyrl.core.observations import ImagePart
+from whyrl.core.spaces.observations import ImagePart
 
 _CHANGE_GAIN, _STILL_GAIN = 8, 0.5  # What moves is small and faint beside what does not.
 
 
-def scaled(pixels: Tensor, image: ImagePart, dtype: torch.dtype) -> Tensor:
+def scale_pixels(pixels: Tensor, image: ImagePart, dtype: torch.dtype) -> Tensor:
     low, high = image.value_range
     pixels = pixels.to(dtype, memory_format=torch.channels_last, copy=True)
     return pixels if (low, high) == (0, 1) else (pixels.sub_(low) if low else pixels).div_(high - low)
 
 
-def differences(pixels: Tensor, image: ImagePart, dtype: torch.dtype) -> Tensor:
+def frame_differences(pixels: Tensor, image: ImagePart, dtype: torch.dtype) -> Tensor:
     """What moves stands out from the start, where a network would first have to learn to subtract."""
     (low, high), channels, pixels = image.value_range, image.shape[0], pixels.to(dtype)
     changes = (pixels[:, channels:] - pixels[:, :-channels]).mul_(_CHANGE_GAIN)

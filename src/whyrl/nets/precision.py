@@ -9,13 +9,13 @@ from statistics import median
 import torch
 from torch import nn
 
-from whyrl.core.home import home
-from whyrl.nets.threads import learning_on
+from whyrl.nets.threads import training_threads
+from whyrl.system.home import data_dir
 
 _WORTH_IT = 0.9  # of float32's time
 
 
-def computing_in(precision: str, device: torch.device) -> AbstractContextManager:
+def autocast(precision: str, device: torch.device) -> AbstractContextManager:
     """Weights and their gradients stay in float32."""
     return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bfloat16")
 
@@ -26,7 +26,7 @@ def faster_precision(gpu: int) -> str:
     if gpu >= 0 or not has_it():
         return "float32"
     # Timings vary, and a seed should give the same run every time.
-    kept = home() / f"precision-torch-{torch.__version__}"
+    kept = data_dir() / f"precision-torch-{torch.__version__}"
     with suppress(OSError, ValueError):
         if (chosen := kept.read_text()) in ("float32", "bfloat16"):
             return chosen
@@ -39,13 +39,13 @@ def faster_precision(gpu: int) -> str:
 
 def _time_ratio() -> float:
     """Return bfloat16's time over float32's, in one thread's CPU time, which is the same under any load."""
-    with torch.random.fork_rng(devices=[]), learning_on(1):
+    with torch.random.fork_rng(devices=[]), training_threads(1):
         layers = nn.Sequential(nn.Conv2d(4, 32, 8, 4), nn.ReLU(), nn.Conv2d(32, 64, 4, 2))
         layers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         pixels = torch.rand(32, 4, 84, 84).contiguous(memory_format=torch.channels_last)
 
         def learn(precision: str) -> None:
-            with computing_in(precision, pixels.device):
+            with autocast(precision, pixels.device):
                 features = layers(pixels)
             features.float().sum().backward()
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 import torch
 from threadpoolctl import ThreadpoolController
 
-from whyrl.core.machine import usable_threads
 from whyrl.nets.contention import monitoring_contention
+from whyrl.system.cpu import usable_threads
 
 
 @contextlib.contextmanager
-def learning_on(threads: int) -> Iterator[None]:
+def training_threads(threads: int) -> Iterator[None]:
     with _computing_on(threads), torch.enable_grad():
         yield
 

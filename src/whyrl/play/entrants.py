@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from whyrl.core import user_code
+from whyrl.config import user_code
+from whyrl.config.player_names import is_baseline_name, parse_blind_name
 from whyrl.core.errors import InputError
-from whyrl.core.player_names import is_fixed_player, split_blind
 from whyrl.runs.files import read_header
 from whyrl.runs.folder import RunFolder
-from whyrl.runs.players import HUMAN, OpenPlayer, open_player
+from whyrl.runs.players import HUMAN, LoadedPlayer, load_player
 from whyrl.runs.policy_file import read_policy_steps
 from whyrl.runs.trained_agent import TrainedAgent, saved_policy_of
 
-MOST_ENTRANTS = 500
+MAX_ENTRANTS = 500
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Entrant:
         return asdict(self)
 
     @cached_property
-    def player(self) -> OpenPlayer:
+    def player(self) -> LoadedPlayer:
         if self.is_human:
             return HUMAN
         options = {
@@ -45,7 +45,7 @@ class Entrant:
             "refresh": self.refresh,
             "allow_import": self.allow_import,
         }
-        return open_player(self.source, **options)  # type: ignore[arg-type]
+        return load_player(self.source, **options)  # type: ignore[arg-type]
 
     @property
     def is_human(self) -> bool:
@@ -67,19 +67,19 @@ class Entrant:
         return read_header(path)["checksum"] if path else self.name
 
 
-def enter(
+def make_entrants(
     names: Sequence[str],
     *,
     checkpoints: bool,
-    least_gap: int = 1,
+    min_step_gap: int = 1,
     simulations: int | None,
     allow_import: bool,
 ) -> list[Entrant]:
     """With `checkpoints`, a run folder enters as its latest policy and kept ones `least_gap` steps apart."""
     found: list[tuple[str, str, int | None, str | None]] = []
     for name in names:
-        agent, refresh = split_blind(name)
-        if checkpoints and not is_fixed_player(agent) and Path(agent).is_dir():
+        agent, refresh = parse_blind_name(name)
+        if checkpoints and not is_baseline_name(agent) and Path(agent).is_dir():
             folder = RunFolder(Path(agent))
             folder.read()
             by_steps = {
@@ -87,14 +87,14 @@ def enter(
             }
             kept: list[int] = []
             for steps in sorted(by_steps, reverse=True):
-                kept += [steps] * (not kept or kept[-1] - steps >= least_gap)
+                kept += [steps] * (not kept or kept[-1] - steps >= min_step_gap)
             found += [
                 (f"{name}@{steps}", str(by_steps[steps].absolute()), refresh, name) for steps in kept[::-1]
             ]
         else:
             found.append((name, name, None, None))
-    if len(found) > MOST_ENTRANTS:
-        raise InputError(f"A tournament takes at most {MOST_ENTRANTS} entrants, not {len(found):,}.")
+    if len(found) > MAX_ENTRANTS:
+        raise InputError(f"A tournament takes at most {MAX_ENTRANTS} entrants, not {len(found):,}.")
     entrants, seen = [], Counter[str]()
     for name, source, refresh, run in found:
         seen[name] += 1

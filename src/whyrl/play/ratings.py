@@ -14,7 +14,7 @@ class Ratings(NamedTuple):
     margin: np.ndarray  # of a 95% interval, against that mean
 
 
-def rate(points: np.ndarray) -> Ratings:
+def fit_elo(points: np.ndarray) -> Ratings:
     """`points[i, j]` is what i earned against j. Every player must be linked to the rest by games.
 
     Each player also gets one imagined draw, shared among its opponents. Without it, a perfect score would
@@ -36,7 +36,7 @@ def rate(points: np.ndarray) -> Ratings:
     return Ratings(strength * _ELO_PER_LOGIT, _NORMAL_95 * _ELO_PER_LOGIT * np.sqrt(np.diag(covariance)))
 
 
-def are_bounded(points: np.ndarray) -> bool:
+def ratings_are_bounded(points: np.ndarray) -> bool:
     """Return whether the games bound every gap: no group of players took every point from all the others."""
     from scipy.sparse.csgraph import connected_components
 

@@ -19,16 +19,16 @@ class Terminal:
         self._console = Console(highlight=False, soft_wrap=True, emoji=False)
 
     @property
-    def is_live(self) -> bool:
+    def is_interactive(self) -> bool:
         return self._console.is_terminal
 
-    def say(self, text: str = "", *, style: str | None = None) -> None:
+    def print(self, text: str = "", *, style: str | None = None) -> None:
         self._console.print(text, markup=False, style=style)
 
-    def show(self, markup: str, *, apart: bool = True) -> None:
-        self._console.print(f"\n{markup}\n" if apart else markup)
+    def print_markup(self, markup: str, *, padded: bool = True) -> None:
+        self._console.print(f"\n{markup}\n" if padded else markup)
 
-    def ask(self, prompt: str, *, may_be_blank: bool = False) -> str:
+    def ask(self, prompt: str, *, allow_blank: bool = False) -> str:
         while True:
             self._console.print(prompt, markup=False, end="")
             try:
@@ -36,16 +36,16 @@ class Terminal:
             except UnicodeDecodeError:
                 line = ""
             if not line or not sys.stdin.isatty():
-                self.say(line.strip()[:80])  # A pipe does not echo.
+                self.print(line.strip()[:80])  # A pipe does not echo.
             text = unicodedata.normalize("NFKC", line).replace("\ufeff", "").strip()
             if not line or text.lower() in ("quit", "exit", "q"):
                 raise Quit
-            if text or may_be_blank:
+            if text or allow_blank:
                 return text
 
     def ask_key(self, prompt: str) -> str:
         """One key with no Enter, which leaves no trace on the screen. A pipe gives a line."""
-        if not (sys.stdin.isatty() and self.is_live):
+        if not (sys.stdin.isatty() and self.is_interactive):
             return self.ask(prompt)
         self._console.print(prompt, markup=False, end="")
         try:
@@ -59,7 +59,7 @@ class Terminal:
         return key
 
 
-def read_move(text: str, names: dict[int, str]) -> int | None:
+def parse_move(text: str, names: dict[int, str]) -> int | None:
     """By its exact name; failing that, in any case and spacing, and as "4c" for "c4", if only one fits."""
     for same in (lambda name: name, _plain):
         fits = [action for action, name in names.items() if same(name) == same(text)]

@@ -13,25 +13,25 @@ from whyrl.catalog import score_caveat
 from whyrl.core.errors import notice
 from whyrl.core.intervals import mean_interval
 from whyrl.core.seeding import derive_seed
-from whyrl.core.throws import RPS
-from whyrl.pages.curve import draw_curve
+from whyrl.envs.rps.game import RPS
 from whyrl.play.entrants import Entrant, pairings
-from whyrl.play.meetings import Terms, play_alone, play_pair
-from whyrl.play.ratings import are_bounded, rate
+from whyrl.play.ratings import fit_elo, ratings_are_bounded
+from whyrl.play.tournament_games import TournamentConfig, play_alone, play_pair
 from whyrl.rollout.matches import Match
-from whyrl.runs.files import replacing
+from whyrl.runs.files import atomic_write
+from whyrl.viz.curve import draw_curve
 
 _UNBOUNDED = (
     "with a side that never dropped a point, whose lead may be any amount larger than the intervals show"
 )
 
 Row = dict[str, Any]
-Spread = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[tuple[int, Any]]]
+UnorderedMap = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[tuple[int, Any]]]
 """Has some work done on each item, and gives each one's place and result."""
 
 
 @dataclass(frozen=True)
-class Results:
+class TournamentResults:
     """A standing has `player`, `run`, `steps`, the `measure`, and the measure's 95% `interval`, or None."""
 
     env: str
@@ -47,38 +47,38 @@ class Results:
             lines.setdefault(row["run"], []).append(point)
         levels = {row["player"]: row[self.measure] for row in self.standings if not row["run"]}
         title = f"{Path(self.env).name} {self.caveat}"
-        with replacing(path) as temporary:
+        with atomic_write(path) as temporary:
             measure = "Elo" if self.measure == "elo" else "mean return"
-            draw_curve(temporary, title=title, measure=measure, lines=lines, levels=levels)
+            draw_curve(temporary, title=title, ylabel=measure, lines=lines, baselines=levels)
 
 
-def hold_tournament(
-    terms: Terms,
+def run_tournament(
+    config: TournamentConfig,
     entrants: Sequence[Entrant],
     *,
-    say: Callable[[str], None] = lambda _: None,
-    spread: Spread = lambda work, items: enumerate(map(work, items)),
-) -> Results:
+    log: Callable[[str], None] = lambda _: None,
+    map_unordered: UnorderedMap = lambda work, items: enumerate(map(work, items)),
+) -> TournamentResults:
     """The results are the same wherever, and in whatever order, `spread` has the games played."""
-    if terms.is_solo:
+    if config.is_single_agent:
         rows = {}
-        for place, row in spread(partial(play_alone, terms), entrants):
+        for place, row in map_unordered(partial(play_alone, config), entrants):
             rows[place] = _identity(entrants[place]) | row
-            say(f"{entrants[place].name}: {row['mean_return']:.4g}")
+            log(f"{entrants[place].name}: {row['mean_return']:.4g}")
         standings = sorted((rows[place] for place in sorted(rows)), key=lambda row: -row["mean_return"])
         standings = [row | _behind(standings[0], row) for row in standings]
-        caveats = [score_caveat(terms.env, terms.env_args)]
+        caveats = [score_caveat(config.env, config.env_args)]
         if cut_off := sum(row["cut_off"] for row in standings):
             caveats.append(
-                f"with {cut_off:,} of {terms.games * len(rows):,} episodes cut off before their end"
+                f"with {cut_off:,} of {config.games * len(rows):,} episodes cut off before their end"
             )
-        return Results(terms.env, "mean_return", standings, [], ", ".join(filter(None, caveats)))
+        return TournamentResults(config.env, "mean_return", standings, [], ", ".join(filter(None, caveats)))
 
-    pairs = pairings(len(entrants), opponents=terms.opponents, seed=derive_seed(terms.seed, "pairings"))
+    pairs = pairings(len(entrants), opponents=config.opponents, seed=derive_seed(config.seed, "pairings"))
     seated = [tuple((place, entrants[place]) for place in pair) for pair in pairs]
     evidence, matches = np.zeros((len(entrants),) * 2), {}
     totals = [Counter[str]() for _ in entrants]
-    for place, match in spread(partial(play_pair, terms), seated):
+    for place, match in map_unordered(partial(play_pair, config), seated):
         first, second = pairs[place]
         distinct, record = match.without_repeats(), _record(_counts(match))
         evidence[first, second] = distinct.wins + distinct.draws / 2
@@ -92,32 +92,32 @@ def hold_tournament(
             **record,
             "distinct_games": len(distinct.returns),
             "mean_return": float(match.returns.mean()),
-        } | ({"returns": match.returns.tolist(), "moves": match.moves} if terms.keep_games else {})
+        } | ({"returns": match.returns.tolist(), "moves": match.moves} if config.keep_games else {})
         result = f"{record['wins']} won, {record['draws']} drawn, {record['losses']} lost"
         result += f", {len(match.cut_off)} cut off" if match.cut_off else ""
-        result += f", a mean return of {match.returns.mean():.1f}" * (terms.env == RPS)
-        say(f"[{len(matches)}/{len(pairs)}] {names[0]} against {names[1]}: {result}")
+        result += f", a mean return of {match.returns.mean():.1f}" * (config.env == RPS)
+        log(f"[{len(matches)}/{len(pairs)}] {names[0]} against {names[1]}: {result}")
     if any(match["distinct_games"] < match["games"] for match in matches.values()):
         notice("Some games repeated others move for move. The ratings count each of them once.")
     standings = [
         _identity(entrant) | {"elo": elo, "interval": [elo - margin, elo + margin], **_record(counts)}
         for entrant, counts, elo, margin in zip(
-            entrants, totals, *(a.tolist() for a in rate(evidence)), strict=True
+            entrants, totals, *(a.tolist() for a in fit_elo(evidence)), strict=True
         )
     ]
     standings.sort(key=lambda row: -row["elo"])
     in_order = [matches[place] for place in sorted(matches)]
-    caveats = [_cut_off_caveat(terms, in_order), "" if are_bounded(evidence) else _UNBOUNDED]
-    return Results(terms.env, "elo", standings, in_order, ", and ".join(filter(None, caveats)))
+    caveats = [_cut_off_caveat(config, in_order), "" if ratings_are_bounded(evidence) else _UNBOUNDED]
+    return TournamentResults(config.env, "elo", standings, in_order, ", and ".join(filter(None, caveats)))
 
 
-def _cut_off_caveat(terms: Terms, matches: Sequence[Row]) -> str:
+def _cut_off_caveat(terms: TournamentConfig, matches: Sequence[Row]) -> str:
     cut_off, games = (sum(match[key] for match in matches) for key in ("cut_off", "games"))
     if not cut_off:
         return ""
     return (
         f"with {cut_off:,} of {games:,} games cut off at the move limit "
-        f"({terms.recipe.max_episode_steps:,} moves), which Elo and points count as they stood"
+        f"({terms.env_factory.max_episode_steps:,} moves), which Elo and points count as they stood"
     )
 
 

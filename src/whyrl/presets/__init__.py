@@ -8,7 +8,7 @@ from functools import cache
 from importlib import resources
 from typing import Any
 
-from whyrl.core.errors import InputError, brief, nearest
+from whyrl.core.errors import InputError, did_you_mean, short_repr
 
 _NAMED, _DEFAULT = "named", "default"
 Preset = dict[str, Any]
@@ -28,7 +28,7 @@ def find_preset(algorithm: str, built_in_env: str | None, name: str | None) -> P
     known = named_presets_of(algorithm)
     if name.lower() not in known:
         raise InputError(
-            f"{algorithm} has no preset {brief(name)}.{nearest(name, known)} "
+            f"{algorithm} has no preset {short_repr(name)}.{did_you_mean(name, known)} "
             f"Choose from: {', '.join([_DEFAULT, *known])}."
         )
     return known[name.lower()]

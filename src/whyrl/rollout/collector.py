@@ -3,9 +3,9 @@
 import numpy as np
 from numba import njit
 
-from whyrl.core.interface import Interface
-from whyrl.core.protocols import Act, Environment
+from whyrl.core.protocols import Act, VecEnv
 from whyrl.core.records import Experience, View
+from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.state import Filling, stateful
 
 RECENT_EPISODES = 100
@@ -37,26 +37,26 @@ def _tally(
     return episodes
 
 
-@stateful
+@stateful("rollout", "obs", "legal", "first", "running", "recent", "steps", "episodes", "saw_masks")
 class Collector:
     def __init__(
         self,
-        env: Environment,
-        interface: Interface,
+        env: VecEnv,
+        env_spaces: Spaces,
         *,
         length: int,
         clip_rewards: bool = False,
-        end_at_lost_life: bool = False,
+        terminal_on_life_loss: bool = False,
     ) -> None:
         """The last two change only what is learned from. Returns are tallied as they come."""
-        self._clip_rewards, self._end_at_lost_life = clip_rewards, end_at_lost_life
+        self._clip_rewards, self._end_at_lost_life = clip_rewards, terminal_on_life_loss
         self._begin_step, self._begun = getattr(env, "begin_step", None), list[np.ndarray]()
-        self._env, self._copies, self._length = env, env.copies, length
-        self.stretch = Filling(interface.empty_experience(length, env.copies))
-        self.obs, self.legal = self.stretch.rows.obs[0].copy(), self.stretch.rows.legal[0].copy()
-        self.first = np.ones(env.copies, bool)
-        self.running = np.zeros((env.copies, 2))
-        self._situation, self._elapsed = getattr(env, "situation", None), self.running[:, _LENGTH]
+        self._env, self._copies, self._length = env, env.num_envs, length
+        self.rollout = Filling(env_spaces.empty_experience(length, env.num_envs))
+        self.obs, self.legal = self.rollout.rows.obs[0].copy(), self.rollout.rows.legal[0].copy()
+        self.first = np.ones(env.num_envs, bool)
+        self.running = np.zeros((env.num_envs, 2))
+        self._situation, self._elapsed = getattr(env, "planning_state", None), self.running[:, _LENGTH]
         self.recent = np.zeros((RECENT_EPISODES, 2))
         self.steps = 0
         self.episodes = 0
@@ -78,7 +78,7 @@ class Collector:
         """Steps every copy once. Returns the stretch if that completed it; the next step overwrites it."""
         action = self._begun.pop() if self._begun else self._choose(act)
         step = self._env.step(action)
-        rows, time = self.stretch.rows, self.stretch.filled
+        rows, time = self.rollout.rows, self.rollout.filled
         rows.first[time], rows.obs[time], rows.legal[time] = self.first, self.obs, self.legal
         rows.action[time], rows.reward[time], rows.terminated[time] = action, step.reward, step.terminated
         rows.final_obs[time], rows.final_legal[time] = step.final_obs, step.final_legal
@@ -96,8 +96,8 @@ class Collector:
             reward, step.terminated, step.truncated, self.first, self.running, self.recent, self.episodes
         )
         self.steps += self._copies
-        self.stretch.filled = (time + 1) % self._length
-        if self.stretch.filled:
+        self.rollout.filled = (time + 1) % self._length
+        if self.rollout.filled:
             return None
         self.saw_masks = self.saw_masks or not rows.legal.all()
         return rows
@@ -110,5 +110,5 @@ class Collector:
         return mean_return, mean_length
 
     def _choose(self, act: Act) -> np.ndarray:
-        situation = self._situation and self._situation(self.obs)
-        return act(View(self.obs, self.legal, situation, self._elapsed))
+        planning_state = self._situation and self._situation(self.obs)
+        return act(View(self.obs, self.legal, planning_state, self._elapsed))

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from whyrl.core.errors import RunError
-from whyrl.core.protocols import Act, Environment
+from whyrl.core.protocols import Act, VecEnv
 from whyrl.core.records import View
 from whyrl.core.seeding import SEED_LIMIT
-from whyrl.envs.checked import CheckedEnv
+from whyrl.envs.gym.checked_env import CheckedEnv
 
 
 class Player(Protocol):
@@ -20,34 +20,34 @@ class Player(Protocol):
     def act(self, observation: Any, action_mask: Any = None, *, position: Any = None) -> Any: ...
 
 
-class Episodes(NamedTuple):
+class EpisodeResults(NamedTuple):
     returns: list[float]
     lengths: list[int]
     truncated: list[bool]
 
 
-def play_batched(
-    env: Environment, act: Act, *, episodes: int, first_seed: int, stop: Callable[[], bool] = lambda: False
-) -> Episodes | None:
+def play_episodes(
+    env: VecEnv, act: Act, *, episodes: int, first_seed: int, stop: Callable[[], bool] = lambda: False
+) -> EpisodeResults | None:
     """None if `stop` cut in. Taking the first episodes to finish instead would favour short ones."""
-    copies = env.copies
+    num_envs = env.num_envs
     returns, lengths = np.zeros(episodes + 1), np.zeros(episodes + 1, np.int64)
     truncated = np.zeros(episodes + 1, bool)
-    playing = np.minimum(np.arange(copies), episodes)  # The extra slot takes what idle copies earn.
-    situation = getattr(env, "situation", lambda _: None)
+    playing = np.minimum(np.arange(num_envs), episodes)  # The extra slot takes what idle copies earn.
+    planning_state = getattr(env, "planning_state", lambda _: None)
     obs, legal, *_ = env.reset(first_seed)
-    elapsed = np.zeros(copies, np.int64)
+    elapsed = np.zeros(num_envs, np.int64)
     while playing.min() < episodes:
         if stop():
             return None
-        step = env.step(act(View(obs, legal, situation(obs), elapsed)))
+        step = env.step(act(View(obs, legal, planning_state(obs), elapsed)))
         obs, legal, ended = step.obs, step.legal, step.terminated | step.truncated
         elapsed = np.where(ended, 0, elapsed + 1)
         returns[playing] += step.reward
         lengths[playing] += 1
         truncated[playing] = step.truncated & ~step.terminated
-        playing = np.minimum(playing + copies * ended, episodes)
-    return Episodes(returns[:-1].tolist(), lengths[:-1].tolist(), truncated[:-1].tolist())
+        playing = np.minimum(playing + num_envs * ended, episodes)
+    return EpisodeResults(returns[:-1].tolist(), lengths[:-1].tolist(), truncated[:-1].tolist())
 
 
 def play_single(env: CheckedEnv, player: Player, *, seed: int) -> Iterator[tuple[Any, float]]:
@@ -71,9 +71,9 @@ def play_in_turn(
     episodes: int,
     first_seed: int,
     stop: Callable[[], bool] = lambda: False,
-) -> Episodes | None:
+) -> EpisodeResults | None:
     """Play one episode after another. Return None if `stop` cut in."""
-    played = Episodes([], [], [])
+    played = EpisodeResults([], [], [])
     for episode in range(episodes):
         total = 0.0
         for _, reward in play_single(env, player, seed=first_seed + episode):

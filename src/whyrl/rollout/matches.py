@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from whyrl.core.rules import Rules, Situation
+from whyrl.core.rules import PlanningState, Rules
 from whyrl.rollout.openings import Openings
 
-Choose = Callable[[Situation], np.ndarray]
+Choose = Callable[[PlanningState], np.ndarray]
 """Gives a legal action for each position."""
 
 
-class Games(NamedTuple):
+class GameResults(NamedTuple):
     returns: np.ndarray  # [games] of whoever had seat 0
     moves: list[list[int]]  # with the opening
     cut_off: np.ndarray  # [games] bool: stopped by a limit before the game's end
@@ -64,25 +64,29 @@ def play_games(
     *,
     swapped: np.ndarray | int = 0,
     move_limit: int | None = None,
-) -> Games:
+) -> GameResults:
     """Plays on from `positions`. Where `swapped` is 1, the players change seats."""
     positions, returns, played = positions.copy(), np.zeros(len(positions)), [list(made) for made in moves]
     lengths = np.array([len(so_far) for so_far in moves])
     while True:
         before = lengths.sum()
         for index, choose in enumerate(players):
-            sight = rules.see(positions)
-            live = ~sight.over & ~rules.cut_off(positions) & (lengths < (move_limit or rules.move_limit))
-            if not len(games := np.flatnonzero(live & (sight.to_play ^ swapped == index))):
+            observed = rules.observe(positions)
+            live = (
+                ~observed.terminal
+                & ~rules.is_truncated(positions)
+                & (lengths < (move_limit or rules.move_limit))
+            )
+            if not len(games := np.flatnonzero(live & (observed.to_play ^ swapped == index))):
                 continue
-            action = choose(Situation(rules, positions[games], [played[game] for game in games]))
+            action = choose(PlanningState(rules, positions[games], [played[game] for game in games]))
             positions[games], reward = rules.play(positions[games], action)
-            returns[games] += np.where(sight.to_play[games], -reward, reward)
+            returns[games] += np.where(observed.to_play[games], -reward, reward)
             lengths[games] += 1
             for game, move in zip(games, action.tolist(), strict=True):
                 played[game].append(move)
         if lengths.sum() == before:
-            return Games(returns, played, ~sight.over)
+            return GameResults(returns, played, ~observed.terminal)
 
 
 def play_match(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from whyrl.core.rules import Rules, random_legal
+from whyrl.core.rules import Rules, sample_legal_actions
 from whyrl.search.minimax import minimax
 
 _LONGEST = 8
@@ -19,7 +19,7 @@ class Openings(NamedTuple):
     returns: np.ndarray  # what seat 0 has earned on the way
 
 
-def draw_openings(rules: Rules, games: int, *, seed: int, length: int | None = None) -> Openings:
+def sample_openings(rules: Rules, games: int, *, seed: int, length: int | None = None) -> Openings:
     """One for each pair of games: random, different, and as short as that allows or of this `length`.
 
     Those that a short look ahead shows to be decided are left out, unless all are. Too few are repeated.
@@ -46,24 +46,24 @@ def draw_openings(rules: Rules, games: int, *, seed: int, length: int | None = N
 
 
 def _extended(rules: Rules, lines: Openings, rng: np.random.Generator) -> Openings | None:
-    sight = rules.see(lines.positions)
-    action = random_legal(sight.legal, rng)
+    observed = rules.observe(lines.positions)
+    action = sample_legal_actions(observed.legal, rng)
     positions, reward = rules.play(lines.positions, action)
     moves = [[*so_far, move] for so_far, move in zip(lines.moves, action.tolist(), strict=True)]
-    longer = Openings(positions, moves, lines.returns + np.where(sight.to_play, -reward, reward))
-    going_on = np.flatnonzero(~rules.see(positions).over & ~rules.cut_off(positions)).tolist()
+    longer = Openings(positions, moves, lines.returns + np.where(observed.to_play, -reward, reward))
+    going_on = np.flatnonzero(~rules.observe(positions).terminal & ~rules.is_truncated(positions)).tolist()
     return _taken(longer, going_on) if going_on else None
 
 
 def _distinct(rules: Rules, lines: Openings) -> Openings:
-    return _taken(lines, sorted(np.unique(rules.keys(lines.positions), return_index=True)[1]))
+    return _taken(lines, sorted(np.unique(rules.position_keys(lines.positions), return_index=True)[1]))
 
 
 def _undecided(rules: Rules, lines: Openings, most: int) -> Openings:
     most_moves = _REPLAYED_LOOK_AHEAD_MOVES if rules.replays_moves else _LOOK_AHEAD_MOVES
 
     def is_level(row: int) -> bool:
-        solution = minimax(rules, lines.positions[row : row + 1], most_moves=most_moves)
+        solution = minimax(rules, lines.positions[row : row + 1], max_moves=most_moves)
         return bool(abs(np.nanmax(solution.q_values)) < 0.5)
 
     return _taken(lines, list(islice(filter(is_level, range(len(lines.moves))), most)))

@@ -28,7 +28,7 @@ _READER_SECONDS = 30.0
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a temporary path to write, which takes the place of `path` once it is safely on disk.
 
     It lies in a folder of its own, so that whatever a killed writer has left there can be found again.
@@ -90,7 +90,7 @@ def write_failure(path: Path, error: Exception) -> RunError:
 
 
 def write_bytes(path: Path, content: bytes) -> Path:
-    with replacing(path) as temporary:
+    with atomic_write(path) as temporary:
         temporary.write_bytes(content)
     return path
 
@@ -99,10 +99,10 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
     write_bytes(path, json.dumps(content, indent=2).encode() + b"\n")
 
 
-def read_json(path: Path, *, most_bytes: int = _MAX_JSON_BYTES) -> dict[str, Any]:
+def read_json(path: Path, *, max_bytes: int = _MAX_JSON_BYTES) -> dict[str, Any]:
     with reading(path):
-        if path.stat().st_size > most_bytes:
-            raise ValueError(f"it is larger than {most_bytes >> 20} MB")
+        if path.stat().st_size > max_bytes:
+            raise ValueError(f"it is larger than {max_bytes >> 20} MB")
         return {**json.loads(path.read_bytes())}
 
 
@@ -118,7 +118,7 @@ def write_arrays(path: Path, arrays: State, header: dict[str, Any]) -> None:
     # safetensors writes an array's memory as it lies, whatever its strides say.
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     header = {"format_version": FORMAT_VERSION, "checksum": _checksum(arrays), **header}
-    with replacing(path) as temporary:
+    with atomic_write(path) as temporary:
         save_file(arrays, temporary, {"whyrl": json.dumps(header)})
 
 

@@ -13,21 +13,21 @@ from pathlib import Path
 from typing import Any
 
 from whyrl.catalog import find_algorithm
-from whyrl.core.errors import InputError, brief
-from whyrl.core.settings import Settings
-from whyrl.core.shell import quote
-from whyrl.core.validation import validate
+from whyrl.config.settings import Settings
+from whyrl.config.validation import validate
+from whyrl.core.errors import InputError, short_repr
 from whyrl.core.version import FORMAT_VERSION, __version__
 from whyrl.runs.causal_files import CausalFiles
 from whyrl.runs.files import read_json, reading, remove_partial_files, require_known_format, write_json
 from whyrl.runs.locks import is_locked, locked
 from whyrl.runs.migrations import migrate_settings
+from whyrl.system.shell import quote
 
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.record = path / "run.json"
+        self.run_json = path / "run.json"
         self.metrics = path / "metrics.jsonl"
         self.tensorboard = path / "tensorboard"
         self.checkpoint = path / "checkpoint.safetensors"
@@ -45,7 +45,7 @@ class RunFolder:
         return quote(f"./{text}" if text.startswith("-") else text)
 
     @property
-    def chosen_policy(self) -> Path:
+    def default_policy(self) -> Path:
         return self.best_policy if self.best_policy.exists() else self.latest_policy
 
     def kept_policy(self, step: int) -> Path:
@@ -55,10 +55,10 @@ class RunFolder:
         """Oldest first."""
         return sorted(self.policies.glob("step-*.safetensors"))
 
-    def require_vacant(self) -> None:
+    def require_unused(self) -> None:
         if self.path.is_file():
             raise InputError(f"{self} is a file. Give a folder for the run.")
-        if self.record.exists():
+        if self.run_json.exists():
             raise InputError(
                 f"{self} already holds a run, which is never overwritten. "
                 f"Choose another --out, or go on with: whyrl resume {self}"
@@ -67,33 +67,33 @@ class RunFolder:
             raise InputError(f"A run would overwrite {taken}. Choose another --out.")
 
     def require_run(self) -> None:
-        if not self.record.is_file():
+        if not self.run_json.is_file():
             inner = next(self.path.glob("*/run.json"), None)
             hint = f" It holds runs, such as {RunFolder(inner.parent)}." if inner else ""
             raise InputError(f"{self} is not a run folder: it has no run.json.{hint}")
 
     def read(self) -> tuple[Settings, dict[str, Any]]:
         self.require_run()
-        record = read_json(self.record)
-        require_known_format(record, self.record)
-        return saved_settings(record, self.record), record
+        record = read_json(self.run_json)
+        require_known_format(record, self.run_json)
+        return parse_saved_settings(record, self.run_json), record
 
     def create(self, settings: Settings, *, name: str, fingerprint: dict[str, Any] | None = None) -> None:
         record = {"format_version": FORMAT_VERSION, "name": name, "id": uuid.uuid4().hex}
         record |= {"seed": settings.seed, "status": "running", "versions": versions()}
-        write_json(self.record, record | {"settings": settings.as_data(), "fingerprint": fingerprint})
+        write_json(self.run_json, record | {"settings": settings.to_dict(), "fingerprint": fingerprint})
 
     def update(self, **entries: Any) -> None:
         """Change entries of run.json. New settings bring an older record into the current format."""
-        record = read_json(self.record)
+        record = read_json(self.run_json)
         if "settings" in entries and record["format_version"] < FORMAT_VERSION:
             record.setdefault("migrated_from", record["format_version"])
             record |= {"format_version": FORMAT_VERSION, "id": record.get("id") or uuid.uuid4().hex}
-        write_json(self.record, record | entries)
+        write_json(self.run_json, record | entries)
 
     def run_id(self) -> str | None:
         """Return what ties this run's policy files to it."""
-        return read_json(self.record).get("id")
+        return read_json(self.run_json).get("id")
 
     def remove_partial_files(self) -> None:
         for folder in (self.path, self.policies, self.videos):
@@ -101,14 +101,14 @@ class RunFolder:
 
     def discard(self) -> None:
         """Takes back a run that was refused before its first step. `require_vacant` made these ours."""
-        for output in (self.record, *self._outputs):
+        for output in (self.run_json, *self._outputs):
             if output.is_dir():
                 shutil.rmtree(output)
             output.unlink(missing_ok=True)
 
     def locked(self) -> AbstractContextManager[None]:
         return locked(
-            self.path, if_taken=f"Another process is training {self}. Stop it first, or wait for it."
+            self.path, busy_message=f"Another process is training {self}. Stop it first, or wait for it."
         )
 
     def is_running(self) -> bool:
@@ -139,7 +139,7 @@ def versions() -> dict[str, str]:
 
 def require_plain_name(name: str) -> str:
     if not name.strip(". ") or re.search(r"[/\\\0]", name):
-        raise InputError(f"The run name {brief(name)} should be a plain name. Give a path with --out.")
+        raise InputError(f"The run name {short_repr(name)} should be a plain name. Give a path with --out.")
     return name
 
 
@@ -152,7 +152,7 @@ def unused_name(kind: str, env: str) -> str:
     return next(name for name in names if not Path("runs", name).exists())
 
 
-def saved_settings(content: dict[str, Any], path: Path) -> Settings:
+def parse_saved_settings(content: dict[str, Any], path: Path) -> Settings:
     with reading(path):
         data = migrate_settings(content["settings"], content["format_version"])
         try:

@@ -12,13 +12,13 @@ _NAME = ".lock"
 
 
 @contextlib.contextmanager
-def locked(folder: Path, *, if_taken: str) -> Iterator[None]:
+def locked(folder: Path, *, busy_message: str) -> Iterator[None]:
     lock = filelock.FileLock(folder / _NAME)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire(timeout=0.5)  # long enough to outlast an `is_locked` probe
     except filelock.Timeout:
-        raise InputError(if_taken) from None
+        raise InputError(busy_message) from None
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another folder.") from None
     try:

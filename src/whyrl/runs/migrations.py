@@ -3,10 +3,10 @@
 from typing import Any
 
 from whyrl.catalog import ENVIRONMENTS
-from whyrl.core.arguments import kept_as_text
-from whyrl.core.interface import Interface
+from whyrl.config.constructor_args import escape_boolean_words
+from whyrl.core.spaces.env_spaces import Spaces
+from whyrl.core.spaces.variable_length import DEFAULT_MAX_ITEMS
 from whyrl.core.state import State
-from whyrl.core.varying_spaces import DEFAULT_MAX_ITEMS
 from whyrl.envs.games import openspiel
 
 
@@ -26,14 +26,14 @@ def migrate_settings(data: dict[str, Any], version: int) -> dict[str, Any]:
     is_whyrls = env.startswith(("atari:", openspiel.PREFIX)) or (
         env in ENVIRONMENTS and not ENVIRONMENTS[env].gymnasium_id
     )
-    env_args = env_args if is_whyrls else kept_as_text(env_args)
+    env_args = env_args if is_whyrls else escape_boolean_words(env_args)
     added = {"max_items": DEFAULT_MAX_ITEMS, "final_episodes": None}
-    return added | data | {"env_args": env_args, "encoder_args": kept_as_text(data["encoder_args"])}
+    return added | data | {"env_args": env_args, "encoder_args": escape_boolean_words(data["encoder_args"])}
 
 
-def migrate_checkpoint(state: State, version: int, interface: Interface) -> State:
+def migrate_checkpoint(state: State, version: int, env_spaces: Spaces) -> State:
     """Return the arrays of a checkpoint in the current format."""
-    if version < 2 and (packing := interface.packing):  # Format 1 kept discrete observations one-hot.
+    if version < 2 and (packing := env_spaces.packing):  # Format 1 kept discrete observations one-hot.
         names = [name for name in state if name.endswith(("replay/table/obs", "replay/table/final_obs"))]
         state = state | {name: packing.pack(state[name]) for name in names}
     return state

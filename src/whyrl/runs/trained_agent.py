@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from whyrl.catalog import built_in_name, find_algorithm, find_environment, fit
-from whyrl.core import user_code
+from whyrl.catalog import adapt_to_algorithm, built_in_name, find_algorithm, find_environment
+from whyrl.config import user_code
+from whyrl.config.player_names import require_refresh, require_simulations
+from whyrl.config.settings import Settings
 from whyrl.core.errors import InputError, notice
-from whyrl.core.player_names import require_refresh, require_simulations
 from whyrl.core.records import View
-from whyrl.core.rules import Rules, Situation
-from whyrl.core.settings import Settings
-from whyrl.core.spaces import mask_in
-from whyrl.core.throws import RPS
-from whyrl.envs.batching import Survey
-from whyrl.envs.probe import probe
-from whyrl.envs.recipe import Recipe
-from whyrl.envs.stacking import push_frame, start_stack
+from whyrl.core.rules import PlanningState, Rules
+from whyrl.core.spaces.tree import extract_mask
+from whyrl.envs.factory import EnvFactory
+from whyrl.envs.inspection.diagnosis import diagnose_env
+from whyrl.envs.rps.game import RPS
+from whyrl.envs.vector.frame_stack import initial_stack, push_frame
+from whyrl.envs.vector.vectorization import EnvProbe
 from whyrl.runs.folder import RunFolder
 from whyrl.runs.policy_file import SavedPolicy, locate_policy, read_policy, read_policy_settings
 
@@ -32,11 +32,11 @@ class TrainedAgent:
     def __init__(self, saved: SavedPolicy, rules: Rules | None = None, *, seed: int | None = None) -> None:
         self._saved, self._rules = saved, rules
         # On a built-in board the rules give the legal moves, which spares a learned model the mask too.
-        on_a_board = saved.interface.players == 2 and built_in_name(saved.settings.env) is not None
-        self._uses_rules = find_algorithm(saved.settings.algorithm).plans or on_a_board
+        on_a_board = saved.env_spaces.num_players == 2 and built_in_name(saved.settings.env) is not None
+        self._uses_rules = find_algorithm(saved.settings.algorithm).needs_rules or on_a_board
         self._warned = False
-        self._observations, self._actions = saved.interface.observations, saved.interface.actions
-        self._policy = saved.new_player(seed)
+        self._observations, self._actions = saved.env_spaces.observations, saved.env_spaces.actions
+        self._policy = saved.fork(seed)
         self.reset()
         self._expects_mask = saved.saw_masks
 
@@ -66,7 +66,7 @@ class TrainedAgent:
         One that draws its actions by lot, as in rps, repeats them only if it is given a `seed`.
         """
         if seed is not None:
-            self._policy = self._saved.new_player(seed)
+            self._policy = self._saved.fork(seed)
         self._stack: np.ndarray | None = None
         self._elapsed = 0
 
@@ -89,32 +89,40 @@ class TrainedAgent:
         found = policy.inspect(view)
         choice = found.pop("choice") if "choice" in found else policy.act(view)
         found = {"action": actions.decode(choice)[0], **found}
-        if actions.width == 1 and not actions.continuous:
+        if actions.width == 1 and not actions.num_continuous:
             found["actions"] = actions.decode(np.arange(actions.mask_size)[:, None])
         return found
 
     def as_bot(self, player_id: int) -> Any:
         """An OpenSpiel Bot for this agent's game. It plays from whatever state it is handed."""
-        from whyrl.rollout.contenders import PolicyContender
-        from whyrl.rollout.openspiel_bots import as_bot, as_throwing_bot
+        from whyrl.players.games import PolicyContender
+        from whyrl.players.openspiel_bots import as_bot, as_throwing_bot
 
         if self.settings.env == RPS:
             return as_throwing_bot(partial(TrainedAgent, self._saved), player_id)
-        game, env = self._recipe().game, self.settings.env
+        game, env = self._env_factory().game, self.settings.env
         if game is None:
             raise InputError(f"Only an agent for a game can be a bot, and this one is for {env}.")
-        return as_bot(PolicyContender(self._saved.new_player(), self._observations), game, env, player_id)
+        return as_bot(PolicyContender(self._saved.fork(), self._observations), game, env, player_id)
 
-    def _recipe(self) -> Recipe:
+    def _env_factory(self) -> EnvFactory:
         return find_environment(self.settings.env, self.settings.env_args, self.settings.max_episode_steps)
 
-    def _situation(self, observation: Any, action_mask: Any, position: Any) -> Situation | None:
+    def _situation(self, observation: Any, action_mask: Any, position: Any) -> PlanningState | None:
         if self._rules is None and (position is not None or built_in_name(self.settings.env)):
-            found, recipe = Survey(self.observation_space, self.action_space), probe(self._recipe()).recipe
-            recipe, _ = fit(find_algorithm(self.settings.algorithm), recipe, found, self.settings)
-            self._rules = recipe.planning_rules
-        if self._rules and (positions := self._rules.locate(observation, action_mask, position)) is not None:
-            return Situation(self._rules, positions)
+            found, env_factory = (
+                EnvProbe(self.observation_space, self.action_space),
+                diagnose_env(self._env_factory()).env_factory,
+            )
+            env_factory, _ = adapt_to_algorithm(
+                find_algorithm(self.settings.algorithm), env_factory, found, self.settings
+            )
+            self._rules = env_factory.planning_rules
+        if (
+            self._rules
+            and (positions := self._rules.position_from(observation, action_mask, position)) is not None
+        ):
+            return PlanningState(self._rules, positions)
         if not self._warned:
             self._warned = True
             notice("Without position=, this agent cannot search, so its network chooses alone.")
@@ -126,29 +134,29 @@ class TrainedAgent:
             "observation",
             "action_mask",
         }
-        if is_pettingzoo and self._saved.interface.players == 2 and isinstance(layout.space, spaces.Box):
+        if is_pettingzoo and self._saved.env_spaces.num_players == 2 and isinstance(layout.space, spaces.Box):
             own_mask, observation = observation["action_mask"], observation["observation"]
         else:
-            own_mask = mask_in(observation, self._saved.interface.mask_path)
+            own_mask = extract_mask(observation, self._saved.env_spaces.mask_path)
         action_mask = own_mask if action_mask is None else action_mask
         obs = np.empty((1, layout.frame_size), layout.dtype)
         layout.encode(observation, obs[0])
-        if found := layout.first_not_finite(obs):
+        if found := layout.find_non_finite(obs):
             raise InputError(f"The agent cannot act on this observation: {found[1]} is NaN or infinite.")
-        legal = self._actions.legal_row(action_mask)
-        if action_mask is not None and not self._actions.can_act(legal):
+        legal = self._actions.encode_mask(action_mask)
+        if action_mask is not None and not self._actions.has_legal_action(legal):
             raise InputError("The action mask leaves no legal action.")
-        situation = self._situation(observation, action_mask, position) if self._uses_rules else None
-        if situation:
-            allowed = situation.rules.see(situation.positions).legal[0]
+        planning_state = self._situation(observation, action_mask, position) if self._uses_rules else None
+        if planning_state:
+            allowed = planning_state.rules.observe(planning_state.positions).legal[0]
             if not (legal := legal & allowed).any():
                 raise InputError("There is no legal action in this position.")
         elif action_mask is None and self._expects_mask:
             self._expects_mask = False
             notice("This agent was trained with action masks. Pass action_mask=, or it may act illegally.")
         if layout.frames > 1:
-            obs = start_stack(obs, layout.frames) if self._stack is None else push_frame(self._stack, obs)
-        return View(obs, legal[None], situation, np.array([self._elapsed]))
+            obs = initial_stack(obs, layout.frames) if self._stack is None else push_frame(self._stack, obs)
+        return View(obs, legal[None], planning_state, np.array([self._elapsed]))
 
 
 def load(
@@ -190,8 +198,8 @@ def saved_policy_of(agent: TrainedAgent) -> SavedPolicy:
     return agent._saved
 
 
-def own_run(player: Any) -> RunFolder | None:
+def run_folder_of(player: Any) -> RunFolder | None:
     """Return the run folder that a player's policy file lies in, if any."""
     path = saved_policy_of(player).path if isinstance(player, TrainedAgent) else None
     run = path and RunFolder(path.parent.parent)
-    return run if path and run and path.parent == run.policies and run.record.exists() else None
+    return run if path and run and path.parent == run.policies and run.run_json.exists() else None

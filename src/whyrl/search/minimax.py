@@ -14,21 +14,21 @@ class Solution(NamedTuple):
     exact: bool  # False if some lines were cut off, and counted as worth nothing more
 
 
-def minimax(rules: Rules, position: np.ndarray, *, most_moves: int, depth: int | None = None) -> Solution:
+def minimax(rules: Rules, position: np.ndarray, *, max_moves: int, depth: int | None = None) -> Solution:
     """Looks from a batch of one position to the end, to `depth`, or as deep as `most_moves` in all allow."""
-    positions, sight = position, rules.see(position)
+    positions, observed = position, rules.observe(position)
     levels: list[tuple[Any, ...]] = []
-    first_moves = sight.legal[0]
-    while len(levels) != depth and not sight.over.all():
-        row, action = np.nonzero(sight.legal)
-        most_moves -= len(row)
-        if most_moves < 0 and levels:
+    first_moves = observed.legal[0]
+    while len(levels) != depth and not observed.terminal.all():
+        row, action = np.nonzero(observed.legal)
+        max_moves -= len(row)
+        if max_moves < 0 and levels:
             break
         reached, reward = rules.play(positions[row], action)
-        _, first, merged = np.unique(rules.keys(reached), return_index=True, return_inverse=True)
-        mover, positions = sight.to_play[row], reached[first]
-        count, sight = len(sight.legal), rules.see(positions)
-        sign = np.where(sight.to_play[merged] == mover, _HASTE, -_HASTE)
+        _, first, merged = np.unique(rules.position_keys(reached), return_index=True, return_inverse=True)
+        mover, positions = observed.to_play[row], reached[first]
+        count, observed = len(observed.legal), rules.observe(positions)
+        sign = np.where(observed.to_play[merged] == mover, _HASTE, -_HASTE)
         levels.append((count, row, reward, sign, merged))
     value = np.zeros(len(positions))
     for count, row, reward, sign, merged in reversed(levels):
@@ -38,4 +38,4 @@ def minimax(rules: Rules, position: np.ndarray, *, most_moves: int, depth: int |
         value[value == -np.inf] = 0.0
     at_root = np.full(len(first_moves), np.nan)
     at_root[first_moves] = q_values
-    return Solution(at_root, bool(sight.over.all()))
+    return Solution(at_root, bool(observed.terminal.all()))

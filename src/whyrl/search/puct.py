@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from whyrl.search.contract import Method
-from whyrl.search.tree import TOTAL, UNVISITED, VISITS, Q, Tree, helper
+from whyrl.search.base import SearchAlgorithm
+from whyrl.search.tree import UNVISITED, VALUE_SUM, VISITS, Q, Tree, helper
 
 
 @helper
-def select(tree: Tree, method: Method, root: int, node: int) -> int:
-    prior, child, figures = tree.prior, tree.child, tree.figures
+def select(tree: Tree, method: SearchAlgorithm, root: int, node: int) -> int:
+    prior, child, figures = tree.prior, tree.child, tree.stats
     visits = figures[root, node, VISITS]
     # Multiplying the bonus by the range of values ranks the actions as dividing the values by it does.
-    value_range = max(tree.bounds[root, 1] - tree.bounds[root, 0], method.least_value_range)
+    value_range = max(tree.q_bounds[root, 1] - tree.q_bounds[root, 0], method.min_value_range)
     bonus = value_range * np.sqrt(visits) * (method.c1 + np.log((visits + method.c2 + 1) / method.c2))
-    untried_q = figures[root, node, TOTAL] / visits
+    untried_q = figures[root, node, VALUE_SUM] / visits
     best, best_score = -1, -np.inf
     for action in range(prior.shape[2]):
         share, below = prior[root, node, action], child[root, node, action]
@@ -29,7 +29,7 @@ def select(tree: Tree, method: Method, root: int, node: int) -> int:
 
 
 @helper
-def add_root_noise(tree: Tree, method: Method, root: int, noise: np.ndarray) -> None:
+def add_root_noise(tree: Tree, method: SearchAlgorithm, root: int, noise: np.ndarray) -> None:
     """`noise` holds gamma variates. Those of the legal actions, normalised, are a Dirichlet draw."""
     prior, total = tree.prior, 0.0
     for action in range(prior.shape[2]):
@@ -50,7 +50,7 @@ def most_visited(tree: Tree, root: int) -> int:
     for action in range(tree.prior.shape[2]):
         below = tree.child[root, 0, action]
         if below != UNVISITED:
-            key = (tree.figures[root, below, VISITS], tree.figures[root, below, Q])
+            key = (tree.stats[root, below, VISITS], tree.stats[root, below, Q])
             if best < 0 or key > best_key:
                 best, best_key = action, key
     return best

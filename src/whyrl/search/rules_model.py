@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from whyrl.core.rules import Rules, Sight
-from whyrl.search.contract import Node
+from whyrl.core.rules import ObservedPositions, Rules
+from whyrl.search.base import NodeOutput
 
-Judge = Callable[[np.ndarray, Sight], tuple[np.ndarray, np.ndarray]]
+EvaluateFn = Callable[[np.ndarray, ObservedPositions], tuple[np.ndarray, np.ndarray]]
 """Positions that are not over, and the sight of them -> logits [batch, actions] and values [batch]."""
 
 
@@ -21,7 +21,7 @@ class RulesModel:
         self,
         rules: Rules,
         positions: np.ndarray,
-        judge: Judge,
+        judge: EvaluateFn,
         *,
         scale: float = 1.0,
         take_wins: bool = False,
@@ -31,17 +31,17 @@ class RulesModel:
         self._scale, self._take_wins, self._allowed = scale, take_wins, allowed
         self._rows = np.arange(len(positions))
 
-    def root(self, nodes: int) -> Node:
+    def root(self, nodes: int) -> NodeOutput:
         self._positions = np.empty((nodes, *self._roots.shape), self._roots.dtype)
         return self._keep(0, self._roots, np.zeros(len(self._roots)))
 
-    def expand(self, parent: np.ndarray, action: np.ndarray, node: int) -> Node:
+    def expand(self, parent: np.ndarray, action: np.ndarray, node: int) -> NodeOutput:
         return self._keep(node, *self._rules.play(self._positions[parent, self._rows], action))
 
-    def _keep(self, node: int, positions: np.ndarray, reward: np.ndarray) -> Node:
+    def _keep(self, node: int, positions: np.ndarray, reward: np.ndarray) -> NodeOutput:
         self._positions[node] = positions
-        sight = self._rules.see(positions)
-        legal, in_doubt = sight.legal, ~sight.over
+        observed = self._rules.observe(positions)
+        legal, in_doubt = observed.legal, ~observed.terminal
         logits, value = np.zeros(legal.shape, np.float32), np.zeros(len(legal), np.float32)
         if node == 0 and self._allowed is not None:
             legal = legal & self._allowed
@@ -51,7 +51,7 @@ class RulesModel:
             legal, in_doubt = np.where(can_win[:, None], wins, legal), in_doubt & ~can_win
             value[can_win] = 1 / self._scale
         if in_doubt.all():
-            logits[:], value[:] = self._judge(positions, sight)
+            logits[:], value[:] = self._judge(positions, observed)
         elif in_doubt.any():
-            logits[in_doubt], value[in_doubt] = self._judge(positions[in_doubt], sight.of(in_doubt))
-        return Node(logits, value, legal, sight.to_play, (reward / self._scale).astype(np.float32))
+            logits[in_doubt], value[in_doubt] = self._judge(positions[in_doubt], observed.select(in_doubt))
+        return NodeOutput(logits, value, legal, observed.to_play, (reward / self._scale).astype(np.float32))

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from whyrl.agents.causal_ppo.agent import CausalPPO
-from whyrl.causal.appraisal import appraise
+from whyrl.causal.world_model.diagnostics import report_on_model
 from whyrl.core.protocols import Agent
 from whyrl.runs.files import write_json
 from whyrl.runs.folder import RunFolder
@@ -28,4 +28,4 @@ def describe_model(agent: Agent, folder: RunFolder, *, env: str) -> None:
         folder.causal.draw(agent.model.schema, agent.evidence, title=title)
         learned, held_out = agent.real_transitions()
         if len(held_out.block):
-            write_json(folder.causal.appraisal, appraise(agent.model, learned, held_out))
+            write_json(folder.causal.model_report, report_on_model(agent.model, learned, held_out))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from whyrl.core.state import stateful
 
 
-@stateful
+@stateful("seconds", "evaluation_seconds")
 class Clock:
     """It moves only at `tick`, so that the state holds still while it is saved."""
 

@@ -3,18 +3,18 @@
 import math
 from dataclasses import dataclass
 
+from whyrl.config.validation import validate_change
 from whyrl.core.errors import InputError, notice
 from whyrl.core.records import UpdateReport
 from whyrl.core.schedules import Progress
-from whyrl.core.validation import validate_change
+from whyrl.evaluation.scorers import POINTS_PREFIX
+from whyrl.runs.change_requests import pending_requests
 from whyrl.runs.files import read_json
 from whyrl.runs.folder import RunFolder
-from whyrl.runs.logs import Logs
-from whyrl.runs.requests import pending_requests
-from whyrl.training.display import Display, Status, format_return
-from whyrl.training.interrupts import Interrupts
-from whyrl.training.job import Job
-from whyrl.training.scoring import POINTS
+from whyrl.system.interrupts import InterruptFlag
+from whyrl.training.loggers.metrics_logger import MetricsLogger
+from whyrl.training.state import TrainingState
+from whyrl.viz.progress import ProgressDisplay, Status, format_return
 
 _CHORE_SECONDS = 0.2
 _ROWS_IN_A_RUN = 100
@@ -31,9 +31,14 @@ class _Mark:
     train_seconds: float
 
 
-class Loop:
+class TrainingLoop:
     def __init__(
-        self, job: Job, folder: RunFolder, logs: Logs, display: Display, interrupts: Interrupts
+        self,
+        job: TrainingState,
+        folder: RunFolder,
+        logs: MetricsLogger,
+        display: ProgressDisplay,
+        interrupts: InterruptFlag,
     ) -> None:
         self._job, self._folder, self._logs = job, folder, logs
         self._display, self._interrupts = display, interrupts
@@ -41,7 +46,7 @@ class Loop:
         self._live_settings, self._changes_in_force = job.settings, 0
         self._follow_settings()
         self._at_start = self._at_last_row = self._mark()
-        self._logged = Progress(job.logged_step, job.settings.steps, self._progress_now().clock_share)
+        self._logged = Progress(job.logged_step, job.settings.steps, self._progress_now().time_fraction)
 
     def run(self) -> bool:
         """Trains to the end and evaluates there. False if an interrupt came first."""
@@ -52,24 +57,24 @@ class Loop:
         job.clock.start()
         while not self._interrupts.pending and job.clock.seconds < last_second:
             if agent.updates_due:
-                if job.settings.overlaps:
+                if job.settings.acts_during_updates:
                     collector.begin_step(agent.act)
                 self._update()
-            elif job.review_due:
+            elif job.rollout_end_pending:
                 self._review()
-            elif collector.steps >= last_step or job.examiner.reached_goal or job.examiner.gave_up:
+            elif collector.steps >= last_step or job.evaluator.reached_goal or job.evaluator.gave_up:
                 break
             elif (stretch := collector.step(agent.act)) is not None:
                 self._follow_settings()
                 self._log_changes()
                 agent.observe(stretch)
-                job.review_due = True
-            if job.review_due and not agent.updates_due and self._row_is_due():
+                job.rollout_end_pending = True
+            if job.rollout_end_pending and not agent.updates_due and self._row_is_due():
                 self._log_row()  # Before any checkpoint, which does not hold the last update's report.
             if job.clock.tick() >= next_chores:
                 self._chores()
                 next_chores = job.clock.seconds + _CHORE_SECONDS
-        if not self._interrupts.pending and collector.steps > job.examiner.last_step:
+        if not self._interrupts.pending and collector.steps > job.evaluator.last_step:
             self._log_row()
             self._evaluate(self._progress_now())
         self._display.show(self._status(), final=True)
@@ -78,11 +83,11 @@ class Loop:
     def _follow_settings(self) -> None:
         """Schedules and live changes move at the end of a stretch, and hold until the end of the next."""
         settings, steps = self._job.settings, self._job.collector.steps
-        self._progress = self._progress_now()._replace(step=steps - steps % settings.stretch_steps)
+        self._progress = self._progress_now()._replace(step=steps - steps % settings.rollout_size)
         in_force = sum(change.step <= self._progress.step for change in settings.changes)
         if in_force != self._changes_in_force:
-            self._live_settings, self._changes_in_force = settings.at(self._progress.step), in_force
-        self._scheduled = self._job.agent.follow(self._live_settings, self._progress)
+            self._live_settings, self._changes_in_force = settings.at_step(self._progress.step), in_force
+        self._scheduled = self._job.agent.apply_schedules(self._live_settings, self._progress)
 
     def _update(self) -> None:
         job = self._job
@@ -97,28 +102,28 @@ class Loop:
 
     def _review(self) -> None:
         """After a stretch has been learned from. An interrupted evaluation is done again on resuming."""
-        evaluation_due = self._job.examiner.is_due(self._progress)
-        self._job.review_due = evaluation_due and not self._evaluate(self._progress)
+        evaluation_due = self._job.evaluator.is_due(self._progress)
+        self._job.rollout_end_pending = evaluation_due and not self._evaluate(self._progress)
         every, step = self._job.settings.checkpoint_steps, self._progress.step
-        if every and step // every > (step - self._job.settings.stretch_steps) // every:
+        if every and step // every > (step - self._job.settings.rollout_size) // every:
             self._save()
 
     def _evaluate(self, progress: Progress) -> bool:
         job = self._job
         with job.clock.evaluating():
-            scores = job.examiner.examine(job.current_policy(), progress)
-            job.take_environment_back()
+            scores = job.evaluator.evaluate(job.current_policy(), progress)
+            job.reclaim_shared_env()
             if scores is None:
                 return False
         steps = job.collector.steps
         self._logs.write(steps, {"train_seconds": job.clock.train_seconds, **scores})
         points = [
-            f"{share:.0%} against {key.removeprefix(POINTS)}"
+            f"{share:.0%} against {key.removeprefix(POINTS_PREFIX)}"
             for key, share in scores.items()
-            if key.startswith(POINTS)
+            if key.startswith(POINTS_PREFIX)
         ]
         result = ", ".join(points) or format_return(scores["eval_return"])
-        self._display.say(f"      evaluation at {steps:,} steps: {result}")
+        self._display.print(f"      evaluation at {steps:,} steps: {result}")
         return True
 
     def _row_is_due(self) -> bool:
@@ -126,7 +131,7 @@ class Loop:
         if every := self._job.settings.log_steps:
             return self._progress.step // every > last.step // every
         overdue = self._job.clock.seconds - self._at_last_row.seconds >= _MOST_SECONDS_BETWEEN_ROWS
-        return overdue or int(self._progress.share * _ROWS_IN_A_RUN) > int(last.share * _ROWS_IN_A_RUN)
+        return overdue or int(self._progress.fraction * _ROWS_IN_A_RUN) > int(last.fraction * _ROWS_IN_A_RUN)
 
     def _log_row(self) -> None:
         job, last, now = self._job, self._at_last_row, self._mark()
@@ -146,7 +151,7 @@ class Loop:
             if change.step == self._progress.step:
                 self._logs.write(change.step, {"changed": change.settings})
                 values = ", ".join(f"{key}={value}" for key, value in change.settings.items())
-                self._display.say(f"      from {change.step:,} steps: {values}")
+                self._display.print(f"      from {change.step:,} steps: {values}")
 
     def _chores(self) -> None:
         job = self._job
@@ -158,7 +163,7 @@ class Loop:
                 notice(f"A change was refused, and training goes on. {error}")
                 continue
             job.use_settings(job.settings.with_change(change, after=job.collector.steps))
-            self._folder.update(settings=job.settings.as_data())
+            self._folder.update(settings=job.settings.to_dict())
         if job.clock.seconds - self._saved_at >= job.settings.checkpoint_seconds:
             self._save()
 
@@ -175,7 +180,7 @@ class Loop:
     def _mark(self) -> _Mark:
         clock = self._job.clock
         return _Mark(
-            self._job.collector.steps, self._progress_now().share, clock.seconds, clock.train_seconds
+            self._job.collector.steps, self._progress_now().fraction, clock.seconds, clock.train_seconds
         )
 
     def _status(self) -> Status:
@@ -184,7 +189,7 @@ class Loop:
         if now.share > start.share:
             estimates.append((1 - now.share) * (now.seconds - start.seconds) / (now.share - start.share))
         means = self._job.collector.recent_means()
-        share = min(1.0, max(now.share, self._progress_now().clock_share))
+        share = min(1.0, max(now.share, self._progress_now().time_fraction))
         return Status(
             now.steps, share, _speed(start, now), means[0] if means else None, min(estimates, default=None)
         )

@@ -3,7 +3,7 @@
 import tomllib
 from pathlib import Path
 
-from whyrl.core.errors import InputError, brief, nearest
+from whyrl.core.errors import InputError, did_you_mean, short_repr
 
 PREFIX = "zoo:"
 _FOLDER = Path(__file__).parent
@@ -19,6 +19,6 @@ def shipped_policy(name: str) -> Path:
     if name.lower() not in known:
         choices = ", ".join(PREFIX + agent for agent in known) or "none"
         raise InputError(
-            f"There is no shipped agent {brief(name)}.{nearest(name, known)} There are: {choices}."
+            f"There is no shipped agent {short_repr(name)}.{did_you_mean(name, known)} There are: {choices}."
         )
     return _FOLDER / f"{name.lower()}.safetensors"

@@ -6,9 +6,9 @@ from typing import Any, Literal
 from pydantic import Field, model_validator
 
 from whyrl.agents.algorithm import Algorithm
-from whyrl.agents.searching.settings import SearchSettings, replay_size
-from whyrl.core.interface import Interface
-from whyrl.core.settings import Condition, Count, Real, Whole
+from whyrl.agents.search_based.settings import SearchSettings, default_buffer_size
+from whyrl.config.settings import Count, Float, Int, Requirement
+from whyrl.core.spaces.env_spaces import Spaces
 
 
 class AlphaZeroSettings(SearchSettings):
@@ -17,15 +17,15 @@ class AlphaZeroSettings(SearchSettings):
     gate_every: Count | None = Field(
         default=None, description="Updates between matches of the new network against the old; none is off."
     )
-    gate_games: Whole = Field(default=40, ge=2, le=10**5, description="Games in such a match.")
-    gate_threshold: Real = Field(
+    gate_games: Int = Field(default=40, ge=2, le=10**5, description="Games in such a match.")
+    gate_threshold: Float = Field(
         default=0.55, ge=0, le=1, description="The share of points that replaces the old."
     )
 
-    def conditions(self, interface: Interface) -> Iterator[Condition]:
-        yield from super().conditions(interface)
-        yield Condition(("gate_games", "gate_threshold"), bool(self.gate_every), "gate_every", "gate_every")
-        yield Condition(("take_wins",), interface.players == 2, "a compiled board", is_shared=True)
+    def requirements(self, env_spaces: Spaces) -> Iterator[Requirement]:
+        yield from super().requirements(env_spaces)
+        yield Requirement(("gate_games", "gate_threshold"), bool(self.gate_every), "gate_every", "gate_every")
+        yield Requirement(("take_wins",), env_spaces.num_players == 2, "a compiled board", warn_only=True)
 
     @model_validator(mode="after")
     def _sees_one_position(self) -> "AlphaZeroSettings":
@@ -34,17 +34,17 @@ class AlphaZeroSettings(SearchSettings):
         return self
 
 
-def defaults_for(interface: Interface) -> dict[str, Any]:
+def defaults_for(env_spaces: Spaces) -> dict[str, Any]:
     chosen: dict[str, Any] = {
         "activation": "relu",
         "max_grad_norm": 5.0,
         "learning_rate": [[0, 3e-3], ["100%", 1e-4]],
-        "buffer_size": replay_size(interface, 50_000),
+        "buffer_size": default_buffer_size(env_spaces, 50_000),
     }
-    if interface.players == 2:
+    if env_spaces.num_players == 2:
         return chosen | {
             "steps": 50_000,
-            "copies": 128,
+            "num_envs": 128,
             "rollout_steps": 2,
             "updates_per_rollout": 4,
             "hidden": [128, 128],
@@ -52,7 +52,7 @@ def defaults_for(interface: Interface) -> dict[str, Any]:
         }
     return chosen | {
         "steps": 15_000,
-        "copies": 8,
+        "num_envs": 8,
         "rollout_steps": 4,
         "batch_size": 128,
         "learning_starts": 128,
@@ -61,10 +61,10 @@ def defaults_for(interface: Interface) -> dict[str, Any]:
         # With no opponent to push it off its path, the agent must stray to learn what lies beside it.
         "temperature": 4.0,
         # One action changes a long return by little, and old targets hold those small differences back.
-        "least_value_range": 0.002,
+        "min_value_range": 0.002,
         "value_weight": 10.0,
         "search_value_share": 0.0,
-        "buffer_size": replay_size(interface, 5000),
+        "buffer_size": default_buffer_size(env_spaces, 5000),
         "play_simulations": 32,
     }
 
@@ -74,7 +74,7 @@ ALGORITHM = Algorithm(
     AlphaZeroSettings,
     defaults_for,
     "whyrl.agents.alphazero.agent:AlphaZero",
-    "whyrl.agents.alphazero.policy:SearchPolicy",
-    single_choice=True,
-    plans=True,
+    "whyrl.agents.alphazero.policy:AlphaZeroPolicy",
+    needs_discrete_action=True,
+    needs_rules=True,
 )

@@ -12,37 +12,37 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from whyrl.agents.attention_dqn.mind import Mind, Notes
 from whyrl.agents.attention_dqn.network import Output
 from whyrl.agents.attention_dqn.policy import AttentionPolicy
+from whyrl.agents.attention_dqn.recurrent_state import Notes, RecurrentState
 from whyrl.agents.attention_dqn.settings import AttentionDQNSettings
 from whyrl.agents.dqn.agent import DQN
-from whyrl.agents.dqn.study import Lesson, q_target, replay_for
-from whyrl.core.interface import Interface
+from whyrl.agents.dqn.sampler import Lesson, replay_for, td_target
 from whyrl.core.records import Experience, View
+from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.state import Filling, stateful
-from whyrl.core.throws import newest_throws
-from whyrl.nets.passes import TorchPass
+from whyrl.envs.rps.game import last_throws
+from whyrl.nets.compiled_pass import TorchPass
 
 
-def attention_dqn(interface: Interface, settings: AttentionDQNSettings) -> DQN:
-    return DQN(interface, settings, AttentionPolicy, TrailStudy)
+def attention_dqn(env_spaces: Spaces, settings: AttentionDQNSettings) -> DQN:
+    return DQN(env_spaces, settings, AttentionPolicy, TrailStudy)
 
 
-@stateful
+@stateful("replay", "mind", "stretch", "kept")
 class TrailStudy:
     def __init__(
         self,
-        interface: Interface,
+        env_spaces: Spaces,
         settings: AttentionDQNSettings,
         policy: AttentionPolicy,
         target: AttentionPolicy | None,
     ) -> None:
         self._settings, self._policy, self._target = settings, policy, target
         note_bytes = sum(column.nbytes for column in Notes.blank(settings, 1))
-        self.replay = replay_for(interface, settings, extra_bytes=note_bytes)
-        self.mind = Mind(settings, settings.copies)
-        self.stretch = Filling(Notes.blank(settings, settings.rollout_steps, settings.copies))
+        self.replay = replay_for(env_spaces, settings, extra_bytes=note_bytes)
+        self.mind = RecurrentState(settings, settings.num_envs)
+        self.stretch = Filling(Notes.blank(settings, settings.rollout_steps, settings.num_envs))
         self.kept = Filling(Notes.blank(settings, settings.buffer_size))
 
     def values_to_act_on(self, view: View) -> np.ndarray:
@@ -54,7 +54,7 @@ class TrailStudy:
         return q_values
 
     def observe(self, stretch: Experience) -> None:
-        self._policy.network.observe(self._policy.newest_frames(stretch.flat().obs))
+        self._policy.network.update_normalizer(self._policy.newest_frames(stretch.flat().obs))
         slots, count = self.replay.add(stretch), stretch.first.size
         for column, rows in zip(self.kept.rows, self.stretch.rows, strict=True):
             column[slots] = rows.reshape(count, *rows.shape[2:])[count - len(slots) :]
@@ -63,10 +63,10 @@ class TrailStudy:
     def lesson(self, rng: np.random.Generator, *, beta: float) -> Lesson:
         settings, policy, replay, table = self._settings, self._policy, self.replay, self.replay.table
         steps, network = settings.unroll_steps, policy.network
-        drawn, weight = replay.draw(max(1, settings.batch_size // steps), rng, beta=beta)
+        drawn, weight = replay.sample_slots(max(1, settings.batch_size // steps), rng, beta=beta)
         # Trails begin at round step numbers, or an episode's first steps would be in fewer than the rest.
-        first = replay.earlier(drawn, self.kept.rows.elapsed[drawn] % steps)
-        slots, is_real = replay.trails(first, steps + settings.n_step)
+        first = replay.earlier_slots(drawn, self.kept.rows.elapsed[drawn] % steps)
+        slots, is_real = replay.sequences(first, steps + settings.n_step)
         obs = np.concatenate((replay.obs(slots[:1]), replay.final_obs(slots[:-1])))
         notes = Notes(self.kept.rows.state[first], *(column[slots] for column in self.kept.rows[1:]))
         output = self._run(policy, obs, notes, slice(steps), network.tensor(notes.state), learning=True)
@@ -80,7 +80,7 @@ class TrailStudy:
                 valuing_q = target.q_values(valued).cpu().numpy()
 
         learned, is_learned = slots[:steps].ravel(), is_real[:steps].ravel()
-        reward, discount, last = replay.look_ahead(learned, n_step=settings.n_step, gamma=settings.gamma)
+        reward, discount, last = replay.n_step_returns(learned, n_step=settings.n_step, gamma=settings.gamma)
         next_row = np.arange(len(learned)) + len(drawn) * (1 + replay.steps_between(learned, last))
         if settings.predictors:  # They have not yet read the step after the newest.
             is_learned = is_learned & (is_real.ravel()[next_row] | (discount == 0))
@@ -89,7 +89,7 @@ class TrailStudy:
             reward += (
                 payoff.gather(1, action)[:, 0].cpu().numpy() - table.reward[learned] / policy.return_scale
             )
-        target_q = q_target(
+        target_q = td_target(
             reward=reward,
             discount=discount,
             picking_q=(picking_q if settings.double_q else valuing_q)[next_row],
@@ -132,7 +132,7 @@ class TrailStudy:
         def loss(logits: Tensor, answer: np.ndarray) -> Tensor:
             return cross_entropy(logits, tensor(answer.astype(np.int64)), reduction="none") @ share
 
-        theirs = newest_throws(next_obs)[..., 1].ravel()
+        theirs = last_throws(next_obs)[..., 1].ravel()
         losses = {"opponent_loss": (settings.opponent_weight, loss(output.guess, theirs))}
         if settings.identity_weight:
             logits, who = self._policy.identity_logits(output), self.replay.table.outcomes[slots, 0]

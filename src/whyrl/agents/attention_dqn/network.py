@@ -6,17 +6,17 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from whyrl.agents.attention_dqn.predictors import READINGS
+from whyrl.agents.attention_dqn.predictor_attention import PredictorAttention, Scripts
+from whyrl.agents.attention_dqn.predictors import FEATURE_SHAPE
 from whyrl.agents.attention_dqn.settings import AttentionDQNSettings
-from whyrl.agents.attention_dqn.weighing import PredictorAttention, Scripts
-from whyrl.core.throws import ITSELF, MATCH_THROWS
-from whyrl.nets.attention import WindowAttention
-from whyrl.nets.mlp import MLP
-from whyrl.nets.recurrent import GRU
+from whyrl.envs.rps.game import SELF_PLAY_ID, THROWS_PER_MATCH
+from whyrl.nets.layers.attention import WindowAttention
+from whyrl.nets.layers.gru import GRU
+from whyrl.nets.layers.mlp import MLP
 
 _SCRIPTS = 8
 _LEAD_UNITS = (3.0, 15.0, 50.0, 200.0)  # Many opponents change their ways at some lead or deficit.
-_TIME_UNITS = (10.0, 60.0, MATCH_THROWS / 2)
+_TIME_UNITS = (10.0, 60.0, THROWS_PER_MATCH / 2)
 _GUESS_GAIN = 4.0
 
 
@@ -51,21 +51,24 @@ class SequenceNetwork(nn.Module):
         inputs = width * (2 if heads else settings.frame_stack)
         self.scripts = self.weigher = self.readings = None
         if settings.predictors:
-            self.scripts, self.readings = Scripts(_SCRIPTS), nn.Linear(math.prod(READINGS), first, bias=False)
+            self.scripts, self.readings = (
+                Scripts(_SCRIPTS),
+                nn.Linear(math.prod(FEATURE_SHAPE), first, bias=False),
+            )
             self.lead_units = nn.Buffer(torch.tensor(_LEAD_UNITS), persistent=False)
             self.time_units = nn.Buffer(torch.tensor(_TIME_UNITS), persistent=False)
             inputs += _SCRIPTS + len(_LEAD_UNITS) + len(_TIME_UNITS)
         self.entry = nn.Linear(inputs, first)
-        self.memory = GRU(first, settings.memory) if settings.memory else None
-        widths = [first + settings.memory, *rest]
+        self.memory = GRU(first, settings.rnn_hidden_size) if settings.rnn_hidden_size else None
+        widths = [first + settings.rnn_hidden_size, *rest]
         self.trunk = MLP(widths, activation=settings.activation, output_gain=1.0) if rest else None
         self._activate = torch.tanh if settings.activation == "tanh" else torch.relu
         if settings.predictors and heads:
             self.weigher = PredictorAttention(widths[-1], heads)
         self._voters = (heads + _SCRIPTS) * settings.predictors
-        self._sizes = (actions, int(settings.dueling), 3 * settings.guesses, 3 * self._voters)
+        self._sizes = (actions, int(settings.dueling), 3 * settings.predicts_opponent, 3 * self._voters)
         self.outputs = nn.Linear(widths[-1], sum(self._sizes))
-        self.identity = nn.Linear(widths[-1], ITSELF + 1) if settings.guesses else None
+        self.identity = nn.Linear(widths[-1], SELF_PLAY_ID + 1) if settings.predicts_opponent else None
         with torch.no_grad():
             self.outputs.weight.mul_(0.1)
             self.outputs.bias.zero_()

@@ -11,7 +11,7 @@ import numpy as np
 from numba import njit
 
 from whyrl.core.state import stateful
-from whyrl.core.throws import MATCH_THROWS, NO_THROW
+from whyrl.envs.rps.game import NO_THROW, THROWS_PER_MATCH
 
 _MINE, _THEIRS, _BOTH, _RESULTS = range(4)  # what a context is made of
 _SYMBOLS = (3, 3, 9, 3)
@@ -52,12 +52,12 @@ METHODS = (
     *(_Method(_MATCH, context) for context in (_MINE, _THEIRS, _BOTH)),
     *(_Method(_REPEAT, order=back) for back in (1, 2)),
 )
-NAMES = [method.describe(whose) for whose in ("my", "their") for method in METHODS]
-PREDICTORS = len(NAMES)
+PREDICTOR_NAMES = [method.describe(whose) for whose in ("my", "their") for method in METHODS]
+NUM_PREDICTORS = len(PREDICTOR_NAMES)
 SCORE_DECAYS = (0.5, 0.92, 0.995)
-READINGS = (1 + len(SCORE_DECAYS), 3, PREDICTORS)
+FEATURE_SHAPE = (1 + len(SCORE_DECAYS), 3, NUM_PREDICTORS)
 """Votes [throw, predictor], then for each decay the scores [rotation, predictor]. All lie in -1 to 1."""
-READING_UNIT = 127  # They are kept as bytes, since a replay holds them for every step.
+FEATURE_SCALE = 127  # They are kept as bytes, since a replay holds them for every step.
 
 _KIND, _CONTEXT, _ORDER = (np.array(column) for column in list(zip(*METHODS, strict=True))[:3])
 _DECAY = np.array([method.decay for method in METHODS], np.float32)
@@ -68,21 +68,21 @@ _SCORE_UNIT = (1.5 / np.sqrt(1 - _SCORE_DECAY**2)).astype(np.float32)  # four ti
 _UNSEEN = -1
 
 
-@stateful
+@stateful("counts", "rows", "past", "matched", "votes", "scores")
 class Predictors:
     """For a batch of matches."""
 
     def __init__(self, matches: int) -> None:
         self.counts = np.zeros((matches, _SIZES.sum(), 2, 3), np.float32)  # [row, player, throw]
         self.rows = np.zeros((matches, len(METHODS)), np.int64)
-        self.past = np.zeros((matches, len(_SYMBOLS), MATCH_THROWS), np.int8)  # newest first
-        self.matched = np.zeros((matches, 3, MATCH_THROWS), np.int32)  # by how far back the match ends
-        self.votes = np.zeros((matches, 3, PREDICTORS), np.float32)
-        self.scores = np.zeros((matches, len(SCORE_DECAYS), 3, PREDICTORS), np.float32)
+        self.past = np.zeros((matches, len(_SYMBOLS), THROWS_PER_MATCH), np.int8)  # newest first
+        self.matched = np.zeros((matches, 3, THROWS_PER_MATCH), np.int32)  # by how far back the match ends
+        self.votes = np.zeros((matches, 3, NUM_PREDICTORS), np.float32)
+        self.scores = np.zeros((matches, len(SCORE_DECAYS), 3, NUM_PREDICTORS), np.float32)
 
     def read(self, last: np.ndarray) -> np.ndarray:
         """[matches, *READINGS] after the `last` throws [matches, 2]. No throw begins a new match."""
-        readings = np.empty((len(last), *READINGS), np.int8)
+        readings = np.empty((len(last), *FEATURE_SHAPE), np.int8)
         _read(last, self.counts, self.rows, self.past, self.matched, self.votes, self.scores, readings)
         return readings
 
@@ -109,12 +109,12 @@ def _read(
             _remember(past[match], matched[match], mine, theirs)
         _vote(votes[match], counts[match], rows[match], past[match], matched[match])
         for throw in range(3):
-            for predictor in range(PREDICTORS):
-                readings[match, 0, throw, predictor] = np.int8(READING_UNIT * votes[match, throw, predictor])
+            for predictor in range(NUM_PREDICTORS):
+                readings[match, 0, throw, predictor] = np.int8(FEATURE_SCALE * votes[match, throw, predictor])
             for speed in range(len(_SCORE_DECAY)):
-                for predictor in range(PREDICTORS):
+                for predictor in range(NUM_PREDICTORS):
                     score = scores[match, speed, throw, predictor]
-                    squashed = np.float32(READING_UNIT) * score / (_SCORE_UNIT[speed] + abs(score))
+                    squashed = np.float32(FEATURE_SCALE) * score / (_SCORE_UNIT[speed] + abs(score))
                     readings[match, 1 + speed, throw, predictor] = np.int8(squashed)
 
 
@@ -123,7 +123,7 @@ def _score(scores: np.ndarray, votes: np.ndarray, theirs: int) -> None:
     for speed in range(len(scores)):
         for rotation in range(3):
             score, vote = scores[speed, rotation], votes[(theirs - rotation) % 3]
-            for predictor in range(PREDICTORS):
+            for predictor in range(NUM_PREDICTORS):
                 score[predictor] = _SCORE_DECAY[speed] * score[predictor] + vote[predictor]
 
 

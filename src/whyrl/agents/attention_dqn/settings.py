@@ -7,37 +7,37 @@ from pydantic import Field, model_validator
 
 from whyrl.agents.algorithm import Algorithm
 from whyrl.agents.dqn import settings as dqn
-from whyrl.core.interface import Interface
-from whyrl.core.settings import Condition, Real, Whole
-from whyrl.core.throws import RPS
+from whyrl.config.settings import Float, Int, Requirement
+from whyrl.core.spaces.env_spaces import Spaces
+from whyrl.envs.rps.game import RPS
 
 
-class AttentionDQNSettings(dqn.QSettings):
-    SHAPING: ClassVar = (
-        *dqn.QSettings.SHAPING,
-        *("width", "heads", "memory", "predictors", "opponent_head", "expected_payoff"),
+class AttentionDQNSettings(dqn.BaseDQNSettings):
+    ARCHITECTURE: ClassVar = (
+        *dqn.BaseDQNSettings.ARCHITECTURE,
+        *("width", "heads", "rnn_hidden_size", "predictors", "opponent_head", "expected_payoff"),
     )
 
     algorithm: Literal["attention-dqn"] = Field(default="attention-dqn", description="The algorithm.")
-    frame_stack: Whole = Field(
+    frame_stack: Int = Field(
         default=20, ge=1, le=256, description="The attention window: how many recent steps it recalls."
     )
-    width: Whole = Field(default=32, ge=1, le=1024, description="Of the projection of one step.")
-    heads: Whole = Field(
+    width: Int = Field(default=32, ge=1, le=1024, description="Of the projection of one step.")
+    heads: Int = Field(
         default=4, ge=0, le=64, description="Attention heads; with 0 the window is read as one long vector."
     )
-    memory: Whole = Field(
+    rnn_hidden_size: Int = Field(
         default=0, ge=0, le=1024, description="Width of a GRU that reaches past the window; 0 is none."
     )
-    unroll_steps: Whole = Field(
+    unroll_steps: Int = Field(
         default=1, ge=1, le=1000, description="Consecutive steps learned from together, as a GRU needs."
     )
-    play_temperature: Real = Field(
+    play_temperature: Float = Field(
         default=0.0, ge=0, le=1e9, description="Of the softmax over Q that a trained agent draws from."
     )
     opponent_head: bool = Field(default=True, description="In rps, also guess the opponent's next throw.")
-    opponent_weight: Real = Field(default=1.0, ge=0, description="Weight of that guess's cross-entropy.")
-    identity_weight: Real = Field(
+    opponent_weight: Float = Field(default=1.0, ge=0, description="Weight of that guess's cross-entropy.")
+    identity_weight: Float = Field(
         default=0.0, ge=0, description="Weight of a second guess, at which opponent it is."
     )
     expected_payoff: bool = Field(
@@ -46,25 +46,25 @@ class AttentionDQNSettings(dqn.QSettings):
     predictors: bool = Field(
         default=False, description="In rps, also attend over running predictors, and know the throw's number."
     )
-    fallback: Real = Field(
+    fallback: Float = Field(
         default=0.0,
         ge=0,
         description="In rps, throw at random while its own choices are this far off their peak; 0 is never.",
     )
 
     @property
-    def guesses(self) -> bool:
+    def predicts_opponent(self) -> bool:
         return self.opponent_head and self.env == RPS
 
     @property
-    def remembers(self) -> bool:
-        return bool(self.memory or self.predictors or self.fallback)
+    def is_recurrent(self) -> bool:
+        return bool(self.rnn_hidden_size or self.predictors or self.fallback)
 
-    def conditions(self, interface: Interface) -> Iterator[Condition]:
-        yield from super().conditions(interface)
-        yield Condition(("opponent_head",), self.env == RPS, "rps", is_shared=True)
+    def requirements(self, env_spaces: Spaces) -> Iterator[Requirement]:
+        yield from super().requirements(env_spaces)
+        yield Requirement(("opponent_head",), self.env == RPS, "rps", warn_only=True)
         guessing = ("opponent_weight", "identity_weight", "expected_payoff")
-        yield Condition(guessing, self.guesses, "rps, with opponent_head=true", "opponent_head")
+        yield Requirement(guessing, self.predicts_opponent, "rps, with opponent_head=true", "opponent_head")
 
     @model_validator(mode="after")
     def _parts_fit(self) -> "AttentionDQNSettings":
@@ -78,8 +78,8 @@ class AttentionDQNSettings(dqn.QSettings):
         return self
 
 
-def defaults_for(interface: Interface) -> dict[str, Any]:
-    return dqn.defaults_for(interface) | {"hidden": [64]}
+def defaults_for(env_spaces: Spaces) -> dict[str, Any]:
+    return dqn.defaults_for(env_spaces) | {"hidden": [64]}
 
 
 ALGORITHM = Algorithm(
@@ -88,5 +88,5 @@ ALGORITHM = Algorithm(
     defaults_for,
     "whyrl.agents.attention_dqn.agent:attention_dqn",
     "whyrl.agents.attention_dqn.policy:AttentionPolicy",
-    single_choice=True,
+    needs_discrete_action=True,
 )

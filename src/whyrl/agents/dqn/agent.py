@@ -12,17 +12,17 @@ from typing import Any
 import numpy as np
 
 from whyrl.agents.dqn.policy import QPolicy
-from whyrl.agents.dqn.settings import QSettings
-from whyrl.agents.dqn.study import Study, TransitionStudy
-from whyrl.core.interface import Interface
+from whyrl.agents.dqn.sampler import Study, TransitionStudy
+from whyrl.agents.dqn.settings import BaseDQNSettings
 from whyrl.core.records import Experience, UpdateReport, View
-from whyrl.core.sampling import best_choices, sampled_choices
 from whyrl.core.schedules import Progress, value_at
 from whyrl.core.seeding import derive_seed
+from whyrl.core.spaces.env_spaces import Spaces
+from whyrl.core.spaces.sampling import masked_argmax, masked_sample
 from whyrl.core.state import stateful
+from whyrl.data.replay.returns import ReturnScale
 from whyrl.nets.optimizer import Adam, WorkedLoss
-from whyrl.replay.returns import ReturnScale
-from whyrl.rollout.epsilon_greedy import EpsilonGreedy
+from whyrl.players.epsilon_greedy import EpsilonGreedy
 
 
 def huber_loss(error: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -31,30 +31,30 @@ def huber_loss(error: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return slope * (error - slope / 2), slope
 
 
-@stateful
+@stateful("policy", "target", "study", "optimizer", "explorer", "rng", "returns", "updates", "updates_due")
 class DQN:
     def __init__(
         self,
-        interface: Interface,
-        settings: QSettings,
+        env_spaces: Spaces,
+        settings: BaseDQNSettings,
         make_policy: Callable[..., Any] = QPolicy,
         make_study: Callable[..., Study] = TransitionStudy,
     ) -> None:
-        self._settings, self._choices = settings, interface.actions.choices
-        self.policy = make_policy(interface, settings)
+        self._settings, self._choices = settings, env_spaces.actions.discrete_sizes
+        self.policy = make_policy(env_spaces, settings)
         normalizer = self.policy.network.normalizer
-        self.target = make_policy(interface, settings, normalizer) if settings.target_update_every else None
-        self.study = make_study(interface, settings, self.policy, self.target)
+        self.target = make_policy(env_spaces, settings, normalizer) if settings.target_update_every else None
+        self.study = make_study(env_spaces, settings, self.policy, self.target)
         self.optimizer = Adam(self.policy.network, epsilon=1e-6)
         self.explorer = EpsilonGreedy(
-            interface.actions, copies=settings.copies, longest_hold=settings.random_hold
+            env_spaces.actions, num_envs=settings.num_envs, max_repeat=settings.exploration_repeat
         )
         self.rng = np.random.default_rng(derive_seed(settings.seed, "agent"))
-        self.returns = ReturnScale(settings.copies)
+        self.returns = ReturnScale(settings.num_envs)
         self.updates = 0
         self.updates_due = 0
 
-    def follow(self, settings: QSettings, progress: Progress) -> dict[str, float]:
+    def apply_schedules(self, settings: BaseDQNSettings, progress: Progress) -> dict[str, float]:
         self._learning_rate = value_at(settings.learning_rate, progress)
         self._beta = value_at(settings.priority_beta, progress)
         self._boltzmann = settings.exploration == "boltzmann"
@@ -66,10 +66,10 @@ class DQN:
     def act(self, view: View) -> np.ndarray:
         q_values, legal = self.study.values_to_act_on(view), view.legal
         if self._boltzmann and self._randomness:
-            return sampled_choices(
+            return masked_sample(
                 q_values, legal, self._choices, self._randomness, self.rng.random((len(legal), 1))
             )
-        greedy = best_choices(q_values, legal, self._choices)
+        greedy = masked_argmax(q_values, legal, self._choices)
         return self.explorer.act(greedy, legal, self._randomness, self.rng)
 
     def observe(self, stretch: Experience) -> None:
@@ -91,14 +91,14 @@ class DQN:
         losses, slope = huber_loss(error)
         td_loss = float(share @ losses)
         loss = td_loss + sum(factor * term for factor, term in lesson.other_losses.values())
-        norm = self.optimizer.descend(
+        norm = self.optimizer.step(
             WorkedLoss(loss, partial(lesson.backward, share * slope)),
             learning_rate=self._learning_rate,
             max_norm=settings.max_grad_norm,
         )
         # The steps of a trail are drawn together, so they share a priority.
         sizes = np.abs(error).reshape(lesson.slots.shape).mean(0)
-        replay.reprioritize(lesson.slots.ravel(), np.tile(sizes, len(lesson.slots)))
+        replay.update_priorities(lesson.slots.ravel(), np.tile(sizes, len(lesson.slots)))
         self.updates += 1
         self.updates_due -= 1
         if not report:

@@ -8,28 +8,28 @@ import torch
 from torch import Tensor
 
 from whyrl.agents.dqn.settings import DQNSettings
-from whyrl.core.interface import Interface
 from whyrl.core.records import View
-from whyrl.core.sampling import best_choices
+from whyrl.core.spaces.env_spaces import Spaces
+from whyrl.core.spaces.sampling import masked_argmax
 from whyrl.core.state import stateful
-from whyrl.nets.network import Head, Network, Seen
+from whyrl.nets.network import Head, Network, ObservationTensors
 from whyrl.nets.normalizer import Normalizer
 
 Backward = Callable[[np.ndarray, Tensor], None]
 _Array = TypeVar("_Array", np.ndarray, Tensor)
 
 
-@stateful
+@stateful("network", "return_scale")
 class QPolicy:
     def __init__(
-        self, interface: Interface, settings: DQNSettings, normalizer: Normalizer | None = None
+        self, env_spaces: Spaces, settings: DQNSettings, normalizer: Normalizer | None = None
     ) -> None:
-        self._actions, self._dueling = interface.actions, settings.dueling
+        self._actions, self._dueling = env_spaces.actions, settings.dueling
         heads = {"q": Head(self._actions.mask_size + settings.dueling, gain=0.1)}
         self._has_streams = settings.dueling and settings.separate_streams
         if self._has_streams:
             heads = {"q": Head(self._actions.mask_size, gain=0.1), "value": Head(1, gain=0.1)}
-        self.network = Network(interface.observations, settings, heads, normalizer=normalizer)
+        self.network = Network(env_spaces.observations, settings, heads, normalizer=normalizer)
         self.return_scale = 1.0  # the unit of the Q-values, in the environment's rewards
 
     def q_values(self, obs: np.ndarray) -> np.ndarray:
@@ -52,14 +52,14 @@ class QPolicy:
 
         return self._combine(np.concatenate(through.outputs, 1))[rows, action], backward
 
-    def leanings(self, obs: np.ndarray) -> np.ndarray:
+    def action_scores(self, obs: np.ndarray) -> np.ndarray:
         return self.q_values(obs)
 
-    def trace(self, seen: Seen, memory: Tensor | None) -> dict[str, Tensor]:
+    def trace(self, seen: ObservationTensors, memory: Tensor | None) -> dict[str, Tensor]:
         return {"scores": self._combine(torch.cat(self.network.trace(seen), 1))}
 
     def act(self, view: View) -> np.ndarray:
-        return best_choices(self.q_values(view.obs), view.legal, self._actions.choices)
+        return masked_argmax(self.q_values(view.obs), view.legal, self._actions.discrete_sizes)
 
     def inspect(self, view: View) -> dict[str, Any]:
         q_values = np.where(view.legal, self.q_values(view.obs) * self.return_scale, -np.inf)[0]

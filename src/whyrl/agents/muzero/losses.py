@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from whyrl.agents.muzero.lessons import Lesson
-from whyrl.agents.muzero.networks import bounded, decoded_shapes
+from whyrl.agents.muzero.batch import UnrollBatch
+from whyrl.agents.muzero.networks import clip_latent, decoded_shapes
 from whyrl.agents.muzero.policy import MuZeroPolicy, as_tensor
 from whyrl.agents.muzero.settings import MuZeroSettings
 from whyrl.agents.muzero.support import Support
-from whyrl.core.interface import Interface
-from whyrl.search.latent_model import expectation
+from whyrl.core.spaces.env_spaces import Spaces
+from whyrl.search.latent_model import support_to_scalar
 
 _LEAST_VARIANCE = 0.1  # Dividing by less would hurry latent states that are alike into being the same.
 
@@ -32,19 +32,19 @@ class Unrolled(NamedTuple):
 
 
 class Unroller:
-    def __init__(self, policy: MuZeroPolicy, interface: Interface, settings: MuZeroSettings) -> None:
-        self._policy, self._network, self._interface, self._settings = (
+    def __init__(self, policy: MuZeroPolicy, env_spaces: Spaces, settings: MuZeroSettings) -> None:
+        self._policy, self._network, self._env_spaces, self._settings = (
             policy,
             policy.network,
-            interface,
+            env_spaces,
             settings,
         )
         self._support = Support(settings.support_size)
 
-    def unroll(self, lesson: Lesson) -> Unrolled:
+    def unroll(self, lesson: UnrollBatch) -> Unrolled:
         policy, network, settings, support = self._policy, self._network, self._settings, self._support
         latents, outcomes, dynamics = (
-            [bounded(network.forward(lesson.obs[0])[0])],
+            [clip_latent(network.forward(lesson.obs[0])[0])],
             [],
             network.module["dynamics"],
         )
@@ -53,12 +53,12 @@ class Unroller:
             latents.append(latent)
             outcomes.append(outcome)
         states, outcome, actions = torch.cat(latents), torch.cat(outcomes), lesson.policy.shape[-1]
-        logits, value = network.module["prediction"](states).split_with_sizes([actions, support.width], 1)
+        logits, value = network.module["prediction"](states).split_with_sizes([actions, support.num_bins], 1)
         has_reward, real = lesson.has_value[:-1], np.asarray(lesson.policy.any(-1))
         reward = outcome
         terms = {}
-        if self._interface.players == 2:
-            reward, passing = outcome.split_with_sizes([support.width, 1], 1)
+        if self._env_spaces.num_players == 2:
+            reward, passing = outcome.split_with_sizes([support.num_bins, 1], 1)
             passes = network.tensor(lesson.turn_passes.reshape(-1, 1).astype(np.float32))
             losses = nn.functional.binary_cross_entropy_with_logits(passing, passes, reduction="none")
             terms["turn"] = Term(losses[:, 0], lesson.has_obs[1:])
@@ -82,13 +82,13 @@ class Unroller:
             self._numbers(reward).reshape(lesson.reward.shape) * policy.reward_scale,
         )
 
-    def _policy_target(self, lesson: Lesson) -> np.ndarray:
+    def _policy_target(self, lesson: UnrollBatch) -> np.ndarray:
         target = lesson.policy.reshape(-1, lesson.policy.shape[-1]) ** np.float32(
-            1 / self._settings.policy_softening
+            1 / self._settings.policy_target_temperature
         )
         return target / np.maximum(target.sum(1, keepdims=True), 1e-30)
 
-    def _inconsistency(self, unrolled: Tensor, lesson: Lesson) -> Tensor:
+    def _inconsistency(self, unrolled: Tensor, lesson: UnrollBatch) -> Tensor:
         """As a share of the latent states' variance, so that shrinking them all gains nothing."""
         real = self._policy.represent(lesson.obs[1:].reshape(len(unrolled), -1))
         variance = max(float(real[: lesson.obs.shape[1]].var(0).mean()), _LEAST_VARIANCE)
@@ -105,8 +105,8 @@ class Unroller:
         )
 
     def _decoding_target(self, obs: np.ndarray) -> Tensor:
-        network, layout, parts = self._network, self._interface.observations, []
-        for image, (channels, *size) in zip(layout.images, decoded_shapes(self._interface), strict=True):
+        network, layout, parts = self._network, self._env_spaces.observations, []
+        for image, (channels, *size) in zip(layout.images, decoded_shapes(self._env_spaces), strict=True):
             latest = network.scaled_pixels(obs, image)[:, -channels:]
             parts.append(nn.functional.adaptive_avg_pool2d(latest, size).flatten(1))  # type: ignore[arg-type]
         if layout.vector_size:
@@ -116,7 +116,7 @@ class Unroller:
         return torch.cat(parts, 1)
 
     def _numbers(self, output: Tensor) -> np.ndarray:
-        return expectation(output.detach().contiguous().cpu().numpy(), 0, self._support.bins)
+        return support_to_scalar(output.detach().contiguous().cpu().numpy(), 0, self._support.bins)
 
 
 def step_weights(term: Term, *, unroll_steps: int) -> np.ndarray:

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from whyrl.agents.muzero.settings import MuZeroSettings
-from whyrl.core.interface import Interface
-from whyrl.nets.mlp import MLP
+from whyrl.core.spaces.env_spaces import Spaces
+from whyrl.nets.layers.mlp import MLP
+from whyrl.nets.layers.residual import BoardHead, ResidualTower
 from whyrl.nets.network import Head, Network
-from whyrl.nets.residual import BoardHead, Tower
 from whyrl.search.latent_model import LATENT_LIMIT
 
 REPRESENTATION = "representation"
@@ -24,7 +24,7 @@ _LARGEST_DECODED_SIDE = 32
 _OUTCOME_WIDTH = 32
 
 
-def bounded(latent: Tensor) -> Tensor:
+def clip_latent(latent: Tensor) -> Tensor:
     return nn.functional.hardtanh(latent, -LATENT_LIMIT, LATENT_LIMIT)
 
 
@@ -45,7 +45,7 @@ class VectorDynamics(nn.Module):
         """The next latent state, and the outcome: the reward, then with two players a logit of passing."""
         one_hot = latent.new_zeros(action.shape[0], self._actions).scatter_(1, action[:, None], 1.0)
         change, outcome = self.mlp.forward(torch.cat((latent, one_hot), 1)).split_with_sizes(self._sizes, 1)
-        return bounded(latent + change), outcome
+        return clip_latent(latent + change), outcome
 
 
 class PlaneDynamics(nn.Module):
@@ -62,7 +62,7 @@ class PlaneDynamics(nn.Module):
         elif actions == width:  # Perhaps columns.
             planes[..., 0] = torch.eye(width)[:, None]
         self.action_planes = nn.Parameter(planes)
-        self.tower = Tower(channels + _ACTION_PLANES, blocks=blocks, channels=channels)
+        self.tower = ResidualTower(channels + _ACTION_PLANES, blocks=blocks, channels=channels)
         self.project = nn.Conv2d(channels, channels, 1)
         self.outcome = MLP([2 * channels, _OUTCOME_WIDTH, outcomes], activation="relu", output_gain=0.0)
         self.standardize = Standardized()
@@ -89,15 +89,15 @@ class PlaneDecoder(nn.Module):
         return self.outer(self.inner(latent).relu_()).flatten(1)
 
 
-def decoded_shapes(interface: Interface) -> list[tuple[int, int, int]]:
+def decoded_shapes(env_spaces: Spaces) -> list[tuple[int, int, int]]:
     """The decoder draws each image of the latest frame, made small. After them comes that frame's vector."""
-    shapes = [image.shape for image in interface.observations.images]
+    shapes = [image.shape for image in env_spaces.observations.images]
     return [(c, min(h, _LARGEST_DECODED_SIDE), min(w, _LARGEST_DECODED_SIDE)) for c, h, w in shapes]
 
 
-def build_network(interface: Interface, settings: MuZeroSettings, *, bins: int) -> Network:
-    layout, actions = interface.observations, interface.actions.mask_size
-    outcomes = bins + (interface.players == 2)
+def build_network(env_spaces: Spaces, settings: MuZeroSettings, *, bins: int) -> Network:
+    layout, actions = env_spaces.observations, env_spaces.actions.mask_size
+    outcomes = bins + (env_spaces.num_players == 2)
     parts: dict[str, nn.Module]
     if settings.is_residual(layout, largest=math.inf):
         planes, height, width = layout.images[0].shape
@@ -107,7 +107,7 @@ def build_network(interface: Interface, settings: MuZeroSettings, *, bins: int) 
             "prediction": BoardHead(shape[0], cells=shape[1] * shape[2], actions=actions, values=bins),
         }
         if settings.decoder:
-            parts["decoder"] = PlaneDecoder(shape[0], decoded_shapes(interface)[0])
+            parts["decoder"] = PlaneDecoder(shape[0], decoded_shapes(env_spaces)[0])
         return Network(layout, settings, {REPRESENTATION: Standardized()}, encoder=encoder, parts=parts)
 
     def mlp(inputs: int, outputs: int, gain: float) -> MLP:
@@ -120,7 +120,7 @@ def build_network(interface: Interface, settings: MuZeroSettings, *, bins: int) 
         "prediction": mlp(size, actions + bins, 0.01),
     }
     if settings.decoder:
-        decoded = sum(map(math.prod, decoded_shapes(interface))) + len(layout.names)
+        decoded = sum(map(math.prod, decoded_shapes(env_spaces))) + len(layout.names)
         parts["decoder"] = mlp(size, decoded, 0.1)
     return Network(layout, settings, {REPRESENTATION: Head(size)}, parts=parts)
 
@@ -136,5 +136,7 @@ def _plane_encoder(
             nn.init.kaiming_normal_(halving.weight, nonlinearity="relu")
             layers += [halving, nn.ReLU(inplace=True)]
             planes, height, width = filters, (height + 1) // 2, (width + 1) // 2
-    encoder = nn.Sequential(*layers, Tower(planes, blocks=settings.blocks, channels=settings.channels))
+    encoder = nn.Sequential(
+        *layers, ResidualTower(planes, blocks=settings.blocks, channels=settings.channels)
+    )
     return encoder.to(memory_format=torch.channels_last), (settings.channels, height, width)  # type: ignore[call-overload]

@@ -6,25 +6,25 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from whyrl.agents.muzero.networks import REPRESENTATION, VectorDynamics, bounded, build_network
+from whyrl.agents.muzero.networks import REPRESENTATION, VectorDynamics, build_network, clip_latent
 from whyrl.agents.muzero.settings import MuZeroSettings
 from whyrl.agents.muzero.support import Support
-from whyrl.core.interface import Interface
 from whyrl.core.records import View
+from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.state import stateful
-from whyrl.nets.network import LARGEST_COMPILED, Network, Seen
-from whyrl.search.contract import Found, Method, unaided_view
+from whyrl.nets.network import MAX_COMPILED_WEIGHTS, Network, ObservationTensors
+from whyrl.search.base import SearchAlgorithm, SearchResult, inspect_prediction
 from whyrl.search.latent_model import (
     LATENT_LIMIT,
-    CompiledImagination,
-    Imagination,
+    CompiledLatentNetworks,
     LatentModel,
-    expectation,
+    LatentNetworks,
+    support_to_scalar,
 )
-from whyrl.search.search import search
+from whyrl.search.mcts import search
 
 
-class TorchImagination:
+class TorchLatentNetworks:
     def __init__(self, network: Network, reward_bins: np.ndarray, value_bins: np.ndarray) -> None:
         self._network, self._reward_bins, self._value_bins = network, reward_bins, value_bins
 
@@ -32,16 +32,16 @@ class TorchImagination:
     def predict(self, latent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         output = self._network.module["prediction"](self._tensor(latent)).cpu().numpy()
         actions = output.shape[1] - len(self._value_bins)
-        return output[:, :actions], expectation(output, actions, self._value_bins)
+        return output[:, :actions], support_to_scalar(output, actions, self._value_bins)
 
     @torch.no_grad()
-    def advance(self, latent: np.ndarray, action: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def step(self, latent: np.ndarray, action: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         reached, outcome = self._network.module["dynamics"](
             self._tensor(latent), self._network.tensor(action)
         )
         outcome = outcome.contiguous().cpu().numpy()
         passes = (outcome[:, -1] > 0) & (outcome.shape[1] > len(self._reward_bins))
-        return _as_array(reached), expectation(outcome, 0, self._reward_bins), passes
+        return _as_array(reached), support_to_scalar(outcome, 0, self._reward_bins), passes
 
     def _tensor(self, latent: np.ndarray) -> Tensor:
         return as_tensor(self._network, latent)
@@ -56,28 +56,28 @@ def _as_array(latent: Tensor) -> np.ndarray:
     return latent.movedim(1, -1).cpu().numpy()
 
 
-@stateful
+@stateful("network", "return_scale", "reward_scale")
 class MuZeroPolicy:
-    def __init__(self, interface: Interface, settings: MuZeroSettings) -> None:
-        self._method, self._support = settings.method(playing=True), Support(settings.support_size)
-        self.network = build_network(interface, settings, bins=self._support.width)
+    def __init__(self, env_spaces: Spaces, settings: MuZeroSettings) -> None:
+        self._method, self._support = settings.search_algorithm(playing=True), Support(settings.support_size)
+        self.network = build_network(env_spaces, settings, bins=self._support.num_bins)
         self.return_scale = self.reward_scale = (
             1.0  # the units of the two heads, in the environment's rewards
         )
         dynamics, prediction = self.network.module["dynamics"], self.network.module["prediction"]
         self._compiled: tuple[Any, ...] = ()
-        is_small = sum(weights.numel() for weights in dynamics.parameters()) <= LARGEST_COMPILED
+        is_small = sum(weights.numel() for weights in dynamics.parameters()) <= MAX_COMPILED_WEIGHTS
         if isinstance(dynamics, VectorDynamics) and is_small and settings.gpu < 0:
             tables = dynamics.mlp.layer_table(), prediction.layer_table()  # type: ignore[operator]
             self._compiled = (self.network.flat.numpy(), *tables, dynamics.mlp.uses_tanh)
 
     @property
-    def imagination(self) -> Imagination:
+    def latent_networks(self) -> LatentNetworks:
         """Its rewards and values are in units of `return_scale`."""
         bins = self._support.bins * np.float32(self.reward_scale / self.return_scale), self._support.bins
         if self._compiled:
-            return CompiledImagination._make((*self._compiled, *bins))
-        return TorchImagination(self.network, *bins)
+            return CompiledLatentNetworks._make((*self._compiled, *bins))
+        return TorchLatentNetworks(self.network, *bins)
 
     def represent(self, obs: np.ndarray) -> np.ndarray:
         latent = np.moveaxis(self.network.infer(REPRESENTATION, obs), 1, -1)
@@ -90,24 +90,24 @@ class MuZeroPolicy:
         normalizer, entries = self.network.normalizer, decoded.shape[1]
         return decoded / normalizer.scale[-entries:] + normalizer.mean[-entries:]
 
-    def think(
-        self, latent: np.ndarray, legal: np.ndarray, method: Method | None = None, **exploring: Any
-    ) -> Found:
-        return search(LatentModel(self.imagination, latent, legal), method or self._method, **exploring)
+    def search(
+        self, latent: np.ndarray, legal: np.ndarray, method: SearchAlgorithm | None = None, **exploring: Any
+    ) -> SearchResult:
+        return search(LatentModel(self.latent_networks, latent, legal), method or self._method, **exploring)
 
     def act(self, view: View) -> np.ndarray:
-        return self.think(self.represent(view.obs), view.legal).action[:, None]
+        return self.search(self.represent(view.obs), view.legal).action[:, None]
 
-    def leanings(self, obs: np.ndarray) -> np.ndarray:
-        return self.imagination.predict(self.represent(obs))[0]
+    def action_scores(self, obs: np.ndarray) -> np.ndarray:
+        return self.latent_networks.predict(self.represent(obs))[0]
 
-    def trace(self, seen: Seen, memory: Tensor | None) -> dict[str, Tensor]:
-        return self._traced_prediction(bounded(self.network.trace(seen)[0]), "latent")
+    def trace(self, seen: ObservationTensors, memory: Tensor | None) -> dict[str, Tensor]:
+        return self._traced_prediction(clip_latent(self.network.trace(seen)[0]), "latent")
 
     def trace_step(self, latent: Tensor, choice: Tensor) -> dict[str, Tensor]:
         """One imagined step, as `trace` has the first."""
         reached, outcome = self.network.module["dynamics"](latent.movedim(-1, 1), choice)
-        width = self._support.width
+        width = self._support.num_bins
         found = {"reward": self._support.mean(outcome[:, :width]) * self.reward_scale}
         found |= {"turn_passes": outcome[:, -1] > 0} if outcome.shape[1] > width else {}
         return self._traced_prediction(reached, "next_latent") | found
@@ -116,12 +116,12 @@ class MuZeroPolicy:
         return self.inspect_latent(self.represent(view.obs), view.legal)
 
     def inspect_latent(self, latent: np.ndarray, legal: np.ndarray) -> dict[str, Any]:
-        logits, value = self.imagination.predict(latent)
-        unaided = unaided_view(logits[0], legal[0], float(value[0]) * self.return_scale)
-        searched = self.think(latent, legal).of_first_root(self.return_scale)
+        logits, value = self.latent_networks.predict(latent)
+        unaided = inspect_prediction(logits[0], legal[0], float(value[0]) * self.return_scale)
+        searched = self.search(latent, legal).inspect_first_root(self.return_scale)
         return unaided | {"network_value": unaided["value"]} | searched
 
     def _traced_prediction(self, latent: Tensor, name: str) -> dict[str, Tensor]:
-        output, width = self.network.module["prediction"](latent), self._support.width
+        output, width = self.network.module["prediction"](latent), self._support.num_bins
         value = self._support.mean(output[:, -width:]) * self.return_scale
         return {"scores": output[:, :-width], "value": value, name: latent.movedim(1, -1)}

@@ -7,43 +7,43 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field
 
 from whyrl.agents.algorithm import Algorithm
-from whyrl.agents.searching.settings import SearchSettings, replay_size
-from whyrl.core.interface import Interface
+from whyrl.agents.search_based.settings import SearchSettings, default_buffer_size
+from whyrl.config.settings import Count, Float, Int, Requirement, scheduled
 from whyrl.core.schedules import Schedule
-from whyrl.core.settings import Condition, Count, Real, Whole, scheduled
+from whyrl.core.spaces.env_spaces import Spaces
 
 
 class MuZeroSettings(SearchSettings):
     LIVE: ClassVar = (*SearchSettings.LIVE, "epsilon")
-    SHAPING: ClassVar = (*SearchSettings.SHAPING, "latent_size", "support_size", "decoder")
+    ARCHITECTURE: ClassVar = (*SearchSettings.ARCHITECTURE, "latent_size", "support_size", "decoder")
 
     algorithm: Literal["muzero"] = Field(default="muzero", description="The algorithm.")
-    action_grid: Annotated[Whole, Field(ge=2, le=4096)] | None = Field(
+    action_grid: Annotated[Int, Field(ge=2, le=4096)] | None = Field(
         default=7, description="Cut each Box action dimension into this many evenly spaced values."
     )
-    latent_size: Whole = Field(
+    latent_size: Int = Field(
         default=32, ge=1, le=4096, description="Of an MLP's latent state. A residual one has channels planes."
     )
-    support_size: Whole = Field(
+    support_size: Int = Field(
         default=10, ge=0, le=1000, description="Values and rewards have 2N + 1 bins; 0 is a plain number."
     )
-    unroll_steps: Whole = Field(
+    unroll_steps: Int = Field(
         default=5, ge=1, le=200, description="Steps that the model learns to look ahead."
     )
-    consistency_weight: Real = Field(
+    consistency_weight: Float = Field(
         default=1.0, ge=0, description="Draws each unrolled latent state to that of the real observation."
     )
     decoder: bool = Field(default=False, description="Learn to read observations off latent states.")
-    decoder_weight: Real = Field(
+    decoder_weight: Float = Field(
         default=1.0, ge=0, description="How much the decoder's loss shapes the latent states; 0 only watches."
     )
-    policy_softening: Real = Field(
+    policy_target_temperature: Float = Field(
         default=1.0, ge=1, le=100, description="Policy targets are taken to the power 1 / this."
     )
-    reanalyse: Real = Field(
+    reanalyse: Float = Field(
         default=0.5, ge=0, le=1, description="The share of each batch that is searched again."
     )
-    regret_share: Real = Field(
+    regret_share: Float = Field(
         default=0.5,
         ge=0,
         le=1,
@@ -55,23 +55,25 @@ class MuZeroSettings(SearchSettings):
     epsilon: Annotated[Schedule, scheduled(0, 1)] = Field(
         default=0.0, description="The share of training steps with a random action."
     )
-    random_hold: Whole = Field(
+    exploration_repeat: Int = Field(
         default=1, ge=1, le=10**6, description="A random action is kept for up to this many steps."
     )
 
-    def conditions(self, interface: Interface) -> Iterator[Condition]:
-        yield from super().conditions(interface)
-        yield Condition(("latent_size",), not self.has_own_trunk(interface), "network=mlp", is_shared=True)
-        yield Condition(
+    def requirements(self, env_spaces: Spaces) -> Iterator[Requirement]:
+        yield from super().requirements(env_spaces)
+        yield Requirement(
+            ("latent_size",), not self.has_own_image_network(env_spaces), "network=mlp", warn_only=True
+        )
+        yield Requirement(
             ("decoder_weight",), self.decoder or self.decoder_weight == 0, "decoder=true", "decoder"
         )
-        yield Condition(("random_hold",), self.epsilon != 0, "an epsilon above 0", "epsilon")
+        yield Requirement(("exploration_repeat",), self.epsilon != 0, "an epsilon above 0", "epsilon")
 
-    def has_own_trunk(self, interface: Interface) -> bool:
-        return self.is_residual(interface.observations, largest=math.inf)
+    def has_own_image_network(self, env_spaces: Spaces) -> bool:
+        return self.is_residual(env_spaces.observations, largest=math.inf)
 
 
-def defaults_for(interface: Interface) -> dict[str, Any]:
+def defaults_for(env_spaces: Spaces) -> dict[str, Any]:
     chosen: dict[str, Any] = {
         "activation": "relu",
         "max_grad_norm": 5.0,
@@ -80,21 +82,21 @@ def defaults_for(interface: Interface) -> dict[str, Any]:
         "blocks": 2,
         "gumbel_actions": 8,
     }
-    if interface.players == 2:
+    if env_spaces.num_players == 2:
         return chosen | {
             "steps": 150_000,
-            "copies": 128,
+            "num_envs": 128,
             "rollout_steps": 2,
             "updates_per_rollout": 6,
-            "buffer_size": replay_size(interface, 20_000),
+            "buffer_size": default_buffer_size(env_spaces, 20_000),
             "hidden": [256],
             "latent_size": 96,
             "channels": 16,
             "simulations": 12,
             "gumbel_actions": 6,
-            "least_value_range": 0.15,
+            "min_value_range": 0.15,
             "search_value_share": 0.25,
-            "policy_softening": 1.2,
+            "policy_target_temperature": 1.2,
             "unroll_steps": 3,
             "value_weight": 0.5,
             "support_size": 0,
@@ -104,18 +106,18 @@ def defaults_for(interface: Interface) -> dict[str, Any]:
         }
     return chosen | {
         "steps": 50_000,
-        "copies": 8,
+        "num_envs": 8,
         "rollout_steps": 4,
         "updates_per_rollout": 4,
         "learning_starts": 500,
-        "buffer_size": replay_size(interface, 100_000),
+        "buffer_size": default_buffer_size(env_spaces, 100_000),
         "n_step": 5,
         "search_value_share": 0.0,
-        "least_value_range": 0.005,
-        "policy_softening": 2.0,
+        "min_value_range": 0.005,
+        "policy_target_temperature": 2.0,
         "decoder": True,
         "epsilon": [[0, 1.0], ["20%", 0.1], ["100%", 0.02]],
-        "random_hold": 30,
+        "exploration_repeat": 30,
         "play_search": "gumbel",
         "play_simulations": 16,
     }
@@ -127,5 +129,5 @@ ALGORITHM = Algorithm(
     defaults_for,
     "whyrl.agents.muzero.agent:MuZero",
     "whyrl.agents.muzero.policy:MuZeroPolicy",
-    single_choice=True,
+    needs_discrete_action=True,
 )

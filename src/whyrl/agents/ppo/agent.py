@@ -13,17 +13,17 @@ import numpy as np
 from torch import Tensor
 
 from whyrl.agents.ppo.policy import PPOPolicy
-from whyrl.agents.ppo.reading import Reader, StepReader
 from whyrl.agents.ppo.recurrent import RecurrentPolicy, TrailReader
-from whyrl.agents.ppo.settings import PPOSettings, ProximalSettings
-from whyrl.core.interface import Interface
-from whyrl.core.memory import require_memory
+from whyrl.agents.ppo.sampler import Reader, StepReader
+from whyrl.agents.ppo.settings import BasePPOSettings, PPOSettings
 from whyrl.core.records import Experience, UpdateReport, View
 from whyrl.core.schedules import Progress, value_at
 from whyrl.core.seeding import derive_seed
+from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.state import stateful
+from whyrl.data.replay.returns import ReturnScale, generalized_advantages
 from whyrl.nets.optimizer import Adam, WorkedLoss
-from whyrl.replay.returns import ReturnScale, generalized_advantages
+from whyrl.system.memory import require_memory
 
 
 def surrogate_loss(
@@ -43,13 +43,13 @@ def kl_divergence(log_ratio: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return slope - log_ratio, slope
 
 
-def make_policy(interface: Interface, settings: ProximalSettings) -> PPOPolicy | RecurrentPolicy:
-    if isinstance(settings, PPOSettings) and settings.memory:
-        return RecurrentPolicy(interface, settings)
-    return PPOPolicy(interface, settings)
+def make_policy(env_spaces: Spaces, settings: BasePPOSettings) -> PPOPolicy | RecurrentPolicy:
+    if isinstance(settings, PPOSettings) and settings.rnn_hidden_size:
+        return RecurrentPolicy(env_spaces, settings)
+    return PPOPolicy(env_spaces, settings)
 
 
-class Lessons(NamedTuple):
+class RolloutBuffer(NamedTuple):
     """The latest stretch, one row a transition, as the updates need it."""
 
     obs: np.ndarray
@@ -60,14 +60,27 @@ class Lessons(NamedTuple):
     value_target: np.ndarray
 
 
-@stateful
+@stateful(
+    "policy",
+    "reader",
+    "optimizer",
+    "rng",
+    "returns",
+    "buffer",
+    "order",
+    "updates_due",
+    "kl_factor",
+    "explained_variance",
+)
 class PPO:
-    def __init__(self, interface: Interface, settings: ProximalSettings) -> None:
-        rows = settings.stretch_steps
+    def __init__(self, env_spaces: Spaces, settings: BasePPOSettings) -> None:
+        rows = settings.rollout_size
         what = f"A stretch of {rows:,} steps"
-        require_memory(2 * rows * interface.transition_bytes, what=what, fix="Lower copies or rollout_steps.")
+        require_memory(
+            2 * rows * env_spaces.transition_bytes, what=what, fix="Lower copies or rollout_steps."
+        )
         self._settings = settings
-        self.policy = policy = make_policy(interface, settings)
+        self.policy = policy = make_policy(env_spaces, settings)
         self.reader: Reader
         if isinstance(policy, PPOPolicy):
             self.reader = StepReader(policy)
@@ -77,14 +90,17 @@ class PPO:
         trail_steps = self.reader.trail_steps
         # [time, trail]: the rows of each trail
         self._trails = (
-            np.arange(rows).reshape(-1, trail_steps, settings.copies).swapaxes(0, 1).reshape(trail_steps, -1)
+            np.arange(rows)
+            .reshape(-1, trail_steps, settings.num_envs)
+            .swapaxes(0, 1)
+            .reshape(trail_steps, -1)
         )
         self._batches = min(max(1, round(rows / settings.batch_size)), rows // trail_steps)
         self.optimizer = Adam(self.policy.network, epsilon=1e-5)
         self.rng = np.random.default_rng(derive_seed(settings.seed, "agent"))
-        self.returns = ReturnScale(settings.copies)
-        blank = interface.empty_experience(rows)
-        self.lessons = Lessons(blank.obs, blank.legal, blank.action, *np.zeros((3, rows), np.float32))
+        self.returns = ReturnScale(settings.num_envs)
+        blank = env_spaces.empty_experience(rows)
+        self.buffer = RolloutBuffer(blank.obs, blank.legal, blank.action, *np.zeros((3, rows), np.float32))
         self.order = np.zeros(rows // trail_steps, np.int64)
         self.updates_due = 0
         self.kl_factor = 1.0
@@ -95,10 +111,10 @@ class PPO:
         return self._trails.size if self.updates_due else 0
 
     @property
-    def updates_for_a_stretch(self) -> int:
+    def updates_per_rollout(self) -> int:
         return self._settings.epochs * self._batches
 
-    def follow(self, settings: ProximalSettings, progress: Progress) -> dict[str, float]:
+    def apply_schedules(self, settings: BasePPOSettings, progress: Progress) -> dict[str, float]:
         self._gamma = settings.gamma
         self._learning_rate = value_at(settings.learning_rate, progress)
         self._entropy_weight = value_at(settings.entropy_weight, progress)
@@ -111,8 +127,8 @@ class PPO:
         return self.reader.explore(view, self.rng)
 
     def observe(self, stretch: Experience) -> None:
-        settings, policy, rows, lessons = self._settings, self.policy, stretch.flat(), self.lessons
-        policy.network.observe(rows.obs)
+        settings, policy, rows, lessons = self._settings, self.policy, stretch.flat(), self.buffer
+        policy.network.update_normalizer(rows.obs)
         if settings.normalize_rewards:
             policy.return_scale = self.returns.update(stretch.reward, stretch.first, self._gamma)
         value, final_value = self.reader.values(stretch)
@@ -132,13 +148,13 @@ class PPO:
         lessons.obs[:], lessons.legal[:], lessons.action[:] = rows.obs, rows.legal, rows.action
         lessons.old_log_probability[:] = self._log_probabilities()
         lessons.advantage[:], lessons.value_target[:] = advantage.ravel(), target.ravel()
-        self.updates_due = self.updates_for_a_stretch
+        self.updates_due = self.updates_per_rollout
 
     @np.errstate(all="ignore")  # The optimiser says when a loss is not finite.
     def update(self, *, report: bool) -> UpdateReport | None:
         settings, outputs = self._settings, self.policy.outputs
         rows = self._next_rows()
-        batch = Lessons(*(column.take(rows.ravel(), 0) for column in self.lessons))
+        batch = RolloutBuffer(*(column.take(rows.ravel(), 0) for column in self.buffer))
         through = self.reader.forward(batch.obs, rows)
         output, value = through.outputs
         likelihood = outputs.likelihood(output, batch.legal, batch.action)
@@ -159,7 +175,7 @@ class PPO:
             through.backward([by_output, error[:, None] * (2 * settings.value_weight / rows.size)], gradient)
             outputs.add_noise_gradient(by_log_std)
 
-        norm = self.optimizer.descend(
+        norm = self.optimizer.step(
             WorkedLoss(loss, add_gradient), learning_rate=self._learning_rate, max_norm=settings.max_grad_norm
         )
         self.updates_due -= 1
@@ -181,7 +197,7 @@ class PPO:
         return UpdateReport(scalars, details, histograms | dict(self.policy.network.histograms()))
 
     def _log_probabilities(self) -> np.ndarray:
-        lessons = self.lessons
+        lessons = self.buffer
         output = self.reader.actor_outputs(lessons.obs)
         return self.policy.outputs.likelihood(output, lessons.legal, lessons.action).log_probability
 
@@ -194,6 +210,6 @@ class PPO:
         return self._trails.take(chosen, 1)
 
     def _adapt_kl_factor(self, target: float) -> None:
-        kl = kl_divergence(self._log_probabilities() - self.lessons.old_log_probability)[0].mean()
+        kl = kl_divergence(self._log_probabilities() - self.buffer.old_log_probability)[0].mean()
         factor = 2.0 if kl > 1.5 * target else 0.5 if kl < target / 1.5 else 1.0
         self.kl_factor = min(max(self.kl_factor * factor, 1e-4), 1e4)

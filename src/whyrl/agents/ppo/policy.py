@@ -5,26 +5,29 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from whyrl.agents.ppo.outputs import ACTOR_GAIN, Outputs, noise_parameters
-from whyrl.agents.ppo.settings import ProximalSettings
-from whyrl.core.interface import Interface
+from whyrl.agents.ppo.action_distribution import ACTOR_GAIN, ActionDistribution, noise_parameters
+from whyrl.agents.ppo.settings import BasePPOSettings
 from whyrl.core.records import View
+from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.state import stateful
-from whyrl.nets.network import Head, Network, Seen
+from whyrl.nets.network import Head, Network, ObservationTensors
 
 
-@stateful
+@stateful("network", "return_scale")
 class PPOPolicy:
-    def __init__(self, interface: Interface, settings: ProximalSettings) -> None:
-        actions = interface.actions
-        heads = {"actor": Head(actions.mask_size + actions.continuous, gain=ACTOR_GAIN), "critic": Head(1)}
+    def __init__(self, env_spaces: Spaces, settings: BasePPOSettings) -> None:
+        actions = env_spaces.actions
+        heads = {
+            "actor": Head(actions.mask_size + actions.num_continuous, gain=ACTOR_GAIN),
+            "critic": Head(1),
+        }
         free = noise_parameters(actions, settings)
-        self.network = Network(interface.observations, settings, heads, free_parameters=free)
-        self._outputs = Outputs(actions, self.network)
+        self.network = Network(env_spaces.observations, settings, heads, free_parameters=free)
+        self._outputs = ActionDistribution(actions, self.network)
         self.return_scale = 1.0  # the critic's unit, in the environment's rewards
 
     @property
-    def outputs(self) -> Outputs:
+    def outputs(self) -> ActionDistribution:
         return self._outputs
 
     def act(self, view: View) -> np.ndarray:
@@ -33,10 +36,10 @@ class PPOPolicy:
     def explore(self, obs: np.ndarray, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return self._outputs.sample(self.network.infer("actor", obs), legal, rng)
 
-    def leanings(self, obs: np.ndarray) -> np.ndarray:
+    def action_scores(self, obs: np.ndarray) -> np.ndarray:
         return self.network.infer("actor", obs)
 
-    def trace(self, seen: Seen, memory: Tensor | None) -> dict[str, Tensor]:
+    def trace(self, seen: ObservationTensors, memory: Tensor | None) -> dict[str, Tensor]:
         return {"scores": self.network.trace(seen)[0]}
 
     def value(self, obs: np.ndarray) -> np.ndarray:

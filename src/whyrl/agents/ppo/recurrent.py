@@ -10,44 +10,46 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from whyrl.agents.ppo.outputs import ACTOR_GAIN, Outputs, noise_parameters
-from whyrl.agents.ppo.reading import leads_out_of_sight
+from whyrl.agents.ppo.action_distribution import ACTOR_GAIN, ActionDistribution, noise_parameters
+from whyrl.agents.ppo.sampler import leads_out_of_sight
 from whyrl.agents.ppo.settings import PPOSettings
-from whyrl.core.interface import Interface
 from whyrl.core.records import Experience, View
+from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.state import stateful
-from whyrl.nets.mlp import MLP
-from whyrl.nets.network import Head, Network, Seen
-from whyrl.nets.passes import Pass, TorchPass
-from whyrl.nets.recurrent import GRU
+from whyrl.nets.compiled_pass import Pass, TorchPass
+from whyrl.nets.layers.gru import GRU
+from whyrl.nets.layers.mlp import MLP
+from whyrl.nets.network import Head, Network, ObservationTensors
 
 
-@stateful
+@stateful("network", "return_scale")
 class RecurrentPolicy:
-    def __init__(self, interface: Interface, settings: PPOSettings) -> None:
-        actions, self._width = interface.actions, settings.memory
+    def __init__(self, env_spaces: Spaces, settings: PPOSettings) -> None:
+        actions, self._width = env_spaces.actions, settings.rnn_hidden_size
         self._memory = GRU(self._width, self._width)
         widths, activation = [2 * self._width, *settings.hidden[1:]], settings.activation
         self._actor = MLP(
-            [*widths, actions.mask_size + actions.continuous], activation=activation, output_gain=ACTOR_GAIN
+            [*widths, actions.mask_size + actions.num_continuous],
+            activation=activation,
+            output_gain=ACTOR_GAIN,
         )
         self._critic = MLP([*widths, 1], activation=activation, output_gain=1.0)
         self.network = Network(
-            interface.observations,
+            env_spaces.observations,
             settings.model_copy(update={"hidden": settings.hidden[:1]}),
             {"entry": Head(self._width)},
             parts={"memory": self._memory, "actor": self._actor, "critic": self._critic},
             free_parameters=noise_parameters(actions, settings),
         )
-        self._outputs = Outputs(actions, self.network)
+        self._outputs = ActionDistribution(actions, self.network)
         self.return_scale = 1.0  # the critic's unit, in the environment's rewards
         self._state = np.zeros((0, self._width), np.float32)
 
     @property
-    def outputs(self) -> Outputs:
+    def outputs(self) -> ActionDistribution:
         return self._outputs
 
-    def new_player(self, seed: int | None) -> "RecurrentPolicy":
+    def fork(self, seed: int | None) -> "RecurrentPolicy":
         player = copy.copy(self)
         player._state = self._state[:0]
         return player
@@ -64,11 +66,11 @@ class RecurrentPolicy:
         }
         return found | {"choice": self._outputs.most_likely(output, view.legal)}
 
-    def leanings(self, obs: np.ndarray) -> np.ndarray:
+    def action_scores(self, obs: np.ndarray) -> np.ndarray:
         state = self._state if len(self._state) else np.zeros((1, self._width), np.float32)
         return self.infer(obs, state.repeat(len(obs), 0), np.zeros((1, len(obs)), bool))[0]
 
-    def trace(self, seen: Seen, memory: Tensor) -> dict[str, Tensor]:
+    def trace(self, seen: ObservationTensors, memory: Tensor) -> dict[str, Tensor]:
         entry = self.network.trace(seen)[0].tanh()
         memory = self._memory(entry[None], memory)[0]
         return {"scores": self._actor(torch.cat((entry, memory), 1)), "next_memory": memory}
@@ -93,15 +95,15 @@ class RecurrentPolicy:
         return [self._actor(features), self._critic(features), states]
 
 
-@stateful
+@stateful("state", "states", "first")
 class TrailReader:
     def __init__(self, policy: RecurrentPolicy, settings: PPOSettings) -> None:
-        self._policy, length, copies = policy, settings.rollout_steps, settings.copies
+        self._policy, length, num_envs = policy, settings.rollout_steps, settings.num_envs
         self._trail_steps = max(steps for steps in range(1, settings.unroll_steps + 1) if length % steps == 0)
-        self.state = np.zeros((copies, settings.memory), np.float32)  # that it acts on next
+        self.state = np.zeros((num_envs, settings.rnn_hidden_size), np.float32)  # that it acts on next
         # The memory before each step of the latest stretch, and last what the next stretch begins with.
-        self.states = np.zeros((length + 1, copies, settings.memory), np.float32)
-        self.first = np.zeros((length, copies), bool)
+        self.states = np.zeros((length + 1, num_envs, settings.rnn_hidden_size), np.float32)
+        self.first = np.zeros((length, num_envs), bool)
 
     @property
     def trail_steps(self) -> int:

@@ -4,11 +4,11 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from whyrl.compat.tables import Amount, Count, Natural, Share, Table, Word
-from whyrl.core.settings import Whole
+from whyrl.compat.tables import Count, Fraction, LowercaseText, Natural, NonNegative, Table
+from whyrl.config.settings import Int
 
 _Lengths = Annotated[
-    list[Annotated[Whole, Field(ge=1)]],
+    list[Annotated[Int, Field(ge=1)]],
     BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
     Field(min_length=1, max_length=2),
 ]
@@ -36,27 +36,27 @@ class Ablations(Table):
 
 
 class Optim(Table):
-    lr: Share = None
-    algorithm: Word = None
+    lr: Fraction = None
+    algorithm: LowercaseText = None
     alg_args: dict[str, Any] | None = None
     batchsize: Count = None
     use_grad_clip: bool | None = None
-    max_grad_norm: Amount = None
+    max_grad_norm: NonNegative = None
 
 
 class Model(Table):
     buffer_size: Count = None
     optim: Optim = Optim()
-    prior: Share = None
-    pthres: Share = None
-    n_jobs_fcit: Whole | None = None
+    prior: Fraction = None
+    pthres: Fraction = None
+    n_jobs_fcit: Int | None = None
 
 
 class Learning(Table):
-    discount: Share = None
-    gae_lambda: Share = None
-    kl_penalty: Amount = None
-    entropy_penalty: Amount = None
+    discount: Fraction = None
+    gae_lambda: Fraction = None
+    kl_penalty: NonNegative = None
+    entropy_penalty: NonNegative = None
     n_epoch_critic: Count = None
     n_epoch_actor: Count = None
     optim: Optim = Optim()
@@ -73,10 +73,10 @@ class Planning(Table):
     n_sample_exploit: Count = None
     n_sample_warmup: Natural = None
     dream_batch_size: Count = None
-    explore_rate_max: Share = None
-    causal_interval_min: Amount = None
-    causal_interval_max: Amount = None
-    causal_interval_increase: Amount = None
+    explore_rate_max: Fraction = None
+    causal_interval_min: NonNegative = None
+    causal_interval_max: NonNegative = None
+    causal_interval_increase: NonNegative = None
     n_round_planning: Count = None
     n_batch_fit: Count = None
     n_batch_fit_new_graph: Count = None
@@ -84,7 +84,7 @@ class Planning(Table):
 
 
 class Baseline(Table):
-    sparse_factor: Amount = None
+    sparse_factor: NonNegative = None
     optim: Optim = Optim()
     dim_q_hidden: Count = None
     n_sample_importance: Count = None
@@ -97,7 +97,7 @@ class Config(Table):
     rl: Learning = Learning()
     mbrl: Planning = Planning()
     baseline: Baseline = Baseline()
-    device_id: Word = None
+    device_id: LowercaseText = None
 
 
 def dotted_keys(table: Table, prefix: str = "") -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import argparse
 from typing import NoReturn
 
-from whyrl.core.errors import InputError, brief
+from whyrl.core.errors import InputError, short_repr
 
 
 class Parser(argparse.ArgumentParser):
@@ -13,5 +13,5 @@ class Parser(argparse.ArgumentParser):
 
 def count(text: str, *, least: int = 1) -> int:
     if not text.isdecimal() or int(text) < least:
-        raise argparse.ArgumentTypeError(f"should be a whole number from {least} up, not {brief(text)}")
+        raise argparse.ArgumentTypeError(f"should be a whole number from {least} up, not {short_repr(text)}")
     return int(text)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from whyrl.compat.causal_rl.config import Config, dotted_keys
-from whyrl.compat.tables import Ledger
+from whyrl.compat.tables import KeyTracker
 from whyrl.core.errors import InputError
 
 ABLATIONS = ("dense", "mlp", "recur", "offline")
@@ -19,7 +19,7 @@ class Translation:
     def __init__(
         self, config: Config, command: str, *, ablation: str | None, epoch: int, ours: Mapping[str, Any]
     ) -> None:
-        self.ledger = ledger = Ledger(dotted_keys(config))
+        self.tracker = ledger = KeyTracker(dotted_keys(config))
         self.epoch = epoch
         self.ablation: str | None = None
         ledger.rename({"rl.max_episode_length": "max_episode_steps"})
@@ -32,21 +32,21 @@ class Translation:
             self._policy()
         if command == "model-based":
             self._planning()
-        if command == "model-free" and "rl.n_sample" in ledger.left:
-            self._pace(ledger.left.pop("rl.n_sample"))
+        if command == "model-free" and "rl.n_sample" in ledger.pending:
+            self._pace(ledger.pending.pop("rl.n_sample"))
         unused = f"{command} does not use them"
         ledger.ignore(unused, *self._under("ablations."), unless=False)
-        ledger.ignore(unused, *ledger.left)
+        ledger.ignore(unused, *ledger.pending)
 
     def _under(self, prefix: str) -> list[str]:
-        return [key for key in self.ledger.left if key.startswith(prefix)]
+        return [key for key in self.tracker.pending if key.startswith(prefix)]
 
     def _pace(self, epoch: int) -> None:
-        self.epoch, copies = epoch, math.gcd(epoch, _MOST_COPIES)
-        self.ledger.settings |= {"copies": copies, "rollout_steps": epoch // copies}
+        self.epoch, num_envs = epoch, math.gcd(epoch, _MOST_COPIES)
+        self.tracker.settings |= {"num_envs": num_envs, "rollout_steps": epoch // num_envs}
 
     def _world_model(self, ablation: str | None, ours: Mapping[str, Any]) -> None:
-        ledger, left = self.ledger, self.ledger.left
+        ledger, left = self.tracker, self.tracker.pending
         chosen = [name for name in ABLATIONS if left.pop(f"ablations.{name}", False)]
         if len(chosen) > 1 and not ablation:
             raise InputError(f"The config asks for the ablations {' and '.join(chosen)}. Choose one.")
@@ -76,7 +76,7 @@ class Translation:
         ledger.ignore("the threads setting decides that", "model.n_jobs_fcit")
 
     def _policy(self) -> None:
-        ledger, left = self.ledger, self.ledger.left
+        ledger, left = self.tracker, self.tracker.pending
         if width := left.pop("dims.actor_critic_hidden", None):
             ledger.settings["hidden"] = [width] * 3
         if "rl.kl_penalty" in left:  # Their penalty takes the place of clipping.
@@ -104,7 +104,7 @@ class Translation:
         ledger.ignore("the policy's optimiser is Adam", "rl.optim.alg_args", unless={})
 
     def _planning(self) -> None:
-        ledger, left = self.ledger, self.ledger.left
+        ledger, left = self.tracker, self.tracker.pending
         ledger.rename(
             {
                 "model.buffer_size": "buffer_size",
@@ -119,9 +119,9 @@ class Translation:
         if lengths := left.pop("mbrl.rollout_length", None):
             ledger.settings["horizon"] = [[0, lengths[0]], ["100%", lengths[-1]]]
         if {"mbrl.dream_batch_size", "mbrl.n_sample_rollout"} & set(left):
-            copies = left.pop("mbrl.dream_batch_size", _THEIR_IMAGINED_COPIES)
-            steps = math.ceil(left.pop("mbrl.n_sample_rollout", _THEIR_IMAGINED_STEPS) / copies)
-            ledger.settings |= {"imagined_copies": copies, "imagined_steps": steps}
+            num_envs = left.pop("mbrl.dream_batch_size", _THEIR_IMAGINED_COPIES)
+            steps = math.ceil(left.pop("mbrl.n_sample_rollout", _THEIR_IMAGINED_STEPS) / num_envs)
+            ledger.settings |= {"imagined_envs": num_envs, "imagined_steps": steps}
         if set(parts := ("mbrl.n_sample_explore", "mbrl.n_sample_exploit")) & set(left):
             exploring, exploiting = (left.pop(key, self.epoch // 2) for key in parts)
             self._pace(exploring + exploiting)

@@ -31,7 +31,7 @@ def saved_policy(config: ModelConfig, source: str, env: str, env_args: Mapping[s
             "Train with this file first."
         )
     newest = max(runs, key=lambda run: run.latest_policy.stat().st_mtime_ns)
-    policy = newest.chosen_policy if file.lower().startswith("best") else newest.latest_policy
+    policy = newest.default_policy if file.lower().startswith("best") else newest.latest_policy
     notice(f"{source} loads {policy}.")
     return policy
 

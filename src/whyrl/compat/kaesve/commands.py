@@ -7,15 +7,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from whyrl.catalog import ALGORITHMS, find_environment, name_environment
+from whyrl.catalog import ALGORITHMS, declare_environment, find_environment
 from whyrl.compat.arguments import Arguments
 from whyrl.compat.kaesve.checkpoints import saved_policy
-from whyrl.compat.kaesve.games import BOARD_SIZE, DEFAULT_GAME, Game, game_named
+from whyrl.compat.kaesve.games import BOARD_SIZE, DEFAULT_GAME, Game, parse_game
 from whyrl.compat.kaesve.model_config import ModelConfig, is_model_config
 from whyrl.compat.kaesve.translation import Translation
 from whyrl.compat.tables import known_keys, parse_table
-from whyrl.core import user_code
-from whyrl.core.config_files import merge, parse_assignments, read_config, read_own_config
+from whyrl.config import user_code
+from whyrl.config.files import merge, parse_assignments, read_config, read_user_config
 from whyrl.core.errors import InputError, notice
 
 _PLAYERS = {"manual": "human", "deterministic": "first"}
@@ -28,7 +28,7 @@ def rewrite_train(arguments: Arguments, first: Sequence[tuple[str, dict[str, Any
     files = [*first, *((name, read_config(Path(name))) for name in arguments.values("--config"))]
     records = [name for name, data in files if user_code.is_record(Path(name), data)]
     theirs = [(name, data) for name, data in files if is_model_config(data) and name not in records]
-    named_algorithm = arguments.words[0].lower() if arguments.words else ""
+    named_algorithm = arguments.positionals[0].lower() if arguments.positionals else ""
     named_algorithm = named_algorithm if named_algorithm in ALGORITHMS else ""
     # Our own files stay as they are. What they say after the last of theirs wins over it, as --set does.
     ours: dict[str, Any] = {}
@@ -41,24 +41,24 @@ def rewrite_train(arguments: Arguments, first: Sequence[tuple[str, dict[str, Any
     given = parse_assignments(arguments.values("--set"))
     ours, overriding = merge(ours, given), merge(overriding, given)
 
-    env = next(iter(arguments.words[bool(named_algorithm) :]), None)
-    game_name = arguments.take("--game")
+    env = next(iter(arguments.positionals[bool(named_algorithm) :]), None)
+    game_name = arguments.pop("--game")
     if game_name is None and theirs and not (env or ours.get("env")):
         game_name = DEFAULT_GAME
     if game_name is not None:
         game = _seat_game(arguments, game_name, env)
         env = game.env
         if game.is_board:
-            arguments.offer("--env-arg", f"boardsize={BOARD_SIZE}")
+            arguments.add_default("--env-arg", f"boardsize={BOARD_SIZE}")
         if game.action_grid and "action_grid" not in ours:
-            arguments.offer("--set", f"action_grid={game.action_grid}")
+            arguments.add_default("--set", f"action_grid={game.action_grid}")
     if not theirs:
         return
 
     arguments.flags = [
         flag for flag in arguments.flags if flag not in [("--config", name) for name, _ in theirs]
     ]
-    source, env = " and ".join(name for name, _ in theirs), name_environment(env or ours["env"])
+    source, env = " and ".join(name for name, _ in theirs), declare_environment(env or ours["env"])
     config, unknown = merged(theirs, algorithm=named_algorithm or overriding.get("algorithm"))
     env_args = _env_args(arguments)
     if isinstance(ours.get("env_args"), dict):
@@ -66,12 +66,12 @@ def rewrite_train(arguments: Arguments, first: Sequence[tuple[str, dict[str, Any
     translation = Translation(config, find_environment(env, env_args))
     settings = {key: value for key, value in translation.settings.items() if key not in overriding}
     for key, value in settings.items():
-        arguments.offer("--set", f"{key}={json.dumps(value)}")
+        arguments.add_default("--set", f"{key}={json.dumps(value)}")
     if config.args.load_model and not arguments.values("--from"):
-        arguments.offer("--from", saved_policy(config, source, env, env_args))
+        arguments.add_default("--from", saved_policy(config, source, env, env_args))
     _place_run(arguments, config, game_name or env)
 
-    translation.ledger.report(source, unknown)
+    translation.tracker.report(source, unknown)
     if settings.get("latent_size", _LEAST_SOUND_LATENT) < _LEAST_SOUND_LATENT:
         notice(
             f"A latent_depth of {settings['latent_size']} is too small to learn reliably, and in "
@@ -80,18 +80,18 @@ def rewrite_train(arguments: Arguments, first: Sequence[tuple[str, dict[str, Any
 
 
 def rewrite_play(arguments: Arguments) -> None:
-    game_name, env = arguments.take("--game"), next(iter(arguments.words), None)
+    game_name, env = arguments.pop("--game"), next(iter(arguments.positionals), None)
     game = None if env and game_name is None else _seat_game(arguments, game_name or DEFAULT_GAME, env)
-    env, has_agent = name_environment(game.env if game else env), False
+    env, has_agent = declare_environment(game.env if game else env), False
     for seat in ("--p1", "--p2"):
-        player, file = arguments.take(seat), arguments.take(f"{seat}_config")
+        player, file = arguments.pop(seat), arguments.pop(f"{seat}_config")
         kind = "" if player is None or (file is None and Path(player).exists()) else player.lower()
         if file is not None:
             if kind not in ("", "muzero", "alphazero"):
                 raise InputError(
                     f"{seat}_config goes with {seat} muzero or {seat} alphazero, not with {player}."
                 )
-            config, _ = merged([(file, read_own_config(Path(file)))], algorithm=kind)
+            config, _ = merged([(file, read_user_config(Path(file)))], algorithm=kind)
             player, has_agent = str(saved_policy(config, file, env, _env_args(arguments))), True
         elif kind in ("muzero", "alphazero"):
             raise InputError(
@@ -100,17 +100,17 @@ def rewrite_play(arguments: Arguments) -> None:
         elif player is None and game and game.is_board:
             player = "human"
         if player is not None:
-            arguments.offer(seat, _PLAYERS.get(kind, player))
+            arguments.add_default(seat, _PLAYERS.get(kind, player))
     if game and game.is_board and not has_agent:  # An agent brings the size that it learned on.
-        arguments.offer("--env-arg", f"boardsize={BOARD_SIZE}")
+        arguments.add_default("--env-arg", f"boardsize={BOARD_SIZE}")
 
 
 def _seat_game(arguments: Arguments, name: str, env: str | None) -> Game:
     if env is not None:
         raise InputError(f"Give the environment once: as {env}, or with --game.")
-    game = game_named(name)
-    arguments.words.append(game.env)
-    if not game.is_board and arguments.take("--boardsize"):
+    game = parse_game(name)
+    arguments.positionals.append(game.env)
+    if not game.is_board and arguments.pop("--boardsize"):
         notice(f"{name} has no board, so --boardsize has no effect.")
     return game
 
@@ -144,6 +144,6 @@ def _place_run(arguments: Arguments, config: ModelConfig, game: str) -> None:
     name = arguments.last("--run-name") or re.sub(
         r"[^\w.-]+", "-", "_".join(part[:60] for part in parts if part)
     )
-    arguments.offer("--run-name", name)
+    arguments.add_default("--run-name", name)
     if config.args.checkpoint:
-        arguments.offer("--out", Path(config.args.checkpoint, name))
+        arguments.add_default("--out", Path(config.args.checkpoint, name))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import gymnasium
 
-from whyrl.core.errors import InputError, brief, nearest
+from whyrl.core.errors import InputError, did_you_mean, short_repr
 
 DEFAULT_GAME = "gym"
 BOARD_SIZE = 6  # theirs, for every board
@@ -18,7 +18,7 @@ class Game(NamedTuple):
     action_grid: int | None = None
 
 
-def game_named(name: str) -> Game:
+def parse_game(name: str) -> Game:
     lower = name.lower()
     if lower in _BOARDS:
         return Game(lower, is_board=True)
@@ -32,6 +32,6 @@ def game_named(name: str) -> Game:
         return Game(f"atari:{rest}")
     known = [*_BOARDS, *_OTHERS]
     raise InputError(
-        f"There is no game {brief(name)}.{nearest(name, known)} --game takes {', '.join(known)}, gym_ID "
+        f"There is no game {short_repr(name)}.{did_you_mean(name, known)} --game takes {', '.join(known)}, gym_ID "
         "or atari_NAME. Give any other environment without --game."
     )

@@ -5,14 +5,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from whyrl.compat.tables import Amount, Count, Lower, Natural, Share, Table, Word
-from whyrl.core.settings import Real, Whole
+from whyrl.compat.tables import Count, Fraction, Lower, LowercaseText, Natural, NonNegative, Table
+from whyrl.config.settings import Float, Int
 
 
 class TemperatureSchedule(Table):
     method: Annotated[Literal["stepwise", "linear"], Lower] = "stepwise"
     by_weight_update: bool = True
-    schedule_points: list[tuple[Annotated[Whole, Field(ge=0)], Annotated[Real, Field(ge=0)]]] = Field(
+    schedule_points: list[tuple[Annotated[Int, Field(ge=0)], Annotated[Float, Field(ge=0)]]] = Field(
         min_length=1
     )
 
@@ -25,22 +25,22 @@ class Args(Table):
     max_trial_moves: Count = None
     pitting: bool | None = None
     pitting_trials: Count = None
-    pit_acceptance_ratio: Share = None
-    dirichlet_alpha: Amount = None
-    exploration_fraction: Share = None
+    pit_acceptance_ratio: Fraction = None
+    dirichlet_alpha: NonNegative = None
+    exploration_fraction: Fraction = None
     max_buffer_size: Count = None
     num_MCTS_sims: Count = None
     prioritize: bool | None = None
-    prioritize_alpha: Amount = None
-    prioritize_beta: Share = None
+    prioritize_alpha: NonNegative = None
+    prioritize_beta: Fraction = None
     latent_decoder: bool | None = None
     K: Count = None
     n_steps: Count = None
-    c1: Amount = None
-    c2: Amount = None
-    gamma: Share = None
-    minimum_reward: Real | None = None
-    maximum_reward: Real | None = None
+    c1: NonNegative = None
+    c2: NonNegative = None
+    gamma: Fraction = None
+    minimum_reward: Float | None = None
+    maximum_reward: Float | None = None
     checkpoint: str | None = None
     load_model: bool | None = None
     load_folder_file: tuple[str, str] | None = None
@@ -49,16 +49,16 @@ class Args(Table):
 
 
 class Optimizer(Table):
-    method: Word = None
-    lr_init: Share = None
-    momentum: Share = None
+    method: LowercaseText = None
+    lr_init: Fraction = None
+    momentum: Fraction = None
 
 
 class NetArgs(Table):
     optimizer: Optimizer = Optimizer()
-    l2: Amount = None
-    dynamics_penalty: Amount = None
-    dropout: Share = None
+    l2: NonNegative = None
+    dynamics_penalty: NonNegative = None
+    dropout: Fraction = None
     batch_size: Count = None
     cuda: bool | None = None
     latent_depth: Count = None
@@ -67,9 +67,9 @@ class NetArgs(Table):
     num_towers: Natural = None
     residual_left: Natural = None
     residual_right: Natural = None
-    num_dense: Annotated[Whole, Field(ge=0, le=16)] | None = None
+    num_dense: Annotated[Int, Field(ge=0, le=16)] | None = None
     size_dense: Count = None
-    activation: Word = None
+    activation: LowercaseText = None
     support_size: Natural = None
     observation_length: Count = None
 

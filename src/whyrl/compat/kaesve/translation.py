@@ -4,10 +4,10 @@ import math
 from itertools import pairwise
 
 from whyrl.compat.kaesve.model_config import ModelConfig, TemperatureSchedule
-from whyrl.compat.tables import Ledger
-from whyrl.core.observations import ObservationLayout
-from whyrl.envs.batching import survey
-from whyrl.envs.recipe import Recipe
+from whyrl.compat.tables import KeyTracker
+from whyrl.core.spaces.observations import ObservationLayout
+from whyrl.envs.factory import EnvFactory
+from whyrl.envs.vector.vectorization import probe_env
 
 _NOMINAL_EPISODE_STEPS = 200
 _USUAL_EPISODES, _USUAL_UPDATES = 20, 40  # in a loop, for a file that says only some of what a loop is
@@ -28,32 +28,38 @@ _RENAMED = {
 
 
 class Translation:
-    def __init__(self, config: ModelConfig, recipe: Recipe) -> None:
-        self._config, self._recipe, self._is_muzero = config, recipe, config.algorithm == "muzero"
+    def __init__(self, config: ModelConfig, env_factory: EnvFactory) -> None:
+        self._config, self._env_factory, self._is_muzero = config, env_factory, config.algorithm == "muzero"
         tables = config.args, config.net_args, config.net_args.optimizer
-        self.ledger = Ledger({key: value for table in tables for key, value in table if value is not None})
-        self._left, self.settings, self._ignore = self.ledger.left, self.ledger.settings, self.ledger.ignore
+        self.tracker = KeyTracker(
+            {key: value for table in tables for key, value in table if value is not None}
+        )
+        self._left, self.settings, self._ignore = (
+            self.tracker.pending,
+            self.tracker.settings,
+            self.tracker.ignore,
+        )
         self.settings |= {"algorithm": config.algorithm, "search": "puct", "play_search": "puct"}
         for key in ("optimizer", "checkpoint", "load_model", "load_folder_file"):  # See commands.py.
             self._left.pop(key, None)
-        self.ledger.rename(_RENAMED)
+        self.tracker.rename(_RENAMED)
         self._loops()
         self._search()
         self._network()
         self._learning()
 
     def _rename(self, **names: str) -> None:
-        self.ledger.rename(names)
+        self.tracker.rename(names)
 
     def _loops(self) -> None:
         """Their loop plays episodes, then learns. Ours has as many steps and updates, interleaved."""
-        left, settings, recipe = self._left, self.settings, self._recipe
-        limit = min(recipe.max_episode_steps or math.inf, left.pop("max_episode_moves", math.inf))
-        if limit < (recipe.max_episode_steps or math.inf):
+        left, settings, env_factory = self._left, self.settings, self._env_factory
+        limit = min(env_factory.max_episode_steps or math.inf, left.pop("max_episode_moves", math.inf))
+        if limit < (env_factory.max_episode_steps or math.inf):
             settings["max_episode_steps"] = limit
         if (
             left.get("max_trial_moves", limit) == limit
-            or limit == recipe.max_episode_steps <= left["max_trial_moves"]
+            or limit == env_factory.max_episode_steps <= left["max_trial_moves"]
         ):
             left.pop("max_trial_moves", None)
         self._ignore("evaluation has the time limit that training has", "max_trial_moves")
@@ -65,12 +71,12 @@ class Translation:
         )
         room = left.pop("max_buffer_size", math.inf) / episodes
         # A board's limit allows for a pass between any two moves.
-        length = max(1, int(min(limit / recipe.players, room, _NOMINAL_EPISODE_STEPS)))
+        length = max(1, int(min(limit / env_factory.num_players, room, _NOMINAL_EPISODE_STEPS)))
         loop, parts = episodes * length, math.gcd(length, updates)
         self.loop_steps, self._steps_per_update = loop, loop / updates
         if paced:
             settings |= {
-                "copies": episodes,
+                "num_envs": episodes,
                 "rollout_steps": length // parts,
                 "updates_per_rollout": updates // parts,
             }
@@ -82,23 +88,23 @@ class Translation:
         if pitting is not None:
             settings["eval_every"] = loop if pitting else 10**12
         if trials:
-            settings["eval_episodes"] = trials * recipe.players
+            settings["eval_episodes"] = trials * env_factory.num_players
         if pitting is False:
             self._ignore("pitting is off", "pit_acceptance_ratio", unless=0)
         elif self._is_muzero:
             self._ignore("MuZero always goes on with its newest weights", "pit_acceptance_ratio", unless=0)
         elif ratio := left.pop("pit_acceptance_ratio", 0):
             settings |= {"gate_every": updates, "gate_threshold": ratio}
-            settings |= {"gate_games": max(2, trials * recipe.players)} if trials else {}
+            settings |= {"gate_games": max(2, trials * env_factory.num_players)} if trials else {}
 
     def _search(self) -> None:
         left, settings = self._left, self.settings
         if "num_MCTS_sims" in left:  # They count the root.
             settings["simulations"] = settings["play_simulations"] = max(1, left.pop("num_MCTS_sims") - 1)
-        if self._recipe.players == 2 and left.get("minimum_reward", math.inf) < left.get(
+        if self._env_factory.num_players == 2 and left.get("minimum_reward", math.inf) < left.get(
             "maximum_reward", -math.inf
         ):
-            settings["least_value_range"] = left.pop("maximum_reward") - left.pop("minimum_reward")
+            settings["min_value_range"] = left.pop("maximum_reward") - left.pop("minimum_reward")
         self._ignore("values are scaled by the returns seen", "minimum_reward", "maximum_reward")
         if schedule := left.pop("temperature_schedule", None):
             self._temperature(schedule)
@@ -121,20 +127,20 @@ class Translation:
             warm = [(at, value) for at, value in points if value > 0]
             self.settings["temperature"] = warm[0][1]
             if points[-1][1] == 0:
-                self.settings["exploring_moves"] = warm[-1][0] + 1
+                self.settings["num_sampling_moves"] = warm[-1][0] + 1
             if schedule.method == "linear" or points[0][1] == 0 or len({value for _, value in warm}) > 1:
                 reason = (
                     "within an episode there is one temperature and then none, so this is only approached"
                 )
-                self.ledger.without_effect[reason].append("temperature_schedule")
+                self.tracker.without_effect[reason].append("temperature_schedule")
 
     def _network(self) -> None:
         left, settings, architecture = self._left, self.settings, self._config.architecture
-        space = survey(self._recipe, time_steps=False).observation_space
-        is_board = self._recipe.players == 2 and len(space.shape) == 3 and architecture is not None
+        space = probe_env(self._env_factory, time_steps=False).observation_space
+        is_board = self._env_factory.num_players == 2 and len(space.shape) == 3 and architecture is not None
         is_residual = architecture != "gym" and (is_board or bool(ObservationLayout(space).images))
         if architecture not in (None, "gym") and not is_residual:
-            self.ledger.without_effect["this game is observed as a vector, so the network is an MLP"].append(
+            self.tracker.without_effect["this game is observed as a vector, so the network is an MLP"].append(
                 "architecture"
             )
         if architecture:
@@ -164,7 +170,7 @@ class Translation:
             if left.get("activation") in ("relu", "tanh"):
                 self._rename(activation="activation")
             self._ignore("the choices are relu and tanh, and relu is used", "activation")
-        if self._is_muzero and self._recipe.players == 1:
+        if self._is_muzero and self._env_factory.num_players == 1:
             self._rename(observation_length="frame_stack")
         self._ignore("a position shows all there is", "observation_length", unless=1)
         self._ignore("the networks have none", "dropout", unless=0)
@@ -172,7 +178,7 @@ class Translation:
 
     def _learning(self) -> None:
         left, settings = self._left, self.settings
-        if self._recipe.players == 1:
+        if self._env_factory.num_players == 1:
             self._rename(n_steps="n_step")
         self._ignore("a game's value is learned from its result", "n_steps")
         self._ignore("the optimiser is AdamW", "method", unless="adam")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from whyrl.core.errors import InputError, brief, import_extra, nearest
+from whyrl.core.errors import InputError, did_you_mean, import_extra, short_repr
 
 PREFIX = "atari:"
 _MOST_FRAMES = 108_000  # half an hour, as in van Hasselt et al. 2016
@@ -24,12 +24,12 @@ def find_game(name: str) -> str:
     """In any letter case, with or without underscores."""
     known = {game.replace("_", ""): game for game in ale_module().roms.get_all_rom_ids()}
     if (game := known.get(re.sub(r"[-_ ]", "", name.lower()))) is None:
-        raise InputError(f"There is no Atari game {brief(name)}.{nearest(name, known.values())}")
+        raise InputError(f"There is no Atari game {short_repr(name)}.{did_you_mean(name, known.values())}")
     return game
 
 
 @dataclass(frozen=True)
-class Protocol:
+class AtariProtocol:
     size: int = 84  # pixels along a side
     frame_skip: int = 4
     max_pool: bool = True
@@ -40,26 +40,26 @@ class Protocol:
     patience: int = 3000  # A game is cut off after so many steps without a reward.
 
     @staticmethod
-    def read(given: dict[str, Any]) -> "Protocol":
-        kinds = {field.name: field.type for field in fields(Protocol)}
+    def from_env_args(given: dict[str, Any]) -> "AtariProtocol":
+        kinds = {field.name: field.type for field in fields(AtariProtocol)}
         for key, value in given.items():
             if key not in kinds:
-                hint = nearest("sticky" if key.startswith("repeat_action") else key, kinds)
+                hint = did_you_mean("sticky" if key.startswith("repeat_action") else key, kinds)
                 raise InputError(
-                    f"An Atari game has no argument {brief(key)}.{hint} It takes: {', '.join(kinds)}."
+                    f"An Atari game has no argument {short_repr(key)}.{hint} It takes: {', '.join(kinds)}."
                 )
             low, high = _RANGES.get(key, (0, 1))
             if kinds[key] is bool and type(value) is not bool:
-                raise InputError(f"{key} should be true or false, not {brief(value)}.")
+                raise InputError(f"{key} should be true or false, not {short_repr(value)}.")
             if type(value) not in (kinds[key], int) or not low <= value <= high:
                 what = (
                     "a chance such as 0.25" if key == "sticky" else f"a whole number from {low} to {high:,}"
                 )
-                raise InputError(f"{key} should be {what}, not {brief(value)}.")
-        return Protocol(**given)
+                raise InputError(f"{key} should be {what}, not {short_repr(value)}.")
+        return AtariProtocol(**given)
 
     @property
-    def most_steps(self) -> int:
+    def max_episode_steps(self) -> int:
         return _MOST_FRAMES // self.frame_skip
 
     def describe(self) -> str:
@@ -67,21 +67,25 @@ class Protocol:
         return f"unclipped, over all lives, with {sticky} and up to {self.noop_max} no-ops first"
 
 
-class Referee:
+class EpisodeTracker:
     """Keeps a batch of games from stalling, and notices lost lives."""
 
-    def __init__(self, protocol: Protocol, action_set: list[Any], *, limit: int, lives: np.ndarray) -> None:
+    def __init__(
+        self, protocol: AtariProtocol, action_set: list[Any], *, limit: int, lives: np.ndarray
+    ) -> None:
         names = [action.name for action in action_set]
         self._fire = names.index("FIRE") if protocol.fire and "FIRE" in names else None
         self._patience, self._limit = protocol.patience, limit
         self._lives, self._must_serve = lives.copy(), np.ones(len(lives), bool)
         self._elapsed, self._idle = np.zeros((2, len(lives)), np.int64)
 
-    def pressed(self, action: np.ndarray) -> np.ndarray:
+    def override_with_fire(self, action: np.ndarray) -> np.ndarray:
         """Some games wait for FIRE to serve, and a greedy agent might never press it."""
         return action if self._fire is None else np.where(self._must_serve, self._fire, action)
 
-    def judge(self, reward: np.ndarray, lives: np.ndarray, over: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def update(
+        self, reward: np.ndarray, lives: np.ndarray, over: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Where a life was lost in a game that goes on, and where a game is to be cut off."""
         self._elapsed, self._idle = self._elapsed + 1, (self._idle + 1) * (reward == 0)
         self._must_serve, self._lives = (lives < self._lives) & ~over, lives.copy()
@@ -89,6 +93,6 @@ class Referee:
             (self._elapsed >= self._limit) | (self._idle >= self._patience)
         )
 
-    def begin(self, games: np.ndarray, lives: np.ndarray) -> None:
+    def reset(self, games: np.ndarray, lives: np.ndarray) -> None:
         self._elapsed[games], self._idle[games], self._must_serve[games] = 0, 0, True
         self._lives[games] = lives[games]

@@ -2,20 +2,20 @@
 
 from typing import Any
 
-from whyrl.core.errors import InputError, brief
-from whyrl.envs.buildmarine.macros import MOST_ACTIONS
+from whyrl.core.errors import InputError, short_repr
+from whyrl.envs.buildmarine.macros import MAX_EPISODE_STEPS
 from whyrl.envs.buildmarine.simulator import PHYSICS
-from whyrl.envs.buildmarine.starcraft import StarCraft
-from whyrl.envs.recipe import Recipe
-from whyrl.envs.simulators.single import simulator_recipe
+from whyrl.envs.buildmarine.starcraft import StarCraftEnv
+from whyrl.envs.factory import EnvFactory
+from whyrl.envs.simulators.env import simulator_factory
 
 
-def recipe(name: str, args: dict[str, Any], max_episode_steps: int | None) -> Recipe:
+def env_factory(name: str, args: dict[str, Any], max_episode_steps: int | None) -> EnvFactory:
     others = {key: value for key, value in args.items() if key != "backend"}
     backend = str(args.get("backend", "simulator")).lower()
     if backend == "sc2":
         # Each copy is a whole StarCraft II.
-        return Recipe(name, StarCraft, others, max_episode_steps or MOST_ACTIONS, max_copies=1)
+        return EnvFactory(name, StarCraftEnv, others, max_episode_steps or MAX_EPISODE_STEPS, max_envs=1)
     if backend != "simulator":
-        raise InputError(f"The backend of {name} is simulator or sc2, not {brief(args['backend'])}.")
-    return simulator_recipe(name, PHYSICS, others, max_episode_steps)
+        raise InputError(f"The backend of {name} is simulator or sc2, not {short_repr(args['backend'])}.")
+    return simulator_factory(name, PHYSICS, others, max_episode_steps)

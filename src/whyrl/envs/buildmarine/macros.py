@@ -12,8 +12,8 @@ from whyrl.core.variables import Variables
 
 NONE, WORKER, MARINE, BARRACKS, DEPOT = range(5)
 COSTS = (0, 50, 50, 150, 100)
-MOST_BARRACKS, MOST_DEPOTS, MOST_BUILT_AT_ONCE = 8, 28, 4
-WAIT_TICKS, LAST_TICK, MOST_ACTIONS = 30, 1600, 40
+MAX_BARRACKS, MAX_DEPOTS, MAX_BUILT_AT_ONCE = 8, 28, 4
+WAIT_TICKS, LAST_TICK, MAX_EPISODE_STEPS = 30, 1600, 40
 
 VARIABLES = Variables(
     dict.fromkeys(["n_worker", "n_marine", "n_barracks", "n_supply_depot", "money", "timestep"], int),
@@ -21,7 +21,7 @@ VARIABLES = Variables(
     rewards={"new marines": lambda n_marine, next_n_marine: next_n_marine - n_marine},
     ends=lambda next_timestep: next_timestep >= LAST_TICK,
 )
-OBSERVATION_SPACE = spaces.Box(0, np.array([200, 200, MOST_BARRACKS, MOST_DEPOTS, 20_000, 2000], np.float32))
+OBSERVATION_SPACE = spaces.Box(0, np.array([200, 200, MAX_BARRACKS, MAX_DEPOTS, 20_000, 2000], np.float32))
 ACTION_SPACE: spaces.Space = spaces.Discrete(len(COSTS))
 
 
@@ -30,7 +30,7 @@ def order_count(action: int, money: int, barracks: int, depots: int) -> int:
     if action == MARINE:
         return min(barracks, money // COSTS[MARINE])
     if action == BARRACKS:  # As in the published task, the exact price is not enough.
-        return max(0, min(MOST_BUILT_AT_ONCE, MOST_BARRACKS - barracks, (money - 1) // COSTS[BARRACKS]))
+        return max(0, min(MAX_BUILT_AT_ONCE, MAX_BARRACKS - barracks, (money - 1) // COSTS[BARRACKS]))
     if action == DEPOT:
-        return max(0, min(MOST_BUILT_AT_ONCE, MOST_DEPOTS - depots, money // COSTS[DEPOT]))
+        return max(0, min(MAX_BUILT_AT_ONCE, MAX_DEPOTS - depots, money // COSTS[DEPOT]))
     return int(action == WORKER)

@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-from whyrl.core.colours import ACCENT, BODY, GROUND, INK, SERIES
+from whyrl.core.colours import BLUE, GREY, INK, ORANGE, SERIES
 from whyrl.envs.buildmarine import macros
 from whyrl.envs.buildmarine.macros import BARRACKS, COSTS, DEPOT, MARINE, NONE, WORKER, order_count
 from whyrl.envs.simulators.canvas import Canvas
@@ -28,7 +28,7 @@ def _mine(state: np.ndarray, miners: int) -> None:
 
 
 @njit("int64(float64[::1], int64)", cache=True)
-def _most_allowed(state: np.ndarray, action: int) -> int:
+def _max_units_allowed(state: np.ndarray, action: int) -> int:
     affordable = int(state[MONEY]) // COSTS[action]
     if action in (WORKER, MARINE):
         return min(affordable, int(min(200, 15 + 8 * state[DEPOTS]) - state[WORKERS] - state[MARINES]))
@@ -36,13 +36,13 @@ def _most_allowed(state: np.ndarray, action: int) -> int:
 
 
 @njit("void(float64[::1], int64)", cache=True)
-def _take(state: np.ndarray, action: int) -> None:
+def _apply_macro_action(state: np.ndarray, action: int) -> None:
     workers, idle, walk = int(state[WORKERS]), int(state[IDLE]), int(state[WALK])
     made = builders = due = 0
     if action != NONE:
         wanted = order_count(action, int(state[MONEY]), int(state[BARRACKS_BUILT]), int(state[DEPOTS]))
         _mine(state, workers - idle)  # selecting
-        made = min(wanted, _most_allowed(state, action))
+        made = min(wanted, _max_units_allowed(state, action))
         builders = made if action in (BARRACKS, DEPOT) else 0
         due = int(state[TICK]) + WALK_TICKS[action] + BUILD_TICKS[action] if made else 0
         state[MONEY] -= made * COSTS[action]
@@ -65,7 +65,7 @@ def advance(
 ) -> None:
     for copy in range(len(state)):
         before = state[copy, MARINES]
-        _take(state[copy], action[copy, 0])
+        _apply_macro_action(state[copy], action[copy, 0])
         reward[copy], terminated[copy] = state[copy, MARINES] - before, state[copy, TICK] >= macros.LAST_TICK
 
 
@@ -82,12 +82,12 @@ def draw(state: np.ndarray) -> np.ndarray:
     """From the top: time, money, then workers, depots, barracks and marines."""
     canvas = Canvas(centre=(14.5, -9.5), width=33)
     for height, share, colour in (
-        (0, state[TICK] / macros.LAST_TICK, GROUND),
-        (-1.5, state[MONEY] / 1500, ACCENT),
+        (0, state[TICK] / macros.LAST_TICK, GREY),
+        (-1.5, state[MONEY] / 1500, ORANGE),
     ):
         canvas.line([(-0.4, height), (-0.3 + 29.7 * min(share, 1), height)], thickness=0.8, colour=colour)
     groups = (
-        (WORKERS, -3.5, BODY),
+        (WORKERS, -3.5, BLUE),
         (DEPOTS, -7, INK),
         (BARRACKS_BUILT, -9, SERIES[3]),
         (MARINES, -12, SERIES[2]),
@@ -105,7 +105,7 @@ PHYSICS = Physics(
     parameters={},
     start_low=_START,
     start_high=_START,
-    time_limit=macros.MOST_ACTIONS,
+    time_limit=macros.MAX_EPISODE_STEPS,
     frames_per_second=3,
     advance=advance,
     observe=observe,

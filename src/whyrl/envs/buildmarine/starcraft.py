@@ -50,7 +50,7 @@ def import_pysc2(module: str) -> ModuleType:
         ) from None
 
 
-class StarCraft(gymnasium.Env):
+class StarCraftEnv(gymnasium.Env):
     """A seeded reset launches the game anew, since pysc2 takes a seed only then."""
 
     variables = macros.VARIABLES

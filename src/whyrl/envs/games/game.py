@@ -23,7 +23,7 @@ class Game(Rules, Protocol):
     action_space: Any
     seat_names: tuple[str, str] = ("Player 1", "Player 2")
     image_layout: str | None = None  # where the game knows how its observation is laid out
-    has_chance: bool = False  # or hidden information, so a search in its positions would cheat
+    is_stochastic: bool = False  # or hidden information, so a search in its positions would cheat
     openspiel_name: str | None = None  # the same game there, with the same numbers for its actions
 
     def action_name(self, position: np.ndarray, action: int) -> str: ...
@@ -39,7 +39,7 @@ class Game(Rules, Protocol):
         """Return a frame for a video, [height, width, 3] uint8, or None if the game has no picture."""
         return self.draw(position)
 
-    def own_position(self, position: np.ndarray) -> Any:
+    def native_position(self, position: np.ndarray) -> Any:
         """What `locate` takes as `position`."""
 
     def from_openspiel(self, state: Any) -> np.ndarray: ...

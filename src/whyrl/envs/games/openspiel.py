@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from whyrl.core.errors import InputError, brief, import_extra, nearest
-from whyrl.envs.games.python_game import USUAL_MOVE_LIMIT
+from whyrl.core.errors import InputError, did_you_mean, import_extra, short_repr
+from whyrl.envs.games.python_game import DEFAULT_MOVE_LIMIT
 
 PREFIX = "openspiel:"
 OBSERVE_LEGAL_MOVES = "observe_legal_moves"  # whyrl's own argument, among OpenSpiel's parameters
@@ -31,7 +31,9 @@ def load_game(text: str, args: dict[str, Any] | None = None) -> Any:
     """`args` join the parameters in the game string, with `boardsize` as OpenSpiel's `board_size`."""
     pyspiel, name = pyspiel_module(), text.partition("(")[0]
     if name not in pyspiel.registered_names():
-        raise InputError(f"OpenSpiel has no game {brief(name)}.{nearest(name, pyspiel.registered_names())}")
+        raise InputError(
+            f"OpenSpiel has no game {short_repr(name)}.{did_you_mean(name, pyspiel.registered_names())}"
+        )
     given = {"board_size" if key == "boardsize" else key: value for key, value in (args or {}).items()}
     given.pop(OBSERVE_LEGAL_MOVES, None)
     try:
@@ -41,7 +43,7 @@ def load_game(text: str, args: dict[str, Any] | None = None) -> Any:
             )
             game.new_initial_state()  # Some parameters are checked only here.
     except (pyspiel.SpielError, TypeError, ValueError, IndexError) as error:
-        raise InputError(f"OpenSpiel cannot load {brief(text)}: {str(error)[:400].strip()}") from None
+        raise InputError(f"OpenSpiel cannot load {short_repr(text)}: {str(error)[:400].strip()}") from None
     return game
 
 
@@ -89,7 +91,7 @@ class OpenSpielGame:
     def __init__(self, game: Any, *, observe_legal_moves: bool) -> None:
         self.openspiel_name = str(game)
         self.players, self.action_count = game.num_players(), game.num_distinct_actions()
-        self.move_limit = max(game.max_game_length(), USUAL_MOVE_LIMIT)
+        self.move_limit = max(game.max_game_length(), DEFAULT_MOVE_LIMIT)
         self._shape, self._observe_legal_moves = observation_shape(game), observe_legal_moves
         self._is_markov = game.get_type().short_name in _MARKOV_GAMES
         # A clone of a morpion_solitaire state points into the first state, so that one must outlive them all.

@@ -3,17 +3,17 @@
 from functools import partial
 from typing import Any
 
-from whyrl.core.errors import InputError, brief
+from whyrl.core.errors import InputError, short_repr
+from whyrl.envs.factory import EnvFactory
 from whyrl.envs.games import openspiel
+from whyrl.envs.games.env import game_factory
 from whyrl.envs.games.game import board_layout
 from whyrl.envs.games.openspiel import OBSERVE_LEGAL_MOVES, PREFIX, OpenSpielGame, pyspiel_module
 from whyrl.envs.games.openspiel_env import OpenSpielEnv
 from whyrl.envs.games.python_game import PythonGame
-from whyrl.envs.games.single import game_recipe
-from whyrl.envs.recipe import Recipe
 
 
-def openspiel_recipe(name: str, args: dict[str, Any], max_episode_steps: int | None) -> Recipe:
+def openspiel_factory(name: str, args: dict[str, Any], max_episode_steps: int | None) -> EnvFactory:
     """Return a game with rules to search in, or an ordinary environment where a search would cheat."""
     text = name.removeprefix(PREFIX)
     game = openspiel.load_game(text, args)
@@ -24,13 +24,15 @@ def openspiel_recipe(name: str, args: dict[str, Any], max_episode_steps: int | N
         )
     with_legal_moves = args.get(OBSERVE_LEGAL_MOVES, openspiel.observes_legal_moves(name))
     if not isinstance(with_legal_moves, bool):
-        raise InputError(f"{OBSERVE_LEGAL_MOVES} should be true or false, not {brief(with_legal_moves)}.")
+        raise InputError(
+            f"{OBSERVE_LEGAL_MOVES} should be true or false, not {short_repr(with_legal_moves)}."
+        )
     if _uncertainty(game):
         layout = board_layout(openspiel.observation_shape(game) or (), "chw")
-        return Recipe(name, partial(OpenSpielEnv, text, args), {}, max_episode_steps, image_layout=layout)
+        return EnvFactory(name, partial(OpenSpielEnv, text, args), {}, max_episode_steps, image_layout=layout)
     rules = PythonGame(OpenSpielGame(game, observe_legal_moves=with_legal_moves), name)
     rules.image_layout = board_layout(rules.observation_space.shape, "chw")
-    return game_recipe(name, rules, max_episode_steps)
+    return game_factory(name, rules, max_episode_steps)
 
 
 def _unfit(game: Any) -> str | None:

@@ -6,51 +6,51 @@ from whyrl.core.errors import InputError
 from whyrl.core.records import Step, View
 from whyrl.core.seeding import SEED_LIMIT
 from whyrl.core.state import State
-from whyrl.core.throws import GENERATED, ITSELF, PAYOFF, THROWS, Thrower, as_frames, no_throws
-from whyrl.envs.rps.arguments import Arguments
-from whyrl.envs.rps.bots import Bots, bot_names
-from whyrl.envs.rps.generated import Generated
+from whyrl.envs.rps.arguments import RPSArguments
+from whyrl.envs.rps.bots import RoshamboBots, bot_names
+from whyrl.envs.rps.game import GENERATED_ID, PAYOFF, SELF_PLAY_ID, THROWS, Thrower, encode_throws, no_throws
+from whyrl.envs.rps.generated import GeneratedOpponents
 
 
-class Matches:
-    def __init__(self, arguments: Arguments, copies: int, *, with_outcomes: bool = True) -> None:
-        self.copies, self._arguments, self._with_outcomes = copies, arguments, with_outcomes
-        self._paired = 2 * int(arguments.self_play * copies / 2 + 0.5)  # The first copies play each other.
-        self._paired = min(self._paired, copies - copies % 2)
-        self._pool = arguments.pool() if arguments.generated < 1 and self._paired < copies else []
+class RPSVecEnv:
+    def __init__(self, arguments: RPSArguments, num_envs: int, *, with_outcomes: bool = True) -> None:
+        self.num_envs, self._arguments, self._with_outcomes = num_envs, arguments, with_outcomes
+        self._paired = 2 * int(arguments.self_play * num_envs / 2 + 0.5)  # The first copies play each other.
+        self._paired = min(self._paired, num_envs - num_envs % 2)
+        self._pool = arguments.pool() if arguments.generated < 1 and self._paired < num_envs else []
         self._numbers = [bot_names().index(name) for name in self._pool]
-        self._legal, self._never = np.ones((copies, len(THROWS)), bool), np.zeros(copies, bool)
-        self._made = np.zeros((arguments.throws, copies), np.int8)
+        self._legal, self._never = np.ones((num_envs, len(THROWS)), bool), np.zeros(num_envs, bool)
+        self._made = np.zeros((arguments.throws, num_envs), np.int8)
 
     def reset(self, first_seed: int) -> View:
-        self._first_seed, self._elapsed, self._last = first_seed, 0, no_throws(self.copies)
-        self._opponents = np.full((self.copies, 1), float(ITSELF))
-        seeds, names = (first_seed + np.arange(self.copies)) % SEED_LIMIT, []
-        for copy in range(self._paired, self.copies):
+        self._first_seed, self._elapsed, self._last = first_seed, 0, no_throws(self.num_envs)
+        self._opponents = np.full((self.num_envs, 1), float(SELF_PLAY_ID))
+        seeds, names = (first_seed + np.arange(self.num_envs)) % SEED_LIMIT, []
+        for copy in range(self._paired, self.num_envs):
             rng = np.random.default_rng(seeds[copy])
             if rng.random() < self._arguments.generated:
-                self._opponents[copy] = GENERATED
+                self._opponents[copy] = GENERATED_ID
             else:
                 drawn = rng.integers(len(self._pool))
                 self._opponents[copy] = self._numbers[drawn]
                 names.append(self._pool[drawn])
         self._throwers: list[tuple[np.ndarray, Thrower]] = []
-        if len(copies := np.flatnonzero(self._opponents < GENERATED)):
-            self._throwers.append((copies, Bots(names, seeds[copies].tolist())))
-        if len(copies := np.flatnonzero(self._opponents == GENERATED)):
-            self._throwers.append((copies, Generated(seeds[copies].tolist())))
-        return View(as_frames(self._last), self._legal)
+        if len(num_envs := np.flatnonzero(self._opponents < GENERATED_ID)):
+            self._throwers.append((num_envs, RoshamboBots(names, seeds[num_envs].tolist())))
+        if len(num_envs := np.flatnonzero(self._opponents == GENERATED_ID)):
+            self._throwers.append((num_envs, GeneratedOpponents(seeds[num_envs].tolist())))
+        return View(encode_throws(self._last), self._legal)
 
     def step(self, action: np.ndarray) -> Step:
-        mine, theirs = action[:, 0], np.empty(self.copies, np.int64)
+        mine, theirs = action[:, 0], np.empty(self.num_envs, np.int64)
         theirs[: self._paired] = mine[np.arange(self._paired) ^ 1]
-        for copies, thrower in self._throwers:
-            theirs[copies] = thrower(self._last[copies, ::-1])
+        for num_envs, thrower in self._throwers:
+            theirs[num_envs] = thrower(self._last[num_envs, ::-1])
         self._last, self._made[self._elapsed] = np.column_stack((mine, theirs)), mine
         self._elapsed += 1
         outcomes, is_over = self._opponents if self._with_outcomes else None, self._elapsed == len(self._made)
-        final_obs, reward = as_frames(self._last), PAYOFF[mine, theirs].astype(float)
-        obs = self.reset(self._first_seed + self.copies).obs if is_over else final_obs
+        final_obs, reward = encode_throws(self._last), PAYOFF[mine, theirs].astype(float)
+        obs = self.reset(self._first_seed + self.num_envs).obs if is_over else final_obs
         legal, over = self._legal, self._never | is_over
         return Step(obs, legal, final_obs, legal, reward, over, self._never, outcomes=outcomes)
 

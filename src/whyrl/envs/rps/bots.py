@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from whyrl.core.errors import InputError, brief, import_extra, nearest
+from whyrl.core.errors import InputError, did_you_mean, import_extra, short_repr
 from whyrl.core.seeding import derive_seed
-from whyrl.core.throws import MATCH_THROWS, NO_THROW
+from whyrl.envs.rps.game import NO_THROW, THROWS_PER_MATCH
 
 ALL = "all"
-FIXED_SEQUENCES = ("debruijn81", "pibot", "textbot")
-GAME = f"repeated_game(stage_game=matrix_rps(),num_repetitions={MATCH_THROWS})"
+FIXED_SEQUENCE_BOTS = ("debruijn81", "pibot", "textbot")
+OPENSPIEL_GAME = f"repeated_game(stage_game=matrix_rps(),num_repetitions={THROWS_PER_MATCH})"
 _STREAM_WORDS = 32  # 128 bytes, which select the C library's usual generator
 
 
@@ -31,45 +31,52 @@ def bot_names() -> list[str]:
 def find_bot(name: str) -> str:
     known = {bot.lower(): bot for bot in bot_names()}
     if name.lower() not in known:
-        hint = nearest(name, known.values())
-        raise InputError(f"There is no bot {brief(name)}.{hint} The bots are: {', '.join(known.values())}.")
+        hint = did_you_mean(name, known.values())
+        raise InputError(
+            f"There is no bot {short_repr(name)}.{hint} The bots are: {', '.join(known.values())}."
+        )
     return known[name.lower()]
 
 
-def read_pool(given: object) -> list[str]:
+def parse_bot_pool(given: object) -> list[str]:
     """Names, `all`, and -NAME to leave one out. A bot that is named twice is drawn twice as often."""
     words = given.split(",") if isinstance(given, str) else given
     if not isinstance(words, list | tuple) or not all(isinstance(word, str) for word in words):
-        raise InputError(f"bots should be names such as greenberg,pibot or all,-pibot, not {brief(given)}.")
+        raise InputError(
+            f"bots should be names such as greenberg,pibot or all,-pibot, not {short_repr(given)}."
+        )
     words = [word.strip() for word in words if word.strip()]
     left_out = {find_bot(word[1:]) for word in words if word.startswith("-")}
     named = [word for word in words if not word.startswith("-")] or ([ALL] if left_out else [])
     pool = [bot for word in named for bot in (bot_names() if word.lower() == ALL else [find_bot(word)])]
     if not (pool := [bot for bot in pool if bot not in left_out]):
-        raise InputError(f"bots={brief(given)} leaves no bot to play against.")
+        raise InputError(f"bots={short_repr(given)} leaves no bot to play against.")
     return pool
 
 
-def require_bots_can_last(throws: int) -> None:
-    if throws > MATCH_THROWS:
+def require_length_for_bots(throws: int) -> None:
+    if throws > THROWS_PER_MATCH:
         raise InputError(
-            f"A match against the bots cannot last {throws:,} throws: their tables end at {MATCH_THROWS:,}."
+            f"A match against the bots cannot last {throws:,} throws: their tables end at {THROWS_PER_MATCH:,}."
         )
 
 
-class Bots:
+class RoshamboBots:
     """A `Thrower`, with a bot for each match."""
 
     def __init__(self, names: Sequence[str], seeds: Sequence[int]) -> None:
         pyspiel, libc = import_extra("pyspiel", extra="games", purpose="A bot"), _libc()
-        game, self._streams = pyspiel.load_game(GAME), np.zeros((len(names), _STREAM_WORDS), np.int32)
+        game, self._streams = (
+            pyspiel.load_game(OPENSPIEL_GAME),
+            np.zeros((len(names), _STREAM_WORDS), np.int32),
+        )
         self._matches: list[tuple[int, Any, Any]] = []
         for name, seed, stream in zip(names, seeds, self._streams, strict=True):
             # Neighbouring seeds give this generator related numbers, so they are hashed first.
             usual = libc.initstate(derive_seed(int(seed), "bot"), stream.ctypes.data, stream.nbytes)
             try:
                 # Told of a shorter match, some would write past the end of their arrays.
-                bot = pyspiel.make_roshambo_bot(0, name, MATCH_THROWS)
+                bot = pyspiel.make_roshambo_bot(0, name, THROWS_PER_MATCH)
             finally:
                 libc.setstate(usual)
             self._matches.append((stream.ctypes.data, bot, game.new_initial_state()))

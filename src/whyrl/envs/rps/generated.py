@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from numba import njit
 
-from whyrl.core.throws import NO_THROW
+from whyrl.envs.rps.game import NO_THROW
 
 _MOST_RULES, _ROWS = 6, 729
 _OWN, _OTHER, _BOTH, _RESULTS, _CLOCK = range(
@@ -37,7 +37,7 @@ _DRAWS = 5  # random numbers for one throw
 _DRAWN_AHEAD = 250  # throws
 
 
-class Generated:
+class GeneratedOpponents:
     """A `Thrower`, with a new opponent for each match."""
 
     def __init__(self, seeds: Sequence[int]) -> None:

@@ -6,49 +6,51 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from whyrl.core import throws
-from whyrl.core.interface import Interface
 from whyrl.core.seeding import SEED_LIMIT
+from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.variables import Variables
-from whyrl.envs.recipe import Recipe
-from whyrl.envs.rps.arguments import Arguments
-from whyrl.envs.rps.batch import Matches
+from whyrl.envs.factory import EnvFactory
+from whyrl.envs.rps import game
+from whyrl.envs.rps.arguments import RPSArguments
+from whyrl.envs.rps.batch import RPSVecEnv
 
 
 class RockPaperScissors(gymnasium.Env):
     """An observation is my last throw and then the opponent's; both are 3 before the first."""
 
-    variables = Variables(["my_last_throw", "their_last_throw"], action={"action": list(throws.THROWS)})
+    variables = Variables(["my_last_throw", "their_last_throw"], action={"action": list(game.THROWS)})
 
-    def __init__(self, arguments: Arguments) -> None:
-        self.observation_space, self.action_space = throws.observation_space(), throws.action_space()
+    def __init__(self, arguments: RPSArguments) -> None:
+        self.observation_space, self.action_space = game.observation_space(), game.action_space()
         self.metadata, self.render_mode = {"render_modes": ["rgb_array"], "render_fps": 10}, "rgb_array"
-        self._match, self._throws = Matches(arguments, 1), list[np.ndarray]()
+        self._match, self._throws = RPSVecEnv(arguments, 1), list[np.ndarray]()
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
         self._throws = []
         view = self._match.reset(int(self.np_random.integers(SEED_LIMIT)) if seed is None else seed)
-        return throws.newest_throws(view.obs[0]), {}
+        return game.last_throws(view.obs[0]), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
         step = self._match.step(np.array([[action]]))
         assert step.outcomes is not None
-        last, info = throws.newest_throws(step.final_obs[0]), {throws.OPPONENT: int(step.outcomes[0, 0])}
+        last, info = game.last_throws(step.final_obs[0]), {game.OPPONENT_KEY: int(step.outcomes[0, 0])}
         self._throws.append(last)
         return last, float(step.reward[0]), bool(step.terminated[0]), False, info
 
     def render(self) -> Any:
-        from whyrl.envs.rps.picture import draw_throws
+        from whyrl.envs.rps.rendering import draw_throws
 
         return draw_throws(np.array(self._throws, int).reshape(-1, 2))
 
 
-def recipe(name: str, args: dict[str, Any], max_episode_steps: int | None) -> Recipe:
-    arguments = Arguments.read(args, max_episode_steps)
+def env_factory(name: str, args: dict[str, Any], max_episode_steps: int | None) -> EnvFactory:
+    arguments = RPSArguments.read(args, max_episode_steps)
 
-    def batch(interface: Interface, copies: int, threads: int) -> Matches:
-        return Matches(arguments, copies, with_outcomes=bool(interface.outcomes))
+    def batch(env_spaces: Spaces, num_envs: int, threads: int) -> RPSVecEnv:
+        return RPSVecEnv(arguments, num_envs, with_outcomes=bool(env_spaces.outcomes))
 
     factory = partial(RockPaperScissors, arguments)
-    return Recipe(name, factory, {}, arguments.throws, batch=batch, labels=(throws.OPPONENT,))
+    return EnvFactory(
+        name, factory, {}, arguments.throws, batch=batch, training_info_keys=(game.OPPONENT_KEY,)
+    )

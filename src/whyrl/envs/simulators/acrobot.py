@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import spaces
 from numba import njit
 
-from whyrl.core.colours import ACCENT, BODY, GROUND
+from whyrl.core.colours import BLUE, GREY, ORANGE
 from whyrl.core.variables import Variables
 from whyrl.envs.simulators.canvas import Canvas
 from whyrl.envs.simulators.physics import Physics, advance_signature
@@ -85,9 +85,9 @@ def draw(state: np.ndarray) -> np.ndarray:
     elbow = (math.sin(state[0]), -math.cos(state[0]))
     tip = (elbow[0] + math.sin(state[0] + state[1]), elbow[1] - math.cos(state[0] + state[1]))
     canvas = Canvas(centre=(0, 0), width=6.6)
-    canvas.line([(-2.5, 1), (2.5, 1)], thickness=0.03, colour=GROUND)
-    canvas.rod((0, 0), elbow, thickness=0.2, colour=BODY)
-    canvas.rod(elbow, tip, thickness=0.2, colour=ACCENT)
+    canvas.line([(-2.5, 1), (2.5, 1)], thickness=0.03, colour=GREY)
+    canvas.rod((0, 0), elbow, thickness=0.2, colour=BLUE)
+    canvas.rod(elbow, tip, thickness=0.2, colour=ORANGE)
     return canvas.pixels()
 
 

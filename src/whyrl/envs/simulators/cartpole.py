@@ -6,14 +6,14 @@ import numpy as np
 from gymnasium import spaces
 from numba import njit
 
-from whyrl.core.colours import ACCENT, BODY, GROUND
+from whyrl.core.colours import BLUE, GREY, ORANGE
 from whyrl.core.variables import Variables
 from whyrl.envs.simulators.canvas import Canvas
 from whyrl.envs.simulators.physics import Physics, advance_signature, observe_state, recover_state
 
-GRAVITY, PUSH, SECONDS = 9.8, 10.0, 0.02
+GRAVITY, FORCE, DT = 9.8, 10.0, 0.02
 POLE_MASS, TOTAL_MASS, HALF_LENGTH = 0.1, 1.1, 0.5
-TRACK_END, FALLEN = 2.4, math.radians(12)
+MAX_POSITION, MAX_ANGLE = 2.4, math.radians(12)
 
 
 @njit(advance_signature("int64"), cache=True, error_model="numpy")
@@ -24,16 +24,16 @@ def advance(
     for copy in range(len(state)):
         position, velocity, angle, spin = state[copy, 0], state[copy, 1], state[copy, 2], state[copy, 3]
         sine, cosine = math.sin(angle), math.cos(angle)
-        push = PUSH if action[copy, 0] == 1 else -PUSH
+        push = FORCE if action[copy, 0] == 1 else -FORCE
         drive = (push + POLE_MASS * HALF_LENGTH * spin**2 * sine) / TOTAL_MASS
         inertia = HALF_LENGTH * (4 / 3 - POLE_MASS * cosine**2 / TOTAL_MASS)
         spin_rate = (GRAVITY * sine - cosine * drive) / inertia
         acceleration = drive - POLE_MASS * HALF_LENGTH * spin_rate * cosine / TOTAL_MASS
-        state[copy, 0] = position + SECONDS * velocity
-        state[copy, 1] = velocity + SECONDS * acceleration
-        state[copy, 2] = angle + SECONDS * spin
-        state[copy, 3] = spin + SECONDS * spin_rate
-        failed = abs(state[copy, 0]) > TRACK_END or abs(state[copy, 2]) > FALLEN
+        state[copy, 0] = position + DT * velocity
+        state[copy, 1] = velocity + DT * acceleration
+        state[copy, 2] = angle + DT * spin
+        state[copy, 3] = spin + DT * spin_rate
+        failed = abs(state[copy, 0]) > MAX_POSITION or abs(state[copy, 2]) > MAX_ANGLE
         terminated[copy] = failed
         reward[copy] = (-1.0 if failed else 0.0) if only_punish_falls else 1.0
 
@@ -41,20 +41,22 @@ def advance(
 def draw(state: np.ndarray) -> np.ndarray:
     position, _, angle, _ = state
     canvas = Canvas(centre=(0, 0.5), width=5.4)
-    canvas.line([(-TRACK_END, -0.14), (TRACK_END, -0.14)], thickness=0.03, colour=GROUND)
-    canvas.line([(position - 0.25, 0), (position + 0.25, 0)], thickness=0.25, colour=BODY)
+    canvas.line([(-MAX_POSITION, -0.14), (MAX_POSITION, -0.14)], thickness=0.03, colour=GREY)
+    canvas.line([(position - 0.25, 0), (position + 0.25, 0)], thickness=0.25, colour=BLUE)
     tip = (position + math.sin(angle), 0.05 + math.cos(angle))
-    canvas.rod((position, 0.05), tip, thickness=0.09, colour=ACCENT)
+    canvas.rod((position, 0.05), tip, thickness=0.09, colour=ORANGE)
     return canvas.pixels()
 
 
-_HIGH = np.array([2 * TRACK_END, np.inf, 2 * FALLEN, np.inf], np.float32)
+_HIGH = np.array([2 * MAX_POSITION, np.inf, 2 * MAX_ANGLE, np.inf], np.float32)
 PHYSICS = Physics(
     variables=Variables(
         ["position", "velocity", "angle", "angle_velocity"],
         action={"action": ("push_left", "push_right")},
         rewards={"upright": lambda: 1.0},
-        ends=lambda next_position, next_angle: (abs(next_position) > TRACK_END) | (abs(next_angle) > FALLEN),
+        ends=lambda next_position, next_angle: (
+            (abs(next_position) > MAX_POSITION) | (abs(next_angle) > MAX_ANGLE)
+        ),
     ),
     observation_space=spaces.Box(-_HIGH, _HIGH),
     action_space=spaces.Discrete(2),

@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import spaces
 from numba import njit
 
-from whyrl.core.colours import ACCENT, BODY, GROUND, INK
+from whyrl.core.colours import BLUE, GREY, INK, ORANGE
 from whyrl.core.variables import Variables
 from whyrl.envs.simulators.canvas import Canvas
 from whyrl.envs.simulators.physics import Physics, advance_signature, observe_state, recover_state
@@ -36,10 +36,10 @@ def draw(state: np.ndarray) -> np.ndarray:
         return x, 0.45 * math.sin(3 * x) + lift
 
     canvas = Canvas(centre=(-0.3, 0.08), width=2.0)
-    canvas.line(map(road, np.linspace(LEFT_WALL, RIGHT_END, 90)), thickness=0.012, colour=GROUND)
+    canvas.line(map(road, np.linspace(LEFT_WALL, RIGHT_END, 90)), thickness=0.012, colour=GREY)
     canvas.line([road(GOAL), road(GOAL, 0.18)], thickness=0.008, colour=INK)
     flag_x, flag_y = road(GOAL, 0.155)
-    canvas.line([(flag_x, flag_y), (flag_x + 0.08, flag_y)], thickness=0.05, colour=ACCENT)
+    canvas.line([(flag_x, flag_y), (flag_x + 0.08, flag_y)], thickness=0.05, colour=ORANGE)
     slope = math.atan(1.35 * math.cos(3 * state[0]))
 
     def on_car(ahead: float, above: float) -> tuple[float, float]:
@@ -47,7 +47,7 @@ def draw(state: np.ndarray) -> np.ndarray:
         sine, cosine = math.sin(slope), math.cos(slope)
         return x + ahead * cosine - above * sine, y + ahead * sine + above * cosine
 
-    canvas.line([on_car(-0.07, 0.06), on_car(0.07, 0.06)], thickness=0.055, colour=BODY)
+    canvas.line([on_car(-0.07, 0.06), on_car(0.07, 0.06)], thickness=0.055, colour=BLUE)
     for axle in (-0.04, 0.04):
         canvas.disc(on_car(axle, 0.026), radius=0.02, colour=INK)
     return canvas.pixels()

@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import spaces
 from numba import njit
 
-from whyrl.core.colours import BODY
+from whyrl.core.colours import BLUE
 from whyrl.core.variables import Variables
 from whyrl.envs.simulators.canvas import Canvas
 from whyrl.envs.simulators.physics import Physics, advance_signature
@@ -45,7 +45,7 @@ def recover(obs: np.ndarray) -> np.ndarray:
 
 def draw(state: np.ndarray) -> np.ndarray:
     canvas = Canvas(centre=(0, 0), width=3.8)
-    canvas.rod((0, 0), (-math.sin(state[0]), math.cos(state[0])), thickness=0.18, colour=BODY)
+    canvas.rod((0, 0), (-math.sin(state[0]), math.cos(state[0])), thickness=0.18, colour=BLUE)
     return canvas.pixels()
 
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from whyrl.core.actions import ActionLayout
-from whyrl.core.protocols import Environment
+from whyrl.core.protocols import VecEnv
 from whyrl.core.records import Step, View
-from whyrl.core.rules import Rules, Sight, Situation
+from whyrl.core.rules import ObservedPositions, PlanningState, Rules
+from whyrl.core.spaces.actions import ActionLayout
 from whyrl.core.state import State
-from whyrl.envs.recipe import Recipe
-from whyrl.envs.simulators.starts import draw_start
+from whyrl.envs.factory import EnvFactory
+from whyrl.envs.simulators.initial_states import sample_initial_state
 
 
 class SimulatorRules(Rules):
@@ -19,16 +19,20 @@ class SimulatorRules(Rules):
 
     players = 1
 
-    def __init__(self, recipe: Recipe, actions: ActionLayout) -> None:
-        assert recipe.physics is not None
-        assert recipe.max_episode_steps is not None
-        self._physics, self._actions, self.move_limit = recipe.physics, actions, recipe.max_episode_steps
-        self._parameters = recipe.physics.parameter_values(recipe.args)
+    def __init__(self, env_factory: EnvFactory, actions: ActionLayout) -> None:
+        assert env_factory.physics is not None
+        assert env_factory.max_episode_steps is not None
+        self._physics, self._actions, self.move_limit = (
+            env_factory.physics,
+            actions,
+            env_factory.max_episode_steps,
+        )
+        self._parameters = env_factory.physics.parameter_values(env_factory.args)
 
     def start(self, seeds: Sequence[int]) -> np.ndarray:
         state = np.empty((len(seeds), len(self._physics.start_low)))
         for row, seed in zip(state, seeds, strict=True):
-            draw_start(row, seed, self._physics.start_bounds)
+            sample_initial_state(row, seed, self._physics.start_bounds)
         return _positions(state, False)
 
     def play(self, positions: np.ndarray, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -41,11 +45,13 @@ class SimulatorRules(Rules):
         self._physics.advance(state, values, self._parameters, reward, terminated)
         return _positions(state, terminated), reward
 
-    def see(self, positions: np.ndarray) -> Sight:
+    def observe(self, positions: np.ndarray) -> ObservedPositions:
         legal = (positions[:, -1:] == 0).repeat(self._actions.mask_size, 1)
-        return Sight(self._physics.observe(positions[:, :-1].copy()), legal, np.zeros(len(legal), np.int8))
+        return ObservedPositions(
+            self._physics.observe(positions[:, :-1].copy()), legal, np.zeros(len(legal), np.int8)
+        )
 
-    def locate(self, observation: Any, mask: Any = None, position: Any = None) -> np.ndarray:
+    def position_from(self, observation: Any, mask: Any = None, position: Any = None) -> np.ndarray:
         """It takes a batch of observations too."""
         return _positions(self._physics.recover(np.array(observation, np.float64, ndmin=2)), False)
 
@@ -59,13 +65,13 @@ def _positions(state: np.ndarray, over: np.ndarray | bool) -> np.ndarray:
 class Located:
     """An environment whose observations are enough to tell its positions."""
 
-    def __init__(self, env: Environment, rules: Rules) -> None:
-        self.copies, self._env, self._rules = env.copies, env, rules
+    def __init__(self, env: VecEnv, rules: Rules) -> None:
+        self.num_envs, self._env, self._rules = env.num_envs, env, rules
 
-    def situation(self, obs: np.ndarray) -> Situation:
-        positions = self._rules.locate(obs)
+    def planning_state(self, obs: np.ndarray) -> PlanningState:
+        positions = self._rules.position_from(obs)
         assert positions is not None
-        return Situation(self._rules, positions)
+        return PlanningState(self._rules, positions)
 
     def reset(self, first_seed: int) -> View:
         return self._env.reset(first_seed)

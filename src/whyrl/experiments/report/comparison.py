@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from whyrl.experiments.outcome import FAILED, FINISHED
 from whyrl.experiments.report import statistics
 from whyrl.experiments.report.effects import Group, contrasts
-from whyrl.experiments.report.entry import Entry, grouped
+from whyrl.experiments.report.run_data import RunData, group_by
+from whyrl.experiments.run_status import FAILED, FINISHED
 
-MOST_COMPARED = 12
+MAX_COMPARED = 12
 Row = dict[str, Any]
 
 
 class Comparison:
-    def __init__(self, entries: Sequence[Entry]) -> None:
-        counted = grouped((entry for entry in entries if not entry.repeat_of), lambda e: (e.title, e.env))
+    def __init__(self, entries: Sequence[RunData]) -> None:
+        counted = group_by((entry for entry in entries if not entry.repeat_of), lambda e: (e.title, e.env))
         self.groups = {(group[0].title, group[0].env): group for group in counted}
         self._labels = {setting: group[0].labels for (setting, _), group in self.groups.items()}
         self._raw = {
@@ -69,11 +69,13 @@ class Comparison:
         ]
         return sorted(rows, key=lambda row: -row["iqm"])
 
-    def chances(self, overall: Sequence[Row]) -> list[Row]:
+    def probabilities(self, overall: Sequence[Row]) -> list[Row]:
         return [
             {"setting": ours, "beats": theirs}
-            | _named("probability", statistics.chance_of_beating(self.sample(ours), self.sample(theirs)))
-            for ours, theirs in combinations([row["setting"] for row in overall[:MOST_COMPARED]], 2)
+            | _named(
+                "probability", statistics.probability_of_improvement(self.sample(ours), self.sample(theirs))
+            )
+            for ours, theirs in combinations([row["setting"] for row in overall[:MAX_COMPARED]], 2)
         ]
 
     def effects(self) -> list[Row]:
@@ -84,7 +86,7 @@ class Comparison:
                 row: Row = {"setting": setting, "value": value, "instead_of": instead_of}
                 row |= _named("effect", statistics.mean_difference(ours, theirs)) | {"pairs": len(ours)}
                 keys = ("probability", "probability_low", "probability_high")
-                chance = statistics.chance_of_beating(ours, theirs, correlated=True)
+                chance = statistics.probability_of_improvement(ours, theirs, correlated=True)
                 rows.append(row | dict(zip(keys, chance, strict=True)))
         return rows
 
@@ -102,7 +104,7 @@ class Comparison:
         return sample if len(sample) == len(self.envs) else []
 
 
-def finished(group: Sequence[Entry]) -> list[Entry]:
+def finished(group: Sequence[RunData]) -> list[RunData]:
     """Return the runs that have a score."""
     return [entry for entry in group if entry.outcome.status == FINISHED]
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from whyrl.experiments.cells import text_of
-from whyrl.experiments.report.entry import Entry, identity
+from whyrl.experiments.planner import format_value
 from whyrl.experiments.report.pooling import EXPERIMENT, differing_keys
+from whyrl.experiments.report.run_data import RunData, canonical_json
 
 _MOST_VALUES = 12  # of a setting whose effect is shown
 
@@ -16,7 +16,7 @@ _MOST_VALUES = 12  # of a setting whose effect is shown
 class Group(NamedTuple):
     """The finished seeds of one setting in one environment."""
 
-    runs: Sequence[Entry]
+    runs: Sequence[RunData]
     scores: np.ndarray
 
 
@@ -39,8 +39,8 @@ def contrasts(groups: Sequence[Group]) -> Iterator[Contrast]:
         run = group.runs[0]
         labels = {key: run.labels[key] for key in run.job_labels or run.labels}
         for key in (key for key in labels if key != EXPERIMENT):
-            texts[value := identity(labels[key])] = text_of(labels[key])
-            rest = identity([labels | {key: None}, run.env])
+            texts[value := canonical_json(labels[key])] = format_value(labels[key])
+            rest = canonical_json([labels | {key: None}, run.env])
             by_label[key].setdefault(value, defaultdict(list))[rest].append(group)
     for key, by_value in by_label.items():
         (first, base), *others = by_value.items()
@@ -65,15 +65,15 @@ def _alike(
             confounders |= dict.fromkeys(others)
             continue
         for side, group in zip(
-            strata[identity([ours.env, ours.settings, theirs.settings])], pair, strict=True
+            strata[canonical_json([ours.env, ours.settings, theirs.settings])], pair, strict=True
         ):
             for run, score in zip(*group, strict=True):
-                side.setdefault(identity(run.seed), score)
+                side.setdefault(canonical_json(run.seed), score)
     sides = [[np.array(list(stratum[side].values())) for stratum in strata.values()] for side in (0, 1)]
     return sides[0], sides[1], list(confounders)
 
 
-def _other_differences(key: str, ours: Entry, theirs: Entry) -> list[str]:
+def _other_differences(key: str, ours: RunData, theirs: RunData) -> list[str]:
     """Return the resolved settings that differ and that the label does not stand for, such as a preset's."""
     # A label that is no setting, such as a variant's name, stands for all that the job chose with it.
     chosen = [key] if key in ours.settings else [key, *differing_keys([ours.planned, theirs.planned])]

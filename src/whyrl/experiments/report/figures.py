@@ -10,9 +10,9 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from whyrl.core.colours import BODY, GROUND, INK, SERIES
-from whyrl.experiments.report.statistics import band
-from whyrl.pages.scene import shortened
+from whyrl.core.colours import BLUE, GREY, INK, SERIES
+from whyrl.experiments.report.statistics import confidence_band
+from whyrl.viz.scene import truncate
 
 _POINTS, _LONGEST_NAME = 200, 60
 _ONE_SEED: dict[str, Any] = {"alpha": 0.3, "linewidth": 0.7, "markersize": 2}
@@ -29,7 +29,7 @@ def learning_curves(env: str, curves: Mapping[str, Sequence[np.ndarray]]) -> Fig
             at = np.unique(np.linspace(max(curve[axis, 0] for curve in seeds), end, _POINTS))
             values = np.array([np.interp(at, curve[axis], curve[2]) for curve in seeds])
             (drawn[name],) = panel.plot(at, values.mean(0), "-o", color=colour, markevery=[-1], zorder=3)
-            if (ends := band(values)) is not None:
+            if (ends := confidence_band(values)) is not None:
                 panel.fill_between(at, *ends, color=colour, alpha=0.15, linewidth=0)
             elif len(seeds) > 1:
                 for curve in seeds:
@@ -59,12 +59,12 @@ def intervals(
     figure = Figure(figsize=(10, 0.9 + 0.3 * len(names)), layout="constrained")
     panel = figure.subplots()
     values, low, high = np.array(rows, float).T
-    panel.hlines(range(len(names)), low, high, color=BODY, alpha=0.35, linewidth=9)
-    panel.plot(values, range(len(names)), "|", color=BODY, markersize=13, markeredgewidth=2.5)
+    panel.hlines(range(len(names)), low, high, color=BLUE, alpha=0.35, linewidth=9)
+    panel.plot(values, range(len(names)), "|", color=BLUE, markersize=13, markeredgewidth=2.5)
     for row, scores in enumerate(seeds):
         panel.plot(scores, np.full(len(scores), row), ".", color=INK, alpha=0.4)
     if mark is not None:
-        panel.axvline(mark, color=GROUND, linewidth=1)
+        panel.axvline(mark, color=GREY, linewidth=1)
     panel.set_yticks(range(len(names)), short_names(names), parse_math=False)
     _tidy(panel, xlabel=measure, ylim=(len(names) - 0.4, -0.6))
     return figure
@@ -75,7 +75,7 @@ def short_names(names: Sequence[str]) -> list[str]:
     if max(map(len, names)) > _LONGEST_NAME and len(names) > 1:
         shared = set.intersection(*(set(name.split(", ")) for name in names))
         names = [", ".join(part for part in name.split(", ") if part not in shared) or name for name in names]
-    short = [shortened(name, _LONGEST_NAME) for name in names]
+    short = [truncate(name, _LONGEST_NAME) for name in names]
     return short if len(set(short)) == len(short) else [f"{n}. {name}" for n, name in enumerate(short, 1)]
 
 

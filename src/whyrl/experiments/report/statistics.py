@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaincinv
 
-from whyrl.core.intervals import MIN_SCORES, TAIL, mean_interval, sum_interval
+from whyrl.core.intervals import MIN_SCORES, TAIL_PROBABILITY, mean_interval, sum_interval
 
 Sample = Sequence[np.ndarray]
 
@@ -38,13 +38,13 @@ def interquartile_mean(sample: Sample) -> Estimate:
     rng = np.random.default_rng(0)
     drawn = np.hstack([rng.dirichlet(np.ones(len(stratum) + 1), _RESAMPLES) for stratum in sample])
     bounds = []
-    for extreme, quantile in ((scores.min(), TAIL), (scores.max(), 1 - TAIL)):
+    for extreme, quantile in ((scores.min(), TAIL_PROBABILITY), (scores.max(), 1 - TAIL_PROBABILITY)):
         padded = np.concatenate([np.append(stratum, extreme) for stratum in sample])
         bounds.append(float(np.quantile(_trimmed_mean(padded, drawn, cut=0.25), quantile)))
     return Estimate(value, min(value, bounds[0]), max(value, bounds[1]))
 
 
-def chance_of_beating(ours: Sample, theirs: Sample, *, correlated: bool = False) -> Estimate:
+def probability_of_improvement(ours: Sample, theirs: Sample, *, correlated: bool = False) -> Estimate:
     """Return the probability that a run of ours beats one of theirs in the same stratum; a tie is half.
 
     The estimate varies no more than the share of wins in as many separate pairs of runs as can be formed,
@@ -57,8 +57,8 @@ def chance_of_beating(ours: Sample, theirs: Sample, *, correlated: bool = False)
         return Estimate(value)
     trials = seeds if correlated else seeds * len(shares)
     wins, losses = value * trials, (1 - value) * trials
-    low = betaincinv(wins, losses + 1, TAIL) if wins else 0.0
-    high = betaincinv(wins + 1, losses, 1 - TAIL) if losses else 1.0
+    low = betaincinv(wins, losses + 1, TAIL_PROBABILITY) if wins else 0.0
+    high = betaincinv(wins + 1, losses, 1 - TAIL_PROBABILITY) if losses else 1.0
     return Estimate(value, float(low), float(high))
 
 
@@ -75,7 +75,7 @@ def mean_difference(ours: Sample, theirs: Sample) -> Estimate:
     )
 
 
-def band(curves: np.ndarray) -> np.ndarray | None:
+def confidence_band(curves: np.ndarray) -> np.ndarray | None:
     """Return the 95% band [2, points] of the mean of curves [seeds, points], or None with too few seeds."""
     if len(curves) < MIN_SEEDS_FOR_MEAN:
         return None

@@ -1,1 +1,0 @@
-"""What AlphaZero and MuZero have in common."""

@@ -1,0 +1,65 @@
+"""Sampling in proportion to weights, for any capacity.
+
+Node 1 is the root, node n has children 2n and 2n + 1, and the leaves follow the inner nodes. A parent is
+always recomputed from its children, never adjusted by a difference, so no error can accumulate.
+"""
+
+import numpy as np
+from numba import njit
+
+from whyrl.core.state import stateful
+
+_SUM, _MAX = 0, 1
+
+
+@njit("void(float64[:, ::1], int64[::1], float64[::1])", cache=True)
+def _set(nodes: np.ndarray, slots: np.ndarray, weights: np.ndarray) -> None:
+    for index in range(len(slots)):
+        node = len(nodes) // 2 + slots[index]
+        nodes[node, _SUM] = nodes[node, _MAX] = weights[index]
+        while node > 1:
+            node //= 2
+            nodes[node, _SUM] = nodes[2 * node, _SUM] + nodes[2 * node + 1, _SUM]
+            nodes[node, _MAX] = max(nodes[2 * node, _MAX], nodes[2 * node + 1, _MAX])
+
+
+@njit("int64[::1](float64[:, ::1], float64[::1])", cache=True)
+def _find(nodes: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    capacity = len(nodes) // 2
+    slots = np.empty(len(shares), np.int64)
+    for index in range(len(shares)):
+        node, remaining = 1, shares[index] * nodes[1, _SUM]
+        while node < capacity:
+            node *= 2
+            # Rounding can leave a remainder that points past the last weight, into an empty branch.
+            if remaining >= nodes[node, _SUM] and nodes[node + 1, _SUM] > 0:
+                remaining -= nodes[node, _SUM]
+                node += 1
+        slots[index] = node - capacity
+    return slots
+
+
+@stateful("nodes")
+class SumTree:
+    BYTES_PER_SLOT = 32
+
+    def __init__(self, capacity: int) -> None:
+        self.nodes = np.zeros((2 * capacity, 2))
+
+    @property
+    def total(self) -> float:
+        return float(self.nodes[1, _SUM])
+
+    @property
+    def largest(self) -> float:
+        return float(self.nodes[1, _MAX])
+
+    def get(self, slots: np.ndarray) -> np.ndarray:
+        return self.nodes[len(self.nodes) // 2 + slots, _SUM]
+
+    def set(self, slots: np.ndarray, weights: np.ndarray) -> None:
+        _set(self.nodes, slots, weights)
+
+    def find(self, shares: np.ndarray) -> np.ndarray:
+        """For each share in [0, 1], the slot that lies that far through the total. Never an empty one."""
+        return _find(self.nodes, shares)

@@ -1,0 +1,163 @@
+"""Tic-tac-toe, Connect Four, Hex and Othello as games, at any size."""
+
+from collections.abc import Sequence
+from string import ascii_lowercase
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from whyrl.core.errors import InputError, short_repr
+from whyrl.core.rules import ObservedPositions, Symmetries
+from whyrl.envs.games.boards import board_picture, kernels
+from whyrl.envs.games.boards.board import (
+    CONNECT_FOUR,
+    HEX,
+    MAX_BOARD_SIZE,
+    OTHELLO,
+    OVER,
+    TICTACTOE,
+    TO_PLAY,
+    Board,
+)
+from whyrl.envs.games.game import Game, board_layout
+
+# kind, usual size, least size
+_GAMES = {
+    "tictactoe": (TICTACTOE, 3, 2),
+    "connect-four": (CONNECT_FOUR, 7, 3),
+    "hex": (HEX, 7, 2),
+    "othello": (OTHELLO, 6, 4),
+}
+# OpenSpiel's Hex also has letters for stones that are joined to an edge.
+_OPENSPIEL_STONES = dict.fromkeys("xyzX", 1) | dict.fromkeys("opqO", -1) | dict.fromkeys(".-", 0)
+
+
+class BoardGame(Game):
+    """An observation has three planes: the mover's stones, the other's, and a mark of which seat that is."""
+
+    players = 2
+    seat_names = ("X", "O")
+
+    def __init__(self, board: Board) -> None:
+        self.board, self._cells = board, board.rows * board.columns
+        self.observation_space = spaces.Box(0, 1, (3, board.rows, board.columns), np.uint8)
+        self.image_layout = board_layout(self.observation_space.shape, "chw")
+        self.action_space = spaces.Discrete(board.actions)
+        self.move_limit = 2 * self._cells
+        self.symmetries = _symmetries(board)
+        self.openspiel_name = _openspiel_name(board)
+        marks = np.zeros((2, board.rows, board.columns), np.uint8)
+        if board.kind == HEX:  # The edges to join, so that transposing the planes swaps the seats.
+            marks[0, [0, -1]] = marks[1, :, [0, -1]] = 1
+        else:
+            marks[0] = 1
+        self._marks = marks.reshape(2, -1)
+
+    def start(self, seeds: Sequence[int]) -> np.ndarray:
+        positions = np.zeros((len(seeds), self._cells + 2), np.int8)
+        if self.board.kind == OTHELLO:
+            side = self.board.rows
+            positions[:, (side // 2 - 1) * (side + 1) + np.array([0, 1, side, side + 1])] = -1, 1, 1, -1
+        return positions
+
+    def play(self, positions: np.ndarray, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return kernels.play(self.board, positions, np.ascontiguousarray(action, np.int64))
+
+    def observe(self, positions: np.ndarray) -> ObservedPositions:
+        planes, legal = kernels.observe(self.board, positions, self._marks)
+        return ObservedPositions(
+            planes.reshape(-1, *self.observation_space.shape), legal, positions[:, TO_PLAY].copy()
+        )
+
+    def winning_moves(self, positions: np.ndarray) -> np.ndarray:
+        return kernels.winning_moves(self.board, positions)
+
+    def random_rollout(self, positions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return kernels.random_rollout(self.board, positions, rng)
+
+    def position_from(self, observation: Any, mask: Any = None, position: Any = None) -> np.ndarray:
+        own, other, mark = np.reshape(observation, (3, -1)).astype(np.int8)
+        seat = int(not mark.any() if self.board.kind == OTHELLO else own.sum() < other.sum())
+        return self._position((own - other) * (1 - 2 * seat), seat)
+
+    def native_position(self, position: np.ndarray) -> None:
+        return None  # The observation says it all.
+
+    def from_openspiel(self, state: Any) -> np.ndarray:
+        """From its picture of the board, since a state need not have a history."""
+        lines = str(state).splitlines()
+        if self.board.kind == OTHELLO:
+            lines = [line for line in lines if line[:1].isdigit()]
+        cells = [_OPENSPIEL_STONES[letter] for letter in "".join(lines) if letter in _OPENSPIEL_STONES]
+        return self._position(np.array(cells), state.current_player())
+
+    def action_name(self, position: np.ndarray, action: int) -> str:
+        if self.board.kind == CONNECT_FOUR:
+            return str(action + 1)
+        row, column = divmod(action, self.board.columns)
+        return "pass" if action == self._cells else f"{ascii_lowercase[column]}{row + 1}"
+
+    def show(self, position: np.ndarray, last: np.ndarray | None = None) -> str:
+        cells = self._grid(position)
+        fresh = np.zeros(cells.shape, bool) if last is None else (self._grid(last) == 0) & (cells != 0)
+        offered = np.zeros(cells.shape, bool)
+        if self.board.kind == OTHELLO:
+            offered = self.observe(position).legal[0, :-1].reshape(cells.shape)
+        return board_picture.as_text(self.board.kind, cells, fresh=fresh, offered=offered)
+
+    def draw(self, position: np.ndarray) -> np.ndarray:
+        return board_picture.as_pixels(self.board.kind, self._grid(position))
+
+    def _grid(self, position: np.ndarray) -> np.ndarray:
+        return position[0, : self._cells].reshape(self.board.rows, self.board.columns)
+
+    def _position(self, cells: np.ndarray, seat: int) -> np.ndarray:
+        position = np.empty((1, self._cells + 2), np.int8)
+        position[0, : self._cells], position[0, TO_PLAY], position[0, OVER] = cells, seat, 0
+        return position
+
+
+def board_game(name: str, args: dict[str, Any]) -> BoardGame:
+    kind, usual, least = _GAMES[name]
+    known = ["boardsize", "rows"] if kind == CONNECT_FOUR else ["boardsize"]
+    for key, value in args.items():
+        if key not in known:
+            raise InputError(f"{name} has no argument {short_repr(key)}. It takes: {', '.join(known)}.")
+        lowest = 2 if key == "rows" else least
+        if type(value) is not int or not lowest <= value <= MAX_BOARD_SIZE:
+            raise InputError(
+                f"The {key} of {name} should be a whole number from {lowest} to {MAX_BOARD_SIZE}, "
+                f"not {short_repr(value)}."
+            )
+    side = args.get("boardsize", usual)
+    if kind == OTHELLO and side % 2:
+        raise InputError(f"The boardsize of othello should be even, to give it a centre, not {side}.")
+    if kind == CONNECT_FOUR:
+        return BoardGame(Board(kind, args.get("rows", side - 1), side, side))
+    return BoardGame(Board(kind, side, side, side * side + (kind == OTHELLO)))
+
+
+def _symmetries(board: Board) -> Symmetries:
+    cells = board.rows * board.columns
+    grid = np.arange(cells).reshape(board.rows, board.columns)
+    if board.kind == CONNECT_FOUR:
+        views = [grid, grid[:, ::-1]]
+    else:
+        turns = range(0, 4, 2 if board.kind == HEX else 1)
+        views = [np.rot90(view, turn) for view in (grid, grid.T) for turn in turns]
+    source = np.array([view.ravel() for view in views])
+    with_pass = np.column_stack((source, np.full(len(source), cells)))
+    return Symmetries(
+        np.hstack([source + plane * cells for plane in range(3)]), with_pass[:, : board.actions]
+    )
+
+
+def _openspiel_name(board: Board) -> str | None:
+    side = board.columns
+    return {
+        TICTACTOE: "tic_tac_toe" if side == 3 else f"mnk(m={side},n={side},k={side})",
+        CONNECT_FOUR: f"connect_four(rows={board.rows},columns={side})",
+        HEX: f"hex(board_size={side})",
+        OTHELLO: "othello" if side == 8 else None,
+    }[board.kind]

@@ -1,0 +1,88 @@
+"""The compiled games' rules over batches of positions."""
+
+import numpy as np
+from numba import njit
+
+from whyrl.envs.games.boards import hex, lines, othello
+from whyrl.envs.games.boards.board import HEX, OTHELLO, OVER, TO_PLAY, Board, rule
+
+
+@rule
+def _is_legal(board: Board, position: np.ndarray, action: int) -> bool:
+    if position[OVER]:
+        return False
+    if board.kind == OTHELLO:
+        return othello.is_legal(board, position, action)
+    if board.kind == HEX:
+        return hex.is_legal(board, position, action)
+    return lines.is_legal(board, position, action)
+
+
+@rule
+def _move(board: Board, position: np.ndarray, action: int, scratch: np.ndarray) -> float:
+    if board.kind == OTHELLO:
+        return othello.move(board, position, action)
+    if board.kind == HEX:
+        return hex.move(board, position, action, scratch)
+    return lines.move(board, position, action)
+
+
+@njit(cache=True)
+def play(board: Board, positions: np.ndarray, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    reached, reward = positions.copy(), np.empty(len(positions))
+    scratch = np.empty(positions.shape[1], np.int64)
+    for row in range(len(reached)):
+        if not (0 <= action[row] < board.actions and _is_legal(board, reached[row], action[row])):
+            raise ValueError("An illegal move reached the rules.")
+        reward[row] = _move(board, reached[row], action[row], scratch)
+    return reached, reward
+
+
+@njit(cache=True)
+def observe(board: Board, positions: np.ndarray, marks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mover's stones, the other's stones and the mover's row of `marks`; and the legal actions."""
+    cells = board.rows * board.columns
+    planes, legal = (
+        np.empty((len(positions), 3, cells), np.uint8),
+        np.empty((len(positions), board.actions), np.bool_),
+    )
+    for row in range(len(positions)):
+        position = positions[row]
+        stone = 1 - 2 * position[TO_PLAY]
+        for cell in range(cells):
+            planes[row, 0, cell], planes[row, 1, cell] = position[cell] == stone, position[cell] == -stone
+            planes[row, 2, cell] = marks[position[TO_PLAY], cell]
+        for action in range(board.actions):
+            legal[row, action] = _is_legal(board, position, action)
+    return planes, legal
+
+
+@njit(cache=True)
+def winning_moves(board: Board, positions: np.ndarray) -> np.ndarray:
+    wins = np.zeros((len(positions), board.actions), np.bool_)
+    trial, scratch = np.empty(positions.shape[1], np.int8), np.empty(positions.shape[1], np.int64)
+    for row in range(len(positions)):
+        position = positions[row]
+        for action in range(board.actions):
+            if _is_legal(board, position, action):
+                for entry in range(len(trial)):
+                    trial[entry] = position[entry]
+                wins[row, action] = _move(board, trial, action, scratch) > 0
+    return wins
+
+
+@njit(cache=True)
+def random_rollout(board: Board, positions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    result, scratch = np.zeros(len(positions)), np.empty(positions.shape[1], np.int64)
+    order = np.arange(board.actions)
+    for row in range(len(positions)):
+        position, tried = positions[row].copy(), 0
+        while not position[OVER]:
+            # The first legal action of a shuffle is an even draw, and needs few of them checked.
+            pick = tried + int(rng.random() * (board.actions - tried))
+            order[tried], order[pick] = order[pick], order[tried]
+            action, tried = order[tried], tried + 1
+            if _is_legal(board, position, action):
+                sign = 1 if position[TO_PLAY] == positions[row, TO_PLAY] else -1
+                result[row], tried = sign * _move(board, position, action, scratch), 0
+    return result

@@ -1,0 +1,51 @@
+"""One copy of a game as a Gymnasium environment, for checks, videos and scripted players."""
+
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from whyrl.core.errors import InputError
+from whyrl.envs.factory import EnvFactory
+from whyrl.envs.games.game import Game
+
+
+class GameEnv(gymnasium.Env):
+    """Whoever steps it moves for both seats."""
+
+    def __init__(self, game: Game) -> None:
+        self.game = game
+        self.observation_space, self.action_space = game.observation_space, game.action_space
+        self.metadata = {"render_modes": ["rgb_array"], "render_fps": 2}
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
+        self._position = self.game.start([seed or 0])
+        observed = self.game.observe(self._position)
+        self._legal = observed.legal[0]
+        return observed.observation[0], {"action_mask": self._legal}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
+        if not self._legal[action]:
+            raise InputError(f"The action {action} is not legal here. Choose one that action_mask allows.")
+        self._position, reward = self.game.play(self._position, np.array([action]))
+        observed = self.game.observe(self._position)
+        self._legal = observed.legal[0]
+        return (
+            observed.observation[0],
+            float(reward[0]),
+            bool(observed.terminal[0]),
+            not observed.terminal[0] and bool(self.game.is_truncated(self._position)[0]),
+            {"action_mask": self._legal},
+        )
+
+    def snapshot(self) -> Any:
+        return self.game.native_position(self._position)
+
+    def render(self) -> Any:
+        return self.game.render(self._position)
+
+
+def game_factory(name: str, game: Game, max_episode_steps: int | None) -> EnvFactory:
+    limit, layout = max_episode_steps or game.move_limit, game.image_layout
+    return EnvFactory(name, partial(GameEnv, game), {}, limit, game=game, rules=game, image_layout=layout)

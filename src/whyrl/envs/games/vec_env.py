@@ -1,0 +1,102 @@
+"""Copies of a game behind the batched contract. With two players it is self-play."""
+
+import numpy as np
+
+from whyrl.core.records import Step, View
+from whyrl.core.rules import PlanningState, Rules, sample_legal_actions
+from whyrl.core.seeding import SEED_LIMIT
+from whyrl.core.spaces.observations import ObservationLayout
+from whyrl.core.state import State
+
+
+class GameVecEnv:
+    """Each game begins after up to `opening` random moves. A snapshot is each game's seed and moves."""
+
+    def __init__(
+        self, rules: Rules, layout: ObservationLayout, *, num_envs: int, move_limit: int, opening: int = 0
+    ) -> None:
+        self.num_envs = num_envs
+        self._rules, self._layout, self._move_limit, self._opening = rules, layout, move_limit, opening
+
+    def reset(self, first_seed: int) -> View:
+        self._seeds = first_seed + np.arange(self.num_envs)
+        self._moves: list[list[int]] = [[] for _ in self._seeds]
+        self._elapsed = np.zeros(self.num_envs, np.int64)
+        self._positions = self._openings(self._seeds)
+        return self._view()
+
+    def planning_state(self, obs: np.ndarray) -> PlanningState:
+        return PlanningState(self._rules, self._positions)
+
+    def step(self, action: np.ndarray) -> Step:
+        mover = self._to_play
+        self._positions, reward = self._rules.play(self._positions, action[:, 0])
+        for moves, move in zip(self._moves, action[:, 0].tolist(), strict=True):
+            moves.append(move)
+        self._elapsed += 1
+        view = final = self._view()
+        turn_passes, terminated = self._to_play != mover, np.logical_not(final.legal.any(1))
+        truncated = ~terminated & (
+            (self._elapsed >= self._move_limit) | self._rules.is_truncated(self._positions)
+        )
+        if len(ended := np.flatnonzero(terminated | truncated)):
+            self._seeds[ended] += self.num_envs
+            self._begin(ended)
+            view = self._view()
+        return Step(
+            view.obs, view.legal, final.obs, final.legal, reward, terminated, truncated, mover, turn_passes
+        )
+
+    def snapshot(self) -> State:
+        moves = np.array([move for moves in self._moves for move in moves], np.int64)
+        return {
+            "seeds": self._seeds.copy(),
+            "lengths": self._elapsed.copy(),
+            "moves": moves,
+            "obs": self._obs,
+        }
+
+    def restore(self, snapshot: State) -> View | None:
+        self._seeds, self._elapsed = snapshot["seeds"].copy(), snapshot["lengths"].copy()
+        self._moves = [moves.tolist() for moves in np.split(snapshot["moves"], np.cumsum(self._elapsed)[:-1])]
+        self._positions = self._openings(self._seeds)
+        if self._replay() and np.array_equal(self._view().obs, snapshot["obs"]):
+            return None
+        self._seeds += self.num_envs
+        self._begin(np.arange(self.num_envs))
+        return self._view()
+
+    def close(self) -> None:
+        pass
+
+    def _view(self) -> View:
+        observed = self._rules.observe(self._positions)
+        self._obs, self._to_play = self._layout.encode_batch(observed.observation), observed.to_play
+        return View(self._obs, observed.legal)
+
+    def _begin(self, num_envs: np.ndarray) -> None:
+        self._positions[num_envs], self._elapsed[num_envs] = self._openings(self._seeds[num_envs]), 0
+        for copy in num_envs:
+            self._moves[copy] = []
+
+    def _openings(self, seeds: np.ndarray) -> np.ndarray:
+        rules, seeds = self._rules, (seeds % SEED_LIMIT).tolist()
+        positions = rules.start(seeds)
+        for row, seed in enumerate(seeds if self._opening else ()):
+            rng, position = np.random.default_rng(seed), positions[row : row + 1]
+            legal = rules.observe(position).legal
+            for _ in range(rng.integers(self._opening + 1)):
+                reached, _ = rules.play(position, sample_legal_actions(legal, rng))
+                if not (legal := rules.observe(reached).legal).any() or rules.is_truncated(reached)[0]:
+                    break
+                position[:] = reached
+        return positions
+
+    def _replay(self) -> bool:
+        for time in range(self._elapsed.max()):
+            rows = np.flatnonzero(self._elapsed > time)
+            action = np.array([self._moves[row][time] for row in rows])
+            if not self._rules.observe(self._positions[rows]).legal[np.arange(len(rows)), action].all():
+                return False
+            self._positions[rows], _ = self._rules.play(self._positions[rows], action)
+        return True

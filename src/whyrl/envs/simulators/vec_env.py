@@ -1,0 +1,53 @@
+"""Copies of a compiled simulator behind the batched contract."""
+
+import numpy as np
+
+from whyrl.core.records import Step, View
+from whyrl.core.spaces.actions import ActionLayout
+from whyrl.core.state import State, capture, restore, stateful
+from whyrl.envs.factory import EnvFactory
+from whyrl.envs.simulators.initial_states import autoreset, sample_initial_state
+
+
+@stateful("state", "elapsed", "seeds")
+class SimulatorVecEnv:
+    def __init__(self, env_factory: EnvFactory, actions: ActionLayout, num_envs: int) -> None:
+        assert env_factory.physics is not None
+        self._physics = physics = env_factory.physics
+        self._actions, self._time_limit = actions, env_factory.max_episode_steps
+        self._parameters = physics.parameter_values(env_factory.args)
+        self._start_bounds = physics.start_bounds
+        self._legal = np.ones((num_envs, actions.mask_size), bool)
+        self.state = np.zeros((num_envs, len(physics.start_low)))
+        self.elapsed = np.zeros(num_envs, np.int64)
+        self.seeds = np.zeros(num_envs, np.int64)
+
+    @property
+    def num_envs(self) -> int:
+        return len(self.state)
+
+    def reset(self, first_seed: int) -> View:
+        self.elapsed[:] = 0
+        self.seeds[:] = first_seed + np.arange(self.num_envs)
+        for state, seed in zip(self.state, self.seeds, strict=True):
+            sample_initial_state(state, seed, self._start_bounds)
+        return View(self._physics.observe(self.state), self._legal)
+
+    def step(self, action: np.ndarray) -> Step:
+        physics, state, num_envs = self._physics, self.state, len(self.state)
+        reward, terminated, truncated = np.empty(num_envs), np.empty(num_envs, bool), np.empty(num_envs, bool)
+        physics.advance(state, self._actions.leaf_values(action)[0], self._parameters, reward, terminated)
+        obs = final_obs = physics.observe(state)
+        bounds, limit = self._start_bounds, self._time_limit
+        if autoreset(state, self.elapsed, self.seeds, bounds, limit, terminated, truncated):
+            obs = physics.observe(state)
+        return Step(obs, self._legal, final_obs, self._legal, reward, terminated, truncated)
+
+    def snapshot(self) -> State:
+        return {name: array.copy() for name, array in capture(self).items()}
+
+    def restore(self, snapshot: State) -> None:
+        restore(self, snapshot)
+
+    def close(self) -> None:
+        pass

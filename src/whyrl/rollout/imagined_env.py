@@ -1,0 +1,116 @@
+"""A world model behind the contract of an environment. Its episodes begin where real steps did."""
+
+import numpy as np
+import torch
+
+from whyrl.causal.factorisation import Factorisation
+from whyrl.causal.world_model.ensemble import WorldModel
+from whyrl.core.records import Step, View
+from whyrl.core.spaces.actions import ActionLayout
+from whyrl.core.spaces.env_spaces import Spaces
+from whyrl.core.spaces.sampling import masked_argmax
+from whyrl.core.state import State, stateful
+from whyrl.nets.flat_parameters import FlatModule
+from whyrl.nets.layers.stacked_mlp import StackedMLP
+from whyrl.nets.optimizer import Adam
+
+_MASK_HIDDEN = (64, 64)
+
+
+@stateful("network", "optimizer")
+class ActionMaskModel:
+    """Learns which actions a state allows, since nobody can be asked about an imagined one."""
+
+    def __init__(self, model: WorldModel, actions: ActionLayout, rng: np.random.Generator) -> None:
+        self._model, self._actions = model, actions
+        self._is_state = model.encoder.column_variable < len(model.schema.state)
+        widths = [int(self._is_state.sum()), *_MASK_HIDDEN, actions.mask_size]
+        self.network = FlatModule(StackedMLP(1, widths, rng))
+        self.optimizer = Adam(self.network, epsilon=1e-8)
+
+    def update(self, state: np.ndarray, legal: np.ndarray) -> None:
+        target = torch.from_numpy(legal.astype(np.float32))
+        loss = torch.nn.functional.binary_cross_entropy_with_logits(self._logits(state), target)
+        self.optimizer.step(loss, learning_rate=5e-3, max_norm=None)
+
+    @torch.no_grad()
+    def legal(self, state: np.ndarray) -> np.ndarray:
+        """The likeliest value of each choice is always allowed."""
+        logits, sizes = self._logits(state).numpy(), self._actions.discrete_sizes
+        legal = logits > 0
+        likeliest = masked_argmax(logits, np.ones_like(legal), sizes) + np.cumsum(sizes) - sizes
+        np.put_along_axis(legal, likeliest, True, axis=1)
+        return legal
+
+    def _logits(self, state: np.ndarray) -> torch.Tensor:
+        inputs = np.pad(state, ((0, 0), (0, len(self._model.schema.action))))
+        columns = torch.from_numpy(self._model.encoder.encode(inputs)[self._is_state])
+        return self.network.module.forward(columns[None])[0].T
+
+
+class ImaginedEnv:
+    """Each copy stays with one member of the ensemble. It is made anew for each stretch, and never saved."""
+
+    def __init__(
+        self,
+        model: WorldModel,
+        variables: Factorisation,
+        env_spaces: Spaces,
+        *,
+        starts: View,
+        masks: ActionMaskModel | None,
+        num_envs: int,
+        horizon: int,
+        noise: float = 1.0,
+    ) -> None:
+        self.num_envs, self._horizon, self._noise = num_envs, horizon, noise
+        self._model, self._variables, self._starts, self._masks = model, variables, starts, masks
+        self._all_legal = np.ones((num_envs, env_spaces.actions.mask_size), bool)
+        self._bounds = variables.effective_bounds(variables.obs_to_state(starts.obs))
+        self._rows = np.resize(
+            np.arange(num_envs), (model.ensemble_size, -(-num_envs // model.ensemble_size))
+        )
+
+    def reset(self, first_seed: int) -> View:
+        self._rng, self._elapsed = np.random.default_rng(first_seed), np.zeros(self.num_envs, np.int64)
+        view = self._draw_starts(self.num_envs)
+        self._state = self._variables.obs_to_state(view.obs)
+        return view
+
+    def step(self, action: np.ndarray) -> Step:
+        variables, model = self._variables, self._model
+        inputs = variables.make_inputs(self._state, action)
+        prediction = model.predict(inputs[self._rows])
+        prediction = prediction._replace(std=self._noise * prediction.std)
+        outputs = model.sample(prediction, self._rng.standard_normal(prediction.mean.shape))
+        outputs = outputs.reshape(self._rows.size, -1)[: self.num_envs]
+        state = outputs[:, : self._state.shape[1]]
+        np.clip(state, *self._bounds, out=state)
+        reward, terminated = variables.reward(inputs, outputs), variables.terminated(inputs, outputs)
+        final_obs = variables.state_to_obs(state)
+        final_legal = self._masks.legal(state) if self._masks else self._all_legal
+        self._elapsed += 1
+        truncated = self._elapsed >= self._horizon
+        ended = np.flatnonzero(terminated | truncated)
+        obs, legal, begun = final_obs.copy(), final_legal.copy(), self._draw_starts(len(ended))
+        self._state = state.copy()
+        obs[ended], legal[ended], self._state[ended] = (
+            begun.obs,
+            begun.legal,
+            variables.obs_to_state(begun.obs),
+        )
+        self._elapsed[ended] = 0
+        return Step(obs, legal, final_obs, final_legal, reward, terminated, truncated)
+
+    def snapshot(self) -> State:
+        return {}
+
+    def restore(self, snapshot: State) -> View:
+        return self.reset(0)
+
+    def close(self) -> None:
+        pass
+
+    def _draw_starts(self, count: int) -> View:
+        rows = self._rng.integers(len(self._starts.obs), size=count)
+        return View(self._starts.obs[rows], self._starts.legal[rows])

@@ -1,0 +1,56 @@
+"""Curves over the steps of training."""
+
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+from pathlib import Path
+
+from whyrl.core.colours import GREY, INK, SERIES
+
+Points = Sequence[Sequence[float]]  # (step, value), or (step, value, lowest, highest)
+_MOST_MARKED_POINTS = 40
+
+
+def draw_curve(
+    path: Path,
+    *,
+    title: str,
+    ylabel: str,
+    lines: Mapping[str, Points],
+    baselines: Mapping[str, float] | None = None,
+) -> None:
+    """`levels` are values that do not change with the steps, to compare the lines with."""
+    # A bare Figure needs no display, and leaves pyplot's state to the caller's program.
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import EngFormatter
+
+    figure = Figure(figsize=(7, 4), dpi=120)
+    figure.subplots_adjust(left=0.12, right=0.97, bottom=0.13, top=0.9)
+    axes, drawn = figure.subplots(), {}
+    for (label, points), colour in zip(lines.items(), cycle(SERIES)):
+        if points:
+            steps, values, *band = zip(*points, strict=True)
+            style = "o-" if len(points) <= _MOST_MARKED_POINTS else "-"
+            drawn[label] = axes.plot(steps, values, style, color=colour, markersize=4)[0]
+            if band:
+                axes.fill_between(steps, band[0], band[1], color=colour, alpha=0.15, linewidth=0)
+    for label, level in (baselines or {}).items():
+        axes.axhline(level, color=GREY, linestyle="--", linewidth=1)
+        axes.text(
+            1,
+            level,
+            label,
+            transform=axes.get_yaxis_transform(),
+            color=INK,
+            ha="right",
+            va="bottom",
+            parse_math=False,
+        )
+    axes.set_title(title, loc="left", parse_math=False)
+    axes.set(xlabel="environment steps", ylabel=ylabel, xlim=(0, None))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    if drawn:
+        for text in axes.legend(drawn.values(), drawn, frameon=False).get_texts():
+            text.set_parse_math(False)
+    figure.savefig(path)

@@ -1,0 +1,208 @@
+"""Whatever a reader is given, it has a result or a clear error. WHYRL_FUZZ=100 tries 100 times as much."""
+
+import copy
+import json
+import os
+import random
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import sample_envs
+from helpers import ROOT, TINY, cli, train_tiny
+
+import whyrl
+from whyrl.causal.log_transitions import table_to_transitions
+from whyrl.data.logs.tables import read_table
+from whyrl.evaluation.setup import EvalSetup
+from whyrl.explanations.actions import acting_in, parse_action
+from whyrl.runs.files import read_arrays, write_arrays
+from whyrl.training.run_setup import merge_user_settings, resolve_setup
+
+EFFORT = int(os.environ.get("WHYRL_FUZZ", "1"))
+ODD_VALUES = [
+    *(None, True, 0, -1, 1, 3, 0.5, 10**9, 10**30, -1e300, float("nan"), float("inf")),
+    *("", " ", "x", "50%", "1e3", "\0", "é\ud800", "a:b", "../x", "x" * 5000),
+    *([], [[]], [None], [1, 1], [[0, 1], [0, 2]], ["x"], [10**9], {}, {"": 1}, {"low": 1}, {"a": {"b": []}}),
+]
+ODD_TEXT = [*",;\t\"'\n\r\0=[]()-.e0179 xé²٣", "nan", "inf", "1e999", "9" * 5000, "next_", "\ufeff"]
+
+
+def places(data, path=()):
+    children = data.items() if isinstance(data, dict) else enumerate(data) if isinstance(data, list) else ()
+    for key, child in children:
+        yield (*path, key)
+        yield from places(child, (*path, key))
+
+
+def spoilt(data, count):
+    """Copies of JSON data, each with one value replaced or taken out."""
+    rng, everywhere = random.Random(0), list(places(data))
+    for _ in range(count * EFFORT):
+        holder = changed = copy.deepcopy(data)
+        *path, last = rng.choice(everywhere)
+        for key in path:
+            holder = holder[key]
+        holder[last] = rng.choice(ODD_VALUES)
+        print(*path, last, "=", ascii(holder[last])[:40])  # for the report of a failure
+        if rng.random() < 0.1:
+            del holder[last]
+            print("taken out")
+        yield changed
+
+
+def mangled(text, count):
+    rng = random.Random(0)
+    for _ in range(count * EFFORT):
+        at, junk = rng.randrange(len(text)), "".join(rng.choices(ODD_TEXT, k=rng.randrange(3)))
+        print(ascii(changed := text[:at] + junk + text[at + rng.randrange(4) :])[:300])
+        yield changed
+
+
+def assert_some_are_refused(inputs, read):
+    """Any other error than the clear one fails the test."""
+    outcomes = set()
+    for given in inputs:
+        try:
+            read(given)
+            outcomes.add("read")
+        except whyrl.InputError as error:
+            outcomes.add("refused" if 10 < len(str(error)) < 6000 else str(error))
+    assert outcomes == {"read", "refused"}
+
+
+def command(*words, typed=None):
+    result = cli(*words, typed=typed)
+    if result.exit_code:
+        raise whyrl.InputError(result.stderr)
+
+
+def saved(name, data):
+    Path(name).write_text(json.dumps(data))
+    return Path(name)
+
+
+@pytest.mark.parametrize("algorithm", TINY)
+def test_settings(algorithm):
+    every = resolve_setup({"algorithm": algorithm, "env": "cartpole"}).settings.to_dict()
+
+    assert_some_are_refused(
+        spoilt(every, 100), lambda data: resolve_setup(merge_user_settings([saved("a.json", data)], {}))
+    )
+
+
+def test_jobs():
+    job = {
+        "name": "a",
+        "algorithm": ["ppo"],
+        "env": "cartpole",
+        "seeds": [1, 2],
+        "flags": "--debug",
+        "jobs": 2,
+    }
+    job |= {"grid": {"gamma": [0.9, 1], "env_args": {"max_episode_steps": [5]}}}
+    job |= {"variants": {"v": {"hidden": [8], "labels": {"a": 1}, "grid": {"epochs": [1]}}}}
+    search = {
+        "env": "cartpole",
+        "grid": {"gamma": {"low": 0.5, "high": 1.0, "log": True}},
+        "search": {"trials": 3},
+    }
+    games = {
+        "tournament": {"env": "hex", "env_args": {"boardsize": 3}, "players": ["first", "mcts:5"], "games": 2}
+    }
+
+    assert_some_are_refused(
+        [*spoilt(job, 60), *spoilt(search, 30), *spoilt(games, 30), job],
+        lambda data: command("experiment", "-c", saved("job.json", data), "--dry-run"),
+    )
+
+
+@pytest.mark.parametrize("file", ["JobConfigs/CartPoleAblations.json", "ModelConfigs/MuzeroCartpole.json"])
+def test_kaesves_files(file):
+    shutil.copytree(ROOT / "examples/Configurations", "Configurations")
+
+    def read(data):
+        saved(f"Configurations/{file}", data)
+        command("experiment", "-c", "Configurations/JobConfigs/CartPoleAblations.json", "--dry-run")
+
+    assert_some_are_refused(spoilt(json.loads(Path("Configurations", file).read_text()), 40), read)
+
+
+def test_a_runs_record():
+    run = train_tiny("dqn", "cartpole", "sound", steps=64).path
+    record = json.loads((run / "run.json").read_text())
+
+    def read(data):
+        shutil.rmtree("run", ignore_errors=True)
+        shutil.copytree(run, "run")
+        saved("run/run.json", data)
+        command("eval", "run", "--episodes=1")
+        command("resume", "run", "--steps=72")
+
+    about_it = record | {"settings": None, "versions": None}
+    inputs = [data | {"settings": record["settings"]} for data in spoilt(about_it, 20)]
+    assert_some_are_refused([*inputs, *spoilt(record, 30)], read)
+
+
+@pytest.mark.parametrize("file", ["policies/best.safetensors", "checkpoint.safetensors"])
+def test_a_runs_arrays_and_their_header(file):
+    run = train_tiny("ppo", sample_envs.MaskedWalk, "sound", steps=72).path
+    (arrays, header), rng = read_arrays(run / file), random.Random(0)
+    del header["checksum"]
+
+    def other_arrays():
+        for _ in range(30 * EFFORT):
+            old = arrays[name := rng.choice(sorted(arrays))]
+            new = rng.choice([old[None], np.zeros(0), np.zeros(3, np.uint8), old * 0, np.full_like(old, 99)])
+            print(name, "=", new.dtype, new.shape, new.ravel()[:1])
+            yield arrays | {name: new}, header
+
+    def read(content):
+        shutil.rmtree("run", ignore_errors=True)
+        shutil.copytree(run, "run")
+        write_arrays(Path("run", file), *content)
+        command(
+            *(["eval", "run", "--episodes=1"] if "policies" in file else ["resume", "run", "--steps=132"])
+        )
+
+    assert_some_are_refused([*((arrays, data) for data in spoilt(header, 30)), *other_arrays()], read)
+
+
+def test_metrics_in_a_report(monkeypatch):
+    monkeypatch.setattr("whyrl.experiments.report.document.ReportDocument.figure", lambda *_, **__: None)
+    run = train_tiny("ppo", "cartpole", steps=128, eval_every=64).path
+    rows = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines() if "eval_" in line]
+
+    for changed in spoilt(rows, 12):
+        (run / "metrics.jsonl").write_text("\n".join(map(json.dumps, changed)))
+        assert cli("report", "run").exit_code == 0
+
+
+def test_logged_transitions():
+    log = "x,valve,action,next_x,next_valve,reward,done\n1.5,shut,0,2.5,open,0.5,0\n2,open,1,1,shut,-1,1\n"
+
+    def read(text):
+        Path("log.csv").write_text(text, encoding="utf-8")
+        table_to_transitions(read_table(Path("log.csv")))
+
+    assert_some_are_refused(mangled(log, 500), read)
+
+
+@pytest.mark.parametrize(
+    ("env", "move"), [("tictactoe", "b2"), ("openspiel:tic_tac_toe", "1,1"), ("pendulum", "0.5")]
+)
+def test_typed_moves(env, move):
+    typed = "\n".join(mangled(f"{move} ", 60))
+
+    result = cli("play", env, "--p1=human", *["--p2=first"] * (env != "pendulum"), typed=f"{typed}\n")
+
+    assert result.exit_code == 0
+
+
+@pytest.mark.parametrize("action", ["valve[0]=0.5, gear.0=-1", "[0, 1, 1, 0.5, 3]"])
+def test_an_action_asked_about(action):
+    acting = acting_in(EvalSetup("random", sample_envs.everything, {}, {}))
+    chosen, legal = np.zeros(acting.actions.width, np.float32), np.ones(acting.actions.mask_size, bool)
+
+    assert_some_are_refused(mangled(action, 300), lambda text: parse_action(acting, text, chosen, legal))

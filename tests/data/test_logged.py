@@ -1,0 +1,114 @@
+"""Logged transitions, as people save them."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import cli, cli_json
+
+from whyrl.causal.log_transitions import table_to_transitions
+from whyrl.core.errors import InputError
+from whyrl.data.logs import tables
+from whyrl.data.logs.tables import read_table
+
+PLAIN = "level,valve,action,next_level,next_valve,reward\n1.5,shut,0,2.5,open,0.5\n2.5,open,1,1.25,shut,-1\n"
+
+
+def read(content, name="log.csv", **options):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return table_to_transitions(read_table(Path(name)), **options)
+
+
+def npz(**arrays):
+    np.savez_compressed(packed := io.BytesIO(), **arrays)
+    return packed.getvalue()
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        PLAIN,
+        PLAIN.replace("\n", "\r\n").encode("utf-8-sig"),
+        PLAIN.replace(",", "\t").encode("utf-16"),
+        "sep=;\n" + PLAIN.replace(",", ";").replace(".", ","),
+        "# from the plant\n\n" + PLAIN.replace(",", ", ") + ",,,,,\n",
+        PLAIN.replace("action", "ACTION").replace("next_level", "Level'").replace("reward", "Rewards"),
+        f"```csv\n{PLAIN}```\n",
+        PLAIN.replace("1,1.25,shut", "1,1.25,\uff53hut"),
+        "".join(f"{index},{line}\n" for index, line in zip(["", 0, 1], PLAIN.split(), strict=True)),
+    ],
+)
+def test_every_way_of_saving_gives_the_same_table(saved):
+    schema, data = read(saved)
+
+    assert schema.input_names == ["level", "valve", "action"]
+    assert schema.output_names == ["level'", "valve'", "reward"]
+    assert schema.state[1].categories == ("open", "shut")
+    assert data.inputs.tolist() == [[1.5, 1, 0], [2.5, 0, 1]]
+    assert data.outputs.tolist() == [[2.5, 0, 0.5], [1.25, 1, -1]]
+
+
+@pytest.mark.parametrize(("column", "values"), [("done", "0100"), ("timeouts", "0100"), ("episode", "7788")])
+def test_a_log_of_states_alone_has_no_step_across_a_reset(column, values):
+    _, data = read(
+        f"x,push,{column}\n" + "".join(f"{x},0.5,{v}\n" for x, v in enumerate(values)), actions=["push"]
+    )
+
+    assert (data.inputs[:, 0].tolist(), data.outputs[:, 0].tolist()) == ([0, 2], [1, 3])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("log.csv", PLAIN.replace("1.25", "NaN"), "next_level is empty, NaN or infinite on line 3"),
+        ("log.csv", PLAIN.replace(",0.5", ""), "line 2 has 5 values for 6 columns"),
+        ("log.csv", PLAIN.replace("1.25", "high"), "'high' on line 3, among numbers"),
+        ("log.csv", PLAIN.replace("1.25,shut", "1.25,OPEN"), "'OPEN' on line 3, and 'open' before"),
+        ("log.csv", "Plant 7,\nx,y\n1,2\n3,4\n", "Only one line may stand above the data"),
+        ("log.csv", "1,2\n3,4\n", "should name the columns"),
+        ("log.csv", "a,a\n1,2\n", "two columns are called"),
+        ("log.csv", "", "holds no data"),
+        ("log.csv", "café,b\n1,2\n".encode("cp1252"), "Save it as UTF-8"),
+        ("log.csv", ",".join(f"x{n}" for n in range(5000)), "limit is 100 variables"),
+        ("log.xlsx", "", "should end in"),
+        ("log.npz", "not a zip", "Cannot read"),
+        ("log.npz", npz(obs=np.zeros((5, 8, 8))), "like images"),
+        ("log.npz", npz(obs=np.zeros(5), action=np.zeros(4)), "action has 4 rows"),
+        ("log.npz", npz(obs=np.array([{}])), "Object arrays cannot be loaded"),
+        ("log.npz", npz(obs=np.array([[0, np.inf]])), r"obs\[1\] is NaN or infinite in row 0"),
+    ],
+    ids=range(16),
+)
+def test_a_bad_file_is_refused_with_its_cause(name, content, message):
+    with pytest.raises(InputError, match=message):
+        read(content, name)
+
+
+def test_the_size_limit_counts_an_archive_unpacked(monkeypatch):
+    monkeypatch.setattr(tables, "MAX_BYTES", 10**6)
+
+    with pytest.raises(InputError, match="more than 1 MB"):
+        read(npz(obs=np.zeros(10**6)), "log.npz")
+
+
+def test_npz_and_csv_give_the_same_graph():
+    rng = np.random.default_rng(0)
+    state, action = rng.standard_normal((1500, 2)), rng.integers(2, size=1500)
+    after = np.column_stack((state[:, 0] + action, state[:, 0])) + 0.1 * rng.standard_normal((1500, 2))
+    np.savez("log.npz", observations=state, actions=action, next_observations=after)
+    np.savetxt("log.csv", np.column_stack((state, action, after)), header="$x$ <y> action $x$' <y>'")
+
+    from_npz = cli_json("discover", "--data", "log.npz", "--names", "$x$,<y>")
+    from_csv = cli_json("discover", "--data", "log.csv")
+
+    assert from_npz["graph"] == {"$x$'": ["$x$", "action"], "<y>'": ["$x$"]}
+    assert from_csv["edges"] == from_npz["edges"]
+
+
+def test_a_short_log_is_refused():
+    read(PLAIN)
+
+    result = cli("discover", "--data", "log.csv")
+
+    assert (result.exit_code, "2 steps are too few" in result.stderr) == (2, True)

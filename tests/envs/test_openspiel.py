@@ -1,0 +1,150 @@
+import gc
+
+import numpy as np
+import pyspiel
+import pytest
+from helpers import cli, cli_json, game_of, open_env, train_tiny
+
+import whyrl
+from whyrl.catalog import find_environment
+from whyrl.core.rules import sample_legal_actions
+from whyrl.core.spaces.sampling import random_actions
+from whyrl.search.minimax import minimax
+from whyrl.training.run_setup import resolve_setup
+
+
+def random_positions(game, games):
+    rng = np.random.default_rng(0)
+    for _ in range(games):
+        position = game.start([0])
+        while not (observed := game.observe(position)).terminal[0]:
+            yield position, observed
+            position, _ = game.play(position, sample_legal_actions(observed.legal, rng))
+
+
+def solved(state):
+    """Returns the value for seat 0 by plain recursion, with nothing merged."""
+    if state.is_terminal():
+        return state.player_return(0)
+    return (min if state.current_player() else max)(solved(state.child(a)) for a in state.legal_actions())
+
+
+def test_minimax_does_not_merge_go_positions_that_only_look_alike():
+    text = "go(board_size=2,komi=0.0)"
+    game, start = game_of(f"openspiel:{text}"), pyspiel.load_game(text).new_initial_state()
+    solution = minimax(game, game.start([0]), max_moves=100_000)
+
+    assert solution.exact
+    assert solution.q_values.round().tolist() == [solved(start.child(a)) for a in start.legal_actions()]
+
+
+@pytest.mark.parametrize(("text", "games"), [("nine_mens_morris", 20), ("quoridor(board_size=3)", 20)])
+def test_equal_observations_have_equal_legal_moves(text, games):
+    def clashes(**args):
+        seen = {}
+        sights = [observed for _, observed in random_positions(game_of(f"openspiel:{text}", **args), games)]
+        return sum(
+            seen.setdefault(s.observation.tobytes(), s.legal.tobytes()) != s.legal.tobytes() for s in sights
+        )
+
+    assert clashes(observe_legal_moves=False) > 0
+    assert clashes() == 0
+
+
+def test_morpion_solitaire_outlives_its_first_position():
+    game, scores = game_of("openspiel:morpion_solitaire"), []
+    for _ in range(3):
+        position, _ = game.play(game.start([0]), game.observe(game.start([0])).legal.argmax(1))
+        gc.collect()
+        scores.append(1 + game.random_rollout(position, np.random.default_rng(0))[0])
+
+    assert len(set(scores)) == 1
+    assert 10 < scores[0] <= 35  # the proven best of this variant
+
+
+def test_catch_pays_the_player_who_follows_the_ball():
+    env, columns = find_environment("openspiel:catch", {}).make(), set()
+    for seed in range(30):
+        (board, _), total, over = env.reset(seed=seed), 0, False
+        columns.add(ball := board[0].argmax())
+        while not over:
+            board, reward, over, _, _ = env.step(1 + np.sign(ball - board[-1].argmax()))
+            total += reward
+
+        assert total == 1
+    assert columns == set(range(5))
+
+
+def test_the_rewards_of_2048_add_up_to_the_score_of_its_tiles():
+    env, rng = find_environment("openspiel:2048", {}).make(), np.random.default_rng(0)
+    (board, info), total, over = env.reset(seed=0), 0, False
+    fours = (board == 4).sum()
+    while not over:
+        before = board.sum()
+        board, reward, over, _, info = env.step(rng.choice(np.flatnonzero(info["action_mask"])))
+        total, fours = total + reward, fours + (board.sum() - before == 4)
+    tiles = board[board > 0]
+
+    assert total == (tiles * (np.log2(tiles) - 1)).sum() - 4 * fours
+
+
+@pytest.mark.parametrize("game", ["2048", "blackjack", "stones_and_gems"])
+def test_a_game_with_chance_follows_its_seed_and_is_restored_exactly(game):
+    def observations(env, legal, steps):
+        rng, seen = np.random.default_rng(0), []
+        for _ in range(steps):
+            step = env.step(random_actions(env_spaces.actions, legal, rng))
+            legal = step.legal
+            seen.append(step.obs.tobytes())
+        return seen, legal
+
+    (first, env_spaces), (second, _) = (open_env(f"openspiel:{game}", num_envs=2) for _ in range(2))
+    with first as env, second as other:
+        _, legal = observations(env, env.reset(5).legal, 30)
+
+        assert other.restore(env.snapshot()) is None
+        assert observations(env, legal, 30)[0] == observations(other, legal, 30)[0]
+
+
+def test_a_game_with_chance_trains_with_masks_and_is_not_searched():
+    assert train_tiny("dqn", "openspiel:2048", steps=200, max_episode_steps=40).steps == 200
+    assert not {"alphazero"} & set(cli_json("check", "openspiel:catch")["algorithms"])
+    assert "coming dice" in cli("eval", "mcts:5", "--env", "openspiel:blackjack").stderr
+
+
+@pytest.mark.parametrize(
+    ("game", "reason"), [("chess(chess960=true)", "has chance"), ("crossword", "has no observation tensor")]
+)
+def test_an_unfit_game_is_refused_by_name(game, reason):
+    result = cli("train", "muzero", f"openspiel:{game}", "--out", "run")
+
+    assert (result.exit_code, f"openspiel:{game} {reason}" in result.stderr) == (2, True), result.stderr
+
+
+def test_agents_that_observe_a_game_differently_can_meet():
+    env, quick = "openspiel:quoridor(board_size=3)", {"steps": 64, "max_episode_steps": 10}
+    plain = train_tiny("alphazero", env, "plain", env_args={"observe_legal_moves": False}, **quick)
+    usual = train_tiny("alphazero", env, "usual", **quick)
+
+    def moves(first, second, *flags):
+        return cli_json("play", env, "--p1", first, "--p2", second, "--simulations", 2, *flags)["actions"]
+
+    assert whyrl.load(plain.path).observation_space != whyrl.load(usual.path).observation_space
+    assert moves(plain.path, usual.path) == moves(
+        plain.path, usual.path, "--env-arg", "observe_legal_moves=true"
+    )
+
+
+@pytest.mark.parametrize(
+    ("env", "args", "image"),
+    [
+        ("openspiel:twixt", {"observe_legal_moves": False}, (13, 8, 6)),
+        ("openspiel:hex(num_rows=9,num_cols=5)", {}, (10, 5, 9)),
+        ("openspiel:stones_and_gems", {}, (31, 12, 20)),
+        ("connect-four", {"boardsize": 7, "rows": 4}, (3, 4, 7)),
+    ],
+)
+def test_a_board_that_is_not_square_has_its_planes_first(env, args, image):
+    setup = resolve_setup({"algorithm": "muzero", "env": env, "env_args": args})
+
+    assert [part.shape for part in setup.env_spaces.observations.images] == [image]

@@ -1,0 +1,123 @@
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import psutil
+import pytest
+import sample_envs
+from helpers import (
+    SAMPLES,
+    TINY,
+    assert_same_state,
+    background,
+    has_metrics,
+    tiny_flags,
+    train_tiny,
+    wait_until,
+)
+
+import whyrl
+
+
+def alive(pid_folder):
+    pids = [int(path.name) for path in pid_folder.iterdir()]
+    assert len(pids) >= 2
+    return [
+        pid for pid in pids if psutil.pid_exists(pid) and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    ]
+
+
+@pytest.fixture
+def pid_folder(tmp_path):
+    (tmp_path / "pids").mkdir()
+    return tmp_path / "pids"
+
+
+def test_workers_give_the_same_run_and_can_take_one_over():
+    env, settings = f"{SAMPLES}:MaskedWalk", {"num_envs": 5, "frame_stack": 2}
+    in_process = train_tiny("dqn", env, "a", **settings)
+    train_tiny("dqn", env, "b", steps=250, workers=2, **settings)
+
+    assert_same_state(in_process, whyrl.resume("b", steps=400, settings={"workers": 3}, progress=False))
+
+
+@pytest.mark.parametrize(
+    ("fault", "says"),
+    [
+        (
+            "raise",
+            r"(?s)Worker 0 \(copies 0 to 1\): Copy 0 .* step 20.*Traceback.*sample_envs.py.*is stuck",
+        ),
+        ("exit", r"Worker 0 \(copies 0 to 1\) exited with code 7"),
+        ("hang", r"Worker 0 \(copies 0 to 1\) timed out.*env_timeout"),
+    ],
+)
+def test_a_failing_worker_is_named_and_none_is_left_behind(fault, says, pid_folder):
+    args = {"fault": fault, "pid_folder": str(pid_folder), "at": 450 if fault == "hang" else 20}
+    with pytest.raises(whyrl.RunError, match=says):
+        train_tiny("ppo", sample_envs.Faulty, steps=4000, env_args=args, workers=2, env_timeout=3)
+
+    assert alive(pid_folder) == []
+
+
+def test_workers_stuck_in_the_environment_end_when_their_parent_is_killed(pid_folder):
+    args = ["--env-arg", "fault=hang", "--env-arg", "at=450", "--env-arg", f"pid_folder={pid_folder}"]
+    with background("train", "ppo", f"{SAMPLES}:Faulty", *args, *tiny_flags("ppo", workers=2)) as process:
+        wait_until(lambda: len(list(pid_folder.iterdir())) == 2)
+        time.sleep(0.5)
+        process.kill()
+
+        wait_until(lambda: not alive(pid_folder), seconds=20)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="process groups")
+def test_ctrl_c_reaches_the_workers_too_and_the_run_is_still_saved():
+    flags = ["--steps", "1e5", "--out", "run", *tiny_flags("ppo", workers=2)]
+    with background("train", "ppo", f"{SAMPLES}:Walk", *flags) as process:
+        wait_until(lambda: has_metrics("run"))
+        os.killpg(process.pid, signal.SIGINT)
+        _, errors = process.communicate(timeout=60)
+
+    assert "whyrl resume run" in errors
+    assert "Traceback" not in errors
+
+
+SCRIPT = """
+import gymnasium, whyrl
+from sample_envs import Walk
+
+class Mine(Walk):
+    pass
+
+gymnasium.register("Mine-v0", Mine)
+print("the script runs")
+settings = {"num_envs": 4, "workers": 4, "rollout_steps": 8, "eval_episodes": 1}
+for number, env in enumerate([Mine, "Mine-v0"]):
+    print(whyrl.train("ppo", env, steps=64, settings=settings, out=f"run{number}").steps)
+"""
+
+
+@pytest.mark.parametrize(
+    "how", [["script.py"], ["-c", SCRIPT]], ids=["script without a main guard", "notebook"]
+)
+def test_four_workers_from(how, tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    (tmp_path / "sample_envs.py").write_text(SAMPLES.read_text())
+
+    result = subprocess.run([sys.executable, *how], capture_output=True, text=True, timeout=240)
+
+    assert result.stdout.split("\n") == ["the script runs", "64", "64", ""], result.stderr
+
+
+def test_a_slow_environment_gets_workers_unasked_unless_it_cannot_travel(capsys, caplog):
+    settings = TINY["ppo"] | {"workers": None, "num_envs": 2, "eval_episodes": 1}
+    lock = threading.Lock()
+
+    whyrl.train("ppo", sample_envs.Slow, steps=32, settings=settings, out="a")
+    assert "on 2 workers" in capsys.readouterr().err
+
+    whyrl.train("ppo", lambda: lock and sample_envs.Slow(), steps=32, settings=settings, out="b")
+    assert "stays in this process" in caplog.text

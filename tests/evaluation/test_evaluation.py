@@ -1,0 +1,117 @@
+import gymnasium
+import imageio_ffmpeg
+import numpy as np
+import probes
+import pytest
+import sample_envs
+from helpers import SAMPLES, cli, cli_json, train_tiny
+from PIL import Image
+
+import whyrl
+
+
+@pytest.mark.parametrize("env", ["cartpole", "CartPole-v1"])
+@pytest.mark.parametrize("num_envs", [1, 4])
+def test_batched_scoring_equals_acting_one_episode_at_a_time(env, num_envs):
+    agent = whyrl.load(train_tiny("ppo", env, num_envs=num_envs, learning_rate=0.01))
+
+    batched = whyrl.evaluate(agent, episodes=12, seed=3)
+
+    assert batched == whyrl.evaluate(agent.act, env, episodes=12, seed=3)
+    assert len(set(batched.returns)) > 1
+    assert batched.returns[:5] == whyrl.evaluate(agent, episodes=5, seed=3).returns
+    assert batched.returns != whyrl.evaluate(agent, episodes=12, seed=4).returns
+
+
+def test_a_stacking_agent_remembers_until_it_is_reset():
+    agent = whyrl.load(
+        train_tiny(
+            "dqn", probes.RememberTheCue, steps=4000, frame_stack=2, learning_rate=0.01, eval_every=4000
+        )
+    )
+
+    for cue in (0, 1, 0):
+        agent.reset()
+        agent.act([2 * cue - 1])
+        assert agent.inspect([0])["action"] == agent.inspect([0])["action"] == agent.act([0]) == cue
+
+
+def test_fixed_and_scripted_players():
+    scores = {
+        player: cli_json("eval", player, "--env", f"{SAMPLES}:Walk", "--env-arg", "wall=99")["mean_return"]
+        for player in ("first", "random", f"{SAMPLES}:lean_home")
+    }
+
+    first, random, scripted = scores.values()
+    assert first == pytest.approx(-78, rel=0.05)  # one step further from home, twelve times
+    assert first < random < scripted
+
+
+@pytest.mark.parametrize("player", ["first", "random"])
+def test_fixed_players_keep_to_the_mask(player):
+    assert len(whyrl.evaluate(player, sample_envs.MaskedWalk, episodes=30).returns) == 30
+
+
+@pytest.mark.parametrize(
+    ("arguments", "says"),
+    [
+        (["random"], "--env"),
+        (["nowhere"], "no run folder or policy file"),
+        (["run", "--env", "acrobot"], "trained to observe"),
+        (["run", "--episodes", "0"], "between 1 and"),
+        (["run", "--video", "a.avi"], ".gif or .mp4"),
+        (["run/checkpoint.safetensors"], "is not a policy"),
+        (["run/curve.png"], "is not whyrl's"),
+    ],
+)
+def test_bad_input(arguments, says):
+    train_tiny("ppo", "cartpole", steps=64)
+
+    result = cli("eval", *arguments)
+
+    assert (result.exit_code, says in result.stderr) == (2, True)
+
+
+def test_an_agent_refuses_what_it_cannot_act_on():
+    agent = whyrl.load(train_tiny("ppo", sample_envs.Walk, steps=64))
+
+    for arguments, says in [
+        ([[0, 0, 0]], "shape"),
+        ([[0, np.nan]], "NaN"),
+        ([[0, 0], [0, 0, 0]], "no legal action"),
+    ]:
+        with pytest.raises(whyrl.InputError, match=says):
+            agent.act(*arguments)
+    with pytest.raises(whyrl.InputError, match="outside Discrete"):
+        whyrl.evaluate(lambda observation: 2, sample_envs.Walk)
+
+
+@pytest.mark.parametrize("env", ["pendulum", "Pendulum-v1"])
+def test_videos_record_with_no_display(env):
+    for video in ("a.gif", "a.mp4"):
+        whyrl.evaluate("random", env, episodes=1, max_episode_steps=20, video=video)
+
+    assert Image.open("a.gif").size == ((480, 320) if env == "pendulum" else (500, 500))
+    assert Image.open("a.gif").n_frames >= 10
+    assert imageio_ffmpeg.count_frames_and_secs("a.mp4")[0] == 21
+
+
+@pytest.mark.parametrize("env", [sample_envs.Walk, sample_envs.everything])
+def test_an_environment_that_cannot_render_gets_a_video_of_its_observations(env, caplog):
+    whyrl.evaluate("random", env, episodes=1, video="a.gif")
+
+    assert Image.open("a.gif").n_frames >= 2
+    assert "cannot render" in caplog.text
+
+
+def test_render_without_a_display_records_each_evaluation():
+    run = train_tiny(
+        "ppo", lambda render_mode=None: gymnasium.make("CartPole-v1", render_mode=render_mode), render=True
+    )
+
+    assert [Image.open(path).size for path in (run.path / "videos").iterdir()] == [(600, 400)] * 2
+
+
+def test_a_failed_video_never_ends_training(caplog):
+    assert train_tiny("ppo", sample_envs.RenderBreaks, render=True).status == "finished"
+    assert "the camera fell off" in caplog.text

@@ -1,0 +1,169 @@
+import csv
+import json
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from fake_runs import fake_experiment, fake_run
+from helpers import cli, cli_json, train_tiny
+from scipy import stats
+
+from whyrl.experiments.report import figures, statistics
+from whyrl.experiments.report.comparison import Comparison
+from whyrl.experiments.report.sources import find_results
+
+HOSTILE = '=</script><img src=x onerror="window.hacked=1">$\\frac$'
+
+
+def test_the_interquartile_mean_is_the_trimmed_mean_and_strata_count_equally():
+    rng = np.random.default_rng(0)
+    sample = [rng.normal(0, 1, 11), rng.normal(50, 3, 11)]
+
+    assert statistics.interquartile_mean(sample).value == pytest.approx(stats.trim_mean(sample, 0.25, None))
+    assert statistics.interquartile_mean([np.zeros(2), np.ones(10)]).value == pytest.approx(0.5)
+    assert statistics.interquartile_mean([np.array([3.0])]) == (3, None, None)
+
+
+def test_the_chance_of_beating_is_mann_and_whitneys():
+    rng = np.random.default_rng(0)
+    ours, theirs = [[rng.integers(shift, 6, size).astype(float) for size in (7, 12)] for shift in (1, 0)]
+
+    chance = statistics.probability_of_improvement(ours, theirs)
+
+    shares = [stats.mannwhitneyu(a, b).statistic / a.size / b.size for a, b in zip(ours, theirs, strict=True)]
+    assert chance.value == pytest.approx(np.mean(shares))
+    assert chance.low < chance.value < chance.high
+
+
+@pytest.fixture
+def runs():
+    for seed in range(3):
+        for epochs in (1, 2):
+            for name, worth in (("tanh", 0), (HOSTILE, 100)):
+                score = seed + 10 * epochs + worth
+                fake_run(f"all/{score}", score, seed=seed, epochs=epochs, activation=name)
+    fake_run("all/deeper/stopped", 9999, status="interrupted", seed=3, epochs=1, activation="tanh")
+    fake_run("all/broken", 0)
+    Path("all/broken/run.json").write_text("{")
+
+
+@pytest.mark.usefixtures("runs")
+def test_settings_are_told_apart_ranked_and_their_effects_found():
+    report = cli_json("report", "all", "all/10", "--out=report", "--pdf")
+
+    assert len(report["runs"]) == 14
+    scored = [row for row in report["summary"] if row["finished"]]
+    assert [(row["iqm"], row["finished"], row["runs"]) for row in scored] == [
+        (121, 3, 3), (111, 3, 3), (21, 3, 3), (11, 3, 4)
+    ]  # fmt: skip
+    assert {row["setting"]: (row["effect"], row["pairs"]) for row in report["effects"]} == {
+        "epochs": (10, 2),
+        "activation": (100, 2),
+    }
+    assert {row["probability"] for row in report["probabilities"]} == {1}
+    assert [run["status"] for run in report["runs"] if "broken" in run["run"]] == ["failed"]
+    assert {"iqm.pdf", "curves-1.png", "effects.csv"} <= {Path(file).name for file in report["files"]}
+    with Path("report/effects.csv").open(newline="") as file:
+        assert [row["value"] for row in csv.DictReader(file)] == ["2", f"'{HOSTILE}"]
+
+
+def test_environments_count_equally_whatever_their_scale():
+    for env, scores in (("small", (1, 0)), ("tiny", (0.1, 0)), ("huge", (0, 1e6))):
+        for algorithm, score in zip(("ppo", "dqn"), scores, strict=True):
+            fake_run(f"all/{env}-{algorithm}", score, env=env, algorithm=algorithm)
+
+    report = cli_json("report", "all")
+
+    assert [row["setting"] for row in report["overall"]] == ["ppo", "dqn"]
+    assert [row["iqm"] for row in report["overall"]] == pytest.approx([2 / 3, 1 / 3])
+
+
+def test_a_real_run_is_reported_after_it_was_moved():
+    run = train_tiny("ppo", "cartpole")
+    shutil.move(run, "moved")
+
+    assert cli_json("report", "moved")["summary"][0]["mean_return"] == run.mean_return
+    assert "There is no run, experiment or tournament" in cli("report", "moved/policies").stderr
+
+
+def test_the_best_checkpoint_and_the_last_evaluation_are_both_shown():
+    fake_run("all/a", -104, seed=0, curve=[(10, -100), (20, -360)])
+    fake_run("all/b", -104, seed=1, curve=[(10, -380)])
+
+    (row,) = cli_json("report", "all")["summary"]
+
+    assert (row["mean_return"], row["last_return"]) == (-104, -370)
+    headings, cells = (re.split(r"\s\s+", line) for line in cli("report", "all").stdout.splitlines()[1:3])
+    assert {("best", "-104.0"), ("last", "-370.0")} <= set(zip(headings, cells, strict=True))
+    curves = [entry.curve for entry in find_results([Path("all")]).entries]
+    for panel in figures.learning_curves("env", {"ppo": curves}).axes:
+        assert panel.lines[0].get_ydata()[-1] == -370
+
+
+def test_a_long_curve_is_thinned_and_keeps_its_ends():
+    fake_run("run", 0, curve=[(step, step % 7) for step in range(20_004)])
+
+    (entry,) = find_results([Path("run")]).entries
+
+    assert 2000 < entry.curve.shape[1] < 4100
+    assert entry.curve[0, [0, -1]].tolist() == [0, 20_003]
+    assert np.ptp(np.diff(entry.curve[0, :-1])) == 0
+
+
+@pytest.mark.parametrize(
+    ("record", "settings", "said"),
+    [
+        ({"cut_episodes": 2}, {}, "cut"),
+        ({"cut_episodes": 0}, {}, None),
+        ({}, {}, "may be cut at 10,000 steps"),
+        ({}, {"max_episode_steps": 50}, None),
+        ({}, {"env": "cartpole"}, None),
+        ({}, {"env": "FrozenLake-v1"}, None),
+    ],
+)
+def test_a_score_that_was_or_may_be_cut_is_marked(record, settings, said):
+    fake_run("run", 1, record=record, **{"env": "/envs.py:Long"} | settings)
+
+    assert Comparison(find_results([Path("run")]).entries).summary()[0]["cut"] == said
+    assert said is None or f"1 ({said})" in cli("report", "run").stdout
+
+
+def test_a_strangers_run_is_reported_without_importing_its_code():
+    Path("theirs.py").write_text("open('imported', 'w').close()")
+    file = Path("theirs.py").resolve()
+    for seed, name in enumerate((f"{file}:Env", "theirs:Env", "theirs:Env-v0", f"<python>/../{file}:Env")):
+        fake_run(f"all/{seed}", 1, seed=seed, env=name, encoder=name, algorithm=name, start_from=name)
+    fake_experiment("all/job", {"planned": ({}, {"algorithm": "ppo", "env": f"{file}:Env", "seed": 0})})
+
+    assert len(cli_json("report", "all")["runs"]) == 5
+    assert not Path("imported").exists()
+
+
+def test_a_tournament_of_a_few_episodes_has_no_interval():
+    cli_json("tournament", "cartpole", "random", "first", "--games=3", "--out=few")
+
+    held = json.loads(Path("few/tournament.json").read_text())
+    standings = [row | {"interval": [1, 2]} for row in held["standings"]]
+    Path("few/tournament.json").write_text(json.dumps(held | {"format_version": 1, "standings": standings}))
+
+    assert "takes 30 episodes" in cli("report", "few").stdout
+    assert "random" in (text := Path("few/report/tournament-1.csv").read_text())
+    assert text.splitlines()[1].endswith(",,")
+
+
+@pytest.mark.usefixtures("runs")
+def test_the_page_shows_everything_as_text_and_needs_no_other_file(page):
+    cli_json("tournament", "tictactoe", "random", "minimax", "--games=10", "--out=all/games")
+    shutil.move(cli_json("report", "all")["page"], "alone.html")
+    shutil.rmtree("all")
+
+    page.goto(Path("alone.html").resolve().as_uri())
+
+    text = page.inner_text("body")
+    assert HOSTILE in text
+    assert "is damaged" in text
+    assert "1. minimax" in text
+    assert page.evaluate("window.hacked") is None
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 500)") == [True] * 5

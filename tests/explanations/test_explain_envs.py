@@ -1,0 +1,100 @@
+"""Explain, discover and latents on masks in observations, text, single instances and DataFrames."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas
+import pytest
+from gymnasium import spaces
+from helpers import cli_json, train_tiny
+from sample_explained import Doors, OnlyOne, Orders
+
+import whyrl
+from whyrl.core.spaces.observations import ObservationLayout
+from whyrl.viz.observation_picture import ObservationPicture
+
+SMALL = {"steps": 800, "model_updates": 200, "world_model": "dense", "ensemble_size": 2, "model_hidden": [16]}
+SMALL |= {"draws": 2, "gamma": 1}
+
+
+def highest_door(observation):
+    return np.flatnonzero(observation["action_mask"])[-1]
+
+
+def test_futures_and_alternatives_keep_to_a_mask_inside_the_observation():
+    def ask(other):
+        return whyrl.explain(
+            highest_door, Doors, step=1, why_not=other, verify=True, settings=SMALL, progress=False
+        )
+
+    found = ask(0)
+
+    # Doors 1, 2, 1 against 0, 2, 1. With no mask, it would take door 2 twice.
+    assert found.data["verified"]["returns"] == [4, 3]
+    assert found.data["returns"] == pytest.approx([4, 3], abs=0.2)
+    assert [entry["variable"] for entry in found.data["sensitivity"]] == ["room"]
+    with pytest.raises(whyrl.InputError, match="action=2 is not legal"):
+        ask(2)
+
+
+def test_an_agent_that_reads_text_is_explained_by_replays_and_no_model_is_fitted():
+    run = train_tiny("ppo", Orders, steps=64)
+
+    found = whyrl.explain(run.path, step=0, verify=True, html="page.html")
+
+    assert (abs(found.return_gap), list(found.data["saliency"])) == (1, ["order", "queue"])
+    for call in (lambda: whyrl.discover(Orders), lambda: whyrl.explain(lambda _: 0, Orders)):
+        with pytest.raises(whyrl.InputError, match="order is text"):
+            call()
+
+
+@pytest.mark.parametrize("algorithm", ["alphazero", "muzero"])
+def test_an_environment_that_can_exist_only_once(algorithm):
+    run = train_tiny(algorithm, OnlyOne, steps=32)
+
+    found = whyrl.explain(
+        run.path, step=4, verify=True, html="page.html", settings=SMALL | {"steps": 400}, progress=False
+    )
+
+    assert found.data["verified"]["return_gap"] == (1 if found.action else -1)
+    if algorithm == "muzero":
+        shown = cli_json("latents", run, "--episodes", 3)
+        assert shown["mean_return"] == pytest.approx(whyrl.evaluate(run, episodes=3).mean_return)
+
+
+def test_an_instance_is_explained_and_discovered_in():
+    instance = Doors()
+
+    found = whyrl.explain(highest_door, instance, step=3, why_not=0, settings=SMALL, progress=False)
+    graph = whyrl.discover(instance, steps=600, progress=False).graph
+
+    assert (found.verdict, graph["reward"]) == ("right", ["action"])
+
+
+def test_a_data_frame_is_read_as_its_file_would_be():
+    x, noise = np.random.default_rng(0).normal(size=(2, 600))
+    pushes = noise > 0
+    frame = pandas.DataFrame({"x": x, "action": np.where(pushes, "push", "wait"), "next_x": 0.5 * x + pushes})
+
+    found = whyrl.discover(data=frame, out="found", progress=False)
+
+    assert (found.graph, Path("found/causal-graph.json").exists()) == ({"x'": ["action", "x"]}, True)
+    for bad, cause in [
+        (frame.assign(x=frame.x.shift()), "x has a gap"),
+        (frame.assign(x=[[0, 1]] * 600), "one value to a row"),
+        (frame.assign(x=pandas.Timestamp(0)), "numbers or text"),
+        (pandas.concat([frame, frame.x], axis=1), "two columns"),
+        (frame[:0], "too few"),
+        ([1, 2], "or a pandas DataFrame"),
+    ]:
+        with pytest.raises(whyrl.InputError, match=cause):
+            whyrl.discover(data=bad, progress=False)
+
+
+def test_small_codes_in_a_space_of_bytes_are_not_drawn_black():
+    codes = np.zeros((7, 7, 3), np.uint8)
+    codes[0, 0] = 8, 4, 0
+
+    picture = ObservationPicture(ObservationLayout(spaces.Box(0, 255, codes.shape, np.uint8))).draw(codes)
+
+    assert picture[0, 0].tolist() == [255, 127, 0]

@@ -1,0 +1,207 @@
+"""Returns cover all the steps that count, and real replays do not know how the dice will fall."""
+
+import contextlib
+import random
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+from helpers import cli_json, train_tiny
+
+import whyrl
+from whyrl.envs.gym.checked_env import CheckedEnv
+from whyrl.evaluation.setup import EvalSetup
+from whyrl.explanations import horizons
+from whyrl.explanations.simulator.paired_rollouts import History, Played, has_chance, play_pairs
+from whyrl.explanations.world_model import rollouts
+from whyrl.explanations.world_model.fitting import fitted_model
+
+SMALL = {"steps": 800, "model_updates": 200, "world_model": "dense", "ensemble_size": 2, "model_hidden": [8]}
+SMALL |= {"draws": 2}
+
+
+class Pension(gymnasium.Env):
+    """Action 1 joins, for 12, or leaves. A member is paid 0.01 a step. The time limit is not declared."""
+
+    observation_space, action_space = spaces.MultiBinary(1), spaces.Discrete(2)
+
+    def __init__(self, length=None):
+        self.length = length
+
+    def reset(self, *, seed=None, options=None):
+        self.time, self.joined = 0, False
+        return np.int8([0]), {}
+
+    def step(self, action):
+        reward = 0.01 if self.joined else -12.0 * action
+        self.time, self.joined = self.time + 1, self.joined != bool(action)
+        return np.int8([self.joined]), reward, False, self.time == self.length, {}
+
+
+class DeclaredPension(Pension):
+    variables = whyrl.Variables(
+        {"joined": bool},
+        rewards={"pay": lambda joined, action: np.where(joined, 0.01, -12.0 * action)},
+        ends=lambda: False,
+    )
+
+
+def why_not_join(env=DeclaredPension, *, length, step=0, **settings):
+    settings = SMALL | {"model_updates": 400, "model_hidden": [16], "model_learning_rate": 0.03} | settings
+    question = {"step": step, "why_not": 1, "verify": True, "env_args": {"length": length}}
+    return whyrl.explain(lambda _: 0, env, **question, settings=settings, progress=False)
+
+
+@pytest.mark.parametrize(("length", "step", "gamma"), [(1500, 0, 1), (20, 0, 0.99), (None, 150, 0.9)])
+def test_real_and_imagined_futures_cover_the_episode_while_the_discount_counts(
+    length, step, gamma, monkeypatch
+):
+    monkeypatch.setattr(horizons, "ENDLESS_EPISODE_STEPS", 10_000 if length else 100)
+    truth = 12 - 0.01 * (gamma ** np.arange(1, (length or 10**4) - step)).sum()
+
+    found = why_not_join(length=length, step=step, gamma=gamma)
+
+    assert found.data["verified"]["return_gap"] == pytest.approx(truth, abs=1e-4)
+    assert found.data["returns"][1] == pytest.approx(-truth, abs=0.02)
+    assert found.verdict in (["right"] if truth > 0 else ["wrong", "cannot tell"])
+
+
+def test_a_return_with_no_end_gets_no_verdict(monkeypatch):
+    for module in (horizons, rollouts, fitted_model):
+        monkeypatch.setattr(module, "MAX_STEPS", 300)
+    monkeypatch.setattr(rollouts, "_MIN_FOLLOWED", 50)
+
+    found = why_not_join(length=None, gamma=1)
+
+    assert found.verdict == "cannot tell"
+    assert str(found).count("had not ended after 50 steps") == 2
+
+
+def test_a_step_beyond_the_limit_is_refused_at_once():
+    with pytest.raises(whyrl.InputError, match="first 200,000 steps"):
+        why_not_join(length=None, step=10**9)
+
+
+def test_an_agent_with_a_memory_is_replayed_to_the_end_of_a_long_episode():
+    run = train_tiny("ppo", Pension, steps=64, env_args={"length": 5}, rnn_hidden_size=4)
+    question = {"env_args": {"length": 2100}, "settings": {"gamma": 1}}
+
+    assert whyrl.explain(run.path, step=2050, **question).data["steps"] == 2100
+
+
+class LateHarvest(Pension):
+    def step(self, action):
+        self.time += 1
+        return np.int8([self.time > 1100]), (1.0 + action) * (self.time > 1100), False, self.time == 1500, {}
+
+
+def test_discover_and_latents_reach_the_end_of_a_long_episode():
+    run = train_tiny(
+        "muzero", LateHarvest, steps=16, max_episode_steps=1200, play_simulations=1, decoder=False
+    )
+
+    graph = whyrl.discover(LateHarvest, steps=3200, progress=False).graph
+    shown = cli_json("latents", run, "--episodes", 1)
+
+    assert "action" in graph["reward"]
+    assert (shown["mean_return"], shown["warnings"]) == (whyrl.evaluate(run, episodes=1).mean_return, [])
+
+
+class Dice:
+    def __init__(self, seed):
+        self.rng = random.Random(seed)
+
+
+class Coins(gymnasium.Env):
+    """Action 1 bets on a fair coin, and action 0 pays nothing. `tossed` says where the coin comes from."""
+
+    observation_space, action_space = spaces.Discrete(3), spaces.Discrete(2)
+
+    def __init__(self, tossed="now", shows=True):
+        self.tossed, self.shows = tossed, shows
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time, self.parts = 0, {"dice": Dice(seed)}
+        self.all, self.next = np.random.default_rng(seed).integers(2, size=16), 0
+        if self.tossed == "globally":
+            np.random.seed(seed % 2**32)
+        return 2, {}
+
+    def step(self, action):
+        if self.tossed == "a step ahead":
+            coin, self.next = self.next, self.np_random.integers(2)
+        else:
+            coin = {
+                "now": lambda: self.np_random.integers(2) if action else 0,
+                "at reset": lambda: self.all[self.time],
+                "globally": lambda: np.random.randint(2),
+                "inside": lambda: self.parts["dice"].rng.randrange(2),
+                "never": lambda: 1,
+            }[self.tossed]()
+        self.time += 1
+        return int(coin) if self.shows else 2, action * (2.0 * coin - 1), self.time == 16, False, {}
+
+
+def bets(tossed, *, shows=True):
+    """What betting at step 14 pays in each pair, whether that is hindsight, and whether chance is found."""
+    eval_setup = EvalSetup(lambda _: 0, Coins, {"tossed": tossed, "shows": shows}, {})
+    with contextlib.closing(CheckedEnv(eval_setup.env_factory)) as env:
+        seen = [env.reset(7), *(env.step(0)[0] for _ in range(14))]
+
+        def play(draw, branch):
+            env.reset(draw.seed)
+            for action in (*[0] * 14, branch):
+                draw.before_step(env)
+                reward = env.step(action)[1]
+            return Played(reward, [reward])
+
+        history = History(7, [0] * 14, eval_setup.env_spaces.observations.encode_batch(seen))
+        pairs, is_hindsight = play_pairs(env, eval_setup.env_spaces, history, play, count=16)
+        return [pair[1] for pair in pairs], is_hindsight, has_chance(env, eval_setup.env_spaces, 7, [0] * 16)
+
+
+@pytest.mark.parametrize(
+    ("tossed", "shows"),
+    [("now", True), ("globally", True), ("inside", True), ("a step ahead", True), ("at reset", False)],
+)
+def test_replays_toss_the_coin_again_wherever_it_comes_from(tossed, shows):
+    paid, is_hindsight, is_found = bets(tossed, shows=shows)
+
+    assert (len(paid), set(paid), is_hindsight, is_found) == (16, {-1, 1}, False, True)
+
+
+def test_without_chance_one_pair_is_enough_and_a_coin_out_of_reach_is_called_hindsight():
+    state = random.getstate()
+
+    assert bets("never") == ([1], False, False)
+    assert bets("at reset")[1:] == (True, True)
+    assert random.getstate() == state
+
+
+def test_a_bet_that_the_policy_never_makes_is_verified_over_many_tosses():
+    found = whyrl.explain(
+        lambda _: 0,
+        Coins,
+        step=3,
+        why_not=1,
+        verify=True,
+        settings=SMALL | {"model_updates": 1},
+        progress=False,
+    )
+
+    low, high = found.data["verified"]["interval"]
+    assert (found.data["verified"]["pairs"], low < 0 < high) == (16, True)
+
+
+def test_an_agent_with_a_memory_is_not_judged_by_hindsight():
+    run = train_tiny("ppo", Coins, steps=64, env_args={"tossed": "at reset"}, rnn_hidden_size=4)
+
+    found = whyrl.explain(run.path, step=14, verify=True)
+
+    assert (abs(found.return_gap) > 0, found.verdict, "hindsight" in str(found)) == (
+        True,
+        "cannot tell",
+        True,
+    )

@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box
+
+import whyrl
+from whyrl.core.spaces.observations import ObservationLayout
+from whyrl.nets import network as network_module
+from whyrl.nets.kernels.patches import Window, find_patches
+from whyrl.nets.layers.convolutions import PreprocessedPatches
+from whyrl.nets.network import Head, Network
+
+
+def drawn(batch, channels, height, width):
+    """A backdrop of stripes, and in each plane a dot at a place of its own."""
+    rng = np.random.default_rng(0)
+    pixels = np.zeros((batch, channels, height, width), np.uint8)
+    pixels[:, :, : height // 3 : 2] = 140
+    for plane in pixels.reshape(-1, height, width):
+        plane[rng.integers(height), rng.integers(width)] = rng.integers(1, 256)
+    return pixels
+
+
+def network_and_batch(shape, frames, **settings):
+    torch.manual_seed(0)
+    layout = ObservationLayout(Box(0, 255, shape, np.uint8), frames=frames)
+    network = Network(layout, whyrl.DQNSettings(precision="float32", **settings), {"q": Head(3)})
+    channels, height, width = layout.images[0].shape
+    return network, drawn(12, frames * channels, height, width).reshape(12, -1)
+
+
+def outputs_and_gradients(network, obs):
+    (outputs,) = network.forward(obs)
+    return outputs, *torch.autograd.grad(outputs.sin().sum(), network.parameters())
+
+
+@pytest.mark.parametrize(
+    ("shape", "frames", "settings"),
+    [
+        ((63, 63), 4, {"convolutions": [[16, 6, 3], [32, 4, 2]], "frame_differences": True}),
+        ((84, 84), 4, {"layer_norm": True}),
+        ((3, 41, 53), 2, {"convolutions": [[6, 3, 2], [6, 2, 3]], "image_features": 10}),
+    ],
+)
+def test_patches_give_the_outputs_and_gradients_of_plain_convolutions(shape, frames, settings, monkeypatch):
+    network, obs = network_and_batch(shape, frames, **settings)
+    assert isinstance(network._encoder_inputs(obs), PreprocessedPatches)
+    found = outputs_and_gradients(network, obs)
+
+    monkeypatch.setattr(network_module, "find_patches", lambda *_: None)
+
+    for ours, plain in zip(found, outputs_and_gradients(network, obs), strict=True):
+        torch.testing.assert_close(ours, plain, rtol=1e-3, atol=1e-4 * plain.abs().max().item())
+
+
+def test_each_distinct_patch_is_kept_once():
+    pixels = drawn(8, 2, 36, 36)
+
+    patches = find_patches(pixels, [Window(6, 3), Window(4, 2)])
+
+    def distinct(side, stride):
+        views = np.lib.stride_tricks.sliding_window_view(pixels, (2, side, side), (1, 2, 3))
+        return len(np.unique(views[:, :, ::stride, ::stride].reshape(-1, 2 * side * side), axis=0))
+
+    assert patches.blocks.shape[1] == distinct(3, 3)
+    assert [sources.shape[1] for sources in patches.sources] == [distinct(6, 3), distinct(15, 6), 8]
+
+
+def test_images_that_repeat_little_go_through_plain_convolutions():
+    network, obs = network_and_batch((36, 36), 1)
+    noise = np.random.default_rng(0).integers(256, size=obs.shape, dtype=np.uint8)
+
+    assert isinstance(network._encoder_inputs(noise), torch.Tensor)
+
+
+def test_a_nan_in_the_first_layer_reaches_the_outputs():
+    network, obs = network_and_batch((84, 84), 1)
+    network.module["encoder"].images[0].layers[0].bias.data[0] = torch.nan
+
+    assert isinstance(network._encoder_inputs(obs), PreprocessedPatches)
+    assert np.isnan(network.infer("q", obs)).all()
