@@ -1,0 +1,57 @@
+"""The names that format 1 saved, and what format 2 calls them."""
+
+RENAMED_SETTINGS = {
+    "caution": "terminal_penalty_scale",
+    "copies": "num_envs",
+    "end_at_lost_life": "terminal_on_life_loss",
+    "exploring_moves": "num_sampling_moves",
+    "give_up_below": "stop_below_return",
+    "gumbel_sharpness": "gumbel_c_scale",
+    "imagined_copies": "imagined_envs",
+    "least_priority": "priority_epsilon",
+    "least_value_range": "min_value_range",
+    "memory": "rnn_hidden_size",
+    "policy_softening": "policy_target_temperature",
+    "random_hold": "exploration_repeat",
+}
+
+RENAMED_METRICS = {"caution": "terminal_penalty_scale"}
+
+# An array's name is a path, whose parts are joined by "/", or by "." inside a PyTorch module. Each key is the
+# end of an old path up to the part that changes, and its value replaces that one part. A key that begins
+# with "/" matches only from the start of a name.
+RENAMED_ARRAYS = {
+    # the training loop
+    "job/examiner": "evaluator",
+    "job/review_due": "rollout_end_pending",
+    "collector/stretch": "rollout",
+    # networks and replay buffers
+    "normalizer/spread": "sum_squared_deviations",
+    "frames/aside": "final_frames",
+    # PPO
+    "agent/lessons": "buffer",
+    "learner/lessons": "buffer",
+    "agent/wanderer": "explorer",
+    # AlphaZero and MuZero
+    "agent/memory": "buffer",
+    "memory/kept": "stored",
+    "memory/waiting": "pending",
+    # a world model, in a file of its own and in a checkpoint
+    **{
+        f"{parent}/{old}": new
+        for parent in ("", "model")
+        for old, new in {
+            "carries": "predicts_delta",
+            "centre": "target_mean",
+            "code": "encoder",
+            "code/centre": "mean",
+            "code/crowd": "mode",
+            "code/spread": "std",
+            "code/zoom": "log_scale",
+            "final": "terminal_flags",
+            "seen": "state_sample",
+            "spread": "target_std",
+            "sure_edges": "present_edges",
+        }.items()
+    },
+}
