@@ -1,4 +1,4 @@
-"""What the rest of whyrl knows of an algorithm. Its classes are named, so that PyTorch loads only on use."""
+"""The description of an algorithm: its settings, its classes, and what it can do."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,13 +16,42 @@ from whyrl.core.spaces.observations import ObservationLayout
 
 @dataclass(frozen=True)
 class Algorithm:
+    """All that the rest of whyrl knows about an algorithm.
+
+    The fields after `policy_class` declare its needs and abilities. Their defaults describe a model-free,
+    off-policy algorithm for one agent and any action space.
+
+    Attributes:
+        summary: One line for `whyrl list`.
+        settings: The class of its settings.
+        defaults_for: Returns the default settings that depend on an environment's spaces.
+        agent_class: Builds the learner from `(env_spaces, settings)`. Given as "module:name", it is imported
+            on first use, so that listing the algorithms does not load PyTorch.
+        policy_class: Builds a policy from `(env_spaces, settings)`, for saved weights to be loaded into.
+        needs_discrete_action: It chooses one discrete action per step, so other action spaces are converted.
+        tasks: The kinds of task that it can be trained on.
+        on_policy: It can learn only from rollouts of its current policy.
+        needs_rules: It looks ahead with the environment's own rules, also when it is evaluated.
+        searches: It acts by tree search. Its agent takes the rules, or None, as a third argument.
+        has_world_model: It fits a causal world model. Its settings are `CausalSettings`, and its agent is a
+            `WorldModelLearner` that takes the environment's variables as a third argument.
+        has_latent_space: It learns latent states and their dynamics, so it can act without observations.
+        predicts_opponent: In a repeated matrix game, `inspect` gives its attention over past steps and its
+            prediction of the opponent's action.
+    """
+
     summary: str
     settings: type[Settings]
     defaults_for: Callable[[Spaces], dict[str, Any]]
-    agent_class: str
-    policy_class: str
-    needs_discrete_action: bool  # it needs one discrete action a step
-    needs_rules: bool = False  # it needs rules to look ahead with
+    agent_class: str | Callable[..., Agent]
+    policy_class: str | Callable[..., Policy]
+    needs_discrete_action: bool = False
+    on_policy: bool = False
+    needs_rules: bool = False
+    searches: bool = False
+    has_world_model: bool = False
+    has_latent_space: bool = False
+    predicts_opponent: bool = False
 
     @property
     def plays_games(self) -> bool:
@@ -31,6 +60,7 @@ class Algorithm:
     def make_spaces(
         self, observation_space: Any, action_space: Any, settings: Settings, players: int = 1
     ) -> Spaces:
+        """Return the flat layouts in which this algorithm sees an environment's Gymnasium spaces."""
         return Spaces(
             ObservationLayout(
                 observation_space,
@@ -49,10 +79,18 @@ class Algorithm:
         rules: Rules | None = None,
         variables: Factorisation | None = None,
     ) -> Agent:
-        make = resolve_name(self.agent_class)
-        if variables:
-            return make(env_spaces, settings, variables)
-        return make(env_spaces, settings, rules) if self.plays_games else make(env_spaces, settings)
+        """Return a new learner."""
+        build = _imported(self.agent_class)
+        if self.has_world_model:
+            return build(env_spaces, settings, variables)
+        if self.plays_games:
+            return build(env_spaces, settings, rules)
+        return build(env_spaces, settings)
 
     def make_policy(self, env_spaces: Spaces, settings: Settings) -> Policy:
-        return resolve_name(self.policy_class)(env_spaces, settings)
+        """Return a new policy with untrained weights."""
+        return _imported(self.policy_class)(env_spaces, settings)
+
+
+def _imported(builder: str | Callable[..., Any]) -> Callable[..., Any]:
+    return resolve_name(builder) if isinstance(builder, str) else builder

@@ -47,6 +47,14 @@ class AttentionPolicy:
         self._mind: RecurrentState | None = None
         self._rng = np.random.default_rng(0)
 
+    @property
+    def rnn_hidden_size(self) -> int:
+        return self._settings.rnn_hidden_size
+
+    @property
+    def play_temperature(self) -> float:
+        return self._settings.play_temperature
+
     def fork(self, seed: int | None) -> "AttentionPolicy":
         player = copy.copy(self)
         player._mind, player._rng = None, np.random.default_rng(seed)

@@ -89,4 +89,5 @@ ALGORITHM = Algorithm(
     "whyrl.agents.attention_dqn.agent:attention_dqn",
     "whyrl.agents.attention_dqn.policy:AttentionPolicy",
     needs_discrete_action=True,
+    predicts_opponent=True,
 )

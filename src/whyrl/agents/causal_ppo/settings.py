@@ -78,5 +78,5 @@ ALGORITHM = Algorithm(
     defaults_for,
     "whyrl.agents.causal_ppo.agent:CausalPPO",
     "whyrl.agents.ppo.policy:PPOPolicy",
-    needs_discrete_action=False,
+    has_world_model=True,
 )

@@ -65,6 +65,11 @@ class BaseDQNSettings(Settings):
         default=1, ge=1, le=10**6, description="Keep a random action for up to this many steps; 1 is off."
     )
 
+    @property
+    def replay_ratio(self) -> float:
+        """The number of transitions that are sampled for each one that is collected."""
+        return self.updates_per_rollout * self.batch_size / self.rollout_size
+
     def requirements(self, env_spaces: Spaces) -> Iterator[Requirement]:
         yield from super().requirements(env_spaces)
         boltzmann = self.exploration == "boltzmann"

@@ -49,6 +49,10 @@ class RecurrentPolicy:
     def outputs(self) -> ActionDistribution:
         return self._outputs
 
+    @property
+    def rnn_hidden_size(self) -> int:
+        return self._width
+
     def fork(self, seed: int | None) -> "RecurrentPolicy":
         player = copy.copy(self)
         player._state = self._state[:0]

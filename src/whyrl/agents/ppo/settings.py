@@ -96,5 +96,5 @@ ALGORITHM = Algorithm(
     defaults_for,
     "whyrl.agents.ppo.agent:PPO",
     "whyrl.agents.ppo.agent:make_policy",
-    needs_discrete_action=False,
+    on_policy=True,
 )

@@ -1,0 +1,19 @@
+"""The one use of a private option of Numba's compiler."""
+
+from collections.abc import Callable
+from typing import Any
+
+from numba import njit
+from numba.core.cpu import CPUTargetOptions
+
+
+def njit_without_allocation(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Return `numba.njit(**options)` for a function that allocates no array.
+
+    Numba counts the references to each array argument with atomic instructions, which can take longer than
+    a small kernel's own work. The private option `_nrt=False` turns that off, and has no public equivalent.
+    A Numba that lacks the option compiles the same function with reference counting.
+    """
+    if hasattr(CPUTargetOptions, "_nrt"):
+        options["_nrt"] = False
+    return njit(**options)
