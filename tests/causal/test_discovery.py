@@ -120,7 +120,7 @@ def test_a_refit_unseats_a_stand_in_and_keeps_a_weak_parent_of_the_spread():
     misled = EdgeEvidence(strength, np.sign(strength), strength > 0, strength > 0)
 
     found = residual_test(
-        schema, data, misled, barred=np.zeros((2, 3), bool), threshold=0.00025, rng=np.random.default_rng(0)
+        schema, data, misled, excluded=np.zeros((2, 3), bool), threshold=0.00025, rng=np.random.default_rng(0)
     )
 
     assert edges_to_graph(schema, found.present) == {"mean": ["a", "b"], "spread": ["a", "b"]}

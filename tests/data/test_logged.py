@@ -9,7 +9,7 @@ from helpers import cli, cli_json
 
 from whyrl.causal.log_transitions import table_to_transitions
 from whyrl.core.errors import InputError
-from whyrl.data.logs import tables
+from whyrl.data.logs import limits
 from whyrl.data.logs.tables import read_table
 
 PLAIN = "level,valve,action,next_level,next_valve,reward\n1.5,shut,0,2.5,open,0.5\n2.5,open,1,1.25,shut,-1\n"
@@ -70,7 +70,7 @@ def test_a_log_of_states_alone_has_no_step_across_a_reset(column, values):
         ("log.csv", "a,a\n1,2\n", "two columns are called"),
         ("log.csv", "", "holds no data"),
         ("log.csv", "café,b\n1,2\n".encode("cp1252"), "Save it as UTF-8"),
-        ("log.csv", ",".join(f"x{n}" for n in range(5000)), "limit is 100 variables"),
+        ("log.csv", ",".join(f"x{n}" for n in range(5000)), "5,000 columns, and the limit is 210"),
         ("log.xlsx", "", "should end in"),
         ("log.npz", "not a zip", "Cannot read"),
         ("log.npz", npz(obs=np.zeros((5, 8, 8))), "like images"),
@@ -86,7 +86,7 @@ def test_a_bad_file_is_refused_with_its_cause(name, content, message):
 
 
 def test_the_size_limit_counts_an_archive_unpacked(monkeypatch):
-    monkeypatch.setattr(tables, "MAX_BYTES", 10**6)
+    monkeypatch.setattr(limits, "MAX_BYTES", 10**6)
 
     with pytest.raises(InputError, match="more than 1 MB"):
         read(npz(obs=np.zeros(10**6)), "log.npz")

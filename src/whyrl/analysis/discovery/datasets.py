@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,15 +10,12 @@ import numpy as np
 
 from whyrl.analysis.discovery.settings import DEFAULT_STEPS, DiscoverySettings
 from whyrl.catalog import factorise
-from whyrl.causal.discovery.discoverer import Discoverer
-from whyrl.causal.factorisation import check_types
-from whyrl.causal.log_transitions import table_to_transitions
-from whyrl.causal.settings import CausalSettings
-from whyrl.causal.transitions import Schema, Transitions
-from whyrl.core.errors import InputError, notice, short_repr
+from whyrl.causal.discovery.discoverer import check_enough_steps
+from whyrl.causal.log_transitions import read_log_for_schema, table_to_transitions  # noqa: F401
+from whyrl.causal.transitions import COLLECTION_EPISODE_STEPS, Schema, Transitions
+from whyrl.core.errors import InputError, notice
 from whyrl.core.protocols import VecEnv
 from whyrl.core.spaces.env_spaces import Spaces
-from whyrl.core.variables import Variable
 from whyrl.data.logs.tables import dataframe_to_table, read_table
 from whyrl.envs.factory import EnvFactory
 from whyrl.envs.vector.vectorization import make_vec_env
@@ -29,9 +25,6 @@ from whyrl.rollout.exploration import collect_transitions
 from whyrl.runs.trained_agent import load
 
 _COPIES, _LEAST_STEPS_OF_A_COPY = 8, 500
-COLLECTION_EPISODE_STEPS = (
-    1000  # of most collected episodes where the environment sets no limit, for varied starts
-)
 
 
 class Dataset(NamedTuple):
@@ -122,52 +115,6 @@ def read_dataset(data: Any, env: Any, settings: DiscoverySettings, *, allow_impo
     return Dataset(source, schema, transitions)
 
 
-def read_log_for_schema(schema: Schema, path: Path) -> Transitions:
-    """A log of an environment that is known. Its columns go by that one's names, or else by their order."""
-    table = read_table(path)
-    actions = [variable.name for variable in schema.action if variable.name in table]
-    theirs, data = table_to_transitions(table, actions=actions)
-    logged_states = len(theirs.state)
-    state, action = _places(schema.state, theirs.state, path), _places(schema.action, theirs.action, path)
-    outcomes = _places(schema.outcomes, theirs.outcomes, path, by_order=False)
-    columns = [*state, *(logged_states + place for place in action)]
-    rows = [*state, *(logged_states + place for place in outcomes)]
-    inputs, outputs = data.inputs[:, columns], data.outputs[:, rows]
-    sides = (schema.inputs, theirs.inputs, columns, inputs), (schema.outputs, theirs.outputs, rows, outputs)
-    for ours, found, places, values in sides:
-        for column, (variable, place) in enumerate(zip(ours, places, strict=True)):
-            values[:, column] = _numbered_as(variable, found[place], values[:, column], path)
-        check_types(ours, values)
-    return Transitions(inputs, outputs, data.block)
-
-
-def _places(
-    ours: Sequence[Variable], theirs: Sequence[Variable], path: Path, *, by_order: bool = True
-) -> list[int]:
-    wanted, found = ([variable.name.lower() for variable in side] for side in (ours, theirs))
-    if set(wanted) <= set(found):
-        return [found.index(name) for name in wanted]
-    if by_order and len(wanted) == len(found) and not set(wanted) & set(found):
-        return list(range(len(wanted)))
-    raise InputError(
-        f"{path} should have columns for {', '.join(wanted)}, and has {', '.join(found) or 'none'}."
-    )
-
-
-def _numbered_as(ours: Variable, theirs: Variable, values: np.ndarray, path: Path) -> np.ndarray:
-    """A log numbers the words in a column in alphabetical order."""
-    if not theirs.categories or all(word.lstrip("-").isdecimal() for word in theirs.categories):
-        return values
-    known = [word.lower() for word in ours.categories]
-    for word in theirs.categories:
-        if word.lower() not in known:
-            raise InputError(f"In {path}, {ours.name} is {short_repr(word)}, which is none of its values.")
-    return (
-        ours.first_index
-        + np.array([known.index(word.lower()) for word in theirs.categories])[values.astype(int)]
-    )
-
-
 def _eval_setup(env: Any, settings: DiscoverySettings, allow_import: bool) -> EvalSetup:
     if env is None and settings.agent is None:
         raise InputError("Name an environment or give --data FILE, as in: whyrl discover cartpole.")
@@ -176,13 +123,3 @@ def _eval_setup(env: Any, settings: DiscoverySettings, allow_import: bool) -> Ev
     return EvalSetup(
         player, env, settings.env_args, {"seed": settings.seed, **limit}, allow_import=allow_import
     )
-
-
-def check_enough_steps(steps: int, schema: Schema, settings: CausalSettings, *, stages: int = 1) -> None:
-    least = Discoverer(schema, settings).min_rows
-    if steps < least * stages:
-        each = f" for each of {stages} stages" * (stages > 1)
-        raise InputError(
-            f"{steps:,} steps are too few to tell what causes what among {len(schema.inputs)} inputs. "
-            f"It takes at least {least:,}{each}, and some thousands to be sure."
-        )

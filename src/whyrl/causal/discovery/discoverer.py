@@ -1,4 +1,4 @@
-"""Which inputs each output depends on, given all the others, within what the user has laid down."""
+"""Causal discovery: finding the inputs that each output depends on, given all the other inputs."""
 
 import numpy as np
 
@@ -10,84 +10,105 @@ from whyrl.causal.settings import CausalSettings
 from whyrl.causal.transitions import Schema, Transitions
 from whyrl.core.errors import InputError
 
-_LEAST_ROWS, _ROWS_FOR_AN_INPUT = 300, 30
-_ALIKE = 0.99999
+_MIN_ROWS = 300
+_MIN_ROWS_PER_INPUT = 30
+_COLLINEAR_CORRELATION = 0.99999
 
 
 class Discoverer:
+    """Runs the chosen conditional independence test, within the edges that the user forces or forbids."""
+
     def __init__(self, schema: Schema, settings: CausalSettings) -> None:
         self._schema, self._settings = schema, settings
-        self._forced, self._forbidden = (
-            parse_edges(schema, edges) for edges in (settings.force, settings.forbid)
-        )
-        for row, column in np.argwhere(self._forced & self._forbidden):
-            edge = f"{schema.inputs[column].name}:{schema.outputs[row].name}"
+        self._forced = parse_edges(schema, settings.force)
+        self._forbidden = parse_edges(schema, settings.forbid)
+        conflicts = np.argwhere(self._forced & self._forbidden)
+        if len(conflicts):
+            child, parent = conflicts[0]
+            edge = f"{schema.inputs[parent].name}:{schema.outputs[child].name}"
             raise InputError(f"The edge {edge} is both forced and forbidden.")
         if settings.graph is not None and settings.world_model in ("dense", "mlp"):
             raise InputError(f"world_model={settings.world_model} takes no graph.")
         if settings.world_model == "mlp" and self._forbidden.any():
             raise InputError("world_model=mlp has no graph, so it cannot forbid an edge.")
-        self._given = None if settings.graph is None else graph_to_edges(schema, settings.graph)
+        self._user_edges = None if settings.graph is None else graph_to_edges(schema, settings.graph)
         if settings.discovers and settings.discovery_test == "fcit":
-            import_tree_regressor()
+            import_tree_regressor()  # A missing extra is reported before any data is collected.
 
     @property
     def min_rows(self) -> int:
-        return max(_LEAST_ROWS, _ROWS_FOR_AN_INPUT * len(self._schema.inputs))
+        """The fewest transitions that discovery runs on."""
+        return max(_MIN_ROWS, _MIN_ROWS_PER_INPUT * len(self._schema.inputs))
 
     def prior_evidence(self) -> EdgeEvidence:
-        """The given graph, or every edge: as taken for granted, or as undecided until there is data."""
-        edges = np.ones(self._forced.shape, bool) if self._given is None else self._given
-        found = EdgeEvidence.empty(edges.shape).with_verdict(
-            edges, None if self._settings.discovers else True
-        )
-        return self._laid_down(found)
+        """Return the user's graph, or else the full graph. Its edges are undecided if discovery will run."""
+        edges = np.ones(self._forced.shape, bool) if self._user_edges is None else self._user_edges
+        verdict = None if self._settings.discovers else True
+        return self._apply_constraints(EdgeEvidence.empty(edges.shape).with_verdict(edges, verdict))
 
     def discover(self, data: Transitions, rng: np.random.Generator) -> EdgeEvidence:
-        settings = self._settings
+        """Return the evidence for each edge, or `prior_evidence()` if there are too few transitions."""
+        schema, settings, threshold = self._schema, self._settings, self._settings.threshold
         if not settings.discovers or len(data.block) < self.min_rows:
             return self.prior_evidence()
-        barred = self._forbidden | is_constant(data.inputs) | is_constant(data.outputs)[:, None]
+        constant_inputs, constant_outputs = is_constant(data.inputs), is_constant(data.outputs)[:, None]
+        excluded = self._forbidden | constant_inputs | constant_outputs
         if settings.discovery_test == "fcit":
-            found = fcit_test(self._schema, data, barred=barred, threshold=settings.threshold, rng=rng)
+            evidence = fcit_test(schema, data, excluded=excluded, threshold=threshold, rng=rng)
         else:
-            found = masked_test(self._schema, data, barred=barred, threshold=settings.threshold, rng=rng)
+            evidence = masked_test(schema, data, excluded=excluded, threshold=threshold, rng=rng)
             if settings.faint_edges:
-                found = residual_test(
-                    self._schema, data, found, barred=barred, threshold=settings.threshold, rng=rng
+                evidence = residual_test(
+                    schema, data, evidence, excluded=excluded, threshold=threshold, rng=rng
                 )
-        # Nothing can be told of an input that never moved, except for an output that never did either.
-        untold = is_constant(data.inputs) & ~is_constant(data.outputs)[:, None]
-        return self._laid_down(found.with_verdict(untold, None))
+        # The effect of a constant input is unknown, except on an output that is constant too.
+        return self._apply_constraints(evidence.with_verdict(constant_inputs & ~constant_outputs, None))
 
-    def _laid_down(self, found: EdgeEvidence) -> EdgeEvidence:
-        return found.with_verdict(self._forced, True).with_verdict(self._forbidden, False)
+    def _apply_constraints(self, evidence: EdgeEvidence) -> EdgeEvidence:
+        return evidence.with_verdict(self._forced, True).with_verdict(self._forbidden, False)
+
+
+def check_enough_steps(steps: int, schema: Schema, settings: CausalSettings, *, stages: int = 1) -> None:
+    """Raise InputError unless each of `stages` parts of the steps is enough for discovery."""
+    min_rows = Discoverer(schema, settings).min_rows
+    if steps < min_rows * stages:
+        per_stage = f" for each of {stages} stages" if stages > 1 else ""
+        raise InputError(
+            f"{steps:,} steps are too few to find the causal graph of {len(schema.inputs)} inputs. "
+            f"It takes at least {min_rows:,}{per_stage}, and a few thousand to be reliable."
+        )
 
 
 def is_constant(values: np.ndarray) -> np.ndarray:
+    """Return [columns] bool: which columns of `values` [rows, columns] never change."""
     return np.ptp(values, axis=0) == 0
 
 
 def data_cautions(schema: Schema, data: Transitions, evidence: EdgeEvidence) -> list[str]:
-    """What this data cannot show."""
-    still, states = is_constant(data.inputs), len(schema.state)
-    said = []
-    if names := [variable.name for variable, flat in zip(schema.inputs, still, strict=True) if flat]:
-        said.append(f"Constant in this data, so nothing can be told of their effects: {', '.join(names)}.")
-    outcomes = zip(schema.outcomes, is_constant(data.outputs)[states:], strict=True)
-    if names := [variable.name for variable, flat in outcomes if flat]:
-        said.append(f"Constant in this data, so nothing can be told of their causes: {', '.join(names)}.")
-    moving = np.flatnonzero(~still)
-    likeness = (
-        np.abs(np.atleast_2d(np.corrcoef(data.inputs[:, moving].T))) if len(moving) else np.zeros((0, 0))
-    )
-    for one, other in moving[np.argwhere(np.triu(likeness, 1) > _ALIKE)]:
-        names = [schema.inputs[one].name, schema.inputs[other].name]
-        said.append(f"{' and '.join(names)} always move together, so an edge from one may be the other's.")
-    undecided = evidence.possible & ~evidence.present & ~still
+    """Return a sentence for each thing that the data cannot show: constants, collinearity, undecided edges."""
+    cautions = []
+    constant_inputs = is_constant(data.inputs)
+    constant_outcomes = is_constant(data.outputs)[len(schema.state) :]
+    for variables, constant, unknown in (
+        (schema.inputs, constant_inputs, "effects"),
+        (schema.outcomes, constant_outcomes, "causes"),
+    ):
+        if names := ", ".join(variables[index].name for index in np.flatnonzero(constant)):
+            cautions.append(f"Constant in this data, so nothing is known of their {unknown}: {names}.")
+
+    varying = np.flatnonzero(~constant_inputs)
+    if len(varying) > 1:
+        correlation = np.abs(np.corrcoef(data.inputs[:, varying].T))
+        for first, second in varying[np.argwhere(np.triu(correlation, 1) > _COLLINEAR_CORRELATION)]:
+            cautions.append(
+                f"{schema.inputs[first].name} and {schema.inputs[second].name} always move together, "
+                "so an edge from one may belong to the other."
+            )
+
+    undecided = evidence.possible & ~evidence.present & ~constant_inputs
     if count := np.count_nonzero(undecided):
-        said.append(
+        cautions.append(
             f"{count} of the {undecided.size} edges {'is' if count == 1 else 'are'} undecided, and left out "
             "of the graph. More steps may settle that."
         )
-    return said
+    return cautions

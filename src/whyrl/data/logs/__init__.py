@@ -1,0 +1,1 @@
+"""Reading logged transitions from CSV files, NPZ files and DataFrames."""

@@ -21,18 +21,18 @@ def import_tree_regressor() -> Any:
 
 
 def fcit_test(
-    schema: Schema, data: Transitions, *, barred: np.ndarray, threshold: float, rng: np.random.Generator
+    schema: Schema, data: Transitions, *, excluded: np.ndarray, threshold: float, rng: np.random.Generator
 ) -> EdgeEvidence:
     """`threshold` is an edge's largest p-value. Its stability is the share of splits that it helps in."""
     evidence, causes, effects = (
-        EdgeEvidence.empty(barred.shape),
+        EdgeEvidence.empty(excluded.shape),
         InputEncoder(schema.inputs),
         InputEncoder(schema.outputs),
     )
     causes.fit(data.inputs)
     effects.fit(data.outputs)
     inputs, outputs = causes.encode(data.inputs).T, effects.encode(data.outputs).T
-    for edge in map(tuple, np.argwhere(~barred)):
+    for edge in map(tuple, np.argwhere(~excluded)):
         is_child, is_parent = effects.column_variable == edge[0], causes.column_variable == edge[1]
         ratios = error_ratios(inputs[:, is_parent], outputs[:, is_child], inputs[:, ~is_parent], rng)
         evidence.strength[edge], evidence.stability[edge] = (

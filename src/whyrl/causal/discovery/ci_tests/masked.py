@@ -30,13 +30,13 @@ _MATTERS = 4  # thresholds. An edge that is not surely present is undecided if i
 
 
 def masked_test(
-    schema: Schema, data: Transitions, *, barred: np.ndarray, threshold: float, rng: np.random.Generator
+    schema: Schema, data: Transitions, *, excluded: np.ndarray, threshold: float, rng: np.random.Generator
 ) -> EdgeEvidence:
-    """`barred` edges are not looked at."""
+    """`excluded` edges are not looked at."""
     threshold = max(threshold, _FINEST)
     data, code = data.subsample(_MOST_ROWS), InputEncoder(schema.inputs)
     code.fit(data.inputs)
-    evidence, own = EdgeEvidence.empty(barred.shape), np.eye(*barred.shape) > 0
+    evidence, own = EdgeEvidence.empty(excluded.shape), np.eye(*excluded.shape) > 0
     # Of a choice that seldom changes, the changes are what there is to explain.
     is_kept_choice = np.zeros(len(own), bool)
     is_kept_choice[: len(schema.state)] = [variable.num_classes > 0 for variable in schema.state]
@@ -49,15 +49,15 @@ def masked_test(
         left = data._replace(outputs=(data.outputs - offset)[:, asked])
         predictor = MaskedPredictor(variables, code, left, rng, least_std=least_std)
         news = np.where(lasting, changes, data.outputs - offset)[:, asked]
-        inquiry = _Inquiry(predictor, variables, news, given=given[asked], barred=barred[asked])
+        inquiry = _Inquiry(predictor, variables, news, given=given[asked], excluded=excluded[asked])
         for whole, part in zip(evidence, inquiry.conclude(threshold), strict=True):
             whole[asked] = np.where(given[asked], whole[asked], part)
         return inquiry
 
     # A slow quantity is predicted by its change, which takes its own edge for granted.
-    slow = changes_slowly(schema, data) & ~(barred & own).any(1)
+    slow = changes_slowly(schema, data) & ~(excluded & own).any(1)
     granted, old = own & slow[:, None], skip_connection(data.inputs, slow)
-    asked, cancelled = ~barred.all(1) & (np.ptp(data.outputs - old, axis=0) > 0), np.zeros_like(slow)
+    asked, cancelled = ~excluded.all(1) & (np.ptp(data.outputs - old, axis=0) > 0), np.zeros_like(slow)
     if asked.any():
         inquiry = ask(asked, old, granted, _LEAST_STD)
         for row in np.flatnonzero(slow & asked).tolist():
@@ -95,9 +95,9 @@ class _Inquiry:
         news: np.ndarray,
         *,
         given: np.ndarray,
-        barred: np.ndarray,
+        excluded: np.ndarray,
     ) -> None:
-        self.predictor, self.kept, self._given, self._barred = predictor, ~barred, given, barred
+        self.predictor, self.kept, self._given, self._barred = predictor, ~excluded, given, excluded
         rows = len(news)
         shares = [np.unique(column, return_counts=True)[1] / rows for column in news.T]
         # A rare event holds little information, so its edges are measured against what it holds.
@@ -107,16 +107,16 @@ class _Inquiry:
         self._too_rare = (events > 0) & (events < _FEW_EVENTS)
 
     def conclude(self, threshold: float) -> EdgeEvidence:
-        given, barred = self._given, self._barred
-        shown = np.full(barred.shape, 1 - min(0.25, 1.5 / barred.shape[1]))
+        given, excluded = self._given, self._barred
+        shown = np.full(excluded.shape, 1 - min(0.25, 1.5 / excluded.shape[1]))
         for updates, learning_rate in _ROUNDS:
             self.predictor.train(
-                np.where(given, 1, shown * ~barred), updates=updates, learning_rate=learning_rate
+                np.where(given, 1, shown * ~excluded), updates=updates, learning_rate=learning_rate
             )
             strength, error = self._judge()
-            passes = (strength > threshold / 4) & ~barred
+            passes = (strength > threshold / 4) & ~excluded
             # Of two inputs that tell the same, both fail while both are kept. So they return one at a time.
-            outside = np.where(self.kept | barred, -np.inf, strength)
+            outside = np.where(self.kept | excluded, -np.inf, strength)
             self.kept = given | (passes & (self.kept | (outside == outside.max(1, keepdims=True))))
             # A doubtful input is shown half the time, so that neither case is the more practised.
             shown = np.where(self.kept & (strength > _STRONG), 0.95, np.where(passes, 0.5, 0.05))
@@ -129,8 +129,8 @@ class _Inquiry:
         stability = torch.special.ndtr(torch.from_numpy((strength - threshold) / (error + 1e-12))).numpy()
         may_matter = strength + _SURE_ERRORS * error > _MATTERS * threshold
         present = strength > np.maximum(threshold, _SIGNIFICANT_ERRORS * error)
-        evidence = EdgeEvidence(np.maximum(strength, 0) * ~barred, stability, present, present | may_matter)
-        return evidence.with_verdict(self._too_rare[:, None], None).with_verdict(barred, False)
+        evidence = EdgeEvidence(np.maximum(strength, 0) * ~excluded, stability, present, present | may_matter)
+        return evidence.with_verdict(self._too_rare[:, None], None).with_verdict(excluded, False)
 
     def _judge(self) -> Gain:
         """Each input shown against hidden, with the others as they are now kept."""

@@ -34,7 +34,7 @@ def residual_test(
     data: Transitions,
     found: EdgeEvidence,
     *,
-    barred: np.ndarray,
+    excluded: np.ndarray,
     threshold: float,
     rng: np.random.Generator,
 ) -> EdgeEvidence:
@@ -43,13 +43,13 @@ def residual_test(
         return found
     fits = _Refits(schema, data.subsample(_MOST_ROWS), rng)
     is_choice = np.array([bool(variable.categories) for variable in schema.inputs])
-    is_own = (np.eye(*barred.shape) > 0) & (np.arange(len(barred)) < len(schema.state))[:, None]
+    is_own = (np.eye(*excluded.shape) > 0) & (np.arange(len(excluded)) < len(schema.state))[:, None]
     parents = found.present & ((found.strength > _STRONG) | is_choice | is_own)
-    untested = barred | is_choice
+    untested = excluded | is_choice
     # Each input has two tries: as a line, and as a curve.
-    surprise = -NormalDist().inv_cdf(_FALSE_ALARM / max(barred.shape[1], _LEAST_TESTS) / 2)
+    surprise = -NormalDist().inv_cdf(_FALSE_ALARM / max(excluded.shape[1], _LEAST_TESTS) / 2)
     strength, stability, present = found.strength.copy(), found.stability.copy(), found.present.copy()
-    misfit = np.zeros(len(barred))
+    misfit = np.zeros(len(excluded))
     due = fits.leave_something(parents) & [variable.kind == "real" for variable in schema.outputs]
     due &= ~(parents | untested).all(1)
     for _ in range(_MOST_ROUNDS):
