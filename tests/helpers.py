@@ -23,7 +23,7 @@ from whyrl.catalog import (
 )
 from whyrl.cli.app import app
 from whyrl.envs.vector.vectorization import make_vec_env, probe_env
-from whyrl.runs.files import read_arrays
+from whyrl.runs.tensor_files import read_arrays
 from whyrl.training.run_setup import make_setup
 
 ROOT = Path(__file__).parent.parent
@@ -125,7 +125,7 @@ def ctrl_c_at(owner, method, *, call):
 
 def state_of(run):
     state, _ = read_arrays(Path(run) / "checkpoint.safetensors")
-    about_logs_and_time = ("job/clock", "job/examiner", "job/metrics_bytes", "job/logged_step")
+    about_logs_and_time = ("job/clock", "job/evaluator", "job/metrics_bytes", "job/logged_step")
     return {
         name: array
         for name, array in state.items()

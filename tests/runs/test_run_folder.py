@@ -14,8 +14,8 @@ import whyrl
 from whyrl.catalog import ALGORITHMS
 from whyrl.core.state import capture, restore, stateful
 from whyrl.core.version import FORMAT_VERSION
-from whyrl.runs.files import read_arrays, read_header, write_arrays
 from whyrl.runs.folder import RunFolder
+from whyrl.runs.tensor_files import read_arrays, read_header, write_arrays
 
 
 def events_of(run):

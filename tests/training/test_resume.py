@@ -24,7 +24,7 @@ from helpers import (
 
 import whyrl
 from whyrl.catalog import ALGORITHMS
-from whyrl.runs.files import read_arrays, read_header
+from whyrl.runs.tensor_files import read_arrays, read_header
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="signals and resource limits")
 FALLING = [[0, 1e-2], ["100%", 0]]

@@ -15,7 +15,7 @@ import whyrl
 from whyrl.agents.ppo.agent import PPO
 from whyrl.core.seeding import derive_seed
 from whyrl.envs.inspection.fingerprint import source_digests
-from whyrl.runs.files import read_header
+from whyrl.runs.tensor_files import read_header
 
 PLANT = """
 from habits import Cue

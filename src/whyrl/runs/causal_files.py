@@ -9,7 +9,8 @@ from whyrl.causal.graph import EdgeEvidence, edge_list, edges_to_graph
 from whyrl.causal.settings import CausalSettings
 from whyrl.causal.transitions import Schema
 from whyrl.core.state import State, capture, restore
-from whyrl.runs.files import atomic_write, read_arrays, reading, write_arrays, write_json
+from whyrl.runs.files import atomic_write, reading, write_json
+from whyrl.runs.tensor_files import read_arrays, write_arrays
 from whyrl.viz.causal_graph import draw_graph
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""Files that are either whole or absent, and that run no code when they are opened."""
+"""Atomic writes, JSON files, and clear errors for files that cannot be read or written."""
 
 import contextlib
 import errno
@@ -8,45 +8,51 @@ import shutil
 import sys
 import tempfile
 import time
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
+from safetensors import SafetensorError
 
 from whyrl.core.errors import InputError, RunError
-from whyrl.core.state import State
 from whyrl.core.version import FORMAT_VERSION, __version__
 
 _MAX_JSON_BYTES = 16 * 2**20
-_LARGE_BYTES = 2**16
-_PARTIAL = ".partial"
-_READER_SECONDS = 30.0
+_PARTIAL_SUFFIX = ".partial"
+_RENAME_TIMEOUT_SECONDS = 30.0
+_DAMAGED_FILE_ERRORS = (
+    SafetensorError,
+    ValueError,
+    TypeError,
+    LookupError,
+    ArithmeticError,
+    AttributeError,
+    AssertionError,
+    RecursionError,
+    MemoryError,
+)
 
 
 @contextlib.contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
-    """Yield a temporary path to write, which takes the place of `path` once it is safely on disk.
+    """Yield a temporary path to write to, which replaces `path` once it is safely on disk.
 
-    It lies in a folder of its own, so that whatever a killed writer has left there can be found again.
+    The temporary file has a folder of its own, so that whatever a killed writer leaves there can be found.
     """
-    scratch = path.with_name(f".{path.name}{_PARTIAL}")
+    scratch = path.with_name(f".{path.name}{_PARTIAL_SUFFIX}")
     temporary = scratch / path.name
     try:
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir(parents=True)
         temporary.touch()
-        usual_mode = temporary.stat().st_mode
+        default_mode = temporary.stat().st_mode
         yield temporary
-        with contextlib.suppress(OSError):  # Some disks have no modes.
-            temporary.chmod(usual_mode)  # safetensors leaves a file that only its owner can read.
-        _sync(temporary, os.O_RDWR)
-        _replace(temporary, path)
+        with contextlib.suppress(OSError):  # Some file systems have no modes.
+            temporary.chmod(default_mode)  # safetensors leaves a file that only its owner can read.
+        _sync_path(temporary, os.O_RDWR)
+        _rename_over(temporary, path)
         with contextlib.suppress(OSError):  # Windows and many network file systems cannot sync a folder.
-            _sync(path.parent, os.O_RDONLY)
+            _sync_path(path.parent, os.O_RDONLY)
     except (OSError, SafetensorError) as error:
         raise write_failure(path, error) from error
     finally:
@@ -55,15 +61,15 @@ def atomic_write(path: Path) -> Iterator[Path]:
 
 def remove_partial_files(folder: Path) -> None:
     """Remove what killed writers have left in one of a run's folders. The caller holds the run's lock."""
-    for scratch in folder.glob(f".*{_PARTIAL}"):
+    for scratch in folder.glob(f".*{_PARTIAL_SUFFIX}"):
         shutil.rmtree(scratch, ignore_errors=True)
-    for pattern in (f".*{_PARTIAL}.*", ".tmp??????"):  # as format 1 and safetensors name theirs
+    for pattern in (f".*{_PARTIAL_SUFFIX}.*", ".tmp??????"):  # temporary files of format 1 and of safetensors
         for file in filter(Path.is_file, folder.glob(pattern)):
             file.unlink(missing_ok=True)
 
 
 def sync_descriptor(descriptor: int) -> None:
-    """Put an open file on disk, on a file system that can."""
+    """Flush an open file to disk, unless its file system does not support that."""
     try:
         os.fsync(descriptor)
     except OSError as error:
@@ -72,77 +78,49 @@ def sync_descriptor(descriptor: int) -> None:
 
 
 def require_writable(path: Path, *, is_folder: bool) -> None:
-    """Refuse an output path that cannot be written, so that it is found before the work. Creates nothing."""
+    """Raise InputError if an output path cannot be written. Nothing is created, so call it before the work."""
     try:
-        existing = next(place for place in (path, *path.absolute().parents) if place.exists())
-        if existing == path and path.is_dir() != is_folder:
-            found, wanted = ("a file", "a folder") if is_folder else ("a folder", "a file name")
-            raise InputError(f"{path} is {found}. Give {wanted}.")
-        tempfile.TemporaryFile(dir=path.parent if existing == path and not is_folder else existing).close()
+        existing = next(candidate for candidate in (path, *path.absolute().parents) if candidate.exists())
+        if existing == path and is_folder and not path.is_dir():
+            raise InputError(f"{path} is a file. Give a folder.")
+        if existing == path and not is_folder:
+            if path.is_dir():
+                raise InputError(f"{path} is a folder. Give a file name.")
+            existing = path.parent
+        tempfile.TemporaryFile(dir=existing).close()
+    except InputError:
+        raise
     except (OSError, ValueError) as error:
-        if isinstance(error, InputError):
-            raise
         raise InputError(f"Cannot write to {path}: {getattr(error, 'strerror', error)}.") from None
 
 
 def write_failure(path: Path, error: Exception) -> RunError:
+    """Return the RunError that reports a failed write."""
     return RunError(f"Could not write {path}: {getattr(error, 'strerror', None) or error}.")
 
 
 def write_bytes(path: Path, content: bytes) -> Path:
+    """Write a file atomically, and return its path."""
     with atomic_write(path) as temporary:
         temporary.write_bytes(content)
     return path
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
+    """Write a JSON object atomically."""
     write_bytes(path, json.dumps(content, indent=2).encode() + b"\n")
 
 
 def read_json(path: Path, *, max_bytes: int = _MAX_JSON_BYTES) -> dict[str, Any]:
+    """Return the JSON object in a file, or raise InputError if it holds anything else."""
     with reading(path):
         if path.stat().st_size > max_bytes:
             raise ValueError(f"it is larger than {max_bytes >> 20} MB")
         return {**json.loads(path.read_bytes())}
 
 
-def read_metrics(path: Path) -> Iterator[dict[str, Any]]:
-    """Skips a line that a kill has cut short."""
-    with path.open("rb") as lines:
-        for line in lines:
-            with contextlib.suppress(ValueError, TypeError):
-                yield {**json.loads(line)}
-
-
-def write_arrays(path: Path, arrays: State, header: dict[str, Any]) -> None:
-    # safetensors writes an array's memory as it lies, whatever its strides say.
-    arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    header = {"format_version": FORMAT_VERSION, "checksum": _checksum(arrays), **header}
-    with atomic_write(path) as temporary:
-        save_file(arrays, temporary, {"whyrl": json.dumps(header)})
-
-
-def read_header(path: Path) -> dict[str, Any]:
-    with reading(path), safe_open(path, "numpy") as file:
-        if "whyrl" not in (file.metadata() or {}):
-            raise InputError(f"{path} is a safetensors file, but whyrl did not write it.")
-        header = {**json.loads(file.metadata()["whyrl"])}
-    require_known_format(header, path)
-    return header
-
-
-def read_arrays(path: Path, *, into: State | None = None) -> tuple[State, dict[str, Any]]:
-    """A large array is read `into` the top of the one of its name, so that a replay is never held twice."""
-    header = read_header(path)
-    with reading(path), safe_open(path, "numpy") as file:
-        arrays = _read_in_place(path, into) if into else {}
-        arrays |= {name: file.get_tensor(name) for name in set(file.keys()) - set(arrays)}
-        if _checksum(arrays) != header["checksum"]:
-            raise ValueError("its contents do not match their checksum")
-    return arrays, header
-
-
 def require_known_format(content: dict[str, Any], path: Path) -> None:
+    """Raise InputError unless this release can read the `format_version` in a file's `content`."""
     version = content.get("format_version")
     with reading(path):
         if not isinstance(version, int) or version < 1:
@@ -156,7 +134,7 @@ def require_known_format(content: dict[str, Any], path: Path) -> None:
 
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Whatever goes wrong while making sense of a file is the file's fault."""
+    """Turn errors from reading a file, or from using its contents, into an InputError that names the file."""
     try:
         yield
     except InputError:
@@ -165,49 +143,22 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(f"{path} is missing.") from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
-    except (
-        SafetensorError, ValueError, TypeError, LookupError, ArithmeticError, AttributeError, AssertionError,
-        RecursionError, MemoryError,
-    ) as error:  # fmt: skip
+    except _DAMAGED_FILE_ERRORS as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:200]
         raise InputError(f"{path} is damaged or is not whyrl's ({reason}). Restore it from a copy.") from None
 
 
-def _read_in_place(path: Path, into: State) -> State:
-    """Of a file whose layout safetensors has checked. It takes the arrays of bytes, which frames are."""
-    arrays = {}
-    with path.open("rb") as file:
-        entries = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-        start = file.tell()
-        for name, entry in entries.items():
-            room = into.get(name)
-            if room is None or room.nbytes < _LARGE_BYTES or entry["dtype"] != "U8" or room.dtype != np.uint8:
-                continue
-            if (target := room[: entry["shape"][0]]).shape == tuple(entry["shape"]) and target.size:
-                file.seek(start + entry["data_offsets"][0])
-                file.readinto(target.data.cast("B"))
-                arrays[name] = target
-    return arrays
-
-
-def _checksum(arrays: State) -> int:
-    checksum = 0
-    for name in sorted(arrays):
-        checksum = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, checksum)
-    return checksum
-
-
-def _sync(path: Path, mode: int) -> None:
-    descriptor = os.open(path, mode)
+def _sync_path(path: Path, flags: int) -> None:
+    descriptor = os.open(path, flags)
     try:
         sync_descriptor(descriptor)
     finally:
         os.close(descriptor)
 
 
-def _replace(source: Path, target: Path) -> None:
-    """Rename over `target`. Windows refuses while a reader or a virus scanner has it open, so wait."""
-    deadline = time.monotonic() + _READER_SECONDS
+def _rename_over(source: Path, target: Path) -> None:
+    """Rename `source` to `target`. Windows refuses while a reader or a virus scanner has it open, so retry."""
+    deadline = time.monotonic() + _RENAME_TIMEOUT_SECONDS
     while True:
         try:
             source.replace(target)
@@ -216,3 +167,13 @@ def _replace(source: Path, target: Path) -> None:
             if sys.platform != "win32" or time.monotonic() > deadline:
                 raise
             time.sleep(0.05)
+
+
+def __getattr__(name: str) -> Any:
+    from whyrl.runs import metrics, tensor_files
+
+    if name in ("read_arrays", "write_arrays", "read_header"):
+        return getattr(tensor_files, name)
+    if name == "read_metrics":
+        return metrics.read_metrics
+    raise AttributeError(name)

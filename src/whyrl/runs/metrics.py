@@ -1,27 +1,93 @@
-"""Metrics as series of points for a plot, in bounded memory however long the run."""
+"""Reading a run's metrics.jsonl, in bounded memory however long the run."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
-from typing import Any
+import contextlib
+import json
+import math
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from whyrl.runs.migrations import migrate_metrics
 
 _MAX_POINTS = 4000
+_TAIL_BYTES = 8192
+_Point = TypeVar("_Point")
+
+
+def read_metrics(
+    path: Path, *, having: str | None = None, tail_bytes: int | None = None
+) -> Iterator[dict[str, Any]]:
+    """Yield the rows of a metrics file. A damaged line is skipped, and a missing file has no rows.
+
+    With `having`, only the rows with that key are parsed. With `tail_bytes`, only the file's end is read.
+    """
+    required_text = (having or "").encode()
+    with contextlib.suppress(OSError), path.open("rb") as lines:
+        if tail_bytes is not None:
+            lines.seek(max(0, lines.seek(0, os.SEEK_END) - tail_bytes))
+        for line in lines:
+            if required_text not in line:
+                continue
+            try:
+                row = {**json.loads(line)}
+            except (ValueError, TypeError, RecursionError):
+                continue
+            if having is None or having in row:
+                yield migrate_metrics(row)
+
+
+def read_latest_metrics(path: Path) -> dict[str, Any]:
+    """Return the latest value of each metric that occurs near the end of the file."""
+    return {key: value for row in read_metrics(path, tail_bytes=_TAIL_BYTES) for key, value in row.items()}
+
+
+def read_columns(path: Path, keys: Sequence[str]) -> np.ndarray:
+    """Return [len(keys), points]: the rows in which every key is a finite number, downsampled.
+
+    It is fastest when the rarest key comes last.
+    """
+    downsampler = _Downsampler[list[float]]()
+    for row in read_metrics(path, having=keys[-1]):
+        with contextlib.suppress(ValueError, TypeError, KeyError, OverflowError):
+            point = [float(row[key]) for key in keys]
+            if all(map(math.isfinite, point)):
+                downsampler.add(point)
+    return np.reshape(downsampler.points(), (-1, len(keys))).T
 
 
 def downsample_series(
-    rows: Iterable[dict[str, Any]], is_wanted: Callable[[str], bool]
+    rows: Iterable[dict[str, Any]], include: Callable[[str], bool]
 ) -> dict[str, list[tuple[int, float]]]:
-    """Return (step, value) for each wanted metric: evenly spaced rows, and always the last."""
-    series: dict[str, list[tuple[int, float]]] = defaultdict(list)
-    strides: dict[str, int] = defaultdict(lambda: 1)
-    counts, last = Counter[str](), {}
+    """Return downsampled (step, value) points for each metric whose name `include` accepts."""
+    series: dict[str, _Downsampler[tuple[int, float]]] = defaultdict(_Downsampler)
     for row in rows:
-        for key in filter(is_wanted, row):
-            last[key] = row["step"], row[key]
-            if counts[key] % strides[key] == 0:
-                series[key].append(last[key])
-            counts[key] += 1
-            if len(series[key]) > _MAX_POINTS:
-                series[key], strides[key] = series[key][::2], 2 * strides[key]
-    return {
-        key: points if points[-1] is last[key] else [*points, last[key]] for key, points in series.items()
-    }
+        for key in filter(include, row):
+            series[key].add((row["step"], row[key]))
+    return {key: downsampler.points() for key, downsampler in series.items()}
+
+
+class _Downsampler(Generic[_Point]):
+    """Keeps at most `_MAX_POINTS` evenly spaced points of a stream, and its last one."""
+
+    def __init__(self) -> None:
+        self._points: list[_Point] = []
+        self._stride = 1
+        self._count = 0
+
+    def add(self, point: _Point) -> None:
+        if self._count % self._stride == 0:
+            self._points.append(point)
+        if len(self._points) > _MAX_POINTS:
+            self._points = self._points[::2]
+            self._stride *= 2
+        self._count += 1
+        self._last = point
+
+    def points(self) -> list[_Point]:
+        if not self._points or self._points[-1] is self._last:
+            return self._points
+        return [*self._points, self._last]

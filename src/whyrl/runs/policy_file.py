@@ -13,9 +13,10 @@ from whyrl.core.protocols import Policy, fork_policy
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.spaces.tree import space_from_json, space_to_json
 from whyrl.core.state import capture, restore
-from whyrl.runs.files import read_arrays, read_header, reading, write_arrays
+from whyrl.runs.files import reading
 from whyrl.runs.folder import RunFolder, parse_saved_settings
 from whyrl.runs.redaction import redacted_header, with_private_settings
+from whyrl.runs.tensor_files import read_arrays, read_header, write_arrays
 
 
 @dataclass(frozen=True)

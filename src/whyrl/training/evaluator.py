@@ -14,9 +14,10 @@ from whyrl.core.state import capture, restore, stateful
 from whyrl.evaluation.sample import ReturnSample
 from whyrl.evaluation.scorers import EpisodeScorer, Metrics, Scorer, ScoreResult
 from whyrl.evaluation.video import VideoRecorder
-from whyrl.runs.files import read_arrays, read_header, reading
+from whyrl.runs.files import reading
 from whyrl.runs.folder import RunFolder
 from whyrl.runs.policy_file import SavedPolicy, read_policy, write_policy
+from whyrl.runs.tensor_files import read_arrays, read_header
 from whyrl.runs.trained_agent import TrainedAgent
 from whyrl.training.run_setup import RunSetup
 from whyrl.training.torch_rng import fork_torch_rng

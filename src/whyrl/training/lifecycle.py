@@ -16,10 +16,11 @@ from whyrl.envs.vector.vectorization import make_vec_env, worker_count
 from whyrl.evaluation.episode_limit import cut_off_notice
 from whyrl.evaluation.scorers import POINTS_PREFIX, make_scorer
 from whyrl.nets.threads import training_threads
-from whyrl.runs.files import atomic_write, read_arrays, read_metrics
+from whyrl.runs.files import atomic_write
 from whyrl.runs.folder import RunFolder
-from whyrl.runs.metrics import downsample_series
+from whyrl.runs.metrics import downsample_series, read_metrics
 from whyrl.runs.policy_file import read_policy_settings
+from whyrl.runs.tensor_files import read_arrays
 from whyrl.system.interrupts import InterruptFlag
 from whyrl.training.evaluator import Evaluator
 from whyrl.training.loggers.metrics_logger import MetricsLogger

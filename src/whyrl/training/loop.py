@@ -14,7 +14,7 @@ from whyrl.runs.folder import RunFolder
 from whyrl.system.interrupts import InterruptFlag
 from whyrl.training.loggers.metrics_logger import MetricsLogger
 from whyrl.training.state import TrainingState
-from whyrl.viz.progress import ProgressDisplay, Status, format_return
+from whyrl.viz.progress import ProgressDisplay, format_return
 
 _CHORE_SECONDS = 0.2
 _ROWS_IN_A_RUN = 100
@@ -77,7 +77,7 @@ class TrainingLoop:
         if not self._interrupts.pending and collector.steps > job.evaluator.last_step:
             self._log_row()
             self._evaluate(self._progress_now())
-        self._display.show(self._status(), final=True)
+        self._display.show(*self._status(), final=True)
         return not self._interrupts.pending
 
     def _follow_settings(self) -> None:
@@ -155,7 +155,7 @@ class TrainingLoop:
 
     def _chores(self) -> None:
         job = self._job
-        self._display.show(self._status())
+        self._display.show(*self._status())
         for request in pending_requests(self._folder):
             try:
                 change = validate_change(job.settings, read_json(request))
@@ -183,16 +183,14 @@ class TrainingLoop:
             self._job.collector.steps, self._progress_now().fraction, clock.seconds, clock.train_seconds
         )
 
-    def _status(self) -> Status:
+    def _status(self) -> tuple[str, float]:
         start, now, minutes = self._at_start, self._mark(), self._job.settings.minutes
         estimates = [max(0.0, 60 * minutes - now.seconds)] if minutes else []
         if now.share > start.share:
             estimates.append((1 - now.share) * (now.seconds - start.seconds) / (now.share - start.share))
         means = self._job.collector.recent_means()
         share = min(1.0, max(now.share, self._progress_now().time_fraction))
-        return Status(
-            now.steps, share, _speed(start, now), means[0] if means else None, min(estimates, default=None)
-        )
+        return f"{now.steps:,} steps {means}", share
 
 
 def _speed(earlier: _Mark, later: _Mark) -> float:

@@ -13,9 +13,10 @@ from whyrl.core.errors import InputError, notice
 from whyrl.core.schedules import is_relative, to_absolute_steps
 from whyrl.core.version import FORMAT_VERSION
 from whyrl.envs.vector.vectorization import max_num_envs
-from whyrl.runs.files import read_header, reading
+from whyrl.runs.files import reading
 from whyrl.runs.folder import RunFolder
 from whyrl.runs.migrations import original_version
+from whyrl.runs.tensor_files import read_header
 from whyrl.training.result import Run
 from whyrl.training.run_setup import RunSetup, make_setup
 

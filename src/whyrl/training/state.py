@@ -10,10 +10,11 @@ from whyrl.core.state import buffers, capture, nest, part_of, restore, stateful
 from whyrl.envs.vector.gym_vec_env import STATE_DIGESTS
 from whyrl.envs.vector.vectorization import worker_count
 from whyrl.rollout.collector import Collector
-from whyrl.runs.files import read_arrays, reading, write_arrays
+from whyrl.runs.files import reading
 from whyrl.runs.folder import RunFolder
 from whyrl.runs.migrations import migrate_checkpoint
 from whyrl.runs.policy_file import SavedPolicy, write_policy
+from whyrl.runs.tensor_files import read_arrays, write_arrays
 from whyrl.training.clock import Clock
 from whyrl.training.evaluator import Evaluator
 from whyrl.training.loggers.metrics_logger import MetricsLogger
