@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from numba import TypingError
 
 from whyrl.system.jit import njit_without_allocation
 
@@ -20,5 +21,5 @@ def test_a_kernel_that_allocates_does_not_compile():
     def allocate(size):
         return np.empty(size)
 
-    with pytest.raises(Exception, match="NRT"):
+    with pytest.raises(TypingError, match="empty"):
         allocate(3)

@@ -6,7 +6,7 @@ Abilities that hold for a whole algorithm are fields of `Algorithm`. This module
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 if TYPE_CHECKING:
-    from whyrl.causal.discovery.graph import Evidence
+    from whyrl.causal.graph import EdgeEvidence
     from whyrl.causal.transitions import Transitions
     from whyrl.causal.world_model.ensemble import WorldModel
 
@@ -25,7 +25,7 @@ class WorldModelLearner(Protocol):
     """An agent that fits a causal world model, which its run saves beside the policy."""
 
     model: "WorldModel"
-    evidence: "Evidence"  # for and against each edge of the causal graph
+    evidence: "EdgeEvidence"  # for and against each edge of the causal graph
     discovered_at: int  # the number of real steps at the latest causal discovery; 0 before the first
 
     def real_transitions(self) -> tuple["Transitions", "Transitions"]:

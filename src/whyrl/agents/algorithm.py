@@ -12,6 +12,10 @@ from whyrl.core.rules import Rules
 from whyrl.core.spaces.actions import ActionLayout
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.spaces.observations import ObservationLayout
+from whyrl.core.task import Task, TaskKind
+
+ONE_AGENT_TASKS = frozenset({TaskKind.SINGLE_AGENT, TaskKind.REPEATED_MATRIX_GAME})
+ALL_TASKS = frozenset(TaskKind)
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,7 @@ class Algorithm:
     agent_class: str | Callable[..., Agent]
     policy_class: str | Callable[..., Policy]
     needs_discrete_action: bool = False
+    tasks: frozenset[TaskKind] = ONE_AGENT_TASKS
     on_policy: bool = False
     needs_rules: bool = False
     searches: bool = False
@@ -56,6 +61,10 @@ class Algorithm:
     @property
     def plays_games(self) -> bool:
         return issubclass(self.settings, GameSettings)
+
+    def supports(self, task: Task) -> bool:
+        """Return whether this algorithm can be trained on the task."""
+        return task.kind in self.tasks or self.plays_games
 
     def make_spaces(
         self, observation_space: Any, action_space: Any, settings: Settings, players: int = 1
