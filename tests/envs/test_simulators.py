@@ -1,5 +1,7 @@
 """The compiled simulators, with Gymnasium's own as the oracle."""
 
+from pkgutil import resolve_name
+
 import gymnasium
 import numpy as np
 import pytest
@@ -100,7 +102,9 @@ def test_variables_are_named_and_pictures_show_the_state(name):
     env = env_factory.make(render=True)
     pictures = [(env.reset(seed=seed), env.render())[1] for seed in (0, 0, 1)]
 
-    assert len(set(env_factory.physics.variables.state)) == env.observation_space.shape[0]
+    assert (
+        len(set(resolve_name(ENVIRONMENTS[name].physics).variables.state)) == env.observation_space.shape[0]
+    )
     assert (pictures[0].shape, pictures[0].dtype) == ((320, 480, 3), np.uint8)
     assert np.array_equal(pictures[0], pictures[1])
     assert not np.array_equal(pictures[0], pictures[2])

@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 from whyrl.core.variables import Variables
 from whyrl.envs.factory import EnvFactory
+from whyrl.envs.vector.gym_vec_env import vectorize_gym_env
 
 TIME_LIMIT, LAST_TIME = 100, 1000
 _NOISE = np.array([1, 1, 1, 0.5, 0])
@@ -68,4 +69,4 @@ def accuracies(
 
 
 def env_factory(name: str, args: dict[str, Any], max_episode_steps: int | None) -> EnvFactory:
-    return EnvFactory(name, AimTest, args, max_episode_steps or TIME_LIMIT)
+    return EnvFactory(name, AimTest, args, max_episode_steps or TIME_LIMIT, vectorize=vectorize_gym_env)

@@ -1,8 +1,8 @@
-"""How to make one copy of an environment, in this process or in a worker."""
+"""`EnvFactory`: makes instances of one environment, singly or vectorized, here or in a worker process."""
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
@@ -12,48 +12,88 @@ from whyrl.core.errors import InputError, describe_exception, install_hint
 from whyrl.core.protocols import VecEnv
 from whyrl.core.rules import Rules
 from whyrl.core.spaces.env_spaces import Spaces
+from whyrl.core.task import SINGLE_AGENT_TASK, Task
 from whyrl.envs.gym.adapters import adapt, is_vector_env
 from whyrl.envs.gym.single_instance import SingleInstance
+from whyrl.system.cpu import usable_threads
 
 if TYPE_CHECKING:
     from whyrl.envs.games.game import Game
-    from whyrl.envs.simulators.physics import Physics
 
-ENDLESS_EPISODE_STEPS = 10_000  # where an episode with no time limit is cut off, if it has to be
+ENDLESS_EPISODE_STEPS = 10_000  # where an episode with no time limit is truncated, if it has to be
+
+
+@dataclass(frozen=True)
+class VecEnvOptions:
+    """How to run a vectorized environment. Each kind of environment reads the options that apply to it."""
+
+    num_envs: int
+    workers: int | None  # the user's `workers` setting; None leaves the choice to whyrl
+    num_processes: int  # worker processes that step Python environments; 0 steps them in this process
+    opening_moves: int  # A game begins with up to this many random moves.
+
+    @property
+    def num_threads(self) -> int:
+        """The number of threads for an environment that steps its instances in native threads."""
+        return self.workers or usable_threads()
+
+
+Vectorize = Callable[["EnvFactory", Spaces, VecEnvOptions], VecEnv]
+"""Makes the vectorized form of one kind of environment, without frame stacking."""
 
 
 @dataclass(frozen=True)
 class EnvFactory:
+    """An environment's constructor and arguments, and what whyrl knows about how it can be run."""
+
     name: str
     constructor: Callable[..., Any]
     args: dict[str, Any] = field(default_factory=dict)
     max_episode_steps: int | None = None
-    takes_render_mode: bool = False  # the factory takes render_mode
-    physics: "Physics | None" = None  # a compiled simulator, whose copies step in one call
-    batch: Callable[[Spaces, int, int], VecEnv] | None = None  # of so many copies, on so many threads
-    training_info_keys: tuple[
-        str, ...
-    ] = ()  # keys of a step's info that an agent may learn from, but not act on
-    may_be_game: bool = False  # the user's code, which has to be called to see what it makes
-    game: "Game | None" = None
-    rules: Rules | None = None  # The copies are played by these: a game's, or by going back to snapshots.
-    twin: Rules | None = None  # The copies run as usual, and looking ahead uses these.
-    image_layout: str | None = None  # "chw" or "hwc", where the environment knows it
-    max_envs: int | None = None  # in one process, where copies are heavy or there can be only one
+    _: KW_ONLY
+    vectorize: Vectorize = None  # type: ignore[assignment]
+    batch: Any = None
+    task: Task = SINGLE_AGENT_TASK
+
+    # How it runs.
+    is_compiled: bool = False  # One Numba call steps all instances.
+    is_natively_vectorized: bool = False  # It steps many instances by its own means, as Atari does.
+    takes_render_mode: bool = False  # The constructor has a `render_mode` argument.
+    image_layout: str | None = None  # "chw", "hwc" or "flat", if the environment knows it
+    training_info_keys: tuple[str, ...] = ()  # keys of `info` that an agent may learn from, but not act on
+    max_envs: int | None = None  # in one process, if instances are heavy or only one can exist
     timeout: float | None = DEFAULT_TIMEOUT  # seconds for one call in this process
-    is_custom: bool = False  # It is not whyrl's or Gymnasium's own, so it is probed and may be edited.
+
+    # For games and for search.
+    game: "Game | None" = None
+    rules: Rules | None = None  # Episodes are played by these: a game's rules, or restored snapshots.
+    planning_rules: Rules | None = None  # A search looks ahead with these.
+
+    # For the user's own environment.
+    is_custom: bool = False  # It is neither whyrl's nor Gymnasium's, so it is diagnosed and fingerprinted.
     source: str | None = None  # the trusted name of the user's code
-    user_instance: Any = None  # the user's instance, until the probe has compared its deep copies with it
-    single_instance: SingleInstance | None = None  # what every user shares, if there can be only one copy
-    problems: tuple[str, ...] = ()  # why a score here would be wrong
-    needs_reseeding: bool = (
-        False  # Its generators do not follow the seed, so whyrl seeds them for each episode.
-    )
-    global_generators: tuple[str, ...] = ()  # those that it draws from
+    may_be_game: bool = False  # The constructor returns something other than a Gym-style environment.
+    user_instance: Any = None  # the user's instance, until `diagnose_env` has compared it with a deep copy
+    single_instance: SingleInstance | None = None  # shared by all users, if only one instance can exist
+    needs_reseeding: bool = False  # Its generators ignore reset's seed, so whyrl seeds them each episode.
+    global_generators: tuple[str, ...] = ()  # those of "numpy", "random" and "torch" that it draws from
+    problems: tuple[str, ...] = ()  # reasons why a score in it would be wrong
+
+    def __post_init__(self) -> None:
+        if self.batch and not self.is_natively_vectorized:
+            batch = self.batch
+            object.__setattr__(self, "is_natively_vectorized", True)
+            object.__setattr__(self, "vectorize", lambda _, s, o: batch(s, o.num_envs, o.num_threads))
+        elif self.is_natively_vectorized and not self.batch:
+            object.__setattr__(self, "batch", True)
+
+    physics = property(lambda self: self.is_compiled)
+    twin = property(lambda self: self.planning_rules)
 
     @property
     def num_players(self) -> int:
-        return self.game.players if self.game else 1
+        """The number of players that the agent moves for: 2 in a turn-based game, and otherwise 1."""
+        return self.task.num_players
 
     @property
     def is_atari(self) -> bool:
@@ -61,42 +101,12 @@ class EnvFactory:
         spec = gymnasium.registry.get(self.name)
         return self.name.startswith("atari:") or (spec is not None and "ale_py" in str(spec.entry_point))
 
-    @property
-    def planning_rules(self) -> Rules | None:
-        return self.twin or self.rules
-
     def make(self, *, render: bool = False) -> Any:
-        """Return a new environment."""
+        """Return a new environment with Gymnasium's spaces. With `render`, it can draw RGB frames."""
         return self.adapt(self.construct(render=render))
 
-    def adapt(self, made: Any) -> Any:
-        """Return what the factory has made as one environment."""
-        if is_vector_env(made) and hasattr(made, "env_fns"):  # Its members are made again as they are needed.
-            made.close()
-        return adapt(made, self.name)
-
-    def with_single_instance(self, single: SingleInstance) -> "EnvFactory":
-        """Return a recipe whose users all take turns on one instance."""
-        return replace(self, single_instance=single, max_envs=1, user_instance=None, may_be_game=False)
-
-    def with_problem(self, problem: str) -> "EnvFactory":
-        """Return a recipe that new work refuses, and in which a run of an earlier release still resumes."""
-        return replace(self, problems=(*self.problems, problem))
-
-    def require_no_problems(self) -> "EnvFactory":
-        """Return this recipe, or raise InputError if a score in it would be wrong."""
-        if self.problems:
-            self.close()
-            raise InputError("\n".join(self.problems))
-        return self
-
-    def close(self) -> None:
-        """Close the single instance, if there is one, so that the user's program can make its own."""
-        if self.single_instance:
-            self.single_instance.close()
-
     def construct(self, *, render: bool = False) -> Any:
-        """Return whatever the factory gives, unchecked."""
+        """Call the constructor and return its result unchecked. Raise InputError if the call fails."""
         args = dict(self.args)
         if render:
             # Pygame then draws off screen, with no display or sound card.
@@ -115,3 +125,31 @@ class EnvFactory:
         except Exception as error:
             hint = " Constructor arguments go in --env-arg KEY=VALUE." if isinstance(error, TypeError) else ""
             raise InputError(f"Could not make {self.name}. {describe_exception(error)}.{hint}") from error
+
+    def adapt(self, constructed: Any) -> Any:
+        """Return the result of `construct` as a single environment with Gymnasium's spaces."""
+        if is_vector_env(constructed) and hasattr(constructed, "env_fns"):
+            constructed.close()  # Its sub-environments are made again from `env_fns` as they are needed.
+        return adapt(constructed, self.name)
+
+    def with_single_instance(self, single_instance: SingleInstance) -> "EnvFactory":
+        """Return a factory whose users all take turns on one instance."""
+        return replace(
+            self, single_instance=single_instance, max_envs=1, user_instance=None, may_be_game=False
+        )
+
+    def with_problem(self, problem: str) -> "EnvFactory":
+        """Return a factory with one more problem. New work refuses it, but an existing run still resumes."""
+        return replace(self, problems=(*self.problems, problem))
+
+    def require_no_problems(self) -> "EnvFactory":
+        """Return this factory, or raise InputError if a score in its environment would be wrong."""
+        if self.problems:
+            self.close()
+            raise InputError("\n".join(self.problems))
+        return self
+
+    def close(self) -> None:
+        """Close the single instance, if there is one, so that the user's program can make its own."""
+        if self.single_instance:
+            self.single_instance.close()

@@ -13,7 +13,7 @@ from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.variables import Variables
 from whyrl.envs.atari.protocol import PREFIX, AtariProtocol, EpisodeTracker, ale_module, find_game
 from whyrl.envs.atari.vec_env import AtariVecEnv
-from whyrl.envs.factory import EnvFactory
+from whyrl.envs.factory import EnvFactory, VecEnvOptions
 
 
 class AtariEnv(gymnasium.Env):
@@ -95,10 +95,14 @@ def _area_weights(old: int, new: int) -> np.ndarray:
 
 
 def env_factory(name: str, args: dict[str, Any], max_episode_steps: int | None) -> EnvFactory:
+    """Return the factory of `atari:GAME`. Its vectorized form runs on ale-py's threaded emulators."""
     game, protocol = find_game(name.removeprefix(PREFIX)), AtariProtocol.from_env_args(args)
     limit = max_episode_steps or protocol.max_episode_steps
 
-    def batch(env_spaces: Spaces, num_envs: int, threads: int) -> AtariVecEnv:
-        return AtariVecEnv(game, protocol, limit=limit, num_envs=num_envs, threads=threads)
+    def vectorize(_factory: EnvFactory, _spaces: Spaces, options: VecEnvOptions) -> AtariVecEnv:
+        return AtariVecEnv(
+            game, protocol, limit=limit, num_envs=options.num_envs, threads=options.num_threads
+        )
 
-    return EnvFactory(name, partial(AtariEnv, game, protocol, limit), {}, limit, batch=batch)
+    constructor = partial(AtariEnv, game, protocol, limit)
+    return EnvFactory(name, constructor, {}, limit, vectorize=vectorize, is_natively_vectorized=True)

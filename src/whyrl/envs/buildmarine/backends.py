@@ -8,6 +8,7 @@ from whyrl.envs.buildmarine.simulator import PHYSICS
 from whyrl.envs.buildmarine.starcraft import StarCraftEnv
 from whyrl.envs.factory import EnvFactory
 from whyrl.envs.simulators.env import simulator_factory
+from whyrl.envs.vector.gym_vec_env import vectorize_gym_env
 
 
 def env_factory(name: str, args: dict[str, Any], max_episode_steps: int | None) -> EnvFactory:
@@ -15,7 +16,14 @@ def env_factory(name: str, args: dict[str, Any], max_episode_steps: int | None) 
     backend = str(args.get("backend", "simulator")).lower()
     if backend == "sc2":
         # Each copy is a whole StarCraft II.
-        return EnvFactory(name, StarCraftEnv, others, max_episode_steps or MAX_EPISODE_STEPS, max_envs=1)
+        return EnvFactory(
+            name,
+            StarCraftEnv,
+            others,
+            max_episode_steps or MAX_EPISODE_STEPS,
+            vectorize=vectorize_gym_env,
+            max_envs=1,
+        )
     if backend != "simulator":
         raise InputError(f"The backend of {name} is simulator or sc2, not {short_repr(args['backend'])}.")
     return simulator_factory(name, PHYSICS, others, max_episode_steps)

@@ -7,8 +7,10 @@ import gymnasium
 import numpy as np
 
 from whyrl.core.errors import InputError
+from whyrl.core.task import SINGLE_AGENT_TASK, TURN_BASED_TASK
 from whyrl.envs.factory import EnvFactory
 from whyrl.envs.games.game import Game
+from whyrl.envs.games.vec_env import vectorize_rules
 
 
 class GameEnv(gymnasium.Env):
@@ -47,5 +49,15 @@ class GameEnv(gymnasium.Env):
 
 
 def game_factory(name: str, game: Game, max_episode_steps: int | None) -> EnvFactory:
-    limit, layout = max_episode_steps or game.move_limit, game.image_layout
-    return EnvFactory(name, partial(GameEnv, game), {}, limit, game=game, rules=game, image_layout=layout)
+    """Return the factory of a game, which is both played and searched by the game's rules."""
+    return EnvFactory(
+        name,
+        partial(GameEnv, game),
+        max_episode_steps=max_episode_steps or game.move_limit,
+        vectorize=vectorize_rules,
+        task=TURN_BASED_TASK if game.players == 2 else SINGLE_AGENT_TASK,
+        image_layout=game.image_layout,
+        game=game,
+        rules=game,
+        planning_rules=game,
+    )

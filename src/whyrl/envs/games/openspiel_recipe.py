@@ -11,6 +11,7 @@ from whyrl.envs.games.game import board_layout
 from whyrl.envs.games.openspiel import OBSERVE_LEGAL_MOVES, PREFIX, OpenSpielGame, pyspiel_module
 from whyrl.envs.games.openspiel_env import OpenSpielEnv
 from whyrl.envs.games.python_game import PythonGame
+from whyrl.envs.vector.gym_vec_env import vectorize_gym_env
 
 
 def openspiel_factory(name: str, args: dict[str, Any], max_episode_steps: int | None) -> EnvFactory:
@@ -29,7 +30,14 @@ def openspiel_factory(name: str, args: dict[str, Any], max_episode_steps: int | 
         )
     if _uncertainty(game):
         layout = board_layout(openspiel.observation_shape(game) or (), "chw")
-        return EnvFactory(name, partial(OpenSpielEnv, text, args), {}, max_episode_steps, image_layout=layout)
+        return EnvFactory(
+            name,
+            partial(OpenSpielEnv, text, args),
+            {},
+            max_episode_steps,
+            vectorize=vectorize_gym_env,
+            image_layout=layout,
+        )
     rules = PythonGame(OpenSpielGame(game, observe_legal_moves=with_legal_moves), name)
     rules.image_layout = board_layout(rules.observation_space.shape, "chw")
     return game_factory(name, rules, max_episode_steps)

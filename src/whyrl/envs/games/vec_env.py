@@ -5,18 +5,42 @@ import numpy as np
 from whyrl.core.records import Step, View
 from whyrl.core.rules import PlanningState, Rules, sample_legal_actions
 from whyrl.core.seeding import SEED_LIMIT
+from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.spaces.observations import ObservationLayout
 from whyrl.core.state import State
+from whyrl.envs.factory import ENDLESS_EPISODE_STEPS, EnvFactory, VecEnvOptions
+
+
+def vectorize_rules(env_factory: EnvFactory, env_spaces: Spaces, options: VecEnvOptions) -> "GameVecEnv":
+    """Return a vectorized environment that plays its episodes by the factory's `rules`."""
+    assert env_factory.rules is not None
+    assert env_factory.planning_rules is not None
+    return GameVecEnv(
+        env_factory.rules,
+        env_spaces.observations,
+        planning_rules=env_factory.planning_rules,
+        num_envs=options.num_envs,
+        move_limit=env_factory.max_episode_steps or ENDLESS_EPISODE_STEPS,
+        opening_moves=options.opening_moves,
+    )
 
 
 class GameVecEnv:
     """Each game begins after up to `opening` random moves. A snapshot is each game's seed and moves."""
 
     def __init__(
-        self, rules: Rules, layout: ObservationLayout, *, num_envs: int, move_limit: int, opening: int = 0
+        self,
+        rules: Rules,
+        layout: ObservationLayout,
+        *,
+        planning_rules: Rules,
+        num_envs: int,
+        move_limit: int,
+        opening_moves: int,
     ) -> None:
         self.num_envs = num_envs
-        self._rules, self._layout, self._move_limit, self._opening = rules, layout, move_limit, opening
+        self._rules, self._planning_rules, self._layout = rules, planning_rules, layout
+        self._move_limit, self._opening_moves = move_limit, opening_moves
 
     def reset(self, first_seed: int) -> View:
         self._seeds = first_seed + np.arange(self.num_envs)
@@ -26,7 +50,7 @@ class GameVecEnv:
         return self._view()
 
     def planning_state(self, obs: np.ndarray) -> PlanningState:
-        return PlanningState(self._rules, self._positions)
+        return PlanningState(self._planning_rules, self._positions)
 
     def step(self, action: np.ndarray) -> Step:
         mover = self._to_play
@@ -82,10 +106,10 @@ class GameVecEnv:
     def _openings(self, seeds: np.ndarray) -> np.ndarray:
         rules, seeds = self._rules, (seeds % SEED_LIMIT).tolist()
         positions = rules.start(seeds)
-        for row, seed in enumerate(seeds if self._opening else ()):
+        for row, seed in enumerate(seeds if self._opening_moves else ()):
             rng, position = np.random.default_rng(seed), positions[row : row + 1]
             legal = rules.observe(position).legal
-            for _ in range(rng.integers(self._opening + 1)):
+            for _ in range(rng.integers(self._opening_moves + 1)):
                 reached, _ = rules.play(position, sample_legal_actions(legal, rng))
                 if not (legal := rules.observe(reached).legal).any() or rules.is_truncated(reached)[0]:
                     break

@@ -20,6 +20,7 @@ from whyrl.envs.atari.protocol import ale_module
 from whyrl.envs.factory import EnvFactory
 from whyrl.envs.gym.adapters import EnvMixture, adapt, from_env_fns, innermost, is_vector_env
 from whyrl.envs.gym.single_instance import SingleInstance
+from whyrl.envs.vector.gym_vec_env import vectorize_gym_env
 
 _NO_LIMIT = -1  # Gymnasium's word for it
 _singles: dict[str, SingleInstance] = {}  # by name, arguments and code
@@ -36,7 +37,9 @@ def gymnasium_factory(
     if spec is None and (old_spec := _old_gym_spec(name)):
         factory = partial(sys.modules["gym"].make, old_spec)
         return _detect_single_instance(
-            EnvFactory(name, factory, coerce_arguments(None, args), max_episode_steps)
+            EnvFactory(
+                name, factory, coerce_arguments(None, args), max_episode_steps, vectorize=vectorize_gym_env
+            )
         )
     if spec is None:
         hint = did_you_mean(name, [*gymnasium.registry, *other_names])
@@ -59,7 +62,7 @@ def gymnasium_factory(
         )
     # The spec travels to the workers, whose registry may not know an id that a script registered.
     factory = partial(gymnasium.make, spec, disable_env_checker=True, max_episode_steps=max_episode_steps)
-    env_factory = EnvFactory(name, factory, args, limit, takes_render_mode=True)
+    env_factory = EnvFactory(name, factory, args, limit, vectorize=vectorize_gym_env, takes_render_mode=True)
     return env_factory if is_stock and not spec.additional_wrappers else _detect_single_instance(env_factory)
 
 
@@ -76,7 +79,17 @@ def user_code_factory(name: str, args: dict[str, Any], max_episode_steps: int | 
     in_file = place.endswith(".py") and getattr(code, "__module__", None) != "__main__"
     factory = partial(_call_by_name, name) if in_file else code
     args, renders = coerce_arguments(code, args), _takes_render_mode(code)
-    return _detect_single_instance(EnvFactory(name, factory, args, max_episode_steps, renders, source=name))
+    return _detect_single_instance(
+        EnvFactory(
+            name,
+            factory,
+            args,
+            max_episode_steps,
+            vectorize=vectorize_gym_env,
+            takes_render_mode=renders,
+            source=name,
+        )
+    )
 
 
 def _instance_factory(
@@ -84,7 +97,15 @@ def _instance_factory(
 ) -> EnvFactory:
     if args:
         raise InputError("This environment has been made already, so it takes no env_args.")
-    env_factory = EnvFactory(name, lambda: instance, {}, max_episode_steps, is_custom=True, source=name)
+    env_factory = EnvFactory(
+        name,
+        lambda: instance,
+        {},
+        max_episode_steps,
+        vectorize=vectorize_gym_env,
+        is_custom=True,
+        source=name,
+    )
     if _is_game(instance):
         return replace(env_factory, may_be_game=True)
     if is_vector_env(instance) and hasattr(instance, "env_fns"):

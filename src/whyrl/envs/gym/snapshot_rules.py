@@ -13,6 +13,7 @@ from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.spaces.sampling import random_raw_action
 from whyrl.envs.factory import ENDLESS_EPISODE_STEPS, EnvFactory
 from whyrl.envs.games.python_game import PythonGame
+from whyrl.envs.games.vec_env import vectorize_rules
 from whyrl.envs.gym.adapters import OldGymAdapter
 from whyrl.envs.gym.attributes import reachable_values
 from whyrl.envs.gym.checked_env import CheckedEnv
@@ -111,7 +112,9 @@ def with_snapshot_rules(env_factory: EnvFactory, env_spaces: Spaces) -> EnvFacto
         for fresh_noise in (False, True)
     )
     weakref.finalize(searched, env.close)
-    env_factory = replace(env_factory, rules=played, twin=searched, max_episode_steps=limit)
+    env_factory = replace(
+        env_factory, vectorize=vectorize_rules, rules=played, planning_rules=searched, max_episode_steps=limit
+    )
     return env_factory.with_problem(foresight) if foresight else env_factory
 
 

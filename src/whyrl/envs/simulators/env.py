@@ -11,6 +11,7 @@ from whyrl.core.errors import InputError, short_repr
 from whyrl.envs.factory import EnvFactory
 from whyrl.envs.simulators.initial_states import sample_initial_state
 from whyrl.envs.simulators.physics import Physics
+from whyrl.envs.simulators.vec_env import SimulatorVecEnv
 
 
 class SimulatorEnv(gymnasium.Env):
@@ -53,4 +54,5 @@ def simulator_factory(
     limit = int(parameters.pop("max_episode_steps", max_episode_steps or physics.time_limit))
     if not 1 <= limit <= 10**12:
         raise InputError(f"max_episode_steps should be between 1 and 1e12, not {limit}.")
-    return EnvFactory(name, partial(SimulatorEnv, physics), parameters, limit, physics=physics)
+    constructor, vectorize = partial(SimulatorEnv, physics), partial(SimulatorVecEnv, physics)
+    return EnvFactory(name, constructor, parameters, limit, vectorize=vectorize, is_compiled=True)

@@ -3,17 +3,20 @@
 import numpy as np
 
 from whyrl.core.records import Step, View
-from whyrl.core.spaces.actions import ActionLayout
+from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.state import State, capture, restore, stateful
-from whyrl.envs.factory import EnvFactory
+from whyrl.envs.factory import EnvFactory, VecEnvOptions
 from whyrl.envs.simulators.initial_states import autoreset, sample_initial_state
+from whyrl.envs.simulators.physics import Physics
 
 
 @stateful("state", "elapsed", "seeds")
 class SimulatorVecEnv:
-    def __init__(self, env_factory: EnvFactory, actions: ActionLayout, num_envs: int) -> None:
-        assert env_factory.physics is not None
-        self._physics = physics = env_factory.physics
+    def __init__(
+        self, physics: Physics, env_factory: EnvFactory, env_spaces: Spaces, options: VecEnvOptions
+    ) -> None:
+        actions, num_envs = env_spaces.actions, options.num_envs
+        self._physics = physics
         self._actions, self._time_limit = actions, env_factory.max_episode_steps
         self._parameters = physics.parameter_values(env_factory.args)
         self._start_bounds = physics.start_bounds

@@ -8,16 +8,34 @@ import math
 
 import numpy as np
 
-from whyrl.core.errors import RunError
+from whyrl.core.errors import InputError, RunError, notice
 from whyrl.core.records import Step, View
 from whyrl.core.seeding import SEED_LIMIT
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.state import State
+from whyrl.envs.factory import EnvFactory, VecEnvOptions
 from whyrl.envs.vector.env_group import EnvGroup
 from whyrl.envs.vector.worker_pool import WorkerPool
 
 MAX_REPLAY_STEPS = 200_000  # An endless episode must not grow memory, or the time to resume, without end.
 STATE_DIGESTS = "state_digests"  # in a snapshot: what a replay must reach for a resume to be exact
+
+
+def vectorize_gym_env(env_factory: EnvFactory, env_spaces: Spaces, options: VecEnvOptions) -> "GymVecEnv":
+    """Return instances of a Gym-style environment that step in this process or in worker processes."""
+    group = _make_group(env_factory, env_spaces, options)
+    return GymVecEnv(group, env_spaces, options.num_envs, is_custom=env_factory.is_custom)
+
+
+def _make_group(env_factory: EnvFactory, env_spaces: Spaces, options: VecEnvOptions) -> EnvGroup | WorkerPool:
+    if options.num_processes:
+        try:
+            return WorkerPool(env_factory, env_spaces, options.num_envs, options.num_processes)
+        except InputError as error:
+            if options.workers is not None:  # The user asked for workers.
+                raise
+            notice(f"The environment is slow, but stays in this process. {error}")
+    return EnvGroup(env_factory, env_spaces, range(options.num_envs))
 
 
 class GymVecEnv:

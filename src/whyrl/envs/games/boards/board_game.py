@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 from whyrl.core.errors import InputError, short_repr
 from whyrl.core.rules import ObservedPositions, Symmetries
+from whyrl.envs.factory import EnvFactory
 from whyrl.envs.games.boards import board_picture, kernels
 from whyrl.envs.games.boards.board import (
     CONNECT_FOUR,
@@ -20,6 +21,7 @@ from whyrl.envs.games.boards.board import (
     TO_PLAY,
     Board,
 )
+from whyrl.envs.games.env import game_factory
 from whyrl.envs.games.game import Game, board_layout
 
 # kind, usual size, least size
@@ -118,7 +120,12 @@ class BoardGame(Game):
         return position
 
 
-def board_game(name: str, args: dict[str, Any]) -> BoardGame:
+def env_factory(name: str, args: dict[str, Any], max_episode_steps: int | None) -> EnvFactory:
+    """Return the factory of a built-in board game, of the size that `args` give."""
+    return game_factory(name, _board_game(name, args), max_episode_steps)
+
+
+def _board_game(name: str, args: dict[str, Any]) -> BoardGame:
     kind, usual, least = _GAMES[name]
     known = ["boardsize", "rows"] if kind == CONNECT_FOUR else ["boardsize"]
     for key, value in args.items():
