@@ -39,6 +39,7 @@ class BuiltInEnv:
     physics: str | None = None  # its compiled simulator
     env_factory: str | None = None  # a function of (name, args, max_episode_steps); it serves the id too
     task: Task = SINGLE_AGENT_TASK
+    is_board_game = property(lambda self: self.task.num_players == 2)
 
 
 DEFAULT_ALGORITHM = "ppo"
@@ -143,9 +144,12 @@ def adapt_to_algorithm(
     algorithm: Algorithm, env_factory: EnvFactory, env_probe: EnvProbe, settings: Settings
 ) -> tuple[EnvFactory, Spaces]:
     """Return the factory and spaces that an algorithm needs, or raise InputError if it cannot run there."""
-    if env_factory.num_players == 2 and not algorithm.plays_games:
+    task = env_factory.task
+    if not algorithm.supports(task):
+        suitable = [name for name, other in ALGORITHMS.items() if other.supports(task)]
         raise InputError(
-            f"This algorithm is for one player, and {env_factory.name} has two. Use alphazero or muzero."
+            f"{env_factory.name} is a {task.kind.value}, which this algorithm does not support. "
+            f"Use {' or '.join(suitable)}."
         )
     return adapt_environment(
         env_factory,

@@ -7,7 +7,7 @@ from enum import Enum
 class TaskKind(Enum):
     """The kinds of problem that whyrl can train on, score and explain."""
 
-    SINGLE_AGENT = "single agent"
+    SINGLE_AGENT = "single-agent task"
     """One agent maximises its return. Puzzles and other one-player games are of this kind too."""
 
     TURN_BASED_GAME = "turn-based game"
