@@ -1,6 +1,10 @@
-"""The colours of every plot and rendered frame."""
+"""The colours of every plot, page and rendered frame."""
 
-INK, BLUE, ORANGE, GREY = "#1f2933", "#2563eb", "#f59e0b", "#9aa5b1"
-DARK_GREY, GREEN = "#52606d", "#059669"
-PALE_BLUE, PALE_GREY, PALE_GREEN = "#dbeafe", "#f1f4f7", "#d1fae5"
+INK = "#1f2933"  # text and outlines
+BLUE, PALE_BLUE = "#2563eb", "#dbeafe"
+ORANGE, PALE_ORANGE = "#f59e0b", "#fef3c7"
+GREEN, PALE_GREEN = "#059669", "#d1fae5"
+DARK_GREY, GREY, PALE_GREY = "#52606d", "#9aa5b1", "#f1f4f7"
+
 SERIES = (BLUE, ORANGE, GREEN, "#db2777", "#7c3aed", INK)
+"""The colours of a plot's lines, in order."""

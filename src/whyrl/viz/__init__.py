@@ -1,0 +1,1 @@
+"""Plots, pictures, videos, HTML pages and progress bars."""

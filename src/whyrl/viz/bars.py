@@ -1,12 +1,13 @@
-"""Named values as bars, in a drawing and in a terminal."""
+"""Horizontal bar charts, as a drawing and as text for a terminal."""
 
 from collections.abc import Callable, Mapping, Sequence
 
-from whyrl.core.colours import GREY, INK, SERIES
-from whyrl.viz.scene import CHAR_WIDTH, Box, Line, Scene, Text
+from whyrl.core.colours import BLUE, GREY, INK, ORANGE
+from whyrl.viz.scene import CHAR_WIDTH, Line, Scene, Shape, Text
 
-_ROW, _WIDTH, _TYPE, _FOR_VALUES = 18, 760, 12, 50
-_EIGHTHS = " ▏▎▍▌▋▊▉"
+_WIDTH, _ROW_HEIGHT, _FONT_SIZE = 760, 18, 12
+_VALUE_LABEL_WIDTH = 50
+_EIGHTH_BLOCKS = " ▏▎▍▌▋▊▉"
 
 
 def bars_scene(
@@ -15,24 +16,32 @@ def bars_scene(
     format_value: Callable[[float], str],
     intervals: Mapping[str, Sequence[float] | None] | None = None,
 ) -> Scene:
-    """Values below zero have a colour of their own."""
-    spans = {name: (intervals or {}).get(name) or (value, value) for name, value in values.items()}
-    low, high = min(0, *(span[0] for span in spans.values())), max(0, *(span[1] for span in spans.values()))
-    left = 0.9 * CHAR_WIDTH * _TYPE * max(map(len, values)) + 16
+    """Return a chart with a bar for each named value, orange if negative, and a line for its interval."""
+    intervals = intervals or {}
+    spans = {name: intervals.get(name) or (value, value) for name, value in values.items()}
+    low = min(0, *(start for start, _ in spans.values()))
+    high = max(0, *(end for _, end in spans.values()))
+    left = 0.9 * CHAR_WIDTH * _FONT_SIZE * max(map(len, values)) + 16
+    height = _ROW_HEIGHT * len(values)
 
-    def place(value: float) -> float:
-        return left + (_WIDTH - _FOR_VALUES - left) * (value - low) / (high - low or 1)
+    def to_x(value: float) -> float:
+        return left + (_WIDTH - _VALUE_LABEL_WIDTH - left) * (value - low) / (high - low or 1)
 
-    shapes: list[Box | Text | Line] = [Line([(place(0), 0), (place(0), _ROW * len(values))], GREY)]
+    shapes: list[Shape] = [Line([(to_x(0), 0), (to_x(0), height)], GREY)]
     for row, (name, value) in enumerate(values.items()):
-        middle, (start, end) = _ROW * (row + 0.5), spans[name]
-        shapes.append(Text(left - 8, middle, name, _TYPE, anchor="end"))
-        shapes.append(Line([(place(0), middle), (place(value), middle)], SERIES[value < 0], 0.65 * _ROW))
-        shapes += [Line([(place(start), middle), (place(end), middle)], INK)] * (start < end)
-        shapes.append(Text(place(max(end, value, 0)) + 6, middle, format_value(value), _TYPE - 1))
-    return Scene(_WIDTH, _ROW * len(values), shapes)
+        y = _ROW_HEIGHT * (row + 0.5)
+        start, end = spans[name]
+        shapes.append(Text(left - 8, y, name, _FONT_SIZE, align="right"))
+        shapes.append(
+            Line([(to_x(0), y), (to_x(value), y)], ORANGE if value < 0 else BLUE, 0.65 * _ROW_HEIGHT)
+        )
+        if start < end:
+            shapes.append(Line([(to_x(start), y), (to_x(end), y)], INK))
+        shapes.append(Text(to_x(max(end, value, 0)) + 6, y, format_value(value), _FONT_SIZE - 1))
+    return Scene(_WIDTH, height, shapes)
 
 
-def text_bar(share: float, width: int) -> str:
-    whole, part = divmod(round(8 * width * min(max(share, 0), 1)), 8)
-    return ("█" * whole + _EIGHTHS[part]).rstrip()
+def text_bar(fraction: float, width: int) -> str:
+    """Return a bar of block characters that fills `fraction` of `width` columns."""
+    full_blocks, eighths = divmod(round(8 * width * min(max(fraction, 0), 1)), 8)
+    return ("█" * full_blocks + _EIGHTH_BLOCKS[eighths]).rstrip()

@@ -1,17 +1,27 @@
-"""A causal graph as arrows, and as a table of strengths."""
+"""The picture of a causal graph: its edges as arrows, beside a matrix of their strengths."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from whyrl.core.colours import BLUE, GREY, INK, ORANGE
 from whyrl.viz.scene import truncate
 
-_MOST_FOR_ARROWS = 16
-_FAINTEST, _BOLDEST = 1e-3, 3.0  # strengths
-_LONGEST_NAME = 24
+_MAX_VARIABLES_WITH_ARROWS = 16
+_ARROWS_WIDTH = 6  # inches
+_MIN_STRENGTH, _MAX_STRENGTH = 1e-3, 3.0  # the ends of the logarithmic scale of colour and width
+_MAX_NAME_LENGTH = 24
+
+
+class _Graph(NamedTuple):
+    inputs: list[str]
+    outputs: list[str]
+    strength: np.ndarray  # [outputs, inputs], as are the rest
+    intensity: np.ndarray  # the strength on a logarithmic scale from 0 to 1
+    present: np.ndarray
+    undecided: np.ndarray
 
 
 def draw_graph(
@@ -25,87 +35,78 @@ def draw_graph(
     present: np.ndarray,
     undecided: np.ndarray,
 ) -> None:
-    """The arrays are [outputs, inputs]. The first `states` of each side are the state."""
+    """Draw a causal graph into a picture file. A large graph is drawn only as a matrix.
+
+    The arrays are [outputs, inputs]. The first `num_states` inputs and outputs are state variables.
+    """
     from matplotlib.figure import Figure
 
-    parents, children = ([truncate(name, _LONGEST_NAME) for name in side] for side in (inputs, outputs))
+    clipped = strength.clip(_MIN_STRENGTH, _MAX_STRENGTH)
+    graph = _Graph(
+        inputs=[truncate(name, _MAX_NAME_LENGTH) for name in inputs],
+        outputs=[truncate(name, _MAX_NAME_LENGTH) for name in outputs],
+        strength=strength,
+        intensity=np.log(clipped / _MIN_STRENGTH) / np.log(_MAX_STRENGTH / _MIN_STRENGTH),
+        present=present,
+        undecided=undecided,
+    )
     rows = max(strength.shape)
-    has_arrows = rows <= _MOST_FOR_ARROWS
-    height = 2.4 + 0.42 * rows if has_arrows else min(3 + 0.2 * rows, 20)
-    figure = Figure(figsize=(height + 1 + 6 * has_arrows, height), dpi=110, layout="constrained")
-    panels = figure.subplots(1, 1 + has_arrows, squeeze=False, width_ratios=[6, height][-1 - has_arrows :])[0]
-    boldness = np.log(strength.clip(_FAINTEST, _BOLDEST) / _FAINTEST) / np.log(_BOLDEST / _FAINTEST)
-    if has_arrows:
-        _arrows(panels[0], parents, children, num_states, boldness, present, undecided)
-    _table(panels[-1], parents, children, strength, boldness, present, undecided, with_numbers=has_arrows)
+    if rows <= _MAX_VARIABLES_WITH_ARROWS:
+        height = 2.4 + 0.42 * rows
+        figure = Figure(figsize=(height + 1 + _ARROWS_WIDTH, height), dpi=110, layout="constrained")
+        arrow_axes, matrix_axes = figure.subplots(1, 2, width_ratios=[_ARROWS_WIDTH, height])
+        _draw_arrows(arrow_axes, graph, num_states)
+        _draw_matrix(matrix_axes, graph, with_numbers=True)
+    else:
+        height = min(3 + 0.2 * rows, 20)
+        figure = Figure(figsize=(height + 1, height), dpi=110, layout="constrained")
+        _draw_matrix(figure.subplots(), graph, with_numbers=False)
     figure.suptitle(title, x=0.01, ha="left", parse_math=False)
     figure.savefig(path)
 
 
-def _arrows(
-    axes: Any,
-    inputs: list[str],
-    outputs: list[str],
-    states: int,
-    boldness: np.ndarray,
-    present: np.ndarray,
-    undecided: np.ndarray,
-) -> None:
-    for row, column in np.argwhere(present | undecided):
-        is_sure, weight = present[row, column], boldness[row, column]
-        look = {
-            "color": GREY if not is_sure else BLUE if column < states else ORANGE,
-            "linewidth": 0.7 + 2 * weight * is_sure,
-            "linestyle": "-" if is_sure else "--",
-            "alpha": 0.45 + 0.5 * weight,
-        }
-        axes.annotate("", (1, row), (0, column), arrowprops={"arrowstyle": "-|>", "shrinkB": 4, **look})
-    for x, names, align in ((-0.04, inputs, "right"), (1.04, outputs, "left")):
-        for place, name in enumerate(names):
-            box = {
-                "boxstyle": "round,pad=0.35",
-                "facecolor": "white",
-                "edgecolor": BLUE if place < states else ORANGE,
-            }
-            axes.text(x, place, name, ha=align, va="center", color=INK, bbox=box, parse_math=False)
-    axes.set(xlim=(-0.5, 1.5), ylim=(max(present.shape) - 0.5, -0.5))
+def _draw_arrows(axes: Any, graph: _Graph, num_states: int) -> None:
+    def colour_of(index: int) -> str:
+        return BLUE if index < num_states else ORANGE
+
+    for row, column in np.argwhere(graph.present | graph.undecided):
+        intensity = graph.intensity[row, column]
+        style = {"arrowstyle": "-|>", "shrinkB": 4, "alpha": 0.45 + 0.5 * intensity}
+        if graph.present[row, column]:
+            style |= {"color": colour_of(column), "linewidth": 0.7 + 2 * intensity}
+        else:
+            style |= {"color": GREY, "linewidth": 0.7, "linestyle": "--"}
+        axes.annotate("", (1, row), (0, column), arrowprops=style)
+    for x, names, align in ((-0.04, graph.inputs, "right"), (1.04, graph.outputs, "left")):
+        for index, name in enumerate(names):
+            box = {"boxstyle": "round,pad=0.35", "facecolor": "white", "edgecolor": colour_of(index)}
+            axes.text(x, index, name, ha=align, va="center", color=INK, bbox=box, parse_math=False)
+    axes.set(xlim=(-0.5, 1.5), ylim=(max(graph.present.shape) - 0.5, -0.5))
     axes.set_title("Thicker is stronger; dashed is undecided", fontsize=9, color=INK)
     axes.axis("off")
 
 
-def _table(
-    axes: Any,
-    inputs: list[str],
-    outputs: list[str],
-    strength: np.ndarray,
-    boldness: np.ndarray,
-    present: np.ndarray,
-    undecided: np.ndarray,
-    *,
-    with_numbers: bool,
-) -> None:
-    axes.imshow(
-        np.where(present, 0.15 + 0.85 * boldness, np.nan), cmap="Blues", vmin=0, vmax=1.1, aspect="auto"
-    )
-    for row, column in np.argwhere(undecided | (present & with_numbers)):
-        text = (
-            "?"
-            if undecided[row, column]
-            else f"{strength[row, column]:.2g}"
-            if strength[row, column]
-            else "given"
-        )
-        colour = "white" if present[row, column] and boldness[row, column] > 0.6 else INK
-        axes.text(column, row, text, ha="center", va="center", fontsize=8, color=colour)
-    size = 9 if with_numbers else 7
+def _draw_matrix(axes: Any, graph: _Graph, *, with_numbers: bool) -> None:
+    shades = np.where(graph.present, 0.15 + 0.85 * graph.intensity, np.nan)
+    axes.imshow(shades, cmap="Blues", vmin=0, vmax=1.1, aspect="auto")
+    for row, column in np.argwhere(graph.undecided | (graph.present & with_numbers)):
+        if graph.undecided[row, column]:
+            text = "?"
+        elif graph.strength[row, column]:
+            text = f"{graph.strength[row, column]:.2g}"
+        else:
+            text = "given"  # by the user, so it was not measured
+        is_dark = graph.present[row, column] and graph.intensity[row, column] > 0.6
+        axes.text(column, row, text, ha="center", va="center", fontsize=8, color="white" if is_dark else INK)
+    size, rotation = (9, 45) if with_numbers else (7, 90)
     axes.set_xticks(
-        range(len(inputs)),
-        inputs,
-        rotation=45 if with_numbers else 90,
+        range(len(graph.inputs)),
+        graph.inputs,
+        rotation=rotation,
         ha="right",
         rotation_mode="anchor",
         fontsize=size,
         parse_math=False,
     )
-    axes.set_yticks(range(len(outputs)), outputs, fontsize=size, parse_math=False)
-    axes.set_title("What each input tells of each output, in nats a step", fontsize=9, color=INK)
+    axes.set_yticks(range(len(graph.outputs)), graph.outputs, fontsize=size, parse_math=False)
+    axes.set_title("Information about each output in each input (nats per step)", fontsize=9, color=INK)

@@ -1,64 +1,98 @@
-"""A causal chain, with a row for each variable and a column for each step."""
+"""The drawing of a causal chain, with a row for each variable and a column for each step."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from whyrl.core.colours import BLUE, DARK_GREY, GREEN, GREY, INK, ORANGE, PALE_BLUE, PALE_GREEN, PALE_GREY
-from whyrl.viz.scene import CHAR_WIDTH, Box, Line, Scene, Text, truncate
+from whyrl.viz.scene import CHAR_WIDTH, Box, Line, Point, Scene, Shape, Text, truncate
 
-_ROW, _COLUMN, _WIDTH, _HEIGHT, _TOP, _HEAD = 38, 142, 82, 24, 26, 7
-_LONGEST_NAME, _LONGEST_LABEL = 24, 12
+_ROW_HEIGHT, _COLUMN_WIDTH, _HEADER_HEIGHT = 38, 142, 26
+_NODE_WIDTH, _NODE_HEIGHT, _ARROW_HEAD_LENGTH = 82, 24, 7
+_MAX_NAME_LENGTH, _MAX_LABEL_LENGTH = 24, 12
 
 
 class ChainNode(NamedTuple):
-    row: int
-    step: int
-    kind: str
+    """One variable at one step."""
+
+    row: int  # the index of its variable's name
+    step: int  # 0 is the step that is explained
+    kind: str  # such as action, state or reward; it decides the colour
     label: str
     tooltip: str
 
 
 class ChainEdge(NamedTuple):
+    """The effect of one node on another, each given by its index."""
+
     parent: int
     child: int
-    weight: float  # from -1 to 1
+    weight: float  # from -1 to 1; an edge of weight 0 is dashed
     tooltip: str
 
 
 def chain_scene(
-    names: Sequence[str], pills: Sequence[ChainNode], arrows: Sequence[ChainEdge], *, legend: str
+    names: Sequence[str], nodes: Sequence[ChainNode], edges: Sequence[ChainEdge], *, legend: str
 ) -> Scene:
-    names = [truncate(name, _LONGEST_NAME) for name in names]
-    left, steps = 24 + 13 * CHAR_WIDTH * max(map(len, names)), 1 + max(pill.step for pill in pills)
-    right, bottom = left + _COLUMN * (steps - 1) + _WIDTH + 34, _TOP + _ROW * len(names)
-    shapes: list[Box | Text | Line] = []
+    """Return the drawing of a causal chain over the variables `names`, with `legend` below it."""
+    names = [truncate(name, _MAX_NAME_LENGTH) for name in names]
+    last_step = max(node.step for node in nodes)
+    left = 24 + 13 * CHAR_WIDTH * max(map(len, names))
+    right = left + _COLUMN_WIDTH * last_step + _NODE_WIDTH + 34
+    bottom = _HEADER_HEIGHT + _ROW_HEIGHT * len(names)
+
+    shapes: list[Shape] = []
     for row, name in enumerate(names):
-        shapes += [Box(0, _TOP + _ROW * row, right, _ROW, PALE_GREY)] * (row % 2 == 0)
-        shapes.append(Text(10, _TOP + _ROW * (row + 0.5), name, 13))
-    for step in range(steps):
-        heading = f"+{step} step{'s' * (step > 1)}" if step else "now"
-        shapes.append(Text(left + _COLUMN * step + _WIDTH / 2, 10, heading, 12, DARK_GREY, "middle"))
-    places = [(left + _COLUMN * pill.step, _TOP + _ROW * (pill.row + 0.5)) for pill in pills]
-    for arrow in sorted(arrows, key=lambda arrow: abs(arrow.weight)):
-        (x, y), (to_x, to_y) = places[arrow.parent], places[arrow.child]
-        x += _WIDTH
-        if to_x < x:  # A reward hangs on a state of its own step.
-            bulge = x + min(40, 24 + (to_y - y) / 12)
-            points = [(x, y), (bulge, y), (bulge, to_y), (x + _HEAD, to_y)]
-        else:
-            points = [(x, y), ((x + to_x) / 2, y), ((x + to_x) / 2 - _HEAD, to_y), (to_x - _HEAD, to_y)]
-        colour = GREY if not arrow.weight else BLUE if arrow.weight > 0 else ORANGE
-        shapes.append(
-            Line(points, colour, 1 + 1.6 * abs(arrow.weight), not arrow.weight, True, arrow.tooltip)
-        )
-    for pill, (x, y) in zip(pills, places, strict=True):
-        if pill.kind in ("action", "move") and not pill.step:
-            fill, edge, ink = INK, INK, "white"
-        elif pill.kind in ("reward", "ending"):
-            fill, edge, ink = PALE_GREEN, GREEN, INK
-        else:
-            fill, edge, ink = (PALE_BLUE, BLUE, INK) if pill.step else ("white", GREY, DARK_GREY)
-        shapes.append(Box(x, y - _HEIGHT / 2, _WIDTH, _HEIGHT, fill, edge, pill.tooltip))
-        shapes.append(Text(x + _WIDTH / 2, y, truncate(pill.label, _LONGEST_LABEL), 12, ink, "middle"))
+        top = _HEADER_HEIGHT + _ROW_HEIGHT * row
+        if row % 2 == 0:
+            shapes.append(Box(0, top, right, _ROW_HEIGHT, PALE_GREY))
+        shapes.append(Text(10, top + _ROW_HEIGHT / 2, name, 13))
+    for step in range(last_step + 1):
+        x = left + _COLUMN_WIDTH * step + _NODE_WIDTH / 2
+        shapes.append(Text(x, 10, _column_heading(step), 12, DARK_GREY, "center"))
+
+    # The middle of each node's left side.
+    positions = [
+        (left + _COLUMN_WIDTH * node.step, _HEADER_HEIGHT + _ROW_HEIGHT * (node.row + 0.5)) for node in nodes
+    ]
+    for edge in sorted(edges, key=lambda edge: abs(edge.weight)):  # The strongest are drawn on top.
+        shapes.append(_arrow(edge, positions[edge.parent], positions[edge.child]))
+    for node, (x, y) in zip(nodes, positions, strict=True):
+        fill, outline, text_colour = _node_colours(node)
+        label = truncate(node.label, _MAX_LABEL_LENGTH)
+        shapes.append(Box(x, y - _NODE_HEIGHT / 2, _NODE_WIDTH, _NODE_HEIGHT, fill, outline, node.tooltip))
+        shapes.append(Text(x + _NODE_WIDTH / 2, y, label, 12, text_colour, "center"))
     shapes.append(Text(0, bottom + 16, legend, 12, DARK_GREY))
     return Scene(max(right, 12 * CHAR_WIDTH * 0.9 * len(legend)), bottom + 28, shapes)
+
+
+def _column_heading(step: int) -> str:
+    if step == 0:
+        return "now"
+    return "+1 step" if step == 1 else f"+{step} steps"
+
+
+def _arrow(edge: ChainEdge, parent: Point, child: Point) -> Line:
+    x, y = parent[0] + _NODE_WIDTH, parent[1]
+    child_x, child_y = child
+    if child_x < x:  # Both are in one column, as when a reward depends on a state of its own step.
+        bulge = x + min(40, 24 + (child_y - y) / 12)
+        points = [(x, y), (bulge, y), (bulge, child_y), (x + _ARROW_HEAD_LENGTH, child_y)]
+    else:
+        middle = (x + child_x) / 2
+        end = child_x - _ARROW_HEAD_LENGTH
+        points = [(x, y), (middle, y), (middle - _ARROW_HEAD_LENGTH, child_y), (end, child_y)]
+    if edge.weight == 0:
+        return Line(points, GREY, is_dashed=True, is_arrow=True, tooltip=edge.tooltip)
+    colour = BLUE if edge.weight > 0 else ORANGE
+    return Line(points, colour, 1 + 1.6 * abs(edge.weight), is_arrow=True, tooltip=edge.tooltip)
+
+
+def _node_colours(node: ChainNode) -> tuple[str, str, str]:
+    """Return the colours of a node's fill, outline and text."""
+    if node.kind in ("action", "move") and node.step == 0:
+        return INK, INK, "white"
+    if node.kind in ("reward", "ending"):
+        return PALE_GREEN, GREEN, INK
+    if node.step == 0:
+        return "white", GREY, DARK_GREY
+    return PALE_BLUE, BLUE, INK

@@ -1,45 +1,62 @@
-"""One HTML file that needs no other, and no network."""
+"""HTML pages, rendered from the autoescaped Jinja2 templates in `templates/`."""
 
 import base64
+import functools
 from collections.abc import Iterable
-from html import escape
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from whyrl.core.colours import GREY, INK
+from whyrl.core import colours
 
-_STYLE = f"""
-body {{ font: 16px/1.5 system-ui, sans-serif; color: {INK} }}
-body {{ max-width: 68rem; margin: 2rem auto; padding: 0 1rem }}
-h2 {{ margin-top: 2.5rem; border-top: 1px solid {GREY}; padding-top: 1rem }}
-p {{ max-width: 48rem }}
-img {{ max-width: 100% }}
-"""
+if TYPE_CHECKING:
+    import jinja2
+
+# The CSS variables that every template can use.
+_PALETTE = {
+    "ink": colours.INK,
+    "blue": colours.BLUE,
+    "orange": colours.ORANGE,
+    "grey": colours.GREY,
+    "dark-grey": colours.DARK_GREY,
+    "pale-blue": colours.PALE_BLUE,
+    "pale-orange": colours.PALE_ORANGE,
+    "pale-green": colours.PALE_GREEN,
+    "pale-grey": colours.PALE_GREY,
+}
 
 
 class Section(NamedTuple):
+    """A figure under a heading and a paragraph."""
+
     heading: str
     text: str
     png: bytes
 
 
-def document(title: str, body: Iterable[str], *, style: str = "") -> str:
-    """`body` is HTML."""
-    head = [
-        '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
-        '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        f"<title>{escape(title)}</title>\n<style>{_STYLE}{style}</style>\n<h1>{escape(title)}</h1>",
-    ]
-    return "\n".join([*head, *body, "</html>\n"])
-
-
-def png_data_url(png: bytes) -> str:
-    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
+def render(template: str, *, title: str, **context: Any) -> str:
+    """Return the HTML that a template makes of `context`, with all text escaped."""
+    return _environment().get_template(template).render(title=title, palette=_PALETTE, **context)
 
 
 def page(title: str, introduction: str, sections: Iterable[Section]) -> str:
-    """All text is escaped here."""
-    lines = [f"<p>{escape(introduction)}</p>"]
-    for heading, text, png in sections:
-        picture = f'<img alt="{escape(heading)}" src="{png_data_url(png)}">'
-        lines.append(f"<h2>{escape(heading)}</h2>\n<p>{escape(text)}</p>\n{picture}")
-    return document(title, lines)
+    """Return a page of figures that needs no other file."""
+    return render("figures.html.j2", title=title, introduction=introduction, sections=sections)
+
+
+def png_data_url(png: bytes) -> str:
+    """Return the URL that embeds a PNG image in a page."""
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
+
+
+@functools.cache
+def _environment() -> "jinja2.Environment":
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("whyrl.viz"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["png_data_url"] = png_data_url
+    return environment

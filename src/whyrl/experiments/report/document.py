@@ -1,69 +1,82 @@
-"""A report's page as it grows, with each table also as CSV and each figure also as a file."""
+"""The files of a report as they are built: the HTML page, tables as CSV and figures as pictures."""
 
 import csv
 import io
 import warnings
 from collections.abc import Mapping, Sequence
-from html import escape
+from dataclasses import dataclass, field
 from typing import Any
 
 from matplotlib.figure import Figure
 
-from whyrl.core.colours import DARK_GREY, GREY, PALE_GREY
 from whyrl.experiments.report.output import PAGE
-from whyrl.viz.page import document, png_data_url
+from whyrl.viz.page import render
 
 Table = list[tuple[str, ...]]
-"""Its first row is the headings."""
+"""Rows of text, of which the first holds the column headings."""
 
-_STYLE = f"""
-div {{ overflow-x: auto }} table {{ border-collapse: collapse; font-size: .9rem; margin: 1rem 0 }}
-th, td {{ padding: .25rem .8rem; text-align: left; vertical-align: top; white-space: pre-wrap }}
-th {{ border-bottom: 1px solid {GREY} }} tr:nth-child(odd) td {{ background: {PALE_GREY} }}
-td {{ font-variant-numeric: tabular-nums }} p, summary {{ color: {DARK_GREY} }}
-"""
-_FOLDED_PAST = 30  # rows
+_MAX_UNFOLDED_ROWS = 30  # A longer table is hidden until it is clicked.
+
+
+@dataclass
+class _Section:
+    heading: str
+    paragraphs: Sequence[str]
+    figures: list[tuple[str, bytes]] = field(default_factory=list)  # each with its description, as PNG
+    tables: list[Table] = field(default_factory=list)
 
 
 class ReportDocument:
-    """All text is escaped here. `files` holds each file's content by its name."""
+    """Collects a report's sections. `files` holds the content of each file by its name."""
 
     def __init__(self, *, pdf: bool) -> None:
-        self._pdf, self._body, self.files = pdf, list[str](), dict[str, bytes]()
+        self._pdf = pdf
+        self._sections: list[_Section] = []
+        self.files: dict[str, bytes] = {}
 
-    def section(self, heading: str, *paragraphs: str) -> None:
-        self._body += [f"<h2>{escape(heading)}</h2>", *(f"<p>{escape(text)}</p>" for text in paragraphs)]
+    def add_section(self, heading: str, *paragraphs: str) -> None:
+        """Begin a section, to which later tables and figures belong."""
+        self._sections.append(_Section(heading, paragraphs))
 
-    def table(self, rows: Table) -> None:
-        def line(row: Sequence[str], tag: str) -> str:
-            return "<tr>" + "".join(f"<{tag}>{escape(cell)}" for cell in row)
+    def add_table(self, rows: Table) -> None:
+        """Add a table to the page."""
+        self._sections[-1].tables.append(rows)
 
-        html = "\n".join(
-            ["<div><table>", line(rows[0], "th"), *(line(row, "td") for row in rows[1:]), "</table></div>"]
-        )
-        folded = f"<details><summary>{len(rows) - 1:,} rows</summary>{html}</details>"
-        self._body.append(folded if len(rows) > _FOLDED_PAST else html)
-
-    def figure(self, name: str, figure: Figure, *, about: str) -> None:
-        png = io.BytesIO()
+    def add_figure(self, name: str, figure: Figure, *, description: str) -> None:
+        """Add a figure to the page, and as NAME.png (and NAME.pdf, if the report has PDFs)."""
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph")  # A name in a script that the font lacks.
-            figure.savefig(png, format="png", dpi=130)
-            self.files[f"{name}.png"] = png.getvalue()
+            warnings.filterwarnings("ignore", "Glyph")  # A name may be in a script that the font lacks.
+            self.files[f"{name}.png"] = _saved(figure, format="png", dpi=130)
             if self._pdf:
-                figure.savefig(pdf := io.BytesIO(), format="pdf")
-                self.files[f"{name}.pdf"] = pdf.getvalue()
-        self._body.append(f'<img alt="{escape(about)}" src="{png_data_url(png.getvalue())}">')
+                self.files[f"{name}.pdf"] = _saved(figure, format="pdf")
+        self._sections[-1].figures.append((description, self.files[f"{name}.png"]))
 
-    def csv(self, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
-        columns, text = [key for key in rows[0] if key != "labels"], io.StringIO()
-        csv.writer(text).writerows([columns, *([_inert(row[key]) for key in columns] for row in rows)])
+    def add_csv(self, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
+        """Add NAME.csv, with a column for each key of the rows but `labels`, which is nested."""
+        columns = [key for key in rows[0] if key != "labels"]
+        text = io.StringIO()
+        writer = csv.writer(text)
+        writer.writerow(columns)
+        for row in rows:
+            writer.writerow([_escape_formula(row[key]) for key in columns])
         self.files[f"{name}.csv"] = text.getvalue().encode(errors="replace")
 
     def finish(self, title: str) -> None:
-        self.files[PAGE] = document(title, self._body, style=_STYLE).encode(errors="replace")
+        """Render the page into `files`."""
+        html = render(
+            "report.html.j2", title=title, sections=self._sections, max_unfolded_rows=_MAX_UNFOLDED_ROWS
+        )
+        self.files[PAGE] = html.encode(errors="replace")
 
 
-def _inert(value: Any) -> Any:
-    """A spreadsheet would run text that begins like a formula."""
-    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
+def _saved(figure: Figure, **options: Any) -> bytes:
+    content = io.BytesIO()
+    figure.savefig(content, **options)
+    return content.getvalue()
+
+
+def _escape_formula(value: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{value}"
+    return value

@@ -71,15 +71,15 @@ def _of_runs(
     tables["Scores"] = scores = _scores(summary, env_names)
     counts = Counter("repeated" if entry.repeat_of else entry.outcome.status for entry in entries)
     about = f"Runs: {', '.join(f'{count:,} {status}' for status, count in counts.items())}."
-    sheet.section("Scores", about, *scores.notes)
-    sheet.table(scores.rows)
+    sheet.add_section("Scores", about, *scores.notes)
+    sheet.add_table(scores.rows)
     if troubled := [run for run in runs if run["status"] != FINISHED and not run["repeat_of"]]:
         rows: Table = [
             ("run", "status", "cause"),
             *((run["run"], run["status"], run["error"] or "") for run in troubled),
         ]
-        sheet.section("Runs with no score", "They are in no statistic, which may flatter their settings.")
-        sheet.table(rows)
+        sheet.add_section("Runs with no score", "They are in no statistic, which may flatter their settings.")
+        sheet.add_table(rows)
         tables["Runs with no score"] = TerminalTable(
             [(*row[:2], row[2].partition("\n")[0][:100]) for row in rows]
         )
@@ -88,13 +88,13 @@ def _of_runs(
             [("run", "has the settings and seed of"), *repeats], ["Each seed counts once."]
         )
         tables["Repeated runs"] = repeated
-        sheet.section("Repeated runs", *repeated.notes)
-        sheet.table(repeated.rows)
+        sheet.add_section("Repeated runs", *repeated.notes)
+        sheet.add_table(repeated.rows)
     _of_curves(comparison, summary, env_names, sheet)
     compared = _of_settings(comparison, sheet) | {"effects": _of_effects(comparison, sheet)}
     for name, listed in ({"runs": runs, "summary": summary} | compared).items():
         if listed:
-            sheet.csv(name, listed)
+            sheet.add_csv(name, listed)
     return {"runs": runs, "summary": summary, "confounded": comparison.confounded()} | compared
 
 
@@ -138,7 +138,7 @@ def _of_curves(
     comparison: Comparison, summary: Sequence[Row], env_names: Mapping[str, str], sheet: ReportDocument
 ) -> None:
     envs = list(dict.fromkeys(row["env"] for row in summary))
-    sheet.section(
+    sheet.add_section(
         "Learning curves",
         f"A thick line is the mean over seeds of the evaluations, for the best {MAX_COMPARED} settings at "
         "most. A run that ends before the others keeps its last value. Thin lines are single seeds; with "
@@ -155,7 +155,7 @@ def _of_curves(
                 curves[row["setting"] + " (unfinished)" * (not done)] = seeds
         if curves:
             figure = figures.learning_curves(env_names[env], curves)
-            sheet.figure(f"curves-{number}", figure, about=f"Learning curves in {env}")
+            sheet.add_figure(f"curves-{number}", figure, description=f"Learning curves in {env}")
 
 
 def _unit(comparison: Comparison) -> str:
@@ -168,11 +168,11 @@ def _of_settings(comparison: Comparison, sheet: ReportDocument) -> dict[str, lis
     if len(overall) > 1:
         about = f"A dot is one run's score. A bar is a 95% interval, and takes {MIN_SEEDS_FOR_IQM} seeds"
         several = " in each environment. In each, the worst run counts 0 and the best 1."
-        sheet.section("Interquartile mean", about + (several if len(comparison.envs) > 1 else "."))
+        sheet.add_section("Interquartile mean", about + (several if len(comparison.envs) > 1 else "."))
         measure = f"interquartile mean of the best checkpoints' {_unit(comparison)}"
         seeds = [np.concatenate(comparison.sample(row["setting"])) for row in overall[:_MOST_DRAWN]]
         _draw(sheet, "iqm", {row["setting"]: row for row in overall}, "iqm", measure, seeds=seeds)
-        sheet.section(
+        sheet.add_section(
             "The probability that one setting beats another",
             "That a run of the row's setting scores above one of the column's, with a tie as half, "
             f"and its 95% interval, which takes {MIN_SEEDS_FOR_PROBABILITY} seeds. Where the interval "
@@ -185,14 +185,14 @@ def _of_settings(comparison: Comparison, sheet: ReportDocument) -> dict[str, lis
             mirrored = dict(zip(("probability", "low", "high"), (1 - row["probability"], *ends), strict=True))
             cells[row["setting"], row["beats"]] = _chance(row)
             cells[row["beats"], row["setting"]] = _chance(mirrored)
-        sheet.table(_crossed(names, cells))
+        sheet.add_table(_crossed(names, cells))
     return {"overall": overall, "probabilities": chances}
 
 
 def _of_effects(comparison: Comparison, sheet: ReportDocument) -> list[Row]:
     effects, unit = comparison.effects(), _unit(comparison)
     if effects:
-        sheet.section(
+        sheet.add_section(
             "The effect of each setting",
             f"On the best checkpoints' mean {unit}, between runs that are otherwise alike. The effect's 95% "
             f"interval takes {MIN_SEEDS_FOR_MEAN} seeds of each setting. The probability that the change "
@@ -209,13 +209,13 @@ def _of_effects(comparison: Comparison, sheet: ReportDocument) -> list[Row]:
             }
             shown = _with_interval(chance, "probability", "{:.0%}".format)
             rows.append((name, _with_interval(row, "effect"), shown, _verdict(chance)))
-        sheet.table(rows)
+        sheet.add_table(rows)
     if confounded := comparison.confounded():
-        sheet.section(
+        sheet.add_section(
             "Changes whose effect cannot be told",
             "Other settings changed with these, as happens when runs have different presets or lengths.",
         )
-        sheet.table(
+        sheet.add_table(
             [("change", "also differ"), *((_change(r), ", ".join(r["also_differ"])) for r in confounded)]
         )
     return effects
@@ -256,19 +256,19 @@ def _of_tournament(
         *((row["player"], _with_interval(row, measure)) for row in rows),
     ]
     about = "In the cross table, each cell is the row's wins, draws and losses." * bool(held["matches"])
-    sheet.section(f"Tournament in {Path(held['env']).name}", about, *notes)
+    sheet.add_section(f"Tournament in {Path(held['env']).name}", about, *notes)
     _draw(sheet, name, {row["player"]: row for row in rows}, measure, label)
-    sheet.table(standings)
-    sheet.csv(name, rows)
+    sheet.add_table(standings)
+    sheet.add_csv(name, rows)
     if matches := held["matches"]:
         cells = {}
         for match in matches:
             record = [str(match[key]) for key in ("wins", "draws", "losses")]
             cells[match["player"], match["opponent"]] = "-".join(record)
             cells[match["opponent"], match["player"]] = "-".join(record[::-1])
-        sheet.table(_crossed([row["player"] for row in rows[:_MOST_CROSSED]], cells))
+        sheet.add_table(_crossed([row["player"] for row in rows[:_MOST_CROSSED]], cells))
         columns = ("player", "opponent", "wins", "draws", "losses")
-        sheet.csv(f"{name}-matches", [{key: match[key] for key in columns} for match in matches])
+        sheet.add_csv(f"{name}-matches", [{key: match[key] for key in columns} for match in matches])
     return TerminalTable(standings, notes)
 
 
@@ -277,7 +277,7 @@ def _draw(
 ) -> None:
     names = list(rows)[:_MOST_DRAWN]
     values = [[rows[each][part] for part in (key, "low", "high")] for each in names]
-    sheet.figure(name, figures.intervals(names, values, measure=measure, **extras), about=measure)
+    sheet.add_figure(name, figures.intervals(names, values, measure=measure, **extras), description=measure)
 
 
 def _crossed(names: Sequence[str], cells: Mapping[tuple[str, str], str]) -> Table:
