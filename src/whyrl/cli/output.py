@@ -21,11 +21,13 @@ class CommandResult(NamedTuple):
 
 def run_command(work: Callable[[], CommandResult], *, as_json: bool, machine_readable: bool = False) -> None:
     """Do the work, print its answer and exit. If a program reads the answer, the work prints to stderr."""
+    from whyrl.config.user_code import temporary_import_paths
     from whyrl.core.errors import InputError, RunError
 
     with _stdout_to_stderr() if as_json or machine_readable else contextlib.nullcontext():
         try:
-            answer = work()
+            with temporary_import_paths():
+                answer = work()
         except (InputError, RunError, OSError) as error:
             status = EXIT_BAD_INPUT if isinstance(error, InputError) else EXIT_FAILED
             answer = CommandResult({"error": str(error)}, "", status, f"Error: {error}")

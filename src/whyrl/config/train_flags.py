@@ -1,53 +1,192 @@
-"""Flags of `whyrl train` as the settings that they stand for, and the other way round."""
+"""The flags of `whyrl train`, declared once for the command, for a job's `flags` key and for `compat`.
+
+`whyrl --help` imports this module, so it imports pydantic and the config parsers only on use.
+"""
 
 import argparse
 import json
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
-from whyrl.config.files import merge, parse_assignments, read_user_config
 from whyrl.core.errors import InputError
 from whyrl.system import shell
 
-_VALUED = ("steps", "minutes", "stop_at_return", "gpu", "lograte", "preset")
+
+class Flag(NamedTuple):
+    """One command-line option."""
+
+    key: str  # the setting, or the argument of `whyrl.train`, that it gives
+    spellings: tuple[str, ...]  # the long form, then any short form
+    help: str
+    metavar: str | None = None  # None for a switch, which takes no value
+    type: type = str
+    repeatable: bool = False
+    is_setting: bool = False  # `key` is the name of a setting
+    in_jobs: bool = True  # It may appear in a job's `flags`.
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise InputError(f"In the job's flags: {message}. A job itself gives each run its seed and folder.")
+ENV_ARG = Flag(
+    "env_arg", ("--env-arg",), "An argument of the environment's constructor.", "KEY=VALUE", repeatable=True
+)
+BOARD_SIZE = Flag("boardsize", ("--boardsize", "-s"), "Short for --env-arg boardsize=N.", "N", int)
+ALLOW_IMPORT = Flag(
+    "allow_import",
+    ("--allow-import",),
+    "Import the code that a saved run refers to, even if you have never used it.",
+    in_jobs=False,
+)
+JSON = Flag("as_json", ("--json",), "Print one JSON object; progress goes to stderr.", in_jobs=False)
+
+TRAIN_FLAGS = (
+    Flag(
+        "config",
+        ("--config", "-c"),
+        "Settings in JSON, TOML or YAML, or a run.json. Later files override earlier ones.",
+        "FILE",
+        repeatable=True,
+    ),
+    Flag(
+        "assignments", ("--set",), "One setting; `whyrl list ALGO` shows them.", "KEY=VALUE", repeatable=True
+    ),
+    Flag("preset", ("--preset",), "A named preset, in place of the environment's.", "NAME", is_setting=True),
+    ENV_ARG,
+    BOARD_SIZE,
+    Flag("steps", ("--steps",), "Total environment steps, such as 50000 or 1e6.", "N", is_setting=True),
+    Flag(
+        "minutes",
+        ("--minutes",),
+        "Time limit. Without --steps, schedules follow the elapsed time.",
+        "M",
+        float,
+        is_setting=True,
+    ),
+    Flag(
+        "stop_at_return",
+        ("--stop-at-return",),
+        "Stop at the first evaluation whose mean return reaches R.",
+        "R",
+        float,
+        is_setting=True,
+    ),
+    Flag(
+        "seed",
+        ("--seed",),
+        "The same seed gives the same run.  [default: 0]",
+        "S",
+        int,
+        is_setting=True,
+        in_jobs=False,
+    ),
+    Flag(
+        "start_from", ("--from",), "Start from the weights of this run or policy.", "AGENT", is_setting=True
+    ),
+    Flag("out", ("--out",), "The run folder.  [default: runs/NAME]", "DIR", in_jobs=False),
+    Flag(
+        "run_name",
+        ("--run-name",),
+        "The run's name.  [default: algorithm, environment and time]",
+        "NAME",
+        in_jobs=False,
+    ),
+    Flag("gpu", ("--gpu",), "Index of the CUDA device.  [default: -1, the CPU]", "N", int, is_setting=True),
+    Flag("debug", ("--debug",), "Also log each loss term, and histograms.", is_setting=True),
+    Flag(
+        "lograte", ("--lograte",), "Gradient steps between debug logs.  [default: 100]", "N", is_setting=True
+    ),
+    Flag(
+        "render",
+        ("--render",),
+        "Show an episode after each evaluation, or record it if there is no display.",
+        is_setting=True,
+    ),
+    Flag(
+        "resume",
+        ("--resume",),
+        "If --out already holds this run, continue it, or report it if it has finished.",
+        in_jobs=False,
+    ),
+    ALLOW_IMPORT,
+    JSON,
+)
+SWITCHES = tuple(flag.spellings[0] for flag in TRAIN_FLAGS if flag.metavar is None)
+LONG_FORMS = {short: flag.spellings[0] for flag in TRAIN_FLAGS for short in flag.spellings[1:]}
+
+
+def parse_env_args(assignments: Sequence[str] | None, boardsize: int | None) -> dict[str, Any]:
+    """Return the constructor arguments that --env-arg and --boardsize give."""
+    from whyrl.config.files import parse_assignments
+
+    env_args = parse_assignments(assignments or ())
+    return env_args if boardsize is None else env_args | {"boardsize": boardsize}
+
+
+def settings_from_flags(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings that parsed flags give, apart from config files. Other flags override --set.
+
+    `values` maps each flag's key to its value: None, or False for a switch, if it was not given.
+    """
+    from whyrl.config.files import merge, parse_assignments
+
+    overrides = {}
+    for flag in TRAIN_FLAGS:
+        value = values.get(flag.key)
+        if flag.is_setting and value is not None and value is not False:
+            overrides[flag.key] = value
+    if env_args := parse_env_args(values["env_arg"], values["boardsize"]):
+        overrides["env_args"] = env_args
+    numeric = [f"{key}={overrides.pop(key)}" for key in ("steps", "lograte") if key in overrides]
+    return merge(parse_assignments([*(values["assignments"] or ()), *numeric]), overrides)
 
 
 def parse_train_flags(flags: str | Sequence[str]) -> dict[str, Any]:
+    """Return the settings that a job's `flags` stand for, including those in any config files."""
+    from whyrl.config.files import merge, read_user_config
+
     if not flags:
         return {}
-    parser = _Parser(add_help=False, allow_abbrev=False, argument_default=argparse.SUPPRESS)
-    for name in _VALUED:
-        parser.add_argument(f"--{name.replace('_', '-')}")
-    for names in (("--config", "-c"), ("--set",), ("--env-arg",)):
-        parser.add_argument(*names, action="append")
-    for name in ("--debug", "--render"):
-        parser.add_argument(name, action="store_true")
-    parser.add_argument("--boardsize", "-s")
-    parser.add_argument("--from", dest="start_from")
     try:
         words = shlex.split(flags) if isinstance(flags, str) else flags
     except ValueError as error:
         raise InputError(f"In the job's flags: {str(error).lower()}.") from None
-    given, settings = vars(parser.parse_args(words)), dict[str, Any]()
-    for file in given.pop("config", ()):
+    values = vars(_job_flags_parser().parse_args(words))
+    settings: dict[str, Any] = {}
+    for file in values["config"] or ():
         settings = merge(settings, read_user_config(Path(file)))
-    assignments = [*given.pop("set", ()), *(f"env_args.{pair}" for pair in given.pop("env_arg", ()))]
-    assignments += [f"env_args.boardsize={given.pop('boardsize')}"] if "boardsize" in given else []
-    assignments += [f"{name}={given.pop(name)}" for name in _VALUED if name in given]
-    return merge(settings, parse_assignments(assignments)) | given
+    return merge(settings, settings_from_flags(values))
 
 
 def train_command(settings: Mapping[str, Any], out: Path, *, allow_import: bool) -> str:
-    """Return the command that trains the run, goes on with it, or finds it finished."""
-    rest = {key: value for key, value in settings.items() if key not in ("algorithm", "env", "seed")}
-    env = [settings["env"]] if "env" in settings else []
-    words = ["whyrl", "train", settings["algorithm"], *env, f"--seed={settings['seed']}"]
-    words += [f"--set={key}={json.dumps(value, separators=(', ', ': '))}" for key, value in rest.items()]
-    return shell.join([*words, f"--out={out}", "--resume", *(["--allow-import"] if allow_import else [])])
+    """Return the shell command that trains a run in `out`, or resumes it if it has begun."""
+    words = ["whyrl", "train", settings["algorithm"]]
+    if "env" in settings:
+        words.append(settings["env"])
+    words.append(f"--seed={settings['seed']}")
+    for key, value in settings.items():
+        if key not in ("algorithm", "env", "seed"):
+            words.append(f"--set={key}={json.dumps(value)}")
+    words += [f"--out={out}", "--resume"]
+    if allow_import:
+        words.append("--allow-import")
+    return shell.join(words)
+
+
+class _JobFlagsParser(argparse.ArgumentParser):
+    """A parser that raises InputError where argparse would exit."""
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"In the job's flags: {message}. A job itself gives each run its seed and folder.")
+
+
+def _job_flags_parser() -> _JobFlagsParser:
+    parser = _JobFlagsParser(add_help=False, allow_abbrev=False)
+    for flag in TRAIN_FLAGS:
+        if not flag.in_jobs:
+            continue
+        if flag.metavar is None:
+            parser.add_argument(*flag.spellings, dest=flag.key, action="store_true")
+        else:
+            action = "append" if flag.repeatable else "store"
+            parser.add_argument(*flag.spellings, dest=flag.key, action=action, type=flag.type)
+    return parser

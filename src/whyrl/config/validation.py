@@ -1,10 +1,12 @@
-"""Turns plain data into settings, or into a message that names the setting, the fault and the fix."""
+"""Validation of settings, with error messages that name the setting, the fault and the fix."""
 
 from collections.abc import Collection, Iterator, Mapping
+from pathlib import PurePath
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from whyrl.config.base import SettingsModel
 from whyrl.config.settings import Settings
 from whyrl.core.errors import InputError, did_you_mean, notice, short_repr
 from whyrl.core.spaces.env_spaces import Spaces
@@ -12,35 +14,34 @@ from whyrl.core.spaces.env_spaces import Spaces
 _Settings = TypeVar("_Settings", bound=Settings)
 _Model = TypeVar("_Model", bound=BaseModel)
 
-# What other libraries call our settings. Spelling distance would not find these.
-_KNOWN_ELSEWHERE = {
-    "lr": "learning_rate",
-    "discount": "gamma",
-    "n_envs": "num_envs",
-    "copies": "num_envs",
-    "n_steps": "rollout_steps",
-    "n_epochs": "epochs",
-    "net_arch": "hidden",
-    "ent_coef": "entropy_weight",
-    "entropy": "entropy_weight",
-    "vf_coef": "value_weight",
-    "target_kl": "kl_target",
-    "total_timesteps": "steps",
-    "train_freq": "rollout_steps",
-    "gradient_steps": "updates_per_rollout",
-    "target_update_interval": "target_update_every",
-}
+_MAX_MESSAGES = 10
 
 
-def validate(kind: type[_Settings], data: Mapping[str, Any]) -> _Settings:
-    settings = _build(kind, data)
+def validate(settings_class: type[_Settings], data: Mapping[str, Any]) -> _Settings:
+    """Return an algorithm's settings built from `data`, with their recorded live changes checked too."""
+    settings = _build(settings_class, data)
     for change in settings.changes:
         validate_change(settings, change.settings)
     return settings
 
 
+def validate_fields(model_class: type[_Model], data: Mapping[str, Any], *, owner: str) -> _Model:
+    """Return any pydantic model built from `data`, or raise InputError with a line for each bad field.
+
+    `owner` is the algorithm or command that the fields belong to, as `whyrl list` names it.
+    """
+    try:
+        return model_class.model_validate(data)
+    except ValidationError as error:
+        first_errors: dict[tuple, Mapping[str, Any]] = {}
+        for field_error in error.errors():
+            first_errors.setdefault(field_error["loc"][:1], field_error)
+        messages = [_describe_error(model_class, owner, each, data) for each in first_errors.values()]
+        raise InputError("\n".join(messages[:_MAX_MESSAGES])) from None
+
+
 def validate_change(settings: Settings, change: Mapping[str, Any]) -> dict[str, Any]:
-    """The change as it is recorded, if a running job can take it."""
+    """Return a live change as it is recorded, or raise InputError if a run in progress cannot take it."""
     changed = _build(type(settings), settings.to_dict() | dict(change)).to_dict()
     for key in change:
         if key not in settings.LIVE:
@@ -51,71 +52,77 @@ def validate_change(settings: Settings, change: Mapping[str, Any]) -> dict[str, 
 def check_settings_apply(
     settings: Settings, env_spaces: Spaces, *, changed: Collection[str], given: Collection[str]
 ) -> None:
-    """Refuse a `changed` setting that can have no effect.
+    """Raise InputError if a setting in `changed` can have no effect.
 
-    It is only named if its switch was `given` too, or if it is shared, since one config file or grid often
-    serves both positions of a switch, or several environments.
+    There is only a warning if the requirement says so, or if the setting that enables it was `given` too,
+    since one config file or grid often covers several environments, or both values of that setting.
     """
-    for condition in settings.requirements(env_spaces):
-        for key in () if condition.is_met else (key for key in condition.keys if key in changed):
-            if not (condition.warn_only or condition.enabled_by in given):
+    for requirement in settings.requirements(env_spaces):
+        if requirement.is_met:
+            continue
+        for key in requirement.keys:
+            if key not in changed:
+                continue
+            if not (requirement.warn_only or requirement.enabled_by in given):
                 raise InputError(
-                    f"{key} has no effect without {condition.description}. Leave it out, or provide that."
+                    f"{key} has no effect without {requirement.description}. Leave it out, or provide that."
                 )
-            notice(f"{key} has no effect on this run, since it needs {condition.description}.")
+            notice(f"{key} has no effect on this run, since it needs {requirement.description}.")
 
 
 def check_change_applies(settings: Settings, change: Mapping[str, Any], env_spaces: Spaces) -> None:
-    """Refuse a live change that would have no effect."""
-    latest = settings.at_step(max((each.step for each in settings.changes), default=0))
-    after = _build(type(settings), latest.to_dict() | dict(change))
-    check_settings_apply(after, env_spaces, changed=change, given=change)
+    """Raise InputError if a live change would have no effect."""
+    latest = settings.at_step(max((earlier.step for earlier in settings.changes), default=0))
+    changed = _build(type(settings), latest.to_dict() | dict(change))
+    check_settings_apply(changed, env_spaces, changed=change, given=change)
 
 
-def _build(kind: type[_Settings], data: Mapping[str, Any]) -> _Settings:
-    return validate_fields(kind, data, owner=kind.model_fields["algorithm"].default)
+def _build(settings_class: type[_Settings], data: Mapping[str, Any]) -> _Settings:
+    algorithm = str(data.get("algorithm") or _algorithm_name(settings_class))
+    return validate_fields(settings_class, data, owner=PurePath(algorithm).name)
 
 
-def validate_fields(kind: type[_Model], data: Mapping[str, Any], *, owner: str) -> _Model:
-    """`owner` is what `whyrl list` calls these settings."""
-    try:
-        return kind.model_validate(data)
-    except ValidationError as error:
-        by_setting = {problem["loc"][:1]: problem for problem in reversed(error.errors())}
-        messages = [_describe(kind, owner, problem, data) for problem in reversed(by_setting.values())]
-        raise InputError("\n".join(messages[:10])) from None
+def _algorithm_name(settings_class: type[Settings]) -> str:
+    return settings_class.model_fields["algorithm"].default
 
 
-def _describe(kind: type[BaseModel], owner: str, problem: Mapping[str, Any], data: Mapping[str, Any]) -> str:
-    fault = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
-    if not problem["loc"]:
+def _describe_error(
+    model_class: type[BaseModel], owner: str, error: Mapping[str, Any], data: Mapping[str, Any]
+) -> str:
+    fault = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    if not error["loc"]:
         return fault
-    key = problem["loc"][0]
-    if key not in kind.model_fields:
-        return _unknown(kind, owner, str(key))
-    if problem["type"] == "invalid-json-value":
+    key = error["loc"][0]
+    if key not in model_class.model_fields:
+        return _describe_unknown_key(model_class, owner, str(key))
+    if error["type"] == "invalid-json-value":
         fault = "should hold only numbers, text, lists and tables, which a run can save"
-    elif problem["type"].startswith(("greater_than", "less_than")):
-        bounds = kind.model_fields[key].metadata
-        ends = [getattr(bound, name) for name in ("ge", "le") for bound in bounds if hasattr(bound, name)]
-        if len(ends) == 2:
-            fault = f"should be between {ends[0]} and {ends[1]}"
+    elif error["type"].startswith(("greater_than", "less_than")):
+        constraints = model_class.model_fields[key].metadata
+        lower = [constraint.ge for constraint in constraints if hasattr(constraint, "ge")]
+        upper = [constraint.le for constraint in constraints if hasattr(constraint, "le")]
+        if lower and upper:
+            fault = f"should be between {lower[0]} and {upper[0]}"
     return f"{key} {fault}, not {short_repr(data.get(key))}."
 
 
-def _algorithms(kind: type[Settings]) -> Iterator[type[Settings]]:
-    for subclass in kind.__subclasses__():
-        yield from [subclass] if subclass.model_fields["algorithm"].default else _algorithms(subclass)
+def _describe_unknown_key(model_class: type[BaseModel], owner: str, key: str) -> str:
+    algorithms = sorted(
+        {_algorithm_name(other) for other in _algorithm_settings(Settings) if key in other.model_fields}
+    )
+    if algorithms:
+        *others, last = algorithms
+        names = f"{', '.join(others)} and {last}" if others else last
+        return f"{key} is a setting of {names}, not of {owner}."
+    foreign_names = model_class.FOREIGN_NAMES if issubclass(model_class, SettingsModel) else {}
+    hint = did_you_mean(foreign_names.get(key, key), model_class.model_fields)
+    return f"{owner} has no setting {short_repr(key)}.{hint} `whyrl list {owner}` shows them all."
 
 
-def _unknown(kind: type[BaseModel], name: str, key: str) -> str:
-    owners = [
-        other.model_fields["algorithm"].default
-        for other in _algorithms(Settings)
-        if key in other.model_fields
-    ]
-    if owners:
-        listed = " and ".join(", ".join(sorted(owners)).rsplit(", ", 1))
-        return f"{key} is a setting of {listed}, not of {name}."
-    hint = did_you_mean(_KNOWN_ELSEWHERE.get(key, key), kind.model_fields)
-    return f"{name} has no setting {short_repr(key)}.{hint} `whyrl list {name}` shows them all."
+def _algorithm_settings(base: type[Settings]) -> Iterator[type[Settings]]:
+    """Yield the settings class of every algorithm that has been imported."""
+    for subclass in base.__subclasses__():
+        if _algorithm_name(subclass):
+            yield subclass
+        else:
+            yield from _algorithm_settings(subclass)

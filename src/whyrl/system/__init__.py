@@ -1,0 +1,1 @@
+"""The host machine and process: cores, memory, caches, signals, the terminal and worker processes."""

@@ -1,4 +1,4 @@
-"""What an agent sees and does in one environment."""
+"""The observation and action spaces of one environment, as an agent sees them."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,20 +11,24 @@ from whyrl.core.spaces.actions import ActionLayout
 from whyrl.core.spaces.observations import ObservationLayout
 from whyrl.core.spaces.one_hot import OneHotPacking
 from whyrl.core.spaces.tree import KeyPath, mask_path, space_to_json
+from whyrl.core.task import SINGLE_AGENT_TASK, Task
 
-# A packed frame that shares nothing with the background takes this much more, in whole pages.
-_PACKING_SHARE, _PACKING_BYTES = 0.05, 280
+# The worst-case overhead of a compressed frame, one that shares nothing with the background, in whole pages.
+_FRAME_OVERHEAD_FRACTION, _FRAME_OVERHEAD_BYTES = 0.05, 280
 
 
 @dataclass(frozen=True)
 class Spaces:
+    """The layouts of an environment's observations and actions, and the kind of task that it poses."""
+
     observations: ObservationLayout
     actions: ActionLayout
     num_players: int = 1
-    outcomes: tuple[str, ...] = ()  # the keys of each step's info that the agent is told
+    outcomes: tuple[str, ...] = ()  # the keys of each step's `info` that are recorded with a transition
+    task: Task = SINGLE_AGENT_TASK
 
     def empty_experience(self, *leading_shape: int, obs_size: int | None = None) -> Experience:
-        """Return zeroed transitions, with `obs_size` entries for each observation if that is given."""
+        """Return zeroed transitions of shape [*leading_shape, ...], with `obs_size` overriding the layout's."""
 
         def zeros(dtype: type | np.dtype, *shape: int) -> np.ndarray:
             return np.zeros((*leading_shape, *shape), dtype)
@@ -45,22 +49,34 @@ class Spaces:
         )
 
     def empty_replay(self, capacity: int) -> Experience:
-        """Return a replay's table, whose observations are packed, or kept elsewhere if they are frames."""
-        obs_size = 0 if self.shares_frames else self.packing.size if self.packing else None
-        return self.empty_experience(capacity, obs_size=obs_size)
+        """Return the zeroed storage of a replay buffer. Image frames are stored elsewhere."""
+        if self.shares_frames:
+            return self.empty_experience(capacity, obs_size=0)
+        return self.empty_experience(capacity, obs_size=self.packing.size if self.packing else None)
 
     @property
     def transition_bytes(self) -> int:
+        """The size of one uncompressed transition."""
         return sum(column.nbytes for column in self.empty_experience(1))
 
     @property
+    def replay_bytes(self) -> int:
+        """The largest size of one transition in a replay buffer."""
+        size = sum(column.nbytes for column in self.empty_replay(1))
+        if self.shares_frames:
+            size += (
+                round(self.observations.frame_size * (1 + _FRAME_OVERHEAD_FRACTION)) + _FRAME_OVERHEAD_BYTES
+            )
+        return size
+
+    @property
     def shares_frames(self) -> bool:
-        """Whether a replay keeps each frame once, which is worth the trouble for images."""
+        """Whether a replay buffer stores each frame once for all the stacks that contain it."""
         return bool(self.observations.images) and self.num_players == 1
 
     @cached_property
     def packing(self) -> OneHotPacking | None:
-        """How a replay stores discrete observations, where that at least halves them."""
+        """The packing of one-hot observations in a replay buffer; None unless it at least halves them."""
         layout = self.observations
         if layout.images or not any(part.one_hot for part in layout.parts):
             return None
@@ -69,31 +85,29 @@ class Spaces:
 
     @cached_property
     def mask_path(self) -> KeyPath | None:
-        """The keys of the action mask inside a raw observation, if it holds one."""
+        """The keys that lead to the action mask inside a raw observation, if it holds one."""
         return mask_path(self.observations.space, self.actions.space)
 
-    @property
-    def replay_bytes(self) -> int:
-        """For one transition, at the most."""
-        rest = sum(column.nbytes for column in self.empty_replay(1))
-        if not self.shares_frames:
-            return rest
-        return round(self.observations.frame_size * (1 + _PACKING_SHARE)) + _PACKING_BYTES + rest
-
     def require_compatible(self, trained: "Spaces", env: str) -> None:
-        """The bounds of an observed vector may differ, since nothing is scaled by them."""
+        """Raise InputError unless an agent that was trained on the spaces `trained` can act in these.
+
+        The bounds of a vector observation may differ, since nothing is scaled by them.
+        """
         if self.num_players != trained.num_players:
             raise InputError(
                 f"The agent was trained for {trained.num_players} players, but {env} has {self.num_players}."
             )
-        ours, theirs = self.observations, trained.observations
-        images = [[(image.shape, image.value_range) for image in layout.images] for layout in (ours, theirs)]
-        if ours.names != theirs.names or images[0] != images[1]:
+        if _input_signature(self.observations) != _input_signature(trained.observations):
             raise InputError(
-                f"The agent was trained to observe {theirs.space}, but {env} gives {ours.space}."
+                f"The agent was trained to observe {trained.observations.space}, "
+                f"but {env} gives {self.observations.space}."
             )
         if space_to_json(self.actions.space) != space_to_json(trained.actions.space):
             raise InputError(
                 f"The agent was trained to act in {trained.actions.space}, "
                 f"but {env} takes {self.actions.space}."
             )
+
+
+def _input_signature(layout: ObservationLayout) -> tuple[list, list]:
+    return layout.names, [(image.shape, image.value_range) for image in layout.images]
