@@ -20,7 +20,7 @@ from whyrl.core.variables import Variables
 from whyrl.envs.atari import protocol as atari
 from whyrl.envs.factory import EnvFactory
 from whyrl.envs.games import openspiel
-from whyrl.envs.games.openspiel_recipe import openspiel_factory
+from whyrl.envs.games.openspiel.factory import openspiel_factory
 from whyrl.envs.games.user_games import as_game_factory
 from whyrl.envs.gym.factories import gymnasium_factory, user_code_factory
 from whyrl.envs.inspection.diagnosis import EnvDiagnosis, diagnose_env

@@ -79,7 +79,7 @@ def test_chance_is_played_but_never_searched(kind):
     assert whyrl.evaluate("first", kind, episodes=50).mean_return == pytest.approx(10, abs=1)
     with pytest.raises(whyrl.InputError, match="would see the coming dice"):
         whyrl.evaluate("mcts:10", kind, episodes=1)
-    with pytest.raises(whyrl.InputError, match="has chance or hidden information"):
+    with pytest.raises(whyrl.InputError, match="is stochastic or has hidden information"):
         whyrl.evaluate("random", type("ForTwo", (kind,), {"players": 2}))
 
 

@@ -143,7 +143,7 @@ def test_self_play_names_the_mover_and_cuts_an_endless_game_off():
     ("arguments", "message"),
     [
         (["openspiel:kuhn_poker"], "hidden information"),
-        (["openspiel:backgammon"], "chance"),
+        (["openspiel:backgammon"], "stochastic"),
         (["openspiel:matrix_rps"], "simultaneous"),
         (["openspiel:chinese_checkers(players=3)"], "3 players"),
         (["openspiel:conect_four"], "Did you mean connect_four?"),

@@ -53,9 +53,9 @@ def test_the_seat_is_observed_only_where_both_seats_see_the_same():
 @pytest.mark.parametrize(
     ("env", "reason"),
     [
-        ("sample_aec:WithDice", "has chance"),
-        ("sample_aec:WithACoinForThePrize", "has chance"),
-        ("sample_aec:WithARandomPile", "has chance"),
+        ("sample_aec:WithDice", "is stochastic"),
+        ("sample_aec:WithACoinForThePrize", "is stochastic"),
+        ("sample_aec:WithARandomPile", "is stochastic"),
         ("sample_aec:InTheDark", "has hidden information"),
         (f"{CLASSIC}.rps.rps:env", "has hidden information"),
         (f"{CLASSIC}.rps.rps:parallel_env", "is a parallel PettingZoo environment"),

@@ -1,4 +1,4 @@
-"""Rules: a game or environment that can be played on from any position, which is what planning needs."""
+"""`Rules`: a game or environment that can be stepped from any position, which is what a search needs."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
@@ -7,83 +7,97 @@ import numpy as np
 
 
 class ObservedPositions(NamedTuple):
-    """What can be seen of a batch of positions."""
+    """The observations, legal actions and players to move of a batch of positions."""
 
-    observation: np.ndarray  # [batch, ...] raw, from the side of the player to move
+    observation: np.ndarray  # [batch, ...] not yet encoded, as the player to move sees it
     legal: np.ndarray  # [batch, actions] bool: none once the game is over
     to_play: np.ndarray  # [batch] int8, 0 or 1
 
     @property
     def terminal(self) -> np.ndarray:
+        """Whether each game is over, [batch] bool."""
         return np.logical_not(self.legal.any(1))
 
     def select(self, rows: np.ndarray) -> "ObservedPositions":
+        """Return the given rows of the batch."""
         return ObservedPositions(*(column[rows] for column in self))
 
 
 class Symmetries(NamedTuple):
-    """Under symmetry s, entry i of a flat observation comes from `observation[s, i]`. So for actions."""
+    """The symmetries of a board, as permutations of the observation and of the actions.
 
-    observation: np.ndarray
-    action: np.ndarray
+    Under symmetry s, entry i of a flat observation comes from entry `observation[s, i]` of the original, and
+    action a from action `action[s, a]`.
+    """
+
+    observation: np.ndarray  # [symmetries, observation size]
+    action: np.ndarray  # [symmetries, actions]
 
 
 class Rules(Protocol):
-    """Positions come in arrays whose first axis is the batch, and only the rules look inside them.
+    """The dynamics of a game or environment, applied to batches of positions.
 
-    With two players, one's gain is the other's loss. A class that inherits from this one gets the
-    optional abilities in their absent or slow form.
+    A position is a full state. Positions come in arrays whose first axis is the batch, and only the rules look
+    inside them. A game for two players is zero-sum. A class that inherits from this one gets defaults for the
+    optional methods, from `position_keys` on.
     """
 
-    players: int
-    move_limit: int  # where a game that has not ended is cut off
+    players: int  # 1 or 2
+    move_limit: int  # A game is truncated after this many moves.
     symmetries: Symmetries | None = None
     replays_moves: bool = False  # Branching from a position replays the game so far, which is slow.
 
-    def start(self, seeds: Sequence[int]) -> np.ndarray: ...
+    def start(self, seeds: Sequence[int]) -> np.ndarray:
+        """Return the initial position for each seed."""
 
     def play(self, positions: np.ndarray, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """New positions, and the movers' rewards."""
+        """Return the positions after `action` [batch], and the reward [batch] of each player who moved."""
 
-    def observe(self, positions: np.ndarray) -> ObservedPositions: ...
+    def observe(self, positions: np.ndarray) -> ObservedPositions:
+        """Return the observation, the legal actions and the player to move of each position."""
 
     def position_from(self, observation: Any, mask: Any = None, position: Any = None) -> np.ndarray | None:
-        """A batch of one, from the game's own `position` or else from the observation, if that is enough."""
+        """Return a batch of one position, from the game's native `position` or else from the observation.
+
+        Return None if what is given does not determine the position.
+        """
 
     def position_keys(self, positions: np.ndarray) -> np.ndarray:
-        """[batch], equal where the positions are."""
+        """Return keys [batch] that are equal where the positions are."""
         rows = np.ascontiguousarray(positions)
         return rows.view(np.dtype((np.void, rows[0].nbytes)))[:, 0]
 
     def is_truncated(self, positions: np.ndarray) -> np.ndarray:
-        """[batch] bool: where the environment itself says that time is up."""
+        """Return where the environment itself says that time is up, [batch] bool."""
         return np.zeros(len(positions), bool)
 
     def winning_moves(self, positions: np.ndarray) -> np.ndarray | None:
-        """[batch, actions] bool: the moves that end the game with a reward of 1."""
+        """Return the moves that end the game with a reward of 1, [batch, actions] bool; None if unknown."""
         return None
 
     def random_rollout(self, positions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """[batch]: what random play from here earns the player to move."""
+        """Play random moves to the end, and return the return [batch] of each position's player to move."""
         observed = self.observe(positions)
-        total, rows, seat = np.zeros(len(positions)), np.arange(len(positions)), observed.to_play
+        returns, rows, player = np.zeros(len(positions)), np.arange(len(positions)), observed.to_play
         for _ in range(self.move_limit):
-            if not (live := ~observed.terminal).any():
+            ongoing = ~observed.terminal
+            if not ongoing.any():
                 break
-            rows, observed = rows[live], observed.select(live)
-            positions, reward = self.play(positions[live], sample_legal_actions(observed.legal, rng))
-            total[rows] += np.where(observed.to_play == seat[rows], reward, -reward)
+            rows, observed = rows[ongoing], observed.select(ongoing)
+            positions, reward = self.play(positions[ongoing], sample_legal_actions(observed.legal, rng))
+            returns[rows] += np.where(observed.to_play == player[rows], reward, -reward)
             observed = self.observe(positions)
-        return total
+        return returns
 
 
 class PlanningState(NamedTuple):
-    """Where some games stand, for a player that looks ahead."""
+    """The current positions of some games, and the rules with which a search can look ahead from them."""
 
     rules: Rules
     positions: np.ndarray
-    moves: Sequence[Sequence[int]] | None = None  # that led to each, where they are known
+    moves: Sequence[Sequence[int]] | None = None  # the moves that led to each position, if known
 
 
 def sample_legal_actions(legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return a uniformly random legal action [batch] for each row of `legal` [batch, actions]."""
     return np.where(legal, rng.random(legal.shape), -1).argmax(1)

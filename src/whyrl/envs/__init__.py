@@ -1,1 +1,4 @@
-"""Environments behind one batched contract. Workers import this, so it must not pull in PyTorch."""
+"""Environments, each made by an `EnvFactory` and vectorized as a `VecEnv`.
+
+Worker processes import this package, so it must not import PyTorch.
+"""

@@ -1,1 +1,1 @@
-"""Games as rules: compiled boards, OpenSpiel's, and the user's own."""
+"""Games as `Rules`: compiled board games, OpenSpiel's, PettingZoo's and the user's own in plain Python."""

@@ -1,4 +1,4 @@
-"""One copy of a game as a Gymnasium environment, for checks, videos and scripted players."""
+"""One game at a time as a Gymnasium environment, for checks, videos and scripted players."""
 
 from functools import partial
 from typing import Any
@@ -14,7 +14,7 @@ from whyrl.envs.games.vec_env import vectorize_rules
 
 
 class GameEnv(gymnasium.Env):
-    """Whoever steps it moves for both seats."""
+    """A game as a Gymnasium environment. The caller moves for both players, and gets the mover's reward."""
 
     def __init__(self, game: Game) -> None:
         self.game = game
@@ -22,29 +22,29 @@ class GameEnv(gymnasium.Env):
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": 2}
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
+        """Start a game, and return its observation and `action_mask`."""
         self._position = self.game.start([seed or 0])
         observed = self.game.observe(self._position)
         self._legal = observed.legal[0]
         return observed.observation[0], {"action_mask": self._legal}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
+        """Play a legal move for the player to move."""
         if not self._legal[action]:
             raise InputError(f"The action {action} is not legal here. Choose one that action_mask allows.")
         self._position, reward = self.game.play(self._position, np.array([action]))
         observed = self.game.observe(self._position)
         self._legal = observed.legal[0]
-        return (
-            observed.observation[0],
-            float(reward[0]),
-            bool(observed.terminal[0]),
-            not observed.terminal[0] and bool(self.game.is_truncated(self._position)[0]),
-            {"action_mask": self._legal},
-        )
+        terminated = bool(observed.terminal[0])
+        truncated = not terminated and bool(self.game.is_truncated(self._position)[0])
+        return observed.observation[0], float(reward[0]), terminated, truncated, {"action_mask": self._legal}
 
     def snapshot(self) -> Any:
+        """Return the current position in the game's own form."""
         return self.game.native_position(self._position)
 
     def render(self) -> Any:
+        """Return a picture of the current position, or None if the game has none."""
         return self.game.render(self._position)
 
 

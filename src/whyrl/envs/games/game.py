@@ -1,4 +1,4 @@
-"""A game: rules that people can also read and play."""
+"""`Game`: rules with spaces, names for moves and pictures of positions, so that people can play too."""
 
 from typing import Any, Protocol
 
@@ -6,33 +6,38 @@ import numpy as np
 
 from whyrl.core.rules import Rules
 
-_LEAST_SIDE = 4  # A narrower board is read as a vector.
+_MIN_IMAGE_SIDE = 4  # A narrower board is treated as a flat vector.
 
 
 def board_layout(shape: tuple[int, ...], order: str) -> str | None:
-    """Return the `image_layout` of planes in this order, "chw" or "hwc", or None for another shape."""
+    """Return the `image_layout` of a board whose axes are in `order`, "chw" or "hwc".
+
+    It is "flat" for a very narrow board, and None for a shape that does not have three axes.
+    """
     if len(shape) != 3:
         return None
-    return order if min(shape[1:] if order == "chw" else shape[:2]) >= _LEAST_SIDE else "flat"
+    sides = shape[1:] if order == "chw" else shape[:2]
+    return order if min(sides) >= _MIN_IMAGE_SIDE else "flat"
 
 
 class Game(Rules, Protocol):
-    """`position` is a batch of one."""
+    """`Rules` that can be shown to a person. In every method here, `position` is a batch of one."""
 
     observation_space: Any
     action_space: Any
     seat_names: tuple[str, str] = ("Player 1", "Player 2")
-    image_layout: str | None = None  # where the game knows how its observation is laid out
-    is_stochastic: bool = False  # or hidden information, so a search in its positions would cheat
-    openspiel_name: str | None = None  # the same game there, with the same numbers for its actions
+    image_layout: str | None = None  # "chw", "hwc" or "flat", if the game knows it
+    is_stochastic: bool = False  # Hidden information counts too: with either, a search would cheat.
+    openspiel_name: str | None = None  # the same game in OpenSpiel, with the same action numbers
 
-    def action_name(self, position: np.ndarray, action: int) -> str: ...
+    def action_name(self, position: np.ndarray, action: int) -> str:
+        """Return the name of a move, such as "b3"."""
 
     def show(self, position: np.ndarray, last: np.ndarray | None = None) -> str:
-        """In rich's markup. `last` is the position before the latest move, to highlight it."""
+        """Return the position as text in rich's markup. The move since the position `last` is highlighted."""
 
     def draw(self, position: np.ndarray) -> np.ndarray | None:
-        """[height, width, 3] uint8, in whyrl's own colours"""
+        """Return whyrl's own picture of the position, [height, width, 3] uint8, or None if it has none."""
         return None
 
     def render(self, position: np.ndarray) -> np.ndarray | None:
@@ -40,6 +45,7 @@ class Game(Rules, Protocol):
         return self.draw(position)
 
     def native_position(self, position: np.ndarray) -> Any:
-        """What `locate` takes as `position`."""
+        """Return the position in the game's own form, which `position_from` takes as `position`."""
 
-    def from_openspiel(self, state: Any) -> np.ndarray: ...
+    def from_openspiel(self, state: Any) -> np.ndarray:
+        """Return the position of an OpenSpiel state of the game `openspiel_name`."""

@@ -1,4 +1,4 @@
-"""Random games of a user's Python game, which find the faults that would spoil a search in silence."""
+"""Plays the user's Python game at random, to find faults that would silently spoil a search."""
 
 import random
 import time
@@ -15,80 +15,89 @@ ONLY_PERFECT_INFORMATION = (
     "whyrl takes two-player games that are deterministic and of perfect information, since a search would "
     "see the coming dice or the hidden cards."
 )
-_TRIAL_MOVES = [500] * 4 + [25] * 28  # for each game
-_SEEDS_ALIKE = 4  # So many games in a row choose the same moves, to compare their seeds.
-_MOST_SECONDS = 1.0
+_TRIAL_MOVES = [500] * 4 + [25] * 28  # the most moves of each trial game
+_GAMES_PER_MOVE_SEED = 4  # These games differ in their start seed, but choose the same moves.
+_MAX_SECONDS = 1.0
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 
 
 def validated_game(source: Any, name: str) -> PythonGame:
-    """Return the user's game with `has_chance` set, or refuse it."""
+    """Return the user's game with `is_stochastic` and `image_layout` set, or raise InputError."""
     game = PythonGame(source, name)
     shape = game.observation_space.shape
-    # The manual asks for planes first. A shape that plainly has them last is left to the general guess.
+    # The manual asks for planes first. If the shape clearly has them last, the layout is left to be guessed.
     if len(shape) == 3 and shape[2] >= 4 and (shape[0] != shape[1] or shape[1] == shape[2]):
         game.image_layout = board_layout(shape, "chw")
     if game.observe(game.start([0])).terminal[0]:
         raise InputError(f"The game {name} has no legal action at its start.")
-    attributes, deadline = _attributes(source), time.thread_time() + _MOST_SECONDS
+    attributes, deadline = _attribute_text(source), time.thread_time() + _MAX_SECONDS
     outcomes: dict[int, Any] = {}
-    first = game.start([0])
-    for seed, most_moves in enumerate(_TRIAL_MOVES):
+    first_position = game.start([0])
+    for seed, max_moves in enumerate(_TRIAL_MOVES):
         position = game.start([seed])
-        _require_unchanged(game, first, f"In {name}, start() changed a position that it had returned before.")
-        steps = _random_steps(game, position, np.random.default_rng(seed // _SEEDS_ALIKE), most_moves, name)
-        history = hash(_view(game, position))
-        for before, action, outcome in steps:
-            if _play(game, before, action)[1] != outcome:
+        _require_unchanged(
+            game, first_position, f"In {name}, start() changed a position that it had returned before."
+        )
+        rng = np.random.default_rng(seed // _GAMES_PER_MOVE_SEED)
+        steps = _random_steps(game, position, rng, max_moves, name)
+        history = hash(_observed_bytes(game, position))
+        for earlier_position, action, outcome in steps:
+            if _play(game, earlier_position, action)[1] != outcome:
                 game.is_stochastic = True
-                if _attributes(source) != attributes:
+                if _attribute_text(source) != attributes:
                     raise InputError(
                         f"{name} keeps part of the game in its own attributes: the same position and action "
                         "led somewhere else. Many games share one object, so keep it all in the position."
                     )
-            # If games that looked alike part ways, their positions hold dice or cards that are not observed.
+            # If games with the same observed history diverge, their positions hold hidden information.
             history = hash((history, action))
             game.is_stochastic |= outcomes.setdefault(history, outcome) != outcome
             history = hash((history, outcome))
-        if time.thread_time() > deadline and seed:
+        if time.thread_time() > deadline and seed > 0:
             break
     return game
 
 
 def _random_steps(
-    game: PythonGame, position: np.ndarray, rng: np.random.Generator, most_moves: int, name: str
+    game: PythonGame, position: np.ndarray, rng: np.random.Generator, max_moves: int, name: str
 ) -> list[tuple[np.ndarray, int, Any]]:
     """Return each position of a random game, with the action taken there and its outcome."""
     steps: list[tuple[np.ndarray, int, Any]] = []
-    deadline = time.thread_time() + _MOST_SECONDS / 4
-    while len(steps) < min(most_moves, game.move_limit) and (legal := game.observe(position).legal).any():
+    deadline = time.thread_time() + _MAX_SECONDS / 4
+    while len(steps) < min(max_moves, game.move_limit):
+        legal = game.observe(position).legal
+        if not legal.any():
+            break
         action = int(sample_legal_actions(legal, rng)[0])
-        reached, outcome = _play(game, position, action)
+        next_position, outcome = _play(game, position, action)
         _require_unchanged(game, position, f"In {name}, play() changed the position it was given.")
         steps.append((position, action, outcome))
-        position = reached
+        position = next_position
         if time.thread_time() > deadline:
             break
     return steps
 
 
 def _play(game: PythonGame, position: np.ndarray, action: int) -> tuple[np.ndarray, Any]:
-    reached, reward = game.play(position, np.array([action]))
-    return reached, (_view(game, reached), float(reward[0]))
+    """Return the next position, and the outcome of the move in a form that can be compared and hashed."""
+    next_position, reward = game.play(position, np.array([action]))
+    return next_position, (_observed_bytes(game, next_position), float(reward[0]))
 
 
 def _require_unchanged(game: PythonGame, position: np.ndarray, fault: str) -> None:
-    if _view(game, game.recompute(position)) != _view(game, position):
+    """Raise InputError, beginning with `fault`, if a position has been changed since it was returned."""
+    if _observed_bytes(game, game.recompute(position)) != _observed_bytes(game, position):
         raise InputError(
             f"{fault} A search comes back to positions, so return a new one: copy it first. What observe() "
             "and legal_actions() give must follow from the position alone."
         )
 
 
-def _view(game: PythonGame, position: np.ndarray) -> bytes:
+def _observed_bytes(game: PythonGame, position: np.ndarray) -> bytes:
     return b"".join(column.tobytes() for column in game.observe(position))
 
 
-def _attributes(source: Any) -> str:
-    own = getattr(source, "__dict__", {})
-    return repr([value for value in own.values() if not isinstance(value, _GENERATORS)])
+def _attribute_text(source: Any) -> str:
+    """Return the values of the game object's attributes as text, apart from its random generators."""
+    attributes = getattr(source, "__dict__", {})
+    return repr([value for value in attributes.values() if not isinstance(value, _GENERATORS)])

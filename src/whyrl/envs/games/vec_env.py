@@ -1,4 +1,4 @@
-"""Copies of a game behind the batched contract. With two players it is self-play."""
+"""`GameVecEnv`: many games played at once by their `Rules`. With two players, this is self-play."""
 
 import numpy as np
 
@@ -26,7 +26,10 @@ def vectorize_rules(env_factory: EnvFactory, env_spaces: Spaces, options: VecEnv
 
 
 class GameVecEnv:
-    """Each game begins after up to `opening` random moves. A snapshot is each game's seed and moves."""
+    """A `VecEnv` whose episodes are played by `rules`, each after up to `opening_moves` random moves.
+
+    A snapshot is each game's seed and its moves so far.
+    """
 
     def __init__(
         self,
@@ -43,16 +46,19 @@ class GameVecEnv:
         self._move_limit, self._opening_moves = move_limit, opening_moves
 
     def reset(self, first_seed: int) -> View:
+        """Start a new game in every environment, with consecutive seeds from `first_seed`."""
         self._seeds = first_seed + np.arange(self.num_envs)
         self._moves: list[list[int]] = [[] for _ in self._seeds]
         self._elapsed = np.zeros(self.num_envs, np.int64)
-        self._positions = self._openings(self._seeds)
+        self._positions = self._opening_positions(self._seeds)
         return self._view()
 
     def planning_state(self, obs: np.ndarray) -> PlanningState:
+        """Return the current positions, and the rules for a search from them."""
         return PlanningState(self._planning_rules, self._positions)
 
     def step(self, action: np.ndarray) -> Step:
+        """Play one move in every game, and start a new game where one ends."""
         mover = self._to_play
         self._positions, reward = self._rules.play(self._positions, action[:, 0])
         for moves, move in zip(self._moves, action[:, 0].tolist(), strict=True):
@@ -63,15 +69,17 @@ class GameVecEnv:
         truncated = ~terminated & (
             (self._elapsed >= self._move_limit) | self._rules.is_truncated(self._positions)
         )
-        if len(ended := np.flatnonzero(terminated | truncated)):
-            self._seeds[ended] += self.num_envs
-            self._begin(ended)
+        done_indices = np.flatnonzero(terminated | truncated)
+        if len(done_indices):
+            self._seeds[done_indices] += self.num_envs
+            self._start_games(done_indices)
             view = self._view()
         return Step(
             view.obs, view.legal, final.obs, final.legal, reward, terminated, truncated, mover, turn_passes
         )
 
     def snapshot(self) -> State:
+        """Return the seeds and moves of the games in progress, and their observations."""
         moves = np.array([move for moves in self._moves for move in moves], np.int64)
         return {
             "seeds": self._seeds.copy(),
@@ -81,16 +89,18 @@ class GameVecEnv:
         }
 
     def restore(self, snapshot: State) -> View | None:
+        """Replay a snapshot's games. Return None if all match, or else the view of new games."""
         self._seeds, self._elapsed = snapshot["seeds"].copy(), snapshot["lengths"].copy()
         self._moves = [moves.tolist() for moves in np.split(snapshot["moves"], np.cumsum(self._elapsed)[:-1])]
-        self._positions = self._openings(self._seeds)
+        self._positions = self._opening_positions(self._seeds)
         if self._replay() and np.array_equal(self._view().obs, snapshot["obs"]):
             return None
         self._seeds += self.num_envs
-        self._begin(np.arange(self.num_envs))
+        self._start_games(np.arange(self.num_envs))
         return self._view()
 
     def close(self) -> None:
+        """Do nothing, since rules hold no resources."""
         pass
 
     def _view(self) -> View:
@@ -98,28 +108,36 @@ class GameVecEnv:
         self._obs, self._to_play = self._layout.encode_batch(observed.observation), observed.to_play
         return View(self._obs, observed.legal)
 
-    def _begin(self, num_envs: np.ndarray) -> None:
-        self._positions[num_envs], self._elapsed[num_envs] = self._openings(self._seeds[num_envs]), 0
-        for copy in num_envs:
-            self._moves[copy] = []
+    def _start_games(self, env_indices: np.ndarray) -> None:
+        self._positions[env_indices], self._elapsed[env_indices] = (
+            self._opening_positions(self._seeds[env_indices]),
+            0,
+        )
+        for env_index in env_indices:
+            self._moves[env_index] = []
 
-    def _openings(self, seeds: np.ndarray) -> np.ndarray:
+    def _opening_positions(self, seeds: np.ndarray) -> np.ndarray:
+        """Return each seed's initial position after its random opening, which never ends the game."""
         rules, seeds = self._rules, (seeds % SEED_LIMIT).tolist()
         positions = rules.start(seeds)
-        for row, seed in enumerate(seeds if self._opening_moves else ()):
+        if not self._opening_moves:
+            return positions
+        for row, seed in enumerate(seeds):
             rng, position = np.random.default_rng(seed), positions[row : row + 1]
             legal = rules.observe(position).legal
             for _ in range(rng.integers(self._opening_moves + 1)):
-                reached, _ = rules.play(position, sample_legal_actions(legal, rng))
-                if not (legal := rules.observe(reached).legal).any() or rules.is_truncated(reached)[0]:
+                next_position, _ = rules.play(position, sample_legal_actions(legal, rng))
+                legal = rules.observe(next_position).legal
+                if not legal.any() or rules.is_truncated(next_position)[0]:
                     break
-                position[:] = reached
+                position[:] = next_position
         return positions
 
     def _replay(self) -> bool:
-        for time in range(self._elapsed.max()):
-            rows = np.flatnonzero(self._elapsed > time)
-            action = np.array([self._moves[row][time] for row in rows])
+        """Play the recorded moves from the opening positions, and return whether all were legal."""
+        for ply in range(self._elapsed.max()):
+            rows = np.flatnonzero(self._elapsed > ply)
+            action = np.array([self._moves[row][ply] for row in rows])
             if not self._rules.observe(self._positions[rows]).legal[np.arange(len(rows)), action].all():
                 return False
             self._positions[rows], _ = self._rules.play(self._positions[rows], action)

@@ -1,0 +1,1 @@
+"""Running one Gym-style environment safely: adapters, checks of its calls, seeding and time-outs."""

@@ -1,4 +1,4 @@
-"""One copy of an environment, held to Gymnasium's calling convention, with a fix for each breach."""
+"""`CheckedEnv`: the one place where whyrl calls a Gym-style environment, and checks what it returns."""
 
 import contextlib
 import copy
@@ -22,85 +22,104 @@ from whyrl.envs.gym.generators import GlobalGenerators, own_generators, reseed
 from whyrl.envs.gym.watchdog import CallTimer, EnvTimeoutError, TimeoutInterrupt
 from whyrl.envs.gym.wrappers import wrapper_chain
 
-_WRAPPED_OLD_API = (
+_WRAPPED_OLD_API_MESSAGE = (
     "A wrapper cannot call this environment, whose reset() or step() is in the old Gym's style. "
     "Give it without the wrapper, as file.py:Class. max_episode_steps sets a time limit."
 )
 
 
 class CheckedEnv:
-    """One copy, written for Gymnasium or for the old Gym. `mask` is the latest raw action mask, or None.
+    """One instance of an environment written for Gymnasium or for the old Gym.
 
-    `number` seeds the global generators for the constructor, so that copies which draw their own
-    parameters differ from one another, and are the same in every run.
+    Every call has a time-out and runs with this instance's own states of the global random generators. A result
+    of the wrong form raises InputError, and an exception inside the environment raises RunError.
+
+    `env_index` seeds the global generators for the constructor. Instances that sample their own parameters
+    therefore differ from one another, and are the same in every run.
+
+    Attributes:
+        env: The environment itself.
+        mask: The latest action mask as the environment gave it, or None.
+        elapsed: The number of steps since the last reset.
+        terminated: Whether the latest step terminated the episode.
     """
 
     def __init__(self, env_factory: EnvFactory, *, render: bool = False, env_index: int = 0) -> None:
         names = env_factory.global_generators
         self._globals = GlobalGenerators(names, derive_seed(env_index, "constructor")) if names else None
-        self._single, self._reseeds = env_factory.single_instance, env_factory.needs_reseeding
+        self._single_instance = env_factory.single_instance
+        self._needs_reseeding = env_factory.needs_reseeding
         with self._globals or contextlib.nullcontext():
-            self._made = self._single.open() if self._single else env_factory.make(render=render)
+            if self._single_instance:
+                self._instance = self._single_instance.open()
+            else:
+                self._instance = env_factory.make(render=render)
         self._timer = CallTimer(env_factory.timeout) if env_factory.timeout else None
-        self.set_env(self._made.member if isinstance(self._made, EnvMixture) else self._made)
+        self.set_env(self._instance.member if isinstance(self._instance, EnvMixture) else self._instance)
         self._mask_path = mask_path(self.env.observation_space, self.env.action_space)
         self.mask: Any = None
         self.elapsed, self.terminated = 0, False
-        self._limit = env_factory.max_episode_steps
-        self._is_planned_in = env_factory.rules is not None
+        self._time_limit = env_factory.max_episode_steps
+        self._has_rules = env_factory.rules is not None
         self._has_old_reset = False
 
     def set_env(self, env: Any) -> None:
-        """Send all further calls to `env`: a member of a mixture, or the environment under fewer wrappers."""
+        """Send all further calls to `env`: a member of an `EnvMixture`, or this one with fewer wrappers."""
         self.env = env
-        self._own_limit = env.time_limit if isinstance(env, OldGymAdapter) else None
-        self._mask_holder = next(
-            ((layer, key) for layer in wrapper_chain(env) for key in MASK_KEYS if _gives_mask(layer, key)),
+        self._old_gym_time_limit = env.time_limit if isinstance(env, OldGymAdapter) else None
+        self._mask_source = next(
+            ((layer, key) for layer in wrapper_chain(env) for key in MASK_KEYS if _provides_mask(layer, key)),
             None,
         )
         self._snapshot, self._restore = (_find_method(env, name) for name in ("snapshot", "restore"))
 
     def members(self) -> list[Any]:
-        """Return the environment, or each member of a vector environment."""
-        return (
-            self._call("__init__", self._made.members) if isinstance(self._made, EnvMixture) else [self.env]
-        )
+        """Return the environment, or each sub-environment if the user gave a vector environment."""
+        if isinstance(self._instance, EnvMixture):
+            return self._call("__init__", self._instance.members)
+        return [self.env]
 
     @property
     def supports_snapshots(self) -> bool:
-        return bool(self._snapshot and self._restore) and not isinstance(self._made, EnvMixture)
+        """Whether the environment has `snapshot()` and `restore(snapshot)` methods that can be used."""
+        return bool(self._snapshot and self._restore) and not isinstance(self._instance, EnvMixture)
 
     def position(self) -> Any:
-        """What a player that looks ahead needs beside the observation, if anything."""
-        return self.snapshot() if self._is_planned_in else None
+        """Return the snapshot that a search needs beside the observation, or None if it needs none."""
+        return self.snapshot() if self._has_rules else None
 
     def snapshot(self) -> Any:
+        """Return the result of the environment's `snapshot()`."""
         return self._call("snapshot", self._snapshot)
 
     def restore(self, snapshot: Any) -> None:
-        """From a copy, since `restore` may keep what it is given. The caller keeps the time from here on."""
-        self._limit = self._own_limit = None
-        self._take_turn()
+        """Put the environment back to a snapshot. From then on, the caller enforces the time limit.
+
+        The environment gets a deep copy, since its `restore` may keep what it is given.
+        """
+        self._time_limit = self._old_gym_time_limit = None
+        self._claim_single_instance()
         self._call("restore", self._restore, copy.deepcopy(snapshot))
 
     def reseed(self, seed: int) -> None:
-        """Give every random generator that the environment is known to use a stream that follows `seed`."""
+        """Seed every random generator that the environment is known to use from `seed`."""
         reseed(own_generators(self.env), seed)
         if self._globals:
             with self._globals:
                 self._globals.seed(seed)
 
     def draw_seed(self) -> int:
-        """Return a seed that follows from where the environment's generators stand, and move them on."""
+        """Return a seed derived from one draw of each of the environment's generators, which advances them."""
         with self._globals or contextlib.nullcontext():
             draws = [generator.random() for generator in own_generators(self.env)]
             return derive_seed(0, repr([*draws, *(self._globals.draw() if self._globals else ())]))
 
     def reset(self, seed: int) -> Any:
-        self._take_turn()
-        if isinstance(self._made, EnvMixture):
-            self.set_env(self._call("__init__", self._made.select, seed))
-        if self._reseeds:
+        """Start an episode with `seed`, and return its first observation."""
+        self._claim_single_instance()
+        if isinstance(self._instance, EnvMixture):
+            self.set_env(self._call("__init__", self._instance.select, seed))
+        if self._needs_reseeding:
             self.reseed(seed)
         observation, info = self._call("reset", self._reset_in_either_style, seed)
         self.elapsed = 0
@@ -108,16 +127,20 @@ class CheckedEnv:
         return observation
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool]:
-        if self._single and self._single.user is not self:
-            raise RunError(f"This needs two episodes at once, and there is one copy: {self._single.reason}.")
+        """Take one step, and return (observation, reward, terminated, truncated)."""
+        if self._single_instance and self._single_instance.user is not self:
+            raise RunError(
+                "This needs two episodes at once, but the environment has only one instance, because "
+                f"{self._single_instance.reason}."
+            )
         result = self._call("step", self.env.step, action)
-        count = len(result) if isinstance(result, tuple | list) else None
-        if count == 4 and isinstance(result[3], Mapping):
+        length = len(result) if isinstance(result, tuple | list) else None
+        if length == 4 and isinstance(result[3], Mapping):
             observation, reward, done, info = result
-            done = bool(_scalar(done, "done", "True or False"))
+            done = bool(_to_scalar(done, "done", "True or False"))
             truncated = done and bool(info.get("TimeLimit.truncated"))
             terminated = done and not truncated
-        elif count == 5:
+        elif length == 5:
             observation, reward, terminated, truncated, info = result
         else:
             raise InputError(
@@ -125,39 +148,43 @@ class CheckedEnv:
                 f"not {short_repr(result)}."
             )
         if not isinstance(reward, float):
-            reward = _scalar(reward, "reward", "one number")
+            reward = _to_scalar(reward, "reward", "one number")
         if type(terminated) is not bool or type(truncated) is not bool:
-            terminated = bool(_scalar(terminated, "terminated", "True or False"))
-            truncated = bool(_scalar(truncated, "truncated", "True or False"))
+            terminated = bool(_to_scalar(terminated, "terminated", "True or False"))
+            truncated = bool(_to_scalar(truncated, "truncated", "True or False"))
         if type(info) is not dict and not isinstance(info, Mapping):
             raise InputError(f"The last value that step() returns should be a dict, not {short_repr(info)}.")
         self.elapsed, self.terminated = self.elapsed + 1, terminated
         self._info = info
         self._read_mask(observation, info)
-        return observation, reward, terminated, truncated or self.elapsed in (self._limit, self._own_limit)
+        is_out_of_time = self.elapsed in (self._time_limit, self._old_gym_time_limit)
+        return observation, reward, terminated, truncated or is_out_of_time
 
     def outcome(self, name: str) -> float:
-        """Of the latest step."""
+        """Return the number that the latest step put in its `info` under `name`."""
         if name not in self._info:
             raise InputError(f"The outcome {name} is declared, so step() should put it in its info.")
-        value = _scalar(self._info[name], f"outcome {name}", "one number")
+        value = _to_scalar(self._info[name], f"outcome {name}", "one number")
         if not math.isfinite(value):
             raise RunError(f"The outcome {name} is NaN or infinite.")
         return value
 
     def close(self) -> None:
-        if not self._single:
-            with contextlib.suppress(Exception):  # The work is done or has failed for a better reason.
-                self._call("close", self._made.close)
+        """Close the environment, unless it is a shared single instance, and stop its timer."""
+        if not self._single_instance:
+            with contextlib.suppress(
+                Exception
+            ):  # An error here must not hide the result or an earlier error.
+                self._call("close", self._instance.close)
         if self._timer:
             self._timer.close()
 
-    def _take_turn(self) -> None:
-        if self._single:
-            self._single.user = self
+    def _claim_single_instance(self) -> None:
+        if self._single_instance:
+            self._single_instance.user = self
 
     def _call(self, method: str, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Call the environment's own code, with a time-out and with this copy's global generators."""
+        """Call the environment's own code, with a time-out and with this instance's global generators."""
         timer = self._timer
         try:
             if timer:
@@ -172,13 +199,14 @@ class CheckedEnv:
             raise
         except Exception as error:
             if "(expected 5, got 4)" in str(error):
-                raise InputError(_WRAPPED_OLD_API) from error
-            raise _failure(method, error) from error
+                raise InputError(_WRAPPED_OLD_API_MESSAGE) from error
+            raise _env_error(method, error) from error
         finally:
             if timer:
                 timer.call = None
 
     def _reset_in_either_style(self, seed: int) -> tuple[Any, Mapping[str, Any]]:
+        """Return (observation, info) from Gymnasium's reset, or from the old Gym's seed() and reset()."""
         if not self._has_old_reset:
             try:
                 result = self.env.reset(seed=seed)
@@ -186,7 +214,7 @@ class CheckedEnv:
                 if not re.search(r"unexpected keyword argument '(seed|options)'", str(error)):
                     raise
                 if isinstance(self.env, gymnasium.Wrapper):
-                    raise InputError(_WRAPPED_OLD_API) from error
+                    raise InputError(_WRAPPED_OLD_API_MESSAGE) from error
                 self._has_old_reset = True
         if self._has_old_reset:
             if seed_method := _find_method(self.env, "seed"):
@@ -195,12 +223,13 @@ class CheckedEnv:
         return result if _has_info(result, self.env.observation_space) else (result, {})
 
     def _read_mask(self, observation: Any, info: Mapping[str, Any]) -> None:
+        """Set `mask` from `info`, else from the observation, else from a method or property of the environment."""
         mask = info.get("action_mask", info.get("action_masks"))
         if mask is None and self._mask_path:
             mask = extract_mask(observation, self._mask_path)
-        if mask is None and self._mask_holder:
-            mask = getattr(*self._mask_holder)
-            mask = self._call(self._mask_holder[1], mask) if callable(mask) else mask
+        if mask is None and self._mask_source:
+            mask = getattr(*self._mask_source)
+            mask = self._call(self._mask_source[1], mask) if callable(mask) else mask
         self.mask = mask
 
 
@@ -208,14 +237,14 @@ def _has_info(result: Any, space: Any) -> bool:
     """Return whether reset() gave (observation, info), and not a bare observation as in the old Gym."""
     if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping)):
         return False
-    second = space[1] if isinstance(space, spaces.Tuple) and len(space) == 2 else None
-    return not (isinstance(second, spaces.Dict) and set(result[1]) == set(second))
+    # A bare observation of the space Tuple(anything, Dict) has the same form.
+    second_space = space[1] if isinstance(space, spaces.Tuple) and len(space) == 2 else None
+    return not (isinstance(second_space, spaces.Dict) and set(result[1]) == set(second_space))
 
 
-def _gives_mask(layer: Any, name: str) -> bool:
-    """Return whether the layer has a property of this name, or a method that takes no argument."""
-    found = inspect.getattr_static(layer, name, None)
-    if isinstance(found, property):
+def _provides_mask(layer: Any, name: str) -> bool:
+    """Return whether a wrapper or environment has a property of this name, or a method with no arguments."""
+    if isinstance(inspect.getattr_static(layer, name, None), property):
         return True
     try:
         inspect.signature(getattr(layer, name)).bind()
@@ -224,7 +253,8 @@ def _gives_mask(layer: Any, name: str) -> bool:
     return True
 
 
-def _failure(method: str, error: Exception) -> RunError:
+def _env_error(method: str, error: Exception) -> RunError:
+    """Return a RunError with the traceback of the environment's exception, without this file's frames."""
     frames = error.__traceback__
     while frames and frames.tb_next and frames.tb_frame.f_code.co_filename == __file__:
         frames = frames.tb_next
@@ -232,7 +262,7 @@ def _failure(method: str, error: Exception) -> RunError:
     return RunError(f"The environment's {method}() raised an error.\n{''.join(trace).rstrip()}")
 
 
-def _scalar(value: Any, name: str, expected: str) -> float:
+def _to_scalar(value: Any, name: str, expected: str) -> float:
     with contextlib.suppress(TypeError, ValueError):
         array = np.asarray(value)
         if array.size == 1 and array.dtype.kind in "biuf":
@@ -241,5 +271,6 @@ def _scalar(value: Any, name: str, expected: str) -> float:
 
 
 def _find_method(env: Any, name: str) -> Any:
+    """Return the method of this name of the outermost wrapper or environment that has one, or None."""
     method = next((getattr(layer, name) for layer in wrapper_chain(env) if hasattr(layer, name)), None)
     return method if callable(method) else None

@@ -1,4 +1,4 @@
-"""Recipes for environments that are not whyrl's own: registered ids, and the user's code and instances."""
+"""Factories of environments that are not whyrl's own: registered ids, and the user's code and instances."""
 
 import contextlib
 import copy
@@ -22,25 +22,26 @@ from whyrl.envs.gym.adapters import EnvMixture, adapt, from_env_fns, innermost, 
 from whyrl.envs.gym.single_instance import SingleInstance
 from whyrl.envs.vector.gym_vec_env import vectorize_gym_env
 
-_NO_LIMIT = -1  # Gymnasium's word for it
-_singles: dict[str, SingleInstance] = {}  # by name, arguments and code
+_NO_LIMIT = -1  # Gymnasium's max_episode_steps for no time limit
+_single_instances: dict[str, SingleInstance] = {}  # keyed by name, arguments and code
 
 
 def gymnasium_factory(
     name: str, args: dict[str, Any], max_episode_steps: int | None, *, other_names: Iterable[str] = ()
 ) -> EnvFactory:
-    """Return the recipe of a registered id."""
+    """Return the factory of a registered id. An id with no version means the latest one.
+
+    `other_names` are suggested too if the id is unknown.
+    """
     if name not in gymnasium.registry and (name.startswith("ALE/") or _is_old_atari_id(name)):
         ale_module()  # Importing it registers them.
     versions = [spec for spec in gymnasium.registry.values() if spec.id.rpartition("-v")[0] == name]
     spec = gymnasium.registry.get(name) or max(versions, key=lambda spec: spec.version or 0, default=None)
     if spec is None and (old_spec := _old_gym_spec(name)):
-        factory = partial(sys.modules["gym"].make, old_spec)
-        return _detect_single_instance(
-            EnvFactory(
-                name, factory, coerce_arguments(None, args), max_episode_steps, vectorize=vectorize_gym_env
-            )
-        )
+        constructor = partial(sys.modules["gym"].make, old_spec)
+        args = coerce_arguments(None, args)
+        env_factory = EnvFactory(name, constructor, args, max_episode_steps, vectorize=vectorize_gym_env)
+        return _detect_single_instance(env_factory)
     if spec is None:
         hint = did_you_mean(name, [*gymnasium.registry, *other_names])
         raise InputError(
@@ -50,7 +51,7 @@ def gymnasium_factory(
     entry_point: Any = spec.entry_point
     is_stock = isinstance(entry_point, str) and entry_point.startswith(("gymnasium.envs.", "ale_py."))
     if args and isinstance(entry_point, str):
-        with contextlib.suppress(Exception):  # Making it says what is missing.
+        with contextlib.suppress(Exception):  # Making the environment will report what is missing.
             entry_point = gymnasium.envs.registration.load_env_creator(entry_point)
     args = coerce_arguments(entry_point, args, defaults=spec.kwargs)
     limit = args.get("max_episode_steps") or max_episode_steps or spec.max_episode_steps
@@ -60,33 +61,35 @@ def gymnasium_factory(
         raise InputError(
             f"max_episode_steps should be a positive whole number or -1, not {short_repr(limit)}."
         )
-    # The spec travels to the workers, whose registry may not know an id that a script registered.
-    factory = partial(gymnasium.make, spec, disable_env_checker=True, max_episode_steps=max_episode_steps)
-    env_factory = EnvFactory(name, factory, args, limit, vectorize=vectorize_gym_env, takes_render_mode=True)
+    # The spec is sent to the workers, whose registry may not know an id that a script registered.
+    constructor = partial(gymnasium.make, spec, disable_env_checker=True, max_episode_steps=max_episode_steps)
+    env_factory = EnvFactory(
+        name, constructor, args, limit, vectorize=vectorize_gym_env, takes_render_mode=True
+    )
     return env_factory if is_stock and not spec.additional_wrappers else _detect_single_instance(env_factory)
 
 
 def user_code_factory(name: str, args: dict[str, Any], max_episode_steps: int | None) -> EnvFactory:
-    """Return the recipe of the user's class, factory or instance, or of an id that their module registers."""
-    place, _, attribute = name.rpartition(":")
-    if "-" in attribute or "/" in attribute:
+    """Return the factory of the user's class, function or instance, or of an id that they register."""
+    module, _, attribute = name.rpartition(":")
+    if "-" in attribute or "/" in attribute:  # an id such as Maze-v0
         user_code.import_module_of(name)
         return replace(gymnasium_factory(attribute, args, max_episode_steps), source=name)
     code = user_code.resolve(name)
     if not isinstance(code, type) and (hasattr(code, "step") or not callable(code)):
         return _instance_factory(name, code, args, max_episode_steps)
-    # A worker imports a file again by its name. What a script or notebook defined travels by value.
-    in_file = place.endswith(".py") and getattr(code, "__module__", None) != "__main__"
-    factory = partial(_call_by_name, name) if in_file else code
-    args, renders = coerce_arguments(code, args), _takes_render_mode(code)
+    # A worker imports a file again by its name. What a script or notebook defined is pickled by value.
+    is_in_file = module.endswith(".py") and getattr(code, "__module__", None) != "__main__"
+    constructor = partial(_call_by_name, name) if is_in_file else code
+    args, takes_render_mode = coerce_arguments(code, args), _takes_render_mode(code)
     return _detect_single_instance(
         EnvFactory(
             name,
-            factory,
+            constructor,
             args,
             max_episode_steps,
             vectorize=vectorize_gym_env,
-            takes_render_mode=renders,
+            takes_render_mode=takes_render_mode,
             source=name,
         )
     )
@@ -95,6 +98,7 @@ def user_code_factory(name: str, args: dict[str, Any], max_episode_steps: int | 
 def _instance_factory(
     name: str, instance: Any, args: dict[str, Any], max_episode_steps: int | None
 ) -> EnvFactory:
+    """Return the factory of an environment that the user has made already. It makes deep copies."""
     if args:
         raise InputError("This environment has been made already, so it takes no env_args.")
     env_factory = EnvFactory(
@@ -114,39 +118,37 @@ def _instance_factory(
         )
     original = adapt(instance, name)
     try:
-        untouched = copy.deepcopy(original)
+        template = copy.deepcopy(original)
     except Exception:  # It holds a connection, a lock or native memory.
         return env_factory.with_single_instance(
             SingleInstance(original, None, reason="the instance cannot be copied")
         )
-    return replace(env_factory, constructor=partial(copy.deepcopy, untouched), user_instance=original)
+    return replace(env_factory, constructor=partial(copy.deepcopy, template), user_instance=original)
 
 
 def _detect_single_instance(env_factory: EnvFactory) -> EnvFactory:
-    """Return the recipe of the user's factory, which may be unable to make a second copy beside the first."""
-    # A notebook may define the class again under the same name.
-    parts = (
-        env_factory.constructor.args
-        if isinstance(env_factory.constructor, partial)
-        else [env_factory.constructor]
-    )
+    """Make the user's environment twice, and return a factory that shares one instance if that fails."""
+    # The key holds the identity of the code, since a notebook may define a class again under the same name.
+    constructor = env_factory.constructor
+    parts = constructor.args if isinstance(constructor, partial) else [constructor]
     code = [part if isinstance(part, str) else id(part) for part in parts]
-    env_factory, key = replace(env_factory, is_custom=True), repr([env_factory.name, env_factory.args, code])
-    if key in _singles:
-        return env_factory.with_single_instance(_singles[key])
-    made = env_factory.construct()
-    if _is_game(made):
+    key = repr([env_factory.name, env_factory.args, code])
+    env_factory = replace(env_factory, is_custom=True)
+    if key in _single_instances:
+        return env_factory.with_single_instance(_single_instances[key])
+    constructed = env_factory.construct()
+    if _is_game(constructed):
         return replace(env_factory, may_be_game=True)
-    first = env_factory.adapt(made)
+    first = env_factory.adapt(constructed)
     try:
         second = env_factory.make()
     except InputError as error:
         reason = f"a second one cannot be made beside it ({error.__cause__ or error})"
-        _singles[key] = SingleInstance(first, env_factory.make, reason=reason)
-        return env_factory.with_single_instance(_singles[key])
+        _single_instances[key] = SingleInstance(first, env_factory.make, reason=reason)
+        return env_factory.with_single_instance(_single_instances[key])
     if innermost(first) is innermost(second):
         return env_factory.with_single_instance(
-            SingleInstance(first, None, reason="its maker gives the same object each time")
+            SingleInstance(first, None, reason="its constructor returns the same object each time")
         )
     for env in (second, first):
         with contextlib.suppress(Exception):
@@ -154,12 +156,15 @@ def _detect_single_instance(env_factory: EnvFactory) -> EnvFactory:
     return env_factory
 
 
-def _is_game(made: Any) -> bool:
-    is_pettingzoo = hasattr(made, "possible_agents") and callable(getattr(made, "observation_space", None))
+def _is_game(instance: Any) -> bool:
+    """Return whether this is a PettingZoo environment, or anything else that is no Gym-style one."""
+    is_pettingzoo = hasattr(instance, "possible_agents") and callable(
+        getattr(instance, "observation_space", None)
+    )
     return (
         is_pettingzoo
-        or hasattr(made, "agent_iter")
-        or not (hasattr(made, "step") or isinstance(made, EnvMixture))
+        or hasattr(instance, "agent_iter")
+        or not (hasattr(instance, "step") or isinstance(instance, EnvMixture))
     )
 
 

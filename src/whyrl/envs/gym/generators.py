@@ -1,4 +1,4 @@
-"""Random generators that an environment draws from without following the seed that `reset` is given."""
+"""Controls the random generators that an environment uses without following the seed of `reset`."""
 
 import contextlib
 import random
@@ -12,25 +12,29 @@ import numpy as np
 from whyrl.core.seeding import derive_seed
 from whyrl.envs.gym.attributes import reachable_values
 
-_legacy: Any = np.random  # NumPy's stubs leave out the two functions that swap its bit generator.
+_np_random: Any = np.random  # NumPy's stubs leave out the two functions that swap its bit generator.
 OwnGenerator = np.random.Generator | np.random.RandomState | random.Random
 
 
-class _Global(NamedTuple):
+class _GlobalGenerator(NamedTuple):
+    """The functions that control one library's global random generator."""
+
     get_state: Callable[[], Any]
     set_state: Callable[[Any], Any]
     seed: Callable[[int], Any]
     draw: Callable[[], Any]
 
 
-def _global(name: str) -> _Global:
+def _global_generator(name: str) -> _GlobalGenerator:
     if name == "numpy":  # Swapping the bit generator is far quicker than copying its state.
-        return _Global(_legacy.get_bit_generator, _legacy.set_bit_generator, _seed_numpy, np.random.random)
+        return _GlobalGenerator(
+            _np_random.get_bit_generator, _np_random.set_bit_generator, _seed_numpy, np.random.random
+        )
     if name == "random":
-        return _Global(random.getstate, random.setstate, random.seed, random.random)
+        return _GlobalGenerator(random.getstate, random.setstate, random.seed, random.random)
     import torch
 
-    return _Global(
+    return _GlobalGenerator(
         torch.get_rng_state,
         torch.set_rng_state,
         torch.default_generator.manual_seed,
@@ -39,17 +43,18 @@ def _global(name: str) -> _Global:
 
 
 def _seed_numpy(seed: int) -> None:
-    _legacy.set_bit_generator(np.random.MT19937(seed))
+    _np_random.set_bit_generator(np.random.MT19937(seed))
 
 
 class GlobalGenerators:
-    """One copy's own states of the global generators ("numpy", "random", "torch"), in force inside a `with`.
+    """One instance's own states of the global generators ("numpy", "random", "torch").
 
-    Copies, evaluation and the caller's program then cannot move one another's random streams.
+    The states are in force inside a `with` block. Training environments, evaluation and the caller's program
+    therefore cannot advance one another's random streams.
     """
 
     def __init__(self, names: Iterable[str], seed: int) -> None:
-        self._globals = {name: _global(name) for name in names}
+        self._globals = {name: _global_generator(name) for name in names}
         self._states = [generator.get_state() for generator in self._globals.values()]
         with self:
             self.seed(seed)
@@ -66,7 +71,7 @@ class GlobalGenerators:
             generator.seed(derive_seed(seed, name))
 
     def draw(self) -> list[float]:
-        """Return a number from each. Call it inside the `with`."""
+        """Return one random number from each generator. Call it inside the `with`."""
         return [generator.draw() for generator in self._globals.values()]
 
     def _swap(self) -> None:
@@ -78,8 +83,11 @@ class GlobalGenerators:
 
 @contextlib.contextmanager
 def track_global_generators() -> Iterator[list[str]]:
-    """Yield a list that afterwards names the global generators that the block drew from or seeded."""
-    names, used = ["numpy", "random", *(["torch"] if "torch" in sys.modules else [])], list[str]()
+    """Yield a list that, after the block, names the global generators that the block drew from or seeded."""
+    names = ["numpy", "random"]
+    if "torch" in sys.modules:
+        names.append("torch")
+    used: list[str] = []
     with GlobalGenerators(names, seed=0):
         before = [_global_state(name) for name in names]
         yield used
@@ -98,7 +106,7 @@ def own_generators(env: Any) -> list[OwnGenerator]:
 
 
 def reseed(generators: Iterable[OwnGenerator], seed: int) -> None:
-    """Give each generator, in place, a stream of its own that follows from `seed`."""
+    """Seed each generator in place, with a separate stream derived from `seed`."""
     for index, generator in enumerate(generators):
         own_seed = derive_seed(seed, f"generator {index}")
         if isinstance(generator, np.random.Generator):
@@ -108,7 +116,8 @@ def reseed(generators: Iterable[OwnGenerator], seed: int) -> None:
 
 
 def _global_state(name: str) -> Any:
+    """Return a global generator's state in a form that `==` can compare."""
     if name == "numpy":
         return str(np.random.get_state(legacy=False)["state"])
-    state = _global(name).get_state()
+    state = _global_generator(name).get_state()
     return state.tolist() if name == "torch" else state

@@ -1,4 +1,4 @@
-"""An environment of which a process has only one, so that training and evaluation take turns on it."""
+"""Shares an environment of which a process can have only one instance between training and evaluation."""
 
 import atexit
 import contextlib
@@ -9,10 +9,10 @@ from whyrl.core.errors import InputError, notice
 
 
 class SingleInstance:
-    """Holds the environment open between its users. `user` is whoever began the episode in progress.
+    """Keeps the one instance open between its users. `user` is whoever began the episode in progress.
 
-    `make` is None for an object that belongs to the user, which is never closed. `reason` completes
-    "The environment runs as one copy, because ...".
+    `make` is None for an instance that belongs to the user's program, which is never closed. `reason` completes
+    the sentence "The environment has only one instance, because ...".
     """
 
     def __init__(self, env: Any, make: Callable[[], Any] | None, *, reason: str) -> None:
@@ -22,11 +22,11 @@ class SingleInstance:
 
     @property
     def can_be_remade(self) -> bool:
-        """Whether another process can make one of its own."""
+        """Whether a worker process can make an instance of its own."""
         return self._make is not None
 
     def open(self) -> Any:
-        """Return the environment, made anew if it has been closed."""
+        """Return the environment, making it again if it has been closed."""
         if self._make and not self._is_open:
             try:
                 self._env = self._make()
@@ -41,6 +41,7 @@ class SingleInstance:
         return self._env
 
     def close(self) -> None:
+        """Close the environment, unless it belongs to the user's program."""
         if self._make and self._is_open:
             self._is_open, self.user = False, None
             with contextlib.suppress(Exception):

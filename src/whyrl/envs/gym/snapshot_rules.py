@@ -1,4 +1,4 @@
-"""An environment with `snapshot()` and `restore(snapshot)` methods, as a game of one player."""
+"""`Rules` for an environment with `snapshot()` and `restore(snapshot)`, so that a search can run in it."""
 
 import contextlib
 import copy
@@ -12,7 +12,7 @@ from whyrl.core.errors import InputError, RunError
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.spaces.sampling import random_raw_action
 from whyrl.envs.factory import ENDLESS_EPISODE_STEPS, EnvFactory
-from whyrl.envs.games.python_game import PythonGame
+from whyrl.envs.games.python_game import PositionHooks, PythonGame
 from whyrl.envs.games.vec_env import vectorize_rules
 from whyrl.envs.gym.adapters import OldGymAdapter
 from whyrl.envs.gym.attributes import reachable_values
@@ -21,10 +21,13 @@ from whyrl.envs.gym.wrappers import is_passive_wrapper, without_wrappers, wrappe
 
 _TRIAL_STEPS = 60
 _TRIAL_EPISODES = 16
-_SPARE_NUMBERS = 4  # that a snapshot may hold beyond two for each entry of the observation
+# A first snapshot may hold two random numbers for each entry of the observation, and this many more.
+_SPARE_NUMBERS = 4
 
 
 class SnapshotPosition(NamedTuple):
+    """A snapshot of the environment, with what the environment returned on reaching it."""
+
     snapshot: Any
     observation: Any
     mask: Any
@@ -33,158 +36,171 @@ class SnapshotPosition(NamedTuple):
 
 
 class _SnapshotGame:
-    """One copy of the environment serves every position, by being restored before each step.
+    """The environment as a one-player Python game. One instance is restored before each step.
 
-    A snapshot holds the state of the random generators, and so the future. With `fresh_noise`, which is
-    for a search, they are seeded anew before each step.
+    A snapshot holds the state of the random generators, and so the future. With `fresh_noise`, which is for a
+    search, the generators are reseeded before each step.
     """
 
     players = 1
 
-    def __init__(self, copy: CheckedEnv, env_spaces: Spaces, move_limit: int, *, fresh_noise: bool) -> None:
-        self._copy, self._actions, self._fresh_noise = copy, env_spaces.actions, fresh_noise
+    def __init__(self, env: CheckedEnv, env_spaces: Spaces, move_limit: int, *, fresh_noise: bool) -> None:
+        self._env, self._actions, self._fresh_noise = env, env_spaces.actions, fresh_noise
         self.action_count, self.move_limit = env_spaces.actions.mask_size, move_limit
 
     def start(self, seed: int) -> SnapshotPosition:
-        return self._moment(self._copy.reset(seed))
+        return self._position(self._env.reset(seed))
 
-    def legal_actions(self, moment: SnapshotPosition) -> list[int]:
-        actions = [] if moment.terminated else np.flatnonzero(self._actions.encode_mask(moment.mask)).tolist()
-        if not (actions or moment.terminated or moment.truncated):
+    def legal_actions(self, position: SnapshotPosition) -> list[int]:
+        if position.terminated:
+            return []
+        actions = np.flatnonzero(self._actions.encode_mask(position.mask)).tolist()
+        if not (actions or position.truncated):
             raise RunError("The action mask leaves no legal action, but the episode is not over.")
         return actions
 
-    def play(self, moment: SnapshotPosition, action: int) -> tuple[SnapshotPosition, float]:
-        self._copy.restore(moment.snapshot)
-        if self._fresh_noise:  # Every action meets the same noise, so that luck does not choose among them.
-            self._copy.reseed(self._copy.draw_seed())
-        observation, reward, *ended = self._copy.step(self._actions.decode(np.array([[action]]))[0])
-        return self._moment(observation, *ended), reward
+    def play(self, position: SnapshotPosition, action: int) -> tuple[SnapshotPosition, float]:
+        self._env.restore(position.snapshot)
+        if self._fresh_noise:  # All actions from a position get the same noise, to compare them fairly.
+            self._env.reseed(self._env.draw_seed())
+        env_action = self._actions.decode(np.array([[action]]))[0]
+        observation, reward, terminated, truncated = self._env.step(env_action)
+        return self._position(observation, terminated, truncated), reward
 
-    def observe(self, moment: SnapshotPosition) -> Any:
-        return moment.observation
+    def observe(self, position: SnapshotPosition) -> Any:
+        return position.observation
 
-    def is_cut_off(self, moment: SnapshotPosition) -> bool:
-        return moment.truncated
+    def is_cut_off(self, position: SnapshotPosition) -> bool:
+        return position.truncated
 
-    def _moment(
+    def _position(
         self, observation: Any, terminated: bool = False, truncated: bool = False
     ) -> SnapshotPosition:
-        seen = copy.deepcopy((observation, self._copy.mask))
-        return SnapshotPosition(self._copy.snapshot(), *seen, terminated, truncated)
-
-
-class SnapshotRules(PythonGame):
-    def position_from(self, observation: Any, mask: Any = None, position: Any = None) -> np.ndarray | None:
-        return (
-            None
-            if position is None
-            else super().position_from(None, None, SnapshotPosition(position, observation, mask))
-        )
+        observation, mask = copy.deepcopy((observation, self._env.mask))
+        return SnapshotPosition(self._env.snapshot(), observation, mask, terminated, truncated)
 
 
 def with_snapshot_rules(env_factory: EnvFactory, env_spaces: Spaces) -> EnvFactory:
-    """Return a recipe that is played by going back to snapshots, and searched with fresh noise."""
+    """Return a factory that plays episodes by restoring snapshots, and searches with fresh noise."""
     env = CheckedEnv(env_factory)
     with contextlib.ExitStack() as on_failure:
         on_failure.callback(env.close)
         if not env.supports_snapshots:
             raise InputError(
-                f"Looking ahead needs a way to go back, and {env_factory.name} has none. Give it snapshot() and "
-                "restore(snapshot) methods, or use an algorithm that needs neither, such as ppo."
+                f"A search needs to restore earlier states, and {env_factory.name} cannot. Give it "
+                "snapshot() and restore(snapshot) methods, or use an algorithm that needs neither, such as ppo."
             )
         limits = [layer._max_episode_steps for layer in wrapper_chain(env.env) if _is_time_limit(layer)]
-        limits += [env.env.time_limit] if isinstance(env.env, OldGymAdapter) else []
+        if isinstance(env.env, OldGymAdapter):
+            limits.append(env.env.time_limit)
         limit = min(filter(None, [env_factory.max_episode_steps, *limits]), default=None)
         # These wrappers are no part of a snapshot, and would take every step of a search for a real one.
         env.set_env(
             without_wrappers(env.env, lambda layer: is_passive_wrapper(layer) or _is_time_limit(layer))
         )
-        _require_faithful(env, env_spaces)
-        foresight = _foresight(env, env_spaces) if env_factory.is_custom else None
+        _require_exact_restore(env, env_spaces)
+        problem = _hidden_randomness_problem(env, env_spaces) if env_factory.is_custom else None
         on_failure.pop_all()
-    played, searched = (
-        SnapshotRules(
-            _SnapshotGame(env, env_spaces, limit or ENDLESS_EPISODE_STEPS, fresh_noise=fresh_noise),
-            env_factory.name,
-            observation_space=env_spaces.observations.space,
+
+    def make_rules(*, fresh_noise: bool) -> PythonGame:
+        game = _SnapshotGame(env, env_spaces, limit or ENDLESS_EPISODE_STEPS, fresh_noise=fresh_noise)
+        hooks = PositionHooks(from_native=SnapshotPosition)
+        return PythonGame(
+            game, env_factory.name, observation_space=env_spaces.observations.space, hooks=hooks
         )
-        for fresh_noise in (False, True)
-    )
-    weakref.finalize(searched, env.close)
+
+    rules, planning_rules = make_rules(fresh_noise=False), make_rules(fresh_noise=True)
+    weakref.finalize(planning_rules, env.close)
     env_factory = replace(
-        env_factory, vectorize=vectorize_rules, rules=played, planning_rules=searched, max_episode_steps=limit
+        env_factory,
+        vectorize=vectorize_rules,
+        rules=rules,
+        planning_rules=planning_rules,
+        max_episode_steps=limit,
     )
-    return env_factory.with_problem(foresight) if foresight else env_factory
+    return env_factory.with_problem(problem) if problem else env_factory
 
 
 def _is_time_limit(layer: Any) -> bool:
     return type(layer).__name__ == "TimeLimit" and hasattr(layer, "_max_episode_steps")
 
 
-def _step(env: CheckedEnv, env_spaces: Spaces, action: Any) -> tuple[bytes, float, bool, bool]:
-    observation, *rest = env.step(action)
-    return env_spaces.observations.encode_batch([observation]).tobytes(), *rest  # type: ignore[return-value]
+class _Outcome(NamedTuple):
+    """The result of a step, in a form that `==` can compare."""
+
+    observation: bytes
+    reward: float
+    terminated: bool
+    truncated: bool
 
 
-def _require_faithful(env: CheckedEnv, env_spaces: Spaces) -> None:
-    """Play an episode, then take each of its steps again from its snapshot, the last first."""
-    rng, taken = np.random.default_rng(0), []
+def _encoded_step(env: CheckedEnv, env_spaces: Spaces, action: Any) -> _Outcome:
+    observation, reward, terminated, truncated = env.step(action)
+    encoded = env_spaces.observations.encode_batch([observation]).tobytes()
+    return _Outcome(encoded, reward, terminated, truncated)
+
+
+def _require_exact_restore(env: CheckedEnv, env_spaces: Spaces) -> None:
+    """Play an episode, repeat each step from its snapshot in reverse order, and raise if any differs."""
+    rng, steps = np.random.default_rng(0), []
     env.reset(0)
     for _ in range(_TRIAL_STEPS):
         action, snapshot = random_raw_action(env_spaces.actions, env.mask, rng), env.snapshot()
         env.restore(snapshot)
-        outcome = _step(env, env_spaces, action)
-        taken.append((snapshot, action, outcome))
-        if any(outcome[2:]):
+        outcome = _encoded_step(env, env_spaces, action)
+        steps.append((snapshot, action, outcome))
+        if outcome.terminated or outcome.truncated:
             break
-    for snapshot, action, outcome in reversed(taken):
+    for snapshot, action, outcome in reversed(steps):
         env.restore(snapshot)
-        if _step(env, env_spaces, action) != outcome:
+        if _encoded_step(env, env_spaces, action) != outcome:
             raise InputError(
                 "After restore(), the same action led somewhere else. snapshot() should copy everything that "
                 "step() reads or changes: the state of any random generator, and that of any wrapper."
             )
 
 
-def _foresight(env: CheckedEnv, env_spaces: Spaces) -> str | None:
-    """Return a problem if a snapshot tells a search what the observation does not, as a shuffled deck would.
+def _hidden_randomness_problem(env: CheckedEnv, env_spaces: Spaces) -> str | None:
+    """Return a problem if a snapshot holds randomness that is not observed, as a shuffled deck would.
 
-    The trial episodes get the same actions and, after their starts, the same noise. Two that look alike
-    at some step should then go on alike.
+    The trial episodes get the same actions and, after their reset, the same noise. Two that have the same
+    observation at some step should then have the same outcome.
     """
-    outcomes: dict[tuple, tuple] = {}
-    starts, observations, is_hidden = [], [], False
+    outcomes: dict[tuple, _Outcome] = {}
+    first_snapshots, first_observations, is_hidden = [], [], False
     for seed in range(_TRIAL_EPISODES):
-        rng, row = np.random.default_rng(0), env_spaces.observations.encode_batch([env.reset(seed)])[0]
-        starts.append(_numbers(env.snapshot()))
-        observations.append(row)
-        seen = row.tobytes()
-        for time in range(_TRIAL_STEPS):
-            env.reseed(time)
+        rng = np.random.default_rng(0)
+        row = env_spaces.observations.encode_batch([env.reset(seed)])[0]
+        first_snapshots.append(_floats_in(env.snapshot()))
+        first_observations.append(row)
+        observation = row.tobytes()
+        for step in range(_TRIAL_STEPS):
+            env.reseed(step)
             action = random_raw_action(env_spaces.actions, env.mask, rng)
-            outcome = _step(env, env_spaces, action)
-            is_hidden |= outcomes.setdefault((time, seen, repr(action)), outcome) != outcome
-            seen = outcome[0]
-            if is_hidden or any(outcome[2:]):
+            outcome = _encoded_step(env, env_spaces, action)
+            is_hidden |= outcomes.setdefault((step, observation, repr(action)), outcome) != outcome
+            observation = outcome.observation
+            if is_hidden or outcome.terminated or outcome.truncated:
                 break
-    # Continuous observations never look alike. There, far more is drawn at the start than is shown.
-    shortest = min(map(len, starts))
-    drawn = np.count_nonzero(np.ptp([start[:shortest] for start in starts], axis=0))
-    if is_hidden or drawn > 2 * np.count_nonzero(np.ptp(observations, axis=0)) + _SPARE_NUMBERS:
+    # Continuous observations never repeat. There, the sign is that far more numbers vary between the first
+    # snapshots than between the first observations.
+    shortest = min(map(len, first_snapshots))
+    num_varying = np.count_nonzero(np.ptp([start[:shortest] for start in first_snapshots], axis=0))
+    num_observed = np.count_nonzero(np.ptp(first_observations, axis=0))
+    if is_hidden or num_varying > 2 * num_observed + _SPARE_NUMBERS:
         return (
-            "A snapshot of this environment holds chance that the observation does not show, so a search "
+            "A snapshot of this environment holds randomness that the observation does not show, so a search "
             "would see the future and its score would cheat. Draw each random number from self.np_random in "
             "the step that reveals it, or use an algorithm that needs no snapshots, such as muzero or ppo."
         )
     return None
 
 
-def _numbers(snapshot: Any) -> np.ndarray:
+def _floats_in(snapshot: Any) -> np.ndarray:
     """Return the floating-point numbers in a snapshot. A generator's state has none."""
-    found = [
+    arrays = [
         np.ravel(value)
         for value in reachable_values(snapshot)
         if isinstance(value, float | np.floating | np.ndarray)
     ]
-    return np.concatenate([np.empty(0), *(values for values in found if values.dtype.kind == "f")])
+    return np.concatenate([np.empty(0), *(values for values in arrays if values.dtype.kind == "f")])

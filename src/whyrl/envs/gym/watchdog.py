@@ -1,4 +1,4 @@
-"""The time-out for an environment that hangs in this process. Worker processes are timed by their parent."""
+"""Interrupts an environment that hangs in this process. Worker processes are timed by their parent."""
 
 import contextlib
 import ctypes
@@ -14,7 +14,7 @@ from whyrl.core.errors import RunError
 
 _TICK_SECONDS = 0.25
 _TICKS_BEFORE_EXIT = 20
-# It is ignored by default, and unlike an exception it ends a sleep. Windows has none.
+# SIGURG is ignored by default, and unlike an asynchronous exception it ends a sleep. Windows lacks it.
 _SIGNAL: Any = getattr(signal, "SIGURG", None)
 
 _timers: "weakref.WeakSet[CallTimer]" = weakref.WeakSet()
@@ -33,6 +33,7 @@ class EnvTimeoutError(RunError):
 
     @staticmethod
     def after(seconds: float) -> "EnvTimeoutError":
+        """Return the error for a call that took more than `seconds`."""
         return EnvTimeoutError(
             f"The environment timed out: it gave no answer in {seconds:g} s. "
             "If it is only slow, raise the setting env_timeout."
@@ -40,7 +41,10 @@ class EnvTimeoutError(RunError):
 
 
 class CallTimer:
-    """Times one copy's calls. Its owner sets `call` to a new object before each, and to None after it."""
+    """Times the calls of one environment, and has a watchdog thread interrupt one that takes too long.
+
+    Its owner sets `call` to a new object before each call, and to None after it.
+    """
 
     def __init__(self, seconds: float) -> None:
         global _thread, _previous_handler
@@ -58,25 +62,32 @@ class CallTimer:
 
     @property
     def overdue_ticks(self) -> float:
-        """Ticks are counted in place of seconds, so that time spent suspended does not count."""
+        """By how many watchdog ticks the current call has overrun; positive once it has timed out.
+
+        Ticks are counted in place of seconds, so that time spent suspended does not count.
+        """
         is_same_call = self.call is not None and self.call is self._counted_call
         return self._ticks - self.seconds / _TICK_SECONDS if is_same_call else 0
 
     def tick(self) -> None:
+        """Count one tick of the watchdog for the current call."""
         call = self.call
         self._ticks = self._ticks + 1 if call is self._counted_call else 0
         self._counted_call = call
 
     def close(self) -> None:
+        """Stop timing, and put the previous signal handler back if this was the last timer."""
         with _lock:
             _timers.discard(self)
-            is_ours = _uses_signal(threading.current_thread()) and signal.getsignal(_SIGNAL) is _raise_if_hung
-            if is_ours and not _timers:
+            handler_is_installed = (
+                _uses_signal(threading.current_thread()) and signal.getsignal(_SIGNAL) is _raise_if_hung
+            )
+            if handler_is_installed and not _timers:
                 signal.signal(_SIGNAL, _previous_handler or signal.SIG_DFL)
 
 
 def exit_if_stuck() -> None:
-    """Let the watchdog end this process when native code ignores the time-out. It is for the command line."""
+    """Let the watchdog end this process when native code ignores the time-out. Only the CLI calls this."""
     global _may_exit
     _may_exit = True
 
@@ -91,6 +102,7 @@ def _raise_if_hung(*_: object) -> None:
 
 
 def _watch() -> None:
+    """Tick every timer until none is left. This is the watchdog thread."""
     global _thread
     while True:
         time.sleep(_TICK_SECONDS)
@@ -104,6 +116,7 @@ def _watch() -> None:
 
 
 def _tick(timer: CallTimer) -> None:
+    """Tick a timer, and interrupt its thread if its call is overdue."""
     timer.tick()
     if timer.overdue_ticks > _TICKS_BEFORE_EXIT and _may_exit:
         with contextlib.suppress(OSError):

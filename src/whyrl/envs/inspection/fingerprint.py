@@ -1,4 +1,4 @@
-"""A record of how an environment behaves, to tell later whether it has been edited."""
+"""Fingerprints, which record how an environment behaves, to tell later whether it has been edited."""
 
 import ast
 import hashlib
@@ -7,27 +7,24 @@ from pathlib import Path
 from typing import Any
 
 from whyrl.config import user_code
-from whyrl.envs.factory import EnvFactory
 
 Fingerprint = dict[str, Any]
-"""JSON. `steps` has a digest of the first 1, 2, 4, ... seeded random steps, and is empty if a seed does not
-repeat them. `sources` has a digest of the user's file and of each that it imports, by relative path.
-`is_stock` marks an environment of whyrl's or Gymnasium's own, which its name and arguments settle."""
+"""JSON that runs store, with these keys.
+
+`steps`: digests of the first 1, 2, 4, ... seeded random steps; empty if a seed does not reproduce them.
+`sources`: a digest of the user's file and of each file that it imports, by relative path.
+`is_stock`: present for whyrl's and Gymnasium's own environments, which their name and arguments identify.
+"""
 
 STOCK_FINGERPRINT: Fingerprint = {"steps": [], "sources": {}, "is_stock": True}
 
 
-def fingerprint(env_factory: EnvFactory) -> Fingerprint:
-    """Play seeded random steps, and return their digests with those of the user's source files."""
-    from whyrl.envs.inspection.diagnosis import diagnose_env
-
-    return diagnose_env(env_factory).fingerprint
-
-
-def valid_fingerprint(found: Any) -> Fingerprint | None:
-    """Return what a record holds as its fingerprint, or None if that is missing or damaged."""
-    is_sound = isinstance(found, dict) and isinstance(found.get("steps"), list)
-    return found if is_sound and isinstance(found.get("sources"), dict) else None
+def valid_fingerprint(stored: Any) -> Fingerprint | None:
+    """Return a stored fingerprint, or None if it is missing or damaged."""
+    if not isinstance(stored, dict):
+        return None
+    is_valid = isinstance(stored.get("steps"), list) and isinstance(stored.get("sources"), dict)
+    return stored if is_valid else None
 
 
 def same_behaviour(old: Fingerprint | None, new: Fingerprint | None) -> bool | None:
@@ -39,7 +36,10 @@ def same_behaviour(old: Fingerprint | None, new: Fingerprint | None) -> bool | N
         return None
     same_sources = all(new["sources"].get(name, digest) == digest for name, digest in old["sources"].items())
     if old["steps"] and new["steps"]:
-        if any(ours != theirs for ours, theirs in zip(old["steps"], new["steps"], strict=False)):
+        if any(
+            old_digest != new_digest
+            for old_digest, new_digest in zip(old["steps"], new["steps"], strict=False)
+        ):
             return False
         # An edit may lie where random steps do not reach, as the reward of a goal does.
         return True if same_sources else None
@@ -51,21 +51,21 @@ def source_digests(name: str) -> dict[str, str]:
 
     Imports are read from the source, so the result does not depend on what else this process has loaded.
     """
-    origin, place = user_code.origin(name), name.rpartition(":")[0]
+    origin, module = user_code.origin(name), name.rpartition(":")[0]
     if origin is None or "site-packages" in origin.parts:
         return {}
-    if place.endswith(".py"):
+    if module.endswith(".py"):
         root, pending = origin.parent, [origin]
     else:
         root = origin.parent.parent if origin.name == "__init__.py" else origin.parent
-        pending = list(_files_of(root, place.split(".")))
+        pending = list(_files_of(root, module.split(".")))
     digests: dict[str, str] = {}
     while pending:
         path = pending.pop()
         if path.is_relative_to(root) and (key := path.relative_to(root).as_posix()) not in digests:
             try:
                 tree = ast.parse(path.read_bytes())
-            except (OSError, SyntaxError, ValueError):  # It is being edited.
+            except (OSError, SyntaxError, ValueError):  # The file is being edited.
                 tree = ast.parse("")
             digests[key] = hashlib.sha256(ast.unparse(tree).encode()).hexdigest()[:16]  # without comments
             pending += _imported_files(tree, path, root)
@@ -73,18 +73,22 @@ def source_digests(name: str) -> dict[str, str]:
 
 
 def _imported_files(tree: ast.AST, path: Path, root: Path) -> Iterator[Path]:
+    """Yield the files under `root` that the import statements of the file at `path` would run."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             for alias in node.names:
                 yield from _files_of(root, alias.name.split("."))
         elif isinstance(node, ast.ImportFrom) and node.level <= len(path.parents):
-            base, parts = path.parents[node.level - 1] if node.level else root, node.module or ""
+            base = path.parents[node.level - 1] if node.level else root
+            package = node.module.split(".") if node.module else []
             for alias in node.names:
-                yield from _files_of(base, [*filter(None, parts.split(".")), alias.name])
+                yield from _files_of(base, [*package, alias.name])
 
 
 def _files_of(folder: Path, module: list[str]) -> Iterator[Path]:
     """Yield the files in `folder` that importing a dotted name would run."""
-    for part in module if module[0] != "whyrl" else ():
+    if module[0] == "whyrl":
+        return
+    for part in module:
         yield from filter(Path.is_file, (folder / f"{part}.py", folder / part / "__init__.py"))
         folder = folder / part

@@ -1,4 +1,4 @@
-"""Some copies of a foreign environment, stepped in turn by one process."""
+"""`EnvGroup`: several instances of a Gym-style environment, stepped one after another in one process."""
 
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -14,83 +14,93 @@ from whyrl.envs.gym.checked_env import CheckedEnv
 
 
 class EnvGroup:
-    """Observations are copied into new arrays at once, because an environment may reuse its own."""
+    """The environments with the given indices. A method's `index` counts from the first of them.
 
-    def __init__(self, env_factory: EnvFactory, env_spaces: Spaces, num_envs: range) -> None:
+    Observations are copied into new arrays at once, because an environment may reuse its own array.
+    """
+
+    def __init__(self, env_factory: EnvFactory, env_spaces: Spaces, env_indices: range) -> None:
         self._observations, self._actions = env_spaces.observations, env_spaces.actions
-        self._first_copy, self._outcomes = num_envs.start, env_spaces.outcomes
+        self._first_env_index, self._outcomes = env_indices.start, env_spaces.outcomes
         self._envs: list[CheckedEnv] = []
         self._steps = 0
         try:
-            self._envs.extend(CheckedEnv(env_factory, env_index=copy) for copy in num_envs)
+            self._envs.extend(CheckedEnv(env_factory, env_index=env_index) for env_index in env_indices)
         except BaseException:
             self.close()
             raise
 
     def reset(self, seeds: Sequence[int]) -> View:
+        """Reset each environment with its seed, and return the first observations and masks."""
         view = self._blank_view()
         for index, seed in enumerate(seeds):
             try:
                 self._write(index, self._envs[index].reset(seed), view)
             except (InputError, RunError) as error:
-                self._blame(index, error)
+                self._raise_with_location(index, error)
         return view
 
     def step(self, action: np.ndarray, next_seeds: Sequence[int]) -> Step:
+        """Step each environment. One whose episode ends is reset at once with its entry of `next_seeds`."""
         self._steps += 1
-        count = len(self._envs)
+        num_envs = len(self._envs)
         final = self._blank_view()
-        reward, terminated, truncated = np.empty(count), np.empty(count, bool), np.empty(count, bool)
-        outcomes = np.empty((count, len(self._outcomes))) if self._outcomes else None
-        ended, index = [], 0
+        reward, terminated, truncated = np.empty(num_envs), np.empty(num_envs, bool), np.empty(num_envs, bool)
+        outcomes = np.empty((num_envs, len(self._outcomes))) if self._outcomes else None
+        done_indices, index = [], 0
         try:
             for index, raw_action in enumerate(self._actions.decode(action)):
-                observation, reward[index], over, cut_off = self._envs[index].step(raw_action)
-                terminated[index], truncated[index] = over, cut_off
-                self._write(index, observation, final, live=not (over or cut_off))
+                observation, reward[index], is_terminated, is_truncated = self._envs[index].step(raw_action)
+                terminated[index], truncated[index] = is_terminated, is_truncated
+                self._write(index, observation, final, is_ongoing=not (is_terminated or is_truncated))
                 if outcomes is not None:
                     outcomes[index] = [self._envs[index].outcome(name) for name in self._outcomes]
-                if over or cut_off:
-                    ended.append(index)
-            view = View(final.obs.copy(), final.legal.copy()) if ended else final
-            for index in ended:
+                if is_terminated or is_truncated:
+                    done_indices.append(index)
+            view = View(final.obs.copy(), final.legal.copy()) if done_indices else final
+            for index in done_indices:
                 self._write(index, self._envs[index].reset(next_seeds[index]), view)
         except (InputError, RunError) as error:
-            self._blame(index, error)
+            self._raise_with_location(index, error)
         return Step(
             view.obs, view.legal, final.obs, final.legal, reward, terminated, truncated, outcomes=outcomes
         )
 
     def replay(self, index: int, seed: int, actions: np.ndarray) -> tuple[np.ndarray, float] | None:
-        """One copy's observation and return after these actions; None if it no longer takes them."""
-        view, env, total = self._blank_view(), self._envs[index], 0.0
+        """Reset one environment and take `actions`, and return the observation and return that they give.
+
+        Return None if the episode ends or fails on the way.
+        """
+        view, env, episode_return = self._blank_view(), self._envs[index], 0.0
         try:
             observation = env.reset(seed)
             for raw_action in self._actions.decode(actions):
                 observation, reward, terminated, truncated = env.step(raw_action)
-                total += reward
+                episode_return += reward
                 if terminated or truncated:
                     return None
             self._write(index, observation, view)
         except (InputError, RunError):
             return None
-        return view.obs[index], total
+        return view.obs[index], episode_return
 
     def state_digests(self) -> list[np.ndarray]:
-        """Return one column [copies]: a digest of all that each copy holds, seen or not."""
+        """Return a digest of each environment's attributes, as one column [num_envs] for `WorkerPool`."""
         return [np.array([state_digest(env.env) for env in self._envs], np.int64)]
 
     def close(self) -> None:
+        """Close every environment."""
         for env in self._envs:
             env.close()
 
     def _blank_view(self) -> View:
-        count, layout = len(self._envs), self._observations
-        legal = np.empty((count, self._actions.mask_size), bool)
+        num_envs, layout = len(self._envs), self._observations
+        legal = np.empty((num_envs, self._actions.mask_size), bool)
         legal.fill(True)
-        return View(np.empty((count, layout.frame_size), layout.dtype), legal)
+        return View(np.empty((num_envs, layout.frame_size), layout.dtype), legal)
 
-    def _write(self, index: int, observation: Any, view: View, *, live: bool = True) -> None:
+    def _write(self, index: int, observation: Any, view: View, *, is_ongoing: bool = True) -> None:
+        """Encode one environment's observation and action mask into row `index` of `view`."""
         self._observations.encode(observation, view.obs[index])
         view.legal[index] = True
         mask = self._envs[index].mask
@@ -98,12 +108,12 @@ class EnvGroup:
             legal = self._actions.encode_mask(mask)
             if self._actions.has_legal_action(legal):
                 view.legal[index] = legal
-            elif live:
+            elif is_ongoing:
                 raise RunError(
                     "The action mask leaves no legal action, but the episode is not over. "
                     "End the episode there, or allow an action that does nothing."
                 )
 
-    def _blame(self, index: int, error: InputError | RunError) -> NoReturn:
-        place = f"Copy {self._first_copy + index} of the environment, at its step {self._steps}"
+    def _raise_with_location(self, index: int, error: InputError | RunError) -> NoReturn:
+        location = f"Environment {self._first_env_index + index}, at its step {self._steps}"
         raise type(error)(f"{place}: {error}") from error.__cause__

@@ -1,8 +1,4 @@
-"""Any Gymnasium-style environment behind the batched contract.
-
-A foreign environment cannot be trusted to pickle or copy. Its snapshot is instead each episode's seed
-and actions so far, and restoring replays them and compares where they lead.
-"""
+"""`GymVecEnv`: any Gym-style environment as a `VecEnv`."""
 
 import math
 
@@ -17,8 +13,8 @@ from whyrl.envs.factory import EnvFactory, VecEnvOptions
 from whyrl.envs.vector.env_group import EnvGroup
 from whyrl.envs.vector.worker_pool import WorkerPool
 
-MAX_REPLAY_STEPS = 200_000  # An endless episode must not grow memory, or the time to resume, without end.
-STATE_DIGESTS = "state_digests"  # in a snapshot: what a replay must reach for a resume to be exact
+MAX_REPLAY_STEPS = 200_000  # Bounds the memory, and the time to resume, of an endless episode.
+STATE_DIGESTS = "state_digests"  # a snapshot's key: the states that a replay must reach to be exact
 
 
 def vectorize_gym_env(env_factory: EnvFactory, env_spaces: Spaces, options: VecEnvOptions) -> "GymVecEnv":
@@ -39,88 +35,108 @@ def _make_group(env_factory: EnvFactory, env_spaces: Spaces, options: VecEnvOpti
 
 
 class GymVecEnv:
+    """Adds seeding, checks for NaN and snapshots to a group of Gym-style environments.
+
+    Such an environment cannot be trusted to pickle or copy. A snapshot is instead each episode's seed and its
+    actions so far. Restoring replays them, and checks that they lead to the same observation and return.
+    """
+
     def __init__(
         self, group: EnvGroup | WorkerPool, env_spaces: Spaces, num_envs: int, *, is_custom: bool
     ) -> None:
-        self.num_envs, self._is_users = num_envs, is_custom
+        self.num_envs, self._is_custom = num_envs, is_custom
         self._group, self._observations, self._actions = group, env_spaces.observations, env_spaces.actions
         self._action_bytes = self._actions.width * self._actions.dtype.itemsize
 
     def reset(self, first_seed: int) -> View:
+        """Start a new episode in every environment, with consecutive seeds from `first_seed`."""
         self._steps = 0
-        return self._begin([(first_seed + copy) % SEED_LIMIT for copy in range(self.num_envs)])
+        return self._start_episodes(
+            [(first_seed + env_index) % SEED_LIMIT for env_index in range(self.num_envs)]
+        )
 
     def step(self, action: np.ndarray) -> Step:
+        """Step every environment, resetting those whose episode ends, and record the actions for a replay."""
         step = self._group.step(action, self._next_seeds)
         self._steps += 1
         self._obs = step.obs
         self._require_finite(step.final_obs)
         if step.obs is not step.final_obs:
             self._require_finite(step.obs)
-        taken, size = action.astype(self._actions.dtype, copy=False).tobytes(), self._action_bytes
-        outcomes = zip(step.reward.tolist(), (step.terminated | step.truncated).tolist(), strict=True)
-        for copy, (reward, ended) in enumerate(outcomes):
+        action_bytes, size = action.astype(self._actions.dtype, env_index=False).tobytes(), self._action_bytes
+        rewards_and_dones = zip(
+            step.reward.tolist(), (step.terminated | step.truncated).tolist(), strict=True
+        )
+        for env_index, (reward, done) in enumerate(rewards_and_dones):
             if not math.isfinite(reward):
-                raise self._not_finite(copy, "reward")
-            if ended:
-                self._next_seeds[copy] = (self._next_seeds[copy] + self.num_envs) % SEED_LIMIT
-                self._returns[copy] = 0.0
-                self._taken[copy].clear()
+                raise self._non_finite_error(env_index, "reward")
+            if done:
+                self._next_seeds[env_index] = (self._next_seeds[env_index] + self.num_envs) % SEED_LIMIT
+                self._returns[env_index] = 0.0
+                self._episode_actions[env_index].clear()
             else:
-                self._returns[copy] += reward
-                if len(self._taken[copy]) < MAX_REPLAY_STEPS * size:
-                    self._taken[copy] += taken[copy * size : (copy + 1) * size]
+                self._returns[env_index] += reward
+                if len(self._episode_actions[env_index]) < MAX_REPLAY_STEPS * size:
+                    self._episode_actions[env_index] += action_bytes[
+                        env_index * size : (env_index + 1) * size
+                    ]
         return step
 
     def snapshot(self) -> State:
-        digests = {STATE_DIGESTS: self._group.state_digests()[0]} if self._is_users else {}
+        """Return the seeds and actions of the episodes in progress, and the results that they gave."""
+        digests = {STATE_DIGESTS: self._group.state_digests()[0]} if self._is_custom else {}
+        actions = np.frombuffer(b"".join(self._episode_actions), self._actions.dtype)
         return digests | {
             "steps": np.array(self._steps),
             "next_seeds": np.array(self._next_seeds),
             "obs": self._obs,
             "returns": np.array(self._returns),
-            "lengths": np.array([len(taken) // self._action_bytes for taken in self._taken]),
-            "actions": np.frombuffer(b"".join(self._taken), self._actions.dtype).reshape(
-                -1, self._actions.width
-            ),
+            "lengths": np.array([len(episode) // self._action_bytes for episode in self._episode_actions]),
+            "actions": actions.reshape(-1, self._actions.width),
         }
 
     def restore(self, snapshot: State) -> View | None:
+        """Replay a snapshot's episodes. Return None if all match, or else the view of new episodes."""
         self._steps, self._next_seeds = int(snapshot["steps"]), snapshot["next_seeds"].tolist()
         self._obs, self._returns = snapshot["obs"], snapshot["returns"].tolist()
         episodes = np.split(snapshot["actions"], np.cumsum(snapshot["lengths"])[:-1])
-        self._taken = [bytearray(actions.tobytes()) for actions in episodes]
-        if all(self._replays(copy, actions) for copy, actions in enumerate(episodes)):
+        self._episode_actions = [bytearray(actions.tobytes()) for actions in episodes]
+        if all(self._replay_matches(env_index, actions) for env_index, actions in enumerate(episodes)):
             return None
-        return self._begin(self._next_seeds)
+        return self._start_episodes(self._next_seeds)
 
     def close(self) -> None:
+        """Close the environments, and end any worker processes."""
         self._group.close()
 
-    def _begin(self, seeds: list[int]) -> View:
+    def _start_episodes(self, seeds: list[int]) -> View:
         view = self._group.reset(seeds)
         self._require_finite(view.obs)
         self._obs = view.obs
         self._next_seeds = [(seed + self.num_envs) % SEED_LIMIT for seed in seeds]
         self._returns = [0.0] * self.num_envs
-        self._taken = [bytearray() for _ in seeds]
+        self._episode_actions = [bytearray() for _ in seeds]
         return view
 
-    def _replays(self, copy: int, actions: np.ndarray) -> bool:
+    def _replay_matches(self, env_index: int, actions: np.ndarray) -> bool:
         if len(actions) >= MAX_REPLAY_STEPS:
             return False
-        reached = self._group.replay(copy, (self._next_seeds[copy] - self.num_envs) % SEED_LIMIT, actions)
-        if reached is None:
+        seed = (self._next_seeds[env_index] - self.num_envs) % SEED_LIMIT
+        replayed = self._group.replay(env_index, seed, actions)
+        if replayed is None:
             return False
-        return np.array_equal(reached[0], self._obs[copy]) and reached[1] == self._returns[copy]
+        obs, episode_return = replayed
+        return np.array_equal(obs, self._obs[env_index]) and episode_return == self._returns[env_index]
 
     def _require_finite(self, obs: np.ndarray) -> None:
-        if found := self._observations.find_non_finite(obs):
-            copy, name = found
-            raise self._not_finite(copy, name if name.startswith("observation") else f"observation {name}")
+        if non_finite := self._observations.find_non_finite(obs):
+            env_index, name = non_finite
+            raise self._non_finite_error(
+                env_index, name if name.startswith("observation") else f"observation {name}"
+            )
 
-    def _not_finite(self, copy: int, field: str) -> RunError:
+    def _non_finite_error(self, env_index: int, field: str) -> RunError:
         return RunError(
-            f"Copy {copy} of the environment, at its step {self._steps}: {field} is NaN or infinite. "
+            f"Environment {env_index}, at its step {self._steps}: {field} is NaN or infinite. "
             "Keep it finite, for instance with a wrapper that repeats the last good value."
         )

@@ -1,4 +1,4 @@
-"""Groups of copies on worker processes, behind the same calls as one group."""
+"""`WorkerPool`: groups of environments in worker processes, with the methods of one `EnvGroup`."""
 
 import contextlib
 import multiprocessing
@@ -27,23 +27,30 @@ from whyrl.system.signals import stop_signals
 
 _START_SECONDS = 60.0  # Imports and constructors may take far longer than a step.
 _CLOSE_SECONDS = 1.0
-_CALL_TIMEOUTS = 10  # A function makes many calls, and the worker times each of them itself.
+_TIMEOUTS_PER_FUNCTION_CALL = 10  # A function makes many calls, and the worker times each itself.
 
 
 @dataclass(frozen=True)
 class _Worker:
+    """The parent's handle of one worker process."""
+
     number: int
-    num_envs: range
+    env_indices: range
     process: Any
     pipe: Any
 
     def __str__(self) -> str:
-        first, last = self.num_envs[0], self.num_envs[-1]
-        return f"Worker {self.number} ({f'copy {first}' if first == last else f'copies {first} to {last}'})"
+        first, last = self.env_indices[0], self.env_indices[-1]
+        envs = f"environment {first}" if first == last else f"environments {first} to {last}"
+        return f"Worker {self.number} ({envs})"
 
 
 class WorkerPool:
-    """Each worker holds what `make(recipe, argument, copies)` returns, which by default is a Group."""
+    """Worker processes that share `num_envs` environments between them.
+
+    Each worker holds the object that `make(env_factory, argument, env_indices)` returns, an `EnvGroup` by default.
+    A worker that raises, exits or exceeds the time-out raises an error here that names it.
+    """
 
     def __init__(
         self,
@@ -69,57 +76,63 @@ class WorkerPool:
         context = multiprocessing.get_context("spawn")
         try:
             for number, share in enumerate(np.array_split(np.arange(num_envs), min(workers, num_envs))):
-                ours, theirs = context.Pipe()
-                own_copies = range(share[0], share[-1] + 1)
-                process = context.Process(target=_serve, args=(theirs, own_copies))
+                parent_end, worker_end = context.Pipe()
+                env_indices = range(share[0], share[-1] + 1)
+                process = context.Process(target=_serve, args=(worker_end, env_indices))
                 with spawning():
                     process.start()
-                theirs.close()
-                self._workers.append(_Worker(number, own_copies, process, ours))
+                worker_end.close()
+                self._workers.append(_Worker(number, env_indices, process, parent_end))
             for worker in self._workers:
                 self._send(worker, payload)
             for worker in self._workers:
-                self._receive(worker, _START_SECONDS + self._timeout * len(worker.num_envs))
+                self._receive(worker, _START_SECONDS + self._timeout * len(worker.env_indices))
         except BaseException:
             self.close()
             raise
 
     def call_first(self, method: str, *, timeout: float) -> Any:
-        """Return what a method of the first worker's object gives."""
+        """Call a method of the first worker's object, and return its result."""
         self._send(self._workers[0], (method,))
         return self._receive(self._workers[0], timeout)
 
     def state_digests(self) -> list[np.ndarray]:
+        """Return a digest of each environment's attributes, as one column [num_envs]."""
         return self._call_all("state_digests")
 
     def reset(self, seeds: Sequence[int]) -> View:
+        """Reset each environment with its seed, and return the first observations and masks."""
         return View(*self._call_all("reset", seeds))
 
     def step(self, action: np.ndarray, next_seeds: Sequence[int]) -> Step:
+        """Step all environments in parallel. One whose episode ends is reset with its next seed."""
         return Step(*self._call_all("step", action, next_seeds))
 
     def replay(self, index: int, seed: int, actions: np.ndarray) -> tuple[np.ndarray, float] | None:
-        worker = next(worker for worker in self._workers if index in worker.num_envs)
-        self._send(worker, ("replay", index - worker.num_envs.start, seed, actions))
+        """Replay one environment's episode in its worker, as `EnvGroup.replay` does."""
+        worker = next(worker for worker in self._workers if index in worker.env_indices)
+        self._send(worker, ("replay", index - worker.env_indices.start, seed, actions))
         return self._receive(worker, self._timeout * (1 + len(actions)))
 
     def close(self) -> None:
+        """Ask the workers to end, and kill any that do not, with their child processes."""
         for worker in self._workers:
             worker.pipe.close()
         deadline = time.monotonic() + _CLOSE_SECONDS
         for worker in self._workers:
             worker.process.join(max(0.0, deadline - time.monotonic()))
             if worker.process.is_alive():
-                _kill_family(worker.process.pid)
+                _kill_process_tree(worker.process.pid)
                 worker.process.join()
         self._workers = []
 
-    def _call_all(self, method: str, *per_copy: Any) -> list[Any]:
+    def _call_all(self, method: str, *per_env_arguments: Any) -> list[Any]:
+        """Call a method in every worker with its share of each argument, and concatenate the results."""
         for worker in self._workers:
-            own = slice(worker.num_envs.start, worker.num_envs.stop)
-            self._send(worker, (method, *(values[own] for values in per_copy)))
-        answers = [self._receive(worker, self._timeout) for worker in self._workers]
-        columns = zip(*answers, strict=True)
+            share = slice(worker.env_indices.start, worker.env_indices.stop)
+            self._send(worker, (method, *(values[share] for values in per_env_arguments)))
+        replies = [self._receive(worker, self._timeout) for worker in self._workers]
+        columns = zip(*replies, strict=True)
         return [None if parts[0] is None else np.concatenate(parts) for parts in columns]
 
     def _send(self, worker: _Worker, message: object) -> None:
@@ -133,17 +146,17 @@ class WorkerPool:
                     f"{worker} timed out: the environment gave no answer in {timeout:g} s. "
                     "If it is only slow, raise the setting env_timeout."
                 )
-            answer = worker.pipe.recv()
+            reply = worker.pipe.recv()
         except (EOFError, OSError):
             worker.process.join(_CLOSE_SECONDS)
             raise RunError(f"{worker} exited with code {worker.process.exitcode}.") from None
-        if isinstance(answer, InputError | RunError):
-            raise type(answer)(f"{worker}: {answer}")
-        return answer
+        if isinstance(reply, InputError | RunError):
+            raise type(reply)(f"{worker}: {answer}")
+        return reply
 
 
-class _Call:
-    """A function of a recipe, which a worker calls with the recipe's own time-out."""
+class _FunctionCall:
+    """A worker's object that calls a function of the factory, with the factory's own time-out."""
 
     def __init__(
         self, env_factory: EnvFactory, call: tuple[Callable[..., Any], Any, float | None], _: range
@@ -156,31 +169,30 @@ class _Call:
 
 
 def call_in_worker(env_factory: EnvFactory, function: Callable[[EnvFactory, Any], Any], argument: Any) -> Any:
-    """Return `function(recipe, argument)`, worked out in a new process."""
-    with contextlib.closing(
-        WorkerPool(env_factory, (function, argument, env_factory.timeout), 1, 1, _Call)
-    ) as pool:
-        return pool.call_first(
-            "run", timeout=_CALL_TIMEOUTS * (env_factory.timeout or DEFAULT_TIMEOUT) + _START_SECONDS
-        )
+    """Return `function(env_factory, argument)`, computed in a new process."""
+    call = (function, argument, env_factory.timeout)
+    timeout = _TIMEOUTS_PER_FUNCTION_CALL * (env_factory.timeout or DEFAULT_TIMEOUT) + _START_SECONDS
+    with contextlib.closing(WorkerPool(env_factory, call, num_envs=1, workers=1, make=_FunctionCall)) as pool:
+        return pool.call_first("run", timeout=timeout)
 
 
-def _unpack(payload: bytes, num_envs: range) -> Any:
+def _unpack(payload: bytes, env_indices: range) -> Any:
     make, env_factory, argument = cloudpickle.loads(payload)
-    user_code.allow(env_factory.source)  # The parent has passed it through the gate.
-    return make(env_factory, argument, num_envs)
+    user_code.allow(env_factory.source)  # The parent has already checked that it is trusted.
+    return make(env_factory, argument, env_indices)
 
 
-def _serve(pipe: Any, num_envs: range) -> None:
+def _serve(pipe: Any, env_indices: range) -> None:
+    """Make this worker's object, and run the methods that the parent asks for until the pipe closes."""
     spawned()
-    # Ctrl-C and a scheduler's SIGTERM reach the whole process group. The parent saves, then closes us.
+    # Ctrl-C and a scheduler's SIGTERM reach the whole process group. The parent saves, then closes the pipe.
     # A handler, unlike SIG_IGN, is not inherited by programs that the environment starts.
     for number in stop_signals():
         signal.signal(number, lambda *_: None)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     with contextlib.ExitStack() as cleanup, contextlib.suppress(EOFError, OSError):
         payload = pipe.recv()
-        group = _attempt(_unpack, payload, num_envs)
+        group = _result_or_error(_unpack, payload, env_indices)
         if isinstance(group, Exception):
             pipe.send(group)
             return
@@ -188,12 +200,12 @@ def _serve(pipe: Any, num_envs: range) -> None:
         pipe.send(None)
         while True:
             method, *arguments = pipe.recv()
-            pipe.send(_attempt(getattr(group, method), *arguments))
+            pipe.send(_result_or_error(getattr(group, method), *arguments))
 
 
-def _attempt(work: Any, *arguments: Any) -> Any:
+def _result_or_error(function: Any, *arguments: Any) -> Any:
     try:
-        return work(*arguments)
+        return function(*arguments)
     except (InputError, RunError) as error:
         return error
     except Exception:
@@ -201,15 +213,15 @@ def _attempt(work: Any, *arguments: Any) -> Any:
 
 
 def _end_with_parent() -> None:
-    """A worker stuck inside the environment would not notice that its pipe has closed."""
+    """Kill this worker once its parent has died. Stuck in an environment, it would miss the closed pipe."""
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()
     time.sleep(_CLOSE_SECONDS)
-    _kill_family(os.getpid())
+    _kill_process_tree(os.getpid())
 
 
-def _kill_family(pid: int) -> None:
+def _kill_process_tree(pid: int) -> None:
     with contextlib.suppress(psutil.Error):
         process = psutil.Process(pid)
         for member in [*process.children(recursive=True), process]:

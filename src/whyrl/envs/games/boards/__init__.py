@@ -1,0 +1,1 @@
+"""Tic-tac-toe, Connect Four, Hex and Othello, compiled with Numba."""

@@ -1,4 +1,4 @@
-"""The compiled games' rules over batches of positions."""
+"""Numba kernels that apply a board game's rules to a batch of positions."""
 
 import numpy as np
 from numba import njit
@@ -29,23 +29,25 @@ def _move(board: Board, position: np.ndarray, action: int, scratch: np.ndarray) 
 
 @njit(cache=True)
 def play(board: Board, positions: np.ndarray, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    reached, reward = positions.copy(), np.empty(len(positions))
+    """Return the positions after `action` [batch], and the reward [batch] of each player who moved."""
+    next_positions, reward = positions.copy(), np.empty(len(positions))
     scratch = np.empty(positions.shape[1], np.int64)
-    for row in range(len(reached)):
-        if not (0 <= action[row] < board.actions and _is_legal(board, reached[row], action[row])):
+    for row in range(len(next_positions)):
+        if not (0 <= action[row] < board.actions and _is_legal(board, next_positions[row], action[row])):
             raise ValueError("An illegal move reached the rules.")
-        reward[row] = _move(board, reached[row], action[row], scratch)
-    return reached, reward
+        reward[row] = _move(board, next_positions[row], action[row], scratch)
+    return next_positions, reward
 
 
 @njit(cache=True)
 def observe(board: Board, positions: np.ndarray, marks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mover's stones, the other's stones and the mover's row of `marks`; and the legal actions."""
+    """Return the planes [batch, 3, cells] and the legal actions [batch, actions] of each position.
+
+    The planes are the mover's stones, the opponent's stones, and the mover's row of `marks` [2, cells].
+    """
     cells = board.rows * board.columns
-    planes, legal = (
-        np.empty((len(positions), 3, cells), np.uint8),
-        np.empty((len(positions), board.actions), np.bool_),
-    )
+    planes = np.empty((len(positions), 3, cells), np.uint8)
+    legal = np.empty((len(positions), board.actions), np.bool_)
     for row in range(len(positions)):
         position = positions[row]
         stone = 1 - 2 * position[TO_PLAY]
@@ -59,6 +61,7 @@ def observe(board: Board, positions: np.ndarray, marks: np.ndarray) -> tuple[np.
 
 @njit(cache=True)
 def winning_moves(board: Board, positions: np.ndarray) -> np.ndarray:
+    """Return the moves that win at once, [batch, actions] bool."""
     wins = np.zeros((len(positions), board.actions), np.bool_)
     trial, scratch = np.empty(positions.shape[1], np.int8), np.empty(positions.shape[1], np.int64)
     for row in range(len(positions)):
@@ -73,12 +76,13 @@ def winning_moves(board: Board, positions: np.ndarray) -> np.ndarray:
 
 @njit(cache=True)
 def random_rollout(board: Board, positions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Play random moves to the end, and return the result [batch] for each position's player to move."""
     result, scratch = np.zeros(len(positions)), np.empty(positions.shape[1], np.int64)
     order = np.arange(board.actions)
     for row in range(len(positions)):
         position, tried = positions[row].copy(), 0
         while not position[OVER]:
-            # The first legal action of a shuffle is an even draw, and needs few of them checked.
+            # The first legal action of a shuffle is uniformly random, and takes few checks to find.
             pick = tried + int(rng.random() * (board.actions - tried))
             order[tried], order[pick] = order[pick], order[tried]
             action, tried = order[tried], tried + 1

@@ -1,0 +1,1 @@
+"""PettingZoo's turn-based (AEC) environments for two players, as games."""

@@ -1,4 +1,4 @@
-"""PettingZoo's turn-based (AEC) two-player environments, as plain Python games.
+"""`AECGame`: a turn-based (AEC) PettingZoo environment for two players, as a plain Python game.
 
 A position is the moves that led to it, and a search branches by replaying them. An environment cannot be
 copied instead: the copy of one that inherits from EzPickle is a new game.
@@ -18,23 +18,25 @@ from gymnasium import spaces
 from whyrl.core.errors import InputError, short_repr
 from whyrl.envs.games.validation import ONLY_PERFECT_INFORMATION
 
-MASK_KEY = "action_mask"
+MASK_KEY, SEAT_KEY = "action_mask", "seat"
 _MAX_ENVS = 256
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Position:
+    """A position of a PettingZoo game, with what the environment said on reaching it."""
+
     moves: tuple[int, ...]
-    seat: int
+    seat: int  # the player to move, 0 or 1
     observation: Any
     legal: list[int]
-    view: bytes  # all that the player to move knows
-    totals: tuple[float, float]  # of each seat's rewards
+    information_state: bytes  # all that the player to move knows
+    returns: tuple[float, float]  # each player's rewards so far
     truncated: bool = False
 
 
 class AECGame:
-    """Each game in progress has an environment, which is replayed only to reach another position."""
+    """Keeps an environment for each game in progress, and replays one only to reach another position."""
 
     players = 2
 
@@ -47,122 +49,158 @@ class AECGame:
         if not isinstance(action_space, spaces.Discrete) or action_space.start:
             raise InputError(f"The actions of {name} should be Discrete, from 0, not {action_space}.")
         self.action_count = int(action_space.n)
+        self._observes_seat = False
         second = make()
-        # One object that the maker returns every time may be stepped by anyone, so it is always replayed.
-        self._only = first if second.unwrapped is first.unwrapped else None
-        self._spare = [first] if self._only else [first, second]
-        self._waiting: dict[tuple[int, ...], list[Any]] = {}
-        self._made = list(self._spare)
-        if not self._only:  # That one is its owner's to close.
-            weakref.finalize(self, _close_all, self._made)
-        self._start = self._read(self.replayed(()), (), (0.0, 0.0))
+        # If the constructor returns the same object every time, anyone may step it, so it is always replayed.
+        self._singleton = first if second.unwrapped is first.unwrapped else None
+        self._idle = [first] if self._singleton else [first, second]
+        self._envs_at: dict[tuple[int, ...], list[Any]] = {}  # by the moves that they have played
+        self._all_envs = list(self._idle)
+        if not self._singleton:  # A singleton is closed by its owner.
+            weakref.finalize(self, _close_all, self._all_envs)
+        self._start = self._read_position(self.replayed(()), (), (0.0, 0.0))
+
+    def add_seat_to_observations(self) -> None:
+        """Make each observation a dict that also says whose turn it is."""
+        self._observes_seat = True
+        self.observation_space = spaces.Dict(
+            {**_as_dict(self.observation_space), SEAT_KEY: spaces.Discrete(2)}
+        )
+
+    def position_after(self, moves: Any) -> Position:
+        """Return the position after a list of moves from the start, or raise InputError if one is illegal."""
+        if not isinstance(moves, list | tuple):
+            raise InputError(f"A position of {self._name} is the list of the moves so far.")
+        position = self._start
+        for move in moves:
+            if move not in position.legal:
+                raise InputError(f"The move {short_repr(move)} is not legal after {list(position.moves)}.")
+            position, _ = self.play(position, int(move))
+        return position
 
     def start(self) -> Position:
+        """Return the initial position."""
         return self._start
 
     def to_play(self, position: Position) -> int:
+        """Return the player to move, 0 or 1."""
         return position.seat
 
     def legal_actions(self, position: Position) -> list[int]:
+        """Return the legal actions; there are none once the game is over."""
         return position.legal
 
     def observe(self, position: Position) -> Any:
+        """Return the observation of the player to move, without its action mask."""
+        if self._observes_seat:
+            return {**_as_dict(position.observation), SEAT_KEY: position.seat}
         return position.observation
 
     def key(self, position: Position) -> tuple[int, ...]:
+        """Return what identifies a position: its moves."""
         return position.moves
 
     def is_cut_off(self, position: Position) -> bool:
+        """Return whether the environment has truncated the game."""
         return position.truncated
 
     def play(self, position: Position, action: int) -> tuple[Position, float]:
+        """Return the next position and the mover's reward, which is half its lead over the other player's."""
         moves = (*position.moves, action)
         if position.truncated:  # Only a search goes on from here, and it finds nothing more to win.
-            return Position(moves, position.seat, position.observation, [], b"", position.totals), 0.0
+            return Position(moves, position.seat, position.observation, [], b"", position.returns), 0.0
         env = self._env_at(position)
         rewards = self._step(env, action)
-        totals = position.totals[0] + rewards[0], position.totals[1] + rewards[1]
-        reached = self._read(env, moves, totals, before=position)
-        if reached.legal and not reached.truncated and not self._only:
-            self._waiting.setdefault(moves, []).append(env)
+        returns = position.returns[0] + rewards[0], position.returns[1] + rewards[1]
+        next_position = self._read_position(env, moves, returns, previous=position)
+        if next_position.legal and not next_position.truncated and not self._singleton:
+            self._envs_at.setdefault(moves, []).append(env)
         else:
-            self._spare.append(env)
-        if not reached.legal and not math.isclose(totals[0], -totals[1], abs_tol=1e-6):
+            self._idle.append(env)
+        if not next_position.legal and not math.isclose(returns[0], -returns[1], abs_tol=1e-6):
             raise InputError(
                 f"{self._name} is not zero-sum: a game ended with returns of {totals[0]:g} and "
                 f"{totals[1]:g}. What one player gains, the other must lose."
             )
-        return reached, (rewards[position.seat] - rewards[1 - position.seat]) / 2
+        return next_position, (rewards[position.seat] - rewards[1 - position.seat]) / 2
 
     def replayed(self, moves: tuple[int, ...]) -> Any:
         """Return an environment after `moves`. It stays there until this game is next used."""
-        if not self._spare and len(self._made) < _MAX_ENVS and not self._only:
-            self._made.append(self._make())
-            self._spare.append(self._made[-1])
-        elif not self._spare:
-            self._spare.append(self._only or self._take(next(iter(self._waiting))))
-        env = self._spare[-1]
-        env.reset(seed=next(self._seeds))  # With a new seed each time, any chance shows as a difference.
+        if not self._idle and len(self._all_envs) < _MAX_ENVS and not self._singleton:
+            self._all_envs.append(self._make())
+            self._idle.append(self._all_envs[-1])
+        elif not self._idle:
+            self._idle.append(self._singleton or self._pop_env_at(next(iter(self._envs_at))))
+        env = self._idle[-1]
+        env.reset(seed=next(self._seeds))  # A new seed each time makes any randomness show.
         for move in moves:
             self._step(env, move)
         return env
 
-    def both_views(self, position: Position) -> list[bytes]:
-        """Return what each seat observes in a position, apart from its mask."""
+    def observations_of_both(self, position: Position) -> list[bytes]:
+        """Return the bytes of what each player observes in a position, apart from the action mask."""
         env = self.replayed(position.moves)
         return [_as_bytes(_without_mask(env.observe(agent))) for agent in self._agents]
 
     def _env_at(self, position: Position) -> Any:
-        if position.moves in self._waiting:
-            env = self._take(position.moves)
+        """Return an environment that is in this position, replaying the moves if none is."""
+        if position.moves in self._envs_at:
+            env = self._pop_env_at(position.moves)
         else:
             try:
                 self.replayed(position.moves)
             except (AssertionError, ValueError) as error:  # A move that was legal before is refused.
-                raise self.chance_error() from error
-            env = self._spare.pop()
-        if self._read(env, position.moves, position.totals, before=position).view != position.view:
-            raise self.chance_error()
+                raise self.stochastic_error() from error
+            env = self._idle.pop()
+        if (
+            self._read_position(env, position.moves, position.returns, previous=position).information_state
+            != position.information_state
+        ):
+            raise self.stochastic_error()
         return env
 
-    def _take(self, moves: tuple[int, ...]) -> Any:
-        env = self._waiting[moves].pop()
-        if not self._waiting[moves]:
-            del self._waiting[moves]
+    def _pop_env_at(self, moves: tuple[int, ...]) -> Any:
+        env = self._envs_at[moves].pop()
+        if not self._envs_at[moves]:
+            del self._envs_at[moves]
         return env
 
-    def chance_error(self) -> InputError:
+    def stochastic_error(self) -> InputError:
+        """Return the error for a game in which the same moves led to different positions."""
         return InputError(
-            f"{self._name} has chance in it: the same moves led to different positions. "
+            f"{self._name} is stochastic: the same moves led to different positions. "
             + ONLY_PERFECT_INFORMATION
         )
 
     def _step(self, env: Any, action: int) -> list[float]:
+        """Play one move, and return both players' rewards."""
         env.step(action)
         rewards = [float(env.rewards.get(agent, 0)) for agent in self._agents]
         if _is_done(env, env.agent_selection) and not all(_is_done(env, agent) for agent in self._agents):
             env.step(None)  # One player has finished, and the other plays on.
         return rewards
 
-    def _read(
-        self, env: Any, moves: tuple[int, ...], totals: tuple[float, float], before: Position | None = None
+    def _read_position(
+        self, env: Any, moves: tuple[int, ...], returns: tuple[float, float], previous: Position | None = None
     ) -> Position:
+        """Return the position that `env` is in after `moves`."""
         agent = env.agent_selection
         seat, is_done = self._agents.index(agent), _is_done(env, agent)
-        seen = before.observation if before and agent not in env.agents else env.observe(agent)
-        observation = copy.deepcopy(_without_mask(seen))
+        observed = previous.observation if previous and agent not in env.agents else env.observe(agent)
+        observation = copy.deepcopy(_without_mask(observed))
         if env.terminations.get(agent, True):
-            return Position(moves, seat, observation, [], b"", totals)
-        mask = seen[MASK_KEY] if _has_mask(seen) else env.infos.get(agent, {}).get(MASK_KEY)
+            return Position(moves, seat, observation, [], b"", returns)
+        mask = observed[MASK_KEY] if _has_mask(observed) else env.infos.get(agent, {}).get(MASK_KEY)
         if mask is not None and np.shape(mask) != (self.action_count,):
             raise InputError(
-                f"The action_mask of {self._name} should have {self.action_count} entries, not {short_repr(mask)}."
+                f"The action_mask of {self._name} should have {self.action_count} entries, "
+                f"not {short_repr(mask)}."
             )
         legal = list(range(self.action_count)) if mask is None else np.flatnonzero(mask).tolist()
         if not legal and not is_done:
             raise InputError(f"In {self._name}, {agent} has no legal action, but the game is not over.")
-        view = _as_bytes((seat, legal, observation))
-        return Position(moves, seat, observation, legal or [0], view, totals, truncated=is_done)
+        information_state = _as_bytes((seat, legal, observation))
+        return Position(moves, seat, observation, legal or [0], information_state, returns, truncated=is_done)
 
 
 def _two_agents(env: Any, name: str) -> list[Any]:
@@ -193,7 +231,7 @@ def _is_done(env: Any, agent: Any) -> bool:
 
 
 def _has_mask(value: Any) -> bool:
-    return isinstance(value, Mapping) and MASK_KEY in list(value)  # `in` a space would ask for a member.
+    return isinstance(value, Mapping) and MASK_KEY in list(value)  # On a space, `in` tests for a sample.
 
 
 def _without_mask(value: Any) -> Any:
@@ -202,6 +240,11 @@ def _without_mask(value: Any) -> Any:
         return value
     rest = {key: item for key, item in value.items() if key != MASK_KEY}
     return rest["observation"] if list(rest) == ["observation"] else rest or value
+
+
+def _as_dict(observation: Any) -> Mapping[str, Any]:
+    """Return an observation, or its space, as a mapping."""
+    return observation if isinstance(observation, Mapping) else {"observation": observation}
 
 
 def _as_bytes(value: Any) -> bytes:

@@ -1,4 +1,4 @@
-"""A PettingZoo position for people: as the environment renders it, as a grid of stones, or as observed."""
+"""Shows a PettingZoo position: as the environment renders it, as a grid of stones, or as observed."""
 
 import contextlib
 from dataclasses import replace
@@ -15,8 +15,9 @@ class Display:
     """Shows the positions of one game as text and as pictures."""
 
     def __init__(self, game: AECGame, source: EnvFactory, *, same_for_both_seats: bool) -> None:
-        self._source, self._action_count, self._is_absolute = source, game.action_count, same_for_both_seats
-        self._modes = getattr(game.replayed(()), "metadata", {}).get("render_modes", ())
+        self._source, self._action_count = source, game.action_count
+        self._same_for_both_seats = same_for_both_seats
+        self._render_modes = getattr(game.replayed(()), "metadata", {}).get("render_modes", ())
         start = game.start()
         self._first_plane = _plane_of_first_stone(start, game.play(start, start.legal[0])[0])
 
@@ -27,7 +28,7 @@ class Display:
         board = position.observation
         if self._first_plane is None:
             return str(board)
-        plane = self._first_plane if self._is_absolute or position.seat else 1 - self._first_plane
+        plane = self._first_plane if self._same_for_both_seats or position.seat else 1 - self._first_plane
         cells = np.where(board[..., plane], "X", np.where(board[..., 1 - plane], "O", "."))
         return _grid(cells, self._action_count)
 
@@ -36,12 +37,13 @@ class Display:
         return self._rendered(position, "rgb_array")
 
     def _rendered(self, position: Position, mode: str) -> Any:
-        if mode not in self._modes:
+        """Replay the position in a new environment with this render mode, and return what it renders."""
+        if mode not in self._render_modes:
             return None
         args = self._source.args | {"render_mode": mode}
         try:
             env = replace(self._source, args=args, takes_render_mode=False).construct(render=True)
-        except InputError:  # It is an instance, or its maker takes no render_mode.
+        except InputError:  # It is an instance, or its constructor takes no render_mode.
             return None
         with contextlib.closing(env):
             env.reset(seed=0)

@@ -1,4 +1,4 @@
-"""From an OpenSpiel game's name to its recipe, or to the reason that it is refused."""
+"""Makes the factory of an OpenSpiel game from its name, or says why the game is not supported."""
 
 from functools import partial
 from typing import Any
@@ -8,17 +8,18 @@ from whyrl.envs.factory import EnvFactory
 from whyrl.envs.games import openspiel
 from whyrl.envs.games.env import game_factory
 from whyrl.envs.games.game import board_layout
-from whyrl.envs.games.openspiel import OBSERVE_LEGAL_MOVES, PREFIX, OpenSpielGame, pyspiel_module
-from whyrl.envs.games.openspiel_env import OpenSpielEnv
+from whyrl.envs.games.openspiel import OBSERVE_LEGAL_MOVES, PREFIX, pyspiel_module
+from whyrl.envs.games.openspiel.game import OpenSpielGame
+from whyrl.envs.games.openspiel.env import OpenSpielEnv
 from whyrl.envs.games.python_game import PythonGame
 from whyrl.envs.vector.gym_vec_env import vectorize_gym_env
 
 
 def openspiel_factory(name: str, args: dict[str, Any], max_episode_steps: int | None) -> EnvFactory:
-    """Return a game with rules to search in, or an ordinary environment where a search would cheat."""
+    """Return the factory of a game with rules, or of a plain environment if a search would cheat."""
     text = name.removeprefix(PREFIX)
     game = openspiel.load_game(text, args)
-    if reason := _unfit(game):
+    if reason := _unsupported_reason(game):
         raise InputError(
             f"{name} {reason}. whyrl takes OpenSpiel's one-player games, and its two-player zero-sum games "
             "that are deterministic and of perfect information."
@@ -28,7 +29,7 @@ def openspiel_factory(name: str, args: dict[str, Any], max_episode_steps: int | 
         raise InputError(
             f"{OBSERVE_LEGAL_MOVES} should be true or false, not {short_repr(with_legal_moves)}."
         )
-    if _uncertainty(game):
+    if _uncertainty_reason(game):
         layout = board_layout(openspiel.observation_shape(game) or (), "chw")
         return EnvFactory(
             name,
@@ -43,25 +44,27 @@ def openspiel_factory(name: str, args: dict[str, Any], max_episode_steps: int | 
     return game_factory(name, rules, max_episode_steps)
 
 
-def _unfit(game: Any) -> str | None:
-    kind, kinds = game.get_type(), pyspiel_module().GameType
+def _unsupported_reason(game: Any) -> str | None:
+    """Return why whyrl cannot take a game, as the rest of a sentence that begins with its name, or None."""
+    game_type, types = game.get_type(), pyspiel_module().GameType
     if game.num_players() > 2:
         return f"has {game.num_players()} players"
-    if kind.dynamics == kinds.Dynamics.SIMULTANEOUS:
+    if game_type.dynamics == types.Dynamics.SIMULTANEOUS:
         return "has simultaneous moves"
-    if kind.dynamics != kinds.Dynamics.SEQUENTIAL:
+    if game_type.dynamics != types.Dynamics.SEQUENTIAL:
         return "is a mean-field game"
     if game.num_players() == 1:
         return None
-    is_opposed = kind.utility in (kinds.Utility.ZERO_SUM, kinds.Utility.CONSTANT_SUM)
-    return _uncertainty(game) or (None if is_opposed else "is not zero-sum")
+    is_zero_sum = game_type.utility in (types.Utility.ZERO_SUM, types.Utility.CONSTANT_SUM)
+    return _uncertainty_reason(game) or (None if is_zero_sum else "is not zero-sum")
 
 
-def _uncertainty(game: Any) -> str | None:
-    kind, kinds = game.get_type(), pyspiel_module().GameType
-    if kind.information != kinds.Information.PERFECT_INFORMATION:
+def _uncertainty_reason(game: Any) -> str | None:
+    """Return "has hidden information" or "is stochastic", or None if neither holds."""
+    game_type, types = game.get_type(), pyspiel_module().GameType
+    if game_type.information != types.Information.PERFECT_INFORMATION:
         return "has hidden information"
     # Chess960 calls itself deterministic, but draws its starting position.
-    if kind.chance_mode != kinds.ChanceMode.DETERMINISTIC or game.new_initial_state().is_chance_node():
-        return "has chance in it"
+    if game_type.chance_mode != types.ChanceMode.DETERMINISTIC or game.new_initial_state().is_chance_node():
+        return "is stochastic"
     return None
