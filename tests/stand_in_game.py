@@ -150,7 +150,7 @@ if __name__ == "__main__":
         for seed in (5, 6, None):
             game.reset(seed=seed)
         del game._game.units[0]
-        game._seen = game._game.seen()[0]
+        game._timestep = game._game.seen()[0]
         game.reset()
         found["launches"] = StandIn.seeds
     with mock.patch.object(sc2_env, "SC2Env", mock_env.SC2TestEnv):

@@ -11,7 +11,7 @@ from whyrl.agents.algorithm import Algorithm
 from whyrl.causal.factorisation import Factorisation
 from whyrl.causal.settings import CausalSettings
 from whyrl.config import user_code
-from whyrl.config.settings import Settings
+from whyrl.config.env_settings import EnvSettings
 from whyrl.core.errors import InputError, did_you_mean, short_repr
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.spaces.observations import ObservationLayout
@@ -87,7 +87,7 @@ ENVIRONMENTS = {
 
 
 def declare_algorithm(algorithm: object) -> str:
-    """Return the name that a run records for an algorithm that the user has just given, and trust its code.
+    """Return the name that a run records for an algorithm that the user gives, and trust its code.
 
     It may be a built-in name, `file.py:NAME`, `module:NAME` or an `Algorithm`.
     """
@@ -126,7 +126,7 @@ def default_algorithm(env_factory: EnvFactory) -> str:
     return GAME_ALGORITHM if env_factory.num_players == 2 or is_searchable else DEFAULT_ALGORITHM
 
 
-def open_environment(settings: Settings, *, time_steps: bool) -> tuple[EnvDiagnosis, EnvProbe]:
+def open_environment(settings: EnvSettings, *, time_steps: bool) -> tuple[EnvDiagnosis, EnvProbe]:
     """Find the settings' environment, diagnose it if it is the user's own, and read its spaces.
 
     With `time_steps`, a few steps are timed to recommend a number of workers, unless `workers` is set.
@@ -141,7 +141,7 @@ def open_environment(settings: Settings, *, time_steps: bool) -> tuple[EnvDiagno
 
 
 def adapt_to_algorithm(
-    algorithm: Algorithm, env_factory: EnvFactory, env_probe: EnvProbe, settings: Settings
+    algorithm: Algorithm, env_factory: EnvFactory, env_probe: EnvProbe, settings: EnvSettings
 ) -> tuple[EnvFactory, Spaces]:
     """Return the factory and spaces that an algorithm needs, or raise InputError if it cannot run there."""
     task = env_factory.task
@@ -163,7 +163,7 @@ def adapt_to_algorithm(
 def adapt_environment(
     env_factory: EnvFactory,
     env_probe: EnvProbe,
-    settings: Settings,
+    settings: EnvSettings,
     *,
     needs_discrete_action: bool = False,
     needs_rules: bool = False,
@@ -174,18 +174,20 @@ def adapt_environment(
     """
     if env_factory.task.kind is TaskKind.TURN_BASED_GAME and settings.frame_stack > 1:
         raise InputError(f"{env_factory.name} is fully observed, so frame_stack must be 1.")
-    algorithm = replace(ALGORITHMS["ppo"], needs_discrete_action=needs_discrete_action)
-    env_spaces = algorithm.make_spaces(
-        env_probe.observation_space, env_probe.action_space, settings, env_factory.num_players
+    env_spaces = settings.make_spaces(
+        env_probe.observation_space,
+        env_probe.action_space,
+        single_choice=needs_discrete_action,
+        num_players=env_factory.num_players,
     )
-    env_spaces = replace(env_spaces, outcomes=env_factory.training_info_keys)
+    env_spaces = replace(env_spaces, task=env_factory.task, outcomes=env_factory.training_info_keys)
     if needs_rules:
         env_factory = _with_planning_rules(env_factory, env_spaces)
     return env_factory, env_spaces
 
 
 def declare_environment(env: object) -> str:
-    """Return the name that a run records for an environment that the user has just given, and trust its code."""
+    """Return the name that a run records for an environment that the user gives, and trust its code."""
     if not isinstance(env, str):
         if not (callable(env) or hasattr(env, "step") or hasattr(env, "legal_actions")):
             raise InputError(

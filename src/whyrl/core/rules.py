@@ -37,9 +37,9 @@ class Symmetries(NamedTuple):
 class Rules(Protocol):
     """The dynamics of a game or environment, applied to batches of positions.
 
-    A position is a full state. Positions come in arrays whose first axis is the batch, and only the rules look
-    inside them. A game for two players is zero-sum. A class that inherits from this one gets defaults for the
-    optional methods, from `position_keys` on.
+    A position is a full state. Positions come in arrays whose first axis is the batch, and only the rules
+    look inside them. A game for two players is zero-sum. A class that inherits from this one gets defaults
+    for the optional methods, from `position_keys` on.
     """
 
     players: int  # 1 or 2

@@ -1,4 +1,4 @@
-"""A test of causal discovery (Yu, Ruan and Xing 2023). All drifts upward together, and there is no reward."""
+"""AimTest, a benchmark of causal discovery with a known graph (Yu, Ruan and Xing 2023)."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,8 +12,9 @@ from whyrl.envs.factory import EnvFactory
 from whyrl.envs.vector.gym_vec_env import vectorize_gym_env
 
 TIME_LIMIT, LAST_TIME = 100, 1000
-_NOISE = np.array([1, 1, 1, 0.5, 0])
+_NOISE_STD = np.array([1, 1, 1, 0.5, 0])
 
+# Each next-step variable, and its parents.
 TRUE_GRAPH = {
     "x1'": ["x1"],
     "x2'": ["action", "x1", "x2"],
@@ -21,16 +22,19 @@ TRUE_GRAPH = {
     "x4'": ["x3", "x4"],
     "t'": ["action", "t"],
 }
-_ALWAYS = {"x1'": ["x1"], "x2'": ["x2"], "x3'": ["x3"], "x4'": ["x3", "x4"], "t'": ["t"]}
+_DEFAULT_INFLUENCES = {"x1'": ["x1"], "x2'": ["x2"], "x3'": ["x3"], "x4'": ["x3", "x4"], "t'": ["t"]}
+# The action influence model: the parents under each action.
 TRUE_INFLUENCES = {
-    "action=0": _ALWAYS | {"x2'": ["x1"], "x3'": ["x1", "x3"]},
-    "action=1": _ALWAYS | {"x3'": ["x2", "x3"]},
-    "action=2": _ALWAYS,
-    "action=3": _ALWAYS,
+    "action=0": _DEFAULT_INFLUENCES | {"x2'": ["x1"], "x3'": ["x1", "x3"]},
+    "action=1": _DEFAULT_INFLUENCES | {"x3'": ["x2", "x3"]},
+    "action=2": _DEFAULT_INFLUENCES,
+    "action=3": _DEFAULT_INFLUENCES,
 }
 
 
 class AimTest(gymnasium.Env):
+    """Five variables that all drift upward, so they correlate without all being causes. It has no reward."""
+
     variables = Variables(["x1", "x2", "x3", "x4", "t"], rewards={}, ends=lambda next_t: next_t >= LAST_TIME)
 
     def __init__(self) -> None:
@@ -39,11 +43,13 @@ class AimTest(gymnasium.Env):
         self.state = np.zeros(5)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
+        """Start an episode from a random state."""
         super().reset(seed=seed)
         self.state = self.np_random.normal([10, 20, 0, 15, 0], [1, 1, 0, 1, 0])
         return self.state, {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
+        """Sample the next state from the structural equations of `action`."""
         x1, x2, x3, x4, time = self.state.tolist()
         means = [
             x1 + 1,
@@ -52,21 +58,22 @@ class AimTest(gymnasium.Env):
             0.1 * x3 + 0.9 * x4,
             time + (10, 20, 5, 5)[action],
         ]
-        self.state = means + _NOISE * self.np_random.standard_normal(5)
+        self.state = means + _NOISE_STD * self.np_random.standard_normal(5)
         return self.state, 0.0, bool(self.state[4] >= LAST_TIME), False, {}
 
 
 def accuracies(
     graph: Mapping[str, list[str]], influences: Mapping[str, Mapping[str, list[str]]]
 ) -> dict[str, float]:
-    """The share of right answers: of the graph's 30 cells, and the action influence model's 100."""
+    """Return the accuracy of a discovered graph (30 possible edges) and action influence model (100)."""
 
-    def wrong(found: Mapping[str, list[str]], true: Mapping[str, list[str]]) -> int:
-        return sum(len(set(found.get(child, ())) ^ set(parents)) for child, parents in true.items())
+    def num_wrong(discovered: Mapping[str, list[str]], true: Mapping[str, list[str]]) -> int:
+        return sum(len(set(discovered.get(child, ())) ^ set(parents)) for child, parents in true.items())
 
-    mistakes = sum(wrong(influences.get(action, {}), true) for action, true in TRUE_INFLUENCES.items())
-    return {"graph_accuracy": 1 - wrong(graph, TRUE_GRAPH) / 30, "influence_accuracy": 1 - mistakes / 100}
+    mistakes = sum(num_wrong(influences.get(action, {}), true) for action, true in TRUE_INFLUENCES.items())
+    return {"graph_accuracy": 1 - num_wrong(graph, TRUE_GRAPH) / 30, "influence_accuracy": 1 - mistakes / 100}
 
 
 def env_factory(name: str, args: dict[str, Any], max_episode_steps: int | None) -> EnvFactory:
+    """Return the factory of AimTest."""
     return EnvFactory(name, AimTest, args, max_episode_steps or TIME_LIMIT, vectorize=vectorize_gym_env)

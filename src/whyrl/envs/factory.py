@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
-from whyrl.config.settings import DEFAULT_TIMEOUT
+from whyrl.config.env_settings import DEFAULT_TIMEOUT
 from whyrl.core.errors import InputError, describe_exception, install_hint
 from whyrl.core.protocols import VecEnv
 from whyrl.core.rules import Rules

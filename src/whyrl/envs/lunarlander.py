@@ -16,7 +16,7 @@ from whyrl.envs.gym.factories import gymnasium_factory
 _MAIN_FUEL, _SIDE_FUEL = 0.3, 0.03
 _MOTION = dict.fromkeys(["x", "y", "vx", "vy", "angle", "v_angle"], float)
 
-# Gymnasium pays 100 or -100 for the last step in place of all else.
+# On the last step Gymnasium pays only 100 or -100, so `~(crash | rest)` switches the other terms off.
 _REWARDS: dict[str, Rule] = {
     "getting close": lambda x, y, next_x, next_y, crash, rest: (
         100 * (np.hypot(x, y) - np.hypot(next_x, next_y)) * ~(crash | rest)
@@ -37,6 +37,8 @@ _REWARDS: dict[str, Rule] = {
 
 
 class LunarLanderVariables(gymnasium.Wrapper):
+    """Declares the lander's `variables`, and adds `crash`, `rest` and `fuel_cost` to each `info`."""
+
     def __init__(self, env: gymnasium.Env) -> None:
         super().__init__(env)
         self._has_throttles = isinstance(env.action_space, spaces.Box)
@@ -50,6 +52,7 @@ class LunarLanderVariables(gymnasium.Wrapper):
         )
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict]:
+        """Take one step, and add its outcomes to `info`."""
         observation, reward, terminated, truncated, info = self.env.step(action)
         rest = terminated and float(reward) > 0
         outcomes = {"crash": terminated and not rest, "rest": rest, "fuel_cost": self._fuel_cost(action)}
@@ -59,13 +62,16 @@ class LunarLanderVariables(gymnasium.Wrapper):
         if not self._has_throttles:
             return (0.0, _SIDE_FUEL, _MAIN_FUEL, _SIDE_FUEL)[action]
         main, side = min(float(action[0]), 1.0), min(abs(float(action[1])), 1.0)
-        return _MAIN_FUEL * (main + 1) / 2 * (main > 0) + _SIDE_FUEL * side * (side > 0.5)
+        main_cost = _MAIN_FUEL * (main + 1) / 2 if main > 0 else 0.0
+        side_cost = _SIDE_FUEL * side if side > 0.5 else 0.0
+        return main_cost + side_cost
 
 
 def env_factory(name: str, args: dict[str, Any], max_episode_steps: int | None) -> EnvFactory:
+    """Return the factory of a LunarLander id, wrapped in `LunarLanderVariables`."""
     plain = gymnasium_factory(name, args, max_episode_steps)
-    return replace(plain, constructor=partial(_declared, plain.constructor))
+    return replace(plain, constructor=partial(_make_wrapped, plain.constructor))
 
 
-def _declared(make: Callable[..., gymnasium.Env], /, **args: Any) -> LunarLanderVariables:
+def _make_wrapped(make: Callable[..., gymnasium.Env], /, **args: Any) -> LunarLanderVariables:
     return LunarLanderVariables(make(**args))

@@ -1,4 +1,4 @@
-"""One game on a plain emulator, which can be drawn in colour and rewound; and the recipe of a game."""
+"""One Atari game on a single emulator, which renders in colour and has snapshots, and its factory."""
 
 import copy
 from functools import partial
@@ -17,14 +17,14 @@ from whyrl.envs.factory import EnvFactory, VecEnvOptions
 
 
 class AtariEnv(gymnasium.Env):
-    """It shows the frames that the threaded emulators do, give or take a shade in rounding."""
+    """An Atari game as a Gymnasium environment. Its frames match `AtariVecEnv`'s to within rounding."""
 
     def __init__(self, game: str, protocol: AtariProtocol, limit: int) -> None:
         ale, self._protocol, self._limit = ale_module(), protocol, limit
         self._rom, self._emulator = str(ale.roms.get_rom_path(game)), ale.ALEInterface()
         if not self._emulator.isSupportedROM(self._rom):
             raise InputError(f"The emulator has no one-player mode of {game}. Choose another game.")
-        # Sticky actions are drawn in `step`, since a clone of the emulator leaves its last action out.
+        # Sticky actions are sampled in `step`, since a clone of the emulator leaves its last action out.
         self._emulator.setFloat("repeat_action_probability", 0.0)
         self._emulator.loadROM(self._rom)
         self._actions = (
@@ -33,7 +33,7 @@ class AtariEnv(gymnasium.Env):
             else self._emulator.getMinimalActionSet()
         )
         self._noop = ale.Action.NOOP
-        self._down, self._across = (
+        self._row_weights, self._column_weights = (
             _area_weights(side, protocol.size) for side in self._emulator.getScreenDims()
         )
         self.observation_space = gymnasium.spaces.Box(0, 255, (protocol.size,) * 2, np.uint8)
@@ -43,6 +43,7 @@ class AtariEnv(gymnasium.Env):
         self.render_mode = "rgb_array"
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
+        """Start a game after a random number of no-ops. A seed reloads the ROM."""
         super().reset(seed=seed)
         emulator = self._emulator
         if seed is not None:
@@ -55,43 +56,48 @@ class AtariEnv(gymnasium.Env):
             self._protocol, self._actions, limit=self._limit, lives=np.array([emulator.lives()])
         )
         self._last_action = self._noop
-        return self._shrunk(emulator.getScreenGrayscale()), {}
+        return self._resize(emulator.getScreenGrayscale()), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
+        """Repeat the action for `frame_skip` frames, and return the maximum of the last ones."""
         emulator, protocol, reward, screens = self._emulator, self._protocol, 0, []
-        pressed = self._actions[self._tracker.override_with_fire(np.array([action]))[0]]
-        for left in reversed(range(protocol.frame_skip)):
+        ale_action = self._actions[self._tracker.override_with_fire(np.array([action]))[0]]
+        pooled_frames = 2 if protocol.max_pool else 1
+        for frames_left in reversed(range(protocol.frame_skip)):
             if not (protocol.sticky and self.np_random.random() < protocol.sticky):
-                self._last_action = pressed
+                self._last_action = ale_action
             reward += emulator.act(self._last_action)
-            if left <= protocol.max_pool or emulator.game_over():
+            if frames_left < pooled_frames or emulator.game_over():
                 screens.append(emulator.getScreenGrayscale())
             if emulator.game_over():
                 break
-        over, lives = emulator.game_over(), emulator.lives()
-        _, cut_off = self._tracker.update(np.array([reward]), np.array([lives]), np.array([over]))
-        return self._shrunk(np.max(screens, 0)), float(reward), over, bool(cut_off[0]), {"lives": lives}
+        terminated, lives = emulator.game_over(), emulator.lives()
+        _, truncated = self._tracker.update(np.array([reward]), np.array([lives]), np.array([terminated]))
+        return self._resize(np.max(screens, 0)), float(reward), terminated, bool(truncated[0]), {"lives": lives}
 
     def render(self) -> Any:
+        """Return the screen in colour, [height, width, 3] uint8."""
         return self._emulator.getScreenRGB()
 
     def snapshot(self) -> Any:
+        """Return the state of the emulator, the tracker, the sticky action and the random generator."""
         state, generator = self._emulator.cloneState(include_rng=True), self.np_random.bit_generator.state
         return state, copy.deepcopy(self._tracker), self._last_action, generator
 
     def restore(self, snapshot: Any) -> None:
+        """Put the game back to a snapshot."""
         state, self._tracker, self._last_action, self.np_random.bit_generator.state = snapshot
         self._emulator.restoreState(state)
 
-    def _shrunk(self, screen: np.ndarray) -> np.ndarray:
-        return (self._down @ screen.astype(np.float32) @ self._across.T).round().astype(np.uint8)
+    def _resize(self, screen: np.ndarray) -> np.ndarray:
+        return (self._row_weights @ screen.astype(np.float32) @ self._column_weights.T).round().astype(np.uint8)
 
 
-def _area_weights(old: int, new: int) -> np.ndarray:
-    """[new, old]: the share of each new pixel that each old one covers."""
-    edges, starts = np.linspace(0, old, new + 1)[:, None], np.arange(old)
+def _area_weights(old_size: int, new_size: int) -> np.ndarray:
+    """Return the weights [new_size, old_size] of area resampling: each old pixel's share of a new one."""
+    edges, starts = np.linspace(0, old_size, new_size + 1)[:, None], np.arange(old_size)
     overlap = np.minimum(edges[1:], starts + 1) - np.maximum(edges[:-1], starts)
-    return (overlap.clip(0) * new / old).astype(np.float32)
+    return (overlap.clip(0) * new_size / old_size).astype(np.float32)
 
 
 def env_factory(name: str, args: dict[str, Any], max_episode_steps: int | None) -> EnvFactory:

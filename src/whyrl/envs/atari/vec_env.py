@@ -1,8 +1,8 @@
-"""Copies of a game on ale-py's threaded vector environment, behind the batched contract.
+"""`AtariVecEnv`: an Atari game on ale-py's threaded vector environment.
 
-Of its options, only the processing of single frames is used. It would pad a stack with zeros, hide the raw
-score when clipping, restart or misreport a game at a lost life, and press FIRE before the no-ops, which
-then could not vary the first serve.
+Of ale-py's options, only the preprocessing of single frames is used. The others would pad a frame stack with
+zeros, hide the raw score when clipping, restart or misreport a game at a lost life, and press FIRE before the
+no-ops, which then could not vary the first serve.
 """
 
 import numpy as np
@@ -12,11 +12,14 @@ from whyrl.core.seeding import derive_seed
 from whyrl.core.state import State
 from whyrl.envs.atari.protocol import AtariProtocol, EpisodeTracker, ale_module
 
-_NEVER = 2**30  # frames. The referee keeps the time.
+_NO_FRAME_LIMIT = 2**30  # The EpisodeTracker enforces the time limit.
 
 
 class AtariVecEnv:
-    """Only a copy's first game is seeded, since that means loading the cartridge again. The rest follow."""
+    """A `VecEnv` of one Atari game, which can step in the background while the agent learns.
+
+    Only each emulator's first game is seeded, since seeding reloads the ROM. Later games continue its stream.
+    """
 
     def __init__(
         self, game: str, protocol: AtariProtocol, *, limit: int, num_envs: int, threads: int
@@ -35,7 +38,7 @@ class AtariVecEnv:
             use_fire_reset=False,
             repeat_action_probability=protocol.sticky,
             full_action_space=protocol.full_action_space,
-            max_num_frames_per_episode=_NEVER,
+            max_num_frames_per_episode=_NO_FRAME_LIMIT,
             reward_clipping=False,
             autoreset_mode="SameStep",
         )
@@ -44,48 +47,54 @@ class AtariVecEnv:
         self._is_stepping = False
 
     def reset(self, first_seed: int) -> View:
-        self._settle()
+        """Seed every emulator from `first_seed`, and start new games."""
+        self._finish_pending_step()
         self._first_seed, self._steps = first_seed, 0
-        # Given one seed, it counts up from there, so neighbouring runs would share most of their games.
-        seeds = np.array([derive_seed(first_seed + copy, "atari") for copy in range(self.num_envs)])
+        # Given one seed, ale-py counts up from there, so runs of adjacent seeds would share games.
+        seeds = np.array([derive_seed(first_seed + env_index, "atari") for env_index in range(self.num_envs)])
         frames, info = self._emulators.reset(seed=seeds)
         action_set = self._emulators.ale.get_action_set()
         self._tracker = EpisodeTracker(self._protocol, action_set, limit=self._limit, lives=info["lives"])
         return View(frames.reshape(self.num_envs, -1), self._legal)
 
     def begin_step(self, action: np.ndarray) -> None:
+        """Start a step in the background. The next `step`, with the same action, completes it."""
         self._emulators.send(self._tracker.override_with_fire(action[:, 0]).astype(np.int64))
         self._is_stepping = True
 
     def step(self, action: np.ndarray) -> Step:
+        """Step every game, and start a new one where a game ends."""
         if not self._is_stepping:
             self.begin_step(action)
-        frames, reward, over, timed_out, info = self._emulators.recv()
+        frames, reward, terminated, timed_out, info = self._emulators.recv()
         self._is_stepping, self._steps, lives = False, self._steps + 1, info["lives"]
         obs = final_obs = frames.reshape(self.num_envs, -1)
-        if (restarted := over | timed_out).any():
-            final_obs = obs.copy()  # Its other rows are memory that was never written.
+        restarted = terminated | timed_out
+        if restarted.any():
+            final_obs = obs.copy()  # The other rows of info["final_obs"] are uninitialised memory.
             final_obs[restarted] = info["final_obs"].reshape(self.num_envs, -1)[restarted]
-        lost_life, cut_off = self._tracker.update(reward, lives, restarted)
-        if cut_off.any():
-            frames, info = self._emulators.reset(options={"reset_mask": cut_off})
-            obs = np.where(cut_off[:, None], frames.reshape(self.num_envs, -1), obs)
-            lives = np.where(cut_off, info["lives"], lives)
-        self._tracker.reset(restarted | cut_off, lives)
-        legal, truncated = self._legal, cut_off | timed_out
-        return Step(obs, legal, final_obs, legal, reward.astype(float), over, truncated, lost_life=lost_life)
+        lost_life, truncated_by_tracker = self._tracker.update(reward, lives, restarted)
+        if truncated_by_tracker.any():
+            frames, info = self._emulators.reset(options={"reset_mask": truncated_by_tracker})
+            obs = np.where(truncated_by_tracker[:, None], frames.reshape(self.num_envs, -1), obs)
+            lives = np.where(truncated_by_tracker, info["lives"], lives)
+        self._tracker.reset(restarted | truncated_by_tracker, lives)
+        legal, truncated = self._legal, truncated_by_tracker | timed_out
+        return Step(obs, legal, final_obs, legal, reward.astype(float), terminated, truncated, lost_life=lost_life)
 
     def snapshot(self) -> State:
+        """Return a seed for new games, since the threaded emulators cannot be saved."""
         return {"next_seed": np.array(derive_seed(self._first_seed, f"after {self._steps} steps"))}
 
     def restore(self, snapshot: State) -> View:
-        """The threaded emulators cannot be saved, so new games begin."""
+        """Start new games from a snapshot's seed, and return their view."""
         return self.reset(int(snapshot["next_seed"]))
 
     def close(self) -> None:
-        self._settle()
+        """Wait for any step that is still running."""
+        self._finish_pending_step()
 
-    def _settle(self) -> None:
+    def _finish_pending_step(self) -> None:
         if self._is_stepping:
             self._is_stepping = False
             self._emulators.recv()

@@ -1,4 +1,4 @@
-"""The simulator, unless `backend=sc2` asks for the real game."""
+"""Chooses between whyrl's simulator of Build Marines and StarCraft II itself."""
 
 from typing import Any
 
@@ -12,18 +12,19 @@ from whyrl.envs.vector.gym_vec_env import vectorize_gym_env
 
 
 def env_factory(name: str, args: dict[str, Any], max_episode_steps: int | None) -> EnvFactory:
-    others = {key: value for key, value in args.items() if key != "backend"}
+    """Return the factory of the simulator, or of the real game if `backend=sc2`."""
+    backend_args = {key: value for key, value in args.items() if key != "backend"}
     backend = str(args.get("backend", "simulator")).lower()
     if backend == "sc2":
-        # Each copy is a whole StarCraft II.
+        # Each instance is a whole StarCraft II.
         return EnvFactory(
             name,
             StarCraftEnv,
-            others,
+            backend_args,
             max_episode_steps or MAX_EPISODE_STEPS,
             vectorize=vectorize_gym_env,
             max_envs=1,
         )
     if backend != "simulator":
         raise InputError(f"The backend of {name} is simulator or sc2, not {short_repr(args['backend'])}.")
-    return simulator_factory(name, PHYSICS, others, max_episode_steps)
+    return simulator_factory(name, PHYSICS, backend_args, max_episode_steps)

@@ -27,6 +27,7 @@ ACTION_SPACE: spaces.Space = spaces.Discrete(len(COSTS))
 
 @njit("int64(int64, int64, int64, int64)", cache=True)
 def order_count(action: int, money: int, barracks: int, depots: int) -> int:
+    """Return how many orders a macro action tries to give, with this much money and these buildings."""
     if action == MARINE:
         return min(barracks, money // COSTS[MARINE])
     if action == BARRACKS:  # As in the published task, the exact price is not enough.

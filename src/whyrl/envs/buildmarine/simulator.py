@@ -1,4 +1,4 @@
-"""The mini-game's economy, tick by tick. It follows published costs and times, and is not calibrated."""
+"""A simulator of the mini-game's economy. It uses published costs and times, and is not calibrated."""
 
 import numpy as np
 from numba import njit
@@ -9,17 +9,18 @@ from whyrl.envs.buildmarine.macros import BARRACKS, COSTS, DEPOT, MARINE, NONE, 
 from whyrl.envs.simulators.canvas import Canvas
 from whyrl.envs.simulators.physics import Physics, advance_signature
 
-# The state: what is observed, then idle builders, their ticks from the minerals, and hundredths mined.
+# The state: what is observed, then the idle builders, the ticks of their walk back to the minerals, and
+# the hundredths of a mineral that have been mined but not yet delivered.
 WORKERS, MARINES, BARRACKS_BUILT, DEPOTS, MONEY, TICK, IDLE, WALK, CARRIED = range(9)
 BUILD_TICKS = (0, 34, 50, 130, 60)
-WALK_TICKS = (0, 0, 0, 5, 10)
-_LOAD = 5  # minerals
+WALK_TICKS = (0, 0, 0, 5, 10)  # Both are indexed by action.
+_LOAD = 5  # the minerals in one delivery
 _START = (12, 0, 0, 0, 50, 0, 0, 0, 0)
 
 
 @njit("void(float64[::1], int64)", cache=True)
 def _mine(state: np.ndarray, miners: int) -> None:
-    """One tick. The first 16 miners have a patch to share with one other, and the next 8 with two."""
+    """Mine for one tick. The first 16 miners work two to a patch, and the next 8 add less as thirds."""
     state[CARRIED] += 35 * min(miners, 16) + 15 * min(max(miners - 16, 0), 8)
     loads = state[CARRIED] // (100 * _LOAD)
     state[MONEY] += _LOAD * loads
@@ -29,6 +30,7 @@ def _mine(state: np.ndarray, miners: int) -> None:
 
 @njit("int64(float64[::1], int64)", cache=True)
 def _max_units_allowed(state: np.ndarray, action: int) -> int:
+    """Return how many units of the action's kind the money, supply and prerequisites allow."""
     affordable = int(state[MONEY]) // COSTS[action]
     if action in (WORKER, MARINE):
         return min(affordable, int(min(200, 15 + 8 * state[DEPOTS]) - state[WORKERS] - state[MARINES]))
@@ -37,49 +39,53 @@ def _max_units_allowed(state: np.ndarray, action: int) -> int:
 
 @njit("void(float64[::1], int64)", cache=True)
 def _apply_macro_action(state: np.ndarray, action: int) -> None:
+    """Run one macro action to its end, tick by tick, in place."""
     workers, idle, walk = int(state[WORKERS]), int(state[IDLE]), int(state[WALK])
-    made = builders = due = 0
+    num_made = builders = finish_tick = 0
     if action != NONE:
-        wanted = order_count(action, int(state[MONEY]), int(state[BARRACKS_BUILT]), int(state[DEPOTS]))
-        _mine(state, workers - idle)  # selecting
-        made = min(wanted, _max_units_allowed(state, action))
-        builders = made if action in (BARRACKS, DEPOT) else 0
-        due = int(state[TICK]) + WALK_TICKS[action] + BUILD_TICKS[action] if made else 0
-        state[MONEY] -= made * COSTS[action]
-        if made or not wanted:  # An order that the game does not offer is dropped, and takes no time.
+        num_ordered = order_count(action, int(state[MONEY]), int(state[BARRACKS_BUILT]), int(state[DEPOTS]))
+        _mine(state, workers - idle)  # Selecting the producers takes a tick.
+        num_made = min(num_ordered, _max_units_allowed(state, action))
+        builders = num_made if action in (BARRACKS, DEPOT) else 0
+        finish_tick = int(state[TICK]) + WALK_TICKS[action] + BUILD_TICKS[action] if num_made else 0
+        state[MONEY] -= num_made * COSTS[action]
+        if num_made or not num_ordered:  # An order that the game does not offer is dropped, and takes no time.
             _mine(state, workers - idle - builders)
     if idle:
-        _mine(state, workers - idle - builders)  # selecting them; the order itself begins their walk
-    back_at = int(state[TICK]) + walk
-    end = max(int(state[TICK]) + (idle > 0) + macros.WAIT_TICKS, due)
-    while state[TICK] < end:
-        _mine(state, workers - builders - (idle if state[TICK] < back_at else 0))
-    if made:
-        state[action - WORKER] += made
-    state[IDLE], state[WALK] = builders, WALK_TICKS[action] * (builders > 0)
+        _mine(state, workers - idle - builders)  # Selecting them takes a tick.
+    return_tick = int(state[TICK]) + walk
+    order_ticks = 1 if idle > 0 else 0  # The order to mine takes a tick, and begins their walk.
+    end_tick = max(int(state[TICK]) + order_ticks + macros.WAIT_TICKS, finish_tick)
+    while state[TICK] < end_tick:
+        _mine(state, workers - builders - (idle if state[TICK] < return_tick else 0))
+    if num_made:
+        state[action - WORKER] += num_made
+    state[IDLE], state[WALK] = builders, WALK_TICKS[action] if builders > 0 else 0
 
 
 @njit(advance_signature("int64"), cache=True)
 def advance(
     state: np.ndarray, action: np.ndarray, parameters: np.ndarray, reward: np.ndarray, terminated: np.ndarray
 ) -> None:
-    for copy in range(len(state)):
-        before = state[copy, MARINES]
-        _apply_macro_action(state[copy], action[copy, 0])
-        reward[copy], terminated[copy] = state[copy, MARINES] - before, state[copy, TICK] >= macros.LAST_TICK
+    """Run one macro action in every game, in place. The reward is the number of new marines."""
+    for row in range(len(state)):
+        previous_marines = state[row, MARINES]
+        _apply_macro_action(state[row], action[row, 0])
+        reward[row], terminated[row] = state[row, MARINES] - previous_marines, state[row, TICK] >= macros.LAST_TICK
 
 
 def observe(state: np.ndarray) -> np.ndarray:
+    """Return the observed part of the states, [num_envs, 6]."""
     return state[:, :IDLE].astype(np.float32)
 
 
 def recover(obs: np.ndarray) -> np.ndarray:
-    """As if no builder were idle, which an observation does not tell."""
+    """Return states for the observations, assuming that no builder is idle, which they do not show."""
     return np.pad(obs, ((0, 0), (0, len(_START) - IDLE)))
 
 
 def draw(state: np.ndarray) -> np.ndarray:
-    """From the top: time, money, then workers, depots, barracks and marines."""
+    """Return a picture of one state. From the top: time, money, workers, depots, barracks and marines."""
     canvas = Canvas(centre=(14.5, -9.5), width=33)
     for height, share, colour in (
         (0, state[TICK] / macros.LAST_TICK, GREY),

@@ -1,4 +1,4 @@
-"""The macro actions in StarCraft II itself, through pysc2. It has met only a stand-in for the game."""
+"""The macro actions in StarCraft II itself, through pysc2. It is tested only on a stand-in for the game."""
 
 import os
 import random
@@ -35,7 +35,10 @@ _SITES = {
 
 
 def import_pysc2(module: str) -> ModuleType:
-    """pysc2 4.0.0 shuffles its colours in a way that Python 3.11 dropped, and its protocol files are old."""
+    """Import and return a module of pysc2, working around two faults of version 4.0.0.
+
+    It shuffles its colours with an argument that Python 3.11 dropped, and its protobuf files are out of date.
+    """
     os.environ.setdefault("PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION", "python")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     try:
@@ -51,7 +54,7 @@ def import_pysc2(module: str) -> ModuleType:
 
 
 class StarCraftEnv(gymnasium.Env):
-    """A seeded reset launches the game anew, since pysc2 takes a seed only then."""
+    """The Build Marines mini-game, played in StarCraft II by macro actions."""
 
     variables = macros.VARIABLES
 
@@ -60,34 +63,37 @@ class StarCraftEnv(gymnasium.Env):
         self._sc2, self._calls = import_pysc2("env.sc2_env"), import_pysc2("lib.actions").FUNCTIONS
         self._visualize, self._ticks = visualize, 0
         self._game: Any = None
-        self._seen: Any = None
+        self._timestep: Any = None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
+        """Start an episode. A seed relaunches the game, since pysc2 takes a seed only at launch."""
         super().reset(seed=seed)
-        # The map does not bring a lost patch back.
+        # Resetting the map does not bring back a mineral patch that is gone.
         if self._game and (seed is not None or len(self._units(MINERALS)) != PATCHES):
             self.close()
         self._game = self._game or self._launch(seed)
-        self._seen, self._ticks = self._game.reset()[0], 0
+        self._timestep, self._ticks = self._game.reset()[0], 0
         return self._observe(), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
+        """Run one macro action to its end. The reward is the number of new marines."""
         action, before = int(action), self._observe()
         if action != NONE:
             self._order(action, before)
-        if self._seen.observation.player.idle_worker_count:
+        if self._timestep.observation.player.idle_worker_count:
             self._tick(self._calls.select_idle_worker("select_all"))
             if patches := self._units(MINERALS):
                 patch = patches[self.np_random.integers(len(patches))]
                 self._tick(self._calls.Harvest_Gather_screen("now", _point(patch)))
         for _ in range(macros.WAIT_TICKS):
             self._tick()
-        while action != NONE and self._in_progress(action) and not self._seen.last():
+        while action != NONE and self._in_progress(action) and not self._timestep.last():
             self._tick()
-        after, is_over = self._observe(), self._ticks >= macros.LAST_TICK or bool(self._seen.last())
-        return after, float(after[1] - before[1]), is_over, False, {}
+        after, terminated = self._observe(), self._ticks >= macros.LAST_TICK or bool(self._timestep.last())
+        return after, float(after[1] - before[1]), terminated, False, {}
 
     def close(self) -> None:
+        """Quit the game."""
         if self._game:
             self._game.close()
         self._game = None
@@ -116,6 +122,7 @@ class StarCraftEnv(gymnasium.Env):
             ) from error
 
     def _order(self, action: int, before: np.ndarray) -> None:
+        """Select the units that produce the action's kind, and give them its orders."""
         _, _, barracks, depots, money, _ = map(int, before)
         producers = self._units(_PRODUCERS[action])
         self._tick(*[self._calls.select_point("select_all_type", _point(unit)) for unit in producers[:1]])
@@ -127,10 +134,10 @@ class StarCraftEnv(gymnasium.Env):
             self._tick(*[order("now")] * count)
 
     def _tick(self, *calls: Any) -> None:
-        """Calls that the game does not offer are dropped, and take no time."""
-        offered = [call for call in calls if call.function in self._seen.observation.available_actions]
-        if not self._seen.last() and (offered or not calls):
-            self._seen = self._game.step([offered or [self._calls.no_op()]])[0]
+        """Send calls to the game, or a no-op if there are none. Unavailable calls are dropped at no cost."""
+        available = [call for call in calls if call.function in self._timestep.observation.available_actions]
+        if not self._timestep.last() and (available or not calls):
+            self._timestep = self._game.step([available or [self._calls.no_op()]])[0]
             self._ticks += 1
 
     def _in_progress(self, action: int) -> bool:
@@ -139,11 +146,11 @@ class StarCraftEnv(gymnasium.Env):
         return any(unit.order_length > 0 for unit in self._units(_PRODUCERS[action]))
 
     def _units(self, unit_type: int) -> list[Any]:
-        return [unit for unit in self._seen.observation.feature_units if unit.unit_type == unit_type]
+        return [unit for unit in self._timestep.observation.feature_units if unit.unit_type == unit_type]
 
     def _observe(self) -> np.ndarray:
         counts = [len(self._units(unit_type)) for unit_type in UNIT_TYPES.values()]
-        return np.array([*counts, self._seen.observation.player.minerals, self._ticks], np.float32)
+        return np.array([*counts, self._timestep.observation.player.minerals, self._ticks], np.float32)
 
 
 def _point(unit: Any) -> tuple[int, int]:

@@ -47,7 +47,7 @@ class PositionHooks:
 class PythonGame(Game):
     """Wraps a plain Python game as a `Game`, and checks what its methods return.
 
-    With an `observation_space`, observations are members of it. Otherwise they are float32 arrays of one shape.
+    With an `observation_space`, observations are members of it. Otherwise they are float32 arrays.
     """
 
     def __init__(

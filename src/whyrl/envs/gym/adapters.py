@@ -75,7 +75,7 @@ class OldGymAdapter:
 def adapt(instance: Any, name: str) -> Any:
     """Return a single environment or an `EnvMixture`, or raise InputError if `instance` is no environment.
 
-    A vector environment is taken apart and whyrl resets each part itself, so its autoreset mode is irrelevant.
+    A vector environment is taken apart and whyrl resets each part itself, so autoreset modes do not matter.
     """
     if isinstance(instance, EnvMixture):
         return instance
@@ -131,7 +131,7 @@ def _identity(env: Any) -> Any:
 
 
 def _same_function(first: Any, second: Any) -> bool:
-    """Return whether two functions share their code and bound values, as a comprehension's lambdas often do."""
+    """Return whether two functions have the same code and bound values, as lambdas in a loop may."""
 
     def identity(env_fn: Any) -> list[int]:
         if not hasattr(env_fn, "__code__") or hasattr(env_fn, "__self__"):

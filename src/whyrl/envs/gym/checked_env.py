@@ -31,8 +31,8 @@ _WRAPPED_OLD_API_MESSAGE = (
 class CheckedEnv:
     """One instance of an environment written for Gymnasium or for the old Gym.
 
-    Every call has a time-out and runs with this instance's own states of the global random generators. A result
-    of the wrong form raises InputError, and an exception inside the environment raises RunError.
+    Every call has a time-out and runs with this instance's own states of the global random generators.
+    A result of the wrong form raises InputError, and an exception inside the environment raises RunError.
 
     `env_index` seeds the global generators for the constructor. Instances that sample their own parameters
     therefore differ from one another, and are the same in every run.
@@ -109,7 +109,7 @@ class CheckedEnv:
                 self._globals.seed(seed)
 
     def draw_seed(self) -> int:
-        """Return a seed derived from one draw of each of the environment's generators, which advances them."""
+        """Return a seed derived from one draw of each of the environment's generators."""
         with self._globals or contextlib.nullcontext():
             draws = [generator.random() for generator in own_generators(self.env)]
             return derive_seed(0, repr([*draws, *(self._globals.draw() if self._globals else ())]))
@@ -223,7 +223,7 @@ class CheckedEnv:
         return result if _has_info(result, self.env.observation_space) else (result, {})
 
     def _read_mask(self, observation: Any, info: Mapping[str, Any]) -> None:
-        """Set `mask` from `info`, else from the observation, else from a method or property of the environment."""
+        """Set `mask` from `info`, else from the observation, else from the environment's own attribute."""
         mask = info.get("action_mask", info.get("action_masks"))
         if mask is None and self._mask_path:
             mask = extract_mask(observation, self._mask_path)
@@ -237,13 +237,13 @@ def _has_info(result: Any, space: Any) -> bool:
     """Return whether reset() gave (observation, info), and not a bare observation as in the old Gym."""
     if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping)):
         return False
-    # A bare observation of the space Tuple(anything, Dict) has the same form.
+    # A bare observation from the space Tuple(anything, Dict) has the same form.
     second_space = space[1] if isinstance(space, spaces.Tuple) and len(space) == 2 else None
     return not (isinstance(second_space, spaces.Dict) and set(result[1]) == set(second_space))
 
 
 def _provides_mask(layer: Any, name: str) -> bool:
-    """Return whether a wrapper or environment has a property of this name, or a method with no arguments."""
+    """Return whether `layer` has a property of this name, or a method that takes no arguments."""
     if isinstance(inspect.getattr_static(layer, name, None), property):
         return True
     try:

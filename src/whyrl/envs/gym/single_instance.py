@@ -11,8 +11,8 @@ from whyrl.core.errors import InputError, notice
 class SingleInstance:
     """Keeps the one instance open between its users. `user` is whoever began the episode in progress.
 
-    `make` is None for an instance that belongs to the user's program, which is never closed. `reason` completes
-    the sentence "The environment has only one instance, because ...".
+    `make` is None for an instance that belongs to the user's program, which is never closed. `reason`
+    completes the sentence "The environment has only one instance, because ...".
     """
 
     def __init__(self, env: Any, make: Callable[[], Any] | None, *, reason: str) -> None:

@@ -1,1 +1,1 @@
-"""Compiled twins of Gymnasium's classic control tasks."""
+"""Gymnasium's classic control tasks, compiled with Numba so that one call steps a whole batch."""

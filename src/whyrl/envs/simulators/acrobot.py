@@ -11,77 +11,82 @@ from whyrl.core.variables import Variables
 from whyrl.envs.simulators.canvas import Canvas
 from whyrl.envs.simulators.physics import Physics, advance_signature
 
-GRAVITY, SECONDS = 9.8, 0.2
-TOP_SHOULDER_SPIN, TOP_ELBOW_SPIN = 4 * math.pi, 9 * math.pi
+GRAVITY, DT = 9.8, 0.2
+MAX_SHOULDER_SPEED, MAX_ELBOW_SPEED = 4 * math.pi, 9 * math.pi
 
-_Four = tuple[float, float, float, float]
+_State = tuple[float, float, float, float]  # the shoulder's and elbow's angles, then their velocities
 
 
 @njit(cache=True, error_model="numpy")
-def _rates(at: _Four, torque: float) -> _Four:
-    """Solves M a = f for links of unit mass, length and inertia, each with its centre half way along."""
-    shoulder, elbow, shoulder_spin, elbow_spin = at
+def _derivative(state: _State, torque: float) -> _State:
+    """Return the time derivative of a state, by solving M a = f for the accelerations.
+
+    The links have unit mass, length and inertia, and each has its centre of mass half way along.
+    """
+    shoulder, elbow, shoulder_velocity, elbow_velocity = state
     sine, cosine = math.sin(elbow), math.cos(elbow)
-    whole, shared, lower = 3.5 + cosine, 1.25 + 0.5 * cosine, 1.25
+    m11, m12, m22 = 3.5 + cosine, 1.25 + 0.5 * cosine, 1.25
     lower_weight = 0.5 * GRAVITY * math.sin(shoulder + elbow)
-    coriolis = sine * elbow_spin * (0.5 * elbow_spin + shoulder_spin)
-    on_shoulder = coriolis - 1.5 * GRAVITY * math.sin(shoulder) - lower_weight
-    on_elbow = torque - 0.5 * sine * shoulder_spin**2 - lower_weight
-    determinant = whole * lower - shared**2
+    coriolis = sine * elbow_velocity * (0.5 * elbow_velocity + shoulder_velocity)
+    shoulder_force = coriolis - 1.5 * GRAVITY * math.sin(shoulder) - lower_weight
+    elbow_force = torque - 0.5 * sine * shoulder_velocity**2 - lower_weight
+    determinant = m11 * m22 - m12**2
     return (
-        shoulder_spin,
-        elbow_spin,
-        (lower * on_shoulder - shared * on_elbow) / determinant,
-        (whole * on_elbow - shared * on_shoulder) / determinant,
+        shoulder_velocity,
+        elbow_velocity,
+        (m22 * shoulder_force - m12 * elbow_force) / determinant,
+        (m11 * elbow_force - m12 * shoulder_force) / determinant,
     )
 
 
 @njit(cache=True)
-def _moved(at: _Four, rate: _Four, time: float) -> _Four:
-    return at[0] + time * rate[0], at[1] + time * rate[1], at[2] + time * rate[2], at[3] + time * rate[3]
+def _euler_step(state: _State, derivative: _State, dt: float) -> _State:
+    return state[0] + dt * derivative[0], state[1] + dt * derivative[1], state[2] + dt * derivative[2], state[3] + dt * derivative[3]
 
 
 @njit(advance_signature("int64"), cache=True)
 def advance(
     state: np.ndarray, action: np.ndarray, parameters: np.ndarray, reward: np.ndarray, terminated: np.ndarray
 ) -> None:
-    for copy in range(len(state)):
-        start, torque = (
-            (state[copy, 0], state[copy, 1], state[copy, 2], state[copy, 3]),
-            action[copy, 0] - 1.0,
-        )
-        first = _rates(start, torque)  # the four slopes of a Runge-Kutta step
-        second = _rates(_moved(start, first, SECONDS / 2), torque)
-        third = _rates(_moved(start, second, SECONDS / 2), torque)
-        fourth = _rates(_moved(start, third, SECONDS), torque)
+    """Take one fourth-order Runge-Kutta step of every acrobot, in place."""
+    for row in range(len(state)):
+        start = (state[row, 0], state[row, 1], state[row, 2], state[row, 3])
+        torque = action[row, 0] - 1.0
+        k1 = _derivative(start, torque)
+        k2 = _derivative(_euler_step(start, k1, DT / 2), torque)
+        k3 = _derivative(_euler_step(start, k2, DT / 2), torque)
+        k4 = _derivative(_euler_step(start, k3, DT), torque)
         for entry in range(4):
-            state[copy, entry] += (
-                SECONDS / 6 * (first[entry] + 2 * (second[entry] + third[entry]) + fourth[entry])
+            state[row, entry] += (
+                DT / 6 * (k1[entry] + 2 * (k2[entry] + k3[entry]) + k4[entry])
             )
-        for entry, top_spin in enumerate((TOP_SHOULDER_SPIN, TOP_ELBOW_SPIN)):
-            state[copy, entry] = (state[copy, entry] + math.pi) % math.tau - math.pi
-            state[copy, entry + 2] = min(max(state[copy, entry + 2], -top_spin), top_spin)
-        tip_height = -math.cos(state[copy, 0]) - math.cos(state[copy, 0] + state[copy, 1])
-        terminated[copy] = tip_height > 1
-        reward[copy] = 0.0 if terminated[copy] else -1.0
+        for entry, max_speed in enumerate((MAX_SHOULDER_SPEED, MAX_ELBOW_SPEED)):
+            state[row, entry] = (state[row, entry] + math.pi) % math.tau - math.pi
+            state[row, entry + 2] = min(max(state[row, entry + 2], -max_speed), max_speed)
+        tip_height = -math.cos(state[row, 0]) - math.cos(state[row, 0] + state[row, 1])
+        terminated[row] = tip_height > 1
+        reward[row] = 0.0 if terminated[row] else -1.0
 
 
 @njit("float32[:, ::1](float64[:, ::1])", cache=True)
 def observe(state: np.ndarray) -> np.ndarray:
+    """Return the observations [num_envs, 6]: each angle's cosine and sine, then both velocities."""
     obs = np.empty((len(state), 6), np.float32)
-    for copy in range(len(state)):
+    for row in range(len(state)):
         for joint in range(2):
-            obs[copy, 2 * joint] = math.cos(state[copy, joint])
-            obs[copy, 2 * joint + 1] = math.sin(state[copy, joint])
-            obs[copy, 4 + joint] = state[copy, 2 + joint]
+            obs[row, 2 * joint] = math.cos(state[row, joint])
+            obs[row, 2 * joint + 1] = math.sin(state[row, joint])
+            obs[row, 4 + joint] = state[row, 2 + joint]
     return obs
 
 
 def recover(obs: np.ndarray) -> np.ndarray:
+    """Return the states [num_envs, 4] that the observations show."""
     return np.column_stack((np.arctan2(obs[:, 1:4:2], obs[:, 0:4:2]), obs[:, 4:]))
 
 
 def draw(state: np.ndarray) -> np.ndarray:
+    """Return a picture of one state."""
     elbow = (math.sin(state[0]), -math.cos(state[0]))
     tip = (elbow[0] + math.sin(state[0] + state[1]), elbow[1] - math.cos(state[0] + state[1]))
     canvas = Canvas(centre=(0, 0), width=6.6)
@@ -100,7 +105,7 @@ def _is_over_the_line(
     return next_sin_shoulder * next_sin_elbow - next_cos_shoulder * (1 + next_cos_elbow) > 1
 
 
-_HIGH = np.array([1, 1, 1, 1, TOP_SHOULDER_SPIN, TOP_ELBOW_SPIN], np.float32)
+_HIGH = np.array([1, 1, 1, 1, MAX_SHOULDER_SPEED, MAX_ELBOW_SPEED], np.float32)
 PHYSICS = Physics(
     variables=Variables(
         ["cos_shoulder", "sin_shoulder", "cos_elbow", "sin_elbow", "shoulder_velocity", "elbow_velocity"],

@@ -1,4 +1,4 @@
-"""Drawing in world units, with y upward, and with no display."""
+"""A small canvas for drawing frames, with no display."""
 
 from collections.abc import Iterable
 
@@ -13,6 +13,8 @@ Point = tuple[float, float]
 
 
 class Canvas:
+    """An image that is drawn on in world units, with y upward. It shows `width` units around `centre`."""
+
     def __init__(self, *, centre: Point, width: float) -> None:
         from PIL import Image, ImageDraw
 
@@ -21,21 +23,24 @@ class Canvas:
         self._centre, self._scale = centre, self._image.width / width
 
     def line(self, points: Iterable[Point], *, thickness: float, colour: str) -> None:
+        """Draw a line through the points."""
         pixels = [self._pixel(point) for point in points]
         self._pen.line(pixels, colour, max(1, round(thickness * self._scale)), joint="curve")
 
     def disc(self, centre: Point, *, radius: float, colour: str) -> None:
+        """Draw a filled circle."""
         (x, y), size = self._pixel(centre), radius * self._scale
         self._pen.ellipse((x - size, y - size, x + size, y + size), colour)
 
     def rod(self, start: Point, end: Point, *, thickness: float, colour: str) -> None:
-        """A rounded bar, hinged at `start`."""
+        """Draw a bar with rounded ends and a hinge at `start`."""
         self.line([start, end], thickness=thickness, colour=colour)
         for point in (start, end):
             self.disc(point, radius=thickness / 2, colour=colour)
         self.disc(start, radius=thickness / 4, colour=INK)
 
     def pixels(self) -> np.ndarray:
+        """Return the image, [height, width, 3] uint8."""
         return np.asarray(self._image.reduce(_OVERSAMPLING))
 
     def _pixel(self, point: Point) -> Point:

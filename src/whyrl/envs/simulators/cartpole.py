@@ -20,25 +20,30 @@ MAX_POSITION, MAX_ANGLE = 2.4, math.radians(12)
 def advance(
     state: np.ndarray, action: np.ndarray, parameters: np.ndarray, reward: np.ndarray, terminated: np.ndarray
 ) -> None:
-    only_punish_falls = parameters[0] != 0
-    for copy in range(len(state)):
-        position, velocity, angle, spin = state[copy, 0], state[copy, 1], state[copy, 2], state[copy, 3]
+    """Take one Euler step of every cart and pole, in place."""
+    sutton_barto_reward = parameters[0] != 0
+    for row in range(len(state)):
+        position, velocity, angle, angular_velocity = state[row, 0], state[row, 1], state[row, 2], state[row, 3]
         sine, cosine = math.sin(angle), math.cos(angle)
-        push = FORCE if action[copy, 0] == 1 else -FORCE
-        drive = (push + POLE_MASS * HALF_LENGTH * spin**2 * sine) / TOTAL_MASS
+        force = FORCE if action[row, 0] == 1 else -FORCE
+        force_per_mass = (force + POLE_MASS * HALF_LENGTH * angular_velocity**2 * sine) / TOTAL_MASS
         inertia = HALF_LENGTH * (4 / 3 - POLE_MASS * cosine**2 / TOTAL_MASS)
-        spin_rate = (GRAVITY * sine - cosine * drive) / inertia
-        acceleration = drive - POLE_MASS * HALF_LENGTH * spin_rate * cosine / TOTAL_MASS
-        state[copy, 0] = position + DT * velocity
-        state[copy, 1] = velocity + DT * acceleration
-        state[copy, 2] = angle + DT * spin
-        state[copy, 3] = spin + DT * spin_rate
-        failed = abs(state[copy, 0]) > MAX_POSITION or abs(state[copy, 2]) > MAX_ANGLE
-        terminated[copy] = failed
-        reward[copy] = (-1.0 if failed else 0.0) if only_punish_falls else 1.0
+        angular_acceleration = (GRAVITY * sine - cosine * force_per_mass) / inertia
+        acceleration = force_per_mass - POLE_MASS * HALF_LENGTH * angular_acceleration * cosine / TOTAL_MASS
+        state[row, 0] = position + DT * velocity
+        state[row, 1] = velocity + DT * acceleration
+        state[row, 2] = angle + DT * angular_velocity
+        state[row, 3] = angular_velocity + DT * angular_acceleration
+        failed = abs(state[row, 0]) > MAX_POSITION or abs(state[row, 2]) > MAX_ANGLE
+        terminated[row] = failed
+        if sutton_barto_reward:
+            reward[row] = -1.0 if failed else 0.0
+        else:
+            reward[row] = 1.0
 
 
 def draw(state: np.ndarray) -> np.ndarray:
+    """Return a picture of one state."""
     position, _, angle, _ = state
     canvas = Canvas(centre=(0, 0.5), width=5.4)
     canvas.line([(-MAX_POSITION, -0.14), (MAX_POSITION, -0.14)], thickness=0.03, colour=GREY)

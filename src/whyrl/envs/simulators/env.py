@@ -1,4 +1,4 @@
-"""One copy of a compiled simulator as a Gymnasium environment, for checks, videos and scripted players."""
+"""A compiled simulator as a Gymnasium environment, for checks and videos, and its factory."""
 
 import math
 from functools import partial
@@ -15,7 +15,7 @@ from whyrl.envs.simulators.vec_env import SimulatorVecEnv
 
 
 class SimulatorEnv(gymnasium.Env):
-    """A seed gives the same episode here as in a batch."""
+    """One instance of a compiled simulator. A seed gives the same episode as in `SimulatorVecEnv`."""
 
     def __init__(self, physics: Physics, **parameters: float) -> None:
         self.physics = physics
@@ -26,24 +26,28 @@ class SimulatorEnv(gymnasium.Env):
         self._parameters = physics.parameter_values(parameters)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
+        """Start an episode from the initial state of `seed`."""
         super().reset(seed=seed)
         seed = int(self.np_random.integers(2**31)) if seed is None else seed
         sample_initial_state(self.state[0], seed, self.physics.start_bounds)
         return self.physics.observe(self.state)[0], {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
+        """Take one step. The caller enforces the time limit."""
         reward, terminated = np.empty(1), np.empty(1, bool)
         values = np.array(action, self.action_space.dtype).reshape(1, -1)
         self.physics.advance(self.state, values, self._parameters, reward, terminated)
         return self.physics.observe(self.state)[0], float(reward[0]), bool(terminated[0]), False, {}
 
     def render(self) -> Any:
+        """Return a picture of the current state, [height, width, 3] uint8."""
         return self.physics.draw(self.state[0])
 
 
 def simulator_factory(
     name: str, physics: Physics, args: dict[str, Any], max_episode_steps: int | None
 ) -> EnvFactory:
+    """Return the factory of a compiled simulator, or raise InputError for a bad argument."""
     known = [*physics.parameters, "max_episode_steps"]
     for key, value in args.items():
         if key not in known:

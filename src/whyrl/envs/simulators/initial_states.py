@@ -1,4 +1,4 @@
-"""An episode's first state as a pure function of its seed, so that a simulator has no generator to save."""
+"""An episode's initial state as a pure function of its seed, so a simulator has no generator to save."""
 
 import numpy as np
 from numba import njit
@@ -8,7 +8,7 @@ from whyrl.core.seeding import SEED_LIMIT
 
 @njit("void(float64[::1], int64, float64[:, ::1])", cache=True)
 def sample_initial_state(state: np.ndarray, seed: int, bounds: np.ndarray) -> None:
-    """Uniform between the two rows of `bounds`, by SplitMix64 (Steele, Lea and Flood 2014)."""
+    """Fill `state` uniformly between the two rows of `bounds`, by SplitMix64 (Steele et al. 2014)."""
     counter = np.uint64(seed % SEED_LIMIT)
     for entry in range(len(state)):
         counter += np.uint64(0x9E3779B97F4A7C15)
@@ -31,14 +31,14 @@ def autoreset(
     terminated: np.ndarray,
     truncated: np.ndarray,
 ) -> bool:
-    """Counts a step, fills `truncated`, begins the next episode where one ended, and says if any did."""
-    any_ended = False
-    for copy in range(len(state)):
-        elapsed[copy] += 1
-        truncated[copy] = elapsed[copy] >= time_limit
-        if terminated[copy] or truncated[copy]:
-            any_ended = True
-            elapsed[copy] = 0
-            seeds[copy] += len(state)
-            sample_initial_state(state[copy], seeds[copy], bounds)
-    return any_ended
+    """Count a step, fill `truncated`, reset the episodes that ended, and return whether any did."""
+    any_done = False
+    for env_index in range(len(state)):
+        elapsed[env_index] += 1
+        truncated[env_index] = elapsed[env_index] >= time_limit
+        if terminated[env_index] or truncated[env_index]:
+            any_done = True
+            elapsed[env_index] = 0
+            seeds[env_index] += len(state)
+            sample_initial_state(state[env_index], seeds[env_index], bounds)
+    return any_done

@@ -12,26 +12,28 @@ from whyrl.envs.simulators.canvas import Canvas
 from whyrl.envs.simulators.physics import Physics, advance_signature, observe_state, recover_state
 
 LEFT_WALL, RIGHT_END, GOAL = -1.2, 0.6, 0.5
-ENGINE, GRAVITY, TOP_SPEED = 0.001, 0.0025, 0.07
+FORCE, GRAVITY, MAX_SPEED = 0.001, 0.0025, 0.07
 
 
 @njit(advance_signature("int64"), cache=True)
 def advance(
     state: np.ndarray, action: np.ndarray, parameters: np.ndarray, reward: np.ndarray, terminated: np.ndarray
 ) -> None:
+    """Take one step of every car, in place."""
     goal_velocity = parameters[0]
-    for copy in range(len(state)):
-        acceleration = (action[copy, 0] - 1) * ENGINE - GRAVITY * math.cos(3 * state[copy, 0])
-        velocity = min(max(state[copy, 1] + acceleration, -TOP_SPEED), TOP_SPEED)
-        position = min(max(state[copy, 0] + velocity, LEFT_WALL), RIGHT_END)
+    for row in range(len(state)):
+        acceleration = (action[row, 0] - 1) * FORCE - GRAVITY * math.cos(3 * state[row, 0])
+        velocity = min(max(state[row, 1] + acceleration, -MAX_SPEED), MAX_SPEED)
+        position = min(max(state[row, 0] + velocity, LEFT_WALL), RIGHT_END)
         if position == LEFT_WALL:
             velocity = max(velocity, 0.0)
-        state[copy, 0], state[copy, 1] = position, velocity
-        terminated[copy] = position >= GOAL and velocity >= goal_velocity
-        reward[copy] = -1.0
+        state[row, 0], state[row, 1] = position, velocity
+        terminated[row] = position >= GOAL and velocity >= goal_velocity
+        reward[row] = -1.0
 
 
 def draw(state: np.ndarray) -> np.ndarray:
+    """Return a picture of one state."""
     def road(x: float, lift: float = 0.0) -> tuple[float, float]:
         return x, 0.45 * math.sin(3 * x) + lift
 
@@ -40,11 +42,11 @@ def draw(state: np.ndarray) -> np.ndarray:
     canvas.line([road(GOAL), road(GOAL, 0.18)], thickness=0.008, colour=INK)
     flag_x, flag_y = road(GOAL, 0.155)
     canvas.line([(flag_x, flag_y), (flag_x + 0.08, flag_y)], thickness=0.05, colour=ORANGE)
-    slope = math.atan(1.35 * math.cos(3 * state[0]))
+    incline = math.atan(1.35 * math.cos(3 * state[0]))
 
     def on_car(ahead: float, above: float) -> tuple[float, float]:
         x, y = road(state[0])
-        sine, cosine = math.sin(slope), math.cos(slope)
+        sine, cosine = math.sin(incline), math.cos(incline)
         return x + ahead * cosine - above * sine, y + ahead * sine + above * cosine
 
     canvas.line([on_car(-0.07, 0.06), on_car(0.07, 0.06)], thickness=0.055, colour=BLUE)
@@ -61,7 +63,7 @@ PHYSICS = Physics(
         ends=lambda next_position, next_velocity: (next_position >= GOAL) & (next_velocity >= 0),
     ),
     observation_space=spaces.Box(
-        np.array([LEFT_WALL, -TOP_SPEED], np.float32), np.array([RIGHT_END, TOP_SPEED], np.float32)
+        np.array([LEFT_WALL, -MAX_SPEED], np.float32), np.array([RIGHT_END, MAX_SPEED], np.float32)
     ),
     action_space=spaces.Discrete(3),
     parameters={"goal_velocity": 0.0},

@@ -116,4 +116,4 @@ class EnvGroup:
 
     def _raise_with_location(self, index: int, error: InputError | RunError) -> NoReturn:
         location = f"Environment {self._first_env_index + index}, at its step {self._steps}"
-        raise type(error)(f"{place}: {error}") from error.__cause__
+        raise type(error)(f"{location}: {error}") from error.__cause__

@@ -1,6 +1,6 @@
 """Makes a vectorized environment from an `EnvFactory` and the settings."""
 
-from whyrl.config.settings import Settings
+from whyrl.config.env_settings import EnvSettings
 from whyrl.core.protocols import VecEnv
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.envs.factory import EnvFactory, VecEnvOptions
@@ -11,7 +11,7 @@ from whyrl.envs.vector.frame_stack import VecFrameStack
 def make_vec_env(
     env_factory: EnvFactory,
     env_spaces: Spaces,
-    settings: Settings,
+    settings: EnvSettings,
     *,
     num_envs: int,
     recommended_workers: int = 0,
@@ -31,7 +31,7 @@ def make_vec_env(
     return VecFrameStack(env, num_frames) if num_frames > 1 else env
 
 
-def max_num_envs(env_factory: EnvFactory, settings: Settings) -> int | None:
+def max_num_envs(env_factory: EnvFactory, settings: EnvSettings) -> int | None:
     """Return how many environments can run at once if each process holds only one, and otherwise None."""
     # With snapshots, one instance plays any number of episodes at once.
     if not env_factory.single_instance or env_factory.rules:
@@ -39,7 +39,7 @@ def max_num_envs(env_factory: EnvFactory, settings: Settings) -> int | None:
     return max(1, worker_count(env_factory, settings))
 
 
-def worker_count(env_factory: EnvFactory, settings: Settings, recommended_workers: int = 0) -> int:
+def worker_count(env_factory: EnvFactory, settings: EnvSettings, recommended_workers: int = 0) -> int:
     """Return how many worker processes step the environments, before `num_envs` caps that number."""
     single_instance = env_factory.single_instance
     is_bound_to_this_process = single_instance is not None and not single_instance.can_be_remade

@@ -17,16 +17,17 @@ import numpy as np
 import psutil
 
 from whyrl.config import user_code
-from whyrl.config.settings import DEFAULT_TIMEOUT
+from whyrl.config.env_settings import DEFAULT_TIMEOUT
 from whyrl.core.errors import InputError, RunError
 from whyrl.core.records import Step, View
 from whyrl.envs.factory import EnvFactory
 from whyrl.envs.vector.env_group import EnvGroup
-from whyrl.system.processes import spawned, spawning
+from whyrl.system.processes import parent_is_alive, start_worker
 from whyrl.system.signals import stop_signals
 
 _START_SECONDS = 60.0  # Imports and constructors may take far longer than a step.
 _CLOSE_SECONDS = 1.0
+_PARENT_POLL_SECONDS = 0.25
 _TIMEOUTS_PER_FUNCTION_CALL = 10  # A function makes many calls, and the worker times each itself.
 
 
@@ -48,8 +49,8 @@ class _Worker:
 class WorkerPool:
     """Worker processes that share `num_envs` environments between them.
 
-    Each worker holds the object that `make(env_factory, argument, env_indices)` returns, an `EnvGroup` by default.
-    A worker that raises, exits or exceeds the time-out raises an error here that names it.
+    Each worker holds the object that `make(env_factory, argument, env_indices)` returns, by default an
+    `EnvGroup`. A worker that raises, exits or exceeds the time-out is named in the error raised here.
     """
 
     def __init__(
@@ -73,14 +74,11 @@ class WorkerPool:
             ) from error
         self._timeout = env_factory.timeout or DEFAULT_TIMEOUT
         self._workers: list[_Worker] = []
-        context = multiprocessing.get_context("spawn")
         try:
             for number, share in enumerate(np.array_split(np.arange(num_envs), min(workers, num_envs))):
-                parent_end, worker_end = context.Pipe()
+                parent_end, worker_end = multiprocessing.Pipe()
                 env_indices = range(share[0], share[-1] + 1)
-                process = context.Process(target=_serve, args=(worker_end, env_indices))
-                with spawning():
-                    process.start()
+                process = start_worker(_serve, worker_end, env_indices)
                 worker_end.close()
                 self._workers.append(_Worker(number, env_indices, process, parent_end))
             for worker in self._workers:
@@ -151,7 +149,7 @@ class WorkerPool:
             worker.process.join(_CLOSE_SECONDS)
             raise RunError(f"{worker} exited with code {worker.process.exitcode}.") from None
         if isinstance(reply, InputError | RunError):
-            raise type(reply)(f"{worker}: {answer}")
+            raise type(reply)(f"{worker}: {reply}")
         return reply
 
 
@@ -182,9 +180,9 @@ def _unpack(payload: bytes, env_indices: range) -> Any:
     return make(env_factory, argument, env_indices)
 
 
+@user_code.temporary_import_paths()
 def _serve(pipe: Any, env_indices: range) -> None:
     """Make this worker's object, and run the methods that the parent asks for until the pipe closes."""
-    spawned()
     # Ctrl-C and a scheduler's SIGTERM reach the whole process group. The parent saves, then closes the pipe.
     # A handler, unlike SIG_IGN, is not inherited by programs that the environment starts.
     for number in stop_signals():
@@ -214,9 +212,8 @@ def _result_or_error(function: Any, *arguments: Any) -> Any:
 
 def _end_with_parent() -> None:
     """Kill this worker once its parent has died. Stuck in an environment, it would miss the closed pipe."""
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
+    while parent_is_alive():
+        time.sleep(_PARENT_POLL_SECONDS)
     time.sleep(_CLOSE_SECONDS)
     _kill_process_tree(os.getpid())
 

@@ -38,7 +38,7 @@ _OPENSPIEL_STONES = dict.fromkeys("xyzX", 1) | dict.fromkeys("opqO", -1) | dict.
 class BoardGame(Game):
     """A compiled board game.
 
-    An observation has three planes: the mover's stones, the opponent's stones, and a mark of whose turn it is.
+    An observation has three planes: the mover's stones, the opponent's stones, and whose turn it is.
     """
 
     players = 2

@@ -119,8 +119,8 @@ class AECGame:
             self._idle.append(env)
         if not next_position.legal and not math.isclose(returns[0], -returns[1], abs_tol=1e-6):
             raise InputError(
-                f"{self._name} is not zero-sum: a game ended with returns of {totals[0]:g} and "
-                f"{totals[1]:g}. What one player gains, the other must lose."
+                f"{self._name} is not zero-sum: a game ended with returns of {returns[0]:g} and "
+                f"{returns[1]:g}. What one player gains, the other must lose."
             )
         return next_position, (rewards[position.seat] - rewards[1 - position.seat]) / 2
 
