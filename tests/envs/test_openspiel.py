@@ -113,7 +113,8 @@ def test_a_game_with_chance_trains_with_masks_and_is_not_searched():
 
 
 @pytest.mark.parametrize(
-    ("game", "reason"), [("chess(chess960=true)", "is stochastic"), ("crossword", "has no observation tensor")]
+    ("game", "reason"),
+    [("chess(chess960=true)", "is stochastic"), ("crossword", "has no observation tensor")],
 )
 def test_an_unfit_game_is_refused_by_name(game, reason):
     result = cli("train", "muzero", f"openspiel:{game}", "--out", "run")

@@ -73,7 +73,13 @@ class AtariEnv(gymnasium.Env):
                 break
         terminated, lives = emulator.game_over(), emulator.lives()
         _, truncated = self._tracker.update(np.array([reward]), np.array([lives]), np.array([terminated]))
-        return self._resize(np.max(screens, 0)), float(reward), terminated, bool(truncated[0]), {"lives": lives}
+        return (
+            self._resize(np.max(screens, 0)),
+            float(reward),
+            terminated,
+            bool(truncated[0]),
+            {"lives": lives},
+        )
 
     def render(self) -> Any:
         """Return the screen in colour, [height, width, 3] uint8."""
@@ -90,7 +96,9 @@ class AtariEnv(gymnasium.Env):
         self._emulator.restoreState(state)
 
     def _resize(self, screen: np.ndarray) -> np.ndarray:
-        return (self._row_weights @ screen.astype(np.float32) @ self._column_weights.T).round().astype(np.uint8)
+        return (
+            (self._row_weights @ screen.astype(np.float32) @ self._column_weights.T).round().astype(np.uint8)
+        )
 
 
 def _area_weights(old_size: int, new_size: int) -> np.ndarray:

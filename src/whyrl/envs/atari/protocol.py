@@ -25,7 +25,9 @@ def find_game(name: str) -> str:
     """Return ale-py's id for a game's name in any letter case, with or without underscores."""
     games_by_key = {game.replace("_", ""): game for game in ale_module().roms.get_all_rom_ids()}
     if (game := games_by_key.get(re.sub(r"[-_ ]", "", name.lower()))) is None:
-        raise InputError(f"There is no Atari game {short_repr(name)}.{did_you_mean(name, known.values())}")
+        raise InputError(
+            f"There is no Atari game {short_repr(name)}.{did_you_mean(name, games_by_key.values())}"
+        )
     return game
 
 
@@ -57,7 +59,9 @@ class AtariProtocol:
                 raise InputError(f"{key} should be true or false, not {short_repr(value)}.")
             if type(value) not in (types[key], int) or not low <= value <= high:
                 expected = (
-                    "a probability such as 0.25" if key == "sticky" else f"a whole number from {low} to {high:,}"
+                    "a probability such as 0.25"
+                    if key == "sticky"
+                    else f"a whole number from {low} to {high:,}"
                 )
                 raise InputError(f"{key} should be {expected}, not {short_repr(value)}.")
         return AtariProtocol(**env_args)
@@ -92,7 +96,9 @@ class EpisodeTracker:
         """
         return action if self._fire is None else np.where(self._must_serve, self._fire, action)
 
-    def update(self, reward: np.ndarray, lives: np.ndarray, done: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def update(
+        self, reward: np.ndarray, lives: np.ndarray, done: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Count a step. Return where a game lost a life but goes on, and where one must be truncated."""
         self._elapsed = self._elapsed + 1
         self._steps_without_reward = np.where(reward == 0, self._steps_without_reward + 1, 0)

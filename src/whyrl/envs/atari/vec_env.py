@@ -80,7 +80,9 @@ class AtariVecEnv:
             lives = np.where(truncated_by_tracker, info["lives"], lives)
         self._tracker.reset(restarted | truncated_by_tracker, lives)
         legal, truncated = self._legal, truncated_by_tracker | timed_out
-        return Step(obs, legal, final_obs, legal, reward.astype(float), terminated, truncated, lost_life=lost_life)
+        return Step(
+            obs, legal, final_obs, legal, reward.astype(float), terminated, truncated, lost_life=lost_life
+        )
 
     def snapshot(self) -> State:
         """Return a seed for new games, since the threaded emulators cannot be saved."""

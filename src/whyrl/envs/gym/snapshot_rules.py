@@ -88,7 +88,7 @@ def with_snapshot_rules(env_factory: EnvFactory, env_spaces: Spaces) -> EnvFacto
         if not env.supports_snapshots:
             raise InputError(
                 f"A search needs to restore earlier states, and {env_factory.name} cannot. Give it "
-                "snapshot() and restore(snapshot) methods, or use an algorithm that needs neither, such as ppo."
+                "snapshot() and restore(snapshot) methods, or use an algorithm without search, such as ppo."
             )
         limits = [layer._max_episode_steps for layer in wrapper_chain(env.env) if _is_time_limit(layer)]
         if isinstance(env.env, OldGymAdapter):

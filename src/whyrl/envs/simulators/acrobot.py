@@ -41,7 +41,12 @@ def _derivative(state: _State, torque: float) -> _State:
 
 @njit(cache=True)
 def _euler_step(state: _State, derivative: _State, dt: float) -> _State:
-    return state[0] + dt * derivative[0], state[1] + dt * derivative[1], state[2] + dt * derivative[2], state[3] + dt * derivative[3]
+    return (
+        state[0] + dt * derivative[0],
+        state[1] + dt * derivative[1],
+        state[2] + dt * derivative[2],
+        state[3] + dt * derivative[3],
+    )
 
 
 @njit(advance_signature("int64"), cache=True)
@@ -57,9 +62,7 @@ def advance(
         k3 = _derivative(_euler_step(start, k2, DT / 2), torque)
         k4 = _derivative(_euler_step(start, k3, DT), torque)
         for entry in range(4):
-            state[row, entry] += (
-                DT / 6 * (k1[entry] + 2 * (k2[entry] + k3[entry]) + k4[entry])
-            )
+            state[row, entry] += DT / 6 * (k1[entry] + 2 * (k2[entry] + k3[entry]) + k4[entry])
         for entry, max_speed in enumerate((MAX_SHOULDER_SPEED, MAX_ELBOW_SPEED)):
             state[row, entry] = (state[row, entry] + math.pi) % math.tau - math.pi
             state[row, entry + 2] = min(max(state[row, entry + 2], -max_speed), max_speed)

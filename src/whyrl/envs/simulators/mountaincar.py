@@ -34,6 +34,7 @@ def advance(
 
 def draw(state: np.ndarray) -> np.ndarray:
     """Return a picture of one state."""
+
     def road(x: float, lift: float = 0.0) -> tuple[float, float]:
         return x, 0.45 * math.sin(3 * x) + lift
 

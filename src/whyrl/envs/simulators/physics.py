@@ -12,7 +12,7 @@ from whyrl.core.variables import Variables
 def advance_signature(action_type: str) -> str:
     """Return the Numba signature of `advance(state, action, parameters, reward, terminated)`.
 
-    That function steps `state` [num_envs, state size] in place, and fills `reward` and `terminated` [num_envs].
+    It steps `state` [num_envs, state size] in place, and fills `reward` and `terminated` [num_envs].
     """
     return f"void(float64[:, ::1], {action_type}[:, :], float64[::1], float64[::1], boolean[::1])"
 

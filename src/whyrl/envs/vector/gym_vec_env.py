@@ -63,7 +63,7 @@ class GymVecEnv:
         self._require_finite(step.final_obs)
         if step.obs is not step.final_obs:
             self._require_finite(step.obs)
-        action_bytes, size = action.astype(self._actions.dtype, env_index=False).tobytes(), self._action_bytes
+        action_bytes, size = action.astype(self._actions.dtype, copy=False).tobytes(), self._action_bytes
         rewards_and_dones = zip(
             step.reward.tolist(), (step.terminated | step.truncated).tolist(), strict=True
         )

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-
 from whyrl.core.errors import InputError, did_you_mean, import_extra, short_repr
 
 PREFIX = "openspiel:"

@@ -9,8 +9,8 @@ from whyrl.envs.games import openspiel
 from whyrl.envs.games.env import game_factory
 from whyrl.envs.games.game import board_layout
 from whyrl.envs.games.openspiel import OBSERVE_LEGAL_MOVES, PREFIX, pyspiel_module
-from whyrl.envs.games.openspiel.game import OpenSpielGame
 from whyrl.envs.games.openspiel.env import OpenSpielEnv
+from whyrl.envs.games.openspiel.game import OpenSpielGame
 from whyrl.envs.games.python_game import PythonGame
 from whyrl.envs.vector.gym_vec_env import vectorize_gym_env
 
