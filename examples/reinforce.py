@@ -1,96 +1,123 @@
-"""REINFORCE (Williams 1992), as the smallest algorithm that whyrl can hold. See docs/architecture.md.
+"""REINFORCE (Williams 1992), as an example of an algorithm in a file of your own.
 
-It is written against whyrl's insides, which may change, so it belongs in the source tree.
+Train it with: whyrl train examples/reinforce.py:ALGORITHM cartpole --steps 50000
 """
 
-from typing import Any, ClassVar, Literal
+from typing import Any
 
 import numpy as np
 import torch
 
-from whyrl.agents.algorithm import Algorithm
-from whyrl.config.settings import Settings
-from whyrl.core.records import Experience, UpdateReport, View
-from whyrl.core.schedules import Progress, value_at
-from whyrl.core.seeding import derive_seed
-from whyrl.core.spaces.env_spaces import Spaces
-from whyrl.core.spaces.sampling import masked_argmax, masked_sample, masked_softmax
-from whyrl.core.state import stateful
-from whyrl.data.replay.returns import generalized_advantages
-from whyrl.nets.distributions import ILLEGAL_LOGIT
-from whyrl.nets.network import Head, Network
-from whyrl.nets.optimizer import Adam
+from whyrl.algorithm_api import (
+    ILLEGAL_LOGIT,
+    Adam,
+    Algorithm,
+    Experience,
+    Head,
+    Network,
+    Progress,
+    Settings,
+    Spaces,
+    UpdateReport,
+    View,
+    derive_seed,
+    generalized_advantages,
+    masked_argmax,
+    masked_sample,
+    masked_softmax,
+    stateful,
+    value_at,
+)
 
 
 class ReinforceSettings(Settings):
-    LIVE: ClassVar = ("learning_rate",)
-    algorithm: Literal["reinforce"] = "reinforce"
+    """The common settings, and one of its own. Change it with --set baseline=false."""
+
+    baseline: bool = True  # Subtract the mean return of the environments at each time step.
 
 
-@stateful("network")
-class Policy:
-    def __init__(self, env_spaces: Spaces, settings: Settings) -> None:
-        self.network = Network(
-            env_spaces.observations, settings, {"logits": Head(env_spaces.actions.mask_size, 0.01)}
-        )
-        self._choices = env_spaces.actions.discrete_sizes
+@stateful("network")  # What a policy file holds.
+class ReinforcePolicy:
+    """A network from observations to logits. It acts greedily when it is evaluated."""
 
-    def action_scores(self, obs: np.ndarray) -> np.ndarray:
-        return self.network.infer("logits", obs)
+    def __init__(self, env_spaces: Spaces, settings: ReinforceSettings) -> None:
+        logits_head = Head(env_spaces.actions.mask_size, 0.01)  # Small weights make it start near uniform.
+        self.network = Network(env_spaces.observations, settings, {"logits": logits_head})
+        self._action_sizes = env_spaces.actions.discrete_sizes
 
     def act(self, view: View) -> np.ndarray:
-        return masked_argmax(self.action_scores(view.obs), view.legal, self._choices)
+        """Return the most likely legal action in each environment, as [num_envs, 1]."""
+        return masked_argmax(self.action_scores(view.obs), view.legal, self._action_sizes)
+
+    def action_scores(self, obs: np.ndarray) -> np.ndarray:
+        """Return the logits [batch, actions]. `whyrl explain` uses them too."""
+        return self.network.infer("logits", obs)
 
     def inspect(self, view: View) -> dict[str, Any]:
+        """Return the action probabilities for a batch of one, for `agent.inspect` and `whyrl explain`."""
         return {"probabilities": masked_softmax(self.action_scores(view.obs), view.legal, 1.0)[0]}
 
 
-@stateful("policy", "optimizer", "rng", "stretch", "updates_due")
+@stateful("policy", "optimizer", "rng", "rollout", "updates_due")  # What a checkpoint holds.
 class Reinforce:
-    def __init__(self, env_spaces: Spaces, settings: Settings) -> None:
-        self._settings, self._choices = settings, env_spaces.actions.discrete_sizes
-        self.policy = Policy(env_spaces, settings)
+    """Takes one gradient step on each rollout."""
+
+    def __init__(self, env_spaces: Spaces, settings: ReinforceSettings) -> None:
+        self._settings = settings
+        self._action_sizes = env_spaces.actions.discrete_sizes
+        self.policy = ReinforcePolicy(env_spaces, settings)
         self.optimizer = Adam(self.policy.network, epsilon=1e-5)
         self.rng = np.random.default_rng(derive_seed(settings.seed, "agent"))
-        self.stretch = env_spaces.empty_experience(settings.rollout_steps, settings.num_envs)
+        self.rollout = env_spaces.empty_experience(settings.rollout_steps, settings.num_envs)
         self.updates_due = 0
 
-    def apply_schedules(self, settings: Settings, progress: Progress) -> dict[str, float]:
+    def apply_schedules(self, settings: ReinforceSettings, progress: Progress) -> dict[str, float]:
+        """Set the learning rate for this point in the run, and return it to be logged."""
         self._learning_rate = value_at(settings.learning_rate, progress)
         return {"learning_rate": self._learning_rate}
 
     def act(self, view: View) -> np.ndarray:
-        luck = self.rng.random((len(view.obs), 1))
-        return masked_sample(self.policy.action_scores(view.obs), view.legal, self._choices, 1.0, luck)
+        """Sample a legal action in each environment, as [num_envs, 1]."""
+        logits = self.policy.action_scores(view.obs)
+        uniform_noise = self.rng.random((len(view.obs), 1))
+        return masked_sample(logits, view.legal, self._action_sizes, 1.0, uniform_noise)
 
-    def observe(self, stretch: Experience) -> None:
-        for kept, column in zip(self.stretch, stretch, strict=True):
-            kept[:] = column
-        self.policy.network.update_normalizer(stretch.flat().obs)
+    def observe(self, rollout: Experience) -> None:
+        """Copy a rollout [rollout_steps, num_envs, ...], whose arrays are reused, and ask for an update."""
+        for stored, column in zip(self.rollout, rollout, strict=True):
+            stored[:] = column
+        self.policy.network.update_normalizer(rollout.flat().obs)
         self.updates_due = 1
 
     def update(self, *, report: bool) -> UpdateReport | None:
-        stretch, rows, network = self.stretch, self.stretch.flat(), self.policy.network
-        no_value = np.zeros_like(stretch.reward)
+        """Take a step along the policy gradient, and return the loss if it is to be logged."""
+        rollout, batch, network = self.rollout, self.rollout.flat(), self.policy.network
+        # With values of 0 and a lambda of 1, generalized advantages are discounted returns.
+        values = np.zeros_like(rollout.reward)
         returns = generalized_advantages(
-            stretch.reward, no_value, no_value, stretch.terminated, stretch.first, self._settings.gamma, 1.0
-        )
-        advantage = (returns - returns.mean(1, keepdims=True)).astype(np.float32).ravel()
-        logits = network.forward(rows.obs)[0].masked_fill(~network.tensor(rows.legal), ILLEGAL_LOGIT)
-        surprise = torch.nn.functional.cross_entropy(
-            logits, network.tensor(rows.action[:, 0]), reduction="none"
-        )
-        loss = (surprise * network.tensor(advantage)).mean()
+            rollout.reward, values, values, rollout.terminated, rollout.first, self._settings.gamma, 1.0
+        )  # [rollout_steps, num_envs]
+        if self._settings.baseline:
+            returns = returns - returns.mean(axis=1, keepdims=True)
+        advantages = network.tensor(returns.astype(np.float32).ravel())
+
+        (logits,) = network.forward(batch.obs)
+        logits = logits.masked_fill(~network.tensor(batch.legal), ILLEGAL_LOGIT)
+        actions = network.tensor(batch.action[:, 0])
+        log_probs = -torch.nn.functional.cross_entropy(logits, actions, reduction="none")
+        loss = -(log_probs * advantages).mean()
+
         self.optimizer.step(loss, learning_rate=self._learning_rate, max_norm=self._settings.max_grad_norm)
         self.updates_due = 0
         return UpdateReport({"loss": loss.item()}) if report else None
 
 
 ALGORITHM = Algorithm(
-    "The plain policy gradient",
-    ReinforceSettings,
-    lambda env_spaces: {"hidden": [32], "learning_rate": 0.02},
-    f"{__name__}:Reinforce",
-    f"{__name__}:Policy",
+    summary="The Monte Carlo policy gradient",
+    settings=ReinforceSettings,
+    defaults_for=lambda env_spaces: {"hidden": [32], "learning_rate": 0.02},
+    agent_class=Reinforce,
+    policy_class=ReinforcePolicy,
     needs_discrete_action=True,
+    on_policy=True,
 )

@@ -34,7 +34,10 @@ def private_folders(tmp_path, tmp_path_factory, monkeypatch):
 def blank_plots(request, monkeypatch):
     """Its closing plots are half the time of a tiny run, and few tests look at them."""
     if request.module.__name__ not in DRAWING_TESTS:
-        for plot in ("whyrl.training.lifecycle.draw_curve", "whyrl.runs.causal_files.draw_graph"):
+        for plot in (
+            "whyrl.training.loggers.learning_curve.draw_curve",
+            "whyrl.runs.causal_files.draw_graph",
+        ):
             monkeypatch.setattr(plot, lambda path, **_: path.touch())
 
 

@@ -125,7 +125,12 @@ def ctrl_c_at(owner, method, *, call):
 
 def state_of(run):
     state, _ = read_arrays(Path(run) / "checkpoint.safetensors")
-    about_logs_and_time = ("job/clock", "job/evaluator", "job/metrics_bytes", "job/logged_step")
+    about_logs_and_time = (
+        "training/clock",
+        "training/evaluator",
+        "training/metrics_bytes",
+        "training/logged_step",
+    )
     return {
         name: array
         for name, array in state.items()
@@ -135,7 +140,7 @@ def state_of(run):
 
 def differing_state(first, second):
     first, second = state_of(first), state_of(second)
-    assert first["job/updates"] > 0
+    assert first["training/updates"] > 0
     return [name for name in first | second if not np.array_equal(first.get(name), second.get(name))]
 
 

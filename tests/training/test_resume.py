@@ -99,7 +99,7 @@ def test_an_environment_that_ignores_its_seed_resumes_approximately_and_says_so(
 
     assert (run.steps, run.exact, record_of(run)["exact"]) == (256, False, False)
     assert "approximate" in caplog.text
-    assert state_of(run)["job/agent/study/replay/table/first"][136:140].all()
+    assert state_of(run)["training/agent/study/replay/table/first"][136:140].all()
 
 
 def test_an_extended_run_stretches_its_schedules_and_its_record_still_reproduces_it():

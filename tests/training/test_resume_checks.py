@@ -53,7 +53,7 @@ def test_after_an_edit_the_best_is_scored_again_and_the_replay_is_dropped(plant,
     assert "the environment has changed" in caplog.text
     assert (run.exact, record_of(run)["env_changed_at"]) == (False, [256])
     assert read_header(run.path / "policies/best.safetensors")["evaluation"] == -5
-    assert state_of(run)["job/agent/study/replay/table/reward"].tolist() == [-1] * 128
+    assert state_of(run)["training/agent/study/replay/table/reward"].tolist() == [-1] * 128
 
 
 def test_an_edit_that_random_steps_miss_is_found_by_the_best_policy(plant):

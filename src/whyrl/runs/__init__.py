@@ -1,1 +1,1 @@
-"""The run folder, its files, and policies loaded from them."""
+"""The run folder and its files, policy files, migrations, and the loaded agent."""

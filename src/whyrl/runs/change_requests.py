@@ -1,4 +1,4 @@
-"""Live changes, passed from `whyrl set` to the training process as files in the run folder."""
+"""Live changes of settings, passed from `whyrl set` to the training process as files in the run folder."""
 
 import time
 import uuid
@@ -12,17 +12,24 @@ from whyrl.runs.files import write_json
 from whyrl.runs.folder import RunFolder
 from whyrl.runs.policy_file import read_policy_settings
 
-_PATIENCE_SECONDS = 10.0
+_TIMEOUT_SECONDS = 10.0
 
 
-def request_change(folder: RunFolder, change: dict[str, Any]) -> tuple[dict[str, Any], int | None]:
-    """The change as recorded and the step it takes effect at, or None for a job too busy to answer yet."""
-    settings, _ = folder.read()
+def request_change(
+    folder: RunFolder, change: dict[str, Any], *, allow_import: bool = False
+) -> tuple[dict[str, Any], int | None]:
+    """Ask the process that is training a run to change some settings, and wait for it to accept.
+
+    Return the change as it is recorded, and the step at which it takes effect. The step is None if the
+    process has been too busy to answer; it will still make the change.
+    """
+    settings, _ = folder.read(allow_import=allow_import)
     change = validate_change(settings, change)
     if folder.latest_policy.exists():
-        check_change_applies(settings, change, read_policy_settings(folder.latest_policy)[1])
+        _, env_spaces = read_policy_settings(folder.latest_policy)
+        check_change_applies(settings, change, env_spaces)
     request = folder.requests / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.json"
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
     if folder.is_running():
         write_json(request, change)
         while request.exists() and folder.is_running():
@@ -30,16 +37,17 @@ def request_change(folder: RunFolder, change: dict[str, Any]) -> tuple[dict[str,
                 return change, None
             time.sleep(0.02)
         request.unlink(missing_ok=True)
-    for recorded in folder.read()[0].changes[len(settings.changes) :]:
+    updated_settings, _ = folder.read()
+    for recorded in updated_settings.changes[len(settings.changes) :]:
         if recorded.settings == change:
             return change, recorded.step
     raise InputError(
-        f"{folder} is not training now. To change it as it goes on: whyrl resume {folder} --set ..."
+        f"{folder} is not training now. To resume it with the change: whyrl resume {folder} --set ..."
     )
 
 
 def pending_requests(folder: RunFolder) -> Iterator[Path]:
-    """Oldest first. Each is removed once the caller has dealt with it, which tells the sender."""
+    """Yield the request files, oldest first. Each is deleted once handled, which tells its sender."""
     for request in sorted(folder.requests.glob("[0-9]*.json")):
         yield request
         request.unlink(missing_ok=True)

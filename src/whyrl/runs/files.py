@@ -78,7 +78,7 @@ def sync_descriptor(descriptor: int) -> None:
 
 
 def require_writable(path: Path, *, is_folder: bool) -> None:
-    """Raise InputError if an output path cannot be written. Nothing is created, so call it before the work."""
+    """Raise InputError if an output path cannot be written. This creates nothing."""
     try:
         existing = next(candidate for candidate in (path, *path.absolute().parents) if candidate.exists())
         if existing == path and is_folder and not path.is_dir():
@@ -157,7 +157,7 @@ def _sync_path(path: Path, flags: int) -> None:
 
 
 def _rename_over(source: Path, target: Path) -> None:
-    """Rename `source` to `target`. Windows refuses while a reader or a virus scanner has it open, so retry."""
+    """Rename `source` to `target`, with retries, since Windows refuses while another process has it open."""
     deadline = time.monotonic() + _RENAME_TIMEOUT_SECONDS
     while True:
         try:

@@ -1,4 +1,4 @@
-"""A run folder: where its files lie, what run.json says, and who may write to it."""
+"""The run folder: the paths of its files, its record run.json, and its lock."""
 
 import itertools
 import os
@@ -12,19 +12,19 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from whyrl.catalog import find_algorithm
 from whyrl.config.settings import Settings
-from whyrl.config.validation import validate
 from whyrl.core.errors import InputError, short_repr
 from whyrl.core.version import FORMAT_VERSION, __version__
 from whyrl.runs.causal_files import CausalFiles
-from whyrl.runs.files import read_json, reading, remove_partial_files, require_known_format, write_json
+from whyrl.runs.files import read_json, remove_partial_files, require_known_format, write_json
 from whyrl.runs.locks import is_locked, locked
-from whyrl.runs.migrations import migrate_settings
+from whyrl.runs.saved_settings import parse_saved_settings
 from whyrl.system.shell import quote
 
 
 class RunFolder:
+    """The folder of one training run, which need not exist yet. docs/runs.md describes its files."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.run_json = path / "run.json"
@@ -40,48 +40,71 @@ class RunFolder:
         self.causal = CausalFiles(path)
 
     def __str__(self) -> str:
-        """As it is typed in a shell."""
+        """Return the path, quoted for use in a shell command."""
         text = str(self.path)
         return quote(f"./{text}" if text.startswith("-") else text)
 
     @property
     def default_policy(self) -> Path:
+        """The policy file that `whyrl.load` opens: the best one, or the latest if there is no best."""
         return self.best_policy if self.best_policy.exists() else self.latest_policy
 
     def kept_policy(self, step: int) -> Path:
+        """Return the path for the policy that is kept from an evaluation at `step`."""
         return self.policies / f"step-{step:010d}.safetensors"
 
     def kept_policies(self) -> list[Path]:
-        """Oldest first."""
+        """Return the policy files that were kept from evaluations, oldest first."""
         return sorted(self.policies.glob("step-*.safetensors"))
 
     def require_unused(self) -> None:
+        """Raise InputError if a new run here would overwrite anything."""
         if self.path.is_file():
             raise InputError(f"{self} is a file. Give a folder for the run.")
         if self.run_json.exists():
             raise InputError(
                 f"{self} already holds a run, which is never overwritten. "
-                f"Choose another --out, or go on with: whyrl resume {self}"
+                f"Choose another --out, or continue it with: whyrl resume {self}"
             )
-        for taken in filter(Path.exists, self._outputs):
-            raise InputError(f"A run would overwrite {taken}. Choose another --out.")
+        for output in self._outputs:
+            if output.exists():
+                raise InputError(f"A run would overwrite {output}. Choose another --out.")
 
     def require_run(self) -> None:
+        """Raise InputError unless this folder holds a run."""
         if not self.run_json.is_file():
-            inner = next(self.path.glob("*/run.json"), None)
-            hint = f" It holds runs, such as {RunFolder(inner.parent)}." if inner else ""
+            nested_run = next(self.path.glob("*/run.json"), None)
+            hint = f" It holds runs, such as {RunFolder(nested_run.parent)}." if nested_run else ""
             raise InputError(f"{self} is not a run folder: it has no run.json.{hint}")
 
-    def read(self) -> tuple[Settings, dict[str, Any]]:
+    def read_record(self) -> dict[str, Any]:
+        """Return the contents of run.json as they were saved. This imports none of the code that it names."""
         self.require_run()
         record = read_json(self.run_json)
         require_known_format(record, self.run_json)
-        return parse_saved_settings(record, self.run_json), record
+        return record
+
+    def read(self, *, allow_import: bool = False) -> tuple[Settings, dict[str, Any]]:
+        """Return the run's settings and the contents of run.json.
+
+        A user's algorithm is imported through the trust gate, since it defines the class of the settings.
+        """
+        record = self.read_record()
+        return parse_saved_settings(record, self.run_json, allow_import=allow_import), record
 
     def create(self, settings: Settings, *, name: str, fingerprint: dict[str, Any] | None = None) -> None:
-        record = {"format_version": FORMAT_VERSION, "name": name, "id": uuid.uuid4().hex}
-        record |= {"seed": settings.seed, "status": "running", "versions": versions()}
-        write_json(self.run_json, record | {"settings": settings.to_dict(), "fingerprint": fingerprint})
+        """Write the run.json of a new run."""
+        record = {
+            "format_version": FORMAT_VERSION,
+            "name": name,
+            "id": uuid.uuid4().hex,
+            "seed": settings.seed,
+            "status": "running",
+            "versions": versions(),
+            "settings": settings.to_dict(),
+            "fingerprint": fingerprint,
+        }
+        write_json(self.run_json, record)
 
     def update(self, **entries: Any) -> None:
         """Change entries of run.json. New settings bring an older record into the current format."""
@@ -92,26 +115,29 @@ class RunFolder:
         write_json(self.run_json, record | entries)
 
     def run_id(self) -> str | None:
-        """Return what ties this run's policy files to it."""
+        """Return the id by which policy files are matched to this run, or None if it has none."""
         return read_json(self.run_json).get("id")
 
     def remove_partial_files(self) -> None:
+        """Remove the files that a killed process left half written. The caller holds the lock."""
         for folder in (self.path, self.policies, self.videos):
             remove_partial_files(folder)
 
     def discard(self) -> None:
-        """Takes back a run that was refused before its first step. `require_vacant` made these ours."""
+        """Delete the files of a run that saved no step. `require_unused` ensured that the run made them."""
         for output in (self.run_json, *self._outputs):
             if output.is_dir():
                 shutil.rmtree(output)
             output.unlink(missing_ok=True)
 
     def locked(self) -> AbstractContextManager[None]:
+        """Return a context that holds the folder's lock, or raises InputError if another process does."""
         return locked(
             self.path, busy_message=f"Another process is training {self}. Stop it first, or wait for it."
         )
 
     def is_running(self) -> bool:
+        """Return whether a process is training this run."""
         return is_locked(self.path)
 
     @property
@@ -129,33 +155,29 @@ class RunFolder:
 
 
 def versions() -> dict[str, str]:
-    """Return the software and the kind of processor that this process trains with."""
+    """Return the versions of the software, and the kind of processor, that this process trains with."""
     from llvmlite.binding import get_host_cpu_name
 
-    found = {"whyrl": __version__, "python": platform.python_version()}
-    found |= {package: metadata.version(package) for package in ("torch", "numpy", "numba", "gymnasium")}
-    return found | {"processor": get_host_cpu_name()}
+    return {
+        "whyrl": __version__,
+        "python": platform.python_version(),
+        **{package: metadata.version(package) for package in ("torch", "numpy", "numba", "gymnasium")},
+        "processor": get_host_cpu_name(),
+    }
 
 
 def require_plain_name(name: str) -> str:
+    """Return `name`, or raise InputError if it is not the name of a single folder."""
     if not name.strip(". ") or re.search(r"[/\\\0]", name):
         raise InputError(f"The run name {short_repr(name)} should be a plain name. Give a path with --out.")
     return name
 
 
 def unused_name(kind: str, env: str) -> str:
-    """For a new folder in runs/."""
+    """Return a name for a new folder in runs/, from an algorithm or a command, `env` and the time."""
+    kind = Path(kind.partition(":")[0]).stem  # A user's algorithm goes by its file or module.
     env = env.rpartition(":")[2].partition("#")[0]
-    stem = re.sub(r"[^\w.]+", "-", f"{kind}-{env[:60]}-{time.strftime('%Y%m%d-%H%M%S')}")
+    stem = re.sub(r"[^\w.]+", "-", f"{kind[:60]}-{env[:60]}-{time.strftime('%Y%m%d-%H%M%S')}").lstrip("-")
     # The process id keeps apart runs that a script starts within the same second.
     names = (f"{stem}-{os.getpid() + attempt}" for attempt in itertools.count())
     return next(name for name in names if not Path("runs", name).exists())
-
-
-def parse_saved_settings(content: dict[str, Any], path: Path) -> Settings:
-    with reading(path):
-        data = migrate_settings(content["settings"], content["format_version"])
-        try:
-            return validate(find_algorithm(data["algorithm"]).settings, data)
-        except InputError as error:
-            raise InputError(f"The settings in {path} are damaged, or from a newer whyrl: {error}") from None

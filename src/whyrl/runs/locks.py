@@ -1,4 +1,7 @@
-"""One process at a time in a folder. The system drops a lock when its holder dies, so a kill leaves none."""
+"""File locks that allow one process at a time to write to a folder.
+
+The operating system releases a lock when its holder dies, so a killed process leaves no stale lock.
+"""
 
 import contextlib
 from collections.abc import Iterator
@@ -8,15 +11,16 @@ import filelock
 
 from whyrl.core.errors import InputError
 
-_NAME = ".lock"
+_LOCK_FILE = ".lock"
 
 
 @contextlib.contextmanager
 def locked(folder: Path, *, busy_message: str) -> Iterator[None]:
-    lock = filelock.FileLock(folder / _NAME)
+    """Create `folder` and hold its lock, or raise InputError with `busy_message` if it is held already."""
+    lock = filelock.FileLock(folder / _LOCK_FILE)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire(timeout=0.5)  # long enough to outlast an `is_locked` probe
+        lock.acquire(timeout=0.5)  # `is_locked` holds the lock for a moment.
     except filelock.Timeout:
         raise InputError(busy_message) from None
     except OSError as error:
@@ -28,8 +32,9 @@ def locked(folder: Path, *, busy_message: str) -> Iterator[None]:
 
 
 def is_locked(folder: Path) -> bool:
+    """Return whether some process holds the folder's lock."""
     try:
-        with filelock.FileLock(folder / _NAME, timeout=0):
+        with filelock.FileLock(folder / _LOCK_FILE, timeout=0):
             return False
     except filelock.Timeout:
         return True

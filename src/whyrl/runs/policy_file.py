@@ -1,4 +1,4 @@
-"""A policy with all that it needs to stand alone: weights, statistics, settings and spaces."""
+"""Policy files: the weights, normalizer statistics, settings and spaces that a policy needs to act."""
 
 import os
 from dataclasses import dataclass
@@ -14,22 +14,26 @@ from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.spaces.tree import space_from_json, space_to_json
 from whyrl.core.state import capture, restore
 from whyrl.runs.files import reading
-from whyrl.runs.folder import RunFolder, parse_saved_settings
-from whyrl.runs.redaction import redacted_header, with_private_settings
+from whyrl.runs.folder import RunFolder
+from whyrl.runs.redaction import recover_redacted_settings, redacted_header
+from whyrl.runs.saved_settings import parse_saved_settings
 from whyrl.runs.tensor_files import read_arrays, read_header, write_arrays
 
 
 @dataclass(frozen=True)
 class SavedPolicy:
+    """A policy together with everything else that its file holds."""
+
     policy: Policy
     env_spaces: Spaces
     settings: Settings
-    steps: int
-    saw_masks: bool
-    refresh: int | None = None  # for a blind player: the steps between its real observations
-    path: Path | None = None  # where it was read from
+    steps: int  # environment steps of training
+    saw_masks: bool  # whether any action was ever masked in training
+    refresh: int | None = None  # for open-loop ("blind") play: the steps between real observations
+    path: Path | None = None  # the file that it was read from
 
     def fork(self, seed: int | None = 0) -> Policy:
+        """Return a policy with the same weights, and its own recurrent state and random generator."""
         if self.refresh is None:
             return fork_policy(self.policy, seed)
         from whyrl.agents.muzero.open_loop import OpenLoopPolicy
@@ -38,7 +42,7 @@ class SavedPolicy:
 
 
 def locate_policy(agent: str | os.PathLike[str]) -> Path:
-    """A run folder stands for its best policy, or its latest if it has no best."""
+    """Return the policy file for "zoo:NAME", a file, or a run folder (its best policy, else its latest)."""
     if isinstance(agent, str) and agent.lower().startswith(zoo.PREFIX):
         return zoo.shipped_policy(agent[len(zoo.PREFIX) :])
     path = Path(agent)
@@ -46,7 +50,7 @@ def locate_policy(agent: str | os.PathLike[str]) -> Path:
         raise InputError(f"There is no run folder or policy file at {str(path)[:300]}.")
     if path.is_dir():
         folder = RunFolder(path)
-        folder.read()
+        folder.read_record()  # This refuses a folder that holds no run, or a damaged or newer one.
         return folder.default_policy
     return path
 
@@ -54,6 +58,7 @@ def locate_policy(agent: str | os.PathLike[str]) -> Path:
 def write_policy(
     path: Path, saved: SavedPolicy, *, evaluation: float | None = None, run_id: str | None = None
 ) -> None:
+    """Write a policy file. `evaluation` is the policy's mean return, if it has just been evaluated."""
     header = {
         **redacted_header(saved.settings, run_id),
         "observation_space": space_to_json(saved.env_spaces.observations.space),
@@ -66,29 +71,35 @@ def write_policy(
     write_arrays(path, capture(saved.policy), header)
 
 
-def read_policy_settings(path: Path) -> tuple[Settings, Spaces]:
-    """Quick, and needs neither torch nor the user's code."""
+def read_policy_settings(path: Path, *, allow_import: bool = False) -> tuple[Settings, Spaces]:
+    """Return a policy file's settings and spaces, without reading its weights.
+
+    Of the user's code, only an algorithm is imported, through the trust gate. With `allow_import`, this
+    process may import the algorithm, the environment and the encoder that the file names.
+    """
     header = read_header(path)
     if "observation_space" not in header:
         raise InputError(f"{path} is not a policy. Give the run folder, or a file from its policies folder.")
-    settings = parse_saved_settings(header, path)
+    redacted = recover_redacted_settings(header, path)
+    settings = parse_saved_settings(header, path, overrides=redacted, allow_import=allow_import)
     with reading(path):
-        settings = with_private_settings(settings, header, path)
-        spaces = space_from_json(header["observation_space"]), space_from_json(header["action_space"])
-        return settings, find_algorithm(settings.algorithm).make_spaces(
-            *spaces, settings, int(header["players"])
+        observation_space = space_from_json(header["observation_space"])
+        action_space = space_from_json(header["action_space"])
+        algorithm = find_algorithm(settings.algorithm)
+        return settings, algorithm.make_spaces(
+            observation_space, action_space, settings, int(header["players"])
         )
 
 
-def read_policy(path: Path, **replaced: Any) -> SavedPolicy:
-    """Of the `replaced` settings, those that its algorithm lacks are ignored."""
+def read_policy(path: Path, **overrides: Any) -> SavedPolicy:
+    """Load a policy file onto the CPU. `overrides` replace those of its settings that its algorithm has."""
     import torch
 
     settings, env_spaces = read_policy_settings(path)
-    replaced = {key: value for key, value in replaced.items() if hasattr(settings, key)}
-    settings = settings.model_copy(update={"gpu": -1, "precision": "float32", **replaced})
+    overrides = {key: value for key, value in overrides.items() if key in type(settings).model_fields}
+    settings = settings.model_copy(update={"gpu": -1, "precision": "float32", **overrides})
     arrays, header = read_arrays(path)
-    with torch.random.fork_rng(devices=[]):  # Initial weights must not move the caller's random stream.
+    with torch.random.fork_rng(devices=[]):  # Initializing weights must not advance the caller's generator.
         policy = find_algorithm(settings.algorithm).make_policy(env_spaces, settings)
     with reading(path):
         restore(policy, arrays)
@@ -97,5 +108,6 @@ def read_policy(path: Path, **replaced: Any) -> SavedPolicy:
 
 
 def read_policy_steps(path: Path) -> int:
+    """Return the number of environment steps that a saved policy was trained for."""
     with reading(path):
         return int(read_header(path)["steps"])

@@ -1,4 +1,4 @@
-"""The settings in a policy file. People share these files, so they hold no paths and no private arguments."""
+"""Keeping paths and private arguments out of policy files, which people share."""
 
 import contextlib
 from pathlib import Path, PureWindowsPath
@@ -10,55 +10,70 @@ from whyrl.config.constructor_args import WITHHELD
 from whyrl.config.settings import Settings
 from whyrl.core.errors import InputError
 from whyrl.envs.games import openspiel
+from whyrl.runs.files import reading
 from whyrl.runs.folder import RunFolder
-
-_CODE_KEYS = ("env", "encoder")
+from whyrl.runs.migrations import migrate_settings
 
 
 def redacted_header(settings: Settings, run_id: str | None) -> dict[str, Any]:
     """Return the entries of a policy file's header that describe its settings.
 
-    A file of code is named without its folder, beside the key under which its author trusts it.
+    A file of code is named without its folder. Its trust id lets its author find the full path again.
     """
     data: dict[str, Any] = settings.to_dict() | {"start_from": None}
-    names = {key: data[key] for key in _CODE_KEYS if _is_in_file(data[key])}
-    data |= {key: _without_folder(name) for key, name in names.items()}
-    if not (preset_name(settings.env) or settings.env.startswith(openspiel.PREFIX)):
-        data["env_args"] = dict.fromkeys(settings.env_args, WITHHELD)
-    else:  # A built-in's arguments shape its board or its physics, which acting needs.
+    code_files = {key: data[key] for key in user_code.CODE_SETTINGS if _names_a_file(data[key])}
+    data |= {key: _without_folder(name) for key, name in code_files.items()}
+    if preset_name(settings.env) or settings.env.startswith(openspiel.PREFIX):
+        # The arguments of a built-in environment shape its board or its physics, which acting needs.
         data["env_args"] = {
-            key: WITHHELD if _is_path(value) else value for key, value in settings.env_args.items()
+            key: WITHHELD if _is_absolute_path(value) else value for key, value in settings.env_args.items()
         }
+    else:
+        data["env_args"] = dict.fromkeys(settings.env_args, WITHHELD)
     return {
         "settings": data,
         "run_id": run_id,
-        "trust_ids": {key: user_code.trust_id(name) for key, name in names.items()},
+        "trust_ids": {key: user_code.trust_id(name) for key, name in code_files.items()},
     }
 
 
-def with_private_settings(settings: Settings, header: dict[str, Any], path: Path) -> Settings:
-    """Return a policy's settings with what its file leaves out, as far as this user has that."""
-    with contextlib.suppress(InputError):
-        own, record = RunFolder(path.resolve().parent.parent).read()
+def recover_redacted_settings(header: dict[str, Any], path: Path) -> dict[str, Any]:
+    """Return the settings that were redacted from the policy file at `path`, as far as they can be found.
+
+    They come from the run that the file lies in. For a file on its own, or an algorithm that is not where the
+    run says, code is looked up among what this user has trusted, and otherwise in the current folder.
+    Nothing is imported.
+    """
+    with reading(path):
+        code_files = {
+            key: user_code.trusted_name(trust_id) or user_code.canonical(header["settings"][key])
+            for key, trust_id in header.get("trust_ids", {}).items()
+            if key in user_code.CODE_SETTINGS
+        }
+    folder = RunFolder(path.resolve().parent.parent)
+    with contextlib.suppress(InputError), reading(folder.run_json):
+        record = folder.read_record()
         if header.get("run_id") and record.get("id") == header["run_id"]:
-            private = {key: getattr(own, key) for key in (*_CODE_KEYS, "env_args", "start_from")}
-            return settings.model_copy(update=private)
-    names = {
-        key: user_code.trusted_name(trust_id) or user_code.canonical(getattr(settings, key))
-        for key, trust_id in header.get("trust_ids", {}).items()
-        if key in _CODE_KEYS
-    }
-    return settings.model_copy(update=names)
+            data = migrate_settings(record["settings"], record["format_version"])
+            private = {key: data[key] for key in (*user_code.CODE_SETTINGS, "env_args", "start_from")}
+            if "algorithm" in code_files and _is_missing_file(data["algorithm"]):
+                private["algorithm"] = code_files["algorithm"]
+            return private
+    return code_files
 
 
-def _is_in_file(name: str | None) -> bool:
+def _names_a_file(name: str | None) -> bool:
     return name is not None and name.rpartition(":")[0].endswith(".py")
 
 
+def _is_missing_file(name: str) -> bool:
+    return _names_a_file(name) and not Path(name.rpartition(":")[0]).is_file()
+
+
 def _without_folder(name: str) -> str:
-    place, _, attribute = name.rpartition(":")
-    return f"{PureWindowsPath(place).name}:{attribute}"  # It splits at either kind of slash.
+    file, _, attribute = name.rpartition(":")
+    return f"{PureWindowsPath(file).name}:{attribute}"  # PureWindowsPath splits at either kind of slash.
 
 
-def _is_path(value: Any) -> bool:
+def _is_absolute_path(value: Any) -> bool:
     return isinstance(value, str) and bool(PureWindowsPath(value).root)

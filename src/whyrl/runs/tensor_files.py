@@ -21,7 +21,7 @@ _CHUNK_BYTES = 2**22
 
 
 def write_arrays(path: Path, arrays: State, header: dict[str, Any]) -> None:
-    """Write arrays and a JSON header atomically. The format version and a checksum are added to the header."""
+    """Write arrays and a JSON header atomically. The header gains the format version and a checksum."""
     # safetensors writes an array's memory as it lies, whatever its strides say.
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     header = {"format_version": FORMAT_VERSION, "checksum": _checksum(arrays), **header}

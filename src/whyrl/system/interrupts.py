@@ -1,4 +1,4 @@
-"""Ctrl-C and the other stop signals as a flag that the loop reads between steps, where its state is whole."""
+"""A flag that Ctrl-C and the other stop signals set, so that a loop can stop at a safe point."""
 
 import signal
 import threading
@@ -8,28 +8,34 @@ from typing import Any
 
 from whyrl.system.signals import stop_signals
 
-_SAME_KEYSTROKE_SECONDS = 2.0  # Launchers often pass a signal on, so that one Ctrl-C arrives twice.
+_DUPLICATE_SIGNAL_SECONDS = 2.0  # Launchers often forward a signal, so that one Ctrl-C arrives twice.
 
 
 class InterruptFlag:
-    """A second Ctrl-C gives up at once, which is the way out of an environment that hangs."""
+    """A context in which a stop signal sets `pending`, and does not raise.
+
+    A second Ctrl-C raises KeyboardInterrupt at once, which is the way out of an environment that hangs.
+    """
 
     def __init__(self) -> None:
         self.pending = False
-        self._first_at = 0.0
-        self._previous: dict[int, Any] = {}
+        self._first_signal_time = 0.0
+        self._previous_handlers: dict[int, Any] = {}
 
     def __enter__(self) -> "InterruptFlag":
         if threading.current_thread() is threading.main_thread():
-            self._previous = {n: signal.signal(n, self._handle) for n in stop_signals()}
+            self._previous_handlers = {
+                number: signal.signal(number, self._handle) for number in stop_signals()
+            }
         return self
 
     def __exit__(self, *_: object) -> None:
-        for number, handler in self._previous.items():
+        for number, handler in self._previous_handlers.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
     def _handle(self, number: int, _: FrameType | None) -> None:
+        now = time.monotonic()
         if not self.pending:
-            self.pending, self._first_at = True, time.monotonic()
-        elif number == signal.SIGINT and time.monotonic() - self._first_at > _SAME_KEYSTROKE_SECONDS:
+            self.pending, self._first_signal_time = True, now
+        elif number == signal.SIGINT and now - self._first_signal_time > _DUPLICATE_SIGNAL_SECONDS:
             raise KeyboardInterrupt

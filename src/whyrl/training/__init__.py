@@ -1,1 +1,1 @@
-"""The one training loop, with its configuration, evaluation and logs."""
+"""The training loop, its callbacks and loggers, and starting and resuming a run."""

@@ -1,4 +1,4 @@
-"""A run's time, carried across resumes."""
+"""The clock of a run, which keeps its time across resumes."""
 
 import contextlib
 import time
@@ -9,7 +9,7 @@ from whyrl.core.state import stateful
 
 @stateful("seconds", "evaluation_seconds")
 class Clock:
-    """It moves only at `tick`, so that the state holds still while it is saved."""
+    """Measures a run's elapsed time. It advances only in `tick`, so it is constant during a save."""
 
     def __init__(self) -> None:
         self.seconds = 0.0
@@ -18,21 +18,25 @@ class Clock:
 
     @property
     def train_seconds(self) -> float:
+        """The elapsed time without evaluations."""
         return self.seconds - self.evaluation_seconds
 
     def start(self) -> None:
-        self._ticked_at = time.perf_counter()
+        """Count from now on, ignoring the time since the last tick."""
+        self._last_tick = time.perf_counter()
 
     def tick(self) -> float:
+        """Add the time since the last tick, and return the total in seconds."""
         now = time.perf_counter()
-        self.seconds += now - self._ticked_at
-        self._ticked_at = now
+        self.seconds += now - self._last_tick
+        self._last_tick = now
         return self.seconds
 
     @contextlib.contextmanager
     def evaluating(self) -> Iterator[None]:
-        before = self.tick()
+        """Count the time inside this context as evaluation."""
+        start = self.tick()
         try:
             yield
         finally:
-            self.evaluation_seconds += self.tick() - before
+            self.evaluation_seconds += self.tick() - start

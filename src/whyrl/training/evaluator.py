@@ -1,4 +1,4 @@
-"""Evaluation during training: when it is due, and which policies it keeps."""
+"""Evaluation during training: when it is due, which policies are saved, and the final score."""
 
 import math
 import time
@@ -22,85 +22,109 @@ from whyrl.runs.trained_agent import TrainedAgent
 from whyrl.training.run_setup import RunSetup
 from whyrl.training.torch_rng import fork_torch_rng
 
-_FIRST_INTERVAL = 10_000  # steps; it grows with the run, so that long runs are not mostly evaluation
+_MIN_EVALUATIONS = 10
+_FIRST_INTERVAL_STEPS = (
+    10_000  # The interval grows with the run, so that a long run is not mostly evaluation.
+)
 _FINAL_EPISODES = 100
-_FINAL_STEPS, _FINAL_SECONDS = 200_000, 60.0  # that the closing score may always take
+# The final score may always take this much, however short the training was.
+_FINAL_STEPS = 200_000
+_FINAL_SECONDS = 60.0
 
 
-@stateful("last_step", "last_clock_share", "last_return", "best_return")
+@stateful("last_step", "last_time_fraction", "last_return", "best_return")
 class Evaluator:
-    """Every evaluation plays the same episodes, so that a better score means a better policy."""
+    """Evaluates the policy periodically, and saves the latest, the best and some earlier ones.
 
-    def __init__(self, setup: RunSetup, folder: RunFolder, scorer: Scorer, stop: Callable[[], bool]) -> None:
-        self._settings, self._folder, self._scorer, self._stop = setup.settings, folder, scorer, stop
-        self._camera = (
+    Every evaluation plays the same seeded episodes, so that scores can be compared. `is_interrupted` is
+    polled during the episodes.
+    """
+
+    def __init__(
+        self, setup: RunSetup, folder: RunFolder, scorer: Scorer, is_interrupted: Callable[[], bool]
+    ) -> None:
+        self._settings, self._folder = setup.settings, folder
+        self._scorer, self._is_interrupted = scorer, is_interrupted
+        self._first_seed = derive_seed(setup.settings.seed, "periodic evaluation")
+        self._rules = setup.env_factory.planning_rules
+        self._recorder = (
             VideoRecorder(setup.env_factory, setup.env_spaces.observations) if setup.settings.render else None
         )
-        self._first_seed = derive_seed(setup.settings.seed, "periodic evaluation")
-        self._rules, self._has_window = setup.env_factory.planning_rules, True
+        self._can_open_window = True
         self.last_step = 0
-        self.last_clock_share = 0.0
-        self.last_return = self.best_return = -math.inf
+        self.last_time_fraction = 0.0
+        self.last_return = -math.inf
+        self.best_return = -math.inf
 
     @property
     def reached_goal(self) -> bool:
+        """Whether the last evaluation reached `stop_at_return`."""
         goal = self._settings.stop_at_return
         return goal is not None and self.last_return >= goal
 
     @property
     def gave_up(self) -> bool:
-        is_over = self.last_step >= (self._settings.steps or math.inf)
-        bars = (least for step, least in self._settings.stop_below_return if step <= self.last_step)
-        return not is_over and any(self.best_return < least for least in bars)
+        """Whether the best return has missed a threshold of `stop_below_return` before the run's end."""
+        if self.last_step >= (self._settings.steps or math.inf):
+            return False
+        return any(
+            step <= self.last_step and self.best_return < threshold
+            for step, threshold in self._settings.stop_below_return
+        )
+
+    @property
+    def should_stop(self) -> bool:
+        """Whether the evaluations call for stopping early."""
+        return self.reached_goal or (bool(self._settings.stop_below_return) and self.gave_up)
 
     def is_due(self, progress: Progress) -> bool:
-        if every := self._settings.eval_every:
-            return progress.step // every > self.last_step // every
-        overdue = progress.step - self.last_step >= max(_FIRST_INTERVAL, self.last_step / 10)
-        return overdue or self._passed_a_mark(progress, marks=10)
+        """Return whether it is time for an evaluation."""
+        if interval := self._settings.eval_every:
+            return progress.step // interval > self.last_step // interval
+        is_overdue = progress.step - self.last_step >= max(_FIRST_INTERVAL_STEPS, self.last_step / 10)
+        return is_overdue or self._crossed_milestone(progress, _MIN_EVALUATIONS)
 
     def evaluate(self, current: SavedPolicy, progress: Progress) -> Metrics | None:
-        """None if an interrupt cut in."""
-        scored = self._score(current.policy, self._first_seed)
-        if scored is None:
+        """Score the policy and save it. Return its metrics, or None if that was interrupted."""
+        result = self._score(current.policy, self._first_seed)
+        if result is None:
             return None
-        folder, mean_return = self._folder, scored.metrics["eval_return"]
-        write = partial(write_policy, saved=current, evaluation=mean_return, run_id=folder.run_id())
-        write(folder.latest_policy)
-        # Of equals, the later has had more practice. A few games against fixed opponents soon stop
-        # showing how a player improves, so luck would choose its best: it has only a latest.
-        if isinstance(self._scorer, EpisodeScorer) and mean_return >= self._best_return():
-            write(folder.best_policy)
-        if self._passed_a_mark(progress, marks=self._settings.kept_policies):
-            write(folder.kept_policy(current.steps))
-        self.last_step, self.last_clock_share, self.last_return = (
-            current.steps,
-            progress.time_fraction,
-            mean_return,
-        )
+        folder, mean_return = self._folder, result.metrics["eval_return"]
+        save_as = partial(write_policy, saved=current, evaluation=mean_return, run_id=folder.run_id())
+        save_as(folder.latest_policy)
+        # A tie goes to the later policy, which has trained for longer. Against fixed opponents, a few games
+        # soon stop showing improvement and noise would choose the best, so there only the latest is saved.
+        if isinstance(self._scorer, EpisodeScorer) and mean_return >= self._saved_best_return():
+            save_as(folder.best_policy)
+        if self._crossed_milestone(progress, self._settings.kept_policies):
+            save_as(folder.kept_policy(current.steps))
+        self.last_step = current.steps
+        self.last_time_fraction = progress.time_fraction
+        self.last_return = mean_return
         self.best_return = max(self.best_return, mean_return)
         self._render(current)
-        return scored.metrics
+        return result.metrics
 
     def rescore_best(self, current: SavedPolicy) -> bool:
-        """Score the best policy in the environment as it is today. Return whether its score has changed."""
-        path, recorded = self._folder.best_policy, self._best_return()
-        if recorded == -math.inf:
+        """Score the saved best policy again, and return whether its score has changed."""
+        path, recorded_return = self._folder.best_policy, self._saved_best_return()
+        if recorded_return == -math.inf:
             return False
-        # In the training policy's place, it searches and rounds exactly as it did for its recorded score.
-        own = {name: array.copy() for name, array in capture(current.policy).items()}
-        arrays, header = read_arrays(path)
+        # Its weights are swapped into the training policy, which has the search budget and the precision
+        # that gave the recorded score.
+        current_weights = {name: array.copy() for name, array in capture(current.policy).items()}
+        best_weights, header = read_arrays(path)
         try:
             with reading(path):
-                restore(current.policy, arrays)
+                restore(current.policy, best_weights)
                 best = replace(current, steps=int(header["steps"]), saw_masks=bool(header["saw_masks"]))
-            scored = self._score(best.policy, self._first_seed)
-            if scored is None or scored.sample.mean == recorded:
+            result = self._score(best.policy, self._first_seed)
+            if result is None or result.sample.mean == recorded_return:
                 return False
-            write_policy(path, best, evaluation=scored.sample.mean, run_id=self._folder.run_id())
+            write_policy(path, best, evaluation=result.sample.mean, run_id=self._folder.run_id())
         finally:
-            restore(current.policy, own)
-        self.best_return = scored.sample.mean
+            restore(current.policy, current_weights)
+        self.best_return = result.sample.mean
         return True
 
     def forget_last_evaluation(self) -> None:
@@ -108,45 +132,48 @@ class Evaluator:
         self.last_step, self.last_return = 0, -math.inf
 
     def final_score(self, *, steps: int, seconds: float) -> ReturnSample | None:
-        """Score the policy that `load` returns, on episodes that had no part in choosing it.
+        """Score the policy that `whyrl.load` returns on fresh episodes. Return None if interrupted.
 
-        `steps` and `seconds` are what training took, of which slow episodes may take only a share.
+        `steps` and `seconds` are what training took. Slow episodes may take only a fraction of that.
         """
         settings = self._settings
-        chosen = read_policy(self._folder.default_policy, encoder=settings.encoder)
-        most_steps, most_seconds = max(_FINAL_STEPS, steps / 4), max(_FINAL_SECONDS, seconds / 10)
-        first_seed, started = derive_seed(settings.seed, "final score"), time.monotonic()
+        policy = read_policy(self._folder.default_policy, encoder=settings.encoder).policy
+        first_seed, start_time = derive_seed(settings.seed, "final score"), time.monotonic()
         if isinstance(self._scorer, EpisodeScorer):
             self._scorer.begin_final_score()
-        if (first := self._score(chosen.policy, first_seed)) is None:
+        first_round = self._score(policy, first_seed)
+        if first_round is None:
             return None
         # The first round shows how many more are needed and can be afforded. They are played as one batch.
-        sample, count = first.sample, len(first.sample.returns)
-        rounds = -(-(settings.final_episodes or _FINAL_EPISODES) // count)
+        sample = first_round.sample
+        episodes_per_round = len(sample.returns)
+        rounds = math.ceil((settings.final_episodes or _FINAL_EPISODES) / episodes_per_round)
         if not settings.final_episodes:
-            affordable = min(
-                most_steps / sum(sample.lengths), most_seconds / max(time.monotonic() - started, 1e-3)
-            )
-            rounds = min(rounds, int(affordable))
+            round_seconds = max(time.monotonic() - start_time, 1e-3)
+            rounds_by_steps = max(_FINAL_STEPS, steps / 4) / sum(sample.lengths)
+            rounds_by_time = max(_FINAL_SECONDS, seconds / 10) / round_seconds
+            rounds = min(rounds, int(rounds_by_steps), int(rounds_by_time))
         if rounds <= 1:
             return sample
-        rest = self._score(chosen.policy, first_seed + count, rounds=rounds - 1)
-        return None if rest is None else sample + rest.sample
+        other_rounds = self._score(policy, first_seed + episodes_per_round, rounds=rounds - 1)
+        return None if other_rounds is None else sample + other_rounds.sample
 
-    def _passed_a_mark(self, progress: Progress, *, marks: int) -> bool:
-        """Whether one of `marks` even divisions of the run lies between the last evaluation and now."""
-        last = Progress(self.last_step, progress.total_steps, self.last_clock_share)
-        return int(progress.fraction * marks) > int(last.fraction * marks)
+    def _crossed_milestone(self, progress: Progress, num_milestones: int) -> bool:
+        """Return whether one of the evenly spaced milestones lies between the last evaluation and now."""
+        last = Progress(self.last_step, progress.total_steps, self.last_time_fraction)
+        return int(progress.fraction * num_milestones) > int(last.fraction * num_milestones)
 
     def _score(self, policy: Policy, first_seed: int, *, rounds: int = 1) -> ScoreResult | None:
         try:
             with fork_torch_rng(self._settings.gpu):
-                return self._scorer.score(policy, first_seed=first_seed, stop=self._stop, rounds=rounds)
+                return self._scorer.score(
+                    policy, first_seed=first_seed, stop=self._is_interrupted, rounds=rounds
+                )
         except (InputError, RunError) as error:
             raise type(error)(f"During evaluation: {error}") from error.__cause__
 
-    def _best_return(self) -> float:
-        """From the file, which after a kill can be ahead of the checkpoint."""
+    def _saved_best_return(self) -> float:
+        """Return the score in the best policy's file, which after a kill can be newer than the checkpoint."""
         path = self._folder.best_policy
         try:
             with reading(path):
@@ -155,18 +182,21 @@ class Evaluator:
             return -math.inf
 
     def _render(self, current: SavedPolicy) -> None:
-        if self._camera is None:
+        """With `render`, show an episode in a window, or record it if no window can be opened."""
+        if self._recorder is None:
             return
-        agent, seed, stop = TrainedAgent(current, self._rules), self._first_seed, self._stop
+        agent, seed, stop = TrainedAgent(current, self._rules), self._first_seed, self._is_interrupted
         try:
             with fork_torch_rng(self._settings.gpu):
                 title = f"whyrl: step {current.steps:,}"
-                if self._has_window and not self._camera.show(agent, seed=seed, title=title, stop=stop):
-                    self._has_window = False
+                if self._can_open_window and not self._recorder.show(
+                    agent, seed=seed, title=title, stop=stop
+                ):
+                    self._can_open_window = False
                     notice(f"No window can be opened, so the episodes are recorded in {self._folder.videos}.")
-                if not self._has_window:
+                if not self._can_open_window:
                     path = self._folder.videos / f"step-{current.steps:010d}.gif"
-                    self._camera.record(path, agent, seed=seed, stop=stop)
+                    self._recorder.record(path, agent, seed=seed, stop=stop)
         except Exception as error:
-            self._camera = None
-            notice(f"Rendering failed, and training goes on without it. {error}")
+            self._recorder = None
+            notice(f"Rendering failed, and training continues without it. {error}")

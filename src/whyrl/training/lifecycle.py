@@ -1,4 +1,4 @@
-"""A run from its first or resumed step to its saved end, and all that must be closed again after it."""
+"""Everything around the training loop: building the agent and environments, the final score, and cleanup."""
 
 import contextlib
 from collections.abc import Iterator
@@ -7,83 +7,78 @@ from typing import Any, TextIO
 
 import torch
 
-from whyrl.catalog import score_caveat
-from whyrl.causal.settings import CausalSettings
-from whyrl.core.errors import InputError, RunError, notice
+from whyrl.core.errors import InputError, RunError, describe_exception, notice
 from whyrl.core.seeding import derive_seed
 from whyrl.core.state import restore
+from whyrl.core.task import TaskKind
 from whyrl.envs.vector.vectorization import make_vec_env, worker_count
 from whyrl.evaluation.episode_limit import cut_off_notice
-from whyrl.evaluation.scorers import POINTS_PREFIX, make_scorer
+from whyrl.evaluation.sample import ReturnSample
+from whyrl.evaluation.scorers import make_scorer
 from whyrl.nets.threads import training_threads
-from whyrl.runs.files import atomic_write
 from whyrl.runs.folder import RunFolder
-from whyrl.runs.metrics import downsample_series, read_metrics
 from whyrl.runs.policy_file import read_policy_settings
 from whyrl.runs.tensor_files import read_arrays
 from whyrl.system.interrupts import InterruptFlag
+from whyrl.training.callbacks import CallbackList
 from whyrl.training.evaluator import Evaluator
+from whyrl.training.experience import LocalSource
+from whyrl.training.loggers.learning_curve import write_learning_curve
 from whyrl.training.loggers.metrics_logger import MetricsLogger
+from whyrl.training.loggers.world_model import write_world_model_report
 from whyrl.training.loop import TrainingLoop
 from whyrl.training.result import Interrupted, Run
 from whyrl.training.resume_checks import restore_and_check
 from whyrl.training.run_setup import RunSetup
 from whyrl.training.state import TrainingState
 from whyrl.training.torch_rng import fork_torch_rng, seed_torch_rng
-from whyrl.viz.curve import draw_curve
 from whyrl.viz.progress import ProgressDisplay
 
-_CURVES = {"return": "training, last 100 episodes", "eval_return": "evaluation, greedy"}
 
-
-def start_run(setup: RunSetup, folder: RunFolder, *, name: str, progress: bool | TextIO) -> Run:
-    """Nothing is written until everything that could refuse the run has been built."""
-    settings, interrupts = setup.settings, InterruptFlag()
-    with _open_job(setup, folder, interrupts) as job:
-        _start(job, setup)
+def start_run(
+    setup: RunSetup, folder: RunFolder, *, name: str, callbacks: CallbackList, progress: bool | TextIO
+) -> Run:
+    """Train a new run in `folder`. Nothing is written until everything that could refuse it is built."""
+    interrupts = InterruptFlag()
+    with _open_training_state(setup, folder, interrupts) as state:
+        _initialize(state, setup)
         with folder.locked(), interrupts:
             folder.require_unused()
-            folder.create(settings, name=name, fingerprint=setup.fingerprint)
+            folder.create(setup.settings, name=name, fingerprint=setup.fingerprint)
             try:
-                return _train(setup, job, folder, interrupts, progress)
+                return _train(setup, state, folder, interrupts, callbacks, progress, record_entries={})
             except InputError:
-                if job.collector.steps == 0:
+                if state.source.steps == 0:
                     folder.discard()
                 raise
 
 
-def continue_run(setup: RunSetup, folder: RunFolder, *, progress: bool | TextIO) -> Run:
-    """The caller holds the folder's lock."""
+def continue_run(
+    setup: RunSetup, folder: RunFolder, *, callbacks: CallbackList, progress: bool | TextIO
+) -> Run:
+    """Train the run in `folder` from its checkpoint. The caller holds the folder's lock."""
     interrupts = InterruptFlag()
-    with _open_job(setup, folder, interrupts) as job:
+    with _open_training_state(setup, folder, interrupts) as state:
         folder.remove_partial_files()
         if folder.checkpoint.exists():
-            entries = restore_and_check(job, setup, folder)
+            record_entries = restore_and_check(state, setup, folder)
         else:  # Its first save failed.
-            entries = {"fingerprint": setup.fingerprint}
-            _start(job, setup)
+            record_entries = {"fingerprint": setup.fingerprint}
+            _initialize(state, setup)
         with interrupts:
             folder.update(settings=setup.settings.to_dict(), status="running")
-            return _train(setup, job, folder, interrupts, progress, entries)
-
-
-def _start(job: TrainingState, setup: RunSetup) -> None:
-    if setup.settings.start_from:
-        parent = Path(setup.settings.start_from)
-        setup.env_spaces.require_compatible(read_policy_settings(parent)[1], setup.settings.env)
-        restore(job.agent.policy, read_arrays(parent)[0])
-    job.begin()
+            return _train(
+                setup, state, folder, interrupts, callbacks, progress, record_entries=record_entries
+            )
 
 
 @contextlib.contextmanager
-def _open_job(setup: RunSetup, folder: RunFolder, interrupts: InterruptFlag) -> Iterator[TrainingState]:
-    """The caller's torch generator and thread count are as they were afterwards."""
-    settings, env_factory, env_spaces, workers = (
-        setup.settings,
-        setup.env_factory,
-        setup.env_spaces,
-        setup.recommended_workers,
-    )
+def _open_training_state(
+    setup: RunSetup, folder: RunFolder, interrupts: InterruptFlag
+) -> Iterator[TrainingState]:
+    """Yield a new agent with its environments. On exit, PyTorch's generators and threads are as before."""
+    settings, env_factory, env_spaces = setup.settings, setup.env_factory, setup.env_spaces
+    workers = setup.recommended_workers
     if settings.gpu >= 0 and settings.gpu >= torch.cuda.device_count():
         raise InputError(
             f"There is no GPU {settings.gpu}: PyTorch {torch.__version__} sees {torch.cuda.device_count()} "
@@ -99,95 +94,117 @@ def _open_job(setup: RunSetup, folder: RunFolder, interrupts: InterruptFlag) -> 
         cleanup.callback(env.close)
         scorer = make_scorer(env_factory, env_spaces, settings, recommended_workers=workers)
         cleanup.callback(scorer.close)
-        examiner = Evaluator(setup, folder, scorer, lambda: interrupts.pending)
+        evaluator = Evaluator(setup, folder, scorer, lambda: interrupts.pending)
         seed_torch_rng(settings.gpu, derive_seed(settings.seed, "torch"))
-        yield TrainingState(setup, env, examiner)
+        yield TrainingState(setup, LocalSource(setup, env), evaluator)
+
+
+def _initialize(state: TrainingState, setup: RunSetup) -> None:
+    """Load the weights of `start_from`, if that is set, and begin the first episodes."""
+    if setup.settings.start_from:
+        parent = Path(setup.settings.start_from)
+        _, parent_spaces = read_policy_settings(parent)
+        setup.env_spaces.require_compatible(parent_spaces, setup.settings.env)
+        weights, _ = read_arrays(parent)
+        restore(state.agent.policy, weights)
+    state.source.start()
 
 
 def _train(
     setup: RunSetup,
-    job: TrainingState,
+    state: TrainingState,
     folder: RunFolder,
     interrupts: InterruptFlag,
+    callbacks: CallbackList,
     progress: bool | TextIO,
-    entries: dict[str, Any] | None = None,
+    *,
+    record_entries: dict[str, Any],
 ) -> Run:
-    """`entries` go into run.json once the checkpoint agrees with them."""
-    display = ProgressDisplay.on(progress)
-    try:
-        logs = MetricsLogger(folder, step=job.collector.steps, size=job.metrics_bytes)
-        with contextlib.closing(display), contextlib.closing(logs):
-            if not folder.checkpoint.exists() or "env_changed_at" in (entries or {}):
-                job.save(folder, logs)
-            if entries:
-                folder.update(**entries)
-            _introduce(setup, folder, display)
-            finished = TrainingLoop(job, folder, logs, display, interrupts).run()
-            job.save(folder, logs)
-        steps, seconds = job.collector.steps, job.clock.train_seconds
-        score = job.evaluator.final_score(steps=steps, seconds=seconds) if finished else None
-    except (InputError, RunError) as error:
-        with contextlib.suppress(RunError):
-            folder.update(status="failed", error=str(error))
-        if job.collector.steps == 0 and isinstance(error, InputError):
-            raise
-        kept = f" The last checkpoint is whole: whyrl resume {folder}" if folder.checkpoint.exists() else ""
-        raise type(error)(
-            f"{error}\nTraining stopped at step {job.collector.steps:,}.{kept}"
-        ) from error.__cause__
+    """Run the loop, score the result, and record the outcome in run.json.
 
-    if score is None:
-        run = Run(folder.path, "interrupted", steps, seconds, None, job.exact)
-    else:
-        closing = (score.interval, len(score.returns), score.cut_episodes)
-        run = Run(folder.path, "finished", steps, seconds, score.mean, job.exact, *closing)
-    folder.update(**run.as_data(), gave_up=job.evaluator.gave_up)
+    `record_entries` are written to run.json once the checkpoint agrees with them.
+    """
+    display = ProgressDisplay.on(progress)
+    with _recording_failure(state, folder):
+        logger = MetricsLogger(folder, step=state.source.steps, size=state.metrics_bytes)
+        with contextlib.closing(display), contextlib.closing(logger):
+            if not folder.checkpoint.exists() or "env_changed_at" in record_entries:
+                state.save(folder, logger)
+            if record_entries:
+                folder.update(**record_entries)
+            _print_header(setup, folder, display)
+            finished = TrainingLoop(
+                state, folder, logger=logger, display=display, callbacks=callbacks, interrupts=interrupts
+            ).run()
+            state.save(folder, logger)
+        steps, seconds = state.source.steps, state.clock.train_seconds
+        score = state.evaluator.final_score(steps=steps, seconds=seconds) if finished else None
+
+    run = _make_result(state, folder, score)
+    folder.update(
+        **run.as_data(), gave_up=state.evaluator.gave_up, stopped_by_callback=callbacks.stop_requested
+    )
     if run.status == "interrupted":
-        raise Interrupted(f"Interrupted and saved at step {steps:,}. To go on: whyrl resume {folder}", run)
+        raise Interrupted(f"Interrupted and saved at step {steps:,}. To continue: whyrl resume {folder}", run)
     if run.cut_episodes and not setup.env_factory.is_atari:
         notice(cut_off_notice(run.cut_episodes, run.episodes))
-    if not job.updates:
+    if not state.updates:
         notice(
             f"The run ended after {steps:,} steps, before its first update, so the agent has learned nothing."
         )
-    settings = job.settings
-    caveat = score_caveat(settings.env, settings.env_args)
-    _draw_curve(folder, title=f"{settings.algorithm} on {Path(settings.env).name} {caveat}")
-    if isinstance(settings, CausalSettings):
-        from whyrl.training.causal_outputs import describe_model
-
-        describe_model(job.agent, folder, env=settings.env)
+    write_learning_curve(folder, state.settings)
+    write_world_model_report(state.agent, folder, env=state.settings.env)
     return run
 
 
-def _introduce(setup: RunSetup, folder: RunFolder, display: ProgressDisplay) -> None:
-    settings = setup.settings
-    workers = min(settings.num_envs, worker_count(setup.env_factory, settings, setup.recommended_workers))
-    place = f"on {workers} workers" if workers else "in this process"
-    place = (
-        "self-play"
-        if setup.env_factory.num_players == 2
-        else "compiled"
-        if setup.env_factory.physics
-        else place
+@contextlib.contextmanager
+def _recording_failure(state: TrainingState, folder: RunFolder) -> Iterator[None]:
+    """Mark the run as failed if an exception escapes. whyrl's own errors also say how to resume it."""
+    try:
+        yield
+    except Exception as error:
+        is_whyrl_error = isinstance(error, InputError | RunError)
+        with contextlib.suppress(RunError):
+            folder.update(status="failed", error=str(error) if is_whyrl_error else describe_exception(error))
+        steps = state.source.steps
+        if not is_whyrl_error or (steps == 0 and isinstance(error, InputError)):
+            raise
+        message = f"{error}\nTraining stopped at step {steps:,}."
+        if folder.checkpoint.exists():
+            message += f" The last checkpoint is intact: whyrl resume {folder}"
+        raise type(error)(message) from error.__cause__
+
+
+def _make_result(state: TrainingState, folder: RunFolder, score: ReturnSample | None) -> Run:
+    steps, seconds = state.source.steps, state.clock.train_seconds
+    if score is None:
+        return Run(folder.path, "interrupted", steps, seconds, mean_return=None, exact=state.exact)
+    return Run(
+        folder.path,
+        "finished",
+        steps,
+        seconds,
+        mean_return=score.mean,
+        exact=state.exact,
+        interval=score.interval,
+        episodes=len(score.returns),
+        cut_episodes=score.cut_episodes,
     )
-    num_envs = "1 copy" if settings.num_envs == 1 else f"{settings.num_envs} copies"
-    display.print(f"Training {settings.algorithm} on {settings.env} ({num_envs}, {place}) in {folder}")
+
+
+def _print_header(setup: RunSetup, folder: RunFolder, display: ProgressDisplay) -> None:
+    """Print what is being trained and where, and any warnings about the environment."""
+    settings, env_factory = setup.settings, setup.env_factory
+    workers = min(settings.num_envs, worker_count(env_factory, settings, setup.recommended_workers))
+    if env_factory.task.kind is TaskKind.TURN_BASED_GAME:
+        mode = "self-play"
+    elif env_factory.is_compiled:
+        mode = "compiled"
+    else:
+        mode = f"on {workers} workers" if workers else "in this process"
+    envs = "1 env" if settings.num_envs == 1 else f"{settings.num_envs} envs"
+    display.print(f"Training {settings.algorithm_label} on {settings.env} ({envs}, {mode}) in {folder}")
     display.print(f"      observations: {setup.env_spaces.observations.describe()}")
     display.print(f"      actions: {setup.env_spaces.actions.describe()}")
     for warning in setup.findings.warnings:
         notice(warning)
-
-
-def _draw_curve(folder: RunFolder, *, title: str) -> None:
-    points = downsample_series(
-        read_metrics(folder.metrics), lambda key: key in _CURVES or key.startswith(POINTS_PREFIX)
-    )
-    against = {
-        key: f"against {key.removeprefix(POINTS_PREFIX)}" for key in points if key.startswith(POINTS_PREFIX)
-    }
-    lines = {label: points.get(key, []) for key, label in (against or _CURVES).items()}
-    with atomic_write(folder.curve) as temporary:
-        draw_curve(
-            temporary, title=title, ylabel="share of points" if against else "mean return", lines=lines
-        )

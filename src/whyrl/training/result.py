@@ -1,5 +1,6 @@
-"""What training hands back."""
+"""The result of training, and the exception that carries it when training is interrupted."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -7,26 +8,43 @@ from typing import Any, Literal
 
 @dataclass(frozen=True)
 class Run:
-    """What `whyrl.train` and `whyrl.resume` return. It can stand wherever the run's path can."""
+    """The result of `whyrl.train` or `whyrl.resume`. It can be passed wherever the run's path can."""
 
     path: Path
+    """The run folder."""
     status: Literal["finished", "interrupted"]
     steps: int
+    """The environment steps taken, over the whole run."""
     train_seconds: float
-    """Over the whole run, without start-up and evaluation."""
+    """The time spent training, over the whole run, without start-up and evaluation."""
     mean_return: float | None
-    """Of the policy that `whyrl.load` gives, on fresh episodes. None if training was interrupted."""
+    """The mean return on fresh episodes of the policy that `whyrl.load` opens. None if interrupted."""
     exact: bool
-    """Whether its weights are known to be those of a run that never stopped. Never so on a GPU."""
+    """Whether the weights are known to equal those of a run that never stopped. Always False on a GPU."""
     interval: tuple[float, float] | None = None
-    """The 95% interval of `mean_return`. None if the episodes were too few, or too slow to play enough."""
+    """The 95% confidence interval of `mean_return`. None if too few episodes were played."""
     episodes: int = 0
-    """How many `mean_return` is the mean of."""
+    """The number of episodes that `mean_return` is the mean of."""
     cut_episodes: int = 0
-    """How many of those had not ended when whyrl cut them off."""
+    """How many of those episodes whyrl cut off before they had ended."""
+
+    @classmethod
+    def from_record(cls, path: Path, record: Mapping[str, Any]) -> "Run":
+        """Return the result that the run.json of a finished run records."""
+        return cls(
+            path,
+            status=record["status"],
+            steps=record["steps"],
+            train_seconds=record["train_seconds"],
+            mean_return=record["mean_return"],
+            exact=record["exact"],
+            interval=record.get("interval") and tuple(record["interval"]),
+            episodes=record["episodes"],
+            cut_episodes=record.get("cut_episodes", 0),
+        )
 
     def as_data(self) -> dict[str, Any]:
-        """Return all but the path, as run.json holds it."""
+        """Return every field but the path, as run.json holds them."""
         return {key: value for key, value in asdict(self).items() if key != "path"}
 
     def __fspath__(self) -> str:
@@ -34,7 +52,7 @@ class Run:
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C or SIGTERM ended training. `run` has been saved, and can be resumed."""
+    """Raised when Ctrl-C or SIGTERM has stopped training. `run` has been saved, and can be resumed."""
 
     def __init__(self, message: str, run: Run) -> None:
         super().__init__(message)

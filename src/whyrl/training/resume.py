@@ -1,11 +1,11 @@
-"""`whyrl.resume`: a run goes on from its checkpoint, to its old end or a new one."""
+"""`whyrl.resume`, which continues a run from its checkpoint."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
-from whyrl.catalog import declare_environment
+from whyrl.catalog import declare_algorithm, declare_environment
 from whyrl.config import user_code
 from whyrl.config.settings import Settings
 from whyrl.config.validation import check_change_applies, validate, validate_change
@@ -16,18 +16,27 @@ from whyrl.envs.vector.vectorization import max_num_envs
 from whyrl.runs.files import reading
 from whyrl.runs.folder import RunFolder
 from whyrl.runs.migrations import original_version
+from whyrl.runs.saved_settings import parse_saved_settings
 from whyrl.runs.tensor_files import read_header
+from whyrl.training.callbacks import Callback, CallbackList
 from whyrl.training.result import Run
 from whyrl.training.run_setup import RunSetup, make_setup
 
-# These say where and how visibly a run goes on, not what it learns.
-_OPERATIONAL = (
+# These settings do not affect what is learned, so a resume may replace them although they are not live.
+_OPERATIONAL_SETTINGS = (
     *("workers", "env_timeout", "gpu", "threads", "checkpoint_seconds", "render", "debug", "lograte"),
-    *("eval_every", "opponents", "kept_policies", "stop_at_return", "stop_below_return", "encoder"),
-    "final_episodes",
+    *("eval_every", "opponents", "kept_policies", "stop_at_return", "stop_below_return", "final_episodes"),
+    "encoder",  # to say where its code has moved
 )
 
 
+class _CheckpointSummary(NamedTuple):
+    steps: int = 0
+    seconds: float = 0.0
+    reached_goal: bool = False
+
+
+@user_code.temporary_import_paths()
 def resume(
     run: str | os.PathLike[str],
     *,
@@ -35,69 +44,88 @@ def resume(
     minutes: float | None = None,
     settings: Mapping[str, Any] | None = None,
     env: object = None,
+    callbacks: Iterable[Callback] = (),
     allow_import: bool = False,
     progress: bool | TextIO = True,
 ) -> Run:
-    """Goes on from the last checkpoint, with the same result as if the run had never stopped.
+    """Continue a run from its last checkpoint, with the same result as if it had never stopped.
 
-    `steps` is the run's new total, and `minutes` how much longer it may take from now. `settings` may
-    change live settings, and those that say how it runs (workers, gpu, debug and the like). Give `env`,
-    or `encoder` in `settings`, only if that code has moved or has no importable name.
+    `steps` is the run's new total of environment steps, and `minutes` is how much longer it may train from
+    now. A finished run is extended only if one of them is given.
+
+    `settings` may change the live settings, such as `learning_rate`, and those that do not affect learning,
+    such as `workers`, `gpu` and `debug`. Give `env`, or `encoder` or `algorithm` in `settings`, only if that
+    code of yours has moved or has no importable name.
+
+    `callbacks` and `progress` are as in `train`; callbacks are not saved with a run. `allow_import` permits
+    importing code that the run names and you have not named before.
     """
+    callback_list = CallbackList(callbacks)
     folder = RunFolder(Path(run))
     folder.require_run()
     with folder.locked():
-        old, record = folder.read()
-        done, seconds, reached_goal = _checkpoint_summary(folder)
-        changed = dict(settings or {})
-        if isinstance(changed.get("encoder"), str):
-            changed["encoder"] = user_code.declare(changed["encoder"])
-        operational = {key: changed.pop(key) for key in _OPERATIONAL if key in changed}
+        changes = dict(settings or {})
+        record = folder.read_record()
+        old = _saved_settings(folder, record, changes.pop("algorithm", None), allow_import=allow_import)
+        checkpoint = _read_checkpoint_summary(folder)
+        if isinstance(changes.get("encoder"), str):
+            changes["encoder"] = user_code.declare(changes["encoder"])
+        operational = {key: changes.pop(key) for key in _OPERATIONAL_SETTINGS if key in changes}
         if env is not None:
             operational["env"] = declare_environment(env)
         if record.get("status") == "finished":
             if steps is None and minutes is None:
+                callback_list.stop_requested = record.get("stopped_by_callback") is True
                 notice(
-                    f"This run is finished, at {done:,} steps, so it is only scored again. "
+                    f"This run is finished, at {checkpoint.steps:,} steps, so it is only scored again. "
                     "To extend it, give --steps or --minutes."
                 )
-            elif reached_goal:  # The goal would end the run again at once.
+            elif checkpoint.reached_goal:  # The goal would end the run again at once.
                 operational.setdefault("stop_at_return", None)
-        new = _replace(_with_new_end(old, done, seconds, steps, minutes), **operational)
-        if changed:
-            new = new.with_change(validate_change(new, changed), after=done)
-        if allow_import:
-            user_code.allow(new.env, new.encoder)
+        new = _replace(_with_new_length(old, checkpoint, steps, minutes), **operational)
+        if changes:
+            new = new.with_change(validate_change(new, changes), after=checkpoint.steps)
         setup = make_setup(new)
         _require_resumable(setup, is_migrated=original_version(record) < FORMAT_VERSION)
-        check_change_applies(new, changed, setup.env_spaces)
+        check_change_applies(new, changes, setup.env_spaces)
 
-        from whyrl.training.lifecycle import continue_run
+        from whyrl.training.lifecycle import continue_run  # Bad input is refused before PyTorch is imported.
 
-        return continue_run(setup, folder, progress=progress)
+        return continue_run(setup, folder, callbacks=callback_list, progress=progress)
 
 
-def _checkpoint_summary(folder: RunFolder) -> tuple[int, float, bool]:
-    """Return the steps and seconds so far, and whether the goal has been reached."""
+def _saved_settings(
+    folder: RunFolder, record: Mapping[str, Any], moved_algorithm: object, *, allow_import: bool
+) -> Settings:
+    """Return the run's settings, with the new name of the user's algorithm if one is given."""
+    overrides = {}
+    if moved_algorithm is not None:
+        overrides["algorithm"] = declare_algorithm(moved_algorithm)
+        with reading(folder.run_json):
+            names = {record["settings"]["algorithm"], overrides["algorithm"]}
+            if len(names) > 1 and not all(map(user_code.is_code_name, names)):
+                raise InputError("algorithm cannot change during a run, except to say where yours has moved.")
+    return parse_saved_settings(record, folder.run_json, overrides=overrides, allow_import=allow_import)
+
+
+def _read_checkpoint_summary(folder: RunFolder) -> _CheckpointSummary:
     if not (folder.checkpoint.exists() or folder.latest_policy.exists()):  # Its first save failed.
-        return 0, 0.0, False
+        return _CheckpointSummary()
     header = read_header(folder.checkpoint)
     with reading(folder.checkpoint):
-        return int(header["steps"]), float(header["seconds"]), header["reached_goal"]
+        return _CheckpointSummary(int(header["steps"]), float(header["seconds"]), header["reached_goal"])
 
 
 def _require_resumable(setup: RunSetup, *, is_migrated: bool) -> None:
+    """Raise InputError if the environment, as it is now, cannot continue this run."""
     env_factory, num_envs = setup.env_factory, setup.settings.num_envs
-    if env_factory.single_instance and num_envs > (max_num_envs(env_factory, setup.settings) or num_envs):
+    single_instance = env_factory.single_instance
+    if single_instance and num_envs > (max_num_envs(env_factory, setup.settings) or num_envs):
         env_factory.close()
-        fix = (
-            f"Give --set workers={num_envs}, or start"
-            if env_factory.single_instance.can_be_remade
-            else "Start"
-        )
+        fix = f"Give --set workers={num_envs}, or start" if single_instance.can_be_remade else "Start"
         raise InputError(
-            f"This run has {num_envs} copies, but a process can hold only one: {env_factory.single_instance.reason}. "
-            f"{fix} a new run from its weights with `whyrl train --from`."
+            f"This run has {num_envs} environments, but a process can hold only one: "
+            f"{single_instance.reason}. {fix} a new run from its weights with `whyrl train --from`."
         )
     if not is_migrated:
         env_factory.require_no_problems()
@@ -105,37 +133,43 @@ def _require_resumable(setup: RunSetup, *, is_migrated: bool) -> None:
         notice(problem)
 
 
-def _with_new_end(
-    old: Settings, done: int, seconds: float, steps: int | None, minutes: float | None
+def _with_new_length(
+    old: Settings, checkpoint: _CheckpointSummary, steps: int | None, minutes: float | None
 ) -> Settings:
+    """Return the settings with a new total of `steps`, or `minutes` more to train, if either is given."""
     if steps is None and minutes is None:
         return old
-    asked = _replace(old, steps=steps, minutes=minutes)
-    if asked.steps is not None and asked.steps <= done - old.num_envs:
+    requested, steps_done = _replace(old, steps=steps, minutes=minutes), checkpoint.steps
+    if requested.steps is not None and requested.steps <= steps_done - old.num_envs:
         raise InputError(
-            f"The run has taken {done:,} steps already, and --steps is its new total. "
-            f"For {asked.steps:,} more, give --steps {done + asked.steps}."
+            f"The run has taken {steps_done:,} steps already, and --steps is its new total. "
+            f"For {requested.steps:,} more, give --steps {steps_done + requested.steps}."
         )
-    total = asked.steps or (old.steps if old.steps is not None and done < old.steps else None)
-    new = _replace(old, steps=total, minutes=asked.minutes and asked.minutes + seconds / 60)
-    if total == old.steps or old.steps is None:
+    total_steps = requested.steps
+    if total_steps is None and old.steps is not None and steps_done < old.steps:
+        total_steps = old.steps
+    total_minutes = None if requested.minutes is None else requested.minutes + checkpoint.seconds / 60
+    new = _replace(old, steps=total_steps, minutes=total_minutes)
+    if total_steps == old.steps or old.steps is None:
         return new
-    # Percentages will follow the new length. Writing the past down in steps keeps the record reproducible.
-    coming = old.at_step(old.next_rollout_end(done))
-    stretched = {key: coming.to_dict()[key] for key in old.LIVE if is_relative(getattr(coming, key))}
-    changes = [
-        {"step": change.step, "settings": _pinned(old.at_step(change.step), list(change.settings), old.steps)}
+
+    # From the next rollout on, percentages in schedules refer to the new length. For the steps already
+    # taken they are rewritten as step counts, so that run.json still reproduces the run.
+    upcoming = old.at_step(old.next_rollout_end(steps_done))
+    relative = {key: upcoming.to_dict()[key] for key in old.LIVE if is_relative(getattr(upcoming, key))}
+    past_changes = [
+        {"step": change.step, "settings": _in_steps(old.at_step(change.step), change.settings, old.steps)}
         for change in old.changes
     ]
-    new = _replace(new, **_pinned(old, list(old.LIVE), old.steps), changes=changes)
-    return new.with_change(stretched, after=done) if stretched else new
+    new = _replace(new, **_in_steps(old, old.LIVE, old.steps), changes=past_changes)
+    return new.with_change(relative, after=steps_done) if relative else new
 
 
-def _pinned(settings: Settings, keys: list[str], total: int) -> dict[str, Any]:
-    data = _replace(
-        settings, **{key: to_absolute_steps(getattr(settings, key), total) for key in keys}
-    ).to_dict()
-    return {key: data[key] for key in keys}
+def _in_steps(settings: Settings, keys: Iterable[str], total_steps: int) -> dict[str, Any]:
+    """Return the values of some settings, with the percentages in their schedules converted to steps."""
+    absolute = {key: to_absolute_steps(getattr(settings, key), total_steps) for key in keys}
+    data = _replace(settings, **absolute).to_dict()
+    return {key: data[key] for key in absolute}
 
 
 def _replace(settings: Settings, **values: Any) -> Settings:

@@ -1,4 +1,4 @@
-"""Whether a resumed run goes on as if it had never stopped, and what an edit has made stale."""
+"""Checks on resuming: whether the run continues exactly, and whether its environment has been edited."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,50 +10,59 @@ from whyrl.runs.folder import RunFolder, versions
 from whyrl.training.run_setup import RunSetup
 from whyrl.training.state import TrainingState
 
-_ARITHMETIC = ("torch", "numpy", "numba", "gymnasium", "processor")
+_VERSIONS_THAT_AFFECT_RESULTS = ("torch", "numpy", "numba", "gymnasium", "processor")
 
 
-def restore_and_check(job: TrainingState, setup: RunSetup, folder: RunFolder) -> dict[str, Any]:
-    """Load the checkpoint, and check it against today's environment. Return the new entries of run.json."""
-    old, record = folder.read()
-    reasons = [reason] if (reason := job.load(folder)) else []
+def restore_and_check(state: TrainingState, setup: RunSetup, folder: RunFolder) -> dict[str, Any]:
+    """Load the checkpoint and compare the environment and the machine with those that wrote it.
+
+    If the environment has changed, stored experience is dropped. If the resume is not exact, the user is told
+    why. Return the entries of run.json to update.
+    """
+    record = folder.read_record()
+    inexact_reasons = []
+    if reason := state.load(folder):
+        inexact_reasons.append(reason)
     with reading(folder.run_json):
-        machine = list(_machine_changes(setup, old.threads, record.get("versions") or {}))
-        changed_at = list(record.get("env_changed_at") or ())
-    same = same_behaviour(record.get("fingerprint"), setup.fingerprint)
+        old_threads, old_versions = record["settings"].get("threads"), record.get("versions") or {}
+        machine_changes = list(_machine_changes(setup, old_threads, old_versions))
+        env_changed_at = list(record.get("env_changed_at") or ())
+    follows_seed = setup.findings.follows_seed
+    is_same_env = same_behaviour(record.get("fingerprint"), setup.fingerprint)  # None if it cannot be told
     if not setup.fingerprint.get("is_stock"):
-        # The best policy reaches places that the fingerprint's random steps do not.
-        score_moved = job.evaluator.rescore_best(job.current_policy())
-        job.reclaim_shared_env()
-        if score_moved and setup.findings.follows_seed and record.get("fingerprint") and not machine:
-            same = False
+        # The best policy reaches states that the fingerprint's random steps do not.
+        score_changed = state.evaluator.rescore_best(state.current_policy())
+        state.source.after_evaluation()
+        if score_changed and follows_seed and record.get("fingerprint") and not machine_changes:
+            is_same_env = False
 
     entries: dict[str, Any] = {"fingerprint": setup.fingerprint, "versions": versions()}
-    if same is False:
-        job.discard_experience()
-        entries["env_changed_at"] = [*changed_at, job.collector.steps]
-        reasons = [
+    if is_same_env is False:
+        state.discard_experience()
+        entries["env_changed_at"] = [*env_changed_at, state.source.steps]
+        inexact_reasons = [
             "the environment has changed. The policy is kept, its stored experience is dropped, and the best "
             "policy has been scored again"
         ]
-    elif not setup.findings.follows_seed:
-        reasons.append("a seed and the actions do not settle an episode of this environment")
-    elif same is None:
-        reasons.append("whyrl cannot tell whether the environment has changed")
+    elif not follows_seed:
+        inexact_reasons.append("this environment is not deterministic given its seed and the actions")
+    elif is_same_env is None:
+        inexact_reasons.append("whyrl cannot tell whether the environment has changed")
     if setup.settings.steps is None:
-        reasons.append("its schedules follow the clock")
-    reasons += machine
-    if reasons:
-        notice(f"This resume is approximate: {reasons[0]}.")
-    job.exact = job.exact and not reasons and record.get("exact", True) is True
-    return entries | {"exact": job.exact}
+        inexact_reasons.append("its schedules depend on elapsed time")
+    inexact_reasons += machine_changes
+    if inexact_reasons:
+        notice(f"This resume is approximate: {inexact_reasons[0]}.")
+    state.exact = state.exact and not inexact_reasons and record.get("exact", True) is True
+    return entries | {"exact": state.exact}
 
 
-def _machine_changes(setup: RunSetup, threads: int | None, recorded: dict[str, str]) -> Iterator[str]:
+def _machine_changes(setup: RunSetup, old_threads: int | None, old_versions: dict[str, str]) -> Iterator[str]:
+    """Yield each reason why arithmetic may round differently than it did before the checkpoint."""
     if setup.settings.gpu >= 0:
         yield "a GPU does not repeat its arithmetic bit for bit"
-    if setup.settings.threads != threads:
-        yield f"it has {setup.settings.threads} threads, and had {threads}"
+    if setup.settings.threads != old_threads:
+        yield f"it has {setup.settings.threads} threads, and had {old_threads}"
     for name, version in versions().items():
-        if name in _ARITHMETIC and recorded.get(name, version) != version:
-            yield f"its {name} is {version}, and was {recorded[name]}"
+        if name in _VERSIONS_THAT_AFFECT_RESULTS and old_versions.get(name, version) != version:
+            yield f"its {name} is {version}, and was {old_versions[name]}"

@@ -1,15 +1,9 @@
-"""All that changes as a run trains, and its checkpoint."""
+"""Everything that changes as a run trains, and the checkpoint that saves it."""
 
-import numpy as np
-
-from whyrl.causal.settings import CausalSettings
 from whyrl.config.settings import Settings
-from whyrl.core.protocols import Agent, VecEnv
-from whyrl.core.seeding import derive_seed
+from whyrl.core.errors import join_truncated
+from whyrl.core.protocols import Agent
 from whyrl.core.state import buffers, capture, nest, part_of, restore, stateful
-from whyrl.envs.vector.gym_vec_env import STATE_DIGESTS
-from whyrl.envs.vector.vectorization import worker_count
-from whyrl.rollout.collector import Collector
 from whyrl.runs.files import reading
 from whyrl.runs.folder import RunFolder
 from whyrl.runs.migrations import migrate_checkpoint
@@ -17,14 +11,16 @@ from whyrl.runs.policy_file import SavedPolicy, write_policy
 from whyrl.runs.tensor_files import read_arrays, write_arrays
 from whyrl.training.clock import Clock
 from whyrl.training.evaluator import Evaluator
+from whyrl.training.experience import ExperienceSource
 from whyrl.training.loggers.metrics_logger import MetricsLogger
+from whyrl.training.loggers.world_model import save_world_model
 from whyrl.training.run_setup import RunSetup
-from whyrl.training.torch_rng import capture_torch_rng, restore_torch_rng
+from whyrl.training.torch_rng import TORCH_RNG_NAMES, capture_torch_rng, restore_torch_rng
 
 
 @stateful(
     "agent",
-    "collector",
+    "source",
     "evaluator",
     "clock",
     "updates",
@@ -34,97 +30,79 @@ from whyrl.training.torch_rng import capture_torch_rng, restore_torch_rng
     "exact",
 )
 class TrainingState:
-    def __init__(self, setup: RunSetup, env: VecEnv, evaluator: Evaluator) -> None:
-        self._settings, self._env_spaces, self._env = setup.settings, setup.env_spaces, env
+    """The agent, its source of experience, the evaluator, and the counters of the training loop."""
+
+    def __init__(self, setup: RunSetup, source: ExperienceSource, evaluator: Evaluator) -> None:
         self._setup = setup
-        self.agent = self._new_agent()
-        self.collector = Collector(
-            env,
-            setup.env_spaces,
-            length=setup.settings.rollout_steps,
-            clip_rewards=setup.settings.clip_rewards,
-            terminal_on_life_loss=setup.settings.terminal_on_life_loss,
-        )
+        self._settings = setup.settings
+        self.agent = self._make_agent()
+        self.source = source
         self.evaluator = evaluator
         self.clock = Clock()
-        self.updates = 0
-        self.rollout_end_pending = False
-        self.logged_step = 0
-        self.metrics_bytes = 0
-        self.exact = setup.settings.gpu < 0  # Many CUDA kernels do not repeat bit for bit.
+        self.updates = 0  # This is also the version of the policy.
+        self.rollout_end_pending = False  # The latest rollout has yet to be followed by its evaluation check.
+        self.logged_step = 0  # of the latest row of training metrics
+        self.metrics_bytes = 0  # the size of metrics.jsonl at the checkpoint
+        self.exact = setup.settings.gpu < 0  # Many CUDA kernels are not deterministic.
 
     @property
     def settings(self) -> Settings:
+        """The run's settings, with every live change that has been requested in their `changes`."""
         return self._settings
 
-    def use_settings(self, settings: Settings) -> None:
+    @settings.setter
+    def settings(self, settings: Settings) -> None:
         self._settings = settings
 
+    @property
+    def is_on_policy(self) -> bool:
+        """Whether the agent may learn only from experience of its current policy."""
+        return self._setup.algorithm.on_policy
+
     def current_policy(self) -> SavedPolicy:
-        collector = self.collector
+        """Return the agent's policy, ready to be saved. It shares its weights with the agent."""
+        source = self.source
         return SavedPolicy(
-            self.agent.policy, self._env_spaces, self._settings, collector.steps, collector.saw_masks
+            self.agent.policy, self._setup.env_spaces, self._settings, source.steps, source.saw_masks
         )
 
-    def begin(self) -> None:
-        self.collector.begin_episodes(self._env.reset(derive_seed(self._settings.seed, "training episodes")))
-
-    def save(self, folder: RunFolder, logs: MetricsLogger) -> None:
-        self.metrics_bytes = logs.sync()
-        state = nest(job=capture(self), env=self._env.snapshot()) | capture_torch_rng(self._settings.gpu)
-        summary = {"steps": self.collector.steps, "seconds": self.clock.seconds}
-        write_arrays(folder.checkpoint, state, summary | {"reached_goal": self.evaluator.reached_goal})
+    def save(self, folder: RunFolder, logger: MetricsLogger) -> None:
+        """Write the checkpoint, the latest policy, and the world model if the agent has one."""
+        self.metrics_bytes = logger.sync()
+        arrays = nest(training=capture(self), env=self.source.snapshot())
+        header = {
+            "steps": self.source.steps,
+            "seconds": self.clock.seconds,
+            "reached_goal": self.evaluator.reached_goal,
+        }
+        write_arrays(folder.checkpoint, arrays | capture_torch_rng(self._settings.gpu), header)
         write_policy(folder.latest_policy, self.current_policy(), run_id=folder.run_id())
-        if isinstance(self._settings, CausalSettings):
-            from whyrl.training.causal_outputs import save_model
-
-            save_model(self.agent, folder)
+        save_world_model(self.agent, folder)
 
     def load(self, folder: RunFolder) -> str | None:
-        """Restore the checkpoint. Return why the environments are not as they were, unless they are."""
-        state, header = read_arrays(folder.checkpoint, into=nest(job=buffers(self)))
+        """Restore the checkpoint. Return None if the environments were restored exactly, or else why not."""
+        arrays, header = read_arrays(folder.checkpoint, into=nest(training=buffers(self)))
         with reading(folder.checkpoint):
-            state = migrate_checkpoint(state, header["format_version"], self._env_spaces)
-            restore(self, part_of(state, "job"))
-            saved = part_of(state, "env")
-            new_episodes = self._env.restore(saved)
-            restore_torch_rng(self._settings.gpu, state)
-        if new_episodes:
-            self.collector.begin_episodes(new_episodes)
-            return (
-                "the episodes in progress could not be brought back, so new ones begin. That is so for "
-                "Atari, and where `whyrl check` finds that a seed is not followed"
-            )
-        for name, digests in self._env.snapshot().items():
-            if name.endswith(STATE_DIGESTS) and not np.array_equal(saved.get(name, ()), digests):
-                return "the environment may keep something from earlier episodes, which cannot be restored"
-        return None
-
-    def reclaim_shared_env(self) -> None:
-        """Return to the training episode, if evaluation has had its turn on the same single instance."""
-        env_factory = self._setup.env_factory
-        if not env_factory.single_instance or env_factory.rules or worker_count(env_factory, self._settings):
-            return
-        if not self._setup.findings.follows_seed:
-            self._begin_new_episodes()
-        elif new_episodes := self._env.restore(self._env.snapshot()):
-            self.collector.begin_episodes(new_episodes)
+            arrays = migrate_checkpoint(arrays, header["format_version"], self._setup.env_spaces)
+            parts = {name.partition("/")[0] for name in arrays}
+            if unread := parts - {"training", "env", *TORCH_RNG_NAMES}:
+                raise ValueError(f"it has {join_truncated(sorted(unread))}, which nothing reads")
+            restore(self, part_of(arrays, "training"))
+            inexact_reason = self.source.restore(part_of(arrays, "env"))
+            restore_torch_rng(self._settings.gpu, arrays)
+        return inexact_reason
 
     def discard_experience(self) -> None:
-        """Keep the policy, and drop all that the agent has stored of an environment that has changed."""
+        """Keep the policy and drop all else that the agent has stored, as the environment has changed."""
         weights = {name: array.copy() for name, array in capture(self.agent.policy).items()}
-        del self.agent  # Two replays may not fit.
-        self.agent = self._new_agent()
+        del self.agent  # Two replay buffers may not fit in memory.
+        self.agent = self._make_agent()
         restore(self.agent.policy, weights)
-        self.collector.rollout.filled, self.rollout_end_pending = 0, False
-        self._begin_new_episodes()
+        self.rollout_end_pending = False
+        self.source.restart()
         self.evaluator.forget_last_evaluation()
 
-    def _begin_new_episodes(self) -> None:
-        seed = derive_seed(self._settings.seed, f"training episodes from step {self.collector.steps}")
-        self.collector.begin_episodes(self._env.reset(seed))
-
-    def _new_agent(self) -> Agent:
+    def _make_agent(self) -> Agent:
         setup = self._setup
         return setup.algorithm.make_agent(
             setup.env_spaces, setup.settings, setup.env_factory.planning_rules, setup.variables

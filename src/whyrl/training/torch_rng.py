@@ -1,4 +1,7 @@
-"""PyTorch's global generators, on the CPU and on the run's GPU. An encoder's dropout draws from them."""
+"""Seeding, saving and restoring PyTorch's global random generators, on the CPU and on the run's GPU.
+
+Weight initialization and dropout in a user's encoder draw from them. A `gpu` of -1 means the CPU only.
+"""
 
 from contextlib import AbstractContextManager
 
@@ -7,6 +10,8 @@ import torch
 
 from whyrl.core.state import State
 
+_CPU, _CUDA = TORCH_RNG_NAMES = ("torch_rng", "cuda_rng")  # in a checkpoint
+
 
 def fork_torch_rng(gpu: int) -> AbstractContextManager[None]:
     """Return a context after which the generators are as they were before it."""
@@ -14,6 +19,7 @@ def fork_torch_rng(gpu: int) -> AbstractContextManager[None]:
 
 
 def seed_torch_rng(gpu: int, seed: int) -> None:
+    """Seed the generators of the CPU and of this GPU, and no others."""
     torch.default_generator.manual_seed(seed)
     if gpu >= 0:
         with torch.cuda.device(gpu):
@@ -21,15 +27,18 @@ def seed_torch_rng(gpu: int, seed: int) -> None:
 
 
 def capture_torch_rng(gpu: int) -> State:
-    on_gpu = {"cuda_rng": torch.cuda.get_rng_state(gpu).numpy()} if gpu >= 0 else {}
-    return {"torch_rng": torch.get_rng_state().numpy()} | on_gpu
+    """Return the state of the generators."""
+    state = {_CPU: torch.get_rng_state().numpy()}
+    if gpu >= 0:
+        state[_CUDA] = torch.cuda.get_rng_state(gpu).numpy()
+    return state
 
 
 def restore_torch_rng(gpu: int, state: State) -> None:
-    """Restore what `state` has. A run that moves to a GPU keeps that generator's seeded state."""
+    """Restore the generators in `state`. A run that moves to a GPU keeps that generator as it was seeded."""
     try:
-        torch.set_rng_state(torch.from_numpy(np.array(state["torch_rng"])))
-        if gpu >= 0 and "cuda_rng" in state:
-            torch.cuda.set_rng_state(torch.from_numpy(np.array(state["cuda_rng"])), gpu)
+        torch.set_rng_state(torch.from_numpy(np.array(state[_CPU])))
+        if gpu >= 0 and _CUDA in state:
+            torch.cuda.set_rng_state(torch.from_numpy(np.array(state[_CUDA])), gpu)
     except RuntimeError as error:
-        raise ValueError(error) from None
+        raise ValueError(error) from None  # `reading` reports a ValueError as a damaged file.

@@ -1,10 +1,13 @@
-"""`whyrl.train`: a new run."""
+"""`whyrl.train`, which starts a new run."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
+from whyrl.agents.algorithm import Algorithm
+from whyrl.catalog import declare_algorithm, find_algorithm
+from whyrl.config import user_code
 from whyrl.config.files import check_limits, merge
 from whyrl.config.settings import Settings
 from whyrl.core.errors import InputError, short_repr
@@ -13,17 +16,19 @@ from whyrl.envs.inspection.fingerprint import same_behaviour
 from whyrl.runs.files import reading, require_writable
 from whyrl.runs.folder import RunFolder, require_plain_name, unused_name
 from whyrl.runs.migrations import migrate_settings, original_version
-from whyrl.training import resume as resuming
+from whyrl.training.callbacks import Callback, CallbackList
 from whyrl.training.result import Run
+from whyrl.training.resume import resume as resume_run
 from whyrl.training.run_setup import MACHINE_SETTINGS, RunSetup, merge_user_settings, resolve_setup
 
-_DEFAULTS_THAT_MOVED = ("buffer_size", "image_layout", "num_envs", "rollout_steps")  # since format 1
+_DEFAULTS_CHANGED_SINCE_FORMAT_1 = ("buffer_size", "image_layout", "num_envs", "rollout_steps")
 
 PathLike = str | os.PathLike[str]
 
 
+@user_code.temporary_import_paths()
 def train(
-    algorithm: str | None = None,
+    algorithm: str | Algorithm | None = None,
     env: object = None,
     *,
     settings: Settings | Mapping[str, Any] | None = None,
@@ -37,21 +42,35 @@ def train(
     out: PathLike | None = None,
     run_name: str | None = None,
     resume: bool = False,
+    callbacks: Iterable[Callback] = (),
     allow_import: bool = False,
     progress: bool | TextIO = True,
 ) -> Run:
-    """Trains an agent in the folder `out` (by default runs/<name>), which must not hold a run already.
-    With `resume` it may hold this very run, which then goes on, or is found finished.
+    """Train an agent, and return the finished `Run`.
 
-    `env` is a built-in name, a Gymnasium id, "file.py:Class", an instance, or whatever makes one.
-    Later layers win: defaults, the environment's preset, the `config` files in order, `settings`, and the
-    other arguments. `progress` is shown on stderr, on the stream given, or not at all.
+    `algorithm` is a built-in name such as "ppo", or your own: an `Algorithm`, or its name as "file.py:NAME"
+    or "module:NAME". `env` is a built-in name, a Gymnasium id, "file.py:Class", an environment, or a class or
+    function that makes one. `env_args` are the arguments of its constructor.
+
+    Settings come in layers, of which later ones win: the defaults, the environment's preset, the `config`
+    files in order, `settings`, and the other arguments. Training ends after `steps` environment steps, after
+    `minutes`, or at the first evaluation that reaches `stop_at_return`. `start_from` is a run or a policy
+    file to take the initial weights from.
+
+    The run is written to the folder `out` (by default runs/<run_name>), which must not hold a run already.
+    With `resume`, it may hold a run with the same settings, which is continued, or returned if finished.
+
+    Each of `callbacks` is called with each row of metrics, as a dict. If one returns True, the run ends
+    there, and is saved and scored as usual. `progress` is a stream to show progress on, True for stderr, or
+    False. `allow_import` permits importing the code that `start_from`, or a run given as `config`, names.
 
     Raises `InputError` for bad input, `RunError` if training fails, and `Interrupted`, after saving, on
     Ctrl-C or SIGTERM.
     """
+    callback_list = CallbackList(callbacks)
+    algorithm_name = None if algorithm is None else declare_algorithm(algorithm)
     arguments = {
-        "algorithm": algorithm,
+        "algorithm": algorithm_name,
         "env": env,
         "env_args": env_args and dict(env_args),
         "steps": steps,
@@ -60,89 +79,100 @@ def train(
         "stop_at_return": stop_at_return,
         "start_from": start_from and os.fspath(start_from),
     }
-    given = merge(_as_layer(settings, algorithm), {k: v for k, v in arguments.items() if v is not None})
-    files = [config] if isinstance(config, str | os.PathLike) else config
-    chosen = merge_user_settings([Path(file) for file in files], given, allow_import=allow_import)
+    arguments = {key: value for key, value in arguments.items() if value is not None}
+    config_files = [config] if isinstance(config, str | os.PathLike) else config
+    user_settings = merge_user_settings(
+        [Path(file) for file in config_files],
+        merge(_settings_as_dict(settings, algorithm_name), arguments),
+        allow_import=allow_import,
+    )
     if run_name is not None:
         require_plain_name(run_name)
-    folder = RunFolder(
-        Path(out)
-        if out is not None
-        else Path("runs", run_name or unused_name(chosen["algorithm"], chosen["env"]))
-    )
-    is_begun = resume and folder.run_json.exists()
-    if not is_begun:
+    if out is None:
+        out = Path("runs", run_name or unused_name(user_settings["algorithm"], user_settings["env"]))
+    folder = RunFolder(Path(out))
+    run_exists = resume and folder.run_json.exists()
+    if not run_exists:
         folder.require_unused()
         require_writable(folder.path, is_folder=True)
-    setup = resolve_setup(chosen, resuming=is_begun)
-    if is_begun and (run := _go_on(folder, setup, chosen, progress)):
+    setup = resolve_setup(user_settings, resuming=run_exists)
+    if run_exists and (run := _resume_existing(folder, setup, user_settings, callback_list, progress)):
         return run
 
-    from whyrl.training.lifecycle import start_run  # Bad input has been refused before torch is imported.
+    from whyrl.training.lifecycle import start_run  # Bad input is refused before PyTorch is imported.
 
-    return start_run(setup, folder, name=run_name or folder.path.resolve().name, progress=progress)
+    name = run_name or folder.path.resolve().name
+    return start_run(setup, folder, name=name, callbacks=callback_list, progress=progress)
 
 
-def _go_on(
-    folder: RunFolder, setup: RunSetup, chosen: Mapping[str, Any], progress: bool | TextIO
+def _resume_existing(
+    folder: RunFolder,
+    setup: RunSetup,
+    user_settings: Mapping[str, Any],
+    callbacks: CallbackList,
+    progress: bool | TextIO,
 ) -> Run | None:
-    """None if it was killed before its first checkpoint, and has to begin again."""
-    (saved, record), settings = folder.read(), setup.settings
-    old, new = saved.to_dict(), settings.to_dict()
-    ignored = {*MACHINE_SETTINGS, "changes"}
-    if (version := original_version(record)) < FORMAT_VERSION:
-        ignored |= set(_DEFAULTS_THAT_MOVED) - set(chosen)
-        new = migrate_settings(new, version)
-    for key in new:
-        if key not in ignored and old.get(key) != new[key]:
-            raise InputError(
-                f"{folder} holds another run, whose {key} is {short_repr(old.get(key))} and not "
-                f"{short_repr(new[key])}. Choose another --out."
-            )
-    same = same_behaviour(record.get("fingerprint"), setup.fingerprint)
-    if same is False:
+    """Continue the run in `folder`, or return it if it is finished.
+
+    If it was killed before its first checkpoint, clear the folder and return None.
+    """
+    _require_same_settings(folder, setup.settings, user_settings)
+    record = folder.read_record()
+    is_same_env = same_behaviour(record.get("fingerprint"), setup.fingerprint)  # None if it cannot be told
+    if is_same_env is False:
         raise InputError(
             f"{folder} holds a run in an earlier version of this environment, which behaved differently. "
-            f"Choose another --out, or go on from its weights with: whyrl resume {folder}"
+            f"Choose another --out, or continue from its weights with: whyrl resume {folder}"
         )
-    if record.get("status") == "finished" and (same or not folder.checkpoint.exists()):
+    if record.get("status") == "finished" and (is_same_env or not folder.checkpoint.exists()):
         with reading(folder.run_json):
-            steps, seconds, score, exact = (
-                record[key] for key in ("steps", "train_seconds", "mean_return", "exact")
-            )
-            interval = record.get("interval") and tuple(record["interval"])
-            episodes = record.get("episodes", saved.eval_episodes)
-            return Run(
-                folder.path,
-                "finished",
-                steps,
-                seconds,
-                score,
-                exact,
-                interval,
-                episodes,
-                record.get("cut_episodes", 0),
-            )
+            return Run.from_record(folder.path, {"episodes": setup.settings.eval_episodes} | record)
     if folder.checkpoint.exists():
-        return resuming.resume(folder.path, settings={"gpu": settings.gpu}, progress=progress)
+        return resume_run(
+            folder.path, settings={"gpu": setup.settings.gpu}, callbacks=callbacks, progress=progress
+        )
     if folder.latest_policy.exists():
-        raise InputError(f"{folder} has lost its checkpoint, so it cannot go on. Remove it to begin again.")
+        raise InputError(
+            f"{folder} has lost its checkpoint, so it cannot continue. Remove it to begin again."
+        )
     with folder.locked():
         folder.discard()
     return None
 
 
-def _as_layer(settings: Settings | Mapping[str, Any] | None, algorithm: str | None) -> dict[str, Any]:
+def _require_same_settings(folder: RunFolder, settings: Settings, user_settings: Mapping[str, Any]) -> None:
+    """Raise InputError if the run in `folder` differs from `settings` in anything that affects learning."""
+    saved, record = folder.read()
+    old, new = saved.to_dict(), settings.to_dict()
+    ignored = {*MACHINE_SETTINGS, "changes"}
+    if (version := original_version(record)) < FORMAT_VERSION:
+        ignored |= set(_DEFAULTS_CHANGED_SINCE_FORMAT_1) - set(user_settings)
+        new = migrate_settings(new, version)
+    for key in sorted(new, key=lambda key: key != "algorithm"):  # Another algorithm is reported first.
+        if key not in ignored and old.get(key) != new[key]:
+            raise InputError(
+                f"{folder} holds another run, whose {key} is {short_repr(old.get(key))} and not "
+                f"{short_repr(new[key])}. Choose another --out."
+            )
+
+
+def _settings_as_dict(settings: Settings | Mapping[str, Any] | None, algorithm: str | None) -> dict[str, Any]:
+    """Return the `settings` argument as a dict. Of a settings object, only the fields that were set count."""
     if isinstance(settings, Settings):
-        if algorithm is not None and str(algorithm).lower() != settings.algorithm:
-            raise InputError(f"{type(settings).__name__} are for {settings.algorithm}, not for {algorithm}.")
-        return settings.model_dump(mode="json", exclude_unset=True) | {"algorithm": settings.algorithm}
+        owner = settings.algorithm or algorithm  # The settings of a user's algorithm do not name it.
+        class_name = type(settings).__name__
+        if algorithm is not None and algorithm != owner:
+            raise InputError(f"{class_name} are for {owner}, not for {algorithm}.")
+        if owner is None or not isinstance(settings, find_algorithm(owner).settings):
+            raise InputError(f"Give the algorithm that {class_name} are for as the first argument.")
+        return settings.model_dump(mode="json", exclude_unset=True) | {"algorithm": owner}
     if not isinstance(settings, Mapping | None):
         raise InputError(
             f"settings should be a dict, or an object such as PPOSettings, not {short_repr(settings)}."
         )
+    data = dict(settings or {})
     try:
-        check_limits(layer := dict(settings or {}))
+        check_limits(data)
     except ValueError as error:
         raise InputError(f"Cannot use the settings: {error}.") from None
-    return layer
+    return data

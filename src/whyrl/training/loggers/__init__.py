@@ -1,0 +1,1 @@
+"""What training writes to the run folder besides checkpoints: metrics, plots and the world model."""

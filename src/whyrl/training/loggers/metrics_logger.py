@@ -1,4 +1,4 @@
-"""metrics.jsonl and TensorBoard events. Both can be wound back to a checkpoint."""
+"""Writing a run's metrics to metrics.jsonl and to TensorBoard."""
 
 import contextlib
 import json
@@ -15,42 +15,55 @@ from whyrl.training.loggers.tensorboard_writer import TensorBoardWriter
 
 
 class MetricsLogger:
-    """Drops what was logged after the checkpoint at `step`, when metrics.jsonl had `size` bytes."""
+    """Appends rows of metrics to both logs.
+
+    `step` and `size` are the step and the size of metrics.jsonl at the checkpoint. Whatever a killed run
+    logged after that is dropped, since those steps will be taken again.
+    """
 
     def __init__(self, folder: RunFolder, *, step: int, size: int) -> None:
         self._folder = folder
-        with self._writing():
+        with self._reporting_write_errors():
             if folder.metrics.exists() and folder.metrics.stat().st_size > size:
                 os.truncate(folder.metrics, size)
-            self._metrics = folder.metrics.open("ab")
-            self._events = TensorBoardWriter(folder.tensorboard, step=step)
+            self._jsonl = folder.metrics.open("ab")
+            self._tensorboard = TensorBoardWriter(folder.tensorboard, step=step)
 
     def write(
-        self, step: int, row: Mapping[str, Any], histograms: Mapping[str, np.ndarray] | None = None
-    ) -> None:
-        row = {
-            key: value for key, value in row.items() if not isinstance(value, float) or math.isfinite(value)
+        self, step: int, metrics: Mapping[str, Any], histograms: Mapping[str, np.ndarray] | None = None
+    ) -> dict[str, Any]:
+        """Log one row and return it, with its `step` and without NaN or infinity, which JSON cannot hold.
+
+        Histograms go only to TensorBoard.
+        """
+        finite = {
+            key: value
+            for key, value in metrics.items()
+            if not isinstance(value, float) or math.isfinite(value)
         }
-        numbers = {key: value for key, value in row.items() if isinstance(value, int | float)}
-        with self._writing():
-            self._metrics.write(json.dumps({"step": step, **row}).encode() + b"\n")
-            self._metrics.flush()
-            self._events.add(step, numbers, histograms or {})
+        scalars = {key: value for key, value in finite.items() if isinstance(value, int | float)}
+        row = {"step": step, **finite}
+        with self._reporting_write_errors():
+            self._jsonl.write(json.dumps(row).encode() + b"\n")
+            self._jsonl.flush()
+            self._tensorboard.add(step, scalars, histograms or {})
+        return row
 
     def sync(self) -> int:
-        """Puts both on disk, and returns the size of metrics.jsonl."""
-        with self._writing():
-            self._events.flush()
-            sync_descriptor(self._metrics.fileno())
-        return self._metrics.tell()
+        """Flush both logs to disk, and return the size of metrics.jsonl."""
+        with self._reporting_write_errors():
+            self._tensorboard.flush()
+            sync_descriptor(self._jsonl.fileno())
+        return self._jsonl.tell()
 
     def close(self) -> None:
-        for file in (self._metrics, self._events):
-            with contextlib.suppress(OSError):  # A full disk has been reported by now.
-                file.close()
+        """Close both logs."""
+        for log in (self._jsonl, self._tensorboard):
+            with contextlib.suppress(OSError):  # A full disk has been reported already.
+                log.close()
 
     @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
+    def _reporting_write_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
