@@ -1,4 +1,4 @@
-"""Environments written with the habits of other libraries."""
+"""Environments written with the habits of other libraries: masks, global generators, old APIs and more."""
 
 import random
 import threading
@@ -45,7 +45,7 @@ class Salary(Cue):
 
 
 class Gates(Cue):
-    """One gate of three is open, and the closed ones would pay more."""
+    """One gate of three is open, as the observation's `action_mask` says. An illegal action raises."""
 
     observation_space = spaces.Dict(cue=spaces.Box(-1, 1, (1,)), action_mask=spaces.MultiBinary(3))
     action_space = spaces.Discrete(3)
@@ -67,6 +67,8 @@ class NestedGates(Gates):
 
 
 class NumpyNoise(Cue):
+    """It samples from NumPy's global generator."""
+
     def draw(self):
         return np.random.uniform(-1, 1)
 
@@ -90,6 +92,8 @@ class TorchNoise(Cue):
 
 
 class OwnGenerator(Cue):
+    """It samples from a generator of its own, which ignores the seed of reset()."""
+
     def __init__(self):
         super().__init__()
         self.parts = {"sensor": np.random.default_rng(42)}
@@ -99,7 +103,7 @@ class OwnGenerator(Cue):
 
 
 class Alone(Salary):
-    """Like a simulator that holds a port."""
+    """Only one instance can be open at a time, like a simulator that holds a port."""
 
     is_open = False
 
@@ -118,29 +122,33 @@ class Alone(Salary):
 
 
 class GlobalClock(Salary):
-    """Like bindings to a C library, whose state is the process's."""
+    """All instances share one clock, like bindings to a C library with global state."""
 
     clock = [0]
     time = property(lambda self: self.clock[0], lambda self, value: self.clock.__setitem__(0, value))
 
 
 class Locked(Salary):
+    """It holds a lock, so it cannot be deep-copied."""
+
     def __init__(self, pay):
         super().__init__(pay)
         self.lock = threading.Lock()
 
 
 class CopiedByArguments(Salary, gymnasium.utils.EzPickle):
+    """A deep copy calls the constructor again, and so loses later edits."""
+
     def __init__(self):
         Salary.__init__(self)
         gymnasium.utils.EzPickle.__init__(self)
 
 
 class DummyVecEnv:
-    """As much of Stable-Baselines3's as whyrl looks at."""
+    """The parts of Stable-Baselines3's DummyVecEnv that whyrl reads."""
 
-    def __init__(self, makers):
-        self.envs = [make() for make in makers]
+    def __init__(self, env_fns):
+        self.envs = [make() for make in env_fns]
 
     def step_wait(self):
         raise AssertionError
@@ -149,7 +157,7 @@ class DummyVecEnv:
 
 
 class OldStyle:
-    """Its second step is cut off by a time limit if the first action was 0, and otherwise ends it."""
+    """The old Gym's API. The second step is truncated if the first action was 0, and else terminates."""
 
     observation_space, action_space = spaces.Box(0, 2, (2,)), spaces.Discrete(2)
 
@@ -168,13 +176,13 @@ class OldStyle:
 
 
 class Wears(Cue):
-    """Its pay falls with every step that it has ever taken, in a way that one episode does not show."""
+    """It stops paying after 1,500 steps in all, which no single episode shows."""
 
     used = 0
 
     def reward(self, action):
         self.used += 1
-        return super().reward(action) * (self.used < 1500)
+        return super().reward(action) if self.used < 1500 else 0.0
 
 
 class Tosses(Cue):
@@ -203,6 +211,8 @@ class NumpyTosses(NumpyNoise):
 
 
 class TossedInAdvance(Tosses):
+    """All its coins are tossed at reset, so a snapshot holds the future."""
+
     def reset(self, *, seed=None, options=None):
         result = super().reset(seed=seed)
         self.coins = self.np_random.integers(2, size=self.length)
@@ -220,6 +230,8 @@ class TossedInAdvance(Tosses):
 
 
 class PricesInAdvance(TossedInAdvance):
+    """Like TossedInAdvance, with continuous observations that never repeat."""
+
     length = 20
 
     def reset(self, *, seed=None, options=None):
@@ -239,6 +251,8 @@ class RewindableSalary(Tosses):
 
 
 class Hangs(Cue):
+    """Its `at`th step never returns, and swallows every Exception. `how` is "sleep" or "spin"."""
+
     def __init__(self, how="sleep", at=1500):
         super().__init__()
         self.how, self.steps_left = how, at
@@ -254,6 +268,8 @@ class Hangs(Cue):
 
 
 class Long(Salary):
+    """A Salary whose episodes last `length` steps."""
+
     def __init__(self, length):
         super().__init__()
         self.length = length

@@ -1,4 +1,4 @@
-"""Small PettingZoo environments as their users write them, sound and unfit."""
+"""Small PettingZoo environments as their users write them, both valid and unsupported."""
 
 import numpy as np
 from gymnasium import spaces
@@ -9,7 +9,7 @@ from pettingzoo import AECEnv
 class Nim(AECEnv, EzPickle):
     """Take one or two of seven sticks, and whoever takes the last wins. Only taking one wins at the start.
 
-    The observation is one array that is written over, and the mask is in the info.
+    The observation is one array that is overwritten, and the mask is in the info.
     """
 
     metadata = {"name": "nim", "render_modes": ["ansi"]}
@@ -17,7 +17,7 @@ class Nim(AECEnv, EzPickle):
 
     def __init__(self, render_mode=None):
         EzPickle.__init__(self, render_mode)
-        self.render_mode, self.seen = render_mode, np.zeros(1, np.float32)
+        self.render_mode, self.observation = render_mode, np.zeros(1, np.float32)
 
     def observation_space(self, agent):
         return spaces.Box(0, 9, (1,))
@@ -38,8 +38,8 @@ class Nim(AECEnv, EzPickle):
         return {agent: {"action_mask": np.int8([1, self.sticks > 1])} for agent in self.agents}
 
     def observe(self, agent):
-        self.seen[0] = self.sticks
-        return self.seen
+        self.observation[0] = self.sticks
+        return self.observation
 
     def step(self, action):
         mover = self.agent_selection
@@ -79,6 +79,8 @@ class WithARandomPile(Nim):
 
 
 class InTheDark(Nim):
+    """A player observes only the number of moves, so the opponent's moves are hidden."""
+
     def observe(self, agent):
         return np.float32([self.moves])
 
@@ -93,7 +95,7 @@ class ForThree(Nim):
 
 
 class Hurried(Nim):
-    """Time is up after three moves, before anyone can win."""
+    """It is truncated after three moves, before anyone can win."""
 
     def step(self, action):
         super().step(action)
@@ -104,4 +106,5 @@ _THE_ONLY_ONE = Nim()
 
 
 def the_only_one():
+    """Return the same instance on every call."""
     return _THE_ONLY_ONE

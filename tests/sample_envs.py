@@ -12,7 +12,7 @@ _UNSEEDED = np.random.default_rng()
 
 
 class Walk(gymnasium.Env):
-    """A noisy walk with actions -1, 0 and 1, that ends at a wall or is cut off after 12 steps."""
+    """A noisy walk with actions -1, 0 and 1, that ends at a wall or is truncated after 12 steps."""
 
     observation_space = spaces.Box(-10, 10, (2,))
     action_space = spaces.Discrete(3, start=-1)
@@ -71,11 +71,15 @@ class RewindableWalk(MaskedWalk):
 
 
 class ForgetsItsDice(RewindableWalk):
+    """Its restore() leaves out the state of the random generator."""
+
     def restore(self, snapshot):
         self.time, self.position, _ = snapshot
 
 
 class NoWayOut(Walk):
+    """From its eighth step on, no action is legal."""
+
     def action_masks(self):
         return [self.time < 8] * 3
 
@@ -84,6 +88,8 @@ class NoWayOut(Walk):
 
 
 class Chatty(Walk):
+    """Its constructor prints, both from Python and straight to the file descriptor."""
+
     def __init__(self):
         super().__init__()
         print("hello from Python")
@@ -97,7 +103,7 @@ class Slow(Walk):
 
 
 class Faulty(Walk):
-    """Goes wrong at its `at`th step. With `pid_folder`, it leaves its process id there just before."""
+    """It fails at its `at`th step. With `pid_folder`, it writes its process id there just before."""
 
     def __init__(self, fault, at=20, pid_folder=None):
         super().__init__()
@@ -125,6 +131,8 @@ class Faulty(Walk):
 
 
 class Counter(gymnasium.Env):
+    """It observes its step count, and ends after three steps, by truncation if `truncates`."""
+
     observation_space = spaces.Box(0, 3, (1,))
     action_space = spaces.Discrete(2)
 
@@ -137,12 +145,12 @@ class Counter(gymnasium.Env):
 
     def step(self, action):
         self.count += 1
-        over = self.count == 3
+        done = self.count == 3
         return (
             np.full(1, self.count, np.float32),
             1.0,
-            over and not self.truncates,
-            over and self.truncates,
+            done and not self.truncates,
+            done and self.truncates,
             {},
         )
 
@@ -153,7 +161,7 @@ class Endless(Counter):
 
 
 class AnySpaces(gymnasium.Env):
-    """Shows random members of any space, and insists on members of its action space."""
+    """It observes random members of any space, and asserts that each action is in its space."""
 
     def __init__(self, observation_space, action_space):
         self.observation_space, self.action_space = observation_space, action_space
@@ -174,6 +182,7 @@ class AnySpaces(gymnasium.Env):
 
 
 def everything():
+    """Return an environment with images and nested spaces of every kind."""
     observation_space = spaces.Dict(
         {
             "camera": spaces.Box(0, 255, (9, 7, 3), np.uint8),
@@ -247,5 +256,6 @@ class RenderBreaks(Walk):
 
 
 def lean_home(observation, action_mask):
+    """Return the action that moves a Walk toward 0."""
     assert action_mask is None
     return -int(np.sign(observation[0]))

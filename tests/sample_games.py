@@ -1,4 +1,4 @@
-"""Small games in plain Python, sound and broken."""
+"""Small games in plain Python, both valid and broken."""
 
 import numpy as np
 
@@ -67,17 +67,17 @@ class LongWalk:
     def start(self):
         return 0
 
-    def to_play(self, made):
-        return made % 2
+    def to_play(self, num_moves):
+        return num_moves % 2
 
-    def legal_actions(self, made):
-        return [0, 1] * (made < self.MOVES)
+    def legal_actions(self, num_moves):
+        return [0, 1] if num_moves < self.MOVES else []
 
-    def play(self, made, action):
-        return made + 1, float(made + 1 == self.MOVES)
+    def play(self, num_moves, action):
+        return num_moves + 1, float(num_moves + 1 == self.MOVES)
 
-    def observe(self, made):
-        return [made / self.MOVES]
+    def observe(self, num_moves):
+        return [num_moves / self.MOVES]
 
 
 class ChangesItsPosition(Shuffle):

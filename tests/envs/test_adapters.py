@@ -1,4 +1,4 @@
-"""Environments as other libraries have them: each trains to the right result, or is refused."""
+"""Environments in other libraries' styles: each trains to the right result, or is refused with a reason."""
 
 import sys
 from functools import partial
@@ -26,8 +26,6 @@ from whyrl.analysis.env_checker import check_env
 from whyrl.catalog import declare_environment, find_environment
 from whyrl.core.spaces.observations import ObservationLayout
 from whyrl.core.spaces.tree import space_from_json, space_to_json
-
-HABITS = habits.__file__
 
 
 @pytest.mark.parametrize(
@@ -75,19 +73,19 @@ def test_an_instance_trains_as_it_was_given(make, num_envs):
     assert whyrl.evaluate(run, episodes=3).returns == [15] * 3
 
 
-def one_object():
+def constructor_of_one_object():
     env = habits.Salary()
     return lambda: gymnasium.wrappers.TimeLimit(env, 50)
 
 
 @pytest.mark.parametrize(
-    "env", [habits.Alone, habits.GlobalClock, one_object()], ids=["alone", "global", "same"]
+    "env", [habits.Alone, habits.GlobalClock, constructor_of_one_object()], ids=["alone", "global", "same"]
 )
-def test_training_and_evaluation_take_turns_on_an_environment_that_has_one_state(env, caplog):
+def test_training_and_evaluation_take_turns_on_a_single_instance(env, caplog):
     run = train_tiny("dqn", env, steps=140, eval_every=64, buffer_size=200)
     table = {key: state_of(run)[f"job/agent/study/replay/table/{key}"] for key in ("first", "terminated")}
 
-    assert "copies is 1, because" in caplog.text
+    assert "num_envs is 1, because" in caplog.text
     assert run.mean_return == 5
     assert table["first"].tolist() == [step % 5 == 0 for step in range(128)]
     assert table["terminated"].tolist() == [step % 5 == 4 for step in range(128)]
@@ -96,13 +94,13 @@ def test_training_and_evaluation_take_turns_on_an_environment_that_has_one_state
     assert not habits.Alone.is_open
 
 
-def test_each_worker_holds_one_copy_of_an_environment_that_must_be_alone():
+def test_each_worker_holds_one_instance_if_a_process_can_have_only_one():
     run = train_tiny("ppo", habits.Alone, steps=64, workers=2)
 
     assert (run.mean_return, record_of(run)["settings"]["num_envs"]) == (5, 2)
 
 
-def test_the_old_gym_api_is_seeded_and_tells_a_time_limit_from_an_ending():
+def test_the_old_gym_api_is_seeded_and_tells_truncation_from_termination():
     with open_env(habits.OldStyle, num_envs=2)[0] as env:
         assert env.reset(3).obs[:, 1].tolist() == pytest.approx([0.3, 0.4])
         env.step(np.array([[0], [1]]))
@@ -112,10 +110,10 @@ def test_the_old_gym_api_is_seeded_and_tells_a_time_limit_from_an_ending():
 
 
 @pytest.mark.parametrize("name", ["OldStep", "OldReset", "ResetWithoutSeed"])
-def test_each_half_of_the_old_api_works_alone_and_follows_the_seed(name):
-    found = cli_json("check", f"{sample_envs.__file__}:{name}")
+def test_an_old_style_reset_or_step_works_alone_and_follows_the_seed(name):
+    report = cli_json("check", f"{sample_envs.__file__}:{name}")
 
-    assert (found["ok"], found["seeding_works"]) == (True, True)
+    assert (report["ok"], report["seeding_works"]) == (True, True)
 
 
 def test_an_environment_of_the_gym_package_plays_as_gymnasiums_does():
@@ -135,23 +133,23 @@ def test_stock_minigrid_trains_and_its_agent_takes_raw_observations():
     assert agent.inspect(observation)["value"] != agent.inspect(other)["value"]
 
 
-def row_of(space, value, **options):
+def encoded(space, value, **options):
     layout = ObservationLayout(space_from_json(space_to_json(space)), **options)
     return layout.encode_batch([value])[0].tolist()
 
 
-def test_sequences_and_graphs_are_padded_and_flag_what_is_there():
+def test_sequences_and_graphs_are_padded_with_a_presence_flag():
     item = spaces.Box(0, 9, (1,))
     graph = spaces.GraphInstance(np.float32([[7], [8]]), np.array([1]), np.array([[1, 0]]))
 
-    assert row_of(spaces.Sequence(spaces.Discrete(2)), (1, 0), max_items=3) == [1, 0, 1, 1, 1, 0, 0, 0, 0]
-    assert row_of(spaces.Sequence(item, stack=True), np.float32([[4]]), max_items=2) == [1, 4, 0, 0]
-    assert row_of(spaces.Sequence(item), (), max_items=1) == [0, 0]
-    assert row_of(spaces.Graph(item, spaces.Discrete(2)), graph, max_items=2) == (
+    assert encoded(spaces.Sequence(spaces.Discrete(2)), (1, 0), max_items=3) == [1, 0, 1, 1, 1, 0, 0, 0, 0]
+    assert encoded(spaces.Sequence(item, stack=True), np.float32([[4]]), max_items=2) == [1, 4, 0, 0]
+    assert encoded(spaces.Sequence(item), (), max_items=1) == [0, 0]
+    assert encoded(spaces.Graph(item, spaces.Discrete(2)), graph, max_items=2) == (
         [1, 7, 1, 8] + [1, 1, 0, 0, 1] + [0] * 35
     )
     with pytest.raises(whyrl.InputError, match=r"2 nodes, and the limit is 1\. Raise max_items"):
-        row_of(spaces.Graph(item, None), graph, max_items=1)
+        encoded(spaces.Graph(item, None), graph, max_items=1)
 
 
 @pytest.mark.parametrize("algorithm", ["ppo", "attention-dqn", "muzero"])
@@ -192,7 +190,8 @@ def test_a_board_whose_channels_could_be_at_either_end_needs_a_layout(shape, is_
             train_tiny("ppo", env, steps=4)
         assert "image_layout=chw or" in check_env(env, {}).problems[0]
 
-    assert train_tiny("ppo", env, steps=4, **{} if is_clear else {"image_layout": "chw"}).steps == 4
+    settings = {} if is_clear else {"image_layout": "chw"}
+    assert train_tiny("ppo", env, steps=4, **settings).steps == 4
 
 
 @pytest.mark.parametrize("wrapper", ["NormalizeObservation", "NormalizeReward"])
@@ -210,32 +209,32 @@ class Weather(habits.Cue):
     def __init__(self, wind: bool = False, rain=True, mode="on", extra=None, parts: dict[str, bool] = {}): ...  # noqa: B006
 
 
-class PassesOn(Weather):
+class ForwardsArguments(Weather):
     def __init__(self, **options):
         super().__init__(**options)
 
 
-@pytest.mark.parametrize("env", [Weather, PassesOn])
-def test_words_for_switches_reach_a_constructor_as_booleans_and_other_words_stay(env):
-    def passed(**args):
+@pytest.mark.parametrize("env", [Weather, ForwardsArguments])
+def test_yes_and_no_become_booleans_only_for_boolean_constructor_arguments(env):
+    def parsed_args(**args):
         return find_environment(declare_environment(env), args).args
 
-    assert passed(wind="no", rain="Off", mode="off", extra="maybe", parts={"a": "yes"}) == (
+    assert parsed_args(wind="no", rain="Off", mode="off", extra="maybe", parts={"a": "yes"}) == (
         {"wind": False, "rain": False, "mode": "off", "extra": "maybe", "parts": {"a": True}}
     )
     with pytest.raises(whyrl.InputError, match="wind should be true or false"):
-        passed(wind="nope")
+        parsed_args(wind="nope")
     with pytest.raises(whyrl.InputError, match="extra=no could be a switch or a word"):
-        passed(extra="no")
-    assert passed(extra="str:no") == {"extra": "no"}
+        parsed_args(extra="no")
+    assert parsed_args(extra="str:no") == {"extra": "no"}
 
 
-def test_a_switch_of_a_gymnasium_id():
+def test_no_becomes_false_for_a_boolean_argument_of_a_gymnasium_id():
     assert find_environment("FrozenLake-v1", {"is_slippery": "no"}).args == {"is_slippery": False}
 
 
 @needs_typed_discrete
-def test_the_type_of_a_discrete_space_is_kept():
+def test_the_dtype_of_a_discrete_space_is_kept():
     space = spaces.Discrete(3, dtype=np.int32)
     run = train_tiny("ppo", partial(sample_envs.AnySpaces, space, space), steps=64)
 
@@ -243,7 +242,7 @@ def test_the_type_of_a_discrete_space_is_kept():
     assert whyrl.evaluate(run, episodes=1).lengths == [7]
 
 
-def test_gymnasiums_no_limit_is_no_limit():
+def test_max_episode_steps_of_minus_one_removes_the_time_limit():
     env_factory = find_environment("MountainCar-v0", {"max_episode_steps": -1})
 
     assert env_factory.max_episode_steps is None
@@ -253,7 +252,7 @@ def test_gymnasiums_no_limit_is_no_limit():
 
 
 @pytest.mark.parametrize("name", ["Breakout-v4", "Pong-v0"])
-def test_the_old_ids_of_atari_games(name):
+def test_old_atari_ids_are_found(name):
     assert whyrl.evaluate("first", name, max_episode_steps=3, episodes=1).lengths == [3]
 
 
@@ -263,7 +262,7 @@ def test_a_replay_keeps_discrete_observations_as_indices():
     assert (run.path / "checkpoint.safetensors").stat().st_size < 500_000  # One-hot, they alone are 8 MB.
 
 
-def test_packing_loses_nothing():
+def test_unpacking_restores_packed_one_hot_observations():
     space = spaces.Tuple(
         [spaces.Discrete(9, start=2), spaces.Box(-5, 5, (2,)), spaces.MultiDiscrete([3, 20])]
     )
@@ -280,13 +279,13 @@ def test_packing_loses_nothing():
 
 def test_a_class_that_is_defined_again_does_not_get_the_old_single_instance(monkeypatch):
     for pay in (1.0, 2.0):
-        again = type(
+        redefined = type(
             "Again", (habits.Alone,), {"reward": lambda _, action, pay=pay: pay, "__module__": "__main__"}
         )
-        monkeypatch.setattr(sys.modules["__main__"], "Again", again, raising=False)
+        monkeypatch.setattr(sys.modules["__main__"], "Again", redefined, raising=False)
         monkeypatch.setattr(sys.modules["__main__"], "__file__", "", raising=False)
 
-        assert whyrl.evaluate("first", again, episodes=1).returns == [5 * pay]
+        assert whyrl.evaluate("first", redefined, episodes=1).returns == [5 * pay]
 
 
 def test_a_normalising_wrapper_on_any_member_of_a_vector_environment_is_refused():

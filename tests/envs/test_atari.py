@@ -1,3 +1,5 @@
+"""Atari games: the two emulators, the evaluation protocol, and training on them."""
+
 import copy
 import json
 
@@ -39,38 +41,38 @@ def play(env, actions, seed=0):
     return [env.reset(seed), *(env.step(row[:, None]) for row in actions)]
 
 
-def lots(steps, num_envs, choices=4):
+def random_actions(steps, num_envs, choices=4):
     return np.random.default_rng(0).integers(choices, size=(steps, num_envs))
 
 
-def test_the_threaded_emulators_and_the_plain_one_play_the_same_game():
-    arguments, actions = {"noop_max": 0}, lots(400, 1)
+def test_the_threaded_emulators_and_the_single_one_play_the_same_game():
+    arguments, actions = {"noop_max": 0}, random_actions(400, 1)
     with open_env(BREAKOUT, env_args=arguments)[0] as env:
         view, *steps = play(env, actions)
-    plain = find_environment(BREAKOUT, arguments).make()
+    single_env = find_environment(BREAKOUT, arguments).make()
 
-    assert np.abs(plain.reset(seed=0)[0].ravel() - view.obs[0].astype(int)).max() <= 1
+    assert np.abs(single_env.reset(seed=0)[0].ravel() - view.obs[0].astype(int)).max() <= 1
     lives_lost = 0
     for action, step in zip(actions, steps, strict=True):
-        frame, reward, over, _, info = plain.step(action[0])
+        frame, reward, terminated, _, info = single_env.step(action[0])
         lives_lost += step.lost_life[0]
 
-        assert (reward, over) == (step.reward[0], step.terminated[0])
-        if over:
+        assert (reward, terminated) == (step.reward[0], step.terminated[0])
+        if terminated:
             break
         assert np.abs(frame.ravel() - step.final_obs[0].astype(int)).max() <= 1
         assert info["lives"] == 5 - lives_lost
-    assert (over, lives_lost) == (True, 4)
+    assert (terminated, lives_lost) == (True, 4)
 
 
-def test_stacks_begin_full_and_final_frames_are_real_ones():
-    with open_env(BREAKOUT, env_args={"size": 42}, num_envs=3, frame_stack=4, max_episode_steps=170)[
-        0
-    ] as env:
-        view, *steps = play(env, lots(360, 3))
+def test_frame_stacks_start_full_and_final_obs_is_the_last_real_frame():
+    opened, _ = open_env(BREAKOUT, env_args={"size": 42}, num_envs=3, frame_stack=4, max_episode_steps=170)
+    with opened as env:
+        view, *steps = play(env, random_actions(360, 3))
 
     assert np.array_equal(view.obs, np.tile(view.obs[:, : 42 * 42], 4))
-    assert sum(step.terminated.sum() for step in steps) > 0 < sum(step.truncated.sum() for step in steps)
+    assert any(step.terminated.any() for step in steps)
+    assert any(step.truncated.any() for step in steps)
     for before, step in zip([view, *steps], steps, strict=False):
         ended, frames = step.terminated | step.truncated, step.final_obs.reshape(3, 4, -1).astype(int)
 
@@ -81,17 +83,17 @@ def test_stacks_begin_full_and_final_frames_are_real_ones():
 
 
 def test_only_the_learner_sees_clipped_rewards_and_lives_as_episodes():
-    def collect(**for_the_learner):
+    def collect(**reward_settings):
         opened, env_spaces = open_env("atari:space_invaders", env_args={"size": 16})
         with opened as env:
             collector, actions = (
-                Collector(env, env_spaces, length=900, **for_the_learner),
-                iter(lots(900, 1, 6)),
+                Collector(env, env_spaces, length=900, **reward_settings),
+                iter(random_actions(900, 1, 6)),
             )
             collector.begin_episodes(env.reset(0))
-            while (stretch := collector.step(lambda _: next(actions)[:, None])) is None:
+            while (rollout := collector.step(lambda _: next(actions)[:, None])) is None:
                 pass
-        return stretch, collector.recent_means()
+        return rollout, collector.recent_means()
 
     raw, scores = collect()
     shaped, same_scores = collect(clip_rewards=True, terminal_on_life_loss=True)
@@ -119,34 +121,34 @@ def test_the_no_ops_vary_the_first_serve():
     assert len(balls_in_flight) == 4  # Breakout has four serves.
 
 
-def test_a_game_that_runs_out_of_patience_is_truncated():
+def test_a_game_is_truncated_after_patience_steps_without_reward():
     arguments = {"size": 16, "fire": False, "patience": 5}
     with open_env(BREAKOUT, env_args=arguments)[0] as env:
         _, *steps = play(env, np.zeros((5, 1), np.int64))
-    plain = find_environment(BREAKOUT, arguments).make()
-    plain.reset(seed=0)
+    single_env = find_environment(BREAKOUT, arguments).make()
+    single_env.reset(seed=0)
     expected = [(False, False)] * 4 + [(False, True)]
 
     assert [(step.terminated[0], step.truncated[0]) for step in steps] == expected
-    assert [plain.step(0)[2:4] for _ in range(5)] == expected
+    assert [single_env.step(0)[2:4] for _ in range(5)] == expected
 
 
-def test_a_snapshot_restores_the_action_that_sticks():
+def test_a_snapshot_restores_the_sticky_action():
     env, right, left = find_environment(BREAKOUT, {"sticky": 0.8}).make(), 2, 3
     env.reset(seed=0)
     for _ in range(4):
         env.step(right)
-    snapshot, lines = env.snapshot(), []
+    snapshot, frame_sequences = env.snapshot(), []
     for _ in range(2):
         env.restore(copy.deepcopy(snapshot))
-        lines.append([env.step(left)[0] for _ in range(8)])
+        frame_sequences.append([env.step(left)[0] for _ in range(8)])
     env.reset(seed=0)
     stuck = 0
     for action in [right, left] * 200:
         env.step(action)
         stuck += env.snapshot()[2].name != ("RIGHT" if action == right else "LEFT")
 
-    assert np.array_equal(*lines)
+    assert np.array_equal(*frame_sequences)
     assert stuck / 400 == pytest.approx(0.8**4 / (1 + 0.8**4), abs=0.06)
 
 
@@ -180,16 +182,16 @@ def test_the_named_presets_have_the_published_networks(preset, weights):
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-def test_frame_differences_are_what_they_say(precision):
+def test_frame_differences_give_the_changes_and_the_last_frame(precision):
     layout = ObservationLayout(Box(0, 255, (8, 8), np.uint8), frames=3)
     network = Network(layout, whyrl.DQNSettings(frame_differences=True, precision=precision), {"q": Head(1)})
     frames = np.random.default_rng(0).integers(256, size=(2, 3, 8, 8))
     expected = np.hstack((8 * np.diff(frames, axis=1), frames[:, 2:] / 2)) / 255
 
-    shown = network._encoder_inputs(frames.astype(np.uint8).reshape(2, -1))
+    encoder_inputs = network._encoder_inputs(frames.astype(np.uint8).reshape(2, -1))
 
-    assert shown.dtype == getattr(torch, precision)
-    np.testing.assert_allclose(shown.float(), expected, rtol=0.005)
+    assert encoder_inputs.dtype == getattr(torch, precision)
+    np.testing.assert_allclose(encoder_inputs.float(), expected, rtol=0.005)
 
 
 @pytest.mark.parametrize("algorithm", ["dqn", "ppo", "muzero", "alphazero"])
@@ -225,16 +227,16 @@ def test_saliency_peaks_where_the_policy_looks():
     layout = ObservationLayout(Box(0, 255, (48, 60, 3), np.uint8), frames=2)
     obs = np.random.default_rng(0).integers(256, size=(1, layout.size), dtype=np.uint8)
 
-    def leanings(rows):
+    def action_scores(rows):
         return rows.reshape(-1, 2, 48, 60, 3)[:, 0, 9:11, 51:54].reshape(len(rows), -1).astype(float)
 
-    saliency = image_saliency(leanings, layout, obs)
+    saliency = image_saliency(action_scores, layout, obs)
 
     assert np.unravel_index(saliency.argmax(), saliency.shape) == (2, 10)
     assert saliency[6:, :6].max() == 0
 
 
-def test_gymnasiums_own_id_trains_too():
+def test_an_ale_id_of_gymnasium_trains():
     run = train(
         "dqn", "run", TINY_DQN | {"max_episode_steps": 10, "workers": 0}, env="ALE/Breakout-v5", steps=48
     )
@@ -246,7 +248,7 @@ def test_gymnasiums_own_id_trains_too():
     ("arguments", "message"),
     [
         ("atari:brekout", "Did you mean breakout?"),
-        ("atari:MsPacman --env-arg sticky=2", "sticky should be a chance"),
+        ("atari:MsPacman --env-arg sticky=2", "sticky should be a probability"),
         ("atari:pong --env-arg repeat_action_probability=0.25", "Did you mean sticky?"),
         ("atari:pong --env-arg size=20 --preset nature --set buffer_size=10", "do not fit an image of 20x20"),
         ("atari:pong --set buffer_size=1e9", "Lower buffer_size"),
@@ -263,4 +265,5 @@ def test_the_shipped_agent_keeps_the_ball_in_play():
     def score(player):
         return whyrl.evaluate(player, env=BREAKOUT, env_args={"size": 63}, episodes=2).mean_return
 
-    assert score("random") < 5 < 31 < score("zoo:breakout")
+    assert score("random") < 5
+    assert score("zoo:breakout") > 31

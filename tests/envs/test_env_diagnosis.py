@@ -1,4 +1,4 @@
-"""Seeding, foresight and time-outs in the user's environment."""
+"""Seeding, hidden randomness and time-outs in the user's environment."""
 
 import os
 import random
@@ -14,21 +14,21 @@ from helpers import assert_same_state, new_process, train_tiny
 
 import whyrl
 from whyrl.core.state import part_of
-from whyrl.runs.files import read_arrays
+from whyrl.runs.tensor_files import read_arrays
 
 
 @pytest.mark.parametrize(
     "env", [habits.NumpyNoise, habits.SeedsNumpy, habits.PythonNoise, habits.TorchNoise, habits.OwnGenerator]
 )
 def test_any_generator_follows_the_runs_seed_through_evaluations_and_a_resume(env):
-    unbroken = train_tiny("ppo", env, "a", steps=256)
+    uninterrupted = train_tiny("ppo", env, "a", steps=256)
     np.random.seed(1)
     random.seed(1)
     train_tiny("ppo", env, "b", steps=132, eval_every=64)
     resumed = whyrl.resume("b", steps=256, progress=False)
 
     assert resumed.exact
-    assert_same_state(unbroken, resumed)
+    assert_same_state(uninterrupted, resumed)
     assert len(set(part_of(read_arrays(resumed.path / "checkpoint.safetensors")[0], "env")["obs"][:, 0])) == 4
 
 
@@ -63,7 +63,7 @@ def test_a_loaded_agent_does_not_foresee_a_coin_in_the_snapshot_that_it_is_given
 
 
 @pytest.mark.parametrize("env", [habits.TossedInAdvance, habits.PricesInAdvance])
-def test_chance_that_is_drawn_in_advance_is_refused_for_a_search_only(env):
+def test_randomness_that_is_sampled_in_advance_is_refused_only_for_a_search(env):
     with pytest.raises(whyrl.InputError, match="would see the future"):
         train_tiny("alphazero", env)
     with pytest.raises(whyrl.InputError, match="would see the future"):
@@ -73,7 +73,7 @@ def test_chance_that_is_drawn_in_advance_is_refused_for_a_search_only(env):
 
 
 class Monitor(gymnasium.Wrapper):
-    """As Stable-Baselines3's, it refuses a step after the end."""
+    """Like Stable-Baselines3's Monitor, it refuses a step after the episode's end."""
 
     __module__ = "stable_baselines3.common.monitor"
     needs_reset = True
@@ -92,7 +92,7 @@ class Monitor(gymnasium.Wrapper):
 @pytest.mark.parametrize(
     "wrapper", [gymnasium.wrappers.Autoreset, Monitor, gymnasium.wrappers.RecordEpisodeStatistics]
 )
-def test_a_search_goes_past_wrappers_that_guard_the_end_of_an_episode(wrapper):
+def test_a_search_bypasses_wrappers_that_act_at_the_end_of_an_episode(wrapper):
     assert (
         whyrl.evaluate("mcts:30", lambda: wrapper(habits.RewindableSalary()), episodes=3).returns == [5] * 3
     )
@@ -141,14 +141,14 @@ def test_the_command_ends_when_native_code_ignores_the_time_out():
         "        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGURG])\n"
         "        time.sleep(600)\n"
     )
-    variables = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    environ = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
 
-    result = new_process("train", "ppo", "stuck.py:Stuck", "--set", "env_timeout=0.2", env=variables)
+    result = new_process("train", "ppo", "stuck.py:Stuck", "--set", "env_timeout=0.2", env=environ)
 
     assert (result.returncode, "timed out" in result.stderr) == (1, True)
 
 
-def test_an_environment_of_native_objects_is_checkpointed_and_explained_box2d():
+def test_a_box2d_environment_with_native_objects_is_checkpointed_and_explained():
     def make():
         return gymnasium.make("LunarLander-v3", max_episode_steps=20)
 

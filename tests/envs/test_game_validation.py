@@ -1,4 +1,4 @@
-"""Users' Python games that draw random numbers, or share what they should copy."""
+"""Users' Python games that are stochastic, or that share state between positions."""
 
 import random
 
@@ -18,7 +18,7 @@ class Coins:
         return 0, seed
 
     def legal_actions(self, position):
-        return [0, 1] * (position[0] < 20)
+        return [0, 1] if position[0] < 20 else []
 
     def play(self, position, action):
         return (position[0] + 1, position[1]), float(action == self.coin(position))
@@ -46,7 +46,7 @@ class ShownCoins(Coins):
         return [position[0], position[1]]
 
 
-class CountsInItself(Coins):
+class KeepsStateInAttributes(Coins):
     def start(self, seed):
         self.made = 0
         return 0, 0
@@ -74,13 +74,13 @@ class StartsInOneList(ShownCoins):
         return self.position
 
 
-@pytest.mark.parametrize("kind", [Coins, FreshCoins])
-def test_chance_is_played_but_never_searched(kind):
-    assert whyrl.evaluate("first", kind, episodes=50).mean_return == pytest.approx(10, abs=1)
+@pytest.mark.parametrize("game_class", [Coins, FreshCoins])
+def test_a_stochastic_game_is_played_but_never_searched(game_class):
+    assert whyrl.evaluate("first", game_class, episodes=50).mean_return == pytest.approx(10, abs=1)
     with pytest.raises(whyrl.InputError, match="would see the coming dice"):
-        whyrl.evaluate("mcts:10", kind, episodes=1)
+        whyrl.evaluate("mcts:10", game_class, episodes=1)
     with pytest.raises(whyrl.InputError, match="is stochastic or has hidden information"):
-        whyrl.evaluate("random", type("ForTwo", (kind,), {"players": 2}))
+        whyrl.evaluate("random", type("ForTwo", (game_class,), {"players": 2}))
 
 
 def test_a_seeded_start_that_is_observed_is_searched():
@@ -88,13 +88,13 @@ def test_a_seeded_start_that_is_observed_is_searched():
 
 
 @pytest.mark.parametrize(
-    ("kind", "message"),
+    ("game_class", "message"),
     [
-        (CountsInItself, "in its own attributes"),
+        (KeepsStateInAttributes, "in its own attributes"),
         (ReturnsOneList, r"play\(\) changed the position"),
         (StartsInOneList, r"start\(\) changed a position"),
     ],
 )
-def test_a_game_that_shares_its_state_is_refused(kind, message):
+def test_a_game_that_shares_its_state_is_refused(game_class, message):
     with pytest.raises(whyrl.InputError, match=message):
-        game_of(kind)
+        game_of(game_class)

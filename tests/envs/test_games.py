@@ -1,3 +1,5 @@
+"""The compiled board games against OpenSpiel and known counts, and the games that are refused."""
+
 import numpy as np
 import pyspiel
 import pytest
@@ -8,7 +10,7 @@ import whyrl
 from whyrl.catalog import ALGORITHMS
 from whyrl.core.rules import Rules, sample_legal_actions
 
-WITH_TWINS = [
+ALSO_IN_OPENSPIEL = [
     ("tictactoe", {}, 1000),
     ("tictactoe", {"boardsize": 4}, 500),
     ("connect-four", {}, 1000),
@@ -21,32 +23,32 @@ WITH_TWINS = [
 
 
 def random_positions(game, count, seed=0):
-    """Each stage of `count` random games: the positions, the actions taken there, and which games."""
+    """Yield each ply of `count` random games: the positions, the actions taken, and the games' indices."""
     rng, positions, games = np.random.default_rng(seed), game.start(range(count)), np.arange(count)
     while len(games):
         action = sample_legal_actions(game.observe(positions).legal, rng)
         yield positions, action, games
         positions, _ = game.play(positions, action)
-        going_on = ~game.observe(positions).terminal
-        positions, games = positions[going_on], games[going_on]
+        ongoing = ~game.observe(positions).terminal
+        positions, games = positions[ongoing], games[ongoing]
 
 
-@pytest.mark.parametrize(("env", "args", "count"), WITH_TWINS)
+@pytest.mark.parametrize(("env", "args", "count"), ALSO_IN_OPENSPIEL)
 def test_the_rules_agree_with_openspiel_move_for_move(env, args, count):
     game = game_of(env, **args)
-    twin = pyspiel.load_game(game.openspiel_name)
-    states = [twin.new_initial_state() for _ in range(count)]
+    oracle = pyspiel.load_game(game.openspiel_name)
+    states = [oracle.new_initial_state() for _ in range(count)]
 
     for positions, action, games in random_positions(game, count):
-        observed, (reached, reward) = game.observe(positions), game.play(positions, action)
-        over = game.observe(reached).terminal
+        observed, (next_positions, reward) = game.observe(positions), game.play(positions, action)
+        terminal = game.observe(next_positions).terminal
         assert np.array_equal(game.from_openspiel(states[games[0]]), positions[:1])
         for row, state in enumerate(states[index] for index in games):
             assert state.legal_actions() == np.flatnonzero(observed.legal[row]).tolist()
             assert state.current_player() == observed.to_play[row]
             state.apply_action(action[row])
             assert (state.is_terminal(), state.player_return(observed.to_play[row])) == (
-                over[row],
+                terminal[row],
                 reward[row],
             )
 
@@ -63,7 +65,7 @@ def test_the_rules_agree_with_openspiel_move_for_move(env, args, count):
         ("othello", {"boardsize": 4}, [4, 12, 44, 128, 424, 1256]),
     ],
 )
-def test_perft(env, args, counts):
+def test_move_counts_at_each_depth_match_the_known_perft_numbers(env, args, counts):
     game = game_of(env, **args)
     positions = game.start([0])
     for count in counts:
@@ -76,11 +78,11 @@ def test_perft(env, args, counts):
 @pytest.mark.parametrize(
     ("env", "symmetries"), [("tictactoe", 8), ("connect-four", 2), ("hex", 4), ("othello", 8)]
 )
-def test_a_turned_position_and_action_lead_to_the_turned_result(env, symmetries):
+def test_a_symmetry_of_the_position_and_action_gives_the_same_symmetry_of_the_result(env, symmetries):
     game = game_of(env)
     assert len(np.unique(game.symmetries.action, axis=0)) == symmetries
 
-    def turned(position, order):
+    def transformed(position, order):
         """Transposing Hex also swaps the seats, which the third plane then shows."""
         observed = game.observe(position)
         planes = observed.observation.ravel()[order].reshape(3, -1)
@@ -89,18 +91,21 @@ def test_a_turned_position_and_action_lead_to_the_turned_result(env, symmetries)
 
     for positions, action, _ in random_positions(game, 3):
         for order, actions in zip(*game.symmetries, strict=True):
-            position, (reached, reward) = turned(positions[:1], order), game.play(positions[:1], action[:1])
-            also_reached, same_reward = game.play(position, np.flatnonzero(actions == action[0]))
+            position, (next_positions, reward) = (
+                transformed(positions[:1], order),
+                game.play(positions[:1], action[:1]),
+            )
+            transformed_next, same_reward = game.play(position, np.flatnonzero(actions == action[0]))
 
             assert np.array_equal(
                 game.observe(position).legal[0], game.observe(positions[:1]).legal[0, actions]
             )
-            assert np.array_equal(also_reached[0, :-1], turned(reached, order)[0, :-1])
+            assert np.array_equal(transformed_next[0, :-1], transformed(next_positions, order)[0, :-1])
             assert same_reward == reward
 
 
 @pytest.mark.parametrize("env", ["tictactoe", "connect-four", "hex", "othello"])
-def test_an_observation_tells_the_position_and_the_quick_abilities_match_the_slow(env):
+def test_position_from_winning_moves_and_random_rollout_match_their_naive_forms(env):
     game = game_of(env)
     for positions, _, _ in random_positions(game, 20):
         observed = game.observe(positions)
@@ -117,17 +122,17 @@ def test_an_observation_tells_the_position_and_the_quick_abilities_match_the_slo
 
 
 def test_equal_discs_in_othello_are_a_draw():
-    game, level = game_of("othello", boardsize=4), 0
+    game, num_draws = game_of("othello", boardsize=4), 0
     for positions, action, _ in random_positions(game, 300):
-        reached, reward = game.play(positions, action)
-        is_level = game.observe(reached).terminal & (reached[:, :16].sum(1) == 0)
-        level += is_level.sum()
+        next_positions, reward = game.play(positions, action)
+        is_draw = game.observe(next_positions).terminal & (next_positions[:, :16].sum(1) == 0)
+        num_draws += is_draw.sum()
 
-        assert not reward[is_level].any()
-    assert level > 5
+        assert not reward[is_draw].any()
+    assert num_draws > 5
 
 
-def test_self_play_names_the_mover_and_cuts_an_endless_game_off():
+def test_self_play_names_the_mover_and_truncates_an_endless_game():
     opened, _ = open_env(sample_games.Shuffle, algorithm="alphazero", num_envs=2, random_opening=0)
     with opened as env:
         env.reset(0)

@@ -1,4 +1,4 @@
-"""The adapter between other people's environments and the batched contract."""
+"""Gym-style environments as a VecEnv: resets, masks, bad values and frame stacking."""
 
 from functools import partial
 
@@ -32,7 +32,7 @@ def test_no_stored_transition_leads_from_a_final_to_a_reset_observation(mode, tr
 
 
 @pytest.mark.parametrize(
-    ("env", "says"),
+    ("env", "message"),
     [
         (lambda: gymnasium.make_vec("CartPole-v1", 2), "Give a single environment"),
         (7, "a class or function that makes one"),
@@ -45,15 +45,15 @@ def test_no_stored_transition_leads_from_a_final_to_a_reset_observation(mode, tr
         (Faulty, "--env-arg"),
     ],
 )
-def test_what_cannot_be_an_environment_is_refused_before_anything_is_written(env, says, tmp_path):
-    with pytest.raises(whyrl.InputError, match=says):
+def test_what_cannot_be_an_environment_is_refused_before_anything_is_written(env, message, tmp_path):
+    with pytest.raises(whyrl.InputError, match=message):
         train_tiny("ppo", env)
 
     assert not (tmp_path / "run").exists()
 
 
 @pytest.mark.parametrize("workers", [None, 0])
-def test_a_wrong_step_is_refused_and_leaves_no_run_in_the_way(workers):
+def test_a_malformed_step_is_refused_and_leaves_the_run_folder_free(workers):
     with pytest.raises(whyrl.InputError, match="should be one number"):
         train_tiny("ppo", sample_envs.ListReward, workers=workers)
 
@@ -68,8 +68,8 @@ def test_an_environment_that_reuses_its_array_trains_like_one_that_does_not(algo
 
 
 @pytest.mark.parametrize(("fault", "field"), [("observation", r"observation\[1\]"), ("reward", "reward")])
-def test_a_nan_stops_the_run_by_copy_step_and_field(fault, field):
-    with pytest.raises(whyrl.RunError, match=f"Copy 0 of the environment, at its step 500: {field} is NaN"):
+def test_a_nan_stops_the_run_and_names_the_environment_step_and_field(fault, field):
+    with pytest.raises(whyrl.RunError, match=f"Environment 0, at its step 500: {field} is NaN"):
         train_tiny("ppo", Faulty, steps=4000, env_args={"fault": fault, "at": 500}, checkpoint_seconds=1e-3)
 
     assert record_of("run")["status"] == "failed"
@@ -77,7 +77,7 @@ def test_a_nan_stops_the_run_by_copy_step_and_field(fault, field):
     assert whyrl.load("run").act(np.zeros(2)) in (-1, 0, 1)
 
 
-def test_no_legal_action_in_a_live_state_is_an_error():
+def test_no_legal_action_in_an_ongoing_episode_is_an_error():
     with pytest.raises(whyrl.RunError, match=r"at its step 8: The action mask leaves no legal action"):
         train_tiny("ppo", sample_envs.NoWayOut)
 
@@ -98,7 +98,7 @@ def test_masks_from_a_method_hold_through_wrappers_in_training_and_evaluation(al
 
 
 @pytest.mark.parametrize("algorithm", [name for name in WITHOUT_RULES if name != "causal-ppo"])  # no images
-def test_every_kind_of_space_at_once(algorithm):
+def test_nested_spaces_of_every_kind_train_and_load(algorithm):
     grid = {"action_grid": 2} if ALGORITHMS[algorithm].needs_discrete_action else {}
     run = train_tiny(algorithm, sample_envs.everything, steps=130, frame_stack=2, **grid)
     agent, env = whyrl.load(run), sample_envs.everything()
@@ -144,7 +144,7 @@ def test_an_endless_episode_is_scored_up_to_a_limit(caplog, monkeypatch):
     assert train_tiny("ppo", sample_envs.Endless, "b", steps=64, max_episode_steps=9).mean_return == 9
 
 
-def test_an_episode_too_long_to_replay_is_not_kept_or_called_restored(monkeypatch):
+def test_an_episode_too_long_to_replay_is_capped_and_restarts_on_restore(monkeypatch):
     monkeypatch.setattr(gym_vec_env, "MAX_REPLAY_STEPS", 5)
     with open_env(sample_envs.Endless)[0] as env:
         env.reset(0)

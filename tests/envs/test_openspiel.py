@@ -1,3 +1,5 @@
+"""OpenSpiel's games: their observations and rewards, stochastic games, and the games that are refused."""
+
 import gc
 
 import numpy as np
@@ -23,7 +25,7 @@ def random_positions(game, games):
 
 
 def solved(state):
-    """Returns the value for seat 0 by plain recursion, with nothing merged."""
+    """Return the value for the first player by plain recursion, with no positions merged."""
     if state.is_terminal():
         return state.player_return(0)
     return (min if state.current_player() else max)(solved(state.child(a)) for a in state.legal_actions())
@@ -38,17 +40,17 @@ def test_minimax_does_not_merge_go_positions_that_only_look_alike():
     assert solution.q_values.round().tolist() == [solved(start.child(a)) for a in start.legal_actions()]
 
 
-@pytest.mark.parametrize(("text", "games"), [("nine_mens_morris", 20), ("quoridor(board_size=3)", 20)])
-def test_equal_observations_have_equal_legal_moves(text, games):
-    def clashes(**args):
-        seen = {}
-        sights = [observed for _, observed in random_positions(game_of(f"openspiel:{text}", **args), games)]
-        return sum(
-            seen.setdefault(s.observation.tobytes(), s.legal.tobytes()) != s.legal.tobytes() for s in sights
-        )
+@pytest.mark.parametrize("text", ["nine_mens_morris", "quoridor(board_size=3)"])
+def test_equal_observations_have_equal_legal_moves(text):
+    def count_clashes(**args):
+        legal_by_observation, clashes = {}, 0
+        for _, observed in random_positions(game_of(f"openspiel:{text}", **args), games=20):
+            legal = observed.legal.tobytes()
+            clashes += legal_by_observation.setdefault(observed.observation.tobytes(), legal) != legal
+        return clashes
 
-    assert clashes(observe_legal_moves=False) > 0
-    assert clashes() == 0
+    assert count_clashes(observe_legal_moves=False) > 0
+    assert count_clashes() == 0
 
 
 def test_morpion_solitaire_outlives_its_first_position():
@@ -65,10 +67,10 @@ def test_morpion_solitaire_outlives_its_first_position():
 def test_catch_pays_the_player_who_follows_the_ball():
     env, columns = find_environment("openspiel:catch", {}).make(), set()
     for seed in range(30):
-        (board, _), total, over = env.reset(seed=seed), 0, False
+        (board, _), total, done = env.reset(seed=seed), 0, False
         columns.add(ball := board[0].argmax())
-        while not over:
-            board, reward, over, _, _ = env.step(1 + np.sign(ball - board[-1].argmax()))
+        while not done:
+            board, reward, done, _, _ = env.step(1 + np.sign(ball - board[-1].argmax()))
             total += reward
 
         assert total == 1
@@ -77,11 +79,11 @@ def test_catch_pays_the_player_who_follows_the_ball():
 
 def test_the_rewards_of_2048_add_up_to_the_score_of_its_tiles():
     env, rng = find_environment("openspiel:2048", {}).make(), np.random.default_rng(0)
-    (board, info), total, over = env.reset(seed=0), 0, False
+    (board, info), total, done = env.reset(seed=0), 0, False
     fours = (board == 4).sum()
-    while not over:
+    while not done:
         before = board.sum()
-        board, reward, over, _, info = env.step(rng.choice(np.flatnonzero(info["action_mask"])))
+        board, reward, done, _, info = env.step(rng.choice(np.flatnonzero(info["action_mask"])))
         total, fours = total + reward, fours + (board.sum() - before == 4)
     tiles = board[board > 0]
 
@@ -89,24 +91,24 @@ def test_the_rewards_of_2048_add_up_to_the_score_of_its_tiles():
 
 
 @pytest.mark.parametrize("game", ["2048", "blackjack", "stones_and_gems"])
-def test_a_game_with_chance_follows_its_seed_and_is_restored_exactly(game):
-    def observations(env, legal, steps):
-        rng, seen = np.random.default_rng(0), []
+def test_a_stochastic_game_follows_its_seed_and_is_restored_exactly(game):
+    def play(env, legal, steps):
+        rng, observations = np.random.default_rng(0), []
         for _ in range(steps):
             step = env.step(random_actions(env_spaces.actions, legal, rng))
             legal = step.legal
-            seen.append(step.obs.tobytes())
-        return seen, legal
+            observations.append(step.obs.tobytes())
+        return observations, legal
 
     (first, env_spaces), (second, _) = (open_env(f"openspiel:{game}", num_envs=2) for _ in range(2))
     with first as env, second as other:
-        _, legal = observations(env, env.reset(5).legal, 30)
+        _, legal = play(env, env.reset(5).legal, 30)
 
         assert other.restore(env.snapshot()) is None
-        assert observations(env, legal, 30)[0] == observations(other, legal, 30)[0]
+        assert play(env, legal, 30)[0] == play(other, legal, 30)[0]
 
 
-def test_a_game_with_chance_trains_with_masks_and_is_not_searched():
+def test_a_stochastic_game_trains_with_masks_and_is_not_searched():
     assert train_tiny("dqn", "openspiel:2048", steps=200, max_episode_steps=40).steps == 200
     assert not {"alphazero"} & set(cli_json("check", "openspiel:catch")["algorithms"])
     assert "coming dice" in cli("eval", "mcts:5", "--env", "openspiel:blackjack").stderr
@@ -116,13 +118,13 @@ def test_a_game_with_chance_trains_with_masks_and_is_not_searched():
     ("game", "reason"),
     [("chess(chess960=true)", "is stochastic"), ("crossword", "has no observation tensor")],
 )
-def test_an_unfit_game_is_refused_by_name(game, reason):
+def test_an_unsupported_game_is_refused_with_the_reason(game, reason):
     result = cli("train", "muzero", f"openspiel:{game}", "--out", "run")
 
     assert (result.exit_code, f"openspiel:{game} {reason}" in result.stderr) == (2, True), result.stderr
 
 
-def test_agents_that_observe_a_game_differently_can_meet():
+def test_agents_that_observe_a_game_differently_can_play_each_other():
     env, quick = "openspiel:quoridor(board_size=3)", {"steps": 64, "max_episode_steps": 10}
     plain = train_tiny("alphazero", env, "plain", env_args={"observe_legal_moves": False}, **quick)
     usual = train_tiny("alphazero", env, "usual", **quick)

@@ -1,3 +1,5 @@
+"""PettingZoo's turn-based games: their rules against the built-in games, training, and refusals."""
+
 import numpy as np
 import pytest
 import sample_aec
@@ -14,27 +16,35 @@ TICTACTOE = f"{CLASSIC}.tictactoe.tictactoe:env"
 
 
 @pytest.mark.parametrize(
-    ("maker", "built_in"), [(tictactoe.env, "tictactoe"), (connect_four.env, "connect-four")]
+    ("constructor", "built_in"), [(tictactoe.env, "tictactoe"), (connect_four.env, "connect-four")]
 )
-def test_every_branch_agrees_with_the_built_in_game(maker, built_in, monkeypatch):
+def test_every_branch_agrees_with_the_built_in_game(constructor, built_in, monkeypatch):
     monkeypatch.setattr("whyrl.envs.games.pettingzoo.aec_game._MAX_ENVS", 3)
-    games, rng = (game_of(maker), game_of(built_in)), np.random.default_rng(0)
+    games, rng = (game_of(constructor), game_of(built_in)), np.random.default_rng(0)
     reached, wins = [[game.start([0]) for game in games]], 0
     while wins < 3:
         pair = reached[-1 if rng.random() < 0.9 else rng.integers(len(reached))]
         action = sample_legal_actions(games[1].observe(pair[1]).legal, rng)
-        (theirs, reward), (ours, expected) = (g.play(at, action) for g, at in zip(games, pair, strict=True))
-        observed, known = games[0].observe(theirs), games[1].observe(ours)
+        (pettingzoo_position, reward), (built_in_position, expected) = (
+            game.play(position, action) for game, position in zip(games, pair, strict=True)
+        )
+        observed, expected_observed = (
+            games[0].observe(pettingzoo_position),
+            games[1].observe(built_in_position),
+        )
 
-        assert (reward[0], observed.legal.tolist()) == (expected[0], known.legal.tolist())
-        assert np.array_equal(np.moveaxis(observed.observation[0], 2, 0), known.observation[0, :2])
+        assert (reward[0], observed.legal.tolist()) == (expected[0], expected_observed.legal.tolist())
+        assert np.array_equal(
+            np.moveaxis(observed.observation[0], 2, 0), expected_observed.observation[0, :2]
+        )
         wins += reward[0]
-        reached += [] if known.terminal[0] else [[theirs, ours]]
+        if not expected_observed.terminal[0]:
+            reached.append([pettingzoo_position, built_in_position])
 
 
-@pytest.mark.parametrize("maker", [sample_aec.Nim, sample_aec.the_only_one])
-def test_a_search_finds_the_one_winning_move_of_a_users_game(maker):
-    game = game_of(maker)
+@pytest.mark.parametrize("constructor", [sample_aec.Nim, sample_aec.the_only_one])
+def test_a_search_finds_the_one_winning_move_of_a_users_game(constructor):
+    game = game_of(constructor)
     solution = minimax(game, game.start([0]), max_moves=1000)
 
     assert (solution.q_values.round().tolist(), solution.exact) == ([1, -1], True)
@@ -63,14 +73,14 @@ def test_the_seat_is_observed_only_where_both_seats_see_the_same():
         ("sample_aec:ForThree", "has 3 possible_agents"),
     ],
 )
-def test_an_unfit_game_is_refused_by_name(env, reason):
+def test_an_unsupported_game_is_refused_with_the_reason(env, reason):
     result = cli("train", "muzero", env, "--out", "run")
 
     assert result.exit_code == 2
     assert reason in " ".join(result.stderr.split())
 
 
-def test_a_truncation_cuts_a_game_off_and_a_search_stops_there():
+def test_a_truncation_ends_a_game_and_a_search_stops_there():
     opened, _ = open_env(sample_aec.Hurried, algorithm="alphazero", random_opening=0)
     with opened as env:
         env.reset(0)
@@ -101,9 +111,11 @@ def test_a_video_has_the_games_own_pictures():
     assert np.array_equal(picture, env.render())
 
 
-@pytest.mark.parametrize(("algorithm", "given"), [("alphazero", TICTACTOE), ("muzero", tictactoe.env())])
-def test_an_agent_trains_and_plays_in_pettingzoos_own_loop(algorithm, given):
-    run = train_tiny(algorithm, given, steps=128)
+@pytest.mark.parametrize(
+    ("algorithm", "env_argument"), [("alphazero", TICTACTOE), ("muzero", tictactoe.env())]
+)
+def test_an_agent_trains_and_plays_in_pettingzoos_own_loop(algorithm, env_argument):
+    run = train_tiny(algorithm, env_argument, steps=128)
     agent, env, moves = whyrl.load(run.path, simulations=30), tictactoe.env(), [0, 3, 1, 4]
     env.reset()
     for move in moves:
@@ -111,7 +123,9 @@ def test_an_agent_trains_and_plays_in_pettingzoos_own_loop(algorithm, given):
     observation = env.last()[0]
     action = agent.act(observation, position=moves)
 
-    assert action == 2 if algorithm == "alphazero" else action not in moves
+    assert action not in moves
+    if algorithm == "alphazero":  # Its search in the true rules finds the winning move.
+        assert action == 2
     assert set(whyrl.evaluate(run.path, opponent="random", episodes=4).returns) <= {-1, 0, 1}
     assert cli_json("explain", run.path, "--step", 1)["seat"] == "Player 2"
 

@@ -1,3 +1,5 @@
+"""Environments in worker processes: the same results as in one process, and no process left behind."""
+
 import os
 import signal
 import subprocess
@@ -22,7 +24,7 @@ from helpers import (
 import whyrl
 
 
-def alive(pid_folder):
+def living_pids(pid_folder):
     pids = [int(path.name) for path in pid_folder.iterdir()]
     assert len(pids) >= 2
     return [
@@ -36,7 +38,7 @@ def pid_folder(tmp_path):
     return tmp_path / "pids"
 
 
-def test_workers_give_the_same_run_and_can_take_one_over():
+def test_a_run_is_the_same_on_any_number_of_workers_and_resumes_on_another():
     env, settings = f"{SAMPLES}:MaskedWalk", {"num_envs": 5, "frame_stack": 2}
     in_process = train_tiny("dqn", env, "a", **settings)
     train_tiny("dqn", env, "b", steps=250, workers=2, **settings)
@@ -45,22 +47,23 @@ def test_workers_give_the_same_run_and_can_take_one_over():
 
 
 @pytest.mark.parametrize(
-    ("fault", "says"),
+    ("fault", "message"),
     [
         (
             "raise",
-            r"(?s)Worker 0 \(copies 0 to 1\): Copy 0 .* step 20.*Traceback.*sample_envs.py.*is stuck",
+            r"(?s)Worker 0 \(environments 0 to 1\): Environment 0, at its step 20"
+            r".*Traceback.*sample_envs.py.*is stuck",
         ),
-        ("exit", r"Worker 0 \(copies 0 to 1\) exited with code 7"),
-        ("hang", r"Worker 0 \(copies 0 to 1\) timed out.*env_timeout"),
+        ("exit", r"Worker 0 \(environments 0 to 1\) exited with code 7"),
+        ("hang", r"Worker 0 \(environments 0 to 1\) timed out.*env_timeout"),
     ],
 )
-def test_a_failing_worker_is_named_and_none_is_left_behind(fault, says, pid_folder):
+def test_a_failing_worker_is_named_and_none_is_left_behind(fault, message, pid_folder):
     args = {"fault": fault, "pid_folder": str(pid_folder), "at": 450 if fault == "hang" else 20}
-    with pytest.raises(whyrl.RunError, match=says):
+    with pytest.raises(whyrl.RunError, match=message):
         train_tiny("ppo", sample_envs.Faulty, steps=4000, env_args=args, workers=2, env_timeout=3)
 
-    assert alive(pid_folder) == []
+    assert living_pids(pid_folder) == []
 
 
 def test_workers_stuck_in_the_environment_end_when_their_parent_is_killed(pid_folder):
@@ -70,7 +73,7 @@ def test_workers_stuck_in_the_environment_end_when_their_parent_is_killed(pid_fo
         time.sleep(0.5)
         process.kill()
 
-        wait_until(lambda: not alive(pid_folder), seconds=20)
+        wait_until(lambda: not living_pids(pid_folder), seconds=20)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="process groups")
@@ -94,25 +97,25 @@ class Mine(Walk):
 
 gymnasium.register("Mine-v0", Mine)
 print("the script runs")
-settings = {"num_envs": 4, "workers": 4, "rollout_steps": 8, "eval_episodes": 1}
+settings = {"num_envs": 4, "workers": 2, "rollout_steps": 8, "eval_episodes": 1}
 for number, env in enumerate([Mine, "Mine-v0"]):
     print(whyrl.train("ppo", env, steps=64, settings=settings, out=f"run{number}").steps)
 """
 
 
 @pytest.mark.parametrize(
-    "how", [["script.py"], ["-c", SCRIPT]], ids=["script without a main guard", "notebook"]
+    "arguments", [["script.py"], ["-c", SCRIPT]], ids=["script without a main guard", "notebook"]
 )
-def test_four_workers_from(how, tmp_path):
+def test_workers_start_from_a_script_or_a_notebook_without_running_it_again(arguments, tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     (tmp_path / "sample_envs.py").write_text(SAMPLES.read_text())
 
-    result = subprocess.run([sys.executable, *how], capture_output=True, text=True, timeout=240)
+    result = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, timeout=240)
 
     assert result.stdout.split("\n") == ["the script runs", "64", "64", ""], result.stderr
 
 
-def test_a_slow_environment_gets_workers_unasked_unless_it_cannot_travel(capsys, caplog):
+def test_a_slow_environment_gets_workers_by_default_unless_it_cannot_be_pickled(capsys, caplog):
     settings = TINY["ppo"] | {"workers": None, "num_envs": 2, "eval_episodes": 1}
     lock = threading.Lock()
 
