@@ -8,9 +8,9 @@ from typing import Any
 from whyrl.core.errors import InputError, short_repr
 
 WITHHELD = "<withheld>"
-"""What a policy file holds in place of the value of an argument."""
+"""What a policy file holds in place of an argument's value, which may be private."""
 
-_AS_TEXT = "str:"  # str:off is the word "off", whatever the constructor says
+_TEXT_PREFIX = "str:"  # str:off is the word "off", whatever the constructor's signature says
 _BOOLEANS = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
 
 
@@ -19,11 +19,11 @@ def coerce_arguments(
 ) -> dict[str, Any]:
     """Return `args` with words such as "no" as booleans, for the parameters that take one.
 
-    Python counts any text as true, so `wind="no"` would switch the wind on. `defaults` are values that
-    stand in for the constructor's own, as those of a Gymnasium id do.
+    Python counts any text as true, so `wind="no"` would switch the wind on. `defaults` override the
+    constructor's own, as the keyword arguments registered with a Gymnasium id do.
     """
-    parameters = _parameters(constructor)
-    typed = {}
+    parameters = _named_parameters(constructor)
+    coerced = {}
     for key, value in args.items():
         if value == WITHHELD:
             raise InputError(
@@ -33,56 +33,58 @@ def coerce_arguments(
         parameter = parameters.get(key)
         annotation = str(parameter.annotation) if parameter else ""
         default = (defaults or {}).get(key, parameter.default if parameter else None)
-        typed[key] = _typed(key, value, annotation, default)
-    return typed
+        coerced[key] = _coerce(key, value, annotation, default)
+    return coerced
 
 
 def escape_boolean_words(value: Any) -> Any:
-    """Return arguments in which every word that could be read as a switch is marked as text."""
+    """Return `value` with every word that could be read as a boolean marked as text."""
     if isinstance(value, dict):
         return {key: escape_boolean_words(item) for key, item in value.items()}
     if isinstance(value, list):
-        return list(map(escape_boolean_words, value))
-    return _AS_TEXT + value if isinstance(value, str) and _is_switch_word(value) else value
+        return [escape_boolean_words(item) for item in value]
+    return _TEXT_PREFIX + value if isinstance(value, str) and _is_boolean_word(value) else value
 
 
-def _is_switch_word(text: str) -> bool:
+def _is_boolean_word(text: str) -> bool:
     return text.strip().lower() in _BOOLEANS
 
 
-def _typed(key: str, value: Any, annotation: str, default: Any) -> Any:
+def _coerce(key: str, value: Any, annotation: str, default: Any) -> Any:
     if isinstance(value, dict):
-        inner = default if isinstance(default, Mapping) else {}
-        of_values = annotation.partition(",")[2]  # as in dict[str, bool]
+        item_defaults = default if isinstance(default, Mapping) else {}
+        item_annotation = annotation.partition(",")[2]  # as in dict[str, bool]
         return {
-            name: _typed(f"{key}.{name}", item, of_values, inner.get(name)) for name, item in value.items()
+            name: _coerce(f"{key}.{name}", item, item_annotation, item_defaults.get(name))
+            for name, item in value.items()
         }
     if isinstance(value, list):
-        first = default[0] if isinstance(default, list | tuple) and default else None
-        return [_typed(key, item, annotation, first) for item in value]
-    if isinstance(value, str) and value.startswith(_AS_TEXT) and _is_switch_word(value[len(_AS_TEXT) :]):
-        return value[len(_AS_TEXT) :]
-    takes_text = isinstance(default, str) or re.search(r"\b(str|Literal)\b", annotation)
-    if not isinstance(value, str) or takes_text:
+        item_default = default[0] if isinstance(default, list | tuple) and default else None
+        return [_coerce(key, item, annotation, item_default) for item in value]
+    if not isinstance(value, str):
         return value
-    word, takes_boolean = value.strip().lower(), isinstance(default, bool) or "bool" in annotation
-    if takes_boolean and word in _BOOLEANS:
+    if value.startswith(_TEXT_PREFIX) and _is_boolean_word(value.removeprefix(_TEXT_PREFIX)):
+        return value.removeprefix(_TEXT_PREFIX)
+    if isinstance(default, str) or re.search(r"\b(str|Literal)\b", annotation):
+        return value
+    word = value.strip().lower()
+    if isinstance(default, bool) or "bool" in annotation:
+        if word not in _BOOLEANS:
+            raise InputError(f"The argument {key} should be true or false, not {short_repr(value)}.")
         return _BOOLEANS[word]
-    if takes_boolean:
-        raise InputError(f"The argument {key} should be true or false, not {short_repr(value)}.")
     if word in _BOOLEANS:
         raise InputError(
             f"The argument {key}={value} could be a switch or a word, and the constructor does not say. "
-            f"For a switch, write {str(_BOOLEANS[word]).lower()}. For the word, write {_AS_TEXT}{value}."
+            f"For a switch, write {str(_BOOLEANS[word]).lower()}. For the word, write {_TEXT_PREFIX}{value}."
         )
     return value
 
 
-def _parameters(constructor: Any) -> dict[str, inspect.Parameter]:
-    """Return the named parameters, with those that a class passes on to its bases as **kwargs."""
-    functions: list[Any] = [vars(base).get("__init__") for base in getattr(constructor, "__mro__", ())]
+def _named_parameters(constructor: Any) -> dict[str, inspect.Parameter]:
+    """Return the constructor's parameters, with those that a class passes on to its bases as **kwargs."""
+    initializers: list[Any] = [vars(base).get("__init__") for base in getattr(constructor, "__mro__", ())]
     parameters: dict[str, inspect.Parameter] = {}
-    for function in reversed([constructor, *functions]):
+    for function in reversed([constructor, *initializers]):
         try:
             parameters |= inspect.signature(function).parameters
         except (TypeError, ValueError):

@@ -1,40 +1,55 @@
-"""Finds a key that is given twice in one table, where the parser would keep the last or not name it."""
+"""Detection of a key that is given twice in one table, where the parser would silently keep the last."""
 
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 _JSON_TOKEN = re.compile(
-    r"""//[^\n]*+|/\*.*?\*/|(?P<token>"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|[{}:]|[^\s{}\[\]:,/"']++)""",
-    re.DOTALL,
+    r"""
+    //[^\n]*+ | /\*.*?\*/              # comments, which are skipped
+    | (?P<token>
+        "(?:[^"\\]|\\.)*+"             # strings
+        | '(?:[^'\\]|\\.)*+'
+        | [{}:]
+        | [^\s{}\[\]:,/"']++           # numbers and unquoted keys
+    )
+    """,
+    re.DOTALL | re.VERBOSE,
 )
-_TOML_KEY = re.compile(r"""^[ \t]*+((?:[\w. \t-]|"[^"\n]*+"|'[^'\n]*+')++)=""", re.MULTILINE)
 
 
-def in_json(text: str) -> tuple[str, int] | None:
-    """Return the first duplicate key of valid JSON5 text, and its index there."""
+class DuplicateKey(NamedTuple):
+    """A key and the offset of its second occurrence in the text."""
+
+    key: str
+    offset: int
+
+
+def find_in_json(text: str) -> DuplicateKey | None:
+    """Return the first duplicate key in valid JSON5 text. pyjson5 has no hook for this."""
     import pyjson5
 
-    tables: list[set[str]] = []
+    open_tables: list[set[str]] = []
     tokens = [token for token in _JSON_TOKEN.finditer(text) if token["token"]]
-    for place, token in enumerate(tokens):
+    for index, token in enumerate(tokens):
         if token[0] == "{":
-            tables.append(set())
+            open_tables.append(set())
         elif token[0] == "}":
-            tables.pop()
+            open_tables.pop()
         elif token[0] == ":":
-            (key,) = pyjson5.decode(f"{{{tokens[place - 1][0]}: 0}}")
-            if key in tables[-1]:
-                return key, tokens[place - 1].start()
-            tables[-1].add(key)
+            key_token = tokens[index - 1]
+            (key,) = pyjson5.decode(f"{{{key_token[0]}: 0}}")  # This undoes its quotes and escapes.
+            if key in open_tables[-1]:
+                return DuplicateKey(key, key_token.start())
+            open_tables[-1].add(key)
     return None
 
 
-def in_yaml(events: Iterable[Any]) -> tuple[str, int] | None:
-    """Return the first duplicate key and its index. ruamel.yaml misses those beside a merge key (<<)."""
+def find_in_yaml(events: Iterable[Any]) -> DuplicateKey | None:
+    """Return the first duplicate key in YAML events. ruamel.yaml misses those beside a merge key (<<)."""
     from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent, MappingStartEvent, ScalarEvent
 
-    open_collections: list[tuple[Any, list[Any]]] = [(None, [])]
+    open_collections: list[tuple[Any, list[Any]]] = [(None, [])]  # each one's start event and children
     for event in events:
         if not isinstance(event, CollectionEndEvent):
             open_collections[-1][1].append(event)
@@ -42,15 +57,12 @@ def in_yaml(events: Iterable[Any]) -> tuple[str, int] | None:
                 open_collections.append((event, []))
             continue
         start, children = open_collections.pop()
+        if not isinstance(start, MappingStartEvent):
+            continue
         seen = set()
-        for key in children[::2] if isinstance(start, MappingStartEvent) else ():
+        for key in children[::2]:  # Keys and values alternate.
             if isinstance(key, ScalarEvent):
                 if key.value in seen:
-                    return key.value, key.start_mark.index
+                    return DuplicateKey(key.value, key.start_mark.index)
                 seen.add(key.value)
     return None
-
-
-def last_toml_key(text: str) -> str:
-    """Return the key of the last assignment in TOML text."""
-    return "".join(_TOML_KEY.findall(text)[-1:]).strip()

@@ -1,7 +1,7 @@
 """The settings of a training run: when it ends, and when it evaluates, saves and logs."""
 
 from collections.abc import Iterator
-from pathlib import PurePath
+from pathlib import PureWindowsPath
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
@@ -76,7 +76,7 @@ class RunSettings(SettingsModel):
     @property
     def algorithm_label(self) -> str:
         """The algorithm's name for display: for one in the user's file, without the file's folder."""
-        return PurePath(self.algorithm).name
+        return PureWindowsPath(self.algorithm).name  # It splits at either kind of slash.
 
     def requirements(self, env_spaces: Spaces) -> Iterator[Requirement]:
         """Yield the requirement of `lograte`."""

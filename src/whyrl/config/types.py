@@ -10,7 +10,7 @@ from whyrl.core.schedules import parse_schedule
 
 
 def _read_number(value: Any, *, expected: str) -> Any:
-    """Convert text such as "1e6", which pydantic would refuse, and refuse `true`, which it would read as 1."""
+    """Convert text such as "1e6", which pydantic refuses, and refuse `true`, which it reads as 1."""
     if isinstance(value, bool):
         raise ValueError("should be a number")
     if isinstance(value, str) and not value.isdecimal():

@@ -114,7 +114,8 @@ def resolve(name: str, *, expect: type | None = None) -> Any:
     if _is_in_memory(name) or (source == "__main__" and _get_dotted(sys.modules[source], attribute) is None):
         raise InputError(
             f"{attribute.partition('#')[0]} existed only in the Python process that trained this run. Give "
-            "it again: --env file.py:Class on the command line, env= or encoder= in Python."
+            "it again: --env file.py:Class on the command line, env= or encoder= in Python. "
+            "For an algorithm: whyrl resume RUN --set algorithm=file.py:NAME."
         )
     module = import_module_of(name)
     code = _get_dotted(module, attribute)
@@ -198,7 +199,8 @@ def _require_file(path: Path) -> None:
     if not os.path.isfile(path):  # noqa: PTH113, since pathlib's raises on a name that is too long
         raise InputError(
             f"There is no file {path}. If it has moved since a run recorded it, say where it is now: "
-            "--env file.py:Class for an environment, or --set encoder=file.py:Class for an encoder."
+            "--env file.py:Class for an environment, --set encoder=file.py:Class for an encoder, or "
+            "--set algorithm=file.py:NAME for an algorithm."
         )
 
 

@@ -1,1 +1,1 @@
-"""Records, protocols, settings, schedules and errors."""
+"""Records, protocols, spaces, schedules and errors, with nothing of any one environment or algorithm."""

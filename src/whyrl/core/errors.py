@@ -1,4 +1,4 @@
-"""What whyrl raises, and how it tells the user of lesser things."""
+"""The exceptions that whyrl raises, its warnings, and helpers for writing their messages."""
 
 import contextlib
 import difflib
@@ -15,22 +15,24 @@ class InputError(ValueError):
 
 
 class RunError(RuntimeError):
-    """Work that had begun could not go on; the command line exits with status 1."""
+    """A failure of work that had already begun. The command line exits with status 1."""
 
 
 def notice(message: str) -> None:
-    """Python prints this on stderr unless the program has set up logging of its own."""
+    """Log a warning for the user. It goes to stderr unless the program has configured logging."""
     logging.getLogger("whyrl").warning("Note: %s", message)
 
 
 @contextlib.contextmanager
 def deduplicate_notices() -> Iterator[None]:
-    logger, said = logging.getLogger("whyrl"), set[str]()
+    """Log each distinct notice only once inside the block."""
+    logger, seen = logging.getLogger("whyrl"), set[str]()
 
     def is_new(record: logging.LogRecord) -> bool:
-        before = len(said)
-        said.add(record.getMessage())
-        return len(said) > before
+        if record.getMessage() in seen:
+            return False
+        seen.add(record.getMessage())
+        return True
 
     logger.addFilter(is_new)
     try:
@@ -40,35 +42,40 @@ def deduplicate_notices() -> Iterator[None]:
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """A suggestion to append to a message, or nothing when no known name is close."""
+    """Return " Did you mean X?" for the known name closest to `name`, or "" if none is close."""
     by_lowercase = {candidate.lower(): candidate for candidate in known}
-    close = difflib.get_close_matches(name[:100].lower(), by_lowercase, n=1)
-    return f" Did you mean {by_lowercase[close[0]]}?" if close else ""
+    matches = difflib.get_close_matches(name[:100].lower(), by_lowercase, n=1)
+    return f" Did you mean {by_lowercase[matches[0]]}?" if matches else ""
 
 
 def short_repr(value: object) -> str:
+    """Return `repr(value)`, truncated to 80 characters."""
     text = repr(value)
     return text if len(text) <= 80 else text[:77] + "..."
 
 
 def join_truncated(names: Iterable[str], *, limit: int = 30, separator: str = ", ") -> str:
-    every = list(names)
-    return separator.join(every[:limit] + ["..."] * (len(every) > limit))
+    """Return the first `limit` names joined, followed by "..." if there are more."""
+    items = list(names)
+    return separator.join([*items[:limit], "..."] if len(items) > limit else items)
 
 
 def describe_exception(error: BaseException) -> str:
-    """An exception from the user's code, with the place that raised it in lieu of a traceback."""
+    """Return an exception of the user's code as one line, with the file and line that raised it."""
     frames = traceback.extract_tb(error.__traceback__)
-    inside = len(frames) > 1 and not frames[-1].filename.startswith("<")
-    place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if inside else ""
-    return f"{type(error).__name__}: {error}{place}"
+    description = f"{type(error).__name__}: {error}"
+    if len(frames) > 1 and not frames[-1].filename.startswith("<"):  # The first frame is whyrl's own.
+        description += f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})"
+    return description
 
 
 def install_hint(extra: str) -> str:
+    """Return the instruction for installing one of whyrl's optional extras."""
     return f'Install whyrl\'s "{extra}" extra: pip install "whyrl[{extra}]"'
 
 
 def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or raise an InputError that says what needs it and how to install it."""
     try:
         return importlib.import_module(module)
     except ImportError:

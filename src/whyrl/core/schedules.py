@@ -1,6 +1,7 @@
-"""Settings that change over a run: a number, or points joined by straight lines.
+"""Piecewise-linear schedules, for settings that change over a run.
 
-A point's position is a step, or a share of the run written "25%". The end values hold beyond the ends.
+A schedule is a constant, or points (position, value). A position is a step, or a percentage of the run such
+as "25%". The value is constant before the first point and after the last.
 """
 
 import math
@@ -10,79 +11,88 @@ from typing import NamedTuple
 Schedule = float | tuple[tuple[int | str, float], ...]
 
 _EXAMPLE = 'a number, or points such as [[0, 0.2], [5000, 0.1]] or [[0, 0.2], ["100%", 0.1]]'
-_POSITIONS = 'should have whole steps as positions, or shares of the run written like "50%"'
+_BAD_POSITION = 'should have whole steps as positions, or percentages of the run written like "50%"'
+_NOMINAL_TOTAL_STEPS = 10**9  # for converting percentages where the length of the run is not known
 
 
 class Progress(NamedTuple):
+    """How far a run has got."""
+
     step: int
-    total_steps: int | None
-    time_fraction: float = 0.0  # stands in for the steps when a run has only a time limit
+    total_steps: int | None  # None for a run that has only a time limit
+    time_fraction: float = 0.0  # the fraction of that time limit that has passed
 
     @property
     def fraction(self) -> float:
+        """The fraction of the run that is done, from 0 to 1."""
         return min(1.0, self.time_fraction if self.total_steps is None else self.step / self.total_steps)
 
 
 def value_at(schedule: Schedule, progress: Progress) -> float:
+    """Return the schedule's value at this point of the run, by linear interpolation."""
     if not isinstance(schedule, tuple):
         return schedule
-    now, total = progress.step, progress.total_steps
-    if total is None:
-        total = 10**9
+    step, total_steps = progress.step, progress.total_steps
+    if total_steps is None:
+        total_steps = _NOMINAL_TOTAL_STEPS
         if is_relative(schedule):
-            now = round(progress.fraction * total)
-    points = [(_step_of(position, total), value) for position, value in schedule]
-    if now < points[0][0]:
+            step = round(progress.fraction * total_steps)
+    points = [(_to_step(position, total_steps), value) for position, value in schedule]
+    if step < points[0][0]:
         return points[0][1]
-    for (start, before), (end, after) in pairwise(points):
-        if now < end:
-            return before + (after - before) * (now - start) / (end - start)
+    for (start, start_value), (end, end_value) in pairwise(points):
+        if step < end:
+            return start_value + (end_value - start_value) * (step - start) / (end - start)
     return points[-1][1]
 
 
 def is_relative(schedule: Schedule) -> bool:
+    """Return whether the schedule's positions are percentages, so that it stretches with the run."""
     return isinstance(schedule, tuple) and any(isinstance(position, str) for position, _ in schedule)
 
 
 def to_absolute_steps(schedule: Schedule, total_steps: int) -> Schedule:
-    """The same values, bit for bit, as in a run of `total_steps`, however long the run really is."""
+    """Return the schedule with its percentages converted to steps of a run of `total_steps`.
+
+    Its values are the same as in that run, bit for bit, however long the run really is.
+    """
     if not isinstance(schedule, tuple):
         return schedule
-    return tuple((_step_of(position, total_steps), value) for position, value in schedule)
+    return tuple((_to_step(position, total_steps), value) for position, value in schedule)
 
 
 def parse_schedule(raw: object, *, low: float, high: float) -> Schedule:
-    """Raises ValueError, for pydantic to attach the setting's name."""
+    """Return a validated schedule, or raise a ValueError to which pydantic adds the setting's name."""
     if not isinstance(raw, list | tuple):
-        return _value(raw, low, high)
+        return _parse_value(raw, low, high)
     if not raw or not all(isinstance(point, list | tuple) and len(point) == 2 for point in raw):
         raise ValueError(f"should be {_EXAMPLE}")
-    points = tuple((_position(position), _value(value, low, high)) for position, value in raw)
+    points = tuple((_parse_position(position), _parse_value(value, low, high)) for position, value in raw)
     if points[-1][0] == 1:  # Whoever ends a schedule at 1 means the end of the run, not its first step.
-        raise ValueError(_POSITIONS)
-    if is_relative(points) and any(isinstance(at, int) and at > 0 for at, _ in points):
+        raise ValueError(_BAD_POSITION)
+    if is_relative(points) and any(isinstance(position, int) and position > 0 for position, _ in points):
         raise ValueError("should give its positions all as steps or all as percentages")
-    steps = [_step_of(position, 10**9) for position, _ in points]
+    steps = [_to_step(position, _NOMINAL_TOTAL_STEPS) for position, _ in points]
     if steps != sorted(steps):
         raise ValueError("should have its points in rising order of position")
     return points
 
 
-def _step_of(position: int | str, total_steps: int) -> int:
+def _to_step(position: int | str, total_steps: int) -> int:
     return round(float(position[:-1]) * total_steps / 100) if isinstance(position, str) else position
 
 
-def _position(raw: object) -> int | str:
-    if isinstance(raw, str) and raw.endswith("%") and 0 <= _number(raw[:-1]) <= 100:
+def _parse_position(raw: object) -> int | str:
+    if isinstance(raw, str) and raw.endswith("%") and 0 <= _float_or_nan(raw[:-1]) <= 100:
         return raw
-    step = _number(raw)
+    step = _float_or_nan(raw)
     if not (step >= 0 and step.is_integer()):
-        raise ValueError(_POSITIONS)
+        raise ValueError(_BAD_POSITION)
     return int(step)
 
 
-def _value(raw: object, low: float, high: float) -> float:
-    value = _number(raw)
+def _parse_value(raw: object, low: float, high: float) -> float:
+    value = _float_or_nan(raw)
     if math.isnan(value):
         raise ValueError(f"should be {_EXAMPLE}")
     if not low <= value <= high:
@@ -90,7 +100,7 @@ def _value(raw: object, low: float, high: float) -> float:
     return value
 
 
-def _number(raw: object) -> float:
+def _float_or_nan(raw: object) -> float:
     try:
         return math.nan if isinstance(raw, bool) else float(raw)  # type: ignore[arg-type]
     except (TypeError, ValueError, OverflowError):

@@ -1,4 +1,4 @@
-"""Separate random streams from one seed, so that drawing from one never moves another."""
+"""Independent random streams from one seed, so that drawing from one never affects another."""
 
 import hashlib
 
@@ -7,5 +7,9 @@ SEED_LIMIT = 2**31
 
 
 def derive_seed(seed: int, purpose: str) -> int:
+    """Return a seed below `SEED_LIMIT` that depends only on `seed` and the label `purpose`.
+
+    Changing a label changes the results of every seeded run that uses it.
+    """
     digest = hashlib.sha256(f"{seed}/{purpose}".encode()).digest()
     return int.from_bytes(digest[:8], "little") % SEED_LIMIT

@@ -1,4 +1,4 @@
-"""The package's version, and that of the files it writes."""
+"""The package's version, and the version of the file format that it writes."""
 
 __version__ = "0.1.0"
 

@@ -17,22 +17,21 @@ _USER_CACHE = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
 def redirect_caches() -> None:
     """Point the caches that have no writable folder at a private temporary one. Workers inherit this."""
     user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(_USER_CACHE)
-    beside_code = os.path.join(os.path.dirname(os.path.dirname(__file__)), "__pycache__")
-    numba_folders = (os.environ.get("NUMBA_CACHE_DIR", ""), beside_code, os.path.join(user_cache, "numba"))
-    if not any(map(can_write, numba_folders)) and (private := private_temporary_folder()):
+    package_cache = os.path.join(os.path.dirname(os.path.dirname(__file__)), "__pycache__")
+    numba_folders = (os.environ.get("NUMBA_CACHE_DIR", ""), package_cache, os.path.join(user_cache, "numba"))
+    numba_needs_folder = not any(map(can_write, numba_folders))
+    matplotlib_needs_folder = "MPLCONFIGDIR" not in os.environ and not can_write(user_cache)
+    private = private_temporary_folder() if numba_needs_folder or matplotlib_needs_folder else None
+    if private and numba_needs_folder:
         os.environ["NUMBA_CACHE_DIR"] = os.path.join(private, "numba")
-        if numba := sys.modules.get("numba"):
-            numba.config.reload_config()
-    if (
-        "MPLCONFIGDIR" not in os.environ
-        and not can_write(user_cache)
-        and (private := private_temporary_folder())
-    ):
+        if "numba" in sys.modules:
+            sys.modules["numba"].config.reload_config()
+    if private and matplotlib_needs_folder:
         os.environ["MPLCONFIGDIR"] = os.path.join(private, "matplotlib")
 
 
 def can_write(folder: str) -> bool:
-    """Return whether `folder` is an absolute path that takes files, making it if need be."""
+    """Return whether `folder` is an absolute path that can be written to, creating it if needed."""
     if not os.path.isabs(folder):  # With no home folder, "~" stays as it is.
         return False
     try:
@@ -50,11 +49,11 @@ def private_temporary_folder() -> str | None:
         folder = os.path.join(parent, f"whyrl-{os.getuid()}")
         try:
             os.makedirs(folder, mode=0o700, exist_ok=True)
-            found = os.lstat(folder)
+            status = os.lstat(folder)
         except OSError:
             continue
         # Numba runs what it finds in its cache, so a folder that another user prepared must not be used.
-        is_ours = stat.S_ISDIR(found.st_mode) and found.st_uid == os.getuid() and not found.st_mode & 0o022
+        is_ours = stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid() and not status.st_mode & 0o022
         if is_ours and os.access(folder, os.W_OK):
             return folder
     return None

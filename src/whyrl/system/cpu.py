@@ -1,22 +1,21 @@
-"""The cores and threads that this process may use."""
+"""The number of cores and threads that this process may use."""
 
-import math
 import os
 
-from whyrl.system import cgroups
-
-CORES_VARIABLE = "WHYRL_CORES"  # how many of the machine's cores this process may count on
+CORES_VARIABLE = "WHYRL_CORES"  # overrides the number of cores
 
 
 def usable_cores() -> int:
     """Return how many cores this process may use, which is how many busy worker processes it may start."""
-    if (share := os.environ.get(CORES_VARIABLE, "")).isdecimal():
-        return max(1, int(share))
+    override = os.environ.get(CORES_VARIABLE, "")
+    if override.isdecimal():
+        return max(1, int(override))
     import joblib
 
-    # joblib reads only the topmost control group, and not every Slurm cluster enforces what it grants.
-    slurm = int_from_environ("SLURM_CPUS_PER_TASK") or int_from_environ("SLURM_CPUS_ON_NODE")
-    return max(1, math.ceil(min(joblib.cpu_count(), cgroups.cpu_quota(), slurm or math.inf)))
+    cores = joblib.cpu_count()  # It respects CPU affinity and a container's quota.
+    # Not every Slurm cluster enforces what it grants.
+    slurm_cores = int_from_environ("SLURM_CPUS_PER_TASK") or int_from_environ("SLURM_CPUS_ON_NODE")
+    return min(cores, slurm_cores or cores)
 
 
 def usable_threads() -> int:
@@ -26,6 +25,6 @@ def usable_threads() -> int:
 
 
 def int_from_environ(name: str) -> int | None:
-    """Return the positive whole number in an environment variable, or the first of a list such as "4,2"."""
+    """Return the positive integer in an environment variable, or the first of a list such as "4,2"."""
     first = os.environ.get(name, "").partition(",")[0].strip()
-    return (int(first) or None) if first.isdecimal() else None
+    return int(first) if first.isdecimal() and int(first) > 0 else None

@@ -1,4 +1,4 @@
-"""Memory: refusing work that cannot fit before it starts, and reusing what is freed."""
+"""The free memory, so that work that cannot fit is refused before it starts."""
 
 import ctypes
 import math
@@ -22,6 +22,7 @@ def keep_freed_memory() -> None:
 
 
 def require_memory(size: int, *, what: str, fix: str) -> None:
+    """Raise InputError if fewer than `size` bytes are free. The message names `what` and ends with `fix`."""
     available = available_memory()
     if size > available:
         raise InputError(f"{what} needs {size / 1e9:,.1f} GB, and {available / 1e9:,.1f} GB is free. {fix}")

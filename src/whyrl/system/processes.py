@@ -63,7 +63,7 @@ def _make_process(*, target: Callable[..., object], args: tuple, env: Mapping[st
 
 
 def _run_worker(target: Callable[..., object], args: tuple, startup_variables: list[str]) -> None:
-    # Programs that an environment starts must not inherit these: a simulator's scripts import their neighbours.
+    # Programs that an environment starts must not inherit these, since scripts import their neighbours.
     for name in startup_variables:
         del os.environ[name]
     multiprocessing.set_start_method("spawn", force=True)  # for an environment that starts processes itself

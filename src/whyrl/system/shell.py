@@ -11,7 +11,7 @@ from whyrl.system.terminal import ESCAPE, escape_unencodable
 
 def quote(word: str) -> str:
     """Return `word` as it must be typed in this system's shell, always on one line."""
-    return _for_windows(word) if sys.platform == "win32" else _for_posix(word)
+    return _quote_for_windows(word) if sys.platform == "win32" else _quote_for_posix(word)
 
 
 def join(words: Iterable[str]) -> str:
@@ -19,19 +19,19 @@ def join(words: Iterable[str]) -> str:
     return " ".join(map(quote, words))
 
 
-def _for_posix(word: str) -> str:
+def _quote_for_posix(word: str) -> str:
     if word.isprintable() and escape_unencodable(word, sys.stdout) == word:
         return shlex.quote(word)
     # dash lacks $'...', so printf spells out the bytes.
     body = word.rstrip("\n")
     data = body.encode(sys.getfilesystemencoding(), ESCAPE)
-    spelled = re.sub(rb"^-|[^\w ./:=,-]", lambda byte: b"\\%03o" % byte[0][0], data).decode()
+    escaped = re.sub(rb"^-|[^\w ./:=,-]", lambda byte: b"\\%03o" % byte[0][0], data).decode()
     # $(...) drops line breaks at its end. The third character of a shell's IFS is one.
-    breaks = "${IFS#??}" * (len(word) - len(body))
-    return f"\"$(printf '{spelled}'){breaks}\""
+    newlines = "${IFS#??}" * (len(word) - len(body))
+    return f"\"$(printf '{escaped}'){newlines}\""
 
 
-def _for_windows(word: str) -> str:
+def _quote_for_windows(word: str) -> str:
     """Quote by the C runtime's rules. Unlike `subprocess.list2cmdline`, also hide & | < > ^ % from cmd."""
     if re.search(r"[\x00-\x1f]", word):
         raise InputError(

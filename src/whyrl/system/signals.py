@@ -3,13 +3,13 @@
 import signal
 
 # A closed terminal sends SIGHUP, and schedulers warn of a time limit with SIGUSR1. Windows has neither.
-_WHERE_FATAL = [number for number in signal.Signals if number.name in ("SIGHUP", "SIGUSR1")]
+_POSIX_SIGNALS = [number for number in signal.Signals if number.name in ("SIGHUP", "SIGUSR1")]
 
 
 def stop_signals() -> list[signal.Signals]:
-    """Return the signals for which a process that has work to save, or serves one that has, sets a handler.
+    """Return the signals that a training process and its workers handle, so that the run can be saved.
 
     SIGHUP and SIGUSR1 are left out if they are ignored, as under `nohup`.
     """
-    heeded = [number for number in _WHERE_FATAL if signal.getsignal(number) != signal.SIG_IGN]
-    return [signal.SIGINT, signal.SIGTERM, *heeded]
+    not_ignored = [number for number in _POSIX_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
+    return [signal.SIGINT, signal.SIGTERM, *not_ignored]

@@ -10,7 +10,7 @@ ESCAPE = "whyrl.escape"  # an error handler for `str.encode`
 
 
 def _escape(error: Any) -> tuple[str | bytes, int]:
-    """Give a file name's undecodable bytes back as they came, and write anything else as an escape."""
+    """Encode a file name's undecodable bytes as they were, and anything else as a backslash escape."""
     try:
         return codecs.lookup_error("surrogateescape")(error)
     except UnicodeError:
@@ -28,7 +28,7 @@ def escape_on_standard_streams() -> None:
 
 
 def restart_with_utf8_file_names() -> None:
-    """Where Python takes file names for ASCII, run this command again in UTF-8 mode.
+    """Restart this command in UTF-8 mode if Python decodes file names as ASCII.
 
     An accent would otherwise arrive as undecodable bytes, which no JSON file, page or plot can hold.
     """

@@ -1,4 +1,8 @@
-"""Settings in layers: defaults, preset, the run to start from, config files, then the caller's own."""
+"""The settings of a run, resolved in layers, and its environment.
+
+Later layers override earlier ones: the algorithm's defaults, the preset, the run to start from, the config
+files, and the caller's own settings.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -9,15 +13,17 @@ from typing import Any
 from whyrl.agents.algorithm import Algorithm
 from whyrl.catalog import (
     DEFAULT_ALGORITHM,
-    ENVIRONMENTS,
     GAME_ALGORITHM,
     adapt_to_algorithm,
+    declare_algorithm,
     declare_environment,
     default_algorithm,
     factorise,
     find_algorithm,
     find_environment,
+    open_environment,
     preset_name,
+    task_of,
 )
 from whyrl.causal.factorisation import Factorisation
 from whyrl.causal.settings import CausalSettings
@@ -29,11 +35,13 @@ from whyrl.core.errors import InputError, notice
 from whyrl.core.schedules import to_absolute_steps
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.spaces.observations import ObservationLayout
+from whyrl.core.task import TaskKind
 from whyrl.envs.factory import EnvFactory
 from whyrl.envs.games import openspiel
-from whyrl.envs.inspection.diagnosis import EnvDiagnosis, Findings, diagnose_env
+from whyrl.envs.inspection.diagnosis import EnvDiagnosis, Findings
 from whyrl.envs.inspection.fingerprint import Fingerprint
-from whyrl.envs.vector.vectorization import EnvProbe, max_num_envs, probe_env
+from whyrl.envs.inspection.probe import EnvProbe
+from whyrl.envs.vector.vectorization import max_num_envs
 from whyrl.presets import find_preset
 from whyrl.runs.files import require_known_format
 from whyrl.runs.folder import parse_saved_settings
@@ -41,10 +49,11 @@ from whyrl.runs.policy_file import locate_policy, read_policy_settings
 from whyrl.training.threads import default_threads
 
 MACHINE_SETTINGS = ("gpu", "threads", "workers", "precision", "checkpoint_seconds", "env_timeout")
-"""Settings that say where and how a run goes, so that it is the same run whatever they are."""
+"""The settings that depend on the machine. Two runs that differ only in these count as the same run."""
+
 _COMPILED_EVAL_EPISODES = 100
 _MAX_ROLLOUT_STEPS = 2**20
-_PIXELS_FOR_BFLOAT16 = 36 * 36
+_MIN_PIXELS_FOR_BFLOAT16 = 36 * 36
 
 
 @dataclass(frozen=True)
@@ -56,133 +65,83 @@ class RunSetup:
     env_factory: EnvFactory
     env_spaces: Spaces
     recommended_workers: int
-    variables: Factorisation | None  # for an agent with a causal model
+    variables: Factorisation | None  # for an algorithm with a world model
     findings: Findings
     fingerprint: Fingerprint
 
 
-def open_environment(settings: Settings, *, time_steps: bool) -> tuple[EnvDiagnosis, EnvProbe]:
-    """Find the environment, probe it if it is the user's, and read its spaces."""
-    env_factory = find_environment(settings.env, settings.env_args, settings.max_episode_steps)
-    probed = diagnose_env(
-        replace(env_factory, timeout=settings.env_timeout),
-        max_items=settings.max_items,
-        in_worker=bool(settings.workers),
-    )
-    return probed, probe_env(probed.env_factory, time_steps=time_steps and settings.workers is None)
-
-
 def make_setup(settings: Settings) -> RunSetup:
-    """Return the setup of a run whose settings are all resolved."""
-    return _fitted(settings, *open_environment(settings, time_steps=True))
-
-
-def _fitted(settings: Settings, probed: EnvDiagnosis, found: EnvProbe) -> RunSetup:
-    algorithm = find_algorithm(settings.algorithm)
-    env_factory, env_spaces = adapt_to_algorithm(algorithm, probed.env_factory, found, settings)
-    variables = None
-    if isinstance(settings, CausalSettings):
-        variables, env_spaces = factorise(env_factory, found, env_spaces, settings)
-    return RunSetup(
-        settings,
-        algorithm,
-        env_factory,
-        env_spaces,
-        found.recommended_workers,
-        variables,
-        probed.findings,
-        probed.fingerprint,
-    )
+    """Return the setup of a run whose settings are already resolved, such as a saved one."""
+    return _build_setup(settings, *open_environment(settings, time_steps=True))
 
 
 def merge_user_settings(
-    files: Sequence[Path], given: Mapping[str, Any], *, allow_import: bool = False
+    files: Sequence[Path], overrides: Mapping[str, Any], *, allow_import: bool = False
 ) -> dict[str, Any]:
-    """Return all that the user has chosen, merged. Only their own names of code become trusted."""
-    chosen: dict[str, Any] = {}
+    """Return the settings in the config files and `overrides`, merged, with an algorithm and an environment.
+
+    Code that the user has named becomes trusted. Code that a saved run names needs `allow_import`.
+    """
+    user_settings: dict[str, Any] = {}
     for path in files:
-        data = read_config(path)
-        if "format_version" in data:
-            require_known_format(data, path)
-            data = parse_saved_settings(data, path).to_dict()
-        elif not user_code.is_record(path, data):
-            data = _named(data)
-        chosen = merge(chosen, data)
-    chosen = merge(chosen, _named(given))
-    if isinstance(chosen.get("start_from"), str):
-        chosen = _with_inherited(chosen)
-    if not chosen.get("env") or not isinstance(chosen["env"], str):
+        layer = read_config(path)
+        if "format_version" in layer:
+            require_known_format(layer, path)
+            layer = parse_saved_settings(layer, path, allow_import=allow_import).to_dict()
+        elif not user_code.is_record(path, layer):
+            layer = _declare_code(layer)
+        user_settings = merge(user_settings, layer)
+    user_settings = merge(user_settings, _declare_code(overrides))
+    if isinstance(user_settings.get("start_from"), str):
+        user_settings = _inherit_from_parent(user_settings, allow_import=allow_import)
+    if not user_settings.get("env") or not isinstance(user_settings["env"], str):
         raise InputError("Name an environment, as in: whyrl train ppo cartpole. `whyrl list` shows some.")
     if allow_import:
-        user_code.allow(chosen["env"], chosen.get("encoder"))
-    return chosen if "algorithm" in chosen else {"algorithm": _default_algorithm(chosen)} | chosen
+        user_code.allow_settings(user_settings)
+    if "algorithm" in user_settings:
+        return user_settings
+    return {"algorithm": _default_algorithm(user_settings)} | user_settings
 
 
-def resolve_setup(chosen: Mapping[str, Any], *, resuming: bool = False) -> RunSetup:
-    """Return the setup of a run. One that is `resuming` has been accepted before, and is not refused now."""
-    algorithm = find_algorithm(chosen["algorithm"])
-    kind = algorithm.settings
-    validate(kind, chosen)
-    preset = find_preset(chosen["algorithm"], preset_name(chosen["env"]), chosen.get("preset"))
-    asked = validate(kind, merge(preset, chosen))
-    probed, found = open_environment(asked, time_steps=True)
-    setup = _fitted(asked, probed, found)
+def resolve_setup(user_settings: Mapping[str, Any], *, resuming: bool = False) -> RunSetup:
+    """Return the setup of a run, with defaults and the preset filling in what the user left out.
+
+    A run that is `resuming` was accepted before, so the checks that refuse a new run are skipped.
+    """
+    algorithm = find_algorithm(user_settings["algorithm"])
+    settings_class = algorithm.settings
+    validate(settings_class, user_settings)
+    preset = find_preset(
+        user_settings["algorithm"], preset_name(user_settings["env"]), user_settings.get("preset")
+    )
+
+    # The defaults depend on the spaces, so the environment is opened with provisional settings.
+    provisional = validate(settings_class, merge(preset, user_settings))
+    diagnosis, env_probe = open_environment(provisional, time_steps=True)
+    setup = _build_setup(provisional, diagnosis, env_probe)
     if not resuming:
         setup.env_factory.require_no_problems()
-    if "image_layout" not in chosen and (layout := _image_layout(setup, may_ask=not resuming)):
+    if "image_layout" not in user_settings and (layout := _image_layout(setup, strict=not resuming)):
         preset = preset | {"image_layout": layout}
-        setup = _fitted(validate(kind, merge(preset, chosen)), probed, found)
+        setup = _build_setup(validate(settings_class, merge(preset, user_settings)), diagnosis, env_probe)
 
     defaults = algorithm.defaults_for(setup.env_spaces)
-    if setup.env_factory.physics:
+    if setup.env_factory.is_compiled:
         defaults["eval_episodes"] = _COMPILED_EVAL_EPISODES
-    base = validate(kind, merge(defaults, preset))
-    only_minutes = chosen.get("minutes") is not None and "steps" not in chosen
-    steps = None if only_minutes else setup.settings.steps if "steps" in chosen else base.steps
-    if steps is None and setup.settings.minutes is None:
-        raise InputError("A run needs an end: give steps or minutes.")
-    data = base.to_dict()
-    if steps is not None and base.steps is not None and steps <= base.steps:
-        # A shorter run is the beginning of the full one, so extending it equals never having stopped.
-        data |= {key: to_absolute_steps(getattr(base, key), base.steps) for key in kind.LIVE}
-    settings = validate(kind, merge(data, chosen) | {"steps": steps})
-    if not resuming and "changes" not in chosen:  # A run's record gives every setting, applicable or not.
-        own = set(chosen) - set(kind.ARCHITECTURE if settings.start_from else ())
-        changed = [key for key in own if getattr(settings, key) != getattr(base, key)]
-        check_settings_apply(settings, setup.env_spaces, changed=changed, given=chosen)
-    settings = _with_few_copies(settings, setup.env_factory, chosen)
-    by_machine = {
+    base = validate(settings_class, merge(defaults, preset))
+    settings = _apply_user_settings(base, user_settings, setup.settings)
+    if not resuming and "changes" not in user_settings:  # A run.json gives every setting, applicable or not.
+        inherited = base.ARCHITECTURE if settings.start_from else ()
+        changed = [
+            key for key in user_settings if key not in inherited and getattr(settings, key) != getattr(base, key)
+        ]
+        check_settings_apply(settings, setup.env_spaces, changed=changed, given=user_settings)
+    settings = _limit_num_envs(settings, setup.env_factory, user_settings)
+    machine_settings = {
         "threads": settings.threads or default_threads(settings, setup.env_factory, setup.env_spaces),
-        "precision": _precision(settings, setup),
+        "precision": _precision(settings, setup.env_spaces),
     }
-    return replace(setup, settings=settings.model_copy(update=by_machine))
-
-
-def _default_algorithm(chosen: Mapping[str, Any]) -> str:
-    name, args = chosen["env"], chosen.get("env_args") or {}
-    if not (name.startswith(openspiel.PREFIX) or user_code.is_code_name(name)) or not isinstance(args, dict):
-        is_game = name in ENVIRONMENTS and ENVIRONMENTS[name].is_board_game
-        return GAME_ALGORITHM if is_game else DEFAULT_ALGORITHM
-    return default_algorithm(find_environment(name, args))
-
-
-def _image_layout(setup: RunSetup, *, may_ask: bool) -> str | None:
-    """Return the layout that the environment declares, if the guess from the shape is another."""
-    known, in_force, images = (
-        setup.env_factory.image_layout,
-        setup.settings.effective_image_layout,
-        setup.env_spaces.observations.images,
-    )
-    if in_force == "chw" and known == "hwc":
-        return known
-    if in_force != "auto":
-        return None
-    guessed = {"hwc" if image.channels_last else "chw" for image in images} or {"flat"}
-    if known:
-        return known if guessed != {known} else None
-    if may_ask and (questions := ambiguous_layout_messages(setup.env_spaces.observations)):
-        raise InputError(questions[0])
-    return None
+    return replace(setup, settings=settings.model_copy(update=machine_settings))
 
 
 def ambiguous_layout_messages(layout: ObservationLayout) -> list[str]:
@@ -195,51 +154,116 @@ def ambiguous_layout_messages(layout: ObservationLayout) -> list[str]:
     ]
 
 
-def _with_few_copies(settings: Settings, env_factory: EnvFactory, chosen: Mapping[str, Any]) -> Settings:
-    """Return settings within the environment's limit on copies, with rollouts of as many steps as before."""
-    most = max_num_envs(env_factory, settings)
-    if most and env_factory.single_instance and settings.num_envs > most:
-        more = " Each of --set workers=N holds one more." if env_factory.single_instance.can_be_remade else ""
-        notice(f"copies is {most}, because {env_factory.single_instance.reason}.{more}")
-    elif not env_factory.single_instance and "num_envs" not in chosen:
-        most = env_factory.max_envs
-    if most is None or settings.num_envs <= most:
+def _build_setup(settings: Settings, diagnosis: EnvDiagnosis, env_probe: EnvProbe) -> RunSetup:
+    algorithm = find_algorithm(settings.algorithm)
+    env_factory, env_spaces = adapt_to_algorithm(algorithm, diagnosis.env_factory, env_probe, settings)
+    variables = None
+    if algorithm.has_world_model:
+        assert isinstance(settings, CausalSettings)
+        variables, env_spaces = factorise(env_factory, env_probe, env_spaces, settings)
+    return RunSetup(
+        settings,
+        algorithm,
+        env_factory,
+        env_spaces,
+        env_probe.recommended_workers,
+        variables,
+        diagnosis.findings,
+        diagnosis.fingerprint,
+    )
+
+
+def _apply_user_settings(base: Settings, user_settings: Mapping[str, Any], provisional: Settings) -> Settings:
+    """Return `base`, which holds the defaults and the preset, overridden by the user's settings."""
+    if "steps" in user_settings:
+        steps = provisional.steps
+    elif user_settings.get("minutes") is not None:
+        steps = None
+    else:
+        steps = base.steps
+    if steps is None and provisional.minutes is None:
+        raise InputError("A run needs an end: give steps or minutes.")
+    data = base.to_dict()
+    if steps is not None and base.steps is not None and steps <= base.steps:
+        # A shorter run keeps the full run's schedules, so extending it equals never having stopped.
+        data |= {key: to_absolute_steps(getattr(base, key), base.steps) for key in base.LIVE}
+    return validate(type(base), merge(data, user_settings) | {"steps": steps})
+
+
+def _default_algorithm(user_settings: Mapping[str, Any]) -> str:
+    env, env_args = user_settings["env"], user_settings.get("env_args") or {}
+    must_be_built = env.startswith(openspiel.PREFIX) or user_code.is_code_name(env)  # to count its players
+    if must_be_built and isinstance(env_args, dict):
+        return default_algorithm(find_environment(env, env_args))
+    return GAME_ALGORITHM if task_of(env).kind is TaskKind.TURN_BASED_GAME else DEFAULT_ALGORITHM
+
+
+def _image_layout(setup: RunSetup, *, strict: bool) -> str | None:
+    """Return the layout that the environment declares, if it differs from the one that would be used.
+
+    With `strict`, raise InputError if it declares none and the shape of an image is ambiguous.
+    """
+    declared, effective = setup.env_factory.image_layout, setup.settings.effective_image_layout
+    observations = setup.env_spaces.observations
+    if effective == "chw" and declared == "hwc":
+        return declared
+    if effective != "auto":
+        return None
+    if declared:
+        guessed = {"hwc" if image.channels_last else "chw" for image in observations.images}
+        return declared if guessed != {declared} else None
+    if strict and (messages := ambiguous_layout_messages(observations)):
+        raise InputError(messages[0])
+    return None
+
+
+def _limit_num_envs(settings: Settings, env_factory: EnvFactory, user_settings: Mapping[str, Any]) -> Settings:
+    """Return settings within the environment's limit on `num_envs`, keeping the size of a rollout."""
+    limit = max_num_envs(env_factory, settings)
+    single_instance = env_factory.single_instance
+    if limit and single_instance and settings.num_envs > limit:
+        hint = " Each of --set workers=N holds one more." if single_instance.can_be_remade else ""
+        notice(f"num_envs is {limit}, because {single_instance.reason}.{hint}")
+    elif not single_instance and "num_envs" not in user_settings:
+        limit = env_factory.max_envs
+    if limit is None or settings.num_envs <= limit:
         return settings
-    rollout_steps = min(-(-settings.rollout_size // most), _MAX_ROLLOUT_STEPS)
-    return settings.model_copy(update={"num_envs": most, "rollout_steps": rollout_steps})
+    rollout_steps = min(math.ceil(settings.rollout_size / limit), _MAX_ROLLOUT_STEPS)
+    return settings.model_copy(update={"num_envs": limit, "rollout_steps": rollout_steps})
 
 
-def _named(layer: Mapping[str, Any]) -> dict[str, Any]:
-    """Code in this layer is code that the user has named."""
-    named = dict(layer)
-    if isinstance(named.get("algorithm"), str):
-        named["algorithm"] = named["algorithm"].lower()
-    if named.get("env") is not None:
-        named["env"] = declare_environment(named["env"])
-    if isinstance(named.get("encoder"), str):
-        named["encoder"] = user_code.declare(named["encoder"])
-    return named
+def _declare_code(layer: Mapping[str, Any]) -> dict[str, Any]:
+    """Return settings that the user gave, with their code trusted and replaced by the names to save."""
+    declared = dict(layer)
+    if declared.get("algorithm") is not None:
+        declared["algorithm"] = declare_algorithm(declared["algorithm"])
+    if declared.get("env") is not None:
+        declared["env"] = declare_environment(declared["env"])
+    if isinstance(declared.get("encoder"), str):
+        declared["encoder"] = user_code.declare(declared["encoder"])
+    return declared
 
 
-def _with_inherited(chosen: dict[str, Any]) -> dict[str, Any]:
-    path = locate_policy(chosen["start_from"])
-    parent, _ = read_policy_settings(path)
-    if chosen.get("algorithm", parent.algorithm) != parent.algorithm:
-        raise InputError(
-            f"{path} holds a {parent.algorithm} policy, so it can start only a {parent.algorithm} run."
-        )
+def _inherit_from_parent(user_settings: dict[str, Any], *, allow_import: bool) -> dict[str, Any]:
+    """Return the settings on top of the algorithm, architecture and environment of `start_from`."""
+    path = locate_policy(user_settings["start_from"])
+    parent, _ = read_policy_settings(path, allow_import=allow_import)
+    if user_settings.get("algorithm", parent.algorithm) != parent.algorithm:
+        label = parent.algorithm_label
+        raise InputError(f"{path} holds a {label} policy, so it can start only a {label} run.")
     keys = ["algorithm", *parent.ARCHITECTURE]
-    if chosen.get("env", parent.env) == parent.env:
+    if user_settings.get("env", parent.env) == parent.env:
         keys += ["env", "env_args", "max_episode_steps"]
-    data = parent.to_dict()
-    return merge({key: data[key] for key in keys}, chosen) | {"start_from": str(path.resolve())}
+    parent_data = parent.to_dict()
+    inherited = {key: parent_data[key] for key in keys}
+    return merge(inherited, user_settings) | {"start_from": str(path.resolve())}
 
 
-def _precision(settings: Settings, setup: RunSetup) -> str:
+def _precision(settings: Settings, env_spaces: Spaces) -> str:
     if settings.precision != "auto":
         return settings.precision
-    pixels = sum(math.prod(image.shape[1:]) for image in setup.env_spaces.observations.images)
-    if pixels < _PIXELS_FOR_BFLOAT16 or settings.encoder:
+    pixels = sum(math.prod(image.shape[1:]) for image in env_spaces.observations.images)
+    if pixels < _MIN_PIXELS_FOR_BFLOAT16 or settings.encoder:
         return "float32"
     from whyrl.nets.precision import faster_precision
 

@@ -1,0 +1,1 @@
+"""Conversion between Gymnasium's spaces and the flat arrays that agents and replay buffers use."""

@@ -28,7 +28,7 @@ class Spaces:
     task: Task = SINGLE_AGENT_TASK
 
     def empty_experience(self, *leading_shape: int, obs_size: int | None = None) -> Experience:
-        """Return zeroed transitions of shape [*leading_shape, ...], with `obs_size` overriding the layout's."""
+        """Return zeroed transitions of shape [*leading_shape, ...]. `obs_size` overrides the layout's."""
 
         def zeros(dtype: type | np.dtype, *shape: int) -> np.ndarray:
             return np.zeros((*leading_shape, *shape), dtype)

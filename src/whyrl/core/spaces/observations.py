@@ -1,13 +1,13 @@
-"""Any observation as one flat row, so that batching, stacking and replay need not know the space.
+"""Any observation as one flat row, so that batching, frame stacking and replay need not know the space.
 
-With no image, a row is the vector of all entries, discrete ones one-hot. With images it is bytes: each
-image in its own type, then that vector. A stack of frames is their rows end to end, oldest first.
+Without images, a row is the vector of all entries, with discrete ones one-hot. With images it is bytes: each
+image in its own dtype, then that vector. Stacked frames are their rows concatenated, oldest first.
 """
 
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -21,6 +21,8 @@ MAX_VECTOR_SIZE = 1_000_000
 
 @dataclass(frozen=True)
 class ImagePart:
+    """A leaf of the observation space that is an image, and the bytes of a row that hold it."""
+
     leaf: Leaf
     dtype: np.dtype
     stored_shape: tuple[int, ...]  # (planes, height, width) or (groups, height, width, channels)
@@ -28,17 +30,18 @@ class ImagePart:
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        """(channels, height, width) of one frame."""
+        """The shape of one frame: (channels, height, width)."""
         planes, height, width, *channels = self.stored_shape
         return planes * math.prod(channels), height, width
 
     @property
     def channels_last(self) -> bool:
+        """Whether the environment gives the channels as the last axis."""
         return len(self.stored_shape) == 4
 
     @property
     def is_ambiguous(self) -> bool:
-        """Whether the shape leaves open which end holds the channels, as a board of many planes does."""
+        """Whether the shape leaves open whether channels come first or last, as in a board of many planes."""
         if len(self.leaf.space.shape) < 3:
             return False
         first, middle, last = self.leaf.space.shape[-3:]
@@ -46,12 +49,12 @@ class ImagePart:
             return False
         if first == middle:
             return first < last <= 1.25 * first
-        # The channels are mostly the shorter end, and the picture is mostly the squarer pair of sides.
+        # Two heuristics must agree: channels are the shorter end, and the image is the squarer pair of axes.
         squarer_first = abs(math.log(first / middle)) < abs(math.log(middle / last))
         return first == last or squarer_first != (last < first)
 
     def as_stored(self, pixels: np.ndarray) -> np.ndarray:
-        """Return pixels in the type that they are stored in, or refuse them if that would change them."""
+        """Return pixels in the storage dtype, or raise InputError if the cast would change them."""
         if pixels.dtype == self.dtype or self.dtype.kind == "f":
             return np.ascontiguousarray(pixels, self.dtype)
         with np.errstate(invalid="ignore"):
@@ -66,6 +69,7 @@ class ImagePart:
 
     @property
     def value_range(self) -> tuple[float, float]:
+        """The bounds of the pixel values, or (0, 1) where the space gives no finite ones."""
         space = self.leaf.space
         if not isinstance(space, spaces.Box):
             return 0.0, 1.0
@@ -73,46 +77,58 @@ class ImagePart:
         return (low, high) if 0 < high - low < 1e30 else (0.0, 1.0)
 
 
+class OneHotGroups(NamedTuple):
+    """The one-hot encoding of a discrete leaf. Each array has one item for each entry of the leaf."""
+
+    starts: np.ndarray  # its lowest value
+    sizes: np.ndarray  # its number of values
+    offsets: np.ndarray  # where its group begins in the vector
+
+
 @dataclass(frozen=True)
 class VectorPart:
+    """A leaf of the observation space that is not an image, and the entries of the vector that hold it."""
+
     leaf: Leaf
     entries: slice
-    one_hot: tuple[np.ndarray, np.ndarray, np.ndarray] | None  # each entry's start, size and position
+    one_hot: OneHotGroups | None
 
 
 class ObservationLayout:
+    """The conversion between an observation space and flat rows of `frames` stacked frames."""
+
     def __init__(
         self, space: Any, *, frames: int = 1, image_layout: str = "auto", max_items: int = DEFAULT_MAX_ITEMS
     ) -> None:
         self.space, self.frames = space, frames
         self.images: list[ImagePart] = []
         self.parts: list[VectorPart] = []
-        self._image_bytes = self._entries = 0
+        self._image_bytes = self._num_entries = 0
         for leaf in leaves(space, max_items=max_items):
             stored_shape = None if leaf.convert else _image_shape(leaf.space, image_layout)
             if stored_shape:
                 self._add_image(leaf, stored_shape)
             else:
                 self._add_vector(leaf)
-        self.vector_size = frames * self._entries
-        if not self.images and not self._entries:
+        self.vector_size = frames * self._num_entries
+        if not self.images and not self._num_entries:
             raise InputError("The observation space is empty. Give the agent at least one number to see.")
         if self.vector_size > MAX_VECTOR_SIZE:
             raise InputError(
                 f"The observation has {self.vector_size:,} inputs (a discrete one counts once for each of "
                 f"its values), and the limit is {MAX_VECTOR_SIZE:,}. Declare large counts as a Box."
             )
-        # Near 1e9, float32 cannot tell neighbours apart, so the cast waits until after normalising.
+        # Near 1e9, float32 cannot tell neighbours apart, so the cast waits until after normalizing.
         boxes = [part.leaf.space.dtype for part in self.parts if isinstance(part.leaf.space, spaces.Box)]
         self.vector_dtype = np.result_type(np.float32, *boxes)
         self.dtype = np.dtype(np.uint8) if self.images else self.vector_dtype
-        vector_bytes = self._entries * self.vector_dtype.itemsize
-        self.frame_size = self._image_bytes + vector_bytes if self.images else self._entries
+        vector_bytes = self._num_entries * self.vector_dtype.itemsize
+        self.frame_size = self._image_bytes + vector_bytes if self.images else self._num_entries
         self.size = frames * self.frame_size
         self._plain_shape = space.shape if isinstance(space, spaces.Box) and not self.images else None
 
     def encode(self, observation: Any, row: np.ndarray) -> None:
-        """Copies one raw observation into `row` [frame_size]."""
+        """Write one raw observation into `row` [frame_size]."""
         is_plain = type(observation) is np.ndarray and observation.shape == self._plain_shape
         if is_plain and observation.dtype.kind == "f":
             row[:] = observation.ravel()
@@ -120,24 +136,24 @@ class ObservationLayout:
         for image in self.images:
             pixels = image.leaf.extract(observation, "observation")
             row[image.bytes] = image.as_stored(pixels).ravel().view(np.uint8)
-        vector = np.zeros(self._entries, self.vector_dtype)
+        vector = np.zeros(self._num_entries, self.vector_dtype)
         for part in self.parts:
             values = part.leaf.extract(observation, "observation").ravel()
             if part.one_hot is None:
                 vector[part.entries] = values
                 continue
-            start, size, position = part.one_hot
-            index = values - start
-            if not ((index >= 0) & (index < size) & (index % 1 == 0)).all():
+            starts, sizes, offsets = part.one_hot
+            index = values - starts
+            if not ((index >= 0) & (index < sizes) & (index % 1 == 0)).all():
                 raise InputError(
                     f"The value {values.tolist()} of {part.leaf.name('the observation')} is outside "
                     f"{part.leaf.space}. Change the value or the space."
                 )
-            vector[position + index.astype(np.int64)] = 1
+            vector[offsets + index.astype(np.int64)] = 1
         row[self._image_bytes :] = vector.view(self.dtype)
 
     def encode_batch(self, observations: Any) -> np.ndarray:
-        """[batch, frame_size] from raw observations, at once if they are one array of the space's shape."""
+        """Return rows [batch, frame_size] for a list of raw observations, or for one stacked array."""
         is_stacked = isinstance(observations, np.ndarray) and observations.dtype != object
         if is_stacked and isinstance(self.space, spaces.Box):
             if self.images:
@@ -150,15 +166,15 @@ class ObservationLayout:
         return rows
 
     def decode(self, obs: np.ndarray) -> list[Any]:
-        """Raw observations from single frames that hold no image."""
+        """Return the raw observations of rows [batch, frame_size], which must hold no image."""
         columns: list[Any] = []
         for part in self.parts:
             if part.leaf.convert:
                 raise InputError("This needs observations of a fixed size, without Text, Sequence or Graph.")
             space, values = part.leaf.space, obs[:, part.entries]
             if part.one_hot is not None:
-                groups = np.split(values, np.cumsum(part.one_hot[1])[:-1], axis=1)
-                values = np.column_stack([group.argmax(1) for group in groups]) + part.one_hot[0]
+                groups = np.split(values, np.cumsum(part.one_hot.sizes)[:-1], axis=1)
+                values = np.column_stack([group.argmax(1) for group in groups]) + part.one_hot.starts
             values = values.astype(space.dtype).reshape(len(obs), *space.shape)
             columns.append(values.tolist() if isinstance(space, spaces.Discrete) else values)
         if not self.parts[0].leaf.path:
@@ -166,67 +182,73 @@ class ObservationLayout:
         return [unflatten(self.space, iter(row)) for row in zip(*columns, strict=True)]
 
     def vector(self, obs: np.ndarray) -> np.ndarray:
-        """[batch, vector_size]: all that is not an image."""
+        """Return the entries of `obs` [batch, size] that are not images, as [batch, vector_size]."""
         if not self.images:
             return obs
         tail = obs.reshape(len(obs), -1, self.frame_size)[..., self._image_bytes :]
         return np.ascontiguousarray(tail).view(self.vector_dtype).reshape(len(obs), -1)
 
     def pixels(self, obs: np.ndarray, image: ImagePart) -> np.ndarray:
-        """[batch, frames * channels, height, width], in the image's own type."""
+        """Return one image of `obs` as [batch, frames * channels, height, width], in its own dtype."""
         stored = obs.reshape(len(obs), -1, self.frame_size)[..., image.bytes].view(image.dtype)
         stored = stored.reshape(len(obs), -1, *image.stored_shape)
         channels_first = np.moveaxis(stored, -1, 3) if image.channels_last else stored
         return channels_first.reshape(len(obs), -1, *image.shape[1:])
 
     def find_non_finite(self, obs: np.ndarray) -> tuple[int, str] | None:
-        """The row and the name of the first NaN or infinity in single frames, if there is one."""
+        """Return the row and the name of the first NaN or infinity in `obs` [batch, frame_size], if any."""
         finite = np.isfinite(self.vector(obs))
         if not finite.all():
             row, entry = np.argwhere(~finite)[0]
             return int(row), self.names[entry]
         for image in self.images:
-            if image.dtype.kind == "f" and not (finite := np.isfinite(self.pixels(obs, image))).all():
+            if image.dtype.kind != "f":
+                continue
+            finite = np.isfinite(self.pixels(obs, image))
+            if not finite.all():
                 return int(np.argwhere(~finite)[0, 0]), image.leaf.name("observation")
         return None
 
     @cached_property
     def names(self) -> list[str]:
-        """A name for each entry of one frame's vector."""
+        """The name of each entry of one frame's vector."""
         names = []
         for part in self.parts:
             entries = part.leaf.entry_names("observation")
             if part.one_hot is None:
                 names += entries
             else:
-                for name, start, size in zip(entries, *part.one_hot[:2], strict=True):
+                for name, start, size in zip(entries, part.one_hot.starts, part.one_hot.sizes, strict=True):
                     names += [f"{name}={value}" for value in range(start, start + size)]
         return names
 
     @property
     def leaves(self) -> list[Leaf]:
-        """The images, then the parts of the vector."""
+        """The leaves of the space: the images, then the parts of the vector."""
         return [image.leaf for image in self.images] + [part.leaf for part in self.parts]
 
     @property
     def is_continuous(self) -> np.ndarray:
-        """[vector_size] bool: the entries that are quantities, not flags, and so worth normalising."""
-        measured = np.zeros(self._entries, bool)
+        """[vector_size] bool: the entries that come from a Box, which are the ones to normalize."""
+        is_box = np.zeros(self._num_entries, bool)
         for part in self.parts:
-            measured[part.entries] = isinstance(part.leaf.space, spaces.Box)
-        return np.tile(measured, self.frames)
+            is_box[part.entries] = isinstance(part.leaf.space, spaces.Box)
+        return np.tile(is_box, self.frames)
 
     @property
     def bounds(self) -> np.ndarray:
-        """[2, entries]: the lowest and highest that each entry of one frame's vector can be."""
-        bounds = np.array([[0.0], [1.0]]).repeat(self._entries, 1)
+        """The lowest and highest value of each entry of one frame's vector, [2, entries]."""
+        bounds = np.array([[0.0], [1.0]]).repeat(self._num_entries, 1)
         for part in self.parts:
             if isinstance(space := part.leaf.space, spaces.Box):
                 bounds[:, part.entries] = space.low.ravel(), space.high.ravel()
         return bounds
 
     def describe(self) -> str:
-        parts = [f"{self._entries:,} number{'s' * (self._entries > 1)}"] if self._entries else []
+        """Return a short description for a person, such as "4 numbers, 2 frames stacked"."""
+        parts = []
+        if self._num_entries:
+            parts.append("1 number" if self._num_entries == 1 else f"{self._num_entries:,} numbers")
         for leaf in (part.leaf for part in self.parts if part.leaf.convert):
             is_text = isinstance(leaf.space, spaces.MultiBinary)
             form = "a bag of words" if is_text else f"padded to {leaf.space.shape[0]} (max_items)"
@@ -236,7 +258,9 @@ class ObservationLayout:
             order = "last (image_layout=hwc)" if image.channels_last else "first (image_layout=chw)"
             name = f"{image.leaf.name('')} ".lstrip().removeprefix("image ")
             parts.append(f"image {name}of {height}x{width}, {channels} channels {order}")
-        return ", ".join(parts) + (f", {self.frames} frames stacked" if self.frames > 1 else "")
+        if self.frames > 1:
+            parts.append(f"{self.frames} frames stacked")
+        return ", ".join(parts)
 
     def _add_image(self, leaf: Leaf, stored_shape: tuple[int, ...]) -> None:
         is_bytes = isinstance(leaf.space, spaces.MultiBinary) or leaf.space.dtype in (np.uint8, np.bool_)
@@ -248,24 +272,26 @@ class ObservationLayout:
     def _add_vector(self, leaf: Leaf) -> None:
         one_hot, count = None, math.prod(leaf.space.shape)
         if isinstance(leaf.space, spaces.Discrete | spaces.MultiDiscrete):
-            start, size = discrete_ranges(leaf.space)
-            one_hot, count = (start, size, self._entries + np.cumsum(size) - size), sum(size.tolist())
-        self.parts.append(VectorPart(leaf, slice(self._entries, self._entries + count), one_hot))
-        self._entries += count
+            starts, sizes = discrete_ranges(leaf.space)
+            one_hot = OneHotGroups(starts, sizes, self._num_entries + np.cumsum(sizes) - sizes)
+            count = sum(sizes.tolist())  # as Python integers, which cannot overflow
+        self.parts.append(VectorPart(leaf, slice(self._num_entries, self._num_entries + count), one_hot))
+        self._num_entries += count
 
 
 def _image_shape(space: Any, layout: str) -> tuple[int, ...] | None:
+    """Return the `stored_shape` of a leaf that is an image, or None if it is to be read as a vector."""
     if layout == "flat" or not isinstance(space, spaces.Box | spaces.MultiBinary):
         return None
     shape = tuple(int(side) for side in space.shape)
     if len(shape) == 2:
-        is_picture = layout != "auto" or (space.dtype == np.uint8 and min(shape) >= 8)
-        return (1, *shape) if is_picture else None
+        is_image = layout != "auto" or (space.dtype == np.uint8 and min(shape) >= 8)
+        return (1, *shape) if is_image else None
     if len(shape) < 3:
         return None
     groups, (first, middle, last) = math.prod(shape[:-3]), shape[-3:]
     if layout == "auto":
-        # Two equal sides are a square picture; otherwise the channels are the shorter end.
+        # Two equal sides are a square image; otherwise the channels are the shorter end.
         channels_last = first == middle or (middle != last and last <= first)
         if min(middle, first if channels_last else last) < 4:
             return None

@@ -1,4 +1,4 @@
-"""Choosing among legal actions. Every way of acting goes through here, so every way respects masks."""
+"""Greedy and random selection of legal actions. Every policy uses these, so all respect action masks."""
 
 import numpy as np
 from numba import njit
@@ -8,7 +8,10 @@ from whyrl.core.spaces.actions import ActionLayout
 
 @njit("int64[:, ::1](float32[:, :], boolean[:, :], int64[::1])", cache=True)
 def masked_argmax(scores: np.ndarray, legal: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """[batch, len(sizes)]: in each group of `sizes` columns, the first legal one with the highest score."""
+    """Return [batch, groups]: in each group of columns, the first legal one with the highest score.
+
+    `scores` and `legal` are [batch, sum(sizes)], with one group of `sizes` columns per discrete entry.
+    """
     chosen = np.zeros((len(scores), len(sizes)), np.int64)
     for row in range(len(scores)):
         start = 0
@@ -26,9 +29,12 @@ def masked_argmax(scores: np.ndarray, legal: np.ndarray, sizes: np.ndarray) -> n
 def masked_sample(
     scores: np.ndarray, legal: np.ndarray, sizes: np.ndarray, temperature: float, uniform: np.ndarray
 ) -> np.ndarray:
-    """As `best_choices`, but drawn from the softmax of the legal scores, by `uniform` [batch, groups]."""
+    """Return [batch, groups]: in each group of columns, a sample from the softmax of the legal scores.
+
+    `uniform` [batch, groups] holds the random numbers in [0, 1) for inverse-CDF sampling.
+    """
     chosen = masked_argmax(scores, legal, sizes)
-    weights = np.empty(legal.shape[1])
+    cumulative = np.empty(legal.shape[1])
     for row in range(len(scores)):
         start = 0
         for group, size in enumerate(sizes):
@@ -38,9 +44,9 @@ def masked_sample(
                     total += 1.0
                 elif legal[row, index]:
                     total += np.exp((scores[row, index] - scores[row, best]) / temperature)
-                weights[index] = total
+                cumulative[index] = total
             for index in range(start, start + size):
-                if uniform[row, group] * total < weights[index]:
+                if uniform[row, group] * total < cumulative[index]:
                     chosen[row, group] = index - start
                     break
             start += size
@@ -48,13 +54,14 @@ def masked_sample(
 
 
 def masked_softmax(scores: np.ndarray, legal: np.ndarray, temperature: float) -> np.ndarray:
-    """The chances that `sampled_choices` draws one group by. At 0, the best share them."""
+    """Return the softmax [batch, actions] of the legal scores. At temperature 0, the best share it."""
     scores = np.where(legal, scores, -np.inf).astype(float)
     weights = np.exp((scores - scores.max(1, keepdims=True)) / max(temperature, 1e-30))
     return weights / weights.sum(1, keepdims=True)
 
 
 def random_actions(actions: ActionLayout, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return uniformly random legal actions [batch, width]."""
     uniform = rng.random((len(legal), len(actions.discrete_sizes)))
     choices = masked_sample(np.zeros(legal.shape, np.float32), legal, actions.discrete_sizes, 1.0, uniform)
     if not actions.num_continuous:
@@ -63,6 +70,7 @@ def random_actions(actions: ActionLayout, legal: np.ndarray, rng: np.random.Gene
 
 
 def lowest_actions(actions: ActionLayout, legal: np.ndarray) -> np.ndarray:
+    """Return [batch, width]: the first legal value of each discrete entry, and -1 for each continuous one."""
     choices = masked_argmax(np.zeros(legal.shape, np.float32), legal, actions.discrete_sizes)
     if not actions.num_continuous:
         return choices
@@ -70,9 +78,10 @@ def lowest_actions(actions: ActionLayout, legal: np.ndarray) -> np.ndarray:
 
 
 def join_action(choices: np.ndarray, continuous: np.ndarray) -> np.ndarray:
+    """Return action rows [batch, width] from their discrete indices and their continuous entries."""
     return np.concatenate((choices, continuous), axis=1, dtype=np.float32)
 
 
 def random_raw_action(actions: ActionLayout, mask: object, rng: np.random.Generator) -> object:
-    """A member of the action space that an environment's own `mask` allows."""
+    """Return a random member of the action space that an environment's own `mask` allows."""
     return actions.decode(random_actions(actions, actions.encode_mask(mask)[None], rng))[0]

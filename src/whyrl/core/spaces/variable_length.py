@@ -19,7 +19,7 @@ TEXT_FEATURES = 128
 
 
 class FixedPart(NamedTuple):
-    """A space of fixed size, the function that fills it from a raw value, and its name within that value."""
+    """A fixed-size space that stands for part of a variable-length value, and the function that fills it."""
 
     space: spaces.Space
     convert: Callable[[Any], np.ndarray]
@@ -32,7 +32,7 @@ def is_text(space: Any) -> bool:
 
 
 def fixed_size_parts(space: Any, max_items: int) -> list[FixedPart]:
-    """Return the parts that stand for a space of varying size, or none if it is of another kind."""
+    """Return the parts that stand for a space of varying size, or [] for any other space."""
     if is_text(space):
         return [FixedPart(spaces.MultiBinary(TEXT_FEATURES), text_features)]
     if isinstance(space, spaces.Sequence) and space.feature_space.is_np_flattenable:
@@ -60,16 +60,16 @@ def _hashed_words(text: str) -> np.ndarray:
     return flags
 
 
-def _padded_part(rows_of: Callable[[Any], list], limit: int, width: int, what: str) -> FixedPart:
+def _padded_part(to_rows: Callable[[Any], list], limit: int, width: int, item_name: str) -> FixedPart:
     space = spaces.Box(-np.inf, np.inf, (limit, 1 + width))
-    return FixedPart(space, partial(_pad, rows_of, space.shape, what))
+    return FixedPart(space, partial(_pad, to_rows, space.shape, item_name))
 
 
-def _pad(rows_of: Callable[[Any], list], shape: tuple[int, ...], what: str, value: Any) -> np.ndarray:
-    """Return [limit, 1 + width]: each row that is present begins with a 1, and the rest are zeros."""
-    rows, padded = rows_of(value), np.zeros(shape, np.float32)
+def _pad(to_rows: Callable[[Any], list], shape: tuple[int, ...], item_name: str, value: Any) -> np.ndarray:
+    """Return [limit, 1 + width]: a row for each item that begins with a 1, then rows of zeros."""
+    rows, padded = to_rows(value), np.zeros(shape, np.float32)
     if len(rows) > len(padded):
-        raise ValueError(f"It has {len(rows):,} {what}, and the limit is {len(padded):,}. Raise max_items.")
+        raise ValueError(f"It has {len(rows):,} {item_name}, and the limit is {len(padded):,}. Raise max_items.")
     if rows:
         padded[: len(rows), 0], padded[: len(rows), 1:] = 1, rows
     return padded
