@@ -1,1 +1,1 @@
-"""A file per command: parse, call the API, print."""
+"""The command line. Each command has a file, which parses its arguments, calls the API and prints."""

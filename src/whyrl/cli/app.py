@@ -28,26 +28,27 @@ from whyrl.compat.command_line import CAUSAL_COMMANDS, rewrite
 from whyrl.core.errors import InputError
 from whyrl.core.version import __version__
 from whyrl.envs.gym.watchdog import exit_if_stuck
+from whyrl.system.allocator import keep_freed_memory
 from whyrl.system.terminal import escape_on_standard_streams, restart_with_utf8_file_names
 
 
-class _Rewriting(TyperGroup):
-    """Also takes the command lines that `compat` knows."""
+class _CompatGroup(TyperGroup):
+    """A command group that also accepts other programs' command lines, which `compat` rewrites."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         try:
             args = rewrite(args)
         except (InputError, OSError) as error:
-            run_command(partial(_fail, error), as_json="--json" in args)
+            run_command(partial(_reraise, error), as_json="--json" in args)
         return super().parse_args(ctx, args)
 
 
-def _fail(error: Exception) -> CommandResult:
+def _reraise(error: Exception) -> CommandResult:
     raise error
 
 
 app = typer.Typer(
-    cls=_Rewriting,
+    cls=_CompatGroup,
     epilog=f"Yu, Ruan and Xing's commands work too: {', '.join(CAUSAL_COMMANDS)}.",
     add_completion=False,
     no_args_is_help=True,
@@ -71,8 +72,8 @@ app.command("check")(check.command)
 app.command("list")(listing.command)
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
+def _print_version(requested: bool) -> None:
+    if requested:
         print(f"whyrl {__version__}")
         raise typer.Exit
 
@@ -87,9 +88,11 @@ def _root(
 
 
 def main() -> None:
+    """Run the `whyrl` command. The process is whyrl's own, so it is tuned here and not in the library."""
     restart_with_utf8_file_names()
-    # Importing torch makes a million lasting objects. At its usual pace the collector spends a second
-    # looking through them as they come, and another at exit.
+    keep_freed_memory()
+    # Importing torch makes a million long-lived objects. With its default thresholds the garbage collector
+    # spends a second scanning them as they are made, and another at exit.
     gc.set_threshold(100_000, 50, 100)
     exit_if_stuck()
     escape_on_standard_streams()

@@ -1,9 +1,12 @@
+"""`whyrl discover`: learn a causal graph."""
+
 import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from whyrl.cli import options
+from whyrl.config.train_flags import parse_env_args
 from whyrl.cli.output import CommandResult, format_table, run_command
 
 if TYPE_CHECKING:
@@ -18,31 +21,30 @@ def command(
         str | None, Option(metavar="FILE", help="Your logged transitions, as CSV or NPZ.")
     ] = None,
     steps: Annotated[
-        int | None,
-        Option(metavar="N", parser=options.whole_number, help="Steps to collect.  [default: 20000]"),
+        str | None, Option(metavar="N", help="Environment steps to collect.  [default: 20000]")
     ] = None,
     seed: Annotated[
         int | None, Option(metavar="S", help="The same seed gives the same graph.  [default: 0]")
     ] = None,
-    out: Annotated[
-        str | None, Option(metavar="DIR", help="Where the files go.  [default: runs/NAME]")
-    ] = None,
+    out: Annotated[str | None, Option(metavar="DIR", help="The output folder.  [default: runs/NAME]")] = None,
     agent: Annotated[
         str | None,
-        Option("--agent", metavar="AGENT", help="Collect with this agent, and some random actions."),
+        Option(
+            "--agent", metavar="AGENT", help="Collect with this agent's policy, mixed with random actions."
+        ),
     ] = None,
-    names: Annotated[
-        str | None, Option(metavar="A,B", help="Your names for the entries of the state.")
-    ] = None,
+    names: options.StateNames = None,
     actions: Annotated[
-        str | None, Option(metavar="A,B", help="The logged columns that are the action.")
+        str | None, Option(metavar="A,B", help="The columns of the log that hold the action.")
     ] = None,
-    force: Annotated[_Edges, Option(metavar="PARENT:CHILD", help="An edge that is there.")] = None,
-    forbid: Annotated[_Edges, Option(metavar="PARENT:CHILD", help="An edge that is not; * is all.")] = None,
+    force: Annotated[_Edges, Option(metavar="PARENT:CHILD", help="An edge that the graph must have.")] = None,
+    forbid: Annotated[
+        _Edges, Option(metavar="PARENT:CHILD", help="An edge to exclude; * matches any name.")
+    ] = None,
     fit: Annotated[
-        bool, Option("--fit", help="Also fit a world model: its errors, and what matters under each action.")
+        bool, Option("--fit", help="Also fit a world model, and report its errors and each action's parents.")
     ] = False,
-    set_: Annotated[
+    assignments: Annotated[
         list[str] | None,
         Option("--set", metavar="KEY=VALUE", help="One setting; `whyrl list discover` shows them."),
     ] = None,
@@ -51,82 +53,83 @@ def command(
     allow_import: options.AllowImport = False,
     as_json: options.Json = False,
 ) -> None:
-    """Find what causes what, in an environment or a log."""
+    """Learn the causal graph of an environment or a log."""
 
     def work() -> CommandResult:
         from dataclasses import asdict
 
         from whyrl.analysis.discovery.pipeline import discover
 
-        flags = {
-            "agent": agent,
-            "names": names,
-            "actions": actions,
-            "force": force,
-            "forbid": forbid,
-            "fit": fit,
-        }
-        found = discover(
+        discovery = discover(
             env,
             data=data,
-            steps=steps,
+            steps=options.parse_steps(steps),
             seed=seed,
             out=out,
-            env_args=options.env_arguments(env_arg, boardsize) or None,
-            settings=options.assignments(set_) | {key: value for key, value in flags.items() if value},
+            env_args=parse_env_args(env_arg, boardsize) or None,
+            settings=options.parse_settings(
+                assignments, agent=agent, names=names, actions=actions, force=force, forbid=forbid, fit=fit
+            ),
             allow_import=allow_import,
             progress=sys.stdout,
         )
-        cautions = "\n".join(f"Note: {caution}" for caution in found.cautions)
-        return CommandResult(asdict(found) | {"path": str(found.path)}, _describe(found), stderr=cautions)
+        notes = "\n".join(f"Note: {caution}" for caution in discovery.cautions)
+        return CommandResult(
+            asdict(discovery) | {"path": str(discovery.path)}, _describe(discovery), stderr=notes
+        )
 
     run_command(work, as_json=as_json)
 
 
-def _describe(found: "Discovery") -> str:
-    rows: list[tuple[str, ...]] = []
-    for child in found.graph:
-        edges = sorted(
-            (edge for edge in found.edges if edge["child"] == child), key=lambda edge: -edge["strength"]
-        )
-        sure = [
-            edge["parent"] + f" ({edge['strength']:.2g})" * (edge["strength"] > 0)
-            for edge in edges
-            if edge["verdict"] == "present"
-        ]
-        unsure = [f"{edge['parent']}?" for edge in edges if edge["verdict"] == "undecided"]
-        rows.append((child, "<-", ", ".join(sure + unsure) or "nothing"))
-    lines = [f"Parents, with their strengths in nats a step ({found.seconds:.1f} s):", format_table(rows)]
-    return "\n".join([*lines, *(_describe_model(found.model) if found.model else []), f"Files: {found.path}"])
+def _describe(discovery: "Discovery") -> str:
+    rows = [(child, "<-", _describe_parents(discovery, child)) for child in discovery.graph]
+    lines = [
+        f"Parents, with their strengths in nats per step ({discovery.seconds:.1f} s):",
+        format_table(rows),
+    ]
+    if discovery.model:
+        lines += _describe_model(discovery.model)
+    lines.append(f"Files: {discovery.path}")
+    return "\n".join(lines)
+
+
+def _describe_parents(discovery: "Discovery", child: str) -> str:
+    """Return the parents of a variable, strongest first, and then the undecided ones with a question mark."""
+    edges = [edge for edge in discovery.edges if edge["child"] == child]
+    present, undecided = [], []
+    for edge in sorted(edges, key=lambda edge: -edge["strength"]):
+        parent, strength = edge["parent"], edge["strength"]
+        if edge["verdict"] == "present":
+            present.append(f"{parent} ({strength:.2g})" if strength > 0 else parent)
+        elif edge["verdict"] == "undecided":
+            undecided.append(f"{parent}?")
+    return ", ".join(present + undecided) or "nothing"
 
 
 def _describe_model(model: dict[str, Any]) -> list[str]:
-    errors: list[tuple[str, ...]] = [
+    errors = [
         (name, f"{row['error']:.3g}", f"{row['baseline']:.3g}", f"{row['log_likelihood']:.2f}")
         for name, row in model["held_out"].items()
     ]
     lines = [
-        "The world model, on steps that it never saw:",
+        "The world model's errors on held-out steps:",
         format_table([("", "error", "baseline", "log-likelihood"), *errors]),
     ]
-    graphs = model["action_influence_model"]
-    differing = [
-        name for name in model["held_out"] if len({tuple(graph[name]) for graph in graphs.values()}) > 1
+    graph_by_action = model["action_influence_model"]
+    action_dependent = [
+        name
+        for name in model["held_out"]
+        if len({tuple(graph[name]) for graph in graph_by_action.values()}) > 1
     ]
-    if differing:
-        rows = [
-            (action, *(", ".join(graph[name]) or "-" for name in differing))
-            for action, graph in graphs.items()
-        ]
-        lines += [
-            "The states that matter, where the action decides that:",
-            format_table([("", *differing), *rows]),
-        ]
+    if action_dependent:
+        rows = [("", *action_dependent)]
+        for action, graph in graph_by_action.items():
+            rows.append((action, *(", ".join(graph[name]) or "-" for name in action_dependent)))
+        lines += ["Parents that depend on the action:", format_table(rows)]
     stages = model["stages"]
-    if len(stages) > 1 or len(stages[0]) > 2:
-        figures = [tuple(f"{value:,.5g}" for value in stage.values()) for stage in stages]
-        lines += [
-            "As the data grew:" if len(stages) > 1 else "Against the known answer:",
-            format_table([tuple(stages[0]), *figures]),
-        ]
+    has_true_graph_scores = len(stages[0]) > 2  # Every stage has at least its steps and its likelihood.
+    if len(stages) > 1 or has_true_graph_scores:
+        values = [[f"{value:,.5g}" for value in stage.values()] for stage in stages]
+        lines.append("As the data grew:" if len(stages) > 1 else "Against the true graph:")
+        lines.append(format_table([list(stages[0]), *values]))
     return lines

@@ -1,9 +1,12 @@
+"""`whyrl explain`: explain one decision of an agent."""
+
 import sys
 from typing import Annotated
 
 from typer import Argument, Option
 
 from whyrl.cli import options
+from whyrl.config.train_flags import parse_env_args
 from whyrl.cli.output import CommandResult, run_command
 
 
@@ -15,54 +18,56 @@ def command(
         ),
     ],
     step: Annotated[
-        int | None, Option(metavar="N", help="The decision, from 0.  [default: ask, or the most decisive]")
+        int | None,
+        Option(metavar="N", help="The step to explain, from 0.  [default: ask, or the most important]"),
     ] = None,
     why_not: Annotated[
-        str | None, Option(metavar="ACTION", help="Another action: a name, numbers, or NAME=VALUE,...")
+        str | None,
+        Option(metavar="ACTION", help="An action to compare with: a name, numbers, or NAME=VALUE,..."),
     ] = None,
-    horizon: Annotated[int, Option(metavar="H", help="The steps that the chain follows.")] = 5,
+    horizon: Annotated[int, Option(metavar="H", help="Length of the causal chain, in steps.")] = 5,
     threshold: Annotated[
-        float, Option(metavar="T", help="The least share of an effect that makes a link.")
+        float, Option(metavar="T", help="Smallest fraction of an effect that counts as a link.")
     ] = 0.1,
     reward: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Lead the chain to this reward term only. Repeatable.")
+        list[str] | None, Option(metavar="NAME", help="Explain only this reward term. Repeatable.")
     ] = None,
-    minimal: Annotated[bool, Option("--minimal", help="Leave out the middle of the chain.")] = False,
+    minimal: Annotated[bool, Option("--minimal", help="Show only the two ends of the causal chain.")] = False,
     verify: Annotated[
-        bool, Option("--verify", help="Play both actions in the real environment too.")
+        bool, Option("--verify", help="Also compare the two actions in the real environment.")
     ] = False,
     moments: Annotated[
-        bool, Option("--moments", help="List the episode's most decisive moments, as it does with no --step.")
+        bool, Option("--moments", help="List the episode's most important steps, as is done without --step.")
     ] = False,
     seed: Annotated[int, Option(metavar="S", help="The episode is the first of `whyrl eval --seed S`.")] = 0,
-    moves: Annotated[
-        str | None, Option(metavar="A,B", help="On a board: the moves that begin the game.")
+    moves: Annotated[str | None, Option(metavar="A,B", help="In a board game: the opening moves.")] = None,
+    html: Annotated[
+        str | None, Option(metavar="FILE", help="Write the whole episode as one HTML page.")
     ] = None,
-    html: Annotated[str | None, Option(metavar="FILE", help="Write the whole episode as one page.")] = None,
     picture: Annotated[
-        str | None, Option(metavar="FILE", help="Draw the answer: .png, .svg or .pdf.")
+        str | None, Option(metavar="FILE", help="Draw the explanation, as .png, .svg or .pdf.")
     ] = None,
-    interactive: Annotated[bool, Option("--interactive", help="Ask for commands, even from a pipe.")] = False,
-    names: Annotated[
-        str | None, Option(metavar="A,B", help="Your names for the entries of the state.")
+    interactive: Annotated[
+        bool, Option("--interactive", help="Read commands from stdin, even a pipe.")
+    ] = False,
+    names: options.StateNames = None,
+    data: Annotated[
+        str | None, Option(metavar="FILE", help="Fit the world model to a CSV or NPZ log.")
     ] = None,
-    data: Annotated[str | None, Option(metavar="FILE", help="Fit the model to your log: CSV or NPZ.")] = None,
-    refit: Annotated[bool, Option("--refit", help="Fit a new world model, though there is one.")] = False,
-    fit_only: Annotated[bool, Option("--fit-only", help="Stop once there is a world model.")] = False,
-    set_: Annotated[
+    refit: Annotated[bool, Option("--refit", help="Fit a new world model even if one is saved.")] = False,
+    fit_only: Annotated[bool, Option("--fit-only", help="Fit the world model, then stop.")] = False,
+    assignments: Annotated[
         list[str] | None,
         Option("--set", metavar="KEY=VALUE", help="One setting; `whyrl list explain` shows them."),
     ] = None,
-    env: Annotated[
-        str | None, Option("--env", metavar="ENV", help=f"{options.ENV_HELP}  [default: the agent's own]")
-    ] = None,
+    env: options.OtherEnv = None,
     env_arg: options.EnvArgs = None,
     boardsize: options.BoardSize = None,
     simulations: options.Simulations = None,
     allow_import: options.AllowImport = False,
     as_json: options.Json = False,
 ) -> None:
-    """Say why an agent acted so, why not otherwise, and how surely."""
+    """Explain why an agent chose an action, and not another."""
 
     def work() -> CommandResult:
         from whyrl.explanations.interactive import run_interactive
@@ -70,8 +75,7 @@ def command(
         from whyrl.explanations.session import ExplainSession
         from whyrl.play.terminal import Terminal
 
-        flags = {"names": names, "data": data}
-        inquiry = ExplainSession(
+        session = ExplainSession(
             agent,
             env,
             question={
@@ -86,23 +90,21 @@ def command(
             moves=moves,
             html=html,
             picture=picture,
-            env_args=options.env_arguments(env_arg, boardsize),
-            settings=options.assignments(set_) | {key: value for key, value in flags.items() if value},
+            env_args=parse_env_args(env_arg, boardsize),
+            settings=options.parse_settings(assignments, names=names, data=data),
             simulations=simulations,
             refit=refit,
             allow_import=allow_import,
             progress=sys.stderr,
         )
         if fit_only:
-            return CommandResult(*inquiry.describe_model())
-        asks_nothing = (
-            step is None and why_not is None and not (as_json or verify or moments or html or moves)
-        )
-        if interactive or (asks_nothing and sys.stdin.isatty() and sys.stdout.isatty()):
-            return CommandResult(
-                {"answers": run_interactive(inquiry, Terminal(), step=step or 0, seed=seed)}, ""
-            )
-        answer = inquiry.answer(step, why_not, verify=verify, moments=moments)
+            return CommandResult(*session.describe_model())
+        has_question = step is not None or why_not is not None or verify or moments or html or moves
+        is_terminal = sys.stdin.isatty() and sys.stdout.isatty()
+        if interactive or (is_terminal and not has_question and not as_json):
+            answers = run_interactive(session, Terminal(), step=step or 0, seed=seed)
+            return CommandResult({"answers": answers}, "")
+        answer = session.answer(step, why_not, verify=verify, moments=moments)
         written = [f"{kind.title()}: {answer[kind]}" for kind in ("picture", "page") if kind in answer]
         return CommandResult(answer, "\n".join([as_text(answer["sentences"]), *written]))
 

@@ -1,3 +1,5 @@
+"""`whyrl export`: write a policy as ONNX."""
+
 from typing import Annotated
 
 from typer import Argument
@@ -10,25 +12,26 @@ def command(
     agent: Annotated[
         str, Argument(metavar="AGENT", help="A run folder, a policy file or zoo:NAME.", show_default=False)
     ],
-    file: Annotated[str, Argument(metavar="FILE.onnx", help="Where to write.", show_default=False)],
+    file: Annotated[str, Argument(metavar="FILE.onnx", help="The file to write.", show_default=False)],
     allow_import: options.AllowImport = False,
     as_json: options.Json = False,
 ) -> None:
-    """Write an agent as ONNX, from raw observation to action."""
+    """Export a policy to ONNX, from raw observation to action."""
 
     def work() -> CommandResult:
         from whyrl.exporting.onnx_export import export
 
-        result, lines = export(agent, file, allow_import=allow_import), []
-        for path, sides in result["files"].items():
-            rows: list[tuple[str, ...]] = [
-                (side[:-1], name, port["type"], f"[{', '.join(map(str, port['shape']))}]")
-                for side, ports in sides.items()
-                for name, port in ports.items()
-            ]
+        result = export(agent, file, allow_import=allow_import)
+        lines = []
+        for path, signature in result["files"].items():
+            rows = []
+            for direction, tensors in signature.items():  # "inputs" and "outputs"
+                for name, tensor in tensors.items():
+                    shape = ", ".join(map(str, tensor["shape"]))
+                    rows.append((direction.removesuffix("s"), name, tensor["type"], f"[{shape}]"))
             lines += [f"Wrote {path}", format_table(rows)]
         lines.append(
-            f"In onnxruntime it agrees with the agent on {result['cases']} made-up observations, "
+            f"In onnxruntime it agrees with the agent on {result['cases']} random observations, "
             f"to within {result['largest_error']:.1g}."
         )
         return CommandResult(result, "\n".join(lines))

@@ -1,3 +1,5 @@
+"""`whyrl latents`: plot the latent space of a learned model."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -12,26 +14,28 @@ def command(
         str, Argument(metavar="RUN", help="A MuZero run folder or policy file.", show_default=False)
     ],
     out: Annotated[
-        str | None, Option(metavar="DIR", help="Where the page and pictures go.  [default: RUN/latents]")
+        str | None, Option(metavar="DIR", help="The output folder.  [default: RUN/latents]")
     ] = None,
     axes: Annotated[
         str | None,
-        Option(metavar="X,Y", help="The grid's two entries.  [default: those that the value follows most]"),
+        Option(
+            metavar="X,Y", help="Two state variables to plot.  [default: those the value depends on most]"
+        ),
     ] = None,
     episodes: Annotated[int, Option(metavar="N", min=1, max=100, help="Episodes to measure on.")] = 10,
-    horizon: Annotated[int, Option(metavar="H", min=1, max=1000, help="How far to follow the drift.")] = 50,
+    horizon: Annotated[int, Option(metavar="H", min=1, max=1000, help="Steps to unroll the model.")] = 50,
     seed: Annotated[
         int, Option(metavar="S", min=0, help="The episodes are those of `whyrl eval --seed S`.")
     ] = 0,
     allow_import: options.AllowImport = False,
     as_json: options.Json = False,
 ) -> None:
-    """Draw a MuZero agent's latent space, and how its model drifts."""
+    """Plot a MuZero agent's latent space and its model's drift."""
 
     def work() -> CommandResult:
         from whyrl.analysis.latents.view import show_latents
 
-        shown = show_latents(
+        result = show_latents(
             run,
             out=Path(out) if out else None,
             episodes=episodes,
@@ -40,6 +44,6 @@ def command(
             seed=seed,
             allow_import=allow_import,
         )
-        return CommandResult(shown, f"Page: {shown['page']}\nPictures: {', '.join(shown['pictures'])}")
+        return CommandResult(result, f"Page: {result['page']}\nPictures: {', '.join(result['pictures'])}")
 
     run_command(work, as_json=as_json)

@@ -1,3 +1,5 @@
+"""`whyrl list`: show algorithms, environments and settings."""
+
 import json
 from typing import Annotated
 
@@ -17,22 +19,23 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Show algorithms, environments and settings."""
-    run_command(lambda: _settings(algorithm.lower()) if algorithm else _overview(), as_json=as_json)
+    run_command(lambda: _list_settings(algorithm) if algorithm else _list_catalog(), as_json=as_json)
 
 
-def _overview() -> CommandResult:
+def _list_catalog() -> CommandResult:
     from whyrl.catalog import ALGORITHMS, ENVIRONMENTS
     from whyrl.presets import named_presets_of, presets_of
     from whyrl.zoo import PREFIX, shipped_agents
 
-    shipped = {PREFIX + name: made_by for name, made_by in shipped_agents().items()}
+    shipped = {PREFIX + name: made_with for name, made_with in shipped_agents().items()}
     presets = {name: list(presets_of(name)) for name in ALGORITHMS}
-    rows: list[tuple[str, ...]] = [("", "", "presets", "shared with")]
+    rows = [("", "", "presets", "Gymnasium id")]
     for name, env in ENVIRONMENTS.items():
-        tuned = ", ".join(algorithm for algorithm, envs in presets.items() if name in envs)
-        rows.append((name, env.summary + (" (compiled)" if env.physics else ""), tuned, env.gymnasium_id))
+        with_presets = ", ".join(algorithm for algorithm, envs in presets.items() if name in envs)
+        summary = f"{env.summary} (compiled)" if env.physics else env.summary
+        rows.append((name, summary, with_presets, env.gymnasium_id))
     lines = [
-        "Algorithms (`whyrl list ALGO` shows one's settings)",
+        "Algorithms (`whyrl list ALGO` shows the settings of each)",
         format_table([(name, algorithm.summary) for name, algorithm in ALGORITHMS.items()]),
         "\nEnvironments (or any Gymnasium id, atari:GAME, openspiel:GAME, module:maker or file.py:Class)",
         format_table(rows),
@@ -40,10 +43,13 @@ def _overview() -> CommandResult:
     named = {name: list(named_presets_of(name)) for name in ALGORITHMS if named_presets_of(name)}
     lines += [
         "\nNamed presets, for --preset",
-        format_table([(name, ", ".join(own)) for name, own in named.items()]),
+        format_table([(name, ", ".join(names)) for name, names in named.items()]),
     ]
     if shipped:
-        lines += ["\nShipped agents, and the commands that made them", format_table(list(shipped.items()))]
+        lines += [
+            "\nPretrained agents, and the commands that trained them",
+            format_table(list(shipped.items())),
+        ]
     return CommandResult(
         {
             "algorithms": list(ALGORITHMS),
@@ -56,11 +62,11 @@ def _overview() -> CommandResult:
     )
 
 
-def _settings(name: str) -> CommandResult:
+def _list_settings(name: str) -> CommandResult:
     from pydantic import BaseModel
 
     from whyrl.analysis.discovery.settings import DiscoverySettings
-    from whyrl.catalog import find_algorithm
+    from whyrl.catalog import declare_algorithm, find_algorithm
     from whyrl.experiments.job import Job
     from whyrl.explanations.settings import ExplainSettings
 
@@ -69,18 +75,25 @@ def _settings(name: str) -> CommandResult:
         "explain": ExplainSettings,
         "experiment": Job,
     }
-    kind = commands.get(name) or find_algorithm(name).settings
-    live = getattr(kind, "LIVE", ())
-    settings = {
-        key: {"default": default, "live": key in live, "meaning": kind.model_fields[key].description}
-        for key, default in kind().model_dump(mode="json").items()
-    }
-    rows: list[tuple[str, ...]] = [
-        (key + "*" * about["live"], f"{about['meaning']}  [{json.dumps(about['default'])}]")
-        for key, about in settings.items()
-    ]
-    note = "* Live: `whyrl set` can change it. Presets and the environment's spaces adjust the [defaults]."
-    return CommandResult(
-        {"algorithm": name, "settings": settings},
-        f"Settings of {name}\n{format_table(rows)}" + f"\n{note}" * bool(live),
-    )
+    live: tuple[str, ...] = ()
+    if name.lower() in commands:
+        name = name.lower()
+        settings_class = commands[name]
+    else:
+        name = declare_algorithm(name)
+        settings_class = find_algorithm(name).settings
+        live = settings_class.LIVE
+
+    settings, rows = {}, []
+    for key, default in settings_class().model_dump(mode="json").items():
+        description = settings_class.model_fields[key].description
+        settings[key] = {"default": default, "live": key in live, "meaning": description}
+        rows.append(
+            (f"{key}*" if key in live else key, f"{description or ''}  [{json.dumps(default)}]".lstrip())
+        )
+    lines = [f"Settings of {name}", format_table(rows)]
+    if live:
+        lines.append(
+            "* Live: `whyrl set` can change it. Presets and the environment's spaces adjust the [defaults]."
+        )
+    return CommandResult({"algorithm": name, "settings": settings}, "\n".join(lines))

@@ -1,18 +1,16 @@
-"""Options that several commands share."""
+"""Arguments and options that several commands share."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any
 
-from typer import Argument, BadParameter, Option
+from typer import Argument, Option
+
+from whyrl.config import train_flags
 
 
-def whole_number(text: str) -> int:
-    """Takes 1e6 and 50_000 too."""
-    try:
-        if float(text).is_integer():
-            return int(float(text))
-    except ValueError:
-        pass
-    raise BadParameter(f"{text!r} is not a whole number.")
+def option_for(flag: train_flags.Flag) -> Any:
+    """Return the Typer option of a flag that `config.train_flags` declares."""
+    return Option(*flag.spellings, metavar=flag.metavar, help=flag.help)
 
 
 ENV_HELP = "A built-in (see `whyrl list`), a Gymnasium id, atari:GAME, openspiel:GAME, or file.py:Class."
@@ -21,32 +19,34 @@ PLAYER_HELP = (
     "or file.py:function."
 )
 
-Json = Annotated[bool, Option("--json", help="Print one JSON object; progress goes to stderr.")]
-AllowImport = Annotated[
-    bool, Option("--allow-import", help="Import the code that a run names, though you have never named it.")
+Json = Annotated[bool, option_for(train_flags.JSON)]
+AllowImport = Annotated[bool, option_for(train_flags.ALLOW_IMPORT)]
+EnvArgs = Annotated[list[str] | None, option_for(train_flags.ENV_ARG)]
+BoardSize = Annotated[int | None, option_for(train_flags.BOARD_SIZE)]
+Env = Annotated[str, Argument(metavar="ENV", help=ENV_HELP, show_default=False)]
+OtherEnv = Annotated[
+    str | None, Option("--env", metavar="ENV", help=f"{ENV_HELP}  [default: the agent's own]")
 ]
-EnvArgs = Annotated[
-    list[str] | None,
-    Option("--env-arg", metavar="KEY=VALUE", help="An argument of the environment's constructor."),
-]
-BoardSize = Annotated[
-    int | None, Option("--boardsize", "-s", metavar="N", help="Short for --env-arg boardsize=N.")
-]
+StateNames = Annotated[str | None, Option("--names", metavar="A,B", help="Names for the state variables.")]
 Simulations = Annotated[
-    int | None, Option(metavar="N", help="How far agents search for each move.  [default: each agent's own]")
+    int | None, Option(metavar="N", help="Tree search simulations per move.  [default: each agent's own]")
 ]
 Ray = Annotated[
     str | None,
-    Option(metavar="ADDRESS", help="Work on a Ray cluster: HOST:PORT, auto, or local to start one."),
+    Option(metavar="ADDRESS", help="Run on a Ray cluster: HOST:PORT, auto, or local to start one."),
 ]
 RunPath = Annotated[str, Argument(metavar="RUN", help="A run folder.", show_default=False)]
 
 
-def assignments(pairs: list[str] | None) -> dict[str, Any]:
+def parse_settings(assignments: Iterable[str] | None, **flags: Any) -> dict[str, Any]:
+    """Return the settings that KEY=VALUE arguments give, overridden by those `flags` that were given."""
     from whyrl.config.files import parse_assignments
 
-    return parse_assignments(pairs or [])
+    return parse_assignments(assignments or ()) | {key: value for key, value in flags.items() if value}
 
 
-def env_arguments(pairs: list[str] | None, boardsize: int | None) -> dict[str, Any]:
-    return assignments(pairs) | ({} if boardsize is None else {"boardsize": boardsize})
+def parse_steps(text: str | None) -> int | None:
+    """Return the value of --steps, which may be written as 1e6 or 50_000."""
+    from whyrl.config.types import parse_int
+
+    return None if text is None else parse_int(text, name="--steps")

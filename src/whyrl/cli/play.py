@@ -1,22 +1,25 @@
+"""`whyrl play`: play a game in the terminal."""
+
 from typing import Annotated
 
 from typer import Argument, Option
 
 from whyrl.cli import options
+from whyrl.config.train_flags import parse_env_args
 from whyrl.cli.output import CommandResult, run_command
 
 
 def command(
-    env: Annotated[str, Argument(metavar="ENV", help=options.ENV_HELP, show_default=False)],
+    env: options.Env,
     first: Annotated[
-        str, Option("--p1", metavar="PLAYER", help=f"Who moves first. {options.PLAYER_HELP} Or human.")
+        str, Option("--p1", metavar="PLAYER", help=f"The first player. {options.PLAYER_HELP} Or human.")
     ] = "human",
     second: Annotated[
         str | None,
         Option(
             "--p2",
             metavar="PLAYER",
-            help="[default: human, or against a human the shipped agent or mcts:1000]",
+            help="The second player.  [default: human; against a human, the pretrained agent or mcts:1000]",
         ),
     ] = None,
     simulations: options.Simulations = None,
@@ -25,7 +28,7 @@ def command(
         Option(
             metavar="S",
             min=0,
-            help="For the episode, and for players that draw lots.  [default: 0; for a person in rps, any]",
+            help="Seeds the episode and stochastic players.  [default: 0; for a person in rps, random]",
         ),
     ] = None,
     env_arg: options.EnvArgs = None,
@@ -42,7 +45,7 @@ def command(
     def work() -> CommandResult:
         from whyrl.play.session import play
 
-        env_args = options.env_arguments(env_arg, boardsize)
+        env_args = parse_env_args(env_arg, boardsize)
         result = play(
             env,
             first,

@@ -1,3 +1,5 @@
+"""`whyrl report`: compare finished runs."""
+
 import textwrap
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +9,7 @@ from typer import Argument, Option
 from whyrl.cli import options
 from whyrl.cli.output import CommandResult, format_table, run_command
 
-_MOST_ROWS = 40
+_MAX_ROWS = 40
 
 
 def command(
@@ -16,7 +18,7 @@ def command(
         Argument(metavar="DIR...", help="Runs, experiments, or folders that hold them.", show_default=False),
     ],
     out: Annotated[
-        str | None, Option(metavar="DIR", help="Where the report goes.  [default: DIR/report, or ./report]")
+        str | None, Option(metavar="DIR", help="The output folder.  [default: DIR/report, or ./report]")
     ] = None,
     pdf: Annotated[bool, Option("--pdf", help="Write the figures as PDF too.")] = False,
     as_json: options.Json = False,
@@ -27,19 +29,17 @@ def command(
         from whyrl.experiments.report.sections import write_report
 
         paths = [Path(folder) for folder in folders]
-        data, tables = write_report(
-            paths, Path(out or (paths[0] if len(paths) == 1 else Path()) / "report"), pdf=pdf
-        )
+        default_out = paths[0] / "report" if len(paths) == 1 else Path("report")
+        data, tables = write_report(paths, Path(out or default_out), pdf=pdf)
         lines = []
-        for title, (rows, notes) in tables.items():
-            more = [f"  and {len(rows) - 1 - _MOST_ROWS:,} more, on the page"] * (len(rows) > _MOST_ROWS + 1)
+        for title, ((header, *rows), notes) in tables.items():
+            lines += [title, format_table([header, *rows[:_MAX_ROWS]])]
+            if len(rows) > _MAX_ROWS:
+                lines.append(f"  and {len(rows) - _MAX_ROWS:,} more, on the page")
             lines += [
-                title,
-                format_table(rows[: _MOST_ROWS + 1]),
-                *more,
-                *(textwrap.fill(note, 110, initial_indent="  ", subsequent_indent="    ") for note in notes),
-                "",
+                textwrap.fill(note, 110, initial_indent="  ", subsequent_indent="    ") for note in notes
             ]
+            lines.append("")
         return CommandResult(data, "\n".join([*lines, f"Page: {data['page']}"]))
 
     run_command(work, as_json=as_json)

@@ -1,74 +1,109 @@
-"""What `train` and `resume` print at the end."""
+"""The summary that `train` and `resume` print when a run ends."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from whyrl.cli.output import EXIT_FAILED, CommandResult, format_table
+from whyrl.core.task import TaskKind
+from whyrl.system.shell import quote
 
 if TYPE_CHECKING:
+    from whyrl.config.settings import Settings
     from whyrl.training.result import Run
 
 
-def summarize(training: Callable[[], "Run"]) -> CommandResult:
-    from whyrl.agents.search_based.settings import SearchSettings
-    from whyrl.catalog import score_caveat
-    from whyrl.config.settings import GameSettings
-    from whyrl.envs.rps.game import RPS
+class _TaskSummary(NamedTuple):
+    """The parts of the summary that depend on the kind of task."""
+
+    score_meaning: str
+    next_commands: list[tuple[str, str]]  # each with a comment
+
+
+def train_and_summarize(train: Callable[[], "Run"]) -> CommandResult:
+    """Call `train`, and return the run's score, its files and the commands to try next."""
+    from whyrl.catalog import score_caveat, task_of
     from whyrl.runs.folder import RunFolder
     from whyrl.runs.policy_file import read_policy_settings
-    from whyrl.system.shell import quote
     from whyrl.training.result import Interrupted
     from whyrl.viz.progress import format_return
 
     try:
-        run = training()
+        run = train()
     except Interrupted as interrupted:
-        return CommandResult(_data(interrupted.run), "", EXIT_FAILED, str(interrupted))
+        return CommandResult(_to_json(interrupted.run), "", EXIT_FAILED, str(interrupted))
     assert run.mean_return is not None
     folder = RunFolder(run.path)
     settings, env_spaces = read_policy_settings(folder.latest_policy)
-    method = f"the best policy's mean over {run.episodes} fresh episodes"
-    next_commands = [
-        (f"whyrl eval {folder} --video agent.gif", "# score it and watch it"),
-        (f"whyrl explain {folder}", "# ask it why"),
-    ]
-    if env_spaces.num_players == 2 and isinstance(settings, GameSettings):
-        method, env = (
-            f"its mean result over {run.episodes} games against {' and '.join(settings.opponents)}",
-            quote(settings.env),
-        )
-        next_commands = [
-            (f"whyrl play {env} --p1 human --p2 {folder}", "# play it"),
-            (f"whyrl tournament {env} {folder} mcts:1000", "# rate it"),
-        ]
-    if settings.env == RPS:
-        method = f"its mean return over {run.episodes} fresh matches against the opponents of its pool"
-        next_commands = [
-            (f"whyrl eval {folder} --episodes 20", "# score it against each bot"),
-            (f"whyrl play rps --p1 human --p2 {folder}", "# play it"),
-        ]
-    next_commands += [
-        (f"whyrl resume {folder} --steps {2 * run.steps}", "# train it for longer"),
-    ]
-    if isinstance(settings, SearchSettings):  # The evaluations above searched as little as training does.
-        method += f", with {settings.play_simulations} simulations a move"
+    task = task_of(settings.env, env_spaces.num_players)
+    score_meaning, next_commands = _SUMMARIES[task.kind](run, str(folder), settings)
+    next_commands.append((f"whyrl resume {folder} --steps {2 * run.steps}", "# train it for longer"))
+    if settings.evaluation_note:
+        score_meaning += f", {settings.evaluation_note}"
     caveat = score_caveat(settings.env, settings.env_args)
-    interval = "too little evidence for an interval"
-    if run.interval:
-        low, high = run.interval
-        interval = (
-            "all alike" if low == high else f"95% interval {format_return(low)} to {format_return(high)}"
-        )
+    score = f"{format_return(run.mean_return)} {caveat}".rstrip()
+
     lines = [
         f"Trained for {run.steps:,} steps in {run.train_seconds:.1f} s.",
-        f"Score: {format_return(run.mean_return)} {caveat}".rstrip() + f", {method} ({interval}).",
-        *([f"{run.cut_episodes} of them were cut off before their end."] if run.cut_episodes else []),
-        f"Curve: {folder.curve}",
-        *([f"Causal graph: {folder.causal.drawing}"] if folder.causal.drawing.exists() else []),
-        f"Next:\n{format_table(list(next_commands))}",
+        f"Score: {score}, {score_meaning} ({_describe_interval(run.interval)}).",
     ]
-    return CommandResult(_data(run) | {"curve": str(folder.curve), "caveat": caveat}, "\n".join(lines))
+    if run.cut_episodes:
+        lines.append(f"{run.cut_episodes} of them were cut off before their end.")
+    lines.append(f"Curve: {folder.curve}")
+    if folder.causal.drawing.exists():
+        lines.append(f"Causal graph: {folder.causal.drawing}")
+    lines += ["Next:", format_table(next_commands)]
+    return CommandResult(_to_json(run) | {"curve": str(folder.curve), "caveat": caveat}, "\n".join(lines))
 
 
-def _data(run: "Run") -> dict[str, Any]:
+def _single_agent_summary(run: "Run", folder: str, settings: "Settings") -> _TaskSummary:
+    return _TaskSummary(
+        f"the best policy's mean over {run.episodes} fresh episodes",
+        [
+            (f"whyrl eval {folder} --video agent.gif", "# score it and watch it"),
+            (f"whyrl explain {folder}", "# ask it why"),
+        ],
+    )
+
+
+def _turn_based_summary(run: "Run", folder: str, settings: "Settings") -> _TaskSummary:
+    from whyrl.config.settings import GameSettings
+
+    assert isinstance(settings, GameSettings)
+    env = quote(settings.env)
+    return _TaskSummary(
+        f"its mean result over {run.episodes} games against {' and '.join(settings.opponents)}",
+        [
+            (f"whyrl play {env} --p1 human --p2 {folder}", "# play it"),
+            (f"whyrl tournament {env} {folder} mcts:1000", "# rate it"),
+        ],
+    )
+
+
+def _matrix_game_summary(run: "Run", folder: str, settings: "Settings") -> _TaskSummary:
+    return _TaskSummary(
+        f"its mean return over {run.episodes} fresh matches against the opponents of its pool",
+        [
+            (f"whyrl eval {folder} --episodes 20", "# score it against each bot"),
+            (f"whyrl play {quote(settings.env)} --p1 human --p2 {folder}", "# play it"),
+        ],
+    )
+
+
+_SUMMARIES = {
+    TaskKind.SINGLE_AGENT: _single_agent_summary,
+    TaskKind.TURN_BASED_GAME: _turn_based_summary,
+    TaskKind.REPEATED_MATRIX_GAME: _matrix_game_summary,
+}
+
+
+def _describe_interval(interval: tuple[float, float] | None) -> str:
+    from whyrl.viz.progress import format_return
+
+    if not interval:
+        return "too few independent scores for an interval"
+    low, high = interval
+    return "all equal" if low == high else f"95% interval {format_return(low)} to {format_return(high)}"
+
+
+def _to_json(run: "Run") -> dict[str, Any]:
     return {"run": str(run.path)} | run.as_data()

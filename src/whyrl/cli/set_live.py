@@ -1,3 +1,5 @@
+"""`whyrl set`: change a setting of a run in progress."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -12,9 +14,10 @@ def command(
     changes: Annotated[
         list[str], Argument(metavar="KEY=VALUE...", help="Such as learning_rate=1e-4.", show_default=False)
     ],
+    allow_import: options.AllowImport = False,
     as_json: options.Json = False,
 ) -> None:
-    """Change a live setting of a running job.
+    """Change a live setting of a run in progress.
 
     `whyrl list ALGO` marks the settings that are live. A number replaces a schedule.
     """
@@ -23,9 +26,13 @@ def command(
         from whyrl.runs.change_requests import request_change
         from whyrl.runs.folder import RunFolder
 
-        change, step = request_change(RunFolder(Path(run)), options.assignments(changes))
+        change, step = request_change(
+            RunFolder(Path(run)), options.parse_settings(changes), allow_import=allow_import
+        )
         values = ", ".join(f"{key}={value}" for key, value in change.items())
-        when = "once the job, which is busy, gets to it" if step is None else f"from step {step:,}"
+        when = (
+            "as soon as the run, which is busy, reads the request" if step is None else f"from step {step:,}"
+        )
         return CommandResult({"run": run, "changed": change, "step": step}, f"{values} {when}.")
 
     run_command(work, as_json=as_json)

@@ -1,3 +1,5 @@
+"""`whyrl tournament`: rank several players."""
+
 import contextlib
 import sys
 from functools import partial
@@ -7,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from whyrl.cli import options
+from whyrl.config.train_flags import parse_env_args
 from whyrl.cli.output import EXIT_FAILED, CommandResult, format_table, run_command
 
 if TYPE_CHECKING:
@@ -14,16 +17,16 @@ if TYPE_CHECKING:
 
 
 def command(
-    env: Annotated[str, Argument(metavar="ENV", help=options.ENV_HELP, show_default=False)],
+    env: options.Env,
     players: Annotated[
         list[str], Argument(metavar="PLAYER...", help=options.PLAYER_HELP, show_default=False)
     ],
     games: Annotated[
         int,
-        Option(metavar="N", min=1, max=10_000, help="Games in each match, rounded up to pairs; or episodes."),
+        Option(metavar="N", min=1, max=10_000, help="Games per match, rounded up to pairs; or episodes."),
     ] = 40,
     checkpoints: Annotated[
-        bool, Option("--checkpoints", help="A run enters as each of its kept policies.")
+        bool, Option("--checkpoints", help="Enter every saved policy of a run as a player.")
     ] = False,
     simulations: options.Simulations = None,
     opponents: Annotated[
@@ -31,15 +34,17 @@ def command(
     ] = None,
     opening_moves: Annotated[
         int | None,
-        Option(metavar="N", min=0, max=100, help="Random moves first.  [default: enough to vary the games]"),
+        Option(
+            metavar="N", min=0, max=100, help="Random opening moves.  [default: enough to vary the games]"
+        ),
     ] = None,
     plot: Annotated[
         str | None,
-        Option(metavar="FILE", help="With --checkpoints: draw strength over training, as .png or .svg."),
+        Option(metavar="FILE", help="With --checkpoints: plot the rating over training, as .png or .svg."),
     ] = None,
     seed: Annotated[int, Option(metavar="S", min=0, help="The same seed gives the same results.")] = 0,
     out: Annotated[
-        str | None, Option(metavar="DIR", help="Keep the results there, for `whyrl report`.")
+        str | None, Option(metavar="DIR", help="Save the results there, for `whyrl report`.")
     ] = None,
     ray: options.Ray = None,
     env_arg: options.EnvArgs = None,
@@ -47,7 +52,7 @@ def command(
     allow_import: options.AllowImport = False,
     as_json: options.Json = False,
 ) -> None:
-    """Compare players by Elo, or by returns on the same episodes."""
+    """Rank players by Elo, or by return on the same episodes."""
 
     def work() -> CommandResult:
         from dataclasses import asdict
@@ -68,7 +73,7 @@ def command(
         asked: dict[str, Any] = {
             "env": env,
             "players": players,
-            "env_args": options.env_arguments(env_arg, boardsize),
+            "env_args": parse_env_args(env_arg, boardsize),
         }
         asked |= {"games": games, "checkpoints": checkpoints, "simulations": simulations, "seed": seed}
         asked |= {"opponents": opponents, "opening_moves": opening_moves}
@@ -80,7 +85,7 @@ def command(
                 ExperimentFolder(Path(out)).require_no_tournament()
             results = play_tournament(terms, entrants, ray=ray, say=say)
             error = save_results(Path(out), results) if out else ""
-        answer = CommandResult(asdict(results), describe(results))
+        answer = CommandResult(asdict(results), describe_standings(results))
         if plot:
             try:
                 results.plot(Path(plot))
@@ -92,27 +97,30 @@ def command(
     run_command(work, as_json=as_json)
 
 
-def describe(results: "TournamentResults") -> str:
+def describe_standings(results: "TournamentResults") -> str:
+    """Return the standings as a table, with any notes on how to read it."""
     from whyrl.core.intervals import MIN_SCORES
 
-    is_elo = results.measure == "elo"
-    lines = [format_table((_elo_rows if is_elo else _return_rows)(results.standings), indent=0)]
+    rows = _elo_rows(results.standings) if results.measure == "elo" else _return_rows(results.standings)
+    lines = [format_table(rows, indent=0)]
     if not all(row["interval"] for row in results.standings):
-        lines.append(f"An interval takes {MIN_SCORES} episodes that are no repeats. Give more --games.")
+        lines.append(f"An interval takes {MIN_SCORES} distinct episodes. Give more --games.")
     if results.caveat:
         lines.append(f"Scored {results.caveat}.")
     return "\n".join(lines)
 
 
 def _elo_rows(standings: list[dict[str, Any]]) -> list[tuple[str, ...]]:
-    counted = {"wins": "won", "draws": "drawn", "losses": "lost"}
+    count_columns = {"wins": "won", "draws": "drawn", "losses": "lost"}
     if any(row.get("cut_off") for row in standings):
-        counted["cut_off"] = "cut off"
-    rows = [("player", "Elo", "95% interval", *counted.values(), "points")]
+        count_columns["cut_off"] = "cut off"
+    rows = [("player", "Elo", "95% interval", *count_columns.values(), "points")]
     for row in standings:
         low, high = map(round, row["interval"])
-        rating = f"{round(row['elo']):+}", f"{low:+} to {high:+}"
-        rows.append((row["player"], *rating, *(str(row[key]) for key in counted), f"{row['points']:.0%}"))
+        counts = [str(row[key]) for key in count_columns]
+        rows.append(
+            (row["player"], f"{round(row['elo']):+}", f"{low:+} to {high:+}", *counts, f"{row['points']:.0%}")
+        )
     return rows
 
 
@@ -120,12 +128,12 @@ def _return_rows(standings: list[dict[str, Any]]) -> list[tuple[str, ...]]:
     from whyrl.viz.progress import format_return
 
     def with_interval(value: float, interval: list[float] | None) -> tuple[str, str]:
-        return format_return(value), " to ".join(map(format_return, interval or ())) or "-"
+        return format_return(value), " to ".join(map(format_return, interval)) if interval else "-"
 
     rows: list[tuple[str, ...]] = [
         ("player", "mean return", "95% interval", "behind the best", "95% interval")
     ]
-    for place, row in enumerate(standings):
-        behind = with_interval(row["behind"], row["behind_interval"]) if place else ("", "")
+    for rank, row in enumerate(standings):
+        behind = with_interval(row["behind"], row["behind_interval"]) if rank > 0 else ("", "")
         rows.append((row["player"], *with_interval(row["mean_return"], row["interval"]), *behind))
     return rows
