@@ -17,7 +17,7 @@ from whyrl.causal.log_transitions import table_to_transitions
 from whyrl.data.logs.tables import read_table
 from whyrl.evaluation.setup import EvalSetup
 from whyrl.explanations.actions import acting_in, parse_action
-from whyrl.runs.files import read_arrays, write_arrays
+from whyrl.runs.tensor_files import read_arrays, write_arrays
 from whyrl.training.run_setup import merge_user_settings, resolve_setup
 
 EFFORT = int(os.environ.get("WHYRL_FUZZ", "1"))

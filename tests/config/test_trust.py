@@ -14,7 +14,7 @@ from helpers import ROOT, cli, record_of, tiny_flags, train_tiny
 
 import whyrl
 from whyrl.config import user_code
-from whyrl.runs.files import read_header
+from whyrl.runs.tensor_files import read_header
 
 GIFT = """
 from pathlib import Path

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument
 
 from whyrl.cli import options
-from whyrl.config.train_flags import parse_env_args
 from whyrl.cli.output import EXIT_BAD_INPUT, EXIT_OK, CommandResult, format_table, run_command
+from whyrl.config.train_flags import parse_env_args
 from whyrl.core.errors import join_truncated
 
 if TYPE_CHECKING:

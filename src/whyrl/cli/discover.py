@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from whyrl.cli import options
-from whyrl.config.train_flags import parse_env_args
 from whyrl.cli.output import CommandResult, format_table, run_command
+from whyrl.config.train_flags import parse_env_args
 
 if TYPE_CHECKING:
     from whyrl.analysis.discovery.pipeline import Discovery

@@ -5,8 +5,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from whyrl.cli import options
-from whyrl.config.train_flags import parse_env_args
 from whyrl.cli.output import CommandResult, run_command
+from whyrl.config.train_flags import parse_env_args
 
 
 def command(

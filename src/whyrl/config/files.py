@@ -129,7 +129,9 @@ def _read_text(path: Path) -> str:
         position = parsers.line_and_column(raw.decode("latin-1"), error.start)
         raise ValueError(f"{position} is not UTF-8. Save it as UTF-8") from None
     if "\0" in text:
-        raise ValueError("it holds NUL characters, as UTF-16 without a byte order mark does. Save it as UTF-8")
+        raise ValueError(
+            "it holds NUL characters, as UTF-16 without a byte order mark does. Save it as UTF-8"
+        )
     return text
 
 

@@ -118,7 +118,9 @@ def _parse_types(declared: Mapping[str, Type] | Sequence[str], argument: str) ->
     if len(types) < len(declared):
         raise InputError(f"Two variables in {argument} have the same name: {short_repr(list(declared))}.")
     for name, kind in types.items():
-        is_categorical = isinstance(kind, list | tuple) and kind and all(isinstance(item, str) for item in kind)
+        is_categorical = (
+            isinstance(kind, list | tuple) and kind and all(isinstance(item, str) for item in kind)
+        )
         if not (kind is None or is_categorical or (isinstance(kind, type) and kind in _KINDS)):
             raise InputError(
                 f"The type of {name} should be float, int, bool or a list of names, not {short_repr(kind)}."

@@ -44,8 +44,8 @@ from whyrl.envs.inspection.probe import EnvProbe
 from whyrl.envs.vector.vectorization import max_num_envs
 from whyrl.presets import find_preset
 from whyrl.runs.files import require_known_format
-from whyrl.runs.folder import parse_saved_settings
 from whyrl.runs.policy_file import locate_policy, read_policy_settings
+from whyrl.runs.saved_settings import parse_saved_settings
 from whyrl.training.threads import default_threads
 
 MACHINE_SETTINGS = ("gpu", "threads", "workers", "precision", "checkpoint_seconds", "env_timeout")
@@ -133,7 +133,9 @@ def resolve_setup(user_settings: Mapping[str, Any], *, resuming: bool = False) -
     if not resuming and "changes" not in user_settings:  # A run.json gives every setting, applicable or not.
         inherited = base.ARCHITECTURE if settings.start_from else ()
         changed = [
-            key for key in user_settings if key not in inherited and getattr(settings, key) != getattr(base, key)
+            key
+            for key in user_settings
+            if key not in inherited and getattr(settings, key) != getattr(base, key)
         ]
         check_settings_apply(settings, setup.env_spaces, changed=changed, given=user_settings)
     settings = _limit_num_envs(settings, setup.env_factory, user_settings)
@@ -217,7 +219,9 @@ def _image_layout(setup: RunSetup, *, strict: bool) -> str | None:
     return None
 
 
-def _limit_num_envs(settings: Settings, env_factory: EnvFactory, user_settings: Mapping[str, Any]) -> Settings:
+def _limit_num_envs(
+    settings: Settings, env_factory: EnvFactory, user_settings: Mapping[str, Any]
+) -> Settings:
     """Return settings within the environment's limit on `num_envs`, keeping the size of a rollout."""
     limit = max_num_envs(env_factory, settings)
     single_instance = env_factory.single_instance

@@ -69,7 +69,9 @@ def _pad(to_rows: Callable[[Any], list], shape: tuple[int, ...], item_name: str,
     """Return [limit, 1 + width]: a row for each item that begins with a 1, then rows of zeros."""
     rows, padded = to_rows(value), np.zeros(shape, np.float32)
     if len(rows) > len(padded):
-        raise ValueError(f"It has {len(rows):,} {item_name}, and the limit is {len(padded):,}. Raise max_items.")
+        raise ValueError(
+            f"It has {len(rows):,} {item_name}, and the limit is {len(padded):,}. Raise max_items."
+        )
     if rows:
         padded[: len(rows), 0], padded[: len(rows), 1:] = 1, rows
     return padded
