@@ -1,8 +1,6 @@
 """`whyrl check`: test an environment before training in it."""
 
-from typing import TYPE_CHECKING, Annotated
-
-from typer import Argument
+from typing import TYPE_CHECKING
 
 from whyrl.cli import options
 from whyrl.cli.output import EXIT_BAD_INPUT, EXIT_OK, CommandResult, format_table, run_command

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from whyrl.cli import options
 from whyrl.cli.output import CommandResult, run_command
