@@ -22,7 +22,8 @@ from whyrl.catalog import (
     find_environment,
 )
 from whyrl.cli.app import app
-from whyrl.envs.vector.vectorization import make_vec_env, probe_env
+from whyrl.envs.inspection.probe import probe_env
+from whyrl.envs.vector.vectorization import make_vec_env
 from whyrl.runs.tensor_files import read_arrays
 from whyrl.training.run_setup import make_setup
 

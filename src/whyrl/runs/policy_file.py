@@ -1,12 +1,12 @@
 """Policy files: the weights, normalizer statistics, settings and spaces that a policy needs to act."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
 from whyrl import zoo
-from whyrl.catalog import find_algorithm
+from whyrl.catalog import find_algorithm, task_of
 from whyrl.config.settings import Settings
 from whyrl.core.errors import InputError
 from whyrl.core.protocols import Policy, fork_policy
@@ -85,10 +85,10 @@ def read_policy_settings(path: Path, *, allow_import: bool = False) -> tuple[Set
     with reading(path):
         observation_space = space_from_json(header["observation_space"])
         action_space = space_from_json(header["action_space"])
+        num_players = int(header["players"])
         algorithm = find_algorithm(settings.algorithm)
-        return settings, algorithm.make_spaces(
-            observation_space, action_space, settings, int(header["players"])
-        )
+        env_spaces = algorithm.make_spaces(observation_space, action_space, settings, num_players)
+        return settings, replace(env_spaces, task=task_of(settings.env, num_players))
 
 
 def read_policy(path: Path, **overrides: Any) -> SavedPolicy:
