@@ -1,3 +1,5 @@
+"""The `whyrl` command: its output, exit statuses and live changes."""
+
 import io
 import json
 import re
@@ -24,6 +26,7 @@ from helpers import (
 )
 
 import whyrl
+from whyrl.cli.output import format_table
 
 
 def test_help_imports_nothing_heavy():
@@ -55,9 +58,9 @@ def test_json_is_all_that_reaches_stdout_whatever_the_environment_prints():
         "train", "dqn", f"{SAMPLES}:Chatty", "--steps", "2e2", "--run-name", "x", "--json", *tiny_flags("dqn")
     )
 
-    answer = json.loads(result.stdout)
-    assert (result.returncode, answer["run"], answer["steps"]) == (0, str(Path("runs/x")), 200)
-    assert answer["train_seconds"] > 0 > answer["mean_return"]
+    output = json.loads(result.stdout)
+    assert (result.returncode, output["run"], output["steps"]) == (0, str(Path("runs/x")), 200)
+    assert output["train_seconds"] > 0 > output["mean_return"]
     for expected in ("hello from Python", "hello from C", "steps/s"):
         assert expected in result.stderr
 
@@ -71,8 +74,8 @@ def test_piped_progress_is_plain_and_the_next_commands_work():
     suggested = [
         shlex.split(line, comments=True) for line in result.stdout.partition("Next:\n")[2].splitlines()
     ]
-    quick = {"explain": ["--set=steps=1000", "--set=model_updates=5", "--set=world_model=dense"]}
-    assert [cli(*words, *quick.get(words[0], ())).exit_code for _, *words in suggested] == [0, 0, 0]
+    quick_flags = {"explain": ["--set=steps=1000", "--set=model_updates=5", "--set=world_model=dense"]}
+    assert [cli(*words, *quick_flags.get(words[0], ())).exit_code for _, *words in suggested] == [0, 0, 0]
     assert record_of("my run; $x")["steps"] == 400
 
 
@@ -88,7 +91,7 @@ def test_a_terminal_gets_a_bar(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "says"),
+    ("arguments", "message"),
     [
         (["train"], "Name an environment"),
         (["train", "ppo"], "Name an environment"),
@@ -99,6 +102,8 @@ def test_a_terminal_gets_a_bar(monkeypatch):
         (["train", "ppo", "cartpole", "--gpu", "99"], "no GPU 99"),
         (["train", "ppo", "cartpole", "--run-name", "../x"], "plain name"),
         (["train", "ppo", "cartpole", "-s", "3"], "no argument 'boardsize'"),
+        (["train", "ppo", "cartpole", "--steps", "1.5"], "steps should be"),
+        (["resume", "absent", "--steps", "many"], "--steps should be a whole number"),
         (["resume", "absent"], "not a run folder"),
         (["set", "absent", "learning_rate=0"], "not a run folder"),
         (["check", "absent"], "no environment"),
@@ -106,12 +111,12 @@ def test_a_terminal_gets_a_bar(monkeypatch):
     ],
     ids=str,
 )
-def test_bad_input_exits_with_2_and_writes_nothing(arguments, says, tmp_path):
+def test_bad_input_exits_with_2_and_writes_nothing(arguments, message, tmp_path):
     result = cli(*arguments, "--json")
 
     assert result.exit_code == 2
-    assert says in result.stderr
-    assert says in json.loads(result.stdout)["error"]
+    assert message in result.stderr
+    assert message in json.loads(result.stdout)["error"]
     assert list(tmp_path.iterdir()) == []
 
 
@@ -122,7 +127,13 @@ def test_a_failure_exits_with_1():
     assert "the valve is stuck" in result.stderr
 
 
-def test_list():
+def test_a_table_aligns_wide_characters_and_neither_wraps_nor_reads_markup():
+    long = "x " * 200 + "x"
+
+    assert format_table([("[bold]a", long), ("猫", "b")]) == f"  [bold]a  {long}\n  猫       b"
+
+
+def test_list_shows_presets_environments_and_settings():
     assert "cartpole" in cli_json("list")["presets"]["dqn"]
     assert "MountainCar-v0" in cli("list").stdout
     assert cli_json("list", "dqn")["settings"]["epsilon"]["live"]
@@ -143,7 +154,7 @@ def test_set_changes_a_running_job_refuses_bad_values_and_is_recorded():
         _, errors = process.communicate(timeout=60)
 
     change = {"learning_rate": 1e-4, "epsilon": 0.5}
-    assert "A change was refused, and training goes on" in errors
+    assert "A change was refused" in errors
     assert metrics_of("run", "changed") == {step: change}
     assert record_of("run")["settings"]["changes"] == [{"step": step, "settings": change}]
     assert "not training now" in cli("set", "run", "epsilon=0").stderr

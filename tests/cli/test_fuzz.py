@@ -1,4 +1,4 @@
-"""Whatever a reader is given, it has a result or a clear error. WHYRL_FUZZ=100 tries 100 times as much."""
+"""Fuzzing: any input gives a result or a clear error. WHYRL_FUZZ=100 tries 100 times as many inputs."""
 
 import copy
 import json
@@ -29,70 +29,76 @@ ODD_VALUES = [
 ODD_TEXT = [*",;\t\"'\n\r\0=[]()-.e0179 xé²٣", "nan", "inf", "1e999", "9" * 5000, "next_", "\ufeff"]
 
 
-def places(data, path=()):
-    children = data.items() if isinstance(data, dict) else enumerate(data) if isinstance(data, list) else ()
-    for key, child in children:
+def key_paths(data, path=()):
+    if not isinstance(data, dict | list):
+        return
+    for key, child in data.items() if isinstance(data, dict) else enumerate(data):
         yield (*path, key)
-        yield from places(child, (*path, key))
+        yield from key_paths(child, (*path, key))
 
 
-def spoilt(data, count):
-    """Copies of JSON data, each with one value replaced or taken out."""
-    rng, everywhere = random.Random(0), list(places(data))
+def mutated(data, count):
+    """Yield copies of JSON data, each with one value replaced or removed."""
+    rng, paths = random.Random(0), list(key_paths(data))
     for _ in range(count * EFFORT):
-        holder = changed = copy.deepcopy(data)
-        *path, last = rng.choice(everywhere)
+        parent = changed = copy.deepcopy(data)
+        *path, last = rng.choice(paths)
         for key in path:
-            holder = holder[key]
-        holder[last] = rng.choice(ODD_VALUES)
-        print(*path, last, "=", ascii(holder[last])[:40])  # for the report of a failure
+            parent = parent[key]
+        parent[last] = rng.choice(ODD_VALUES)
+        print(*path, last, "=", ascii(parent[last])[:40])  # for the report of a failure
         if rng.random() < 0.1:
-            del holder[last]
-            print("taken out")
+            del parent[last]
+            print("removed")
         yield changed
 
 
 def mangled(text, count):
+    """Yield copies of the text, each with a few characters replaced by junk."""
     rng = random.Random(0)
     for _ in range(count * EFFORT):
-        at, junk = rng.randrange(len(text)), "".join(rng.choices(ODD_TEXT, k=rng.randrange(3)))
-        print(ascii(changed := text[:at] + junk + text[at + rng.randrange(4) :])[:300])
+        start, junk = rng.randrange(len(text)), "".join(rng.choices(ODD_TEXT, k=rng.randrange(3)))
+        changed = text[:start] + junk + text[start + rng.randrange(4) :]
+        print(ascii(changed)[:300])
         yield changed
 
 
 def assert_some_are_refused(inputs, read):
-    """Any other error than the clear one fails the test."""
+    """Assert that some inputs are read, and that the rest raise an InputError of a readable length."""
     outcomes = set()
-    for given in inputs:
+    for candidate in inputs:
         try:
-            read(given)
+            read(candidate)
             outcomes.add("read")
         except whyrl.InputError as error:
             outcomes.add("refused" if 10 < len(str(error)) < 6000 else str(error))
     assert outcomes == {"read", "refused"}
 
 
-def command(*words, typed=None):
-    result = cli(*words, typed=typed)
-    if result.exit_code:
+def run_cli(*words):
+    """Run a command, and raise InputError if it refuses its input. Any other failure fails the test."""
+    result = cli(*words)
+    assert result.exit_code in (0, 2), f"bad input should exit with status 2: {result.stderr}"
+    if result.exit_code == 2:
         raise whyrl.InputError(result.stderr)
 
 
-def saved(name, data):
+def write_json(name, data):
     Path(name).write_text(json.dumps(data))
     return Path(name)
 
 
 @pytest.mark.parametrize("algorithm", TINY)
-def test_settings(algorithm):
-    every = resolve_setup({"algorithm": algorithm, "env": "cartpole"}).settings.to_dict()
+def test_fuzzed_settings(algorithm):
+    all_settings = resolve_setup({"algorithm": algorithm, "env": "cartpole"}).settings.to_dict()
 
     assert_some_are_refused(
-        spoilt(every, 100), lambda data: resolve_setup(merge_user_settings([saved("a.json", data)], {}))
+        mutated(all_settings, 100),
+        lambda data: resolve_setup(merge_user_settings([write_json("a.json", data)], {})),
     )
 
 
-def test_jobs():
+def test_fuzzed_jobs():
     job = {
         "name": "a",
         "algorithm": ["ppo"],
@@ -113,47 +119,48 @@ def test_jobs():
     }
 
     assert_some_are_refused(
-        [*spoilt(job, 60), *spoilt(search, 30), *spoilt(games, 30), job],
-        lambda data: command("experiment", "-c", saved("job.json", data), "--dry-run"),
+        [*mutated(job, 60), *mutated(search, 30), *mutated(games, 30), job],
+        lambda data: run_cli("experiment", "-c", write_json("job.json", data), "--dry-run"),
     )
 
 
 @pytest.mark.parametrize("file", ["JobConfigs/CartPoleAblations.json", "ModelConfigs/MuzeroCartpole.json"])
-def test_kaesves_files(file):
+def test_fuzzed_kaesve_files(file):
     shutil.copytree(ROOT / "examples/Configurations", "Configurations")
 
     def read(data):
-        saved(f"Configurations/{file}", data)
-        command("experiment", "-c", "Configurations/JobConfigs/CartPoleAblations.json", "--dry-run")
+        write_json(f"Configurations/{file}", data)
+        run_cli("experiment", "-c", "Configurations/JobConfigs/CartPoleAblations.json", "--dry-run")
 
-    assert_some_are_refused(spoilt(json.loads(Path("Configurations", file).read_text()), 40), read)
+    assert_some_are_refused(mutated(json.loads(Path("Configurations", file).read_text()), 40), read)
 
 
-def test_a_runs_record():
-    run = train_tiny("dqn", "cartpole", "sound", steps=64).path
+def test_fuzzed_run_json():
+    run = train_tiny("dqn", "cartpole", "intact", steps=64).path
     record = json.loads((run / "run.json").read_text())
 
     def read(data):
         shutil.rmtree("run", ignore_errors=True)
         shutil.copytree(run, "run")
-        saved("run/run.json", data)
-        command("eval", "run", "--episodes=1")
-        command("resume", "run", "--steps=72")
+        write_json("run/run.json", data)
+        run_cli("eval", "run", "--episodes=1")
+        run_cli("resume", "run", "--steps=72")
 
-    about_it = record | {"settings": None, "versions": None}
-    inputs = [data | {"settings": record["settings"]} for data in spoilt(about_it, 20)]
-    assert_some_are_refused([*inputs, *spoilt(record, 30)], read)
+    without_settings = record | {"settings": None, "versions": None}
+    inputs = [data | {"settings": record["settings"]} for data in mutated(without_settings, 20)]
+    assert_some_are_refused([*inputs, *mutated(record, 30)], read)
 
 
 @pytest.mark.parametrize("file", ["policies/best.safetensors", "checkpoint.safetensors"])
-def test_a_runs_arrays_and_their_header(file):
-    run = train_tiny("ppo", sample_envs.MaskedWalk, "sound", steps=72).path
+def test_fuzzed_safetensors_files(file):
+    run = train_tiny("ppo", sample_envs.MaskedWalk, "intact", steps=72).path
     (arrays, header), rng = read_arrays(run / file), random.Random(0)
     del header["checksum"]
 
-    def other_arrays():
+    def mutated_arrays():
         for _ in range(30 * EFFORT):
-            old = arrays[name := rng.choice(sorted(arrays))]
+            name = rng.choice(sorted(arrays))
+            old = arrays[name]
             new = rng.choice([old[None], np.zeros(0), np.zeros(3, np.uint8), old * 0, np.full_like(old, 99)])
             print(name, "=", new.dtype, new.shape, new.ravel()[:1])
             yield arrays | {name: new}, header
@@ -162,24 +169,24 @@ def test_a_runs_arrays_and_their_header(file):
         shutil.rmtree("run", ignore_errors=True)
         shutil.copytree(run, "run")
         write_arrays(Path("run", file), *content)
-        command(
+        run_cli(
             *(["eval", "run", "--episodes=1"] if "policies" in file else ["resume", "run", "--steps=132"])
         )
 
-    assert_some_are_refused([*((arrays, data) for data in spoilt(header, 30)), *other_arrays()], read)
+    assert_some_are_refused([*((arrays, data) for data in mutated(header, 30)), *mutated_arrays()], read)
 
 
-def test_metrics_in_a_report(monkeypatch):
-    monkeypatch.setattr("whyrl.experiments.report.document.ReportDocument.figure", lambda *_, **__: None)
+def test_a_report_survives_fuzzed_metrics(monkeypatch):
+    monkeypatch.setattr("whyrl.experiments.report.document.ReportDocument.add_figure", lambda *_, **__: None)
     run = train_tiny("ppo", "cartpole", steps=128, eval_every=64).path
     rows = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines() if "eval_" in line]
 
-    for changed in spoilt(rows, 12):
+    for changed in mutated(rows, 12):
         (run / "metrics.jsonl").write_text("\n".join(map(json.dumps, changed)))
         assert cli("report", "run").exit_code == 0
 
 
-def test_logged_transitions():
+def test_fuzzed_csv_logs():
     log = "x,valve,action,next_x,next_valve,reward,done\n1.5,shut,0,2.5,open,0.5,0\n2,open,1,1,shut,-1,1\n"
 
     def read(text):
@@ -192,16 +199,17 @@ def test_logged_transitions():
 @pytest.mark.parametrize(
     ("env", "move"), [("tictactoe", "b2"), ("openspiel:tic_tac_toe", "1,1"), ("pendulum", "0.5")]
 )
-def test_typed_moves(env, move):
+def test_play_survives_fuzzed_moves(env, move):
     typed = "\n".join(mangled(f"{move} ", 60))
+    opponent = [] if env == "pendulum" else ["--p2=first"]
 
-    result = cli("play", env, "--p1=human", *["--p2=first"] * (env != "pendulum"), typed=f"{typed}\n")
+    result = cli("play", env, "--p1=human", *opponent, typed=f"{typed}\n")
 
     assert result.exit_code == 0
 
 
 @pytest.mark.parametrize("action", ["valve[0]=0.5, gear.0=-1", "[0, 1, 1, 0.5, 3]"])
-def test_an_action_asked_about(action):
+def test_fuzzed_why_not_actions(action):
     acting = acting_in(EvalSetup("random", sample_envs.everything, {}, {}))
     chosen, legal = np.zeros(acting.actions.width, np.float32), np.ones(acting.actions.mask_size, bool)
 

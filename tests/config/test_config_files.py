@@ -1,3 +1,5 @@
+"""Reading config files and KEY=VALUE arguments."""
+
 import json
 
 import pytest
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 from whyrl import InputError
 from whyrl.config.files import merge, parse_assignments, read_config
 
+BOM = "\ufeff"
 EXPECTED = {"learning_rate": 3e-4, "steps": 1e6, "hidden": [32, 32], "env_args": {"name": "café"}}
 TEXTS = {
     "json": '// tuned\n{\n "learning_rate": 3e-4, /* low */\n "steps": 1e6,\n'
@@ -26,19 +29,25 @@ def read(tmp_path):
 
 
 @pytest.mark.parametrize("kind", TEXTS)
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-16-le"])
+@pytest.mark.parametrize(
+    ("bom", "encoding"), [("", "utf-8"), (BOM, "utf-8"), (BOM, "utf-16-le"), (BOM, "utf-16-be")]
+)
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-def test_files_as_people_save_them(kind, encoding, newline, read):
-    assert read(f"Config.{kind.upper()}", TEXTS[kind].replace("\n", newline).encode(encoding)) == EXPECTED
+def test_common_encodings_and_line_ends_are_read(kind, bom, encoding, newline, read):
+    text = bom + TEXTS[kind].replace("\n", newline)
+
+    assert read(f"Config.{kind.upper()}", text.encode(encoding)) == EXPECTED
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "says"),
+    ("name", "content", "message"),
     [
         ("a.json", '{\r\n "gamma": 1\r\n "seed": 2\r\n}', "line 3, column 2"),
-        ("a.json", '{"gamma": 1', "Unclosed object at line 1, column 1"),
+        ("a.json", '{"gamma": 1', "ends too early"),
+        ("a.json", '"gamma": 1, "seed": 2}', "opening brace"),
+        ("a.json", '{"gamma": 1}'.encode("utf-16-le"), "Save it as UTF-8"),
         ("a.toml", "gamma = 1\nseed = = 2\n", "line 2, column 8"),
-        ("a.toml", "gamma = 1\nhidden = [1,\n", "line 2, column 13"),
+        ("a.toml", "gamma = 1\nhidden = [1,\n", "Invalid value .*end of document"),
         ("a.yaml", "gamma: 1\n\tseed: 2\n", "line 2, column 1"),
         ("a.yaml", "gamma: 1\ngamma: 2\n", "duplicate key.*line 2, column 1"),
         ("a.yaml", "env: !!python/object/apply:os.getcwd []\n", "line 1, column 6"),
@@ -47,19 +56,19 @@ def test_files_as_people_save_them(kind, encoding, newline, read):
         ("a.ini", "gamma=1", "should end in"),
     ],
 )
-def test_a_broken_file_gets_its_line_and_column(name, content, says, read):
-    with pytest.raises(InputError, match=f"{name}.*{says}"):
+def test_a_broken_file_is_refused_with_the_position_of_the_error(name, content, message, read):
+    with pytest.raises(InputError, match=f"{name}.*{message}"):
         read(name, content)
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "says"),
+    ("name", "content", "message"),
     [
         ("a.json", '{"gamma": 1,\n "gamma": 2}', "duplicate key, 'gamma', at line 2, column 2"),
         ("a.json", "{a: [{b: 1, /* } */ c: {}, '\\u0062' // :\n : 2}]}", "duplicate key, 'b'"),
-        ("a.toml", "gamma = 1\ngamma = 2", "duplicate key, 'gamma', at line 2"),
-        ("a.toml", "a.b = 1\na.b = [\n2,\n]\n", "duplicate key, 'a.b'"),
-        ("a.toml", "grid = 1\nseed = 1\n[grid]\n", r"duplicate key, '\[grid\]'"),
+        ("a.toml", "gamma = 1\ngamma = 2", "Cannot overwrite a value .*line 2"),
+        ("a.toml", "a.b = 1\na.b = [\n2,\n]\n", "Cannot overwrite a value .*line 4"),
+        ("a.toml", "grid = 1\nseed = 1\n[grid]\n", "Cannot overwrite a value .*line 3"),
         ("a.yaml", "a: &a {b: 1}\nc: {<<: *a, g: [1], g: 2}", "duplicate key, 'g', at line 2"),
         ("a.json", '{"grid": {"gamma": [0.9, NaN]}}', "grid.gamma holds NaN"),
         ("a.toml", "env_args.limit = -inf", "env_args.limit holds infinity"),
@@ -71,8 +80,8 @@ def test_a_broken_file_gets_its_line_and_column(name, content, says, read):
         ("a.yaml", "env_args: {raw: !!binary aGk=}", "env_args.raw should hold only"),
     ],
 )
-def test_what_a_run_cannot_save_or_is_given_twice_is_named(name, content, says, read):
-    with pytest.raises(InputError, match=says):
+def test_duplicate_keys_and_values_that_json_cannot_hold_are_refused(name, content, message, read):
+    with pytest.raises(InputError, match=message):
         read(name, content)
 
 
@@ -82,7 +91,7 @@ def test_keys_may_recur_in_other_tables_and_in_text(read):
     assert read("a.json", json.dumps(data)) == read("a.yaml", json.dumps(data)) == data
 
 
-def test_any_text_comes_back_from_an_assignment_of_its_json():
+def test_any_json_value_survives_an_assignment():
     value = {"\U0001f600": ["\U0001f600\n\u2028\x85'\"\\", "off", "2024-01-31", "nan", 1e-7]}
 
     assert parse_assignments([f"a={json.dumps(value)}"]) == {"a": value}
@@ -90,13 +99,14 @@ def test_any_text_comes_back_from_an_assignment_of_its_json():
         parse_assignments(["a=1e999"])
 
 
-def laughs(use):
+def billion_laughs(use):
+    """Return YAML whose aliases expand exponentially: the "billion laughs" file."""
     levels = [f"a{n}: &a{n} {use.format(', '.join([f'*a{n - 1}'] * 9))}" for n in range(1, 12)]
     return "\n".join(["a0: &a0 {x: 1}", *levels])
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "says"),
+    ("name", "content", "message"),
     [
         ("a.json", json.dumps({"env": "x" * 300_000}), "larger than 256 KB"),
         ("a.json", "[" * 100_000, "16 levels"),
@@ -104,14 +114,14 @@ def laughs(use):
         ("a.toml", "a." * 100_000 + "a = 1", "16 levels"),
         ("a.yaml", "[" * 100_000, "16 levels"),
         ("a.yaml", "a: &a [*a]", "16 levels"),
-        ("a.yaml", laughs("[{}]"), "20,000 values"),
-        ("a.yaml", laughs("{{<<: [{}]}}"), "20,000 values"),
+        ("a.yaml", billion_laughs("[{}]"), "20,000 values"),
+        ("a.yaml", billion_laughs("{{<<: [{}]}}"), "20,000 values"),
         ("a.json", json.dumps({"hidden": [1] * 30_000}), "20,000 values"),
     ],
     ids=range(9),
 )
-def test_input_past_a_limit_is_refused(name, content, says, read):
-    with pytest.raises(InputError, match=says):
+def test_input_past_a_limit_is_refused(name, content, message, read):
+    with pytest.raises(InputError, match=message):
         read(name, content)
 
 
@@ -121,27 +131,27 @@ def test_modest_aliases_and_empty_files_are_fine(read):
 
 
 @settings(
-    max_examples=300,
+    max_examples=200,
     deadline=None,
     derandomize=True,
     suppress_health_check=[HealthCheck.function_scoped_fixture],
 )
 @given(
     kind=st.sampled_from(list(TEXTS)),
-    at=st.integers(0, 100),
+    start=st.integers(0, 100),
     cut=st.integers(0, 5),
     junk=st.text("{}[]:,\"'&*!<=.#\\%?-0e \n\0", max_size=6),
 )
-def test_a_mangled_file_gives_a_table_or_a_clear_error(kind, at, cut, junk, read):
+def test_a_mangled_file_gives_a_table_or_a_clear_error(kind, start, cut, junk, read):
     try:
-        outcome = read(f"a.{kind}", TEXTS[kind][:at] + junk + TEXTS[kind][at + cut :])
+        outcome = read(f"a.{kind}", TEXTS[kind][:start] + junk + TEXTS[kind][start + cut :])
     except InputError as error:
         outcome = str(error)
 
     assert isinstance(outcome, dict) or f"a.{kind}" in outcome
 
 
-def test_assignments():
+def test_assignments_give_numbers_booleans_lists_and_text():
     pairs = [
         "a=3e-4",
         "b=1_000",

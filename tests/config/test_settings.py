@@ -1,3 +1,5 @@
+"""Validation of settings, their layers, and schedules."""
+
 import numpy as np
 import pytest
 from helpers import assert_same_state, cli_json, metrics_of, record_of, tiny_flags, train_tiny
@@ -5,20 +7,26 @@ from sample_envs import Walk
 
 import whyrl
 from whyrl.catalog import ALGORITHMS, ENVIRONMENTS
+from whyrl.config.env_settings import EnvSettings
+from whyrl.config.network_settings import NetworkSettings
+from whyrl.config.run_settings import RunSettings
+from whyrl.config.train_flags import parse_train_flags
+from whyrl.config.types import parse_int
 from whyrl.config.validation import validate
 from whyrl.core.schedules import Progress, parse_schedule, to_absolute_steps, value_at
 from whyrl.presets import named_presets_of, presets_of
 from whyrl.training.run_setup import merge_user_settings, resolve_setup
 
 
-def resolved(**given):
-    return resolve_setup(merge_user_settings([], given)).settings
+def resolved(**settings):
+    return resolve_setup(merge_user_settings([], settings)).settings
 
 
 @pytest.mark.parametrize(
-    ("given", "says"),
+    ("settings", "message"),
     [
         ({"learnig_rate": 1e-3}, "no setting 'learnig_rate'. Did you mean learning_rate?"),
+        ({"copies": 4}, "Did you mean num_envs?"),
         ({"Gamma": 0.9}, "Did you mean gamma?"),
         ({"ent_coef": 0.1}, "Did you mean entropy_weight?"),
         (
@@ -30,7 +38,7 @@ def resolved(**given):
         ({"gamma": True}, "gamma should be a number"),
         ({"steps": 0}, "steps should be"),
         ({"steps": 2.5}, "steps should be"),
-        ({"steps": None}, "needs an end"),
+        ({"steps": None}, "requirement an end"),
         ({"hidden": [64, 0]}, "hidden should be"),
         ({"learning_rate": -1}, "learning_rate should be between 0 and 1"),
         ({"learning_rate": "fast"}, "learning_rate should be a number, or points"),
@@ -46,14 +54,14 @@ def resolved(**given):
     ],
     ids=str,
 )
-def test_a_bad_setting_is_refused_by_name(given, says):
+def test_a_bad_setting_is_refused_by_name(settings, message):
     with pytest.raises(whyrl.InputError) as refused:
-        resolved(env="pendulum", **given)
+        resolved(env="pendulum", **settings)
 
-    assert says in str(refused.value)
+    assert message in str(refused.value)
 
 
-def test_numbers_as_people_write_them():
+def test_numbers_may_be_text_and_lists_may_be_comma_separated():
     settings = resolved(env="cartpole", learning_rate="3e-4", steps="1e6", seed=np.int64(3), hidden="32,16")
 
     assert (settings.learning_rate, settings.steps, settings.seed, settings.hidden) == (
@@ -64,9 +72,42 @@ def test_numbers_as_people_write_them():
     )
 
 
-def test_schedules_join_their_points_and_hold_their_ends():
+@pytest.mark.parametrize("value", ["1e6", "1_000_000", "1000000", 1e6, np.int64(10**6)])
+def test_a_count_may_be_written_in_several_ways(value):
+    assert parse_int(value, name="steps") == 10**6
+
+
+@pytest.mark.parametrize("value", ["1.5", "1e999", "nan", "many", "", 0, True, None, [1]])
+def test_what_is_no_count_is_refused_by_name(value):
+    with pytest.raises(whyrl.InputError, match="steps should be a whole number, 1 or more"):
+        parse_int(value, name="steps")
+
+
+def test_the_three_groups_of_settings_are_disjoint_and_are_saved_flat():
+    names = [name for group in (EnvSettings, NetworkSettings, RunSettings) for name in group.model_fields]
+
+    assert len(names) == len(set(names))
+    assert set(names) < set(whyrl.PPOSettings().to_dict())
+
+
+def test_a_jobs_flags_give_the_same_settings_as_the_command(tmp_path):
+    (tmp_path / "a.toml").write_text("gamma = 0.5\nsteps = 9")
+    flags = ["-c", "a.toml", "--steps", "6.4e1", "--set", "steps=1", "--env-arg", "g=5", "--minutes=2"]
+    flags += ["--debug", "--lograte", "7", "--stop-at-return", "-1.5"]
+    expected = {"gamma": 0.5, "steps": 64, "env_args": {"g": 5}, "minutes": 2}
+    expected |= {"debug": True, "lograte": 7, "stop_at_return": -1.5}
+
+    cli_json("train", "pendulum", *flags, "--out", "run", *tiny_flags("ppo"))
+
+    assert parse_train_flags(flags) == expected
+    assert {key: record_of("run")["settings"][key] for key in expected} == expected
+    with pytest.raises(whyrl.InputError, match="gives each run its seed"):
+        parse_train_flags("--seed 1")
+
+
+def test_schedules_interpolate_and_are_constant_beyond_their_ends():
     by_step = parse_schedule([[100, 1.0], [200, 0.5], [200, 0.2], [400, 0.0]], low=0, high=1)
-    by_share = parse_schedule([[0, 1.0], ["50%", 0.0]], low=0, high=1)
+    by_percentage = parse_schedule([[0, 1.0], ["50%", 0.0]], low=0, high=1)
 
     assert [value_at(by_step, Progress(step, None)) for step in (0, 150, 200, 300, 999)] == [
         1,
@@ -76,14 +117,14 @@ def test_schedules_join_their_points_and_hold_their_ends():
         0,
     ]
     assert (
-        value_at(by_share, Progress(100, 800))
-        == value_at(to_absolute_steps(by_share, 800), Progress(100, 5))
+        value_at(by_percentage, Progress(100, 800))
+        == value_at(to_absolute_steps(by_percentage, 800), Progress(100, 5))
         == 0.75
     )
-    assert value_at(by_share, Progress(10**6, None, time_fraction=0.25)) == 0.5
+    assert value_at(by_percentage, Progress(10**6, None, time_fraction=0.25)) == 0.5
 
 
-def test_layers_in_order(tmp_path):
+def test_later_layers_override_earlier_ones(tmp_path):
     (tmp_path / "a.toml").write_text(
         'env = "pendulum"\ngamma = 0.5\nseed = 1\nepochs = 9\n[env_args]\ng = 5\n'
     )
@@ -109,7 +150,7 @@ def test_the_saved_settings_reproduce_the_run_and_another_seed_does_not(algorith
         assert_same_state("a", whyrl.train(config="a/run.json", seed=6, out="c", progress=False))
 
 
-def test_typed_settings_leave_the_preset_in_force_where_they_are_silent():
+def test_a_settings_object_overrides_the_preset_only_where_it_sets_a_field():
     run = whyrl.train(
         env="CartPole-v1", settings=whyrl.DQNSettings(n_step=2, eval_episodes=1), steps=8, progress=False
     )
@@ -127,15 +168,15 @@ def test_typed_settings_leave_the_preset_in_force_where_they_are_silent():
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_presets_are_valid_and_every_schedule_is_live(algorithm):
-    kind = ALGORITHMS[algorithm].settings
+    settings_class = ALGORITHMS[algorithm].settings
     for env, preset in presets_of(algorithm).items():
         assert env in (*ENVIRONMENTS, "atari")
-        validate(kind, preset)
+        validate(settings_class, preset)
     for preset in named_presets_of(algorithm).values():
-        validate(kind, preset)
-    assert {key for key, field in kind.model_fields.items() if "parse_schedule" in repr(field)} <= set(
-        kind.LIVE
-    )
+        validate(settings_class, preset)
+    assert {
+        key for key, field in settings_class.model_fields.items() if "parse_schedule" in repr(field)
+    } <= set(settings_class.LIVE)
 
 
 def test_schedules_follow_steps_or_else_the_clock():
@@ -151,7 +192,7 @@ def test_schedules_follow_steps_or_else_the_clock():
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "setting", "needs"),
+    ("algorithm", "setting", "requirement"),
     [
         ("dqn", {"temperature": 5}, "exploration=boltzmann"),
         ("ppo", {"unroll_steps": 4}, "a GRU"),
@@ -162,8 +203,8 @@ def test_schedules_follow_steps_or_else_the_clock():
         ("muzero", {"dirichlet_alpha": 1}, "search=puct"),
     ],
 )
-def test_a_setting_that_can_have_no_effect_is_refused(algorithm, setting, needs):
-    with pytest.raises(whyrl.InputError, match=f"{next(iter(setting))} has no effect without {needs}"):
+def test_a_setting_that_can_have_no_effect_is_refused(algorithm, setting, requirement):
+    with pytest.raises(whyrl.InputError, match=f"{next(iter(setting))} has no effect without {requirement}"):
         train_tiny(algorithm, "cartpole", **setting)
 
 
@@ -171,11 +212,11 @@ def test_a_setting_that_can_have_no_effect_is_refused(algorithm, setting, needs)
     "settings",
     [{"action_grid": 3}, {"unroll_steps": 4, "rnn_hidden_size": 0}],
 )
-def test_a_shared_or_switched_off_setting_is_named(settings, caplog):
-    train_tiny("ppo", "cartpole", "plain", steps=4)
+def test_a_setting_that_other_runs_may_need_only_gets_a_warning(settings, caplog):
+    resolved(env="cartpole")
     assert "no effect" not in caplog.text
 
-    train_tiny("ppo", "cartpole", steps=4, **settings)
+    resolved(env="cartpole", **settings)
     assert f"{next(iter(settings))} has no effect" in caplog.text
 
 

@@ -1,4 +1,4 @@
-"""A stranger's run executes nothing, and a policy file gives nothing private away."""
+"""A stranger's run executes nothing, and a policy file reveals nothing private."""
 
 import json
 import os
@@ -16,7 +16,7 @@ import whyrl
 from whyrl.config import user_code
 from whyrl.runs.tensor_files import read_header
 
-GIFT = """
+STRANGERS_CODE = """
 from pathlib import Path
 from habits import Salary as Plant
 from sample_networks import Lazy as Encoder
@@ -25,40 +25,43 @@ Path(__file__).with_name("imported").touch()
 
 
 @pytest.fixture
-def gift(tmp_path, monkeypatch):
-    """A run whose environment and encoder this user has never named, and a test of their import."""
-    Path("gift").mkdir()
-    Path("gift/code.py").write_text(GIFT)
-    train_tiny("ppo", "gift/code.py:Plant", "gift/run", steps=64, encoder="gift/code.py:Encoder")
-    Path("gift/imported").unlink()
+def was_imported(tmp_path, monkeypatch):
+    """Create a run whose environment and encoder this user has never named.
+
+    Return a function that says whether their file has been imported since.
+    """
+    Path("shared").mkdir()
+    Path("shared/code.py").write_text(STRANGERS_CODE)
+    train_tiny("ppo", "shared/code.py:Plant", "shared/run", steps=64, encoder="shared/code.py:Encoder")
+    Path("shared/imported").unlink()
     for name, module in list(sys.modules.items()):
-        if getattr(module, "__dict__", {}).get("__file__") == str(tmp_path / "gift/code.py"):
+        if getattr(module, "__dict__", {}).get("__file__") == str(tmp_path / "shared/code.py"):
             del sys.modules[name]
     monkeypatch.setenv("WHYRL_HOME", str(tmp_path / "stranger"))
     monkeypatch.setattr(user_code, "_allowed", set())
-    return Path("gift/imported").exists
+    return Path("shared/imported").exists
 
 
-def test_no_command_or_function_imports_what_a_run_names(gift):
-    settings = record_of("gift/run")["settings"]
-    shutil.copy("gift/run/policies/best.safetensors", "gift/policy.safetensors")
+def test_no_command_or_function_imports_what_a_run_names(was_imported):
+    settings = record_of("shared/run")["settings"]
+    shutil.copy("shared/run/policies/best.safetensors", "shared/policy.safetensors")
     Path("renamed.json").write_text(json.dumps(settings))
-    Path("gift/run/tuned.json").write_text(json.dumps({"algorithm": "ppo", "env": settings["env"]}))
+    Path("shared/run/tuned.json").write_text(json.dumps({"algorithm": "ppo", "env": settings["env"]}))
     Path("run.json").write_text(json.dumps({"env": settings["env"]}))
 
     for command in [
         *(
             ["train", "-c", config]
-            for config in ("gift/run/run.json", "gift/run/tuned.json", "run.json", "renamed.json")
+            for config in ("shared/run/run.json", "shared/run/tuned.json", "run.json", "renamed.json")
         ),
-        ["train", "--from", "gift/run"],
-        ["train", "ppo", "cartpole", "-c", "gift/run/run.json"],
-        ["resume", "gift/run", "--steps", 128],
-        ["eval", "gift/run"],
-        ["eval", "gift/run/policies/latest.safetensors"],
-        ["eval", "random", "--env", "tictactoe", "--opponent", "gift/run"],
-        ["explain", "gift/run"],
-        ["export", "gift/run", "policy.onnx"],
+        ["train", "--from", "shared/run"],
+        ["train", "ppo", "cartpole", "-c", "shared/run/run.json"],
+        ["resume", "shared/run", "--steps", 128],
+        ["eval", "shared/run"],
+        ["eval", "shared/run/policies/latest.safetensors"],
+        ["eval", "random", "--env", "tictactoe", "--opponent", "shared/run"],
+        ["explain", "shared/run"],
+        ["export", "shared/run", "policy.onnx"],
     ]:
         result = cli(*command)
         assert (result.exit_code, "--allow-import" in result.stderr) == (2, True), command
@@ -70,35 +73,36 @@ def test_no_command_or_function_imports_what_a_run_names(gift):
         lambda run: whyrl.train(start_from=run),
     ):
         with pytest.raises(whyrl.InputError, match="allow_import"):
-            call("gift/run")
-    assert cli("eval", "gift/policy.safetensors").exit_code == 2
-    assert not gift()
+            call("shared/run")
+    assert cli("eval", "shared/policy.safetensors").exit_code == 2
+    assert not was_imported()
 
 
-def test_allow_import_does_not_trust_for_good(gift, monkeypatch):
+def test_allow_import_does_not_trust_permanently(was_imported, monkeypatch):
     assert (
-        cli("train", "--from", "gift/run", "--steps", 8, "--allow-import", *tiny_flags("ppo")).exit_code == 0
+        cli("train", "--from", "shared/run", "--steps", 8, "--allow-import", *tiny_flags("ppo")).exit_code
+        == 0
     )
-    assert gift()
+    assert was_imported()
 
     monkeypatch.setattr(user_code, "_allowed", set())
-    assert "--allow-import" in cli("eval", "gift/run").stderr
+    assert "--allow-import" in cli("eval", "shared/run").stderr
 
 
 @pytest.mark.parametrize(
-    "place", ["<python>/../gift/code.py", "<python>x/../gift/code.py", "<python>:/../gift/code.py"]
+    "source", ["<python>/../shared/code.py", "<python>x/../shared/code.py", "<python>:/../shared/code.py"]
 )
-def test_a_name_that_only_begins_like_an_object_in_memory_is_not_trusted(gift, place):
-    record = record_of("gift/run")
-    record["settings"] |= {"env": f"{place}:Plant", "encoder": None}
-    Path("gift/run/run.json").write_text(json.dumps(record))
+def test_a_name_that_only_begins_like_an_object_in_memory_is_not_trusted(was_imported, source):
+    record = record_of("shared/run")
+    record["settings"] |= {"env": f"{source}:Plant", "encoder": None}
+    Path("shared/run/run.json").write_text(json.dumps(record))
 
-    assert cli("resume", "gift/run", "--steps", 128).exit_code == 2
-    assert not gift()
+    assert cli("resume", "shared/run", "--steps", 128).exit_code == 2
+    assert not was_imported()
 
 
-def test_a_config_file_of_the_users_own_may_name_code(gift):
-    Path("mine.toml").write_text('env = "gift/code.py:Plant"\nsteps = 8\n')
+def test_a_config_file_of_the_users_own_may_name_code(was_imported):
+    Path("mine.toml").write_text('env = "shared/code.py:Plant"\nsteps = 8\n')
 
     assert cli("train", "-c", "mine.toml", *tiny_flags("ppo")).exit_code == 0
 
@@ -119,9 +123,9 @@ def test_only_the_gate_imports_names_that_are_not_whyrls_own():
     importing = re.compile(
         r"import_module\(|spec_from_file_location|__import__|runpy|\bexec\(|(?<![.\w])eval\("
     )
-    found = {path.name for path in (ROOT / "src").rglob("*.py") if importing.search(path.read_text())}
+    files = {path.name for path in (ROOT / "src").rglob("*.py") if importing.search(path.read_text())}
 
-    assert found == {"user_code.py", "errors.py", "__init__.py"}  # The last two import fixed names.
+    assert files == {"user_code.py", "errors.py", "__init__.py"}  # The last two import fixed names.
 
 
 def test_a_policy_file_holds_no_argument_and_no_path_but_its_author_needs_neither(tmp_path):

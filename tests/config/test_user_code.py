@@ -1,6 +1,7 @@
 """The user's own environments and networks, and when they may be imported."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -16,7 +17,7 @@ import whyrl
 from whyrl.catalog import ALGORITHMS
 from whyrl.config import user_code
 
-TELLTALE = "\nopen('imported', 'w').close()\n"
+MARK_IMPORT = "\nopen('imported', 'w').close()\n"
 
 
 @pytest.fixture
@@ -31,15 +32,19 @@ def become_a_stranger(monkeypatch, tmp_path):
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_an_encoder_learns_and_its_frozen_weights_do_not(algorithm):
     settings = {"encoder": sample_networks.Moody, "encoder_args": {"width": 12}, "learning_rate": 0.01}
-    if algorithm == "causal-ppo":  # The tiny run's three leave it to luck whether the model learns the cue.
+    if algorithm == "causal-ppo":  # With fewer updates, the model learns the cue only on some seeds.
         settings["model_updates"] = 12
     untrained = train_tiny(algorithm, probes.MatchTheCue, "a", steps=4, **settings)
     trained = train_tiny(
         algorithm, probes.MatchTheCue, "b", steps=3000, eval_every=3000, eval_episodes=20, **settings
     )
 
-    prefix = f"job/agent/{'learner/' * (algorithm == 'causal-ppo')}policy/network/module/encoder."
     before, after = state_of(untrained), state_of(trained)
+    (prefix,) = [
+        name.removesuffix("frozen.weight")
+        for name in after
+        if re.search(r"policy/.*encoder\.frozen\.weight$", name)
+    ]
     assert trained.mean_return == 1
     assert after[prefix + "frozen.weight"].shape == (12, 1)
     assert np.array_equal(before[prefix + "frozen.weight"], after[prefix + "frozen.weight"])
@@ -49,14 +54,14 @@ def test_an_encoder_learns_and_its_frozen_weights_do_not(algorithm):
 @pytest.mark.parametrize(
     ("env", "encoder"), [(probes.CueInAnImage, "Lazy"), (sample_envs.everything, "ManyParts")]
 )
-def test_encoders_of_images_and_of_several_parts(env, encoder):
+def test_an_encoder_may_read_images_or_several_parts(env, encoder):
     agent = whyrl.load(train_tiny("ppo", env, steps=64, encoder=f"sample_networks:{encoder}"))
 
     assert agent.action_space.contains(agent.act(env().reset(seed=0)[0]))
 
 
 @pytest.mark.parametrize(
-    ("settings", "says"),
+    ("settings", "message"),
     [
         ({"encoder": "sample_networks:NotFlat"}, r"\[batch, features\], but .* gave \(2, 1, 4\)"),
         ({"encoder": "sample_networks:Moody", "encoder_args": {"depth": 1}}, "Could not build the encoder"),
@@ -64,8 +69,8 @@ def test_encoders_of_images_and_of_several_parts(env, encoder):
         ({"encoder": sample_networks.NotFlat()}, "not an instance"),
     ],
 )
-def test_a_wrong_encoder_is_explained(settings, says):
-    with pytest.raises(whyrl.InputError, match=says):
+def test_a_wrong_encoder_gets_a_clear_error(settings, message):
+    with pytest.raises(whyrl.InputError, match=message):
         train_tiny("ppo", "cartpole", **settings)
 
 
@@ -77,21 +82,16 @@ def test_a_nan_loss_stops_the_run_and_the_checkpoint_stays_good():
 
 
 def test_a_strangers_run_imports_nothing_until_allowed(tmp_path):
-    Path("plant.py").write_text(SAMPLES.read_text() + TELLTALE)
+    Path("plant.py").write_text(SAMPLES.read_text() + MARK_IMPORT)
     train_tiny("ppo", "plant.py:Walk")
     Path("imported").unlink()
     stranger = {"env": os.environ | {"WHYRL_HOME": str(tmp_path / "stranger")}}
 
-    for command in (
-        ["eval", "run"],
-        ["resume", "run"],
-        ["train", "-c", "run/run.json"],
-        ["train", "--from", "run"],
-    ):
-        refused = new_process(*command, **stranger)
-        assert refused.returncode == 2
-        assert f"{tmp_path / 'plant.py'}:Walk" in refused.stderr
-        assert "--allow-import" in refused.stderr
+    refused = new_process("eval", "run", **stranger)  # test_trust.py tries the other commands.
+
+    assert refused.returncode == 2
+    assert f"{tmp_path / 'plant.py'}:Walk" in refused.stderr
+    assert "--allow-import" in refused.stderr
     assert not Path("imported").exists()
 
     assert new_process("eval", "run", "--allow-import", **stranger).returncode == 0

@@ -1,4 +1,4 @@
-"""Spaces to rows and back."""
+"""Conversion of observations and actions to flat rows and back."""
 
 import json
 
@@ -54,7 +54,7 @@ def test_one_hot_agrees_with_gymnasium():
 
 
 @pytest.mark.parametrize(
-    ("shape", "forced", "seen_as", "says"),
+    ("shape", "image_layout", "chw_shape", "description"),
     [
         ((3, 84, 84), "auto", (3, 84, 84), "channels first"),
         ((84, 84, 3), "auto", (3, 84, 84), "channels last"),
@@ -66,15 +66,15 @@ def test_one_hot_agrees_with_gymnasium():
         ((10, 10, 4), "chw", (10, 10, 4), "channels first"),
     ],
 )
-def test_image_layouts(shape, forced, seen_as, says):
+def test_the_channel_axis_is_inferred_or_forced(shape, image_layout, chw_shape, description):
     space = spaces.Box(0, 255, shape, np.uint8, seed=0)
-    layout, image = ObservationLayout(space, image_layout=forced), space.sample()
+    layout, image = ObservationLayout(space, image_layout=image_layout), space.sample()
 
     pixels = layout.pixels(encode(layout, image), layout.images[0])[0]
 
-    expected = np.moveaxis(image, -1, -3) if "last" in says else image
-    assert np.array_equal(pixels, expected.reshape(seen_as))
-    assert says in layout.describe()
+    expected = np.moveaxis(image, -1, -3) if "last" in description else image
+    assert np.array_equal(pixels, expected.reshape(chw_shape))
+    assert description in layout.describe()
 
 
 def test_small_or_flattened_arrays_are_vectors():
@@ -93,7 +93,7 @@ def test_stacked_images_and_vectors_come_back_out_of_one_row():
     assert np.array_equal(camera, np.concatenate([np.moveaxis(frame["camera"], 2, 0) for frame in frames]))
     assert np.array_equal(depth, np.concatenate([frame["depth"] for frame in frames]))
     assert layout.vector(row)[0, layout.is_continuous].tolist() == [
-        k for frame in frames for k in frame["plant"]["kelvin"]
+        kelvin for frame in frames for kelvin in frame["plant"]["kelvin"]
     ]
 
 
@@ -104,7 +104,7 @@ def test_a_discrete_observation_outside_its_space_is_refused(value):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_each_box_dimension_has_its_own_map_that_reaches_both_ends(dtype):
+def test_each_box_dimension_is_scaled_to_reach_both_bounds_exactly(dtype):
     space = box([0, -5, 0.1], [1, 20, 0.7], dtype)
 
     low, middle, high, beyond = ActionLayout(space).decode(np.float32([[-1] * 3, [0] * 3, [1] * 3, [9] * 3]))
@@ -167,7 +167,7 @@ def test_a_grid_is_evenly_spaced_and_includes_both_ends():
     ("space", "grid"),
     [(box([0], [1]), None), (box([0] * 9, [1] * 9), 3), (box([0], [INF]), 3), (spaces.MultiBinary(40), None)],
 )
-def test_what_a_discrete_algorithm_cannot_take_names_one_that_can(space, grid):
+def test_a_space_too_large_to_enumerate_is_refused_with_a_suggestion(space, grid):
     with pytest.raises(InputError, match="Use ppo"):
         ActionLayout(space, grid=grid, single_choice=True)
 
@@ -196,10 +196,10 @@ def test_masks_apply_before_the_softmax():
     scores = np.tile(np.float32([1000, 0, np.log(3), 5, 5]), (4000, 1))
     legal, sizes = np.tile([False, True, True, True, False], (4000, 1)), np.array([3, 2])
 
-    drawn = masked_sample(scores, legal, sizes, 1.0, np.random.default_rng(0).random((4000, 2)))
+    samples = masked_sample(scores, legal, sizes, 1.0, np.random.default_rng(0).random((4000, 2)))
     hotter = masked_sample(scores, legal, sizes, 2.0, np.random.default_rng(0).random((4000, 2)))
 
-    assert np.bincount(drawn[:, 0]) / 4000 == pytest.approx([0, 0.25, 0.75], abs=0.02)
+    assert np.bincount(samples[:, 0]) / 4000 == pytest.approx([0, 0.25, 0.75], abs=0.02)
     assert np.mean(hotter[:, 0] == 2) == pytest.approx(3**0.5 / (1 + 3**0.5), abs=0.02)
-    assert not drawn[:, 1].any()
+    assert not samples[:, 1].any()
     assert masked_argmax(scores, legal, sizes)[0].tolist() == [2, 0]

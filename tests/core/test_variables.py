@@ -1,4 +1,4 @@
-"""What an environment declares, and what is made of one that declares nothing."""
+"""The variables that an environment declares, and those inferred for one that declares none."""
 
 import numpy as np
 import pytest
@@ -16,7 +16,7 @@ TANK = f"{ROOT}/examples/tank.py:Tank"
 THERMOSTAT = f"{ROOT}/examples/thermostat.py:Thermostat"
 
 
-def declare(env, declared, steps=400):
+def factorise_and_collect(env, declared, steps=400):
     opened, env_spaces = open_env(env, num_envs=2)
     with opened as batch:
         return Factorisation(env_spaces, declared), collect_transitions(
@@ -24,7 +24,7 @@ def declare(env, declared, steps=400):
         )
 
 
-def test_the_example_declares_itself_truly():
+def test_the_tank_examples_declaration_matches_its_dynamics():
     variables = variables_of(TANK)
 
     assert variables.schema.input_names == ["level", "demand", "clock", "pump"]
@@ -40,33 +40,37 @@ def test_the_example_declares_itself_truly():
 
 def everything_but_images():
     env = sample_envs.everything()
-    kept = spaces.Dict({key: env.observation_space[key] for key in ("plant", "panel")})
-    return TransformObservation(env, lambda seen: {key: seen[key] for key in kept}, kept)
+    vector_space = spaces.Dict({key: env.observation_space[key] for key in ("plant", "panel")})
+    return TransformObservation(
+        env, lambda observation: {key: observation[key] for key in vector_space}, vector_space
+    )
 
 
 @pytest.mark.parametrize("env", [everything_but_images, THERMOSTAT, "FrozenLake-v1", "Pendulum-v1"])
-def test_undeclared_variables_hold_all_of_a_step(env):
-    variables, rows = declare(env, None)
+def test_inferred_variables_reproduce_observation_reward_and_termination(env):
+    variables, experience = factorise_and_collect(env, None)
 
-    inputs, outputs, _ = variables.make_transitions(rows, num_envs=2)
+    inputs, outputs, _ = variables.make_transitions(experience, num_envs=2)
 
-    assert np.array_equal(variables.state_to_obs(outputs[:, : len(variables.schema.state)]), rows.final_obs)
-    assert np.array_equal(variables.reward(inputs, outputs), rows.reward)
-    assert np.array_equal(variables.terminated(inputs, outputs), rows.terminated)
+    assert np.array_equal(
+        variables.state_to_obs(outputs[:, : len(variables.schema.state)]), experience.final_obs
+    )
+    assert np.array_equal(variables.reward(inputs, outputs), experience.reward)
+    assert np.array_equal(variables.terminated(inputs, outputs), experience.terminated)
 
 
 def test_a_dicts_entries_are_declared_by_name_and_actions_keep_their_numbers():
     reward = {
         "comfort": lambda next_too_warm_by: -next_too_warm_by if next_too_warm_by > 0 else next_too_warm_by
     }
-    variables, rows = declare(THERMOSTAT, Variables({"heater": int}, rewards=reward))
+    variables, experience = factorise_and_collect(THERMOSTAT, Variables({"heater": int}, rewards=reward))
 
-    inputs, outputs, _ = variables.make_transitions(rows, num_envs=2)
+    inputs, outputs, _ = variables.make_transitions(experience, num_envs=2)
 
     heater = variables.schema.input_names.index("heater")
     assert variables.schema.state[heater].kind == "integer"
     assert np.array_equal(outputs[:, heater] - inputs[:, heater], inputs[:, -1])
-    assert variables.reward(inputs, outputs) == pytest.approx(rows.reward)
+    assert variables.reward(inputs, outputs) == pytest.approx(experience.reward)
 
 
 @pytest.mark.parametrize(
@@ -85,10 +89,10 @@ def test_a_dicts_entries_are_declared_by_name_and_actions_keep_their_numbers():
         (lambda: Variables(rewards={"r": lambda heater: heater.nothing}), "The rule r failed"),
     ],
 )
-def test_a_wrong_declaration_is_named(declared, message):
+def test_a_wrong_declaration_gets_a_clear_error(declared, message):
     def use():
-        variables, rows = declare(THERMOSTAT, declared())
-        variables.check_declared_rules(rows)
+        variables, experience = factorise_and_collect(THERMOSTAT, declared())
+        variables.check_declared_rules(experience)
 
     with pytest.raises(whyrl.InputError, match=message):
         use()

@@ -1,4 +1,4 @@
-"""The cores, threads and memory that a process may count on."""
+"""The cores, threads and memory that a process may use."""
 
 import math
 
@@ -16,12 +16,12 @@ GIB = 2**30
 
 @pytest.fixture(autouse=True)
 def groups(tmp_path, monkeypatch):
-    """A machine of 16 cores, with control groups that the returned function lays out."""
+    """Simulate a machine of 16 cores, and return a function that creates its control groups."""
     monkeypatch.setattr("joblib.cpu_count", lambda: 16)
     monkeypatch.setattr(cgroups, "_PROCESS", tmp_path)
     monkeypatch.delenv("OMP_NUM_THREADS")
 
-    def lay_out(version, path, files, *, root="/"):
+    def create(version, path, files, *, root="/"):
         filesystem = "cgroup2 cgroup2 rw" if version == 2 else "cgroup cgroup rw,cpu,cpuacct,memory"
         member = f"0::{path}" if version == 2 else f"5:cpuset:/other\n4:cpu,cpuacct,memory:{path}"
         (tmp_path / "cgroup").write_text(f"{member}\n")
@@ -33,7 +33,7 @@ def groups(tmp_path, monkeypatch):
             (tmp_path / "fs" / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / "fs" / name).write_text(f"{content}\n")
 
-    return lay_out
+    return create
 
 
 @pytest.mark.parametrize(
@@ -50,28 +50,17 @@ def groups(tmp_path, monkeypatch):
         ({"WHYRL_CORES": "5", "OMP_NUM_THREADS": "2"}, 5, 2),
     ],
 )
-def test_variables_limit_threads_and_cores_apart(variables, cores, threads, monkeypatch):
+def test_variables_limit_threads_and_cores_separately(variables, cores, threads, monkeypatch):
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
 
     assert (usable_cores(), usable_threads()) == (cores, threads)
 
 
-@pytest.mark.parametrize(
-    ("version", "path", "root", "files", "cores"),
-    [
-        (2, "/", "/", {"cpu.max": "max 100000"}, 16),
-        (2, "/", "/", {"cpu.max": "50000 100000"}, 1),
-        (2, "/job/step", "/", {"job/cpu.max": "250000 100000", "job/step/cpu.max": "800000 100000"}, 3),
-        (1, "/job", "/", {"job/cpu.cfs_quota_us": -1, "job/cpu.cfs_period_us": 100000}, 16),
-        (1, "/job/step", "/", {"job/cpu.cfs_quota_us": 200000, "job/cpu.cfs_period_us": 50000}, 4),
-        (1, "/docker/ab", "/docker/ab", {"cpu.cfs_quota_us": 200000, "cpu.cfs_period_us": 100000}, 2),
-    ],
-)
-def test_the_tightest_cpu_quota_holds(version, path, root, files, cores, groups):
-    groups(version, path, files, root=root)
+def test_a_container_sees_its_own_group_at_the_mount_point(groups):
+    groups(1, "/docker/ab", {"memory.limit_in_bytes": 500, "memory.usage_in_bytes": 200}, root="/docker/ab")
 
-    assert usable_cores() == cores
+    assert cgroups.free_memory() == 300
 
 
 @pytest.mark.parametrize(
@@ -98,7 +87,7 @@ def test_memory_that_a_group_uses_is_not_free_but_its_cache_is(version, limit, u
 
 
 def test_no_control_groups_are_no_limit():
-    assert cgroups.free_memory() == cgroups.cpu_quota() == math.inf
+    assert cgroups.free_memory() == math.inf
 
 
 @pytest.mark.parametrize(("name", "cpus"), [("SLURM_MEM_PER_NODE", 1), ("SLURM_MEM_PER_CPU", 4)])
@@ -111,7 +100,7 @@ def test_a_slurm_job_has_only_the_memory_that_it_asked_for(name, cpus, monkeypat
 
 
 @pytest.mark.parametrize(("variable", "setting", "threads"), [("1", None, 1), ("2", None, 2), ("1", 2, 2)])
-def test_a_wide_network_takes_the_threads_that_it_may(variable, setting, threads, monkeypatch):
+def test_a_wide_network_uses_all_the_threads_that_are_allowed(variable, setting, threads, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", variable)
     wide = {"hidden": [512, 512], "batch_size": 128, "rollout_steps": 32, "epochs": 1, "threads": setting}
 

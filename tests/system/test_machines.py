@@ -31,16 +31,16 @@ def test_kernels_compile_in_a_read_only_install_with_no_home(first_import, tmp_p
     variables = {"HOME": os.devnull, "TMPDIR": str(tmp_path), "PYTHONPATH": str(tmp_path)}
     code = f"import {first_import}, whyrl.data.replay.sum_tree, matplotlib; print(matplotlib.get_cachedir())"
 
-    done = subprocess.run([sys.executable, "-c", code], env=variables, capture_output=True, text=True)
+    result = subprocess.run([sys.executable, "-c", code], env=variables, capture_output=True, text=True)
 
     private = tmp_path.resolve() / f"whyrl-{os.getuid()}"
-    assert (done.stderr, done.stdout.strip()) == ("", str(private / "matplotlib"))
+    assert (result.stderr, result.stdout.strip()) == ("", str(private / "matplotlib"))
     assert list(private.glob("numba/*/sum_tree.*.nbi"))
 
 
 @posix_only
 @pytest.mark.parametrize("fault", ["open to all", "a link", "another's"])
-def test_a_temporary_folder_that_others_can_write_to_is_passed_over(fault, tmp_path, monkeypatch):
+def test_a_temporary_folder_that_others_can_write_to_is_not_used(fault, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     monkeypatch.setattr(caches, "_TEMPORARY", ())
     folder = Path(caches.private_temporary_folder())
@@ -78,12 +78,12 @@ def test_a_command_takes_and_prints_an_accent_in_an_ascii_locale():
     flags = ["--steps", 64, "--out", "café", *tiny_flags("ppo")]
     locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONIOENCODING": "ascii:strict"}
 
-    done = new_process("train", "ppo", "pôle.py:make", *flags, env=os.environ | locale)
+    result = new_process("train", "ppo", "pôle.py:make", *flags, env=os.environ | locale)
 
-    assert done.returncode == 0, done.stderr
+    assert result.returncode == 0, result.stderr
     assert record_of("café")["settings"]["env"].endswith("pôle.py:make")
-    assert done.stdout.isascii()
-    assert "p\\xf4le.py" in done.stdout
+    assert result.stdout.isascii()
+    assert "p\\xf4le.py" in result.stdout
 
 
 @pytest.mark.parametrize("is_terminal", [False, True])
@@ -108,17 +108,17 @@ def test_progress_prints_an_accent_on_an_ascii_stream(is_terminal, monkeypatch):
 def test_a_hang_up_or_a_schedulers_warning_saves_unless_it_is_ignored(name, is_ignored, monkeypatch):
     number, run = getattr(signal, name), TrainingLoop.run
     monkeypatch.setattr(TrainingLoop, "run", lambda loop: signal.raise_signal(number) or run(loop))
-    ours = signal.SIG_IGN if is_ignored else lambda *_: pytest.fail("by default this would kill the run")
-    before = signal.signal(number, ours)
+    handler = signal.SIG_IGN if is_ignored else lambda *_: pytest.fail("by default this would kill the run")
+    original = signal.signal(number, handler)
     try:
         status = train_tiny("ppo", "cartpole", steps=128).status
     except whyrl.Interrupted:
         status = "interrupted"
     finally:
-        after = signal.signal(number, before)
+        restored = signal.signal(number, original)
 
     assert status == record_of("run")["status"] == ("finished" if is_ignored else "interrupted")
-    assert after is ours
+    assert restored is handler
 
 
 @pytest.mark.parametrize(
@@ -128,9 +128,9 @@ def test_a_hang_up_or_a_schedulers_warning_saves_unless_it_is_ignored(name, is_i
 def test_a_histogram_counts_every_finite_value(values, count, tmp_path):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-    events = TensorBoardWriter(tmp_path / "events", step=0)
-    events.add(1, {}, {"reward": np.array(values, float), "none": np.array([np.nan])})
-    events.close()
+    writer = TensorBoardWriter(tmp_path / "events", step=0)
+    writer.add(1, {}, {"reward": np.array(values, float), "none": np.array([np.nan])})
+    writer.close()
 
     (event,) = EventAccumulator(str(tmp_path / "events")).Reload().Histograms("reward")
     assert sum(event.histogram_value.bucket) == event.histogram_value.num == count

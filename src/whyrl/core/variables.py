@@ -53,7 +53,8 @@ class Variable(NamedTuple):
             declared = Variable(name, "categorical", tuple(declared_type), self.first_index)
         if self.num_classes and declared.num_classes not in (0, self.num_classes):
             raise InputError(
-                f"{name} is declared with {declared.num_classes} values, but its space has {self.num_classes}."
+                f"{name} is declared with {declared.num_classes} values, "
+                f"but its space has {self.num_classes}."
             )
         return declared
 
@@ -79,6 +80,7 @@ class Variables:
         rewards: Mapping[str, Rule] | None = None,
         ends: Rule | None = None,
     ) -> None:
+        # Checkpoints hold a digest of an environment's attributes, so these names are part of the format.
         self.state = _parse_types(state, "state")
         self.action = _parse_types(action, "action")
         self.outcomes = _parse_types(outcomes, "outcomes")
