@@ -9,9 +9,7 @@ from whyrl.causal.factorisation import Factorisation
 from whyrl.config.settings import GameSettings, Settings
 from whyrl.core.protocols import Agent, Policy
 from whyrl.core.rules import Rules
-from whyrl.core.spaces.actions import ActionLayout
 from whyrl.core.spaces.env_spaces import Spaces
-from whyrl.core.spaces.observations import ObservationLayout
 from whyrl.core.task import Task, TaskKind
 
 ONE_AGENT_TASKS = frozenset({TaskKind.SINGLE_AGENT, TaskKind.REPEATED_MATRIX_GAME})
@@ -70,15 +68,8 @@ class Algorithm:
         self, observation_space: Any, action_space: Any, settings: Settings, players: int = 1
     ) -> Spaces:
         """Return the flat layouts in which this algorithm sees an environment's Gymnasium spaces."""
-        return Spaces(
-            ObservationLayout(
-                observation_space,
-                frames=settings.frame_stack,
-                image_layout=settings.effective_image_layout,
-                max_items=settings.max_items,
-            ),
-            ActionLayout(action_space, grid=settings.action_grid, single_choice=self.needs_discrete_action),
-            players,
+        return settings.make_spaces(
+            observation_space, action_space, single_choice=self.needs_discrete_action, num_players=players
         )
 
     def make_agent(

@@ -1,53 +1,54 @@
-"""A forward pass whose outputs are arrays, and that can be taken back from the slope of a loss by them."""
+"""The forward and backward pass of small MLPs through compiled kernels, without autograd."""
 
 from collections.abc import Sequence
-from typing import Protocol
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from whyrl.nets.kernels import dense as layers
-
-
-class Pass(Protocol):
-    outputs: list[np.ndarray]
-
-    def backward(self, slopes: Sequence[np.ndarray], gradient: Tensor) -> None:
-        """Adds to the flat `gradient`, of which each parameter's own is a view."""
-
-
-class TorchPass:
-    def __init__(self, tensors: Sequence[Tensor]) -> None:
-        self._tensors = tensors
-        self.outputs = [tensor.detach().cpu().numpy() for tensor in tensors]
-
-    def backward(self, slopes: Sequence[np.ndarray], gradient: Tensor) -> None:
-        torch.autograd.backward(self._tensors, [gradient.new_tensor(slope) for slope in slopes])
+from whyrl.nets.kernels import dense
 
 
 class CompiledPass:
-    """Through MLPs that share their `inputs`. Each is a table of layers in the flat `weights`."""
+    """One forward pass through MLPs that share their inputs, kept for a backward pass.
+
+    `outputs` has each MLP's output [batch, outputs], followed by the value of each free parameter.
+    """
 
     def __init__(
-        self, weights: np.ndarray, tables: Sequence[np.ndarray], inputs: np.ndarray, *, use_tanh: bool
+        self,
+        weights: np.ndarray,
+        layer_tables: Sequence[np.ndarray],
+        free_parameters: Sequence[slice],
+        inputs: np.ndarray,
+        *,
+        use_tanh: bool,
     ) -> None:
-        self._weights, self._tables = weights, tables
-        self._activation = layers.TANH if use_tanh else layers.RELU
-        self._sources, self.outputs = list[list[np.ndarray]](), list[np.ndarray]()
-        for *hidden, last in tables:
-            self._sources.append(sources := [inputs])
-            for layer in hidden:
-                sources.append(layers.forward(weights, layer, self._activation, sources[-1]))
-            self.outputs.append(layers.forward(weights, last, layers.LINEAR, sources[-1])[:, : last[1]])
+        """Run the forward pass. The layer tables and the slices give positions in the flat `weights`."""
+        self._weights, self._layer_tables, self._free_parameters = weights, layer_tables, free_parameters
+        self._activation = dense.TANH if use_tanh else dense.RELU
+        self._layer_inputs: list[list[np.ndarray]] = []  # [MLP][layer]
+        self.outputs: list[np.ndarray] = []
+        for *hidden_layers, last_layer in layer_tables:
+            layer_inputs = [inputs]
+            for layer in hidden_layers:
+                layer_inputs.append(dense.forward(weights, layer, self._activation, layer_inputs[-1]))
+            padded_output = dense.forward(weights, last_layer, dense.LINEAR, layer_inputs[-1])
+            num_outputs = last_layer[1]
+            self._layer_inputs.append(layer_inputs)
+            self.outputs.append(padded_output[:, :num_outputs])
+        self.outputs += [weights[span].copy() for span in free_parameters]
 
-    def backward(self, slopes: Sequence[np.ndarray], gradient: Tensor) -> None:
-        total = gradient.numpy()
-        for table, sources, given in zip(self._tables, self._sources, slopes, strict=True):
-            slope = layers.padded_zeros(*given.shape)
-            slope[:, : given.shape[1]] = given
+    def backward(self, output_gradients: Sequence[np.ndarray], flat_gradient: Tensor) -> None:
+        """Backpropagate a loss's gradient with respect to each of `outputs`, adding to `flat_gradient`."""
+        total, num_mlps = flat_gradient.numpy(), len(self._layer_tables)
+        for index, (table, inputs) in enumerate(zip(self._layer_tables, self._layer_inputs, strict=True)):
+            batch_size, num_outputs = output_gradients[index].shape
+            gradient = dense.padded_zeros(batch_size, num_outputs)
+            gradient[:, :num_outputs] = output_gradients[index]
             for depth in reversed(range(len(table))):
-                layer, source = table[depth], sources[depth]
-                layers.add_gradient(layer, source, slope, total)
-                if depth:
-                    slope = layers.backward(self._weights, layer, self._activation, source, slope)
+                layer = table[depth]
+                dense.add_gradient(layer, inputs[depth], gradient, total)
+                if depth > 0:
+                    gradient = dense.backward(self._weights, layer, self._activation, inputs[depth], gradient)
+        for span, gradient in zip(self._free_parameters, output_gradients[num_mlps:], strict=True):
+            total[span] += gradient

@@ -36,7 +36,7 @@ class ImageEncoder(nn.Module):
 def build_user_encoder(name: str, args: dict[str, Any], shapes: dict[str, Shape]) -> nn.Module:
     """Called as `Encoder(input_shape, **args)`, or without the shape if it has no place for one."""
     code = user_code.resolve(name)
-    input_shape, args = one_or_all(shapes), coerce_arguments(code, args)
+    input_shape, args = unwrap_single(shapes), coerce_arguments(code, args)
     try:
         try:
             inspect.signature(code).bind(input_shape, **args)
@@ -57,9 +57,9 @@ def build_user_encoder(name: str, args: dict[str, Any], shapes: dict[str, Shape]
 
 def feature_count(encoder: nn.Module, shapes: dict[str, Shape]) -> int:
     """Tries the encoder out, which also gives lazy layers their size."""
-    inputs = one_or_all({name: torch.zeros(2, *shape) for name, shape in shapes.items()})
+    inputs = unwrap_single({name: torch.zeros(2, *shape) for name, shape in shapes.items()})
     contract = (
-        f"The encoder should turn a batch of inputs of shape {one_or_all(shapes)} into [batch, features]"
+        f"The encoder should turn a batch of inputs of shape {unwrap_single(shapes)} into [batch, features]"
     )
     try:
         with torch.no_grad():
@@ -72,5 +72,5 @@ def feature_count(encoder: nn.Module, shapes: dict[str, Shape]) -> int:
     return features.shape[1]
 
 
-def one_or_all(parts: dict[str, Any]) -> Any:
+def unwrap_single(parts: dict[str, Any]) -> Any:
     return next(iter(parts.values())) if len(parts) == 1 else parts

@@ -1,4 +1,4 @@
-"""From observation rows to the outputs of named heads: with gradients in torch, or as fast as it goes."""
+"""A network from flat observations to named heads, which runs in PyTorch or through compiled kernels."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from whyrl.config.settings import Settings
+from whyrl.config.network_settings import NetworkSettings
 from whyrl.core.spaces.observations import ImagePart, ObservationLayout
 from whyrl.core.state import stateful
-from whyrl.nets.compiled_pass import CompiledPass, Pass, TorchPass
-from whyrl.nets.encoders import VECTOR, ImageEncoder, Shape, build_user_encoder, feature_count, one_or_all
+from whyrl.nets.compiled_pass import CompiledPass
+from whyrl.nets.encoders import VECTOR, ImageEncoder, Shape, build_user_encoder, feature_count, unwrap_single
 from whyrl.nets.flat_parameters import flatten_parameters, torch_device
 from whyrl.nets.kernels.mlp_inference import mlp_forward
 from whyrl.nets.kernels.patches import find_patches
@@ -19,19 +19,20 @@ from whyrl.nets.layers.convolutions import PreprocessedPatches
 from whyrl.nets.layers.mlp import MLP
 from whyrl.nets.normalizer import Normalizer
 from whyrl.nets.pixels import frame_differences, scale_pixels
-from whyrl.system.memory import keep_freed_memory
 
-MAX_COMPILED_WEIGHTS = 200_000  # weights in a head; past this, torch's matrix products are the faster
-_TORCH_CHUNK = 256  # rows; bounds the memory of a pass over a whole stretch of images
+MAX_COMPILED_WEIGHTS = 200_000  # in one head; above this, PyTorch's matrix products are faster
+_INFERENCE_BATCH_SIZE = 256  # bounds the memory of a pass over a whole rollout of images
 
 
 class Head(NamedTuple):
+    """The description of an MLP head, whose hidden layers come from the settings."""
+
     outputs: int
-    gain: float = 1.0  # of the last layer's first weights
+    gain: float = 1.0  # of the last layer's orthogonal initialisation
 
 
 class ObservationTensors(NamedTuple):
-    """Observations as tensors in the environment's units, for a pass that is traced to be exported."""
+    """Observations as tensors in the environment's units, for a forward pass that is traced for export."""
 
     pixels: list[Tensor]  # [batch, frames * channels, height, width] for each image
     vector: Tensor | None  # [batch, frames * entries]
@@ -39,17 +40,25 @@ class ObservationTensors(NamedTuple):
 
 @stateful("normalizer", "module")
 class Network:
-    """An encoder if the observation needs one, shared by the heads. A `Head` becomes an MLP.
+    """An observation normaliser, an encoder if the observations need one, and the heads that share them.
 
-    `parts` are trained and saved with the rest, but their owner calls them.
+    All trained parameters are views of one flat tensor, so the compiled kernels always see the current
+    weights. Those kernels are used on the CPU, when there is no encoder and every head is a small MLP.
 
-    All trained parameters are views of one flat tensor, so the compiled pass always sees the current weights.
+    Args:
+        layout: The layout of the observations.
+        settings: The sizes of the layers, and the device.
+        heads: For each name, the description of an MLP, or a module that takes the encoder's features.
+        encoder: Replaces the encoder that the settings describe.
+        parts: Further modules that are trained and saved with the rest, but are called by their owner.
+        free_parameters: The initial values of parameters that belong to no layer, such as `log_std`.
+        normalizer: Another network's normaliser to share, as a target network does.
     """
 
     def __init__(
         self,
         layout: ObservationLayout,
-        settings: Settings,
+        settings: NetworkSettings,
         heads: Mapping[str, Head | nn.Module],
         *,
         encoder: nn.Module | None = None,
@@ -58,133 +67,165 @@ class Network:
         normalizer: Normalizer | None = None,
     ) -> None:
         self._layout = layout
-        if layout.images:
-            keep_freed_memory()
         self._device = torch_device(settings.gpu)
         self._on_cpu, self._uses_tanh = settings.gpu < 0, settings.activation == "tanh"
         self.normalizer = normalizer or Normalizer(layout.is_continuous & settings.normalize_observations)
-        self._encoder = encoder or _encoder(layout, settings)
-        self._show = frame_differences if settings.frame_differences else scale_pixels
+        self._encoder = encoder or _make_encoder(layout, settings)
+        self._preprocess = frame_differences if settings.frame_differences else scale_pixels
         self._in_bfloat16 = settings.precision == "bfloat16"
         self._heads: dict[str, Any] = {
-            name: self._mlp(head, settings) if isinstance(head, Head) else head
+            name: self._make_mlp(head, settings) if isinstance(head, Head) else head
             for name, head in heads.items()
         }
-        members = {"encoder": self._encoder, **self._heads, **(parts or {})}
-        self.module = nn.ModuleDict(members)
-        for name, start in (free_parameters or {}).items():
-            self.module.register_parameter(name, nn.Parameter(start))
+        modules = {"encoder": self._encoder, **self._heads, **(parts or {})}
+        self.module = nn.ModuleDict(modules)
+        for name, initial_value in (free_parameters or {}).items():
+            self.module.register_parameter(name, nn.Parameter(initial_value))
         self.module.to(self._device)
         self._flat = flatten_parameters(self.parameters(), self._device)
+        self._free_parameters = list(self.module.parameters(recurse=False))
+
         sizes = [sum(weights.numel() for weights in head.parameters()) for head in self._heads.values()]
-        compiled = self._encoder is None and self._on_cpu and max(sizes) <= MAX_COMPILED_WEIGHTS
-        self._tables = {name: head.layer_table() for name, head in self._heads.items()} if compiled else {}
-        self._flat_view = self._flat.numpy() if compiled else None
+        self._is_compiled = self._encoder is None and self._on_cpu and max(sizes) <= MAX_COMPILED_WEIGHTS
+        if self._is_compiled:
+            self._flat_array = self._flat.numpy()
+            self._layer_tables = {name: head.layer_table() for name, head in self._heads.items()}
+            self._free_parameter_spans = [
+                slice(parameter.storage_offset(), parameter.storage_offset() + parameter.numel())
+                for parameter in self._free_parameters
+            ]
 
     @property
     def flat(self) -> Tensor:
+        """The one tensor of which all trained parameters are views."""
         return self._flat
 
+    @property
+    def free_parameters(self) -> list[nn.Parameter]:
+        """The parameters that belong to no layer."""
+        return self._free_parameters
+
+    @property
+    def is_compiled(self) -> bool:
+        """Whether the heads are small enough MLPs to run through the compiled kernels."""
+        return self._is_compiled
+
     def parameters(self) -> list[nn.Parameter]:
+        """Return the parameters that are trained."""
         return [parameter for parameter in self.module.parameters() if parameter.requires_grad]
 
     def tensor(self, array: np.ndarray) -> Tensor:
+        """Return the array as a tensor on the network's device. On the CPU they share memory."""
         return torch.from_numpy(array) if self._on_cpu else torch.from_numpy(array).to(self._device)
 
     def update_normalizer(self, obs: np.ndarray) -> None:
+        """Add observations [batch, obs_size] to the running statistics."""
         self.normalizer.update(self._layout.vector(obs))
 
-    def forward(self, obs: np.ndarray, *, learning: bool = True) -> list[Tensor]:
-        """Every head's output [batch, outputs]. `learning` is the mode that an encoder is put in."""
-        features = self._features(obs, learning=learning)
+    def forward(self, obs: np.ndarray, *, training: bool = True) -> list[Tensor]:
+        """Return every head's output [batch, outputs]. `training` is the mode that the encoder is put in."""
+        features = self._features(obs, training=training)
         return [head.forward(features) for head in self._heads.values()]
 
-    def learning_pass(self, obs: np.ndarray) -> Pass:
-        """As `forward`, for a loss whose slope is worked out by hand."""
-        if self._flat_view is None:
-            return TorchPass(self.forward(obs))
-        tables, inputs = list(self._tables.values()), self.normalizer.apply(obs)
-        return CompiledPass(self._flat_view, tables, inputs, use_tanh=self._uses_tanh)
+    def compiled_pass(self, obs: np.ndarray) -> CompiledPass:
+        """Return a forward pass through the compiled kernels, for a network that `is_compiled`."""
+        return CompiledPass(
+            self._flat_array,
+            list(self._layer_tables.values()),
+            self._free_parameter_spans,
+            self.normalizer.apply(obs),
+            use_tanh=self._uses_tanh,
+        )
 
-    def trace(self, seen: ObservationTensors) -> list[Tensor]:
-        """As `forward`, with nothing outside torch."""
-        pairs = zip(seen.pixels, self._layout.images, strict=True)
-        parts = [self._show(pixels, image, torch.float32) for pixels, image in pairs]
-        parts += [] if seen.vector is None else [self.normalizer.trace(seen.vector)]
-        features = parts[0] if self._encoder is None else self._encoder(self._by_name(parts))
+    def trace(self, obs: ObservationTensors) -> list[Tensor]:
+        """Return what `forward` does, using only PyTorch operations so that it can be exported."""
+        images = zip(obs.pixels, self._layout.images, strict=True)
+        parts = [self._preprocess(pixels, image, torch.float32) for pixels, image in images]
+        if obs.vector is not None:
+            parts.append(self.normalizer.trace(obs.vector))
+        features = parts[0] if self._encoder is None else self._encoder(self._name_inputs(parts))
         return [head.forward(features) for head in self._heads.values()]
 
     def infer(self, head: str, obs: np.ndarray) -> np.ndarray:
-        """One head's output, with no gradient and no side effect."""
-        if self._tables:
+        """Return one head's output [batch, outputs], with no gradient and no side effect."""
+        if self._is_compiled:
             inputs = self.normalizer.apply(obs)
-            return mlp_forward(self._flat_view, self._tables[head], self._uses_tanh, inputs)
+            return mlp_forward(self._flat_array, self._layer_tables[head], self._uses_tanh, inputs)
+        outputs = []
         with torch.no_grad():
-            chunks = (obs[start : start + _TORCH_CHUNK] for start in range(0, len(obs), _TORCH_CHUNK))
-            outputs = [self._heads[head](self._features(chunk, learning=False)) for chunk in chunks]
+            for start in range(0, len(obs), _INFERENCE_BATCH_SIZE):
+                features = self._features(obs[start : start + _INFERENCE_BATCH_SIZE], training=False)
+                outputs.append(self._heads[head](features))
         return torch.cat(outputs).cpu().numpy()
 
     def scaled_pixels(self, obs: np.ndarray, image: ImagePart) -> Tensor:
+        """Return one image of each observation in [0, 1], as [batch, frames * channels, height, width]."""
         return scale_pixels(self._pixels(obs, image), image, torch.float32)
 
     def copy_weights(self, source: "Network") -> None:
+        """Overwrite the weights with those of another network of the same shape."""
         self._flat.copy_(source.flat)
         if self._encoder is not None:  # It may have buffers and frozen weights too.
             self._encoder.load_state_dict(source.module["encoder"].state_dict())
 
     def histograms(self) -> Iterator[tuple[str, np.ndarray]]:
+        """Yield the name and the values of each parameter and of its gradient, for logging."""
         for name, parameter in self.module.named_parameters():
             yield f"weights/{name}", parameter.detach().cpu().numpy()
             if parameter.grad is not None:
                 yield f"gradients/{name}", parameter.grad.cpu().numpy()
 
-    def _mlp(self, head: Head, settings: Settings) -> MLP:
+    def _make_mlp(self, head: Head, settings: NetworkSettings) -> MLP:
         layout, encoder = self._layout, self._encoder
-        features = layout.vector_size if encoder is None else feature_count(encoder, _shapes(layout))
+        features = layout.vector_size if encoder is None else feature_count(encoder, _input_shapes(layout))
         widths = [features, *settings.hidden, head.outputs]
         return MLP(widths, activation=settings.activation, output_gain=head.gain)
 
-    def _features(self, obs: np.ndarray, *, learning: bool) -> Tensor:
+    def _features(self, obs: np.ndarray, *, training: bool) -> Tensor:
         if self._encoder is None:
             return self.tensor(self.normalizer.apply(obs))
-        if self._encoder.training != learning:
-            self._encoder.train(learning)
+        if self._encoder.training != training:
+            self._encoder.train(training)
         return self._encoder(self._encoder_inputs(obs))
 
     def _pixels(self, obs: np.ndarray, image: ImagePart) -> Tensor:
         return self.tensor(np.require(self._layout.pixels(obs, image), requirements=["ALIGNED"]))
 
-    def _shown(self, obs: np.ndarray, number: int) -> Tensor | PreprocessedPatches:
-        image = self._layout.images[number]
-        own = self._encoder if isinstance(self._encoder, ImageEncoder) and image.dtype == np.uint8 else None
-        windows = own.windows[number] if own and self._on_cpu else None
-        if windows and (patches := find_patches(self._layout.pixels(obs, image), windows)):
-            blocks = self._show(torch.from_numpy(patches.blocks)[None], image, torch.float32)
-            return PreprocessedPatches(blocks, patches.sources)
-        # bfloat16 holds any byte, and any difference of two, exactly.
-        dtype = torch.bfloat16 if own and self._in_bfloat16 else torch.float32
-        return self._show(self._pixels(obs, image), image, dtype)
+    def _image_input(self, obs: np.ndarray, index: int) -> Tensor | PreprocessedPatches:
+        """Return one image of each observation for the encoder: as distinct patches if few are distinct."""
+        image, dtype = self._layout.images[index], torch.float32
+        if isinstance(self._encoder, ImageEncoder) and image.dtype == np.uint8:
+            windows = self._encoder.windows[index] if self._on_cpu else None
+            if windows and (patches := find_patches(self._layout.pixels(obs, image), windows)):
+                blocks = self._preprocess(torch.from_numpy(patches.blocks)[None], image, dtype)
+                return PreprocessedPatches(blocks, patches.sources)
+            if self._in_bfloat16:  # It holds any byte, and any difference of two, exactly.
+                dtype = torch.bfloat16
+        return self._preprocess(self._pixels(obs, image), image, dtype)
 
     def _encoder_inputs(self, obs: np.ndarray) -> Any:
         layout = self._layout
-        parts = [self._shown(obs, number) for number in range(len(layout.images))]
+        parts = [self._image_input(obs, index) for index in range(len(layout.images))]
         if layout.vector_size:
             parts.append(self.tensor(self.normalizer.apply(layout.vector(obs))))
-        return self._by_name(parts)
+        return self._name_inputs(parts)
 
-    def _by_name(self, parts: list[Any]) -> Any:
-        return one_or_all(dict(zip(_shapes(self._layout), parts, strict=True)))
+    def _name_inputs(self, parts: list[Any]) -> Any:
+        return unwrap_single(dict(zip(_input_shapes(self._layout), parts, strict=True)))
 
 
-def _shapes(layout: ObservationLayout) -> dict[str, Shape]:
+def _input_shapes(layout: ObservationLayout) -> dict[str, Shape]:
+    """Return the name and shape of each input of an encoder: the images, and then the vector."""
     shapes: dict[str, Shape] = {}
     for image in layout.images:
         name, (channels, height, width) = image.leaf.name("image"), image.shape
         shapes[f"{name}.image" if name == VECTOR else name] = (layout.frames * channels, height, width)
-    return shapes | ({VECTOR: (layout.vector_size,)} if layout.vector_size else {})
+    if layout.vector_size:
+        shapes[VECTOR] = (layout.vector_size,)
+    return shapes
 
 
-def _encoder(layout: ObservationLayout, settings: Settings) -> nn.Module | None:
+def _make_encoder(layout: ObservationLayout, settings: NetworkSettings) -> nn.Module | None:
     if settings.encoder:
-        return build_user_encoder(str(settings.encoder), settings.encoder_args, _shapes(layout))
-    return ImageEncoder(_shapes(layout), settings) if layout.images else None
+        return build_user_encoder(str(settings.encoder), settings.encoder_args, _input_shapes(layout))
+    return ImageEncoder(_input_shapes(layout), settings) if layout.images else None

@@ -1,13 +1,8 @@
-"""Adam on a network's flat parameters.
-
-This calls the operator behind torch's fused Adam. `torch.optim.Adam` would loop over the parameters in
-Python, and import the compiler, which takes longer than most runs here.
-"""
+"""Adam with gradient clipping, on a network's flat parameters."""
 
 import math
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -18,75 +13,90 @@ from whyrl.nets.contention import threads_on_separate_cores
 from whyrl.nets.flat_parameters import FlatModule
 from whyrl.nets.network import Network
 
-_WARM_UP = 10  # updates
-_SWEEP_EVERY, _NEGLIGIBLE = 100, 1e-25
+_WARMUP_STEPS = 10
+_FLUSH_EVERY = 100  # steps
+_FLUSH_BELOW = 1e-25
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d)
 
 
-def warmup_cosine_decay(done: int, updates: int) -> float:
-    """The share of a learning rate for a fit that has to end at rest."""
-    return min(1, (done + 1) / _WARM_UP) * (1 + math.cos(math.pi * done / updates)) / 2
-
-
-class WorkedLoss(NamedTuple):
-    """A loss whose gradient is worked out by hand."""
-
-    value: float
-    add_gradient: Callable[[Tensor], None]
+def warmup_cosine_decay(step: int, total_steps: int) -> float:
+    """Return the factor on a learning rate that warms up linearly and then follows a cosine to zero."""
+    return min(1, (step + 1) / _WARMUP_STEPS) * (1 + math.cos(math.pi * step / total_steps)) / 2
 
 
 @stateful("mean", "mean_square", "steps")
 class Adam:
-    """Several may share a network. A step changes its weights, so each loss needs a new forward pass."""
+    """Adam (Kingma and Ba 2015), with decoupled weight decay as in AdamW.
+
+    Several optimisers may share a network. A step changes the weights in place, so each loss needs a forward
+    pass of its own.
+    """
 
     def __init__(self, network: Network | FlatModule, *, epsilon: float, weight_decay: float = 0.0) -> None:
         self._weights, self._epsilon, self._weight_decay = network.flat, epsilon, weight_decay
         self._gradient = torch.zeros_like(network.flat)
-        self._views = [
+        self._gradient_views = [
             (weights, self._gradient.as_strided(weights.shape, weights.stride(), weights.storage_offset()))
             for weights in network.parameters()
         ]
-        self._claim_gradients()
-        convolves = any(isinstance(module, _CONVOLUTIONS) for module in network.module.modules())
-        self._placing_threads = (
-            threads_on_separate_cores if convolves and network.flat.is_cpu else nullcontext
+        self._attach_gradients()
+        has_convolutions = any(isinstance(module, _CONVOLUTIONS) for module in network.module.modules())
+        self._backward_context = (
+            threads_on_separate_cores if has_convolutions and network.flat.is_cpu else nullcontext
         )
-        self.mean = torch.zeros_like(network.flat)
-        self.mean_square = torch.zeros_like(network.flat)
+        self.mean = torch.zeros_like(network.flat)  # the first moment of the gradient
+        self.mean_square = torch.zeros_like(network.flat)  # the second moment
         self.steps = torch.zeros((), device=network.flat.device)
 
-    def step(self, loss: Tensor | WorkedLoss, *, learning_rate: float, max_norm: float | None) -> float:
-        """One step down `loss`. Returns the norm of the gradient before clipping."""
-        self._claim_gradients()
-        self._gradient.zero_()
-        with self._placing_threads():
-            if isinstance(loss, WorkedLoss):
-                loss.add_gradient(self._gradient)
-            else:
-                loss.backward()
-        value = loss.value if isinstance(loss, WorkedLoss) else loss.item()
+    def step(self, loss: Tensor, *, learning_rate: float, max_norm: float | None) -> float:
+        """Backpropagate `loss`, take one step, and return the norm of the gradient before clipping."""
+        self._zero_gradient()
+        with self._backward_context():
+            loss.backward()
+        _require_finite("loss", loss.item())
+        return self._apply_gradient(learning_rate, max_norm)
+
+    def step_with_gradient(
+        self, add_gradient: Callable[[Tensor], None], *, learning_rate: float, max_norm: float | None
+    ) -> float:
+        """Take a step as `step` does, along the gradient that `add_gradient` adds to a flat zero tensor."""
+        self._zero_gradient()
+        add_gradient(self._gradient)
+        return self._apply_gradient(learning_rate, max_norm)
+
+    def _apply_gradient(self, learning_rate: float, max_norm: float | None) -> float:
         norm = torch.linalg.vector_norm(self._gradient).item()
-        if not math.isfinite(norm + value):
-            raise RunError(
-                f"The loss ({value:.3g}) or its gradient ({norm:.3g}) is NaN or infinite. "
-                "Lower learning_rate, or look for huge rewards or a faulty encoder."
-            )
+        _require_finite("gradient of the loss", norm)
         if max_norm is not None and norm > max_norm:
             self._gradient.mul_(max_norm / norm)
+        # This private operator is what `torch.optim.AdamW(fused=True)` calls, and a test holds it to that.
+        # The public class imports PyTorch's compiler, which takes longer than a short run.
         torch._fused_adamw_(
             [self._weights], [self._gradient], [self.mean], [self.mean_square], [], [self.steps.add_(1)],
             lr=learning_rate, beta1=0.9, beta2=0.999, eps=self._epsilon, weight_decay=self._weight_decay,
             amsgrad=False, maximize=False,
         )  # fmt: skip
-        if int(self.steps) % _SWEEP_EVERY == 0:
-            # Without gradients, as behind a dead ReLU, a mean decays to a subnormal number and stays there.
+        if int(self.steps) % _FLUSH_EVERY == 0:
+            # Without gradients, as behind a dead ReLU, a moment decays to a subnormal number and stays there.
             # Many processors take a hundred times as long over those.
             for moment in (self.mean, self.mean_square):
-                moment.copy_(moment.hardshrink(_NEGLIGIBLE))
+                moment.copy_(moment.hardshrink(_FLUSH_BELOW))
         return norm
 
-    def _claim_gradients(self) -> None:
-        """Make autograd write into this optimiser's flat gradient, which another may have displaced."""
-        for parameter, view in self._views:
+    def _zero_gradient(self) -> None:
+        self._attach_gradients()
+        self._gradient.zero_()
+
+    def _attach_gradients(self) -> None:
+        """Make autograd write into this optimiser's flat gradient, which another one may have replaced."""
+        for parameter, view in self._gradient_views:
             if parameter.grad is not view:
                 parameter.grad = view
+
+
+def _require_finite(name: str, value: float) -> None:
+    if not math.isfinite(value):
+        raise RunError(
+            f"The {name} is NaN or infinite ({value:.3g}). "
+            "Lower learning_rate, or look for huge rewards or a faulty encoder."
+        )

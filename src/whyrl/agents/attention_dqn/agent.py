@@ -1,140 +1,169 @@
-"""Attention DQN: DQN with a sequence network, and in rps a loss on guessing the opponent's next throw.
+"""Attention DQN: DQN with a sequence network and, in Rock-Paper-Scissors, a model of the opponent.
 
-It learns from trails of consecutive steps, each begun from the memory that it had when it acted there
-(Kapturowski et al. 2019). Guessing who the opponent is follows PopRL (Lanctot et al. 2023).
-
-With `expected_payoff`, the luck of a step's own throw is taken out of its target, so the remainder learns
-only what a throw does to later ones.
+It learns from sequences of consecutive steps, each started from the hidden state that the agent had when it
+acted there, as in R2D2 (Kapturowski et al. 2019). Predicting which opponent it faces follows PopRL (Lanctot
+et al. 2023).
 """
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
-from whyrl.agents.attention_dqn.network import Output
+from whyrl.agents.attention_dqn.losses import prediction_loss
+from whyrl.agents.attention_dqn.network import NetworkOutput
 from whyrl.agents.attention_dqn.policy import AttentionPolicy
-from whyrl.agents.attention_dqn.recurrent_state import Notes, RecurrentState
+from whyrl.agents.attention_dqn.recurrent_state import RecurrentState
+from whyrl.agents.attention_dqn.sampler import SequenceBatch, SequenceSampler
 from whyrl.agents.attention_dqn.settings import AttentionDQNSettings
-from whyrl.agents.dqn.agent import DQN
-from whyrl.agents.dqn.sampler import Lesson, replay_for, td_target
-from whyrl.core.records import Experience, View
+from whyrl.agents.dqn.actor import QActor
+from whyrl.agents.dqn.losses import TDBatch, td_loss, td_target
+from whyrl.agents.dqn.metrics import q_learning_report
+from whyrl.core.records import Experience, UpdateReport, View
+from whyrl.core.schedules import Progress, value_at
+from whyrl.core.seeding import derive_seed
 from whyrl.core.spaces.env_spaces import Spaces
-from whyrl.core.state import Filling, stateful
+from whyrl.core.state import stateful
+from whyrl.data.replay.returns import ReturnScale
 from whyrl.envs.rps.game import last_throws
-from whyrl.nets.compiled_pass import TorchPass
+from whyrl.nets.optimizer import Adam
 
 
-def attention_dqn(env_spaces: Spaces, settings: AttentionDQNSettings) -> DQN:
-    return DQN(env_spaces, settings, AttentionPolicy, TrailStudy)
+@stateful(
+    "policy",
+    "target",
+    "recurrent_state",
+    "sampler",
+    "optimizer",
+    "rng",
+    "returns",
+    "updates",
+    "updates_due",
+    explorer="actor.epsilon_greedy",
+)
+class AttentionDQN:
+    """The attention DQN learner: it stores each rollout, and then learns from sampled sequences."""
 
-
-@stateful("replay", "mind", "stretch", "kept")
-class TrailStudy:
-    def __init__(
-        self,
-        env_spaces: Spaces,
-        settings: AttentionDQNSettings,
-        policy: AttentionPolicy,
-        target: AttentionPolicy | None,
-    ) -> None:
-        self._settings, self._policy, self._target = settings, policy, target
-        note_bytes = sum(column.nbytes for column in Notes.blank(settings, 1))
-        self.replay = replay_for(env_spaces, settings, extra_bytes=note_bytes)
-        self.mind = RecurrentState(settings, settings.num_envs)
-        self.stretch = Filling(Notes.blank(settings, settings.rollout_steps, settings.num_envs))
-        self.kept = Filling(Notes.blank(settings, settings.buffer_size))
-
-    def values_to_act_on(self, view: View) -> np.ndarray:
-        q_values, notes, _ = self._policy.consider(view, self.mind)
-        assert view.elapsed is not None
-        for column, rows in zip(self.stretch.rows, notes._replace(elapsed=view.elapsed), strict=True):
-            column[self.stretch.filled] = rows
-        self.stretch.filled += 1
-        return q_values
-
-    def observe(self, stretch: Experience) -> None:
-        self._policy.network.update_normalizer(self._policy.newest_frames(stretch.flat().obs))
-        slots, count = self.replay.add(stretch), stretch.first.size
-        for column, rows in zip(self.kept.rows, self.stretch.rows, strict=True):
-            column[slots] = rows.reshape(count, *rows.shape[2:])[count - len(slots) :]
-        self.stretch.filled, self.kept.filled = 0, self.replay.rows_in_use
-
-    def lesson(self, rng: np.random.Generator, *, beta: float) -> Lesson:
-        settings, policy, replay, table = self._settings, self._policy, self.replay, self.replay.table
-        steps, network = settings.unroll_steps, policy.network
-        drawn, weight = replay.sample_slots(max(1, settings.batch_size // steps), rng, beta=beta)
-        # Trails begin at round step numbers, or an episode's first steps would be in fewer than the rest.
-        first = replay.earlier_slots(drawn, self.kept.rows.elapsed[drawn] % steps)
-        slots, is_real = replay.sequences(first, steps + settings.n_step)
-        obs = np.concatenate((replay.obs(slots[:1]), replay.final_obs(slots[:-1])))
-        notes = Notes(self.kept.rows.state[first], *(column[slots] for column in self.kept.rows[1:]))
-        output = self._run(policy, obs, notes, slice(steps), network.tensor(notes.state), learning=True)
-        q_values = policy.q_values(output)
-        with torch.no_grad():
-            beyond = policy.q_values(self._run(policy, obs, notes, slice(steps, None), output.state))
-            picking_q = valuing_q = torch.cat((q_values, beyond)).cpu().numpy()
-            if target := self._target:
-                target.return_scale = policy.return_scale
-                valued = self._run(target, obs, notes, slice(None), network.tensor(notes.state))
-                valuing_q = target.q_values(valued).cpu().numpy()
-
-        learned, is_learned = slots[:steps].ravel(), is_real[:steps].ravel()
-        reward, discount, last = replay.n_step_returns(learned, n_step=settings.n_step, gamma=settings.gamma)
-        next_row = np.arange(len(learned)) + len(drawn) * (1 + replay.steps_between(learned, last))
-        if settings.predictors:  # They have not yet read the step after the newest.
-            is_learned = is_learned & (is_real.ravel()[next_row] | (discount == 0))
-        action, reward = network.tensor(table.action[learned]), reward / policy.return_scale
-        if (payoff := policy.expected_payoff(output)) is not None:
-            reward += (
-                payoff.gather(1, action)[:, 0].cpu().numpy() - table.reward[learned] / policy.return_scale
-            )
-        target_q = td_target(
-            reward=reward,
-            discount=discount,
-            picking_q=(picking_q if settings.double_q else valuing_q)[next_row],
-            valuing_q=valuing_q[next_row],
-            legal=table.final_legal[last],
+    def __init__(self, env_spaces: Spaces, settings: AttentionDQNSettings) -> None:
+        self._settings = settings
+        self.policy = AttentionPolicy(env_spaces, settings)
+        normalizer = self.policy.network.normalizer
+        self.target = (
+            AttentionPolicy(env_spaces, settings, normalizer) if settings.target_update_every else None
         )
-        weight = np.tile(weight, steps) * is_learned
-        losses = self._guessing_losses(output, learned, obs[1 : steps + 1], weight)
-        q = q_values.gather(1, action)[:, 0]
-        through = TorchPass([q, *(loss for _, loss in losses.values())])
+        self.actor = QActor(env_spaces.actions, settings)
+        self.sampler = SequenceSampler(env_spaces, settings)
+        self.recurrent_state = RecurrentState(settings, settings.num_envs)
+        self.optimizer = Adam(self.policy.network, epsilon=1e-6)
+        self.rng = np.random.default_rng(derive_seed(settings.seed, "agent"))
+        self.returns = ReturnScale(settings.num_envs)
+        self.updates = 0
+        self.updates_due = 0
 
-        def backward(slope: np.ndarray, gradient: Tensor) -> None:
-            through.backward([slope, *(np.array(factor) for factor, _ in losses.values())], gradient)
+    def apply_schedules(self, settings: AttentionDQNSettings, progress: Progress) -> dict[str, float]:
+        """Set the scheduled hyperparameters for this point of the run, and return them for logging."""
+        self._learning_rate = value_at(settings.learning_rate, progress)
+        self._priority_beta = value_at(settings.priority_beta, progress)
+        scheduled = {"learning_rate": self._learning_rate} | self.actor.apply_schedules(settings, progress)
+        if settings.prioritized:
+            scheduled["priority_beta"] = self._priority_beta
+        return scheduled
 
-        others = {name: (factor, loss.item()) for name, (factor, loss) in losses.items()}
-        return Lesson(learned.reshape(steps, -1), through.outputs[0], backward, target_q, weight, others)
+    def act(self, view: View) -> np.ndarray:
+        """Return an exploring action for each environment, and record the context that it was chosen in."""
+        assert view.elapsed is not None
+        q_values, context, _ = self.policy.step(view, self.recurrent_state)
+        self.sampler.record(context._replace(elapsed=view.elapsed))
+        return self.actor.act(q_values, view.legal, self.rng)
 
-    def _run(
-        self,
-        policy: AttentionPolicy,
-        obs: np.ndarray,
-        notes: Notes,
-        steps: slice,
-        state: Tensor,
-        *,
-        learning: bool = False,
-    ) -> Output:
-        count = obs[steps].shape[0] * obs.shape[1]
-        obs, *rows = (column[steps].reshape(count, *column.shape[2:]) for column in (obs, *notes[1:]))
-        return policy.run(obs, Notes(notes.state, *rows), state, learning=learning)
+    def observe(self, rollout: Experience) -> None:
+        """Add a rollout [time, num_envs] to the replay buffer and to the running statistics."""
+        settings, policy = self._settings, self.policy
+        if settings.normalize_rewards:
+            policy.return_scale = self.returns.update(rollout.reward, rollout.first, settings.gamma)
+        policy.network.update_normalizer(policy.newest_frames(rollout.flat().obs))
+        self.sampler.add(rollout)
+        if self.sampler.replay.added >= settings.learning_starts:
+            self.updates_due = settings.updates_per_rollout
 
-    def _guessing_losses(
-        self, output: Output, slots: np.ndarray, next_obs: np.ndarray, weight: np.ndarray
-    ) -> dict[str, tuple[float, Tensor]]:
-        if output.guess is None:
+    @np.errstate(all="ignore")  # The optimiser raises an error if the loss is not finite.
+    def update(self, *, report: bool) -> UpdateReport | None:
+        """Take one gradient step on sampled sequences, and return its metrics if `report` is set."""
+        settings, policy, tensor = self._settings, self.policy, self.policy.network.tensor
+        if self.target and self.updates % settings.target_update_every == 0:
+            self.target.network.copy_weights(policy.network)
+
+        batch = self.sampler.sample(self.rng, beta=self._priority_beta)
+        obs, context = batch.steps(slice(settings.unroll_steps))
+        output = policy.unroll(obs, context, tensor(context.rnn_state), training=True)
+        q_values = policy.q_values(output)
+        target = self._td_target(batch, output, q_values)
+
+        terms = self._prediction_losses(batch, output)
+        q = q_values.gather(1, tensor(batch.action))[:, 0]
+        loss = terms["td_loss"] = td_loss(q, tensor(target), tensor(batch.weight))
+        if "opponent_loss" in terms:
+            loss = loss + settings.opponent_weight * terms["opponent_loss"]
+        if "identity_loss" in terms:
+            loss = loss + settings.identity_weight * terms["identity_loss"]
+        norm = self.optimizer.step(loss, learning_rate=self._learning_rate, max_norm=settings.max_grad_norm)
+
+        predicted = q.detach().cpu().numpy()
+        td_error = np.where(batch.weight > 0, predicted - target, 0)
+        # The steps of a sequence are sampled together, so they share one priority.
+        priority = np.abs(td_error).reshape(settings.unroll_steps, -1).mean(0)
+        self.sampler.replay.update_priorities(batch.slot, np.tile(priority, settings.unroll_steps))
+        self.updates += 1
+        self.updates_due -= 1
+        if not report:
+            return None
+        return q_learning_report(
+            policy.network,
+            TDBatch(batch.action, target, batch.weight),
+            q=predicted,
+            td_error=td_error,
+            loss=loss.item(),
+            terms={name: term.item() for name, term in terms.items()},
+            gradient_norm=norm,
+            replay_size=self.sampler.replay.rows_in_use,
+        )
+
+    @torch.no_grad()
+    def _td_target(self, batch: SequenceBatch, output: NetworkOutput, q_values: Tensor) -> np.ndarray:
+        """Return the target [rows], given the online network's output for the steps that are learned from."""
+        settings, policy, tensor = self._settings, self.policy, self.policy.network.tensor
+        obs, context = batch.steps(slice(settings.unroll_steps, None))
+        later_q = policy.q_values(policy.unroll(obs, context, output.rnn_state, training=False))
+        online_q = target_q = torch.cat((q_values, later_q)).cpu().numpy()
+        if self.target:
+            self.target.return_scale = policy.return_scale
+            obs, context = batch.steps(slice(None))
+            target_output = self.target.unroll(obs, context, tensor(context.rnn_state), training=False)
+            target_q = self.target.q_values(target_output).cpu().numpy()
+
+        reward = batch.reward / policy.return_scale
+        if (payoff := policy.expected_payoff(output)) is not None:
+            # The expected payoff replaces the step's own noisy reward, so the residual that the network adds
+            # learns only how a throw affects later ones.
+            own_reward = self.sampler.replay.table.reward[batch.slot] / policy.return_scale
+            reward += payoff.gather(1, tensor(batch.action))[:, 0].cpu().numpy() - own_reward
+        return td_target(
+            reward=reward,
+            discount=batch.discount,
+            next_q_selector=(online_q if settings.double_q else target_q)[batch.next_row],
+            next_q_value=target_q[batch.next_row],
+            next_legal=batch.next_legal,
+        )
+
+    def _prediction_losses(self, batch: SequenceBatch, output: NetworkOutput) -> dict[str, Tensor]:
+        """Return the unweighted losses of the opponent model, if there is one."""
+        if output.opponent_logits is None:
             return {}
-        settings, tensor = self._settings, self._policy.network.tensor
-        share = tensor((weight / len(weight)).astype(np.float32))
-
-        def loss(logits: Tensor, answer: np.ndarray) -> Tensor:
-            return cross_entropy(logits, tensor(answer.astype(np.int64)), reduction="none") @ share
-
-        theirs = last_throws(next_obs)[..., 1].ravel()
-        losses = {"opponent_loss": (settings.opponent_weight, loss(output.guess, theirs))}
+        settings, tensor = self._settings, self.policy.network.tensor
+        weight = tensor(batch.weight)
+        opponent_throw = last_throws(batch.obs[1 : settings.unroll_steps + 1])[..., 1].ravel()
+        losses = {"opponent_loss": prediction_loss(output.opponent_logits, tensor(opponent_throw), weight)}
         if settings.identity_weight:
-            logits, who = self._policy.identity_logits(output), self.replay.table.outcomes[slots, 0]
-            losses["identity_loss"] = (settings.identity_weight, loss(logits, who))
+            logits = self.policy.identity_logits(output)
+            opponent_id = self.sampler.replay.table.outcomes[batch.slot, 0]
+            losses["identity_loss"] = prediction_loss(logits, tensor(opponent_id), weight)
         return losses

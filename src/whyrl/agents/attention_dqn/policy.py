@@ -1,4 +1,4 @@
-"""Attention DQN's action values, and how it acts on them."""
+"""Attention DQN's policy: its Q-values, and how a trained agent acts on them."""
 
 import copy
 from typing import Any
@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from whyrl.agents.attention_dqn.network import Match, Output, SequenceNetwork
+from whyrl.agents.attention_dqn.network import MatchFeatures, NetworkOutput, SequenceNetwork
 from whyrl.agents.attention_dqn.predictors import FEATURE_SCALE, PREDICTOR_NAMES
-from whyrl.agents.attention_dqn.recurrent_state import Notes, RecurrentState
-from whyrl.agents.attention_dqn.settings import AttentionDQNSettings
+from whyrl.agents.attention_dqn.recurrent_state import RecurrentState, StepContext
+from whyrl.agents.attention_dqn.settings import AttentionDQNSettings, has_opponent
 from whyrl.core.errors import InputError
 from whyrl.core.records import View
 from whyrl.core.spaces.env_spaces import Spaces
@@ -24,81 +24,95 @@ from whyrl.nets.normalizer import Normalizer
 
 @stateful("network", "return_scale")
 class AttentionPolicy:
+    """A Q-network over a window of stacked frames. It acts greedily, or samples at `play_temperature`."""
+
     def __init__(
         self, env_spaces: Spaces, settings: AttentionDQNSettings, normalizer: Normalizer | None = None
     ) -> None:
-        self._settings, self._choices = settings, env_spaces.actions.discrete_sizes
-        self._frame = ObservationLayout(
+        if (settings.predictors or settings.fallback) and not has_opponent(env_spaces):
+            raise InputError(f"predictors and fallback are for rps, not for {settings.env}.")
+        self._settings, self._action_sizes = settings, env_spaces.actions.discrete_sizes
+        self._frame_layout = ObservationLayout(
             env_spaces.observations.space,
             image_layout=settings.effective_image_layout,
             max_items=settings.max_items,
         )
-        self._body = SequenceNetwork(settings, env_spaces.actions.mask_size)
-        # Each frame is projected alone, after any encoder.
+        predicts_opponent = settings.opponent_head and has_opponent(env_spaces)
+        self._body = SequenceNetwork(
+            settings, env_spaces.actions.mask_size, predicts_opponent=predicts_opponent
+        )
+        # Each frame is projected to a token on its own, after any encoder.
         self.network = Network(
-            self._frame,
+            self._frame_layout,
             settings.model_copy(update={"hidden": ()}),
             {"projection": Head(settings.width, gain=2.0)},
             parts={"body": self._body},
             normalizer=normalizer,
         )
-        self.return_scale = 1.0  # the unit of the Q-values, in the environment's rewards
-        self._payoff = self.network.tensor(PAYOFF.T.copy())
-        self._mind: RecurrentState | None = None
+        self.return_scale = 1.0  # A Q-value times this is a return in the environment's rewards.
+        self._payoff = self.network.tensor(PAYOFF.T.copy())  # [opponent's throw, own throw]
+        self._state: RecurrentState | None = None
         self._rng = np.random.default_rng(0)
 
     @property
     def rnn_hidden_size(self) -> int:
+        """The width of the GRU's hidden state; 0 if there is no GRU."""
         return self._settings.rnn_hidden_size
 
     @property
     def play_temperature(self) -> float:
+        """The temperature of the softmax over Q-values that `act` samples from; 0 is greedy."""
         return self._settings.play_temperature
 
     def fork(self, seed: int | None) -> "AttentionPolicy":
-        player = copy.copy(self)
-        player._mind, player._rng = None, np.random.default_rng(seed)
-        return player
+        """Return a policy that shares these weights, with a fresh recurrent state and random generator."""
+        forked = copy.copy(self)
+        forked._state, forked._rng = None, np.random.default_rng(seed)
+        return forked
 
     def act(self, view: View) -> np.ndarray:
-        if self._mind is None or len(self._mind.state) != len(view.obs):
-            self._mind = RecurrentState(self._settings, len(view.obs))
-        return self._choose(self.consider(view, self._mind)[0], view.legal, self._rng)
+        """Return an action for each environment, and advance the recurrent state."""
+        if self._state is None or len(self._state.rnn_state) != len(view.obs):
+            self._state = RecurrentState(self._settings, len(view.obs))
+        return self._choose(self.step(view, self._state)[0], view.legal, self._rng)
 
     def inspect(self, view: View) -> dict[str, Any]:
-        mind = (
-            copy.deepcopy(self._mind)
-            if self._mind and len(self._mind.state) == 1
-            else RecurrentState(self._settings, 1)
-        )
-        acted_on, _, output = self.consider(view, mind)
+        """Return the Q-values, the action and the attention for a batch of one, leaving the state alone."""
+        if self._state and len(self._state.rnn_state) == 1:
+            state = copy.deepcopy(self._state)
+        else:
+            state = RecurrentState(self._settings, 1)
+        acting_values, _, output = self.step(view, state)
         q_values = self.q_values(output).cpu().numpy() * self.return_scale
         q_values = np.where(view.legal, q_values, -np.inf)[0]
-        found = {"q_values": q_values, "value": float(q_values.max())}
-        found["choice"] = self._choose(acted_on, view.legal, copy.deepcopy(self._rng))
-        if self._settings.play_temperature:
-            found["probabilities"] = masked_softmax(acted_on, view.legal, self._settings.play_temperature)[0]
+        details = {"q_values": q_values, "value": float(q_values.max())}
+        details["choice"] = self._choose(acting_values, view.legal, copy.deepcopy(self._rng))
+        if self.play_temperature:
+            details["probabilities"] = masked_softmax(acting_values, view.legal, self.play_temperature)[0]
         if self._settings.fallback:
-            found["falling_back"] = bool(mind.is_losing[0])
-        if output.guess is not None:
-            found["opponent_probabilities"] = output.guess[0].softmax(0).cpu().numpy()
+            details["falling_back"] = bool(state.is_falling_back[0])
+        if output.opponent_logits is not None:
+            details["opponent_probabilities"] = output.opponent_logits[0].softmax(0).cpu().numpy()
         if output.step_weights is not None:
-            found["attention"] = output.step_weights[0].mean(0).cpu().numpy()
+            details["attention"] = output.step_weights[0].mean(0).cpu().numpy()
         if output.predictor_weights is not None and output.head_gains is not None:
-            shares = output.head_gains[0].abs() / output.head_gains[0].abs().sum()
-            weights = (shares @ output.predictor_weights[0]).view(3, -1).T.cpu().numpy()
-            found["predictor_attention"] = dict(zip(PREDICTOR_NAMES, weights, strict=True))
-        return found
+            head_shares = output.head_gains[0].abs() / output.head_gains[0].abs().sum()
+            weights = (head_shares @ output.predictor_weights[0]).view(3, -1).T.cpu().numpy()
+            details["predictor_attention"] = dict(zip(PREDICTOR_NAMES, weights, strict=True))
+        return details
 
     def action_scores(self, obs: np.ndarray) -> np.ndarray:
-        notes = Notes.blank(self._settings, len(obs))
-        notes.state[:] = self._mind.state if self._mind and self._settings.rnn_hidden_size else 0
+        """Return the Q-values if each row of `obs` were the next observation of the one episode."""
+        context = StepContext.zeros(self._settings, len(obs))
+        if self._state and self.rnn_hidden_size:
+            context.rnn_state[:] = self._state.rnn_state
         with torch.no_grad():
-            output = self.run(obs, notes, self.network.tensor(notes.state), learning=False)
+            output = self.unroll(obs, context, self.network.tensor(context.rnn_state), training=False)
             return self.q_values(output).cpu().numpy()
 
-    def trace(self, seen: ObservationTensors, memory: Tensor | None) -> dict[str, Tensor]:
-        settings = self._settings
+    def trace(self, obs: ObservationTensors, rnn_state: Tensor | None) -> dict[str, Tensor]:
+        """Return the Q-values and any next hidden state, using only operations that can be exported."""
+        settings, layout = self._settings, self._frame_layout
         if settings.predictors or settings.fallback:
             raise InputError(
                 "This agent's predictors and fallback are compiled code, which ONNX cannot hold. "
@@ -106,58 +120,79 @@ class AttentionPolicy:
             )
         frames = ObservationTensors(
             [
-                part.reshape(-1, *image.shape)
-                for part, image in zip(seen.pixels, self._frame.images, strict=True)
+                pixels.reshape(-1, *image.shape)
+                for pixels, image in zip(obs.pixels, layout.images, strict=True)
             ],
-            None if seen.vector is None else seen.vector.reshape(-1, self._frame.vector_size),
+            None if obs.vector is None else obs.vector.reshape(-1, layout.vector_size),
         )
         tokens = self.network.trace(frames)[0].view(-1, settings.frame_stack, settings.width)
-        output = self._body(tokens, None, tokens[:, 0, :0] if memory is None else memory)
-        return {"scores": self.q_values(output)} | ({} if memory is None else {"next_memory": output.state})
+        if rnn_state is None:
+            empty_state = tokens[:, 0, :0]
+            return {"scores": self.q_values(self._body(tokens, None, empty_state))}
+        output = self._body(tokens, None, rnn_state)
+        return {"scores": self.q_values(output), "next_memory": output.rnn_state}
 
-    def consider(self, view: View, mind: RecurrentState) -> tuple[np.ndarray, Notes, Output]:
-        """Moves `mind` on by a step. The values to act on are all equal where it falls back."""
-        notes = mind.take_in(
-            view if self._settings.is_recurrent else view._replace(elapsed=np.zeros(len(view.obs)))
-        )
+    def step(self, view: View, state: RecurrentState) -> tuple[np.ndarray, StepContext, NetworkOutput]:
+        """Advance `state` by one step. Return the Q-values to act on, the step's context and the output.
+
+        Where the agent falls back to uniform throws, the Q-values to act on are all equal.
+        """
+        if not self._settings.is_recurrent:
+            view = view._replace(elapsed=np.zeros(len(view.obs)))
+        context = state.advance(view)
         with torch.no_grad():
-            output = self.run(view.obs, notes, self.network.tensor(notes.state), learning=False)
+            output = self.unroll(view.obs, context, self.network.tensor(context.rnn_state), training=False)
             q_values = self.q_values(output).cpu().numpy()
-        mind.state[:] = output.state.cpu().numpy()
+        state.rnn_state[:] = output.rnn_state.cpu().numpy()
         if self._settings.fallback:
-            mind.intended[:] = masked_softmax(q_values, view.legal, self._settings.play_temperature)
-            q_values[mind.is_losing] = 0
-        return q_values, notes, output
+            state.intended_probabilities[:] = masked_softmax(q_values, view.legal, self.play_temperature)
+            q_values[state.is_falling_back] = 0
+        return q_values, context, output
 
-    def run(self, obs: np.ndarray, notes: Notes, state: Tensor, *, learning: bool) -> Output:
-        """`obs` and `notes` have a row for each step of each episode in `state`, time first."""
-        network, match = self.network, None
-        frames = obs.reshape(-1, self._frame.size)
-        tokens = network.forward(frames, learning=learning)[0].view(len(obs), -1, self._settings.width)
+    def unroll(
+        self, obs: np.ndarray, context: StepContext, rnn_state: Tensor, *, training: bool
+    ) -> NetworkOutput:
+        """Run the network over sequences that start from `rnn_state` [batch, rnn_hidden_size].
+
+        `obs` and `context` have [time * batch] rows. The context's own `rnn_state` is not read.
+        """
+        tensor, match = self.network.tensor, None
+        frames = obs.reshape(-1, self._frame_layout.size)
+        tokens = self.network.forward(frames, training=training)[0].view(len(obs), -1, self._settings.width)
         if self._settings.predictors:
-            readings = network.tensor(notes.readings).float().mul_(1 / FEATURE_SCALE)
-            their_last = network.tensor(obs[:, -NO_THROW - 1 : -1])
-            match = Match(readings, network.tensor(notes.elapsed), network.tensor(notes.lead), their_last)
-        return self._body(tokens, match, state)
+            match = MatchFeatures(
+                predictor_features=tensor(context.predictor_features).float().mul_(1 / FEATURE_SCALE),
+                elapsed=tensor(context.elapsed),
+                lead=tensor(context.lead),
+                opponent_last_throw=tensor(obs[:, -NO_THROW - 1 : -1]),
+            )
+        return self._body(tokens, match, rnn_state)
 
-    def q_values(self, output: Output) -> Tensor:
+    def q_values(self, output: NetworkOutput) -> Tensor:
+        """Return the Q-values [rows, actions], in units of `return_scale`."""
         payoff = self.expected_payoff(output)
         return output.values if payoff is None else output.values + payoff
 
-    def expected_payoff(self, output: Output) -> Tensor | None:
-        """[rows, throw]. Only its own loss teaches the guess, so this carries no gradient."""
-        if output.guess is None or not self._settings.expected_payoff:
-            return None
-        return output.guess.detach().softmax(1) @ self._payoff / self.return_scale
+    def expected_payoff(self, output: NetworkOutput) -> Tensor | None:
+        """Return each throw's payoff [rows, throw] against the predicted throw, if `expected_payoff` is on.
 
-    def identity_logits(self, output: Output) -> Tensor:
-        assert self._body.identity is not None
-        return self._body.identity(output.features)
+        It carries no gradient, since the prediction is trained only by its own loss.
+        """
+        if output.opponent_logits is None or not self._settings.expected_payoff:
+            return None
+        return output.opponent_logits.detach().softmax(1) @ self._payoff / self.return_scale
+
+    def identity_logits(self, output: NetworkOutput) -> Tensor:
+        """Return the logits [rows, opponents] of which opponent is being played."""
+        assert self._body.identity_head is not None
+        return self._body.identity_head(output.features)
 
     def newest_frames(self, obs: np.ndarray) -> np.ndarray:
-        return obs[:, -self._frame.size :]
+        """Return the last frame of each stacked observation."""
+        return obs[:, -self._frame_layout.size :]
 
     def _choose(self, q_values: np.ndarray, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        if temperature := self._settings.play_temperature:
-            return masked_sample(q_values, legal, self._choices, temperature, rng.random((len(legal), 1)))
-        return masked_argmax(q_values, legal, self._choices)
+        if self.play_temperature:
+            uniform = rng.random((len(legal), 1))
+            return masked_sample(q_values, legal, self._action_sizes, self.play_temperature, uniform)
+        return masked_argmax(q_values, legal, self._action_sizes)

@@ -1,7 +1,7 @@
 """PPO inside a causal world model (Yu, Ruan and Xing 2023). The policy never learns from a real step.
 
-After each real stretch it finds the graph if that is due, fits the model, and then learns from several
-imagined stretches. docs/causal.md lists the deviations.
+After each real rollout, the agent discovers the causal graph if that is due, fits the model, and then runs
+PPO on several imagined rollouts. docs/causal.md lists the deviations from the paper.
 """
 
 import numpy as np
@@ -25,158 +25,176 @@ from whyrl.rollout.collector import Collector
 from whyrl.rollout.exploration import RandomExplorer
 from whyrl.rollout.imagined_env import ActionMaskModel, ImaginedEnv
 
-HELD_OUT = 0.05
+HELD_OUT_FRACTION = 0.05
 
 
 @stateful(
     "rng",
     "replay",
     "evidence",
-    "constant",
+    "constant_outputs",
     "model",
-    "fitter",
-    "masks",
+    "model_trainer",
+    "mask_model",
     "learner",
     "explorer",
     "saw_masks",
-    "graph_due",
+    "discovery_due",
     "discovered_at",
-    "fits_planned",
-    "fits_due",
+    "model_updates_planned",
+    "model_updates_due",
     "rounds_due",
     "imagined_steps",
     "imagined_reward",
 )
 class CausalPPO:
+    """The causal PPO learner: causal discovery, a world model, and a PPO learner that trains inside it."""
+
     def __init__(self, env_spaces: Spaces, settings: CausalPPOSettings, variables: Factorisation) -> None:
         self._env_spaces, self._settings, self._variables = env_spaces, settings, variables
         self._discoverer = Discoverer(variables.schema, settings)
-        self._tables: tuple[Transitions, Transitions] | None = None
+        self._real_transitions: tuple[Transitions, Transitions] | None = None
         self.rng = np.random.default_rng(derive_seed(settings.seed, "world model"))
         self.replay = ReplayBuffer(
             env_spaces, capacity=settings.buffer_size, num_envs=settings.num_envs, alpha=None
         )
         self.evidence = self._discoverer.prior_evidence()
-        self.constant = np.zeros(len(variables.schema.outputs), bool)  # in the data of that evidence
+        self.constant_outputs = np.zeros(len(variables.schema.outputs), bool)  # at the last discovery
         self.model = WorldModel(variables.schema, settings, self.rng, gpu=settings.gpu)
         self.model.edges[:] = self.evidence.possible
-        self.fitter = WorldModelTrainer(self.model)
-        self.masks = ActionMaskModel(self.model, env_spaces.actions, self.rng)
+        self.model_trainer = WorldModelTrainer(self.model)
+        self.mask_model = ActionMaskModel(self.model, env_spaces.actions, self.rng)
         self.learner = PPO(env_spaces, settings.imagined())
         self.explorer = RandomExplorer(
             env_spaces.actions, settings.num_envs, max_repeat=settings.exploration_repeat
         )
-        self.saw_masks = self.graph_due = False
-        self.discovered_at = self.fits_planned = self.fits_due = self.rounds_due = self.imagined_steps = 0
+        self.saw_masks = self.discovery_due = False
+        self.discovered_at = 0  # the number of real steps at the latest discovery
+        self.model_updates_planned = self.model_updates_due = self.rounds_due = 0
+        self.imagined_steps = 0
         self.imagined_reward = 0.0
 
     @property
     def policy(self) -> PPOPolicy:
+        """The policy that PPO trains."""
         assert isinstance(self.learner.policy, PPOPolicy)
         return self.learner.policy
 
     @property
     def updates_due(self) -> int:
-        """Finding the graph counts as one, and imagining a stretch as part of the first that it teaches."""
-        planned = self.rounds_due * self.learner.updates_per_rollout
-        return self.graph_due + self.fits_due + planned + self.learner.updates_due
+        """The number of calls of `update` before the next real rollout.
+
+        Causal discovery counts as one. Imagining a rollout is part of the first PPO update on it.
+        """
+        policy_updates = self.rounds_due * self.learner.updates_per_rollout
+        return int(self.discovery_due) + self.model_updates_due + policy_updates + self.learner.updates_due
 
     def apply_schedules(self, settings: CausalPPOSettings, progress: Progress) -> dict[str, float]:
+        """Set the scheduled hyperparameters for this point of the run, and return them for logging."""
         self._horizon = round(value_at(settings.horizon, progress))
         self._explore = value_at(settings.explore, progress)
-        self._caution = value_at(settings.terminal_penalty_scale, progress)
-        in_force = {
+        self._terminal_penalty_scale = value_at(settings.terminal_penalty_scale, progress)
+        scheduled = {
             "horizon": self._horizon,
             "explore": self._explore,
-            "terminal_penalty_scale": self._caution,
+            "terminal_penalty_scale": self._terminal_penalty_scale,
         }
-        return self.learner.apply_schedules(settings, progress) | in_force
+        return self.learner.apply_schedules(settings, progress) | scheduled
 
     def act(self, view: View) -> np.ndarray:
+        """Return an exploring action for each real environment; a uniform one until PPO has been trained."""
         settings, rng, num_envs = self._settings, self.rng, len(view.obs)
-        offered = self._explore * rng.random(num_envs) * (rng.random(num_envs) < settings.exploring_share)
+        # Each environment draws a rate of random actions, which the explorer uses if an episode begins there.
+        epsilon = self._explore * rng.random(num_envs)
+        epsilon[rng.random(num_envs) >= settings.exploring_share] = 0
         if not self.imagined_steps:
             return random_actions(self._env_spaces.actions, view.legal, rng)
-        return self.explorer.act(self.learner.act(view), view, offered, rng)
+        return self.explorer.act(self.learner.act(view), view, epsilon, rng)
 
-    def observe(self, stretch: Experience) -> None:
+    def observe(self, rollout: Experience) -> None:
+        """Store a real rollout [time, num_envs], and plan the updates that follow it."""
         settings = self._settings
-        self.replay.add(stretch)
-        self._tables, self.saw_masks = None, self.saw_masks or not stretch.legal.all()
+        self.replay.add(rollout)
+        self._real_transitions = None
+        self.saw_masks = self.saw_masks or not rollout.legal.all()
         if self.replay.added < settings.learning_starts:
             return
-        grown = self.replay.added >= settings.rediscover_growth * self.discovered_at
-        # What had never moved was given no parents, which will not do once it has.
-        surprised = (self.constant & ~is_constant(self.real_transitions()[0].outputs)).any()
-        self.graph_due = bool(grown or surprised or self.discovered_at < self._discoverer.min_rows)
-        self.fits_planned = (
-            settings.model_updates_after_discovery if self.graph_due else settings.model_updates
+        has_grown = self.replay.added >= settings.rediscover_growth * self.discovered_at
+        # An output that had been constant was given no parents, which is wrong once it has changed.
+        has_changed = self.constant_outputs & ~is_constant(self.real_transitions()[0].outputs)
+        had_too_little_data = self.discovered_at < self._discoverer.min_rows
+        self.discovery_due = bool(has_grown or has_changed.any() or had_too_little_data)
+        self.model_updates_planned = (
+            settings.model_updates_after_discovery if self.discovery_due else settings.model_updates
         )
-        self.fits_due, self.rounds_due = self.fits_planned, settings.rounds
+        self.model_updates_due, self.rounds_due = self.model_updates_planned, settings.rounds
 
     def update(self, *, report: bool) -> UpdateReport | None:
-        if self.graph_due:
-            self._discover()
-        elif self.fits_due:
-            self._fit()
+        """Do the next piece of work that is due: discovery, a step on the model, or a step of PPO."""
+        if self.discovery_due:
+            self._discover_graph()
+        elif self.model_updates_due:
+            self._update_model()
         else:
             if not self.learner.updates_due:
-                self._imagine()
-            learned = self.learner.update(report=report)
-            return learned and self._with_model_measures(learned)
+                self._imagine_rollout()
+            ppo_report = self.learner.update(report=report)
+            return None if ppo_report is None else self._with_model_metrics(ppo_report)
         return None
 
     def real_transitions(self) -> tuple[Transitions, Transitions]:
-        """Those that the model learns from, and those that it never does."""
-        if self._tables is None:
-            every = self._variables.make_transitions(
+        """Return the real transitions that the model is trained on, and those that are held out."""
+        if self._real_transitions is None:
+            transitions = self._variables.make_transitions(
                 self.replay.transitions(), num_envs=self._settings.num_envs
             )
-            learned, held_out = every.split(HELD_OUT)
-            self._tables = learned if len(learned.block) else every, held_out
-        return self._tables
+            training, held_out = transitions.split(HELD_OUT_FRACTION)
+            self._real_transitions = (training if len(training.block) else transitions), held_out
+        return self._real_transitions
 
-    def _discover(self) -> None:
+    def _discover_graph(self) -> None:
         self._variables.check_declared_rules(self.replay.transitions())
         data = self.real_transitions()[0]
-        self.evidence, self.constant = self._discoverer.discover(data, self.rng), is_constant(data.outputs)
-        self.graph_due, self.discovered_at = False, self.replay.added
+        self.evidence = self._discoverer.discover(data, self.rng)
+        self.constant_outputs = is_constant(data.outputs)
+        self.discovery_due, self.discovered_at = False, self.replay.added
 
-    def _fit(self) -> None:
-        data, done = self.real_transitions()[0], self.fits_planned - self.fits_due
-        if done == 0:
+    def _update_model(self) -> None:
+        data, step = self.real_transitions()[0], self.model_updates_planned - self.model_updates_due
+        if step == 0:
             self.model.set_graph_and_scales(data, self.evidence, self._variables.terminal_flags(data))
-        self.fitter.update(data, self.rng, step=done, total_steps=self.fits_planned)
+        self.model_trainer.update(data, self.rng, step=step, total_steps=self.model_updates_planned)
         if self.saw_masks:
             real = self.replay.transitions()
             rows = self.rng.integers(len(real.obs), size=self._settings.model_batch_size)
-            self.masks.update(self._variables.obs_to_state(real.obs[rows]), real.legal[rows])
-        self.fits_due -= 1
+            self.mask_model.update(self._variables.obs_to_state(real.obs[rows]), real.legal[rows])
+        self.model_updates_due -= 1
 
-    def _imagine(self) -> None:
+    def _imagine_rollout(self) -> None:
+        """Collect one rollout in the world model, starting from real states, and give it to PPO."""
         settings, real = self._settings, self.replay.transitions()
         rows = self.rng.integers(len(real.obs), size=4 * settings.imagined_envs)
-        world = ImaginedEnv(
+        imagined_env = ImaginedEnv(
             self.model,
             self._variables,
             self._env_spaces,
             starts=View(real.obs[rows], real.legal[rows]),
-            masks=self.masks if self.saw_masks else None,
+            masks=self.mask_model if self.saw_masks else None,
             num_envs=settings.imagined_envs,
             horizon=self._horizon,
             noise=settings.imagined_noise,
         )
-        collector, stretch = Collector(world, self._env_spaces, length=settings.imagined_steps), None
-        collector.begin_episodes(world.reset(int(self.rng.integers(SEED_LIMIT))))
-        while stretch is None:
-            stretch = collector.step(self.learner.act)
-        self.imagined_reward = float(stretch.reward.mean())
-        stretch.reward[stretch.terminated & (stretch.reward < 0)] *= self._caution
-        self.learner.observe(stretch)
+        collector, rollout = Collector(imagined_env, self._env_spaces, length=settings.imagined_steps), None
+        collector.begin_episodes(imagined_env.reset(int(self.rng.integers(SEED_LIMIT))))
+        while rollout is None:
+            rollout = collector.step(self.learner.act)
+        self.imagined_reward = float(rollout.reward.mean())
+        rollout.reward[rollout.terminated & (rollout.reward < 0)] *= self._terminal_penalty_scale
+        self.learner.observe(rollout)
         self.rounds_due -= 1
         self.imagined_steps += collector.steps
 
-    def _with_model_measures(self, report: UpdateReport) -> UpdateReport:
+    def _with_model_metrics(self, report: UpdateReport) -> UpdateReport:
         scalars = {
             "imagined_steps": self.imagined_steps,
             "imagined_reward": self.imagined_reward,

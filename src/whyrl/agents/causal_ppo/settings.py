@@ -1,4 +1,4 @@
-"""The settings of PPO inside a causal world model, and the defaults it takes from the spaces."""
+"""The settings of PPO inside a causal world model."""
 
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
@@ -8,58 +8,83 @@ from pydantic import Field
 from whyrl.agents.algorithm import Algorithm
 from whyrl.agents.ppo.settings import BasePPOSettings
 from whyrl.causal.settings import CausalSettings
-from whyrl.config.settings import Count, Float, Int, Requirement, scheduled
+from whyrl.config.base import Requirement
+from whyrl.config.types import Count, Float, Int, scheduled
 from whyrl.core.schedules import Schedule
 from whyrl.core.spaces.env_spaces import Spaces
 
 
 class CausalPPOSettings(CausalSettings, BasePPOSettings):
+    """The settings of causal discovery, of the world model, and of PPO inside that model."""
+
     LIVE = (*BasePPOSettings.LIVE, "horizon", "explore", "terminal_penalty_scale")
+    FOREIGN_NAMES = BasePPOSettings.FOREIGN_NAMES | {
+        "caution": "terminal_penalty_scale",
+        "imagined_copies": "imagined_envs",
+        "random_hold": "exploration_repeat",
+    }
 
     algorithm: Literal["causal-ppo"] = Field(default="causal-ppo", description="The algorithm.")
-    frame_stack: Int = Field(default=1, ge=1, le=1, description="A causal model needs the whole state.")
-    buffer_size: Count = Field(default=200_000, description="Real transitions that are kept.")
-    learning_starts: Int = Field(default=500, ge=0, description="Random steps before any learning.")
-    explore: Annotated[Schedule, scheduled(0, 1)] = Field(
-        default=0.3, description="An exploring episode takes up to this share of random actions."
+    frame_stack: Int = Field(
+        default=1, ge=1, le=1, description="Must be 1: the causal model needs a fully observed state."
     )
-    exploring_share: Float = Field(default=0.5, ge=0, le=1, description="Of the real episodes.")
+    buffer_size: Count = Field(default=200_000, description="Real transitions that the replay buffer holds.")
+    learning_starts: Int = Field(
+        default=500, ge=0, description="Random steps to collect before learning begins."
+    )
+    explore: Annotated[Schedule, scheduled(0, 1)] = Field(
+        default=0.3, description="Largest probability of a random action in an exploring episode."
+    )
+    exploring_share: Float = Field(
+        default=0.5, ge=0, le=1, description="Fraction of the real episodes that explore."
+    )
     exploration_repeat: Int = Field(
-        default=1, ge=1, le=10**6, description="Keep a random action for up to this many steps; 1 is off."
+        default=1, ge=1, le=10**6, description="Repeat a random action for up to this many steps; 1 is off."
     )
     terminal_penalty_scale: Annotated[Schedule, scheduled(0, 1)] = Field(
-        default=1.0, description="The share of a penalty that an imagined episode's last step is charged."
+        default=1.0, description="Multiplies a negative reward that ends an imagined episode."
     )
     rediscover_growth: Float = Field(
-        default=2.0, ge=1, le=1e6, description="Find the graph again when the real steps have grown by this."
+        default=2.0, ge=1, le=1e6, description="Rediscover the graph when the data has grown by this factor."
     )
-    model_updates: Int = Field(default=200, ge=1, le=10**7, description="After each real stretch.")
+    model_updates: Int = Field(
+        default=200, ge=1, le=10**7, description="Gradient steps on the world model after each real rollout."
+    )
     model_updates_after_discovery: Int = Field(
-        default=600, ge=1, le=10**7, description="The same, for a graph that has just been found."
+        default=600, ge=1, le=10**7, description="Gradient steps on the world model after a causal discovery."
     )
     rounds: Int = Field(
-        default=8, ge=1, le=10**6, description="Imagined stretches that PPO learns from after each real one."
+        default=8, ge=1, le=10**6, description="Imagined rollouts that PPO learns from after each real one."
     )
-    imagined_envs: Int = Field(default=320, ge=1, le=65_536, description="Rollouts imagined together.")
-    imagined_steps: Int = Field(default=32, ge=1, le=2**20, description="Of each in an imagined stretch.")
+    imagined_envs: Int = Field(
+        default=320, ge=1, le=65_536, description="Imagined environments, stepped together."
+    )
+    imagined_steps: Int = Field(
+        default=32, ge=1, le=2**20, description="Steps of each imagined environment in one rollout."
+    )
     imagined_noise: Float = Field(
-        default=1.0, ge=0, le=10, description="Scales the noise of imagined quantities; 0 takes their means."
+        default=1.0,
+        ge=0,
+        le=10,
+        description="Multiplies the std of the model's predictions; 0 uses their means.",
     )
     horizon: Annotated[Schedule, scheduled(1, 2**20)] = Field(
-        default=32.0, description="Imagined steps before a rollout begins again from a real state."
+        default=32.0, description="Imagined steps before an episode restarts from a real state."
     )
 
     def requirements(self, env_spaces: Spaces) -> Iterator[Requirement]:
+        """Yield what each setting that does not always apply needs in order to have an effect."""
         yield from super().requirements(env_spaces)
         discovery = ("discovery_test", "edge_threshold", "faint_edges")
         yield Requirement(discovery, self.discovers, "a graph that is discovered, not given", "world_model")
 
     def imagined(self) -> "CausalPPOSettings":
-        """As PPO sees them."""
+        """Return the settings of the inner PPO learner, whose environments are the imagined ones."""
         return self.model_copy(update={"num_envs": self.imagined_envs, "rollout_steps": self.imagined_steps})
 
 
 def defaults_for(env_spaces: Spaces) -> dict[str, Any]:
+    """Return the default settings, which are the same for any spaces."""
     return {
         "steps": 20_000,
         "num_envs": 4,

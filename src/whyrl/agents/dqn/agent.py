@@ -1,126 +1,138 @@
 """Deep Q-learning (Mnih et al. 2015), with double Q, dueling, n-step returns and prioritised replay.
 
-Deviations: Adam in place of RMSProp. The dueling value and advantages share every hidden layer.
-Importance weights are relative to the batch's largest. N-step returns are not corrected for exploration.
-Values are learned in units of the running size of returns, so that one recipe fits any reward scale.
+Deviations from the papers:
+- The optimiser is Adam, not RMSProp.
+- The dueling value and advantages share every hidden layer, unless `separate_streams` is set.
+- Importance-sampling weights are divided by the largest in the batch.
+- N-step returns have no off-policy correction.
+- Rewards are divided by the running scale of the returns, so the same settings fit any reward scale.
 """
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any
-
 import numpy as np
+from torch import Tensor
 
+from whyrl.agents.dqn.actor import QActor
+from whyrl.agents.dqn.hand_derived import DQNGradient
+from whyrl.agents.dqn.losses import TDBatch, td_loss, td_target
+from whyrl.agents.dqn.metrics import q_learning_report
 from whyrl.agents.dqn.policy import QPolicy
-from whyrl.agents.dqn.sampler import Study, TransitionStudy
-from whyrl.agents.dqn.settings import BaseDQNSettings
+from whyrl.agents.dqn.replay import make_replay_buffer
+from whyrl.agents.dqn.settings import DQNSettings
 from whyrl.core.records import Experience, UpdateReport, View
 from whyrl.core.schedules import Progress, value_at
 from whyrl.core.seeding import derive_seed
 from whyrl.core.spaces.env_spaces import Spaces
-from whyrl.core.spaces.sampling import masked_argmax, masked_sample
 from whyrl.core.state import stateful
 from whyrl.data.replay.returns import ReturnScale
-from whyrl.nets.optimizer import Adam, WorkedLoss
-from whyrl.players.epsilon_greedy import EpsilonGreedy
+from whyrl.nets.loss_minimizer import LossMinimizer
+from whyrl.nets.optimizer import Adam
 
 
-def huber_loss(error: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """And its slope."""
-    slope = error.clip(-1, 1)
-    return slope * (error - slope / 2), slope
-
-
-@stateful("policy", "target", "study", "optimizer", "explorer", "rng", "returns", "updates", "updates_due")
+@stateful(
+    "policy",
+    "target",
+    "replay",
+    "optimizer",
+    "rng",
+    "returns",
+    "updates",
+    "updates_due",
+    explorer="actor.epsilon_greedy",
+)
 class DQN:
-    def __init__(
-        self,
-        env_spaces: Spaces,
-        settings: BaseDQNSettings,
-        make_policy: Callable[..., Any] = QPolicy,
-        make_study: Callable[..., Study] = TransitionStudy,
-    ) -> None:
-        self._settings, self._choices = settings, env_spaces.actions.discrete_sizes
-        self.policy = make_policy(env_spaces, settings)
-        normalizer = self.policy.network.normalizer
-        self.target = make_policy(env_spaces, settings, normalizer) if settings.target_update_every else None
-        self.study = make_study(env_spaces, settings, self.policy, self.target)
-        self.optimizer = Adam(self.policy.network, epsilon=1e-6)
-        self.explorer = EpsilonGreedy(
-            env_spaces.actions, num_envs=settings.num_envs, max_repeat=settings.exploration_repeat
+    """The DQN learner: it adds each rollout to the replay buffer, and then learns from sampled batches."""
+
+    def __init__(self, env_spaces: Spaces, settings: DQNSettings) -> None:
+        self._settings = settings
+        self.policy = QPolicy(env_spaces, settings)
+        network = self.policy.network
+        self.target = (
+            QPolicy(env_spaces, settings, network.normalizer) if settings.target_update_every else None
         )
+        self.actor = QActor(env_spaces.actions, settings)
+        self.replay = make_replay_buffer(env_spaces, settings)
+        self.optimizer = Adam(network, epsilon=1e-6)
+        hand_derived = DQNGradient(self.policy, settings, env_spaces.actions.mask_size)
+        self._minimizer = LossMinimizer(network, self.optimizer, self._loss, hand_derived)
         self.rng = np.random.default_rng(derive_seed(settings.seed, "agent"))
         self.returns = ReturnScale(settings.num_envs)
         self.updates = 0
         self.updates_due = 0
 
-    def apply_schedules(self, settings: BaseDQNSettings, progress: Progress) -> dict[str, float]:
+    def apply_schedules(self, settings: DQNSettings, progress: Progress) -> dict[str, float]:
+        """Set the scheduled hyperparameters for this point of the run, and return them for logging."""
         self._learning_rate = value_at(settings.learning_rate, progress)
-        self._beta = value_at(settings.priority_beta, progress)
-        self._boltzmann = settings.exploration == "boltzmann"
-        self._randomness = value_at(settings.temperature if self._boltzmann else settings.epsilon, progress)
-        in_force = {"learning_rate": self._learning_rate}
-        in_force["temperature" if self._boltzmann else "epsilon"] = self._randomness
-        return in_force | ({"priority_beta": self._beta} if settings.prioritized else {})
+        self._priority_beta = value_at(settings.priority_beta, progress)
+        scheduled = {"learning_rate": self._learning_rate} | self.actor.apply_schedules(settings, progress)
+        if settings.prioritized:
+            scheduled["priority_beta"] = self._priority_beta
+        return scheduled
 
     def act(self, view: View) -> np.ndarray:
-        q_values, legal = self.study.values_to_act_on(view), view.legal
-        if self._boltzmann and self._randomness:
-            return masked_sample(
-                q_values, legal, self._choices, self._randomness, self.rng.random((len(legal), 1))
-            )
-        greedy = masked_argmax(q_values, legal, self._choices)
-        return self.explorer.act(greedy, legal, self._randomness, self.rng)
+        """Return an exploring action for each environment."""
+        return self.actor.act(self.policy.q_values(view.obs), view.legal, self.rng)
 
-    def observe(self, stretch: Experience) -> None:
+    def observe(self, rollout: Experience) -> None:
+        """Add a rollout [time, num_envs] to the replay buffer and to the running statistics."""
         settings = self._settings
         if settings.normalize_rewards:
-            self.policy.return_scale = self.returns.update(stretch.reward, stretch.first, settings.gamma)
-        self.study.observe(stretch)
-        if self.study.replay.added >= settings.learning_starts:
+            self.policy.return_scale = self.returns.update(rollout.reward, rollout.first, settings.gamma)
+        self.policy.network.update_normalizer(rollout.flat().obs)
+        self.replay.add(rollout)
+        if self.replay.added >= settings.learning_starts:
             self.updates_due = settings.updates_per_rollout
 
-    @np.errstate(all="ignore")  # The optimiser says when a loss is not finite.
+    @np.errstate(all="ignore")  # The optimiser raises an error if the gradient is not finite.
     def update(self, *, report: bool) -> UpdateReport | None:
-        settings, network = self._settings, self.policy.network
+        """Take one gradient step on a sampled batch, and return its metrics if `report` is set."""
+        settings, policy = self._settings, self.policy
         if self.target and self.updates % settings.target_update_every == 0:
-            self.target.network.copy_weights(network)
-        lesson, replay = self.study.lesson(self.rng, beta=self._beta), self.study.replay
-        predicted, target = lesson.q, lesson.target.astype(np.float32)
-        error, share = (predicted - target) * (lesson.weight > 0), lesson.weight / len(target)
-        losses, slope = huber_loss(error)
-        td_loss = float(share @ losses)
-        loss = td_loss + sum(factor * term for factor, term in lesson.other_losses.values())
-        norm = self.optimizer.step(
-            WorkedLoss(loss, partial(lesson.backward, share * slope)),
+            self.target.network.copy_weights(policy.network)
+
+        sample = self.replay.sample(
+            settings.batch_size,
+            self.rng,
+            n_step=settings.n_step,
+            gamma=settings.gamma,
+            beta=self._priority_beta,
+        )
+        next_q = (self.target or policy).q_values(sample.next_obs)
+        target = td_target(
+            reward=sample.reward / policy.return_scale,
+            discount=sample.discount,
+            next_q_selector=policy.q_values(sample.next_obs) if self.target and settings.double_q else next_q,
+            next_q_value=next_q,
+            next_legal=sample.next_legal,
+        )
+        batch = TDBatch(sample.action, target, sample.weight)
+        result = self._minimizer.step(
+            sample.obs,
+            batch,
             learning_rate=self._learning_rate,
             max_norm=settings.max_grad_norm,
+            report=report,
         )
-        # The steps of a trail are drawn together, so they share a priority.
-        sizes = np.abs(error).reshape(lesson.slots.shape).mean(0)
-        replay.update_priorities(lesson.slots.ravel(), np.tile(sizes, len(lesson.slots)))
+
+        q = policy.q_of_actions(result.outputs, batch.action)
+        td_error = q - target
+        self.replay.update_priorities(sample.slot, td_error)
         self.updates += 1
         self.updates_due -= 1
         if not report:
             return None
+        return q_learning_report(
+            policy.network,
+            batch,
+            q=q,
+            td_error=td_error,
+            loss=sum(result.terms.values()),
+            terms=result.terms,
+            gradient_norm=result.gradient_norm,
+            replay_size=self.replay.rows_in_use,
+        )
 
-        scalars = {
-            "loss": loss,
-            "q": float(predicted.mean()),
-            "td_target": float(target.mean()),
-            "gradient_norm": norm,
-        }
-        scalars |= {"td_error": float(np.abs(error).mean()), "replay_size": replay.rows_in_use}
-        others = {name: term for name, (_, term) in lesson.other_losses.items()}
-        details = {
-            "td_loss": td_loss,
-            "largest_td_error": float(np.abs(error).max()),
-            "importance_weight": float(lesson.weight.mean()),
-        }
-        histograms = {
-            "q": predicted,
-            "td_target": target,
-            "td_error": error,
-            "importance_weight": lesson.weight,
-        }
-        return UpdateReport(scalars | others, details | others, histograms | dict(network.histograms()))
+    def _loss(self, outputs: list[Tensor], batch: TDBatch) -> dict[str, Tensor]:
+        """Return the terms of the loss on a batch, given the network's outputs for it."""
+        tensor = self.policy.network.tensor
+        q = self.policy.q_from_outputs(outputs).gather(1, tensor(batch.action))[:, 0]
+        return {"td_loss": td_loss(q, tensor(batch.target), tensor(batch.weight))}

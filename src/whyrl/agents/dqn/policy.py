@@ -1,6 +1,5 @@
-"""DQN's action values."""
+"""DQN's Q-network and its greedy policy."""
 
-from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,59 +14,61 @@ from whyrl.core.state import stateful
 from whyrl.nets.network import Head, Network, ObservationTensors
 from whyrl.nets.normalizer import Normalizer
 
-Backward = Callable[[np.ndarray, Tensor], None]
 _Array = TypeVar("_Array", np.ndarray, Tensor)
 
 
 @stateful("network", "return_scale")
 class QPolicy:
+    """A Q-network, which may be dueling, and the policy that is greedy with respect to it."""
+
     def __init__(
         self, env_spaces: Spaces, settings: DQNSettings, normalizer: Normalizer | None = None
     ) -> None:
         self._actions, self._dueling = env_spaces.actions, settings.dueling
-        heads = {"q": Head(self._actions.mask_size + settings.dueling, gain=0.1)}
-        self._has_streams = settings.dueling and settings.separate_streams
-        if self._has_streams:
-            heads = {"q": Head(self._actions.mask_size, gain=0.1), "value": Head(1, gain=0.1)}
+        self._has_two_heads = settings.dueling and settings.separate_streams
+        num_actions = self._actions.mask_size
+        if self._has_two_heads:
+            heads = {"q": Head(num_actions, gain=0.1), "value": Head(1, gain=0.1)}
+        else:
+            heads = {"q": Head(num_actions + 1 if settings.dueling else num_actions, gain=0.1)}
         self.network = Network(env_spaces.observations, settings, heads, normalizer=normalizer)
-        self.return_scale = 1.0  # the unit of the Q-values, in the environment's rewards
-
-    def q_values(self, obs: np.ndarray) -> np.ndarray:
-        """[batch, actions]"""
-        if not self._has_streams:
-            return self._combine(self.network.infer("q", obs))
-        with torch.no_grad():
-            return self._combine(torch.cat(self.network.forward(obs, learning=False), 1)).cpu().numpy()
-
-    def trainable_q(self, obs: np.ndarray, action: np.ndarray) -> tuple[np.ndarray, Backward]:
-        """[batch] of each row's `action`, and the way back from the slope of a loss by them."""
-        through, rows, actions = self.network.learning_pass(obs), np.arange(len(obs)), self._actions.mask_size
-
-        def backward(slope: np.ndarray, gradient: Tensor) -> None:
-            slopes = np.zeros((len(obs), actions + self._dueling), np.float32)
-            if self._dueling:
-                slopes[:, :-1], slopes[:, -1] = slope[:, None] / -actions, slope
-            slopes[rows, action] += slope
-            through.backward(np.hsplit(slopes, [actions]) if self._has_streams else [slopes], gradient)
-
-        return self._combine(np.concatenate(through.outputs, 1))[rows, action], backward
-
-    def action_scores(self, obs: np.ndarray) -> np.ndarray:
-        return self.q_values(obs)
-
-    def trace(self, seen: ObservationTensors, memory: Tensor | None) -> dict[str, Tensor]:
-        return {"scores": self._combine(torch.cat(self.network.trace(seen), 1))}
+        self.return_scale = 1.0  # A Q-value times this is a return in the environment's rewards.
 
     def act(self, view: View) -> np.ndarray:
+        """Return the legal action with the highest Q-value, for each environment."""
         return masked_argmax(self.q_values(view.obs), view.legal, self._actions.discrete_sizes)
 
+    def q_values(self, obs: np.ndarray) -> np.ndarray:
+        """Return the Q-values [batch, actions], in units of `return_scale`."""
+        if not self._has_two_heads:
+            return self._aggregate(self.network.infer("q", obs))
+        with torch.no_grad():
+            return self.q_from_outputs(self.network.forward(obs, training=False)).cpu().numpy()
+
+    def q_from_outputs(self, outputs: list[Tensor]) -> Tensor:
+        """Return the Q-values [batch, actions], given the outputs of the network's heads."""
+        return self._aggregate(torch.cat(outputs, 1) if self._has_two_heads else outputs[0])
+
+    def q_of_actions(self, outputs: list[np.ndarray], action: np.ndarray) -> np.ndarray:
+        """Return the Q-value [batch] of each `action` [batch, 1], given the heads' outputs as arrays."""
+        return self._aggregate(np.concatenate(outputs, 1))[np.arange(len(action)), action[:, 0]]
+
+    def action_scores(self, obs: np.ndarray) -> np.ndarray:
+        """Return the Q-values [batch, actions]."""
+        return self.q_values(obs)
+
     def inspect(self, view: View) -> dict[str, Any]:
+        """Return the Q-values and their maximum for a batch of one. An illegal action has -inf."""
         q_values = np.where(view.legal, self.q_values(view.obs) * self.return_scale, -np.inf)[0]
         return {"q_values": q_values, "value": float(q_values.max())}
 
-    def _combine(self, output: _Array) -> _Array:
-        """With dueling (Wang et al. 2016), the last output is the state's value and the rest advantages."""
+    def trace(self, obs: ObservationTensors, rnn_state: Tensor | None) -> dict[str, Tensor]:
+        """Return the Q-values as `scores`, using only operations that can be exported."""
+        return {"scores": self.q_from_outputs(self.network.trace(obs))}
+
+    def _aggregate(self, output: _Array) -> _Array:
+        """Return Q = V + A - mean(A) if dueling (Wang et al. 2016), with V in `output`'s last column."""
         if not self._dueling:
             return output
-        advantage = output[:, :-1]
-        return advantage + (output[:, -1] - advantage.sum(1) / advantage.shape[1])[:, None]
+        advantage, value = output[:, :-1], output[:, -1]
+        return advantage + (value - advantage.sum(1) / advantage.shape[1])[:, None]

@@ -1,4 +1,4 @@
-"""DQN's settings, and the defaults it takes from an environment's spaces."""
+"""The settings of DQN."""
 
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal
@@ -6,7 +6,9 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field
 
 from whyrl.agents.algorithm import Algorithm
-from whyrl.config.settings import Count, Float, Int, Requirement, Settings, scheduled
+from whyrl.config.base import Requirement
+from whyrl.config.settings import Settings
+from whyrl.config.types import Count, Float, Int, scheduled
 from whyrl.core.schedules import Schedule
 from whyrl.core.spaces.env_spaces import Spaces
 
@@ -14,7 +16,7 @@ _DEFAULT_REPLAY_BYTES = 10**9
 
 
 class BaseDQNSettings(Settings):
-    """What Q-learning goes by, whatever the network."""
+    """The settings that DQN and attention DQN share."""
 
     LIVE: ClassVar[tuple[str, ...]] = (
         "learning_rate",
@@ -24,45 +26,57 @@ class BaseDQNSettings(Settings):
         "priority_beta",
     )
     ARCHITECTURE: ClassVar[tuple[str, ...]] = (*Settings.ARCHITECTURE, "dueling")
+    FOREIGN_NAMES: ClassVar[dict[str, str]] = Settings.FOREIGN_NAMES | {
+        "gradient_steps": "updates_per_rollout",
+        "target_update_interval": "target_update_every",
+        "least_priority": "priority_epsilon",
+        "random_hold": "exploration_repeat",
+    }
 
-    buffer_size: Count = Field(default=100_000, description="Transitions the replay holds.")
+    buffer_size: Count = Field(default=100_000, description="Transitions that the replay buffer holds.")
     learning_starts: Int = Field(default=1000, ge=0, description="Steps to collect before the first update.")
-    updates_per_rollout: Int = Field(default=4, ge=1, le=10**6, description="Updates after each stretch.")
+    updates_per_rollout: Int = Field(
+        default=4, ge=1, le=10**6, description="Gradient steps after each rollout."
+    )
     n_step: Int = Field(
         default=3, ge=1, le=1000, description="Rewards summed before bootstrapping; 1 is off."
     )
-    double_q: bool = Field(default=True, description="Pick the next action with the online network.")
-    dueling: bool = Field(
-        default=True, description="Learn a state's value apart from the actions' advantages."
+    double_q: bool = Field(
+        default=True, description="Double Q-learning: the online network picks the next action."
     )
+    dueling: bool = Field(default=True, description="Dueling network: Q is a state value plus an advantage.")
     target_update_every: Int = Field(
         default=50,
         ge=0,
-        description="Updates between copies to the target network; 0 uses no target network.",
+        description="Gradient steps between copies to the target network; 0 uses no target network.",
     )
-    prioritized: bool = Field(default=True, description="Sample transitions by their last error.")
+    prioritized: bool = Field(
+        default=True, description="Prioritised replay: sample transitions by their TD error."
+    )
     priority_alpha: Float = Field(
-        default=0.6, ge=0, le=2, description="How much priorities count; 0 is uniform."
+        default=0.6, ge=0, le=2, description="Exponent of the priorities; 0 samples uniformly."
     )
     priority_beta: Annotated[Schedule, scheduled(0, 1)] = Field(
-        default=((0, 0.4), ("100%", 1.0)), description="How far importance weights undo the bias; 0 is off."
+        default=((0, 0.4), ("100%", 1.0)),
+        description="Exponent of the importance-sampling weights; 0 is off.",
     )
     priority_epsilon: Float = Field(
-        default=1e-6, gt=0, le=1e6, description="Added to each error, so that every transition can be drawn."
+        default=1e-6, gt=0, le=1e6, description="Added to each priority, so that no priority is zero."
     )
     exploration: Literal["epsilon", "boltzmann"] = Field(
         default="epsilon",
-        description="Random actions with chance epsilon, or a softmax of Q over temperature.",
+        description="Epsilon-greedy, or Boltzmann: sample from softmax(Q / temperature).",
     )
     epsilon: Annotated[Schedule, scheduled(0, 1)] = Field(
-        default=((0, 1.0), ("10%", 0.1), ("50%", 0.02)), description="Chance of a random action; 0 is greedy."
+        default=((0, 1.0), ("10%", 0.1), ("50%", 0.02)),
+        description="Probability of a random action; 0 is greedy.",
     )
     temperature: Annotated[Schedule, scheduled(0, 1e9)] = Field(
         default=((0, 0.1), ("50%", 0.005)),
-        description="Of Boltzmann exploration, in learned units; 0 is greedy.",
+        description="Temperature of Boltzmann exploration, in units of normalised returns; 0 is greedy.",
     )
     exploration_repeat: Int = Field(
-        default=1, ge=1, le=10**6, description="Keep a random action for up to this many steps; 1 is off."
+        default=1, ge=1, le=10**6, description="Repeat a random action for up to this many steps; 1 is off."
     )
 
     @property
@@ -71,6 +85,7 @@ class BaseDQNSettings(Settings):
         return self.updates_per_rollout * self.batch_size / self.rollout_size
 
     def requirements(self, env_spaces: Spaces) -> Iterator[Requirement]:
+        """Yield what each setting that does not always apply needs in order to have an effect."""
         yield from super().requirements(env_spaces)
         boltzmann = self.exploration == "boltzmann"
         yield Requirement(("temperature",), boltzmann, "exploration=boltzmann", "exploration")
@@ -85,6 +100,8 @@ class BaseDQNSettings(Settings):
 
 
 class DQNSettings(BaseDQNSettings):
+    """The settings of deep Q-learning."""
+
     ARCHITECTURE: ClassVar = (*BaseDQNSettings.ARCHITECTURE, "separate_streams")
 
     algorithm: Literal["dqn"] = Field(default="dqn", description="The algorithm.")
@@ -93,21 +110,24 @@ class DQNSettings(BaseDQNSettings):
         description="With dueling, the value and the advantages have hidden layers of their own.",
     )
     overlap: bool = Field(
-        default=True, description="In Atari, emulate the next step during updates, by acting before them."
+        default=True, description="In Atari, act before the updates, so the emulators step during them."
     )
 
     def requirements(self, env_spaces: Spaces) -> Iterator[Requirement]:
+        """Yield what each setting that does not always apply needs in order to have an effect."""
         yield from super().requirements(env_spaces)
         yield Requirement(("separate_streams",), self.dueling, "dueling=true", "dueling")
         yield Requirement(("overlap",), self.env.startswith("atari:"), "an atari:GAME", warn_only=True)
 
     @property
     def acts_during_updates(self) -> bool:
+        """Whether the next action is chosen before the updates that are due."""
         return self.overlap
 
 
 def defaults_for(env_spaces: Spaces) -> dict[str, Any]:
-    chosen: dict[str, Any] = {
+    """Return the default settings that depend on the environment's spaces."""
+    defaults: dict[str, Any] = {
         "steps": 100_000,
         "num_envs": 8,
         "rollout_steps": 8,
@@ -117,12 +137,12 @@ def defaults_for(env_spaces: Spaces) -> dict[str, Any]:
         "buffer_size": max(1000, min(100_000, _DEFAULT_REPLAY_BYTES // env_spaces.replay_bytes)),
     }
     if env_spaces.observations.images:
-        chosen |= {
+        defaults |= {
             "batch_size": 64,
             "learning_rate": [[0, 5e-4], ["100%", 5e-5]],
             "hidden": [128] if env_spaces.observations.vector_size else [],
         }
-    return chosen
+    return defaults
 
 
 ALGORITHM = Algorithm(

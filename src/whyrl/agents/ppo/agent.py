@@ -1,143 +1,129 @@
-"""Proximal policy optimisation (Schulman et al. 2017), with GAE.
+"""Proximal policy optimisation (Schulman et al. 2017), with generalised advantage estimation.
 
-Deviations: advantages are standardised over a whole stretch, not each batch. The old probabilities are
-computed when the stretch is complete, just after the observation statistics have taken it in, so that
-the ratios start at exactly 1 and a saved policy matches the statistics saved with it.
-
-Each loss comes with its slope, since autograd would take longer over them than over a small network.
+Deviations from the usual implementation:
+- Advantages are standardised over the whole rollout, not over each minibatch.
+- The old log-probabilities are computed when the rollout is complete, just after the observation normaliser
+  has been updated with it. So the ratios start at 1, and saved weights match the statistics saved with them.
 """
 
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 from torch import Tensor
 
+from whyrl.agents.ppo.actor import FeedForwardActor, RecurrentActor
+from whyrl.agents.ppo.buffer import MinibatchSampler, RolloutBuffer
+from whyrl.agents.ppo.hand_derived import PPOGradient
+from whyrl.agents.ppo.losses import Coefficients, ppo_loss
 from whyrl.agents.ppo.policy import PPOPolicy
-from whyrl.agents.ppo.recurrent import RecurrentPolicy, TrailReader
-from whyrl.agents.ppo.sampler import Reader, StepReader
+from whyrl.agents.ppo.recurrent_policy import RecurrentPPOPolicy
 from whyrl.agents.ppo.settings import BasePPOSettings, PPOSettings
+from whyrl.agents.ppo.unroll import FeedForwardUnroller, RecurrentUnroller, Unroller
 from whyrl.core.records import Experience, UpdateReport, View
 from whyrl.core.schedules import Progress, value_at
 from whyrl.core.seeding import derive_seed
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.state import stateful
 from whyrl.data.replay.returns import ReturnScale, generalized_advantages
-from whyrl.nets.optimizer import Adam, WorkedLoss
+from whyrl.nets.distributions import Likelihood, evaluate_actions
+from whyrl.nets.loss_minimizer import LossMinimizer, StepResult
+from whyrl.nets.optimizer import Adam
 from whyrl.system.memory import require_memory
 
 
-def surrogate_loss(
-    *, ratio: np.ndarray, advantage: np.ndarray, clip_range: float | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """The pessimistic of the clipped and unclipped objectives, as a loss, and its slope by the log ratio."""
-    loss = ratio * -advantage
-    if clip_range is None:
-        return loss, loss
-    clipped = np.minimum(np.maximum(ratio, 1 - clip_range), 1 + clip_range) * -advantage
-    return np.maximum(loss, clipped), np.where(loss < clipped, 0, loss)
-
-
-def kl_divergence(log_ratio: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """KL(old || new) from actions that the old policy drew (unbiased, and never negative), and its slope."""
-    slope = np.expm1(log_ratio)
-    return slope - log_ratio, slope
-
-
-def make_policy(env_spaces: Spaces, settings: BasePPOSettings) -> PPOPolicy | RecurrentPolicy:
+def make_policy(env_spaces: Spaces, settings: BasePPOSettings) -> PPOPolicy | RecurrentPPOPolicy:
+    """Return a recurrent policy if the settings ask for an RNN, and a feed-forward one otherwise."""
     if isinstance(settings, PPOSettings) and settings.rnn_hidden_size:
-        return RecurrentPolicy(env_spaces, settings)
+        return RecurrentPPOPolicy(env_spaces, settings)
     return PPOPolicy(env_spaces, settings)
-
-
-class RolloutBuffer(NamedTuple):
-    """The latest stretch, one row a transition, as the updates need it."""
-
-    obs: np.ndarray
-    legal: np.ndarray
-    action: np.ndarray
-    old_log_probability: np.ndarray
-    advantage: np.ndarray
-    value_target: np.ndarray
 
 
 @stateful(
     "policy",
-    "reader",
+    "actor",
+    "unroller",
     "optimizer",
     "rng",
     "returns",
     "buffer",
-    "order",
     "updates_due",
     "kl_factor",
     "explained_variance",
+    order="sampler.order",
 )
 class PPO:
+    """The PPO learner: it takes in a rollout, and then makes `epochs` passes over it in minibatches."""
+
     def __init__(self, env_spaces: Spaces, settings: BasePPOSettings) -> None:
-        rows = settings.rollout_size
-        what = f"A stretch of {rows:,} steps"
+        size = settings.rollout_size
         require_memory(
-            2 * rows * env_spaces.transition_bytes, what=what, fix="Lower copies or rollout_steps."
+            2 * size * env_spaces.transition_bytes,
+            what=f"A rollout of {size:,} steps",
+            fix="Lower num_envs or rollout_steps.",
         )
-        self._settings = settings
+        self._settings, self._actions = settings, env_spaces.actions
         self.policy = policy = make_policy(env_spaces, settings)
-        self.reader: Reader
+        self.actor: FeedForwardActor | RecurrentActor
+        self.unroller: Unroller
         if isinstance(policy, PPOPolicy):
-            self.reader = StepReader(policy)
+            self.actor, self.unroller = FeedForwardActor(policy), FeedForwardUnroller(policy)
+            hand_derived = PPOGradient(self._actions)
         else:
             assert isinstance(settings, PPOSettings)
-            self.reader = TrailReader(policy, settings)
-        trail_steps = self.reader.trail_steps
-        # [time, trail]: the rows of each trail
-        self._trails = (
-            np.arange(rows)
-            .reshape(-1, trail_steps, settings.num_envs)
-            .swapaxes(0, 1)
-            .reshape(trail_steps, -1)
-        )
-        self._batches = min(max(1, round(rows / settings.batch_size)), rows // trail_steps)
-        self.optimizer = Adam(self.policy.network, epsilon=1e-5)
+            self.actor = RecurrentActor(policy, settings.num_envs)
+            self.unroller = RecurrentUnroller(policy, self.actor, settings)
+            hand_derived = None
+        self.optimizer = Adam(policy.network, epsilon=1e-5)
+        self._minimizer = LossMinimizer(policy.network, self.optimizer, self._loss, hand_derived)
         self.rng = np.random.default_rng(derive_seed(settings.seed, "agent"))
         self.returns = ReturnScale(settings.num_envs)
-        blank = env_spaces.empty_experience(rows)
-        self.buffer = RolloutBuffer(blank.obs, blank.legal, blank.action, *np.zeros((3, rows), np.float32))
-        self.order = np.zeros(rows // trail_steps, np.int64)
+        empty = env_spaces.empty_experience(size)
+        self.buffer = RolloutBuffer(empty.obs, empty.legal, empty.action, *np.zeros((3, size), np.float32))
+        self.sampler = MinibatchSampler(settings, self.unroller.sequence_length)
         self.updates_due = 0
-        self.kl_factor = 1.0
+        self.kl_factor = 1.0  # multiplies `kl_penalty`, and is adapted if there is a `kl_target`
         self.explained_variance = 0.0
 
     @property
     def rows_in_use(self) -> int:
-        return self._trails.size if self.updates_due else 0
+        """The number of buffer rows that a checkpoint needs: none once the rollout has been learned from."""
+        return self._settings.rollout_size if self.updates_due else 0
 
     @property
     def updates_per_rollout(self) -> int:
-        return self._settings.epochs * self._batches
+        """The number of gradient steps on each rollout."""
+        return self._settings.epochs * self.sampler.num_minibatches
 
     def apply_schedules(self, settings: BasePPOSettings, progress: Progress) -> dict[str, float]:
+        """Set the scheduled hyperparameters for this point of the run, and return them for logging."""
         self._gamma = settings.gamma
         self._learning_rate = value_at(settings.learning_rate, progress)
         self._entropy_weight = value_at(settings.entropy_weight, progress)
         self._kl_penalty = value_at(settings.kl_penalty, progress)
         self._clip_range = None if settings.clip_range is None else value_at(settings.clip_range, progress)
-        in_force = {"learning_rate": self._learning_rate, "entropy_weight": self._entropy_weight}
-        return in_force | ({} if self._clip_range is None else {"clip_range": self._clip_range})
+        scheduled = {"learning_rate": self._learning_rate, "entropy_weight": self._entropy_weight}
+        if self._clip_range is not None:
+            scheduled["clip_range"] = self._clip_range
+        return scheduled
 
     def act(self, view: View) -> np.ndarray:
-        return self.reader.explore(view, self.rng)
+        """Return an action sampled from the policy for each environment."""
+        return self.actor.act(view, self.rng)
 
-    def observe(self, stretch: Experience) -> None:
-        settings, policy, rows, lessons = self._settings, self.policy, stretch.flat(), self.buffer
+    def observe(self, rollout: Experience) -> None:
+        """Compute the advantages and value targets of a rollout [time, num_envs], and fill the buffer."""
+        settings, policy, buffer, rows = self._settings, self.policy, self.buffer, rollout.flat()
         policy.network.update_normalizer(rows.obs)
         if settings.normalize_rewards:
-            policy.return_scale = self.returns.update(stretch.reward, stretch.first, self._gamma)
-        value, final_value = self.reader.values(stretch)
+            policy.return_scale = self.returns.update(rollout.reward, rollout.first, self._gamma)
+
+        value, final_value = self.unroller.values(rollout)
         advantage = generalized_advantages(
-            stretch.reward / policy.return_scale,
+            rollout.reward / policy.return_scale,
             value,
             final_value,
-            stretch.terminated,
-            stretch.first,
+            rollout.terminated,
+            rollout.first,
             self._gamma,
             settings.gae_lambda,
         )
@@ -145,71 +131,98 @@ class PPO:
         self.explained_variance = float(1 - advantage.var() / target.var()) if target.var() > 0 else 0.0
         if settings.normalize_advantages and advantage.size > 1:
             advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
-        lessons.obs[:], lessons.legal[:], lessons.action[:] = rows.obs, rows.legal, rows.action
-        lessons.old_log_probability[:] = self._log_probabilities()
-        lessons.advantage[:], lessons.value_target[:] = advantage.ravel(), target.ravel()
+
+        buffer.obs[:], buffer.legal[:], buffer.action[:] = rows.obs, rows.legal, rows.action
+        buffer.old_log_probability[:] = self._log_probabilities()
+        buffer.advantage[:], buffer.value_target[:] = advantage.ravel(), target.ravel()
         self.updates_due = self.updates_per_rollout
 
-    @np.errstate(all="ignore")  # The optimiser says when a loss is not finite.
+    @np.errstate(all="ignore")  # The optimiser raises an error if the gradient is not finite.
     def update(self, *, report: bool) -> UpdateReport | None:
-        settings, outputs = self._settings, self.policy.outputs
-        rows = self._next_rows()
-        batch = RolloutBuffer(*(column.take(rows.ravel(), 0) for column in self.buffer))
-        through = self.reader.forward(batch.obs, rows)
-        output, value = through.outputs
-        likelihood = outputs.likelihood(output, batch.legal, batch.action)
-        log_ratio = likelihood.log_probability - batch.old_log_probability
-        ratio, error = np.exp(log_ratio), value[:, 0] - batch.value_target
-        policy_loss, slope = surrogate_loss(
-            ratio=ratio, advantage=batch.advantage, clip_range=self._clip_range
+        """Take one gradient step on the next minibatch, and return its metrics if `report` is set."""
+        settings = self._settings
+        minibatch_index = (self.updates_per_rollout - self.updates_due) % self.sampler.num_minibatches
+        rows = self.sampler.minibatch_rows(minibatch_index, self.rng)
+        batch = self.buffer.take(rows.ravel())
+        coefficients = Coefficients(
+            clip_range=self._clip_range,
+            value_weight=settings.value_weight,
+            entropy_weight=self._entropy_weight,
+            kl_weight=self._kl_penalty * self.kl_factor,
         )
-        terms = {"policy_loss": policy_loss, "entropy_loss": -self._entropy_weight * likelihood.entropy}
-        terms["value_loss"] = settings.value_weight * np.square(error)
-        if kl_weight := self._kl_penalty * self.kl_factor:
-            kl, kl_slope = kl_divergence(log_ratio)
-            terms["kl_loss"], slope = kl_weight * kl, slope + kl_weight * kl_slope
-        loss = float(np.add.reduce(list(terms.values()), None)) / rows.size
-
-        def add_gradient(gradient: Tensor) -> None:
-            by_output, by_log_std = likelihood.slopes(slope / rows.size, -self._entropy_weight / rows.size)
-            through.backward([by_output, error[:, None] * (2 * settings.value_weight / rows.size)], gradient)
-            outputs.add_noise_gradient(by_log_std)
-
-        norm = self.optimizer.step(
-            WorkedLoss(loss, add_gradient), learning_rate=self._learning_rate, max_norm=settings.max_grad_norm
+        result = self._minimizer.step(
+            batch.obs,
+            batch,
+            coefficients,
+            forward=partial(self.unroller.forward, rows=rows),
+            learning_rate=self._learning_rate,
+            max_norm=settings.max_grad_norm,
+            report=report,
         )
         self.updates_due -= 1
         if not self.updates_due and settings.kl_target is not None:
             self._adapt_kl_factor(settings.kl_target)
-        if not report:
-            return None
+        return self._report(result, batch, coefficients) if report else None
 
-        scalars = {"loss": loss, "entropy": float(likelihood.entropy.mean())}
-        scalars |= {"kl": float(kl_divergence(log_ratio)[0].mean()), "gradient_norm": norm}
-        scalars["explained_variance"] = self.explained_variance
-        if self._clip_range is not None:
-            scalars["clip_fraction"] = float((np.abs(ratio - 1) > self._clip_range).mean())
-        if kl_weight:
-            scalars["kl_penalty"] = kl_weight
-        details = {"kl_loss": 0.0} | {name: float(term.mean()) for name, term in terms.items()}
-        histograms = {"ratio": ratio, "value": value, "advantage": batch.advantage}
-        histograms |= {"value_target": batch.value_target, "action": batch.action}
-        return UpdateReport(scalars, details, histograms | dict(self.policy.network.histograms()))
+    def _loss(
+        self, outputs: list[Tensor], batch: RolloutBuffer, coefficients: Coefficients
+    ) -> dict[str, Tensor]:
+        """Return the terms of the loss on a minibatch, given the network's outputs for it."""
+        actor_output, value, log_std = outputs
+        tensor = self.policy.network.tensor
+        log_probability, entropy = evaluate_actions(
+            self._actions, actor_output, tensor(batch.legal), log_std, tensor(batch.action)
+        )
+        return ppo_loss(
+            log_probability=log_probability,
+            old_log_probability=tensor(batch.old_log_probability),
+            advantage=tensor(batch.advantage),
+            entropy=entropy,
+            value=value[:, 0],
+            value_target=tensor(batch.value_target),
+            coefficients=coefficients,
+        )
 
     def _log_probabilities(self) -> np.ndarray:
-        lessons = self.buffer
-        output = self.reader.actor_outputs(lessons.obs)
-        return self.policy.outputs.likelihood(output, lessons.legal, lessons.action).log_probability
+        """Return the current policy's log-probability of every action in the buffer."""
+        actor_output = self.unroller.actor_outputs(self.buffer.obs)
+        return self.policy.distribution.log_probability(actor_output, self.buffer.legal, self.buffer.action)
 
-    def _next_rows(self) -> np.ndarray:
-        """Batches are made equal, since a small leftover one would take a full step on a noisy gradient."""
-        trails, position = len(self.order), -self.updates_due % self._batches
-        if position == 0:
-            self.order[:] = self.rng.permutation(trails)
-        chosen = self.order[position * trails // self._batches : (position + 1) * trails // self._batches]
-        return self._trails.take(chosen, 1)
+    def _adapt_kl_factor(self, kl_target: float) -> None:
+        """Double or halve the KL penalty if the last rollout's updates missed the target (section 4)."""
+        kl = approximate_kl(self._log_probabilities() - self.buffer.old_log_probability)
+        if kl > 1.5 * kl_target:
+            self.kl_factor = min(self.kl_factor * 2, 1e4)
+        elif kl < kl_target / 1.5:
+            self.kl_factor = max(self.kl_factor / 2, 1e-4)
 
-    def _adapt_kl_factor(self, target: float) -> None:
-        kl = kl_divergence(self._log_probabilities() - self.buffer.old_log_probability)[0].mean()
-        factor = 2.0 if kl > 1.5 * target else 0.5 if kl < target / 1.5 else 1.0
-        self.kl_factor = min(max(self.kl_factor * factor, 1e-4), 1e4)
+    def _report(self, result: StepResult, batch: RolloutBuffer, coefficients: Coefficients) -> UpdateReport:
+        actor_output, value, log_std = result.outputs
+        likelihood = Likelihood(self._actions, actor_output, batch.legal, log_std, batch.action)
+        log_ratio = likelihood.log_probability - batch.old_log_probability
+        ratio = np.exp(log_ratio)
+        scalars = {
+            "loss": sum(result.terms.values()),
+            "entropy": float(likelihood.entropy.mean()),
+            "kl": float(approximate_kl(log_ratio)),
+            "gradient_norm": result.gradient_norm,
+            "explained_variance": self.explained_variance,
+        }
+        if coefficients.clip_range is not None:
+            scalars["clip_fraction"] = float((np.abs(ratio - 1) > coefficients.clip_range).mean())
+        if coefficients.kl_weight:
+            scalars["kl_penalty"] = coefficients.kl_weight
+        histograms = {
+            "ratio": ratio,
+            "value": value,
+            "advantage": batch.advantage,
+            "value_target": batch.value_target,
+            "action": batch.action,
+            **dict(self.policy.network.histograms()),
+        }
+        return UpdateReport(scalars, {"kl_loss": 0.0, "entropy_loss": 0.0} | result.terms, histograms)
+
+
+def approximate_kl(log_ratio: np.ndarray) -> np.floating:
+    """Return an unbiased estimate of KL(old || new), from the log ratios of the old policy's actions."""
+    return (np.expm1(log_ratio) - log_ratio).mean()

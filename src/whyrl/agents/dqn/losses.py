@@ -1,0 +1,44 @@
+"""DQN's target and loss (Mnih et al. 2015).
+
+Edit these functions freely. Small MLPs learn by the faster gradient in `hand_derived.py` only for as long as
+it matches `td_loss`. No gradient flows through the target, so it is in NumPy, and every network uses it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import huber_loss
+
+
+class TDBatch(NamedTuple):
+    """What the loss needs of a batch of transitions, beside the network's Q-values."""
+
+    action: np.ndarray  # [batch, 1]
+    target: np.ndarray  # [batch] float32
+    weight: np.ndarray  # [batch] float64: the importance-sampling weights of prioritised replay
+
+
+def td_target(
+    *,
+    reward: np.ndarray,
+    discount: np.ndarray,
+    next_q_selector: np.ndarray,
+    next_q_value: np.ndarray,
+    next_legal: np.ndarray,
+) -> np.ndarray:
+    """Return the n-step target [batch]: the reward plus the discounted value of the best legal next action.
+
+    `next_q_selector` [batch, actions] chooses that action and `next_q_value` values it. They come from two
+    networks in double Q-learning (van Hasselt et al. 2016). `discount` [batch] is zero only after
+    termination, so a time limit still bootstraps.
+    """
+    best_action = np.where(next_legal, next_q_selector, -np.inf).argmax(1)
+    return (reward + discount * next_q_value[np.arange(len(best_action)), best_action]).astype(np.float32)
+
+
+def td_loss(q: Tensor, target: Tensor, weight: Tensor) -> Tensor:
+    """Return the mean Huber loss of the TD errors, with importance-sampling weights. All are [batch]."""
+    td_error = (q - target).to(weight.dtype)
+    return (weight * huber_loss(td_error, torch.zeros_like(td_error), reduction="none")).mean()

@@ -1,0 +1,108 @@
+"""Running PPO's network over a stored rollout: each step alone, or in sequences for an RNN."""
+
+from typing import Protocol
+
+import numpy as np
+from torch import Tensor
+
+from whyrl.agents.ppo.actor import RecurrentActor
+from whyrl.agents.ppo.policy import PPOPolicy
+from whyrl.agents.ppo.recurrent_policy import RecurrentPPOPolicy
+from whyrl.agents.ppo.settings import PPOSettings
+from whyrl.core.records import Experience
+from whyrl.core.state import stateful
+
+
+class Unroller(Protocol):
+    """Runs the actor and the critic over the latest rollout."""
+
+    @property
+    def sequence_length(self) -> int:
+        """The number of consecutive steps of one environment that are learned from together."""
+
+    def values(self, rollout: Experience) -> tuple[np.ndarray, np.ndarray]:
+        """Return the values [time, num_envs] of `obs` and of `final_obs`. Call it first for each rollout."""
+
+    def actor_outputs(self, obs: np.ndarray) -> np.ndarray:
+        """Return the actor's output for `obs`, which holds every row of the rollout."""
+
+    def forward(self, obs: np.ndarray, rows: np.ndarray) -> list[Tensor]:
+        """Return the actor's and the critic's outputs, with gradients, for the `rows` [time, sequences]."""
+
+
+@stateful()
+class FeedForwardUnroller:
+    """The `Unroller` of a policy without an RNN."""
+
+    sequence_length = 1
+
+    def __init__(self, policy: PPOPolicy) -> None:
+        self._policy = policy
+
+    def values(self, rollout: Experience) -> tuple[np.ndarray, np.ndarray]:
+        """Return the values [time, num_envs] of `obs` and of `final_obs`."""
+        value = self._policy.value(rollout.flat().obs).reshape(rollout.reward.shape)
+        final_value, is_last = np.roll(value, -1, axis=0), _is_last_step(rollout)
+        final_value[is_last] = self._policy.value(rollout.final_obs[is_last])
+        return value, final_value
+
+    def actor_outputs(self, obs: np.ndarray) -> np.ndarray:
+        """Return the actor's output for each row."""
+        return self._policy.action_scores(obs)
+
+    def forward(self, obs: np.ndarray, rows: np.ndarray) -> list[Tensor]:
+        """Return the actor's and the critic's outputs, with gradients."""
+        return self._policy.network.forward(obs)
+
+
+@stateful("rnn_states", "first")
+class RecurrentUnroller:
+    """The `Unroller` of a recurrent policy: truncated backpropagation through time from stored states."""
+
+    def __init__(self, policy: RecurrentPPOPolicy, actor: RecurrentActor, settings: PPOSettings) -> None:
+        self._policy, self._actor = policy, actor
+        steps, num_envs = settings.rollout_steps, settings.num_envs
+        self._sequence_length = max(n for n in range(1, settings.unroll_steps + 1) if steps % n == 0)
+        # The hidden state before each step of the latest rollout, and then the one after its last step.
+        self.rnn_states = np.zeros((steps + 1, num_envs, settings.rnn_hidden_size), np.float32)
+        self.first = np.zeros((steps, num_envs), bool)  # where an episode begins
+
+    @property
+    def sequence_length(self) -> int:
+        """The largest divisor of `rollout_steps` that is at most `unroll_steps`."""
+        return self._sequence_length
+
+    def values(self, rollout: Experience) -> tuple[np.ndarray, np.ndarray]:
+        """Return the values [time, num_envs] of `obs` and of `final_obs`, and store the hidden states.
+
+        The states are recomputed, since the normaliser has changed, and the actor goes on from the last.
+        """
+        self.first[:], self.rnn_states[0] = rollout.first, self.rnn_states[-1]
+        _, value, next_states = self._policy.infer(rollout.flat().obs, self.rnn_states[0], self.first)
+        self.rnn_states[1:] = next_states.reshape(*self.first.shape, -1)
+        self._actor.rnn_state[:] = self.rnn_states[-1]
+
+        value = value.reshape(self.first.shape).astype(float)
+        final_value, is_last = np.roll(value, -1, axis=0), _is_last_step(rollout)
+        no_resets = np.zeros((1, is_last.sum()), bool)
+        _, last_value, _ = self._policy.infer(
+            rollout.final_obs[is_last], self.rnn_states[1:][is_last], no_resets
+        )
+        final_value[is_last] = last_value[:, 0]
+        return value, final_value
+
+    def actor_outputs(self, obs: np.ndarray) -> np.ndarray:
+        """Return the actor's output for `obs`, which holds every row of the rollout."""
+        return self._policy.infer(obs, self.rnn_states[0], self.first)[0]
+
+    def forward(self, obs: np.ndarray, rows: np.ndarray) -> list[Tensor]:
+        """Return the actor's and the critic's outputs, with gradients, for the `rows` [time, sequences]."""
+        initial_state = self.rnn_states.reshape(-1, self.rnn_states.shape[2])[rows[0]]
+        return self._policy.unroll(obs, initial_state, self.first.ravel()[rows], training=True)[:2]
+
+
+def _is_last_step(rollout: Experience) -> np.ndarray:
+    """Return [time, num_envs] where an episode or the rollout ends, so `final_obs` is not the next `obs`."""
+    is_last = np.roll(rollout.first, -1, axis=0)
+    is_last[-1] = True
+    return is_last
