@@ -4,8 +4,8 @@
 
 A page's examples run in order in one empty folder, with a copy of examples/ in it. A fenced block is one of:
 
-- `console`: commands that begin with "$ ", each followed by its output. This script runs them and rewrites the
-  output, except where that is just "...". They must not depend on an `sh` block.
+- `console`: commands that begin with "$ ", each followed by its output. This script runs them and rewrites
+  the output, except where that is just "...". They must not depend on an `sh` block.
 - `sh`: commands whose output is not shown. They may take long, so only the tests run them, cut short.
 - `python`: code that shares one namespace with the page's other Python blocks.
 - `toml`, whose first line is a comment with a file name: a file that is written for later commands.

@@ -20,9 +20,9 @@ _WIDTH = 100
 _INTRODUCTION = """\
 # Python reference
 
-This page describes every public function and class. [Training, settings and evaluation](runs.md#from-python) shows
-them in use, and [Your own algorithm](algorithms.md) introduces `whyrl.algorithm_api`. The page is generated from the
-docstrings by `python scripts/reference.py`, so edit those and not this file.
+This page describes every public function and class. [The page on training](runs.md#from-python) shows
+them in use, and [Your own algorithm](algorithms.md) introduces `whyrl.algorithm_api`. The page is generated
+from the docstrings by `python scripts/reference.py`, so edit those and not this file.
 """
 
 

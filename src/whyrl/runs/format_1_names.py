@@ -18,20 +18,57 @@ RENAMED_SETTINGS = {
 RENAMED_METRICS = {"caution": "terminal_penalty_scale"}
 
 # An array's name is a path, whose parts are joined by "/", or by "." inside a PyTorch module. Each key is the
-# end of an old path up to the part that changes, and its value replaces that one part. A key that begins
-# with "/" matches only from the start of a name.
+# end of an old path, up to the part that changes. Its value replaces that one part, and "" removes it. A key
+# that begins with "/" matches only from the start of a name.
 RENAMED_ARRAYS = {
     # the training loop
+    "/job": "training",
+    "job/collector": "source/collector",
     "job/examiner": "evaluator",
     "job/review_due": "rollout_end_pending",
     "collector/stretch": "rollout",
+    "examiner/last_clock_share": "last_time_fraction",
     # networks and replay buffers
     "normalizer/spread": "sum_squared_deviations",
     "frames/aside": "final_frames",
     # PPO
     "agent/lessons": "buffer",
-    "learner/lessons": "buffer",
+    "agent/reader": "",
+    "reader/first": "unroller/first",
+    "reader/state": "actor/rnn_state",
+    "reader/states": "unroller/rnn_states",
+    "module/entry": "embedding",
+    "module/memory": "gru",
+    # DQN and attention DQN
+    "agent/study": "",
+    "study/kept": "sampler/stored",
+    "study/kept/rows/readings": "predictor_features",
+    "study/kept/rows/state": "rnn_state",
+    "study/stretch": "sampler/pending",
+    "study/stretch/rows/readings": "predictor_features",
+    "study/stretch/rows/state": "rnn_state",
+    "study/mind": "recurrent_state",
+    "mind/intended": "intended_probabilities",
+    "mind/state": "rnn_state",
+    "predictors/matched": "match_lengths",
+    "predictors/past": "history",
+    "predictors/rows": "context_rows",
+    "module/body.entry": "input_layer",
+    "module/body.identity": "identity_head",
+    "module/body.memory": "gru",
+    "module/body.outputs": "output_layer",
+    "module/body.readings": "predictor_input",
+    "module/body.scripts": "throw_embedding",
+    "module/body.weigher": "predictor_attention",
+    # causal-ppo
+    "agent/constant": "constant_outputs",
+    "agent/fits_due": "model_updates_due",
+    "agent/fits_planned": "model_updates_planned",
+    "agent/fitter": "model_trainer",
+    "agent/graph_due": "discovery_due",
+    "agent/masks": "mask_model",
     "agent/wanderer": "explorer",
+    "learner/lessons": "buffer",
     # AlphaZero and MuZero
     "agent/memory": "buffer",
     "memory/kept": "stored",

@@ -61,7 +61,8 @@ def migrate_array_name(name: str, version: int) -> str:
         prefix = path[: part.end()]
         suffixes = [prefix, *(prefix[slash.end() :] for slash in re.finditer("/", prefix))]
         matches = (RENAMED_ARRAYS[suffix] for suffix in suffixes if suffix in RENAMED_ARRAYS)
-        migrated += part[1] + next(matches, part[2])
+        if new_part := next(matches, part[2]):
+            migrated += part[1] + new_part
     return migrated[1:]
 
 
