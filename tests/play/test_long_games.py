@@ -2,13 +2,13 @@ from helpers import cli_json, game_of
 from sample_games import LongWalk, Shuffle
 
 import whyrl
-from whyrl.players.games import fixed_contender
+from whyrl.players.games import FirstMovePolicy
 from whyrl.rollout.matches import play_match
 from whyrl.rollout.openings import sample_openings
 
 
 def match_of(kind, **limit):
-    game, first = game_of(kind), fixed_contender("first", 0).choose
+    game, first = game_of(kind), FirstMovePolicy()
     return play_match(game, first, first, sample_openings(game, 2, seed=0), **limit)
 
 

@@ -1,81 +1,168 @@
-"""The contracts between environments, agents and the loop. docs/architecture.md gives the reasons."""
+"""The protocols between environments, policies, agents and the training loop.
+
+An optional ability is a small protocol of its own, tested with `isinstance`. That test takes microseconds, so
+make it once, outside any loop over steps. docs/architecture.md gives the reasons for this design.
+"""
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from whyrl.core.records import Experience, Step, UpdateReport, View
+from whyrl.core.rules import PlanningState
 from whyrl.core.schedules import Progress
 from whyrl.core.state import State
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 Act = Callable[[View], np.ndarray]
-"""Gives actions [copies, action width]."""
 
 
-class VecEnv(Protocol):
-    """Copies of one environment, stepped together.
-
-    One that has rules to look ahead with also offers `situation(obs)`, for its latest `obs`. One that
-    can work in the background offers `begin_step(action)`, which the next `step` with that action completes.
-    """
+class Steppable(Protocol):
+    """What a policy can be run in: a `VecEnv`, or anything else with its `reset` and `step`."""
 
     @property
-    def num_envs(self) -> int: ...
+    def num_envs(self) -> int:
+        """The number of environments that step together."""
 
     def reset(self, first_seed: int) -> View:
-        """Episode e of copy c, now and later, is seeded with `first_seed + e * copies + c`."""
+        """Start an episode in every environment, and return the first observations."""
 
-    def step(self, action: np.ndarray) -> Step: ...
+    def step(self, action: np.ndarray) -> Step:
+        """Take `action` [num_envs, action width], and return what followed."""
 
-    def snapshot(self) -> State: ...
+
+class VecEnv(Steppable, Protocol):
+    """Several instances of one environment, stepped together. Each resets itself when its episode ends.
+
+    After `reset(first_seed)`, episode `e` of environment `i` has the seed `first_seed + e * num_envs + i`.
+    """
+
+    def snapshot(self) -> State:
+        """Return what `restore` needs to continue the episodes in progress."""
 
     def restore(self, snapshot: State) -> View | None:
-        """None if the copies are back where they were; else the view of the new episodes they began."""
+        """Continue from a snapshot and return None, or else start new episodes and return their view."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release the environments and any worker processes."""
+
+
+@runtime_checkable
+class SupportsPlanning(Protocol):
+    """A `VecEnv` that has rules which a policy can search with."""
+
+    def planning_state(self, obs: np.ndarray) -> PlanningState | None:
+        """Return the rules and the current positions. `obs` must be the latest observations."""
+
+
+@runtime_checkable
+class SupportsBackgroundStep(Protocol):
+    """A `VecEnv` that can step while the caller does other work, like `step_async` in Stable-Baselines3."""
+
+    def begin_step(self, action: np.ndarray) -> None:
+        """Start a step, which the next call of `step` with the same action completes."""
 
 
 class Policy(Protocol):
-    """All that is needed to act. Its captured state is a policy file.
-
-    One that remembers earlier steps or draws its actions also offers `new_player(seed)`. It is then shown
-    every step of the same copies in turn, and begins anew where `elapsed` is 0.
-
-    A learned one offers `leanings(obs)`: its network's scores of the actions, for observations that might
-    have been the next. Its memory is left as it is. To be exported it offers `trace(seen, memory)`:
-    those `scores` in torch alone, by name, beside any `next_memory`, `value` and `latent`.
-    """
+    """Anything that chooses actions: a network, a search, a baseline, the user's function or a person."""
 
     def act(self, view: View) -> np.ndarray:
-        """The action to be scored by: the greedy one, unless being predictable is what loses."""
+        """Return an action for each environment, [num_envs, action width].
+
+        A learned policy returns the action that it is evaluated by. That is the greedy one, except in a game
+        where a predictable player loses.
+        """
+
+
+@runtime_checkable
+class InspectablePolicy(Policy, Protocol):
+    """A policy that can report the values and probabilities behind a decision."""
 
     def inspect(self, view: View) -> dict[str, Any]:
-        """What the policy makes of a batch of one. One that searches adds `choice`, what `act` gives."""
+        """Return what the policy computes for a batch of one, leaving any recurrent state as it is.
+
+        If calling `act` would be costly or would change the policy's state, `choice` holds its result.
+        """
+
+
+@runtime_checkable
+class StatefulPolicy(Policy, Protocol):
+    """A policy that remembers earlier steps, or that samples its actions.
+
+    It must be shown every step of the same environments in order, and starts afresh where `elapsed` is 0.
+    """
+
+    def fork(self, seed: int | None) -> Policy:
+        """Return a policy with the same weights, an empty memory and its own random generator."""
+
+
+@runtime_checkable
+class ActionScorer(Protocol):
+    """A learned policy whose network gives a score to each action."""
+
+    def action_scores(self, obs: np.ndarray) -> np.ndarray:
+        """Return Q-values, logits or means [batch, outputs], for alternatives to the next observation.
+
+        Any recurrent state is left as it is.
+        """
+
+
+@runtime_checkable
+class TraceablePolicy(Protocol):
+    """A learned policy that can be exported, because it can run in PyTorch operations alone."""
+
+    network: Any
+
+    def trace(self, obs: Any, rnn_state: Any, /) -> dict[str, "Tensor"]:
+        """Return the action `scores`, and whichever it has of `next_memory`, `value` and `latent`."""
+
+
+@runtime_checkable
+class TraceableDynamics(Protocol):
+    """A policy with learned dynamics that can be exported too."""
+
+    def trace_step(self, latent: "Tensor", action: "Tensor", /) -> dict[str, "Tensor"]:
+        """Return the model's predictions for one imagined step, by name."""
 
 
 def fork_policy(policy: Policy, seed: int | None) -> Policy:
-    """The same weights, with a memory and a random stream of its own if it needs them."""
-    return policy.fork(seed) if hasattr(policy, "fork") else policy
+    """Return a policy with the same weights that can act without disturbing `policy`."""
+    return policy.fork(seed) if isinstance(policy, StatefulPolicy) else policy
+
+
+def inspect_policy(policy: Policy, view: View) -> dict[str, Any]:
+    """Return what any policy can report about a batch of one, with its action [1, width] as `choice`."""
+    details = policy.inspect(view) if isinstance(policy, InspectablePolicy) else {}
+    if "choice" in details:
+        return details
+    return details | {"choice": policy.act(view)}
 
 
 class Agent(Protocol):
-    """A learner. Its captured state is whole between any two calls, so a run can stop between any two."""
+    """A learner. Its saved state is consistent between any two calls, so a run can stop between any two.
+
+    It is also a `Policy`, the one that collects experience.
+    """
 
     @property
-    def updates_due(self) -> int: ...
+    def updates_due(self) -> int:
+        """The number of calls of `update` to make before collecting more experience."""
 
     @property
-    def policy(self) -> Policy: ...
+    def policy(self) -> Policy:
+        """The policy that is evaluated. Its saved state is a policy file."""
 
     def apply_schedules(self, settings: Any, progress: Progress) -> dict[str, float]:
-        """Takes up live settings and schedules, and returns the scheduled values now in force."""
+        """Take the current values of the live settings and schedules, and return the scheduled ones."""
 
     def act(self, view: View) -> np.ndarray:
-        """The exploring action."""
+        """Return an action for each environment, with exploration."""
 
-    def observe(self, stretch: Experience) -> None:
-        """Copies what it needs of a stretch, whose arrays will be reused, and sets `updates_due`."""
+    def observe(self, rollout: Experience, /) -> None:
+        """Take in a rollout and set `updates_due`. Its arrays will be reused, so copy what is needed."""
 
     def update(self, *, report: bool) -> UpdateReport | None:
-        """One of the gradient steps that are due."""
+        """Take one gradient step, and return its metrics if `report` is true."""

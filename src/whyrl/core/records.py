@@ -1,45 +1,67 @@
-"""The records that pass between environments, agents and the loop."""
+"""The records that pass between environments, agents and the training loop."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from whyrl.core.rules import PlanningState
 
 
-class View(NamedTuple):
-    """What an agent acts on."""
+class RawObservation(NamedTuple):
+    """What one environment returned, before it was encoded as a row."""
 
-    obs: np.ndarray  # [copies, observation size]
-    legal: np.ndarray  # [copies, choices] bool
-    planning_state: PlanningState | None = None  # where the environment has rules to look ahead with
-    elapsed: np.ndarray | None = None  # [copies] steps into the episode
+    observation: Any
+    action_mask: Any = None
+    position: Any = None  # the game's own state, or a snapshot, if the environment can be searched
+
+
+class View(NamedTuple):
+    """What a policy acts on: the current observation of each environment."""
+
+    obs: np.ndarray  # [num_envs, observation size]
+    legal: np.ndarray  # [num_envs, mask size] bool: the action mask
+    planning_state: PlanningState | None = None  # if the environment has rules to search with
+    elapsed: np.ndarray | None = None  # [num_envs] steps since the episode began
+    raw: RawObservation | None = None  # if one environment is played alone
+
+
+def game_view(planning_state: PlanningState) -> View:
+    """Return the view of some positions of a game.
+
+    Its `obs` has no columns, because each player of a game encodes positions in its own way, if at all.
+    """
+    legal = planning_state.rules.observe(planning_state.positions).legal
+    return View(np.empty((len(legal), 0)), legal, planning_state)
 
 
 class Step(NamedTuple):
-    """One step of every copy. A copy whose episode ended has already begun the next.
+    """The result of one step of every environment. In a `VecEnv`, one whose episode ended has been reset.
 
-    The arrays are never written again, and `obs` may be the very array that `final_obs` is.
+    The arrays are never written to again, and `obs` may be the same array as `final_obs`.
     """
 
-    obs: np.ndarray  # [copies, observation size] to act on
-    legal: np.ndarray  # [copies, choices] bool
-    final_obs: np.ndarray  # [copies, observation size] where the action led, to bootstrap from
-    final_legal: np.ndarray  # [copies, choices] bool
-    reward: np.ndarray  # [copies] float64
-    terminated: np.ndarray  # [copies] bool: nothing follows
-    truncated: np.ndarray  # [copies] bool: cut off, so the future still has a value
-    mover: np.ndarray | None = None  # [copies] in games: the seat that moved, whose `reward` it is
-    turn_passes: np.ndarray | None = None  # [copies] bool, in games: `final_obs` is the other seat's
-    outcomes: np.ndarray | None = None  # [copies, outcomes] float64, if the interface asks for any
-    lost_life: np.ndarray | None = None  # [copies] bool, in a game that has lives and goes on
+    obs: np.ndarray  # [num_envs, observation size] to act on next
+    legal: np.ndarray  # [num_envs, mask size] bool
+    final_obs: np.ndarray  # [num_envs, observation size] before any reset, to bootstrap from
+    final_legal: np.ndarray  # [num_envs, mask size] bool
+    reward: np.ndarray  # [num_envs] float64
+    terminated: np.ndarray  # [num_envs] bool: a terminal state, whose value is 0
+    truncated: np.ndarray  # [num_envs] bool: cut off by a time limit, so the state still has a value
+    mover: np.ndarray | None = None  # [num_envs] in games: the player who moved, and who gets `reward`
+    turn_passes: np.ndarray | None = None  # [num_envs] bool, in games: `final_obs` is the other player's
+    outcomes: np.ndarray | None = None  # [num_envs, outcomes] float64: the `info` values in `Spaces.outcomes`
+    lost_life: np.ndarray | None = None  # [num_envs] bool, in a game that goes on after a lost life
+    raw: RawObservation | None = None  # if one environment is played alone
 
 
 class Experience(NamedTuple):
-    """Transitions. A stretch has the leading axes [time, copies]; a replay's table has one."""
+    """Transitions, with the fields of `Step`.
 
-    first: np.ndarray  # bool: this step does not continue the copy's previous one
+    A rollout has the leading axes [time, num_envs]. A replay buffer's table has one leading axis.
+    """
+
+    first: np.ndarray  # bool: this step does not continue the same environment's previous one
     obs: np.ndarray
     legal: np.ndarray
     action: np.ndarray
@@ -51,14 +73,14 @@ class Experience(NamedTuple):
     outcomes: np.ndarray
 
     def flat(self) -> "Experience":
-        """A stretch as one run of rows, time first, without a copy."""
-        rows = self.first.size
-        return Experience(*(column.reshape(rows, *column.shape[2:]) for column in self))
+        """Return a rollout with the one leading axis [time * num_envs], sharing its memory."""
+        num_rows = self.first.size
+        return Experience(*(column.reshape(num_rows, *column.shape[2:]) for column in self))
 
 
 @dataclass(frozen=True)
 class UpdateReport:
-    """What one gradient step looked like. Only `--debug` logs `details` and `histograms`."""
+    """The metrics of one gradient step. `details` and `histograms` are logged only with `--debug`."""
 
     scalars: dict[str, float]
     details: dict[str, float] = field(default_factory=dict)

@@ -1,0 +1,1 @@
+"""Scoring a player on a task."""

@@ -1,80 +1,67 @@
-"""`whyrl.evaluate`: any player's returns on seeded episodes."""
+"""`whyrl.evaluate`, which scores any player on seeded episodes."""
 
 import contextlib
 import os
 import statistics
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
-
-import numpy as np
+from typing import Any
 
 from whyrl.catalog import score_caveat
-from whyrl.core.errors import InputError, notice
-from whyrl.core.protocols import Act
-from whyrl.core.seeding import derive_seed
-from whyrl.envs.factory import EnvFactory
-from whyrl.envs.gym.checked_env import CheckedEnv
+from whyrl.config import user_code
+from whyrl.config.env_settings import EnvSettings
+from whyrl.config.types import parse_int
+from whyrl.core.errors import notice
 from whyrl.envs.inspection.fingerprint import same_behaviour
-from whyrl.envs.rps.arguments import RPSArguments
-from whyrl.envs.rps.game import RPS
-from whyrl.envs.rps.generated import GeneratedOpponents
-from whyrl.evaluation.episode_limit import cut_off_notice, play_full_episodes
-from whyrl.evaluation.population import play_population, summarize_population
-from whyrl.evaluation.sample import ReturnSample, sample_from_episodes, sample_from_match, sample_from_returns
-from whyrl.evaluation.scorers import EpisodeScorer
+from whyrl.evaluation.episode_limit import cut_off_notice
+from whyrl.evaluation.scorer import EvalRequest
 from whyrl.evaluation.setup import EvalSetup
-from whyrl.evaluation.video import VideoRecorder
-from whyrl.players.baselines import Retracing
-from whyrl.rollout.episodes import EpisodeResults, Player, play_in_turn
-from whyrl.rollout.matches import play_match
-from whyrl.rollout.matrix_games import match_returns, play_throws
-from whyrl.rollout.openings import sample_openings
+from whyrl.evaluation.tasks import SCORING
 from whyrl.runs.files import require_writable
-from whyrl.runs.players import (
-    LoadedPlayer,
-    PlayerLike,
-    contender_for,
-    limit_threads_for,
-    load_player,
-    thrower_for,
-)
+from whyrl.runs.players import PlayerLike, limit_threads_for, load_player
 from whyrl.runs.trained_agent import TrainedAgent, run_folder_of, saved_policy_of
 from whyrl.viz.video import require_video_format
+
+_MAX_EPISODES = 10**6
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """What `whyrl.evaluate` returns: a return and a length for each episode, in the order of their seeds."""
+    """The result of `whyrl.evaluate`."""
 
     env: str
+    """The environment's name."""
     returns: list[float]
+    """The return of each episode, in the order of their seeds."""
     lengths: list[int]
+    """The number of steps in each episode."""
     opponent: str | None = None
-    """Who had the other seat, in a two-player game."""
+    """The other player, in a two-player game."""
     caveat: str = ""
-    """What must be said beside these scores, such as that they are a simulator's."""
+    """The conditions to quote with these scores, such as that they come from a simulator."""
     population: dict[str, Any] | None = None
-    """In rps: the return against all `bots` singly, `population_return`, `exploitability` and `aggregate`."""
+    """In rps: `population_return`, `exploitability`, `aggregate`, and the returns against the `bots`."""
     interval: tuple[float, float] | None = None
-    """The 95% interval of the mean. None for fewer than 30 independent scores."""
+    """The 95% confidence interval of the mean return, or None with fewer than 30 independent scores."""
     independent: int | None = None
-    """How many scores count as evidence: a repeated Atari game does not, and a pair of games counts once."""
+    """The number of independent scores. Identical Atari games count once, and so does a pair of games."""
     cut_episodes: int = 0
-    """How many episodes had not ended when whyrl cut them off."""
+    """The number of episodes that had not ended when whyrl cut them off."""
 
     @property
     def mean_return(self) -> float:
+        """The mean of the returns."""
         return statistics.fmean(self.returns)
 
     @property
     def standard_error(self) -> float | None:
-        """Of the mean; None for a single independent episode."""
+        """The standard error of the mean return, or None with only one independent score."""
         count = self.independent or len(self.returns)
         return statistics.stdev(self.returns) / count**0.5 if count > 1 else None
 
 
+@user_code.temporary_import_paths()
 def evaluate(
     player: PlayerLike,
     env: object = None,
@@ -89,134 +76,78 @@ def evaluate(
     video: str | os.PathLike[str] | None = None,
     allow_import: bool = False,
 ) -> Evaluation:
-    """Plays `episodes` greedy episodes. With the same `seed`, every player meets the same ones.
+    """Play episodes without exploration, and return their returns and lengths.
 
-    `player` is a run, a policy file, a loaded agent, a name such as "random" or "mcts:100", or a function
-    from an observation to an action (itself, or as "file.py:function"). `env` defaults to the one that an
-    agent was trained on. A two-player game is played against `opponent` ("random" unless given), in pairs
-    of games that share an opening. `simulations` sets the strength of agents that search. `refresh` shows
-    a MuZero player a real observation only every so many steps. `video`, a .gif or .mp4 file, gets the first
-    episode. In rps, `episodes` are played against each bot, or against `opponent` if one is given.
+    Args:
+        player: A run folder, a policy file, a loaded agent, a name such as "random" or "mcts:100", or a
+            function from an observation to an action (the function itself, or "file.py:function").
+        env: The environment. For an agent, the default is the one that it was trained on.
+        env_args: Arguments of the environment's constructor.
+        opponent: The other player. A turn-based game is played in pairs of games that share an opening, by
+            default against "random". In rps, the default is each of the bots in turn.
+        simulations: The number of simulations for each move of an agent that searches.
+        refresh: Shows a MuZero agent a real observation only once in this many steps.
+        episodes: The number of episodes or games. In rps, the number of matches against each opponent.
+        seed: Seeds the episodes. With the same seed, every player gets the same ones.
+        max_episode_steps: Truncates episodes after this many steps.
+        video: A .gif or .mp4 file to record the first episode in.
+        allow_import: Whether to import the code that an agent's policy file names.
     """
-    if video is not None:
-        require_video_format(Path(video))
-        require_writable(Path(video), is_folder=False)
-    opened = load_player(player, simulations=simulations, refresh=refresh, allow_import=allow_import)
-    chosen = {"eval_episodes": episodes, "seed": seed}
-    chosen |= {} if max_episode_steps is None else {"max_episode_steps": max_episode_steps}
-    eval_setup = EvalSetup(opened, env, env_args or {}, chosen, allow_import=allow_import)
-    _say_if_edited(opened, eval_setup)
-    first_seed = derive_seed(eval_setup.settings.seed, "evaluate")
-    if eval_setup.env_factory.num_players == 2 and opponent is None:
-        opponent = "random"
-    elif (
-        opponent is not None
-        and eval_setup.env_factory.num_players == 1
-        and eval_setup.env_factory.name != RPS
-    ):
-        raise InputError(f"{eval_setup.settings.env} has one player, so there is no seat for an opponent.")
-    strength = (
-        None if isinstance(opponent, TrainedAgent) or eval_setup.env_factory.name == RPS else simulations
-    )
-    rival = (
-        None if opponent is None else load_player(opponent, simulations=strength, allow_import=allow_import)
-    )
+    episodes = parse_int(episodes, name="episodes", maximum=_MAX_EPISODES)
+    video_path = None if video is None else Path(video)
+    if video_path:
+        require_video_format(video_path)
+        require_writable(video_path, is_folder=False)
+    player = load_player(player, simulations=simulations, refresh=refresh, allow_import=allow_import)
+    overrides = {"seed": seed}
+    if max_episode_steps is not None:
+        overrides["max_episode_steps"] = max_episode_steps
+    eval_setup = EvalSetup(player, env, env_args or {}, overrides, allow_import=allow_import)
+    _warn_if_env_changed(eval_setup)
+    settings, env_factory = eval_setup.settings, eval_setup.env_factory
+    scoring = SCORING[env_factory.task.kind]
 
-    population = None
-    with contextlib.closing(eval_setup.env_factory), limit_threads_for(opened, rival):
-        if eval_setup.env_factory.name == RPS:
-            played, population = _throw_against(
-                eval_setup, opened, rival, first_seed, filming=video is not None
-            )
-        elif rival is not None:
-            played, filmed = _play_against(eval_setup, opened, rival, first_seed)
-        else:
-            played, filmed = _play_alone(eval_setup, first_seed), eval_setup.single_player()
-        if video is not None:
-            VideoRecorder(eval_setup.env_factory, eval_setup.env_spaces.observations).record(
-                Path(video), filmed, seed=first_seed
-            )
-    name = None if opponent is None else getattr(opponent, "__name__", str(opponent))
-    caveat = score_caveat(eval_setup.settings.env, eval_setup.settings.env_args)
-    if played.cut_episodes and not eval_setup.env_factory.is_atari:
-        notice(cut_off_notice(played.cut_episodes, len(played.returns)))
-    evidence = (played.interval, len(played.independent), played.cut_episodes)
+    if opponent is None:
+        opponent = scoring.default_opponent
+    opponent_name = loaded_opponent = None
+    if opponent is not None:
+        opponent_name = getattr(opponent, "__name__", str(opponent))
+        shares_simulations = env_factory.game is not None and not isinstance(opponent, TrainedAgent)
+        loaded_opponent = load_player(
+            opponent, simulations=simulations if shares_simulations else None, allow_import=allow_import
+        )
+
+    with contextlib.closing(env_factory), limit_threads_for(player, loaded_opponent):
+        sample, population = scoring.evaluate(eval_setup, EvalRequest(episodes, loaded_opponent, video_path))
+    if sample.cut_episodes and not env_factory.is_atari:
+        notice(cut_off_notice(sample.cut_episodes, len(sample.returns)))
     return Evaluation(
-        eval_setup.settings.env, played.returns, played.lengths, name, caveat, population, *evidence
+        env=settings.env,
+        returns=sample.returns,
+        lengths=sample.lengths,
+        opponent=opponent_name,
+        caveat=score_caveat(settings.env, settings.env_args),
+        population=population,
+        interval=sample.interval,
+        independent=len(sample.independent),
+        cut_episodes=sample.cut_episodes,
     )
 
 
-def _say_if_edited(player: LoadedPlayer, eval_setup: EvalSetup) -> None:
-    if not isinstance(player, TrainedAgent) or (folder := run_folder_of(player)) is None:
+def _warn_if_env_changed(eval_setup: EvalSetup) -> None:
+    """Warn if the player is a run's best policy, and the run's environment has been edited since."""
+    agent, folder = eval_setup.player, run_folder_of(eval_setup.player)
+    if not isinstance(agent, TrainedAgent) or folder is None:
         return
-    task = ("env", "env_args", "max_episode_steps")
-    is_own_task = all(getattr(player.settings, key) == getattr(eval_setup.settings, key) for key in task)
-    if not is_own_task or saved_policy_of(player).path != folder.best_policy:
+    is_best = saved_policy_of(agent).path == folder.best_policy
+    if not is_best or _env_identity(agent.settings) != _env_identity(eval_setup.settings):
         return
-    if same_behaviour(folder.read()[1].get("fingerprint"), eval_setup.fingerprint) is False:
+    if same_behaviour(folder.read_record().get("fingerprint"), eval_setup.fingerprint) is False:
         notice(
             "The environment has changed since this policy was chosen as the run's best. "
             f"To choose again: whyrl resume {folder}"
         )
 
 
-def _throw_against(
-    eval_setup: EvalSetup, player: LoadedPlayer, opponent: LoadedPlayer | None, seed: int, *, filming: bool
-) -> tuple[ReturnSample, dict[str, Any] | None]:
-    if filming:
-        raise InputError("A match of rps is not filmed. `whyrl explain --html` shows one throw by throw.")
-    settings, population = eval_setup.settings, None
-    arguments, episodes = (
-        RPSArguments.read(settings.env_args, settings.max_episode_steps),
-        settings.eval_episodes,
-    )
-    ours = thrower_for(player, throws=arguments.throws)
-    if opponent is None and arguments.generated < 1:
-        by_bot = play_population(ours, arguments, episodes=episodes, first_seed=seed)
-        assert by_bot is not None
-        returns, population = np.concatenate(list(by_bot.values())), summarize_population(by_bot)
-    else:
-        theirs = GeneratedOpponents if opponent is None else thrower_for(opponent, throws=arguments.throws)
-        played = play_throws(ours, theirs, matches=episodes, throws=arguments.throws, first_seed=seed)
-        assert played is not None
-        returns = match_returns(played)
-    return sample_from_returns(returns.tolist(), arguments.throws, first_seed=seed), population
-
-
-def _play_alone(eval_setup: EvalSetup, first_seed: int) -> ReturnSample:
-    env_factory, episodes = eval_setup.env_factory, eval_setup.settings.eval_episodes
-    if eval_setup.batched_player():
-        scorer = EpisodeScorer(
-            env_factory,
-            eval_setup.env_spaces,
-            eval_setup.settings,
-            episodes=episodes,
-            recommended_workers=eval_setup.recommended_workers,
-        )
-        with contextlib.closing(scorer):
-            sample = scorer.play(lambda: cast(Act, eval_setup.batched_player()), first_seed=first_seed)
-        assert sample is not None
-        return sample
-
-    def play(limited: EnvFactory, count: int, seed: int, stop: Callable[[], bool]) -> EpisodeResults | None:
-        with contextlib.closing(CheckedEnv(limited)) as env:
-            return play_in_turn(env, eval_setup.single_player(), episodes=count, first_seed=seed, stop=stop)
-
-    played, limit = play_full_episodes(env_factory, play, episodes=episodes, first_seed=first_seed)
-    assert played is not None
-    return sample_from_episodes(played, env_factory, first_seed=first_seed, limit=limit)
-
-
-def _play_against(
-    eval_setup: EvalSetup, player: LoadedPlayer, opponent: LoadedPlayer, seed: int
-) -> tuple[ReturnSample, Player]:
-    """And a player that makes the moves of the first game again."""
-    env_factory = eval_setup.env_factory
-    assert env_factory.game is not None
-    ours, theirs = (
-        contender_for(one, env_factory, seed=derive_seed(seed, f"seat {seat}")).choose
-        for seat, one in enumerate((player, opponent))
-    )
-    openings = sample_openings(env_factory.game, eval_setup.settings.eval_episodes, seed=seed)
-    match = play_match(env_factory.game, ours, theirs, openings, move_limit=env_factory.max_episode_steps)
-    return sample_from_match(match), Retracing(match.moves[0])
+def _env_identity(settings: EnvSettings) -> tuple[object, ...]:
+    return settings.env, settings.env_args, settings.max_episode_steps

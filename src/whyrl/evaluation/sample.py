@@ -1,4 +1,4 @@
-"""The returns that a score is the mean of, and how much evidence they are."""
+"""The returns that a score is the mean of, and which of them are independent."""
 
 import statistics
 from collections.abc import Hashable
@@ -13,24 +13,26 @@ from whyrl.rollout.matches import Match
 
 @dataclass(frozen=True)
 class ReturnSample:
-    """Returns and lengths. `independent` has a score for each distinct episode, or pair of games."""
+    """The returns and lengths of some episodes. Adding two samples joins them."""
 
     returns: list[float]
     lengths: list[int]
-    independent: dict[Hashable, float]
-    cut_episodes: int = 0  # that whyrl, and not the task, ended
+    independent: dict[Hashable, float]  # a score for each distinct episode, or distinct pair of games
+    cut_episodes: int = 0  # the episodes that whyrl ended, and not the environment
 
     @property
     def mean(self) -> float:
+        """The mean return."""
         return statistics.fmean(self.returns)
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        """The 95% interval of the mean, or None if there is too little evidence for one."""
+        """The 95% confidence interval of the mean, or None if there are too few independent scores."""
         scores = list(self.independent.values())
-        if (interval := mean_interval(scores)) is None:
+        interval = mean_interval(scores)
+        if interval is None:
             return None
-        shift = self.mean - statistics.fmean(scores)  # Repeats weigh in the mean.
+        shift = self.mean - statistics.fmean(scores)  # Repeated episodes do count in the mean.
         return interval[0] + shift, interval[1] + shift
 
     def __add__(self, other: "ReturnSample") -> "ReturnSample":
@@ -43,22 +45,23 @@ class ReturnSample:
 
 
 def sample_from_returns(returns: list[float], length: int, *, first_seed: int) -> ReturnSample:
-    """Return the sample of independent episodes that all have one length."""
+    """Return the sample of independent episodes that all have the same length."""
     return ReturnSample(returns, [length] * len(returns), dict(enumerate(returns, first_seed)))
 
 
 def sample_from_episodes(
-    played: EpisodeResults, env_factory: EnvFactory, *, first_seed: int, limit: int
+    results: EpisodeResults, env_factory: EnvFactory, *, first_seed: int, limit: int
 ) -> ReturnSample:
-    """Return the sample of episodes that were played under the time limit `limit`."""
+    """Return the sample of episodes that were played with the time limit `limit`."""
+    returns, lengths, truncated = results
     if env_factory.is_atari:
         # Without sticky actions a game has a few dozen starts, and a greedy policy repeats itself from each.
-        games: dict[Hashable, float] = dict(
-            zip(zip(played.returns, played.lengths, strict=True), played.returns, strict=True)
-        )
-        return ReturnSample(played.returns, played.lengths, games, sum(played.truncated))
-    cut = 0 if env_factory.max_episode_steps else len(cut_off_episodes(played, limit))
-    return ReturnSample(played.returns, played.lengths, dict(enumerate(played.returns, first_seed)), cut)
+        distinct: dict[Hashable, float] = {
+            (score, length): score for score, length in zip(returns, lengths, strict=True)
+        }
+        return ReturnSample(returns, lengths, distinct, sum(truncated))
+    num_cut_off = 0 if env_factory.max_episode_steps else len(cut_off_episodes(results, limit))
+    return ReturnSample(returns, lengths, dict(enumerate(returns, first_seed)), num_cut_off)
 
 
 def sample_from_match(match: Match, opponent: str = "") -> ReturnSample:

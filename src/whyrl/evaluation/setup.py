@@ -1,125 +1,165 @@
-"""One player in one environment: the settings that they meet under, and the player in each needed form."""
+"""Opening an environment for one player, with the settings and spaces that the player needs."""
 
+import contextlib
 import weakref
 from collections.abc import Mapping
 from typing import Any
 
 from whyrl.catalog import (
-    DEFAULT_ALGORITHM,
-    GAME_ALGORITHM,
+    adapt_environment,
     adapt_to_algorithm,
     declare_environment,
     declared_variables,
     find_algorithm,
+    open_environment,
+    task_of,
 )
 from whyrl.config import user_code
-from whyrl.config.settings import Settings
-from whyrl.config.validation import validate
+from whyrl.config.env_settings import EnvSettings
+from whyrl.config.validation import validate, validate_fields
 from whyrl.core.errors import InputError, short_repr
-from whyrl.core.protocols import Act
-from whyrl.core.records import View
+from whyrl.core.protocols import Policy, VecEnv
 from whyrl.core.seeding import derive_seed
+from whyrl.core.spaces.env_spaces import Spaces
+from whyrl.core.task import TaskKind
+from whyrl.envs.factory import EnvFactory
+from whyrl.envs.gym.checked_env import CheckedEnv
 from whyrl.envs.rps.arguments import evaluation_args
-from whyrl.envs.rps.game import RPS
-from whyrl.players.baselines import FixedPlayer, ScriptedPlayer
-from whyrl.players.games import ContenderAsPlayer, fixed_contender
-from whyrl.rollout.episodes import Player
-from whyrl.runs.players import BOT_PREFIX, LoadedPlayer
+from whyrl.envs.vector.vectorization import make_vec_env
+from whyrl.rollout.single_env import SingleEnv
+from whyrl.runs.players import LoadedPlayer, is_search_baseline, make_policy
 from whyrl.runs.trained_agent import TrainedAgent, saved_policy_of
-from whyrl.training.run_setup import open_environment
 
-_GRID_FOR_LOOKING_AHEAD = 9
+_SEARCH_ACTION_GRID = 9  # the values that `mcts` and `minimax` try for each continuous action
 
 
 class EvalSetup:
+    """An environment that has been opened and checked for one player.
+
+    Args:
+        player: What `load_player` returned.
+        env: The environment, or None for the one that an agent was trained on.
+        env_args: Arguments of the environment's constructor, added to an agent's own.
+        overrides: Values for the fields of `EnvSettings`, such as `seed`.
+        allow_import: Whether to import the environment's code if only the agent's file names it.
+
+    Attributes:
+        settings: The environment's settings. For a trained agent, they are based on its own.
+    """
+
     def __init__(
         self,
         player: LoadedPlayer,
         env: object,
         env_args: Mapping[str, Any],
-        chosen: Mapping[str, Any],
+        overrides: Mapping[str, Any],
         *,
         allow_import: bool = False,
     ) -> None:
-        self._player = player
-        self.settings = settings = _settings(player, env, env_args, chosen)
+        self.player = player
+        self.settings = settings = _settings(player, env, env_args, overrides)
         if allow_import:
             user_code.allow(settings.env)
-        is_agent = isinstance(player, TrainedAgent)
-        probed, found = open_environment(settings, time_steps=is_agent)
-        env_factory, self.fingerprint = probed.env_factory, probed.fingerprint
+        diagnosis, self.env_probe = open_environment(settings, time_steps=isinstance(player, TrainedAgent))
+        env_factory, self.fingerprint = diagnosis.env_factory, diagnosis.fingerprint
         weakref.finalize(self, env_factory.close)
-        algorithm = find_algorithm(
-            GAME_ALGORITHM if env_factory.num_players == 2 and not is_agent else settings.algorithm
-        )
-        self.env_factory, self.env_spaces = adapt_to_algorithm(algorithm, env_factory, found, settings)
+        self.env_factory, self.env_spaces = self._adapt(env_factory)
         self.env_factory.require_no_problems()
-        self.env_probe, self.recommended_workers = found, found.recommended_workers
-        self.declared_variables = declared_variables(env_factory, found)
+        self.recommended_workers = self.env_probe.recommended_workers
+        self.declared_variables = declared_variables(env_factory, self.env_probe)
         if isinstance(player, TrainedAgent):
             self.env_spaces.require_compatible(saved_policy_of(player).env_spaces, settings.env)
-        elif (
-            isinstance(player, str)
-            and player.startswith(BOT_PREFIX)
-            and env_factory.num_players == 1
-            and env_factory.name != RPS
-        ):
-            raise InputError(
-                f"{player} plays only two-player games and rps, and {settings.env} has one player."
-            )
-
-    def batched_player(self) -> Act | None:
-        """None for a player of raw observations, which takes one episode at a time."""
-        if isinstance(self._player, TrainedAgent):
-            return saved_policy_of(self._player).fork(self._seed).act
-        if not _looks_ahead(self._player):
-            return None
-        contender = fixed_contender(str(self._player), self._seed)
-
-        def act(view: View) -> Any:
-            assert view.planning_state is not None
-            return contender.choose(view.planning_state)[:, None]
-
-        return act
-
-    def single_player(self) -> Player:
-        """A new one each time: the caller's agent may be in the middle of an episode."""
-        player, rules, actions = self._player, self.env_factory.planning_rules, self.env_spaces.actions
-        if isinstance(player, TrainedAgent):
-            return TrainedAgent(saved_policy_of(player), rules, seed=self._seed)
-        if not isinstance(player, str):
-            return ScriptedPlayer(player, actions)
-        if _looks_ahead(player):
-            assert rules is not None
-            return ContenderAsPlayer(fixed_contender(player, self._seed), rules, actions)
-        return FixedPlayer(player, actions, self._seed)
 
     @property
-    def _seed(self) -> int:
-        return derive_seed(self.settings.seed, "player")
+    def first_seed(self) -> int:
+        """The seed of the first episode that `whyrl.evaluate` plays."""
+        return derive_seed(self.settings.seed, "evaluate")
+
+    @property
+    def plays_batches(self) -> bool:
+        """Whether the player's policy can act in a `VecEnv`. If not, it needs a `single_env`."""
+        return isinstance(self.player, TrainedAgent) or is_search_baseline(self.player)
+
+    def make_policy(self) -> Policy:
+        """Return a policy with a fresh memory that acts for the player in this environment."""
+        seed = derive_seed(self.settings.seed, "player")
+        if isinstance(self.player, TrainedAgent):
+            # Whatever the kind of task, the environment encodes and stacks the observations.
+            return saved_policy_of(self.player).fork(seed)
+        return make_policy(self.player, self.env_factory, [seed], self.env_spaces.actions)
+
+    def single_env(self, checked: CheckedEnv) -> SingleEnv:
+        """Return an instance of the environment in the form that the player's policy acts in."""
+        observations = self.env_spaces.observations if isinstance(self.player, TrainedAgent) else None
+        rules = self.env_factory.planning_rules if self.plays_batches else None
+        return SingleEnv(checked, self.env_spaces.actions, observations, rules=rules)
+
+    def open_vec_env(
+        self, num_envs: int, *, env_factory: EnvFactory | None = None, env_spaces: Spaces | None = None
+    ) -> contextlib.closing[VecEnv]:
+        """Return a context with a `VecEnv` of this environment, or of a variant of its factory or spaces."""
+        return contextlib.closing(
+            make_vec_env(
+                env_factory or self.env_factory,
+                env_spaces or self.env_spaces,
+                self.settings,
+                num_envs=num_envs,
+                recommended_workers=self.recommended_workers,
+            )
+        )
+
+    def _adapt(self, env_factory: EnvFactory) -> tuple[EnvFactory, Spaces]:
+        if isinstance(self.player, TrainedAgent):
+            algorithm = find_algorithm(self.player.settings.algorithm)
+            return adapt_to_algorithm(algorithm, env_factory, self.env_probe, self.settings)
+        kind = env_factory.task.kind
+        needs_rules = kind is TaskKind.TURN_BASED_GAME or (
+            kind is TaskKind.SINGLE_AGENT and is_search_baseline(self.player)
+        )
+        return adapt_environment(
+            env_factory,
+            self.env_probe,
+            self.settings,
+            needs_discrete_action=needs_rules,
+            needs_rules=needs_rules,
+        )
+
+    def batched_player(self) -> Any:  # TEMP
+        return self.make_policy().act if self.plays_batches else None
+
+    def single_player(self) -> Any:  # TEMP
+        seed = derive_seed(self.settings.seed, "player")
+        return TrainedAgent(saved_policy_of(self.player), self.env_factory.planning_rules, seed=seed)
 
 
-def _looks_ahead(player: LoadedPlayer) -> bool:
-    return isinstance(player, str) and player.startswith(("mcts", "minimax"))
+class _Temp(EnvSettings):  # TEMP
+    algorithm: str = "ppo"
+    is_recurrent: bool = False
 
 
 def _settings(
-    player: LoadedPlayer, env: object, env_args: Mapping[str, Any], chosen: Mapping[str, Any]
-) -> Settings:
-    """An agent's own, less what belongs to its old environment if it is given another."""
+    player: LoadedPlayer, env: object, env_args: Mapping[str, Any], overrides: Mapping[str, Any]
+) -> EnvSettings:
     if isinstance(player, TrainedAgent):
-        data = player.settings.to_dict()
-    elif env is None:
+        return _agent_settings(player, env, env_args, overrides)
+    if env is None:
         raise InputError(
             f"The player {short_repr(player)} has no environment of its own. Give one with --env."
         )
-    elif _looks_ahead(player) and declare_environment(env) != RPS:
-        data = {"algorithm": GAME_ALGORITHM, "env": "", "action_grid": _GRID_FOR_LOOKING_AHEAD}
-    else:
-        data = {"algorithm": DEFAULT_ALGORITHM, "env": ""}
-    if env is not None and (name := declare_environment(env)) != data["env"]:
+    defaults = {"action_grid": _SEARCH_ACTION_GRID} if is_search_baseline(player) else {}
+    data = {**defaults, "env": declare_environment(env), "env_args": dict(env_args), **overrides}
+    return validate_fields(_Temp, data, owner="eval")
+
+
+def _agent_settings(
+    agent: TrainedAgent, env: object, env_args: Mapping[str, Any], overrides: Mapping[str, Any]
+) -> EnvSettings:
+    """Return the agent's own settings, without those of its environment if it is put in another."""
+    data = agent.settings.to_dict()
+    name = data["env"] if env is None else declare_environment(env)
+    if name != data["env"]:
         data |= {"env": name, "env_args": {}, "max_episode_steps": None}
-    elif data["env"] == RPS:
+    elif task_of(name).kind is TaskKind.REPEATED_MATRIX_GAME:
         data["env_args"] = evaluation_args(data["env_args"])
-    data |= {"env_args": {**data["env_args"], **env_args}, **chosen}
-    return validate(find_algorithm(data["algorithm"]).settings, data)
+    data |= {"env_args": {**data["env_args"], **env_args}, **overrides}
+    return validate(type(agent.settings), data)

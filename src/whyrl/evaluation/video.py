@@ -1,4 +1,4 @@
-"""One episode of a player, as frames."""
+"""Recording one episode of a policy as a video."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -9,69 +9,90 @@ from typing import Any
 import numpy as np
 
 from whyrl.core.errors import InputError, RunError, describe_exception, install_hint, notice
-from whyrl.core.spaces.observations import ObservationLayout
+from whyrl.core.protocols import Policy
+from whyrl.core.records import RawObservation
+from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.envs.factory import EnvFactory
 from whyrl.envs.gym.checked_env import CheckedEnv
-from whyrl.rollout.episodes import Player, play_single
+from whyrl.rollout.episodes import finish_episode
+from whyrl.rollout.single_env import SingleEnv
 from whyrl.runs.files import atomic_write
 from whyrl.viz.observation_picture import ObservationPicture
 from whyrl.viz.video import show_video, write_video
 
 MAX_FRAMES = 2000
+_DEFAULT_FPS = 20.0
 
 
 class VideoRecorder:
-    """Films with the environment's own `render`, or draws the observations where that does not work."""
+    """Records episodes with the environment's `render`, or by drawing the observations if that fails."""
 
-    def __init__(self, env_factory: EnvFactory, layout: ObservationLayout) -> None:
-        self._env_factory, self._layout = env_factory, layout
-        self.fps = 20.0
+    def __init__(self, env_factory: EnvFactory, env_spaces: Spaces) -> None:
+        if not isinstance(env_spaces, Spaces):  # TEMP
+            from whyrl.core.spaces.actions import ActionLayout
+
+            with contextlib.closing(CheckedEnv(env_factory)) as checked:
+                env_spaces = Spaces(env_spaces, ActionLayout(checked.env.action_space))
+        self._env_factory, self._env_spaces = env_factory, env_spaces
+        self.fps = _DEFAULT_FPS
         try:
-            with contextlib.closing(CheckedEnv(env_factory, render=True)) as copy:
-                copy.reset(0)
-                _render(copy.env)
-                self.fps = float(getattr(copy.env, "metadata", {}).get("render_fps") or 20)
-            self._renders = True
+            with contextlib.closing(CheckedEnv(env_factory, render=True)) as checked:
+                checked.reset(0)
+                _render(checked.env)
+                self.fps = float(getattr(checked.env, "metadata", {}).get("render_fps") or _DEFAULT_FPS)
+            self._can_render = True
         except Exception as error:
-            reason = (
-                install_hint("video") if "pygame" in str(error).lower() else str(error).partition("\n")[0]
-            )
-            if env_factory.single_instance and env_factory.takes_render_mode:
-                reason = "Its one copy was made without a render_mode. Give --env-arg render_mode=rgb_array."
+            reason = _render_failure_reason(env_factory, error)
             notice(f"The environment cannot render, so its observations are drawn instead. {reason}".strip())
-            self._renders = False
+            self._can_render = False
 
     def record(
-        self, path: Path, player: Player, *, seed: int, stop: Callable[[], bool] = lambda: False
+        self, path: Path, policy: Policy, *, seed: int, stop: Callable[[], bool] = lambda: False
     ) -> None:
+        """Write one episode to a .gif or .mp4 file."""
         try:
             with atomic_write(path) as temporary:
-                write_video(temporary, self.frames(player, seed, stop), fps=self.fps)
+                write_video(temporary, self.frames(policy, seed, stop), fps=self.fps)
         except (InputError, RunError):
             raise
         except Exception as error:
             raise RunError(f"Could not record {path}. {describe_exception(error)}") from error
 
     def show(
-        self, player: Player, *, seed: int, title: str, stop: Callable[[], bool] = lambda: False
+        self, policy: Policy, *, seed: int, title: str, stop: Callable[[], bool] = lambda: False
     ) -> bool:
-        """False if no window can be opened."""
-        return show_video(self.frames(player, seed, stop), fps=self.fps, title=title)
+        """Show one episode in a window. Return False if no window can be opened."""
+        return show_video(self.frames(policy, seed, stop), fps=self.fps, title=title)
 
     def frames(
         self,
-        player: Player,
+        policy: Policy,
         seed: int,
         stop: Callable[[], bool] = lambda: False,
         *,
         max_frames: int = MAX_FRAMES,
     ) -> Iterator[np.ndarray]:
-        picture = ObservationPicture(self._layout)
-        with contextlib.closing(CheckedEnv(self._env_factory, render=self._renders)) as copy:
-            for observation, _ in islice(play_single(copy, player, seed=seed), max_frames):
-                yield _render(copy.env) if self._renders else picture.draw(observation)
+        """Yield an RGB frame [height, width, 3] after the reset and after each step of one episode."""
+        if hasattr(policy, "as_bot"):  # TEMP
+            from whyrl.players.user_function import RawFunctionPolicy
+
+            policy.reset()
+            policy = RawFunctionPolicy(policy.act, policy.action_space)
+        observations, actions = self._env_spaces.observations, self._env_spaces.actions
+        picture = ObservationPicture(observations)
+        with contextlib.closing(CheckedEnv(self._env_factory, render=self._can_render)) as checked:
+
+            def frame_of(raw: RawObservation | None) -> np.ndarray:
+                assert raw is not None
+                return _render(checked.env) if self._can_render else picture.draw(raw.observation)
+
+            env = SingleEnv(checked, actions, observations, rules=self._env_factory.planning_rules)
+            view = env.reset(seed)
+            yield frame_of(view.raw)
+            for transition in islice(finish_episode(env, policy, view), max_frames - 1):
                 if stop():
                     return
+                yield frame_of(transition.step.raw)
 
 
 def _render(env: Any) -> np.ndarray:
@@ -79,3 +100,11 @@ def _render(env: Any) -> np.ndarray:
     if not isinstance(frame, np.ndarray) or frame.ndim != 3 or frame.shape[2] < 3:
         raise RunError("Its render() should return an RGB array of shape (height, width, 3).")
     return frame[..., :3].astype(np.uint8)
+
+
+def _render_failure_reason(env_factory: EnvFactory, error: Exception) -> str:
+    if env_factory.single_instance and env_factory.takes_render_mode:
+        return "Its only instance was made without a render_mode. Give --env-arg render_mode=rgb_array."
+    if "pygame" in str(error).lower():
+        return install_hint("video")
+    return str(error).partition("\n")[0]

@@ -1,1 +1,1 @@
-"""Players meeting: tournaments, ratings, and a person at the board."""
+"""Games between players: tournaments, Elo ratings, and `whyrl play`, in which a person can take part."""

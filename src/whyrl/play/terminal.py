@@ -1,4 +1,4 @@
-"""Reading what a person types, and saying things back."""
+"""Reading what a person types in the terminal, and printing to it."""
 
 import re
 import sys
@@ -15,20 +15,26 @@ class Quit(Exception):
 
 
 class Terminal:
+    """Standard input and output, for games and interactive explanations."""
+
     def __init__(self) -> None:
         self._console = Console(highlight=False, soft_wrap=True, emoji=False)
 
     @property
     def is_interactive(self) -> bool:
+        """Whether the output goes to a terminal, and not to a pipe or a file."""
         return self._console.is_terminal
 
     def print(self, text: str = "", *, style: str | None = None) -> None:
+        """Print plain text, in which brackets have no meaning."""
         self._console.print(text, markup=False, style=style)
 
     def print_markup(self, markup: str, *, padded: bool = True) -> None:
+        """Print text with Rich markup, between blank lines if `padded`."""
         self._console.print(f"\n{markup}\n" if padded else markup)
 
     def ask(self, prompt: str, *, allow_blank: bool = False) -> str:
+        """Return the next line that the person types. Raise Quit on "quit" or at the end of the input."""
         while True:
             self._console.print(prompt, markup=False, end="")
             try:
@@ -44,7 +50,7 @@ class Terminal:
                 return text
 
     def ask_key(self, prompt: str) -> str:
-        """One key with no Enter, which leaves no trace on the screen. A pipe gives a line."""
+        """Return one key press without waiting for Enter, and erase the prompt. From a pipe, read a line."""
         if not (sys.stdin.isatty() and self.is_interactive):
             return self.ask(prompt)
         self._console.print(prompt, markup=False, end="")
@@ -60,16 +66,17 @@ class Terminal:
 
 
 def parse_move(text: str, names: dict[int, str]) -> int | None:
-    """By its exact name; failing that, in any case and spacing, and as "4c" for "c4", if only one fits."""
-    for same in (lambda name: name, _plain):
-        fits = [action for action, name in names.items() if same(name) == same(text)]
-        if len(fits) == 1:
-            return fits[0]
-    return None
+    """Return the one action in `names` that `text` names, or None.
+
+    An exact name wins. Otherwise case, spaces and punctuation are ignored, and "4c" may stand for "c4".
+    """
+    matches = [action for action, name in names.items() if name == text]
+    if len(matches) != 1:
+        matches = [action for action, name in names.items() if _normalize(name) == _normalize(text)]
+    return matches[0] if len(matches) == 1 else None
 
 
-def _plain(name: str) -> str:
+def _normalize(name: str) -> str:
     name = re.sub(r"^[xo]\(", "(", name.lower())  # OpenSpiel puts the mover's mark first: x(1,2)
-    return re.sub(
-        r"^(\d+)([a-z])$", r"\2\1", re.sub(r"(?<=\d)[\s,]+(?=\d)", ":", name).translate(_PUNCTUATION)
-    )
+    name = re.sub(r"(?<=\d)[\s,]+(?=\d)", ":", name)  # "1,10" must stay different from "11,0"
+    return re.sub(r"^(\d+)([a-z])$", r"\2\1", name.translate(_PUNCTUATION))

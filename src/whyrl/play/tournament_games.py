@@ -1,173 +1,159 @@
-"""A tournament's games: one entrant's episodes, or one pair's match. Any process can play them."""
+"""The units of work in a tournament: one pair's match, or one entrant's episodes. Any process can do one."""
 
 import contextlib
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from whyrl.catalog import declare_environment, find_environment
 from whyrl.config import user_code
 from whyrl.core.errors import InputError
+from whyrl.core.protocols import Policy
 from whyrl.core.seeding import derive_seed
+from whyrl.core.task import TaskKind
 from whyrl.envs.factory import EnvFactory
-from whyrl.envs.gym.checked_env import CheckedEnv
-from whyrl.envs.rps.game import RPS
 from whyrl.evaluation.api import evaluate
-from whyrl.evaluation.episode_limit import play_full_episodes
-from whyrl.evaluation.sample import sample_from_episodes
+from whyrl.evaluation.matrix_game import matches_per_batch
 from whyrl.evaluation.setup import EvalSetup
+from whyrl.evaluation.single_agent import play_in_turn
 from whyrl.play.entrants import Entrant
-from whyrl.play.human import AskedContender, ask_for_action
-from whyrl.rollout.episodes import EpisodeResults, Player, play_in_turn
+from whyrl.play.human import HumanGamePolicy, ask_for_action
+from whyrl.players.raw_actions import RecordingPolicy
 from whyrl.rollout.matches import Match, play_match
-from whyrl.rollout.matrix_games import match_returns, play_throws
+from whyrl.rollout.matrix_games import match_returns, play_matrix_matches
 from whyrl.rollout.openings import Openings, sample_openings
-from whyrl.runs.players import LoadedPlayer, contender_for, limit_threads_for, shared_env_args, thrower_for
+from whyrl.runs.players import LoadedPlayer, limit_threads_for, make_policy, shared_env_args
 
 
 @dataclass(frozen=True)
 class TournamentConfig:
+    """The environment of a tournament, and how its games are played."""
+
     env: str
     env_args: dict[str, Any]
-    games: int
-    opponents: int | None = None
-    opening_moves: int | None = None
+    games: int  # in each match; on a single-agent task, the episodes of each entrant
+    opponents: int | None = None  # for each entrant; None for all the others
+    opening_moves: int | None = None  # None for as few as make the games differ
     seed: int = 0
-    keep_games: bool = False
+    keep_games: bool = False  # whether the results hold every move
 
     @staticmethod
     def for_entrants(
-        entrants: Sequence[Entrant], env: str, env_args: Mapping[str, Any], **rest: Any
+        entrants: Sequence[Entrant], env: str, env_args: Mapping[str, Any], **options: Any
     ) -> "TournamentConfig":
-        env = declare_environment(env)
-        return TournamentConfig(
-            env, shared_env_args(env, env_args, [entrant.player for entrant in entrants]), **rest
-        )
+        """Return a config whose missing `env_args` are those that the entrants were trained with."""
+        env, players = declare_environment(env), [entrant.player for entrant in entrants]
+        return TournamentConfig(env, shared_env_args(env, env_args, players), **options)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {field.name: getattr(self, field.name) for field in fields(self)}  # without the cached values
 
     @cached_property
     def env_factory(self) -> EnvFactory:
-        user_code.allow(self.env)  # The user has named it, if perhaps on another node.
+        """The environment."""
+        user_code.allow(self.env)  # The user has named it, though perhaps on another node.
         return find_environment(self.env, self.env_args).require_no_problems()
 
     @cached_property
     def openings(self) -> Openings:
+        """The openings that every match of a turn-based game uses."""
         assert self.env_factory.game is not None
         seed = derive_seed(self.seed, "openings")
         return sample_openings(self.env_factory.game, self.games, seed=seed, length=self.opening_moves)
 
-    @property
-    def is_single_agent(self) -> bool:
-        return self.env_factory.num_players == 1 and self.env != RPS
 
-
-def require_entrants_fit(terms: TournamentConfig, entrants: Sequence[Entrant]) -> None:
-    """Refuses a misfit now, not an hour in."""
-    if not terms.is_single_agent and len(entrants) < 2:
+def require_entrants_fit(config: TournamentConfig, entrants: Sequence[Entrant]) -> None:
+    """Raise InputError if an entrant cannot play, so that this shows before any game is played."""
+    is_single_agent = config.env_factory.task.kind is TaskKind.SINGLE_AGENT
+    if not is_single_agent and len(entrants) < 2:
         raise InputError(
-            f"{terms.env} has two players, so a tournament needs two entrants or more. Add random, say."
+            f"{config.env} has two players, so a tournament needs two entrants or more. Add random, say."
         )
     for entrant in entrants:
         try:
-            if terms.is_single_agent:
-                EvalSetup(
-                    _solo_player(entrant), terms.env, terms.env_args, {"workers": 0}
-                ).env_factory.close()
+            if is_single_agent:
+                eval_setup = EvalSetup(_player(entrant), config.env, config.env_args, {"workers": 0})
+                eval_setup.env_factory.close()
+                eval_setup.make_policy()
             else:
-                _seated(terms, entrant, seed=0)
+                _policy(config, entrant, [0])
         except InputError as error:
             raise InputError(f"{entrant.name}: {error}") from None
 
 
-def play_pair(terms: TournamentConfig, pair: Sequence[tuple[int, Entrant]]) -> Match:
-    """Each entrant comes with its number. A game of rps is a whole match of throws."""
-    (first, ours), (second, theirs) = pair
-    seeds = [
-        derive_seed(terms.seed, f"{one} meets {other}") for one, other in ((first, second), (second, first))
-    ]
-    sides, limit = (
-        (_seated(terms, ours, seeds[0]), _seated(terms, theirs, seeds[1])),
-        terms.env_factory.max_episode_steps,
+def play_turn_based_match(
+    config: TournamentConfig, entrants: Sequence[Entrant], seeds: Sequence[int]
+) -> Match:
+    """Return the match of two entrants, each with its own seed, in a turn-based game."""
+    game, move_limit = config.env_factory.game, config.env_factory.max_episode_steps
+    assert game is not None
+    first, second = (_policy(config, entrant, [seed]) for entrant, seed in zip(entrants, seeds, strict=True))
+    return play_match(game, first, second, config.openings, move_limit=move_limit)
+
+
+def play_matrix_game_match(
+    config: TournamentConfig, entrants: Sequence[Entrant], seeds: Sequence[int]
+) -> Match:
+    """Return the match of two entrants in a repeated matrix game. One game is a whole series of throws."""
+    throws = config.env_factory.max_episode_steps
+    assert throws is not None
+    first, second = (partial(_policy, config, entrant) for entrant in entrants)
+    history = play_matrix_matches(
+        first,
+        second,
+        matches=config.games + config.games % 2,  # A `Match` holds pairs of games.
+        throws=throws,
+        first_seed=seeds[0],
+        batch_size=matches_per_batch(*map(_player, entrants)),
     )
-    if game := terms.env_factory.game:
-        with limit_threads_for(ours.player, theirs.player):
-            return play_match(game, sides[0].choose, sides[1].choose, terms.openings, move_limit=limit)
-    assert limit is not None
-    with limit_threads_for(ours.player, theirs.player):
-        played = play_throws(*sides, matches=terms.games + terms.games % 2, throws=limit, first_seed=seeds[0])
-    assert played is not None
-    return Match(match_returns(played), played.reshape(len(played), -1).tolist())
+    assert history is not None
+    return Match(match_returns(history), history.reshape(len(history), -1).tolist())
 
 
-def play_alone(terms: TournamentConfig, entrant: Entrant) -> dict[str, Any]:
-    if terms.keep_games:
-        return _play_and_keep(terms, _solo_player(entrant))
-    options: dict[str, Any] = {"env_args": terms.env_args, "episodes": terms.games, "seed": terms.seed}
-    result = evaluate(_solo_player(entrant), terms.env, **options)
-    return _standing(result.returns, result.interval, result.cut_episodes)
+def play_alone(config: TournamentConfig, entrant: Entrant) -> dict[str, Any]:
+    """Return an entrant's standing on a single-agent task."""
+    if config.keep_games:
+        return _play_and_record(config, _player(entrant))
+    evaluation = evaluate(
+        _player(entrant), config.env, env_args=config.env_args, episodes=config.games, seed=config.seed
+    )
+    return _standing(evaluation.returns, evaluation.interval, evaluation.cut_episodes)
 
 
-def _play_and_keep(terms: TournamentConfig, player: LoadedPlayer) -> dict[str, Any]:
+def _play_and_record(config: TournamentConfig, player: LoadedPlayer) -> dict[str, Any]:
     """Return the player's standing, with every action that it took."""
-    eval_setup = EvalSetup(player, terms.env, terms.env_args, {"seed": terms.seed})
-    first_seed, attempts = (
-        derive_seed(terms.seed, "evaluate"),
-        list[tuple[EpisodeResults | None, _Recorder]](),
-    )
+    eval_setup = EvalSetup(player, config.env, config.env_args, {"seed": config.seed})
+    actions, recorders = eval_setup.env_spaces.actions, list[RecordingPolicy]()
 
-    def play(limited: EnvFactory, count: int, seed: int, stop: Callable[[], bool]) -> EpisodeResults | None:
-        recorder = _Recorder(eval_setup.single_player())
-        with contextlib.closing(CheckedEnv(limited)) as env:
-            attempts.append(
-                (play_in_turn(env, recorder, episodes=count, first_seed=seed, stop=stop), recorder)
-            )
-        return attempts[-1][0]
+    def make_recorder() -> RecordingPolicy:
+        recorders.append(RecordingPolicy(eval_setup.make_policy(), actions))
+        return recorders[-1]
 
     with contextlib.closing(eval_setup.env_factory), limit_threads_for(player):
-        played, limit = play_full_episodes(
-            eval_setup.env_factory, play, episodes=terms.games, first_seed=first_seed
-        )
-    assert played is not None
-    sample = sample_from_episodes(played, eval_setup.env_factory, first_seed=first_seed, limit=limit)
-    episodes = next(recorder.episodes for attempt, recorder in attempts if attempt is played)
-    actions = [
-        [eval_setup.env_spaces.actions.flatten(action).tolist() for action in made] for made in episodes
-    ]
-    standing = _standing(sample.returns, sample.interval, sample.cut_episodes)
-    return standing | {"first_seed": first_seed, "actions": actions}
+        sample = play_in_turn(eval_setup, make_recorder, config.games)
+    # Long episodes may have been played under two time limits. The scored ones have the sample's lengths.
+    episodes = next(
+        recorder.episodes for recorder in recorders if list(map(len, recorder.episodes)) == sample.lengths
+    )
+    return _standing(sample.returns, sample.interval, sample.cut_episodes) | {
+        "first_seed": eval_setup.first_seed,
+        "actions": [[actions.flatten(action).tolist() for action in episode] for episode in episodes],
+    }
 
 
 def _standing(returns: list[float], interval: tuple[float, float] | None, cut_off: int) -> dict[str, Any]:
-    mean = statistics.fmean(returns)
-    return {"mean_return": mean, "interval": interval, "returns": returns, "cut_off": cut_off}
+    mean_return = statistics.fmean(returns)
+    return {"mean_return": mean_return, "interval": interval, "returns": returns, "cut_off": cut_off}
 
 
-def _solo_player(entrant: Entrant) -> LoadedPlayer:
+def _player(entrant: Entrant) -> LoadedPlayer:
+    """Return the entrant's player, with a person as a function that asks for each action."""
     return ask_for_action if entrant.is_human else entrant.player
 
 
-def _seated(terms: TournamentConfig, entrant: Entrant, seed: int) -> Any:
-    if (game := terms.env_factory.game) is None:
-        return thrower_for(_solo_player(entrant), throws=terms.env_factory.max_episode_steps or 0)
-    return (
-        AskedContender(game)
-        if entrant.is_human
-        else contender_for(entrant.player, terms.env_factory, seed=seed)
-    )
-
-
-class _Recorder:
-    def __init__(self, player: Player) -> None:
-        self._player, self.episodes = player, list[list[Any]]()
-
-    def reset(self) -> None:
-        self._player.reset()
-        self.episodes.append([])
-
-    def act(self, observation: Any, action_mask: Any = None, *, position: Any = None) -> Any:
-        self.episodes[-1].append(self._player.act(observation, action_mask, position=position))
-        return self.episodes[-1][-1]
+def _policy(config: TournamentConfig, entrant: Entrant, seeds: Sequence[int]) -> Policy:
+    if entrant.is_human and config.env_factory.game:
+        return HumanGamePolicy(config.env_factory.game)
+    return make_policy(_player(entrant), config.env_factory, seeds)

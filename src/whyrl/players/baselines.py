@@ -1,79 +1,50 @@
-"""Players of one episode at a time that do not learn: `random`, `first`, and the user's own function."""
-
-import inspect
-from collections.abc import Callable
-from typing import Any
+"""The baselines `random` and `first`, for any action space."""
 
 import numpy as np
 
-from whyrl.core.errors import InputError, RunError, describe_exception, short_repr
+from whyrl.core.records import View
 from whyrl.core.spaces.actions import ActionLayout
 from whyrl.core.spaces.sampling import lowest_actions, random_actions
-from whyrl.core.spaces.tree import leaves
 
 
-class FixedPlayer:
-    """`random` draws legal actions evenly; `first` takes the lowest."""
+class RandomPolicy:
+    """Samples legal actions uniformly."""
 
-    def __init__(self, name: str, actions: ActionLayout, seed: int) -> None:
-        self._is_random, self._actions, self._seed = name == "random", actions, seed
-        self._episodes = 0
-        self.reset()
+    def __init__(self, actions: ActionLayout, rng: np.random.Generator) -> None:
+        self._actions, self._rng = actions, rng
 
-    def reset(self) -> None:
-        self._rng = np.random.default_rng([self._seed, self._episodes])
-        self._episodes += 1
-
-    def act(self, observation: Any, action_mask: Any = None, *, position: Any = None) -> Any:
-        actions, legal = self._actions, self._actions.encode_mask(action_mask)[None]
-        if action_mask is not None and not actions.has_legal_action(legal[0]):
-            raise RunError("The action mask leaves no legal action, but the episode is not over.")
-        chosen = (
-            random_actions(actions, legal, self._rng) if self._is_random else lowest_actions(actions, legal)
-        )
-        return actions.decode(chosen)[0]
+    def act(self, view: View) -> np.ndarray:
+        """Return a random legal action for each environment."""
+        return random_actions(self._actions, view.legal, self._rng)
 
 
-class ScriptedPlayer:
-    """Calls `function(observation)`, adding `action_mask=` and `position=` if it has such parameters."""
+class EpisodeSeededRandomPolicy:
+    """Samples legal actions uniformly in one environment, from a new generator in each episode.
 
-    def __init__(self, function: Callable[..., Any], actions: ActionLayout) -> None:
-        self._function, self._actions = function, actions
-        self._parameters = inspect.signature(function).parameters
+    An episode's actions then do not depend on how long the earlier episodes were.
+    """
 
-    def reset(self) -> None:
-        pass
+    def __init__(self, actions: ActionLayout, seed: int) -> None:
+        self._actions, self._seed, self._episode = actions, seed, 0
 
-    def act(self, observation: Any, action_mask: Any = None, *, position: Any = None) -> Any:
-        try:
-            offered = {"action_mask": action_mask, "position": position}
-            action = self._function(
-                observation, **{k: v for k, v in offered.items() if k in self._parameters}
-            )
-        except Exception as error:
-            raise RunError(f"The player raised an error. {describe_exception(error)}") from error
-        for leaf in leaves(self._actions.space):
-            value = leaf.extract(action, "action")
-            # People write lists and float64, which a float32 Box would refuse for their type alone.
-            typed = value.astype(leaf.space.dtype)
-            if not leaf.space.contains(typed) or (
-                typed.dtype.kind != "f" and not np.array_equal(typed, value)
-            ):
-                raise InputError(
-                    f"The player chose {short_repr(action)}, which is outside {self._actions.space}."
-                )
-        return action
+    def act(self, view: View) -> np.ndarray:
+        """Return a random legal action."""
+        assert view.elapsed is not None
+        if view.elapsed[0] == 0:
+            self._episode += 1
+            self._rng = np.random.default_rng([self._seed, self._episode])
+        return random_actions(self._actions, view.legal, self._rng)
 
 
-class Retracing:
-    """Makes the moves of an episode that has been played."""
+class FirstActionPolicy:
+    """Always takes the lowest legal action."""
 
-    def __init__(self, moves: list[Any]) -> None:
-        self._moves = moves
-        self.reset()
+    def __init__(self, actions: ActionLayout) -> None:
+        self._actions = actions
 
-    def reset(self) -> None:
-        self._left = iter(self._moves)
+    def act(self, view: View) -> np.ndarray:
+        """Return the lowest legal value of each discrete choice, and the lower bound of each other entry."""
+        return lowest_actions(self._actions, view.legal)
 
-    def act(self, observation: Any, action_mask: Any = None, *, position: Any = None) -> Any:
-        return next(self._left)
+
+from whyrl.players.raw_actions import ReplayPolicy as Retracing  # noqa

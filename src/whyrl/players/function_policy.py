@@ -1,6 +1,5 @@
-"""The user's function of one observation, as a policy for batches."""
+"""The user's function of one observation, as a policy for batches of encoded observations."""
 
-import inspect
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -11,56 +10,76 @@ from gymnasium import spaces
 from whyrl.core.errors import InputError, short_repr
 from whyrl.core.records import View
 from whyrl.core.spaces.env_spaces import Spaces
-from whyrl.players.baselines import ScriptedPlayer
+from whyrl.players.user_function import UserFunction
 
 
 class FunctionPolicy:
+    """The user's function as a policy for encoded observations, which may be real or imagined.
+
+    Attributes:
+        is_deterministic: False if `probe` saw two different actions for one observation.
+    """
+
     def __init__(self, function: Callable[..., Any], env_spaces: Spaces) -> None:
         self._function, self._layout, self._actions = function, env_spaces.observations, env_spaces.actions
-        self._player = ScriptedPlayer(function, env_spaces.actions)
-        self._takes_mask = "action_mask" in inspect.signature(function).parameters
-        self._takes_batches, self.is_deterministic = False, True
+        self._checked_function = UserFunction(function, env_spaces.actions.space)
+        self._is_vectorized = False
+        self.is_deterministic = True
 
     def act(self, view: View) -> np.ndarray:
-        action = self._all_at_once(view) if self._takes_batches else None
-        return self._one_by_one(view) if action is None else action
+        """Return the function's action for each observation."""
+        action = self._call_on_batch(view) if self._is_vectorized else None
+        return self._call_on_each(view) if action is None else action
 
     def inspect(self, view: View) -> dict[str, Any]:
+        """Return nothing, since a function has no values or probabilities to report."""
         return {}
 
     def probe(self, view: View) -> None:
-        """Sees whether it always answers these alike. If it does for all at once too, it will be asked so."""
-        first = self._one_by_one(view)
-        again = self._one_by_one(View(view.obs[::-1], view.legal[::-1]))[::-1]
-        # Where every answer is the same, a function that misreads a batch could agree by luck.
-        if not self._takes_mask and np.ptp(first, axis=0).any():
-            together = self._all_at_once(view)
-            self._takes_batches = together is not None and np.allclose(together, first, atol=1e-5)
-        self.is_deterministic = np.array_equal(first, again)
+        """Test on these observations whether the function is deterministic, and whether it takes a batch.
+
+        If it gives the same actions for a whole batch as one by one, `act` calls it on whole batches.
+        """
+        action = self._call_on_each(view)
+        action_in_reverse = self._call_on_each(View(view.obs[::-1], view.legal[::-1]))[::-1]
+        # If every action is the same, a function that misreads a batch could agree by accident.
+        if not self._checked_function.takes_mask and np.ptp(action, axis=0).any():
+            batch_action = self._call_on_batch(view)
+            self._is_vectorized = batch_action is not None and np.allclose(batch_action, action, atol=1e-5)
+        self.is_deterministic = np.array_equal(action, action_in_reverse)
 
     def require_legal(self, action: np.ndarray, legal: np.ndarray) -> None:
-        for row in np.flatnonzero(~self._actions.is_legal(action, legal)):
+        """Raise InputError if the mask `legal` forbids any row of `action`."""
+        illegal_rows = np.flatnonzero(~self._actions.is_legal(action, legal))
+        if len(illegal_rows):
+            illegal_action = self._actions.decode(action)[illegal_rows[0]]
             raise InputError(
-                f"The policy chose {short_repr(self._actions.decode(action)[row])}, which is not legal there. "
+                f"The policy chose {short_repr(illegal_action)}, which is not legal there. "
                 "Give the function a parameter action_mask, and choose an action that it allows."
             )
 
-    def _one_by_one(self, view: View) -> np.ndarray:
-        pairs = zip(self._layout.decode(view.obs), view.legal, strict=True)
-        chosen = [self._player.act(observation, legal.copy()) for observation, legal in pairs]
-        return self._actions.from_env_values(np.array([self._actions.flatten(action) for action in chosen]))
+    def _call_on_each(self, view: View) -> np.ndarray:
+        values = [
+            self._actions.flatten(self._checked_function(observation, legal.copy()))
+            for observation, legal in zip(self._layout.decode(view.obs), view.legal, strict=True)
+        ]
+        return self._actions.from_env_values(np.array(values))
 
-    def _all_at_once(self, view: View) -> np.ndarray | None:
-        observed, acted, (low, high) = self._layout.space, self._actions.space, self._actions.bounds
-        if not isinstance(observed, spaces.Box) or acted.shape is None:
+    def _call_on_batch(self, view: View) -> np.ndarray | None:
+        """Return the actions from one call on the whole batch, or None if that gives no valid actions."""
+        observation_space, action_space = self._layout.space, self._actions.space
+        if not isinstance(observation_space, spaces.Box) or action_space.shape is None:
             return None
         try:
             with warnings.catch_warnings(action="ignore"):
-                batch = view.obs.astype(observed.dtype).reshape(-1, *observed.shape)
-                answer = np.asarray(self._function(batch), float)
-        except Exception:  # It was written for one observation, or will say so when it is given one.
+                batch = view.obs.astype(observation_space.dtype).reshape(-1, *observation_space.shape)
+                output = np.asarray(self._function(batch), float)
+        except Exception:  # A real fault will be raised again when it is called on one observation.
             return None
-        if answer.shape != (len(batch), *acted.shape):
+        if output.shape != (len(batch), *action_space.shape):
             return None
-        values = answer.reshape(len(batch), -1)
-        return self._actions.from_env_values(values) if ((low <= values) & (values <= high)).all() else None
+        values = output.reshape(len(batch), -1)
+        low, high = self._actions.bounds
+        if not ((low <= values) & (values <= high)).all():
+            return None
+        return self._actions.from_env_values(values)

@@ -1,166 +1,189 @@
-"""Players that choose moves for a batch of positions: fixed ones, and adapters for the other kinds."""
+"""Policies for turn-based games: the baselines, plain searches, and adapters for networks and functions.
 
-from typing import Any, Protocol
+They act on a view's `planning_state`. The searches also serve in a single-agent environment that has rules.
+"""
+
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from whyrl.config.player_names import parse_baseline_name
 from whyrl.core.errors import InputError
-from whyrl.core.protocols import Policy
+from whyrl.core.protocols import Policy, inspect_policy
 from whyrl.core.records import View
 from whyrl.core.rules import ObservedPositions, PlanningState, Rules, sample_legal_actions
-from whyrl.core.spaces.actions import ActionLayout
 from whyrl.core.spaces.observations import ObservationLayout
 from whyrl.envs.games.game import Game
-from whyrl.rollout.episodes import Player
+from whyrl.players.user_function import UserFunction
 from whyrl.search.base import SearchAlgorithm, SearchResult
 from whyrl.search.mcts import search
 from whyrl.search.minimax import minimax
 from whyrl.search.rules_model import RulesModel
 
-# How many moves minimax may try for one decision.
-_COMPILED_MOVES, _PYTHON_MOVES, _MOVES_TO_A_DEPTH = 100_000, 20_000, 3_000_000
+# The number of moves that minimax may try for one decision.
+_MINIMAX_MOVES_COMPILED = 100_000
+_MINIMAX_MOVES_PYTHON = 20_000
+_MINIMAX_MOVES_FIXED_DEPTH = 3_000_000
 _MCTS_EXPLORATION = 2.5
 
 
-class Contender(Protocol):
-    def choose(self, planning_state: PlanningState) -> np.ndarray:
-        """[batch]"""
-
-    def ponder(self, planning_state: PlanningState) -> dict[str, Any]:
-        """For a batch of one: its `choice`, and whatever it can say of why, as `inspect` names it."""
-        return {"choice": self.choose(planning_state)}
-
-
-def fixed_contender(name: str, seed: int) -> Contender:
-    (kind, number), rng = parse_baseline_name(name), np.random.default_rng(seed)
+def baseline_game_policy(name: str, seed: int) -> Policy:
+    """Return the policy `random`, `first`, `mcts:N`, `minimax` or `minimax:DEPTH`."""
+    kind, number = parse_baseline_name(name)
+    rng = np.random.default_rng(seed)
     if kind == "mcts":
         assert number is not None
-        return _RolloutSearch(number, rng)
-    return _Minimax(number, rng) if kind == "minimax" else _Thoughtless(rng if kind == "random" else None)
+        return MCTSPolicy(number, rng)
+    if kind == "minimax":
+        return MinimaxPolicy(number, rng)
+    return RandomMovePolicy(rng) if kind == "random" else FirstMovePolicy()
 
 
-class _Thoughtless(Contender):
-    def __init__(self, rng: np.random.Generator | None) -> None:
+def planning_state_of(view: View) -> PlanningState:
+    """Return the rules and positions of a view that is known to have them."""
+    assert view.planning_state is not None
+    return view.planning_state
+
+
+def split_positions(positions: np.ndarray) -> list[np.ndarray]:
+    """Return each position as a batch of one."""
+    return np.split(positions, len(positions))
+
+
+class FirstMovePolicy:
+    """Always makes the lowest legal move."""
+
+    def act(self, view: View) -> np.ndarray:
+        """Return the lowest legal move in each game."""
+        return view.legal.argmax(1)[:, None]
+
+
+class RandomMovePolicy:
+    """Samples legal moves uniformly."""
+
+    def __init__(self, rng: np.random.Generator) -> None:
         self._rng = rng
 
-    def choose(self, planning_state: PlanningState) -> np.ndarray:
-        legal = planning_state.rules.observe(planning_state.positions).legal
-        return legal.argmax(1) if self._rng is None else sample_legal_actions(legal, self._rng)
+    def act(self, view: View) -> np.ndarray:
+        """Return a random legal move in each game."""
+        return sample_legal_actions(view.legal, self._rng)[:, None]
 
 
-class _RolloutSearch(Contender):
-    """The shared tree with an even prior, and one random game to the end as each new node's value."""
+class MCTSPolicy:
+    """Monte Carlo tree search with a uniform prior, and one random rollout as each new node's value."""
 
     def __init__(self, simulations: int, rng: np.random.Generator) -> None:
-        self._method, self._rng = SearchAlgorithm(simulations, min_value_range=2.0, c1=_MCTS_EXPLORATION), rng
+        self._algorithm = SearchAlgorithm(simulations, min_value_range=2.0, c1=_MCTS_EXPLORATION)
+        self._rng = rng
 
-    def choose(self, planning_state: PlanningState) -> np.ndarray:
-        return self._search(planning_state).action
+    def act(self, view: View) -> np.ndarray:
+        """Return the action that the search chooses in each position."""
+        return self._search(view).action[:, None]
 
-    def ponder(self, planning_state: PlanningState) -> dict[str, Any]:
-        return self._search(planning_state).inspect_first_root()
+    def inspect(self, view: View) -> dict[str, Any]:
+        """Return the search's choice, value and visit counts for a batch of one."""
+        return self._search(view).inspect_first_root()
 
-    def _search(self, planning_state: PlanningState) -> SearchResult:
-        def judge(positions: np.ndarray, observed: ObservedPositions) -> tuple[np.ndarray, np.ndarray]:
+    def _search(self, view: View) -> SearchResult:
+        rules, root_positions, _ = planning_state_of(view)
+
+        def evaluate(positions: np.ndarray, observed: ObservedPositions) -> tuple[np.ndarray, np.ndarray]:
             # The slight noise only breaks ties, which would otherwise always go to the lowest action.
-            return 1e-3 * self._rng.random(observed.legal.shape), planning_state.rules.random_rollout(
-                positions, self._rng
-            )
+            logits = 1e-3 * self._rng.random(observed.legal.shape)
+            return logits, rules.random_rollout(positions, self._rng)
 
-        return search(
-            RulesModel(planning_state.rules, planning_state.positions, judge, take_wins=True), self._method
-        )
+        return search(RulesModel(rules, root_positions, evaluate, take_wins=True), self._algorithm)
 
 
-class _Minimax(Contender):
+class MinimaxPolicy:
+    """Minimax to a fixed `depth`, or as deep as a budget of moves allows. Ties are broken at random."""
+
     def __init__(self, depth: int | None, rng: np.random.Generator) -> None:
         self._depth, self._rng = depth, rng
 
-    def choose(self, planning_state: PlanningState) -> np.ndarray:
-        singly = np.split(planning_state.positions, len(planning_state.positions))
-        return np.concatenate(
-            [self.ponder(PlanningState(planning_state.rules, one))["choice"] for one in singly]
-        )
+    def act(self, view: View) -> np.ndarray:
+        """Return a best action in each position."""
+        rules, positions, _ = planning_state_of(view)
+        return np.concatenate([self._solve(rules, one)["choice"] for one in split_positions(positions)])
 
-    def ponder(self, planning_state: PlanningState) -> dict[str, Any]:
-        usual = _PYTHON_MOVES if planning_state.positions.dtype == object else _COMPILED_MOVES
-        most_moves = _MOVES_TO_A_DEPTH if self._depth else usual
-        q_values = minimax(
-            planning_state.rules, planning_state.positions, max_moves=most_moves, depth=self._depth
-        ).q_values
+    def inspect(self, view: View) -> dict[str, Any]:
+        """Return the choice, the value and each action's value for a batch of one."""
+        rules, position, _ = planning_state_of(view)
+        return self._solve(rules, position)
+
+    def _solve(self, rules: Rules, position: np.ndarray) -> dict[str, Any]:
+        if self._depth:
+            max_moves = _MINIMAX_MOVES_FIXED_DEPTH
+        else:
+            max_moves = _MINIMAX_MOVES_PYTHON if position.dtype == object else _MINIMAX_MOVES_COMPILED
+        q_values = minimax(rules, position, max_moves=max_moves, depth=self._depth).q_values
         value = np.nanmax(q_values)
-        return {
-            "choice": sample_legal_actions((q_values == value)[None], self._rng),
-            "value": value,
-            "q_values": q_values,
-        }
+        choice = sample_legal_actions((q_values == value)[None], self._rng)[:, None]
+        return {"choice": choice, "value": value, "q_values": q_values}
 
 
-class PolicyContender(Contender):
-    def __init__(self, policy: Policy, layout: ObservationLayout) -> None:
-        self._policy, self._layout = policy, layout
+class EncodingPolicy:
+    """Encodes a game's positions as the observations that a learned policy was trained on.
 
-    def choose(self, planning_state: PlanningState) -> np.ndarray:
-        return self._policy.act(self._view(planning_state))[:, 0]
+    `convert` turns the positions into those of another adapter of the same game, if the policy needs that.
+    """
 
-    def ponder(self, planning_state: PlanningState) -> dict[str, Any]:
-        found = self._policy.inspect(self._view(planning_state))
-        return found if "choice" in found else found | {"choice": self.choose(planning_state)}
+    def __init__(
+        self,
+        policy: Policy,
+        layout: ObservationLayout,
+        convert: Callable[[PlanningState], PlanningState] | None = None,
+    ) -> None:
+        self._policy, self._layout, self._convert = policy, layout, convert
 
-    def _view(self, planning_state: PlanningState) -> View:
+    def act(self, view: View) -> np.ndarray:
+        """Return the learned policy's move in each game."""
+        return self._policy.act(self._encode(view))
+
+    def inspect(self, view: View) -> dict[str, Any]:
+        """Return what the learned policy reports about a batch of one."""
+        return inspect_policy(self._policy, self._encode(view))
+
+    def _encode(self, view: View) -> View:
+        planning_state = planning_state_of(view)
+        if self._convert:
+            planning_state = self._convert(planning_state)
         observed = planning_state.rules.observe(planning_state.positions)
         return View(self._layout.encode_batch(observed.observation), observed.legal, planning_state)
 
 
-class InOwnGame(Contender):
-    """A contender that observes the same positions through another adapter of the game."""
-
-    def __init__(self, contender: Contender, game: Game, own: Game) -> None:
-        self._contender, self._game, self._own = contender, game, own
-
-    def choose(self, planning_state: PlanningState) -> np.ndarray:
-        return self._contender.choose(self._as_own(planning_state))
-
-    def ponder(self, planning_state: PlanningState) -> dict[str, Any]:
-        return self._contender.ponder(self._as_own(planning_state))
-
-    def _as_own(self, planning_state: PlanningState) -> PlanningState:
-        singly = np.split(planning_state.positions, len(planning_state.positions))
-        positions = [self._own.from_openspiel(self._game.native_position(one)) for one in singly]
-        return PlanningState(self._own, np.concatenate(positions), planning_state.moves)
+def convert_positions(source: Game, target: Game, planning_state: PlanningState) -> PlanningState:
+    """Return the positions of one adapter of an OpenSpiel game as those of another."""
+    positions = [
+        target.from_openspiel(source.native_position(position))
+        for position in split_positions(planning_state.positions)
+    ]
+    return PlanningState(target, np.concatenate(positions), planning_state.moves)
 
 
-class OneAtATime(Contender):
-    """A player of raw observations, such as the user's function."""
+class GameFunctionPolicy:
+    """The user's function as a policy for a game. It is called on one position at a time."""
 
-    def __init__(self, player: Player, game: Game) -> None:
-        self._player, self._game = player, game
+    def __init__(self, function: Callable[..., Any], game: Game) -> None:
+        self._function, self._game = UserFunction(function, game.action_space), game
 
-    def choose(self, planning_state: PlanningState) -> np.ndarray:
-        observed, actions = planning_state.rules.observe(planning_state.positions), []
-        for row, (observation, legal) in enumerate(zip(observed.observation, observed.legal, strict=True)):
-            position = self._game.native_position(planning_state.positions[row : row + 1])
-            action = int(np.asarray(self._player.act(observation, legal.copy(), position=position)).item())
-            actions.append(action)
-            if not legal[action]:
+    def act(self, view: View) -> np.ndarray:
+        """Return the function's move in each game, or raise InputError if one is illegal."""
+        rules, positions, _ = planning_state_of(view)
+        observations, moves = rules.observe(positions).observation, []
+        for observation, legal, position in zip(
+            observations, view.legal, split_positions(positions), strict=True
+        ):
+            action = self._function(observation, legal.copy(), self._game.native_position(position))
+            move = int(np.asarray(action).item())
+            if not legal[move]:
                 raise InputError(
-                    f"The player chose {action}, which is not legal here. Give the function a parameter "
+                    f"The player chose {move}, which is not legal here. Give the function a parameter "
                     "action_mask, and choose an action that it allows."
                 )
-        return np.array(actions)
+            moves.append(move)
+        return np.array(moves)[:, None]
 
 
-class ContenderAsPlayer:
-    """The other way round: a contender for one episode of raw observations."""
-
-    def __init__(self, contender: Contender, rules: Rules, actions: ActionLayout) -> None:
-        self._contender, self._rules, self._actions = contender, rules, actions
-
-    def reset(self) -> None:
-        pass
-
-    def act(self, observation: Any, action_mask: Any = None, *, position: Any = None) -> Any:
-        positions = self._rules.position_from(observation, action_mask, position)
-        assert positions is not None
-        return self._actions.decode(self._contender.choose(PlanningState(self._rules, positions))[:, None])[0]
+Contender = Any  # TEMP

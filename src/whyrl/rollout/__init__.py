@@ -1,1 +1,1 @@
-"""A policy in an environment: collecting experience and playing episodes."""
+"""The loops that run a policy: over an environment, over a game's rules, and to collect experience."""

@@ -1,22 +1,22 @@
-"""Fills a stretch of experience step by step, so that a run can stop and resume between any two steps."""
+"""Collecting rollouts one step at a time, so that a run can stop and resume between any two steps."""
 
 import numpy as np
 from numba import njit
 
-from whyrl.core.protocols import Act, VecEnv
+from whyrl.core.protocols import Policy, SupportsBackgroundStep, SupportsPlanning, VecEnv
 from whyrl.core.records import Experience, View
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.state import Filling, stateful
 
 RECENT_EPISODES = 100
-_RETURN, _LENGTH = 0, 1
+_RETURN, _LENGTH = 0, 1  # the columns of an episode's statistics
 
 
 @njit(
     "int64(float64[::1], boolean[::1], boolean[::1], boolean[::1], float64[:, ::1], float64[:, ::1], int64)",
     cache=True,
 )
-def _tally(
+def _update_episode_stats(
     reward: np.ndarray,
     terminated: np.ndarray,
     truncated: np.ndarray,
@@ -25,20 +25,30 @@ def _tally(
     recent: np.ndarray,
     episodes: int,
 ) -> int:
-    """Moves each finished episode's return and length from `running` to the ring `recent`."""
-    for copy in range(len(reward)):
-        running[copy, _RETURN] += reward[copy]
-        running[copy, _LENGTH] += 1
-        first[copy] = terminated[copy] or truncated[copy]
-        if first[copy]:
-            for field in (_RETURN, _LENGTH):
-                recent[episodes % len(recent), field], running[copy, field] = running[copy, field], 0.0
+    """Add one step to the statistics of the `running` episodes, and return the new count of finished ones.
+
+    A finished episode moves to the ring buffer `recent`, and sets `first` for its environment's next step.
+    """
+    for env_index in range(len(reward)):
+        running[env_index, _RETURN] += reward[env_index]
+        running[env_index, _LENGTH] += 1
+        first[env_index] = terminated[env_index] or truncated[env_index]
+        if first[env_index]:
+            for column in (_RETURN, _LENGTH):
+                recent[episodes % len(recent), column] = running[env_index, column]
+                running[env_index, column] = 0.0
             episodes += 1
     return episodes
 
 
 @stateful("rollout", "obs", "legal", "first", "running", "recent", "steps", "episodes", "saw_masks")
 class Collector:
+    """Fills rollouts of `length` steps of every environment, and keeps episode statistics.
+
+    `clip_rewards` and `terminal_on_life_loss` change only the rollouts. The statistics are always of whole
+    episodes and unclipped rewards.
+    """
+
     def __init__(
         self,
         env: VecEnv,
@@ -48,35 +58,43 @@ class Collector:
         clip_rewards: bool = False,
         terminal_on_life_loss: bool = False,
     ) -> None:
-        """The last two change only what is learned from. Returns are tallied as they come."""
-        self._clip_rewards, self._end_at_lost_life = clip_rewards, terminal_on_life_loss
-        self._begin_step, self._begun = getattr(env, "begin_step", None), list[np.ndarray]()
-        self._env, self._copies, self._length = env, env.num_envs, length
+        self._env, self._num_envs, self._length = env, env.num_envs, length
+        self._clip_rewards, self._terminal_on_life_loss = clip_rewards, terminal_on_life_loss
+        self._begin_step = env.begin_step if isinstance(env, SupportsBackgroundStep) else None
+        self._planning_state_of = env.planning_state if isinstance(env, SupportsPlanning) else None
+        self._pending_action: np.ndarray | None = None  # of a step that is running in the background
         self.rollout = Filling(env_spaces.empty_experience(length, env.num_envs))
         self.obs, self.legal = self.rollout.rows.obs[0].copy(), self.rollout.rows.legal[0].copy()
-        self.first = np.ones(env.num_envs, bool)
-        self.running = np.zeros((env.num_envs, 2))
-        self._situation, self._elapsed = getattr(env, "planning_state", None), self.running[:, _LENGTH]
-        self.recent = np.zeros((RECENT_EPISODES, 2))
+        self.first = np.ones(env.num_envs, bool)  # whether the next step starts an episode
+        self.running = np.zeros((env.num_envs, 2))  # the return and length of each episode in progress
+        self.recent = np.zeros((RECENT_EPISODES, 2))  # the same for the latest finished episodes
+        self._elapsed = self.running[:, _LENGTH]
         self.steps = 0
         self.episodes = 0
         self.saw_masks = False
 
     def begin_episodes(self, view: View) -> None:
-        """Episodes in progress are dropped from the statistics, and count as cut off for learning."""
+        """Start from the view that a reset returned.
+
+        Episodes in progress are left out of the statistics, and count as truncated for learning.
+        """
         self.obs, self.legal = view.obs, view.legal
         self.first[:] = True
         self.running[:] = 0
 
-    def begin_step(self, act: Act) -> None:
-        """Sets the environment to work on the next step, if it can work in the background and is not yet."""
-        if self._begin_step and not self._begun:
-            self._begun.append(self._choose(act))
-            self._begin_step(self._begun[0])
+    def begin_step(self, policy: Policy) -> None:
+        """Start the next step in the background, if the environment can do that and has not yet started."""
+        if self._begin_step and self._pending_action is None:
+            self._pending_action = self._act(policy)
+            self._begin_step(self._pending_action)
 
-    def step(self, act: Act) -> Experience | None:
-        """Steps every copy once. Returns the stretch if that completed it; the next step overwrites it."""
-        action = self._begun.pop() if self._begun else self._choose(act)
+    def step(self, policy: Policy) -> Experience | None:
+        """Step every environment once, and return the rollout if it is now full.
+
+        The next step starts to overwrite that rollout.
+        """
+        action = self._act(policy) if self._pending_action is None else self._pending_action
+        self._pending_action = None
         step = self._env.step(action)
         rows, time = self.rollout.rows, self.rollout.filled
         rows.first[time], rows.obs[time], rows.legal[time] = self.first, self.obs, self.legal
@@ -86,16 +104,17 @@ class Collector:
         reward = step.reward
         if self._clip_rewards:
             rows.reward[time] = reward.clip(-1, 1)
-        if self._end_at_lost_life and step.lost_life is not None:
+        if self._terminal_on_life_loss and step.lost_life is not None:
             rows.terminated[time] |= step.lost_life
         if step.outcomes is not None:
             rows.outcomes[time] = step.outcomes
-        if step.mover is not None:  # The return of a game is the first player's.
-            rows.turn_passes[time], reward = step.turn_passes, np.where(step.mover, -reward, reward)
-        self.episodes = _tally(
+        if step.mover is not None:
+            rows.turn_passes[time] = step.turn_passes
+            reward = np.where(step.mover, -reward, reward)  # The return of a game is the first player's.
+        self.episodes = _update_episode_stats(
             reward, step.terminated, step.truncated, self.first, self.running, self.recent, self.episodes
         )
-        self.steps += self._copies
+        self.steps += self._num_envs
         self.rollout.filled = (time + 1) % self._length
         if self.rollout.filled:
             return None
@@ -103,12 +122,13 @@ class Collector:
         return rows
 
     def recent_means(self) -> tuple[float, float] | None:
-        """The mean return and length of the last hundred episodes."""
+        """Return the mean return and mean length of the last 100 episodes, or None if none has ended."""
         if not self.episodes:
             return None
         mean_return, mean_length = self.recent[: self.episodes].mean(0).tolist()
         return mean_return, mean_length
 
-    def _choose(self, act: Act) -> np.ndarray:
-        planning_state = self._situation and self._situation(self.obs)
-        return act(View(self.obs, self.legal, planning_state, self._elapsed))
+    def _act(self, policy: Policy) -> np.ndarray:
+        planning_state = self._planning_state_of(self.obs) if self._planning_state_of else None
+        view = View(self.obs, self.legal, planning_state, self._elapsed)
+        return policy(view) if callable(policy) else policy.act(view)

@@ -1,86 +1,105 @@
-"""Whole episodes for scoring. Episode i is seeded with `first_seed + i`, however many copies play."""
+"""The loop that runs a policy in an environment, and whole episodes played with it."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
-from whyrl.core.errors import RunError
-from whyrl.core.protocols import Act, VecEnv
-from whyrl.core.records import View
-from whyrl.core.seeding import SEED_LIMIT
-from whyrl.envs.gym.checked_env import CheckedEnv
+from whyrl.core.protocols import Policy, Steppable, SupportsPlanning, VecEnv
+from whyrl.core.records import Step, View
+from whyrl.rollout.single_env import SingleEnv
 
 
-class Player(Protocol):
-    """Plays one episode at a time, on raw observations and actions."""
+class Transition(NamedTuple):
+    """One step of every environment: what the policy saw, what it did, and what followed."""
 
-    def reset(self) -> None: ...
-
-    def act(self, observation: Any, action_mask: Any = None, *, position: Any = None) -> Any: ...
+    view: View
+    action: np.ndarray  # [num_envs, action width]
+    step: Step
 
 
 class EpisodeResults(NamedTuple):
+    """The return and length of each episode, and whether a time limit ended it."""
+
     returns: list[float]
     lengths: list[int]
     truncated: list[bool]
 
 
+def run_policy(env: Steppable, policy: Policy, view: View) -> Iterator[Transition]:
+    """Yield transitions without end, starting from the `view` that `env.reset` returned.
+
+    Nothing is computed until the next transition is asked for.
+    """
+    planning_state_of = env.planning_state if isinstance(env, SupportsPlanning) else None
+    obs, legal, raw = view.obs, view.legal, view.raw
+    elapsed = np.zeros(env.num_envs, np.int64)
+    while True:
+        view = View(obs, legal, planning_state_of(obs) if planning_state_of else None, elapsed, raw)
+        action = policy.act(view)
+        step = env.step(action)
+        yield Transition(view, action, step)
+        obs, legal, raw = step.obs, step.legal, step.raw
+        elapsed = elapsed + 1
+        elapsed[step.terminated | step.truncated] = 0
+
+
 def play_episodes(
-    env: VecEnv, act: Act, *, episodes: int, first_seed: int, stop: Callable[[], bool] = lambda: False
+    env: VecEnv, policy: Policy, *, episodes: int, first_seed: int, stop: Callable[[], bool] = lambda: False
 ) -> EpisodeResults | None:
-    """None if `stop` cut in. Taking the first episodes to finish instead would favour short ones."""
+    """Play `episodes` episodes in parallel, and return their results, or None if `stop` became true.
+
+    Episode `i` has the seed `first_seed + i`, whatever the number of environments. Taking the first episodes
+    to finish instead would favour short ones.
+    """
     num_envs = env.num_envs
+    # The extra last entry of each array takes the steps of environments that have played their share.
     returns, lengths = np.zeros(episodes + 1), np.zeros(episodes + 1, np.int64)
     truncated = np.zeros(episodes + 1, bool)
-    playing = np.minimum(np.arange(num_envs), episodes)  # The extra slot takes what idle copies earn.
-    planning_state = getattr(env, "planning_state", lambda _: None)
-    obs, legal, *_ = env.reset(first_seed)
-    elapsed = np.zeros(num_envs, np.int64)
-    while playing.min() < episodes:
+    episode_of_env = np.minimum(np.arange(num_envs), episodes)
+    transitions = run_policy(env, policy, env.reset(first_seed))
+    while episode_of_env.min() < episodes:
         if stop():
             return None
-        step = env.step(act(View(obs, legal, planning_state(obs), elapsed)))
-        obs, legal, ended = step.obs, step.legal, step.terminated | step.truncated
-        elapsed = np.where(ended, 0, elapsed + 1)
-        returns[playing] += step.reward
-        lengths[playing] += 1
-        truncated[playing] = step.truncated & ~step.terminated
-        playing = np.minimum(playing + num_envs * ended, episodes)
+        step = next(transitions).step
+        returns[episode_of_env] += step.reward
+        lengths[episode_of_env] += 1
+        truncated[episode_of_env] = step.truncated & ~step.terminated
+        ended = step.terminated | step.truncated
+        episode_of_env = np.minimum(episode_of_env + num_envs * ended, episodes)
     return EpisodeResults(returns[:-1].tolist(), lengths[:-1].tolist(), truncated[:-1].tolist())
 
 
-def play_single(env: CheckedEnv, player: Player, *, seed: int) -> Iterator[tuple[Any, float]]:
-    """Yields each raw observation of an episode, with the reward that came with it."""
-    player.reset()
-    observation, ended = env.reset(seed % SEED_LIMIT), False
-    yield observation, 0.0
-    while not ended:
-        action = player.act(observation, env.mask, position=env.position())
-        observation, reward, terminated, truncated = env.step(action)
-        if not np.isfinite(reward):
-            raise RunError(f"At step {env.elapsed} of an episode, the reward is NaN or infinite.")
-        ended = terminated or truncated
-        yield observation, reward
+def finish_episode(env: SingleEnv, policy: Policy, view: View) -> Iterator[Transition]:
+    """Yield the transitions of the episode that `env.reset` started with `view`."""
+    for transition in run_policy(env, policy, view):
+        yield transition
+        if env.has_ended:
+            return
 
 
-def play_in_turn(
-    env: CheckedEnv,
-    player: Player,
+def play_episode(env: SingleEnv, policy: Policy, seed: int) -> Iterator[Transition]:
+    """Reset one environment with `seed`, and yield the transitions of that episode."""
+    return finish_episode(env, policy, env.reset(seed))
+
+
+def play_episodes_in_turn(
+    env: SingleEnv,
+    policy: Policy,
     *,
     episodes: int,
     first_seed: int,
     stop: Callable[[], bool] = lambda: False,
 ) -> EpisodeResults | None:
-    """Play one episode after another. Return None if `stop` cut in."""
-    played = EpisodeResults([], [], [])
+    """Play the episodes of `play_episodes` one after another, for a policy that cannot take a batch."""
+    results = EpisodeResults([], [], [])
     for episode in range(episodes):
-        total = 0.0
-        for _, reward in play_single(env, player, seed=first_seed + episode):
+        episode_return = 0.0
+        for transition in play_episode(env, policy, first_seed + episode):
             if stop():
                 return None
-            total += reward
-        played.returns.append(float(total))
-        played.lengths.append(env.elapsed)
-        played.truncated.append(not env.terminated)
-    return played
+            episode_return += transition.step.reward.item()
+        results.returns.append(episode_return)
+        results.lengths.append(env.checked.elapsed)
+        results.truncated.append(not env.checked.terminated)
+    return results

@@ -1,4 +1,6 @@
-"""A world model behind the contract of an environment. Its episodes begin where real steps did."""
+"""A learned world model as a `VecEnv`, whose short episodes start from real states (as in MBPO)."""
+
+import math
 
 import numpy as np
 import torch
@@ -19,7 +21,7 @@ _MASK_HIDDEN = (64, 64)
 
 @stateful("network", "optimizer")
 class ActionMaskModel:
-    """Learns which actions a state allows, since nobody can be asked about an imagined one."""
+    """Predicts the action mask of a state, since the real environment gives none for an imagined state."""
 
     def __init__(self, model: WorldModel, actions: ActionLayout, rng: np.random.Generator) -> None:
         self._model, self._actions = model, actions
@@ -29,17 +31,18 @@ class ActionMaskModel:
         self.optimizer = Adam(self.network, epsilon=1e-8)
 
     def update(self, state: np.ndarray, legal: np.ndarray) -> None:
+        """Take one gradient step on real states [batch, state variables] and masks [batch, mask size]."""
         target = torch.from_numpy(legal.astype(np.float32))
         loss = torch.nn.functional.binary_cross_entropy_with_logits(self._logits(state), target)
         self.optimizer.step(loss, learning_rate=5e-3, max_norm=None)
 
     @torch.no_grad()
     def legal(self, state: np.ndarray) -> np.ndarray:
-        """The likeliest value of each choice is always allowed."""
+        """Return the predicted masks. The most probable value of each discrete choice is always legal."""
         logits, sizes = self._logits(state).numpy(), self._actions.discrete_sizes
         legal = logits > 0
-        likeliest = masked_argmax(logits, np.ones_like(legal), sizes) + np.cumsum(sizes) - sizes
-        np.put_along_axis(legal, likeliest, True, axis=1)
+        most_probable = masked_argmax(logits, np.ones_like(legal), sizes) + np.cumsum(sizes) - sizes
+        np.put_along_axis(legal, most_probable, True, axis=1)
         return legal
 
     def _logits(self, state: np.ndarray) -> torch.Tensor:
@@ -49,7 +52,20 @@ class ActionMaskModel:
 
 
 class ImaginedEnv:
-    """Each copy stays with one member of the ensemble. It is made anew for each stretch, and never saved."""
+    """A `VecEnv` that samples its steps from a world model. Each environment keeps one ensemble member.
+
+    A new one is made for each rollout, so it has no state to save.
+
+    Args:
+        model: The world model.
+        variables: Converts between observations and the model's variables.
+        env_spaces: The spaces of the real environment.
+        starts: Real observations and masks, from which each episode's start is sampled.
+        masks: Predicts the action masks, if the real environment has them.
+        num_envs: The number of imagined environments.
+        horizon: The number of steps after which an episode is truncated.
+        noise: A factor on the standard deviations that the model predicts.
+    """
 
     def __init__(
         self,
@@ -67,23 +83,25 @@ class ImaginedEnv:
         self._model, self._variables, self._starts, self._masks = model, variables, starts, masks
         self._all_legal = np.ones((num_envs, env_spaces.actions.mask_size), bool)
         self._bounds = variables.effective_bounds(variables.obs_to_state(starts.obs))
-        self._rows = np.resize(
-            np.arange(num_envs), (model.ensemble_size, -(-num_envs // model.ensemble_size))
-        )
+        # [ensemble members, environments for each], padded with repeats
+        envs_per_member = math.ceil(num_envs / model.ensemble_size)
+        self._envs_of_member = np.resize(np.arange(num_envs), (model.ensemble_size, envs_per_member))
 
     def reset(self, first_seed: int) -> View:
+        """Start every episode from a random real observation."""
         self._rng, self._elapsed = np.random.default_rng(first_seed), np.zeros(self.num_envs, np.int64)
-        view = self._draw_starts(self.num_envs)
+        view = self._sample_starts(self.num_envs)
         self._state = self._variables.obs_to_state(view.obs)
         return view
 
     def step(self, action: np.ndarray) -> Step:
+        """Sample the next states, rewards and terminations from the model."""
         variables, model = self._variables, self._model
         inputs = variables.make_inputs(self._state, action)
-        prediction = model.predict(inputs[self._rows])
+        prediction = model.predict(inputs[self._envs_of_member])
         prediction = prediction._replace(std=self._noise * prediction.std)
         outputs = model.sample(prediction, self._rng.standard_normal(prediction.mean.shape))
-        outputs = outputs.reshape(self._rows.size, -1)[: self.num_envs]
+        outputs = outputs.reshape(self._envs_of_member.size, -1)[: self.num_envs]
         state = outputs[:, : self._state.shape[1]]
         np.clip(state, *self._bounds, out=state)
         reward, terminated = variables.reward(inputs, outputs), variables.terminated(inputs, outputs)
@@ -92,25 +110,24 @@ class ImaginedEnv:
         self._elapsed += 1
         truncated = self._elapsed >= self._horizon
         ended = np.flatnonzero(terminated | truncated)
-        obs, legal, begun = final_obs.copy(), final_legal.copy(), self._draw_starts(len(ended))
-        self._state = state.copy()
-        obs[ended], legal[ended], self._state[ended] = (
-            begun.obs,
-            begun.legal,
-            variables.obs_to_state(begun.obs),
-        )
+        obs, legal, self._state = final_obs.copy(), final_legal.copy(), state.copy()
+        starts = self._sample_starts(len(ended))
+        obs[ended], legal[ended] = starts.obs, starts.legal
+        self._state[ended] = variables.obs_to_state(starts.obs)
         self._elapsed[ended] = 0
         return Step(obs, legal, final_obs, final_legal, reward, terminated, truncated)
 
     def snapshot(self) -> State:
+        """Return nothing, since imagined episodes are never saved."""
         return {}
 
     def restore(self, snapshot: State) -> View:
+        """Start new episodes."""
         return self.reset(0)
 
     def close(self) -> None:
-        pass
+        """Do nothing, since there is nothing to release."""
 
-    def _draw_starts(self, count: int) -> View:
+    def _sample_starts(self, count: int) -> View:
         rows = self._rng.integers(len(self._starts.obs), size=count)
         return View(self._starts.obs[rows], self._starts.legal[rows])

@@ -1,87 +1,76 @@
-"""Any player as one side of matches of Rock-Paper-Scissors, and two sides against each other."""
+"""Matches of a repeated matrix game between two policies, with the second as part of the environment."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 
 from whyrl.core.protocols import Policy
-from whyrl.core.records import View
+from whyrl.core.records import Step, View
 from whyrl.core.seeding import derive_seed
-from whyrl.envs.rps.game import PAYOFF, THROWS, NewThrower, Thrower, encode_throws, no_throws
-from whyrl.envs.vector.frame_stack import initial_stack, push_frame
-from whyrl.rollout.episodes import Player
+from whyrl.envs.rps.game import PAYOFF, encode_throws, no_throws, throws_view
+from whyrl.rollout.episodes import run_policy
 
-AT_ONCE = 256  # matches
+MATCHES_PER_BATCH = 256
 
-
-class PolicyThrower:
-    def __init__(self, policy: Policy, frames: int) -> None:
-        self._policy, self._frames, self._elapsed, self._obs = policy, frames, 0, np.empty(0)
-
-    def __call__(self, last: np.ndarray) -> np.ndarray:
-        view = self._view(last)
-        self._obs, self._elapsed = view.obs, self._elapsed + 1
-        return self._policy.act(view)[:, 0]
-
-    def inspect(self, last: np.ndarray) -> dict[str, Any]:
-        return self._policy.inspect(self._view(last))
-
-    def _view(self, last: np.ndarray) -> View:
-        frame, count = encode_throws(last), len(last)
-        obs = push_frame(self._obs, frame) if self._elapsed else initial_stack(frame, self._frames)
-        return View(obs, np.ones((count, len(THROWS)), bool), None, np.full(count, self._elapsed))
+PolicyFactory = Callable[[Sequence[int]], Policy]
+"""Returns a new policy that plays one match for each of the given seeds."""
 
 
-def policy_thrower(new_player: Callable[[int], Policy], frames: int) -> NewThrower:
-    return lambda seeds: PolicyThrower(new_player(derive_seed(seeds[0], "throws")), frames)
+class _OpponentEnv:
+    """Matches against a given opponent, as an environment whose episodes never end."""
+
+    def __init__(self, opponent: Policy, num_envs: int) -> None:
+        self.num_envs, self._opponent = num_envs, opponent
+        self.throws, self._elapsed = no_throws(num_envs), 0  # the latest: [num_envs, 2], the opponent's last
+        self._never = np.zeros(num_envs, bool)
+
+    def reset(self, first_seed: int = 0) -> View:
+        self.throws, self._elapsed = no_throws(self.num_envs), 0
+        return throws_view(self.throws, elapsed=0)
+
+    def step(self, action: np.ndarray) -> Step:
+        opponent_view = throws_view(self.throws[:, ::-1], elapsed=self._elapsed)
+        self.throws = np.concatenate((action, self._opponent.act(opponent_view)), axis=1)
+        self._elapsed += 1
+        obs, legal = encode_throws(self.throws), opponent_view.legal
+        reward = PAYOFF[self.throws[:, 0], self.throws[:, 1]]
+        return Step(obs, legal, obs, legal, reward, self._never, self._never)
 
 
-def fixed_thrower(name: str) -> NewThrower:
-    """`random`, or `first`, which always throws rock."""
-
-    def begin(seeds: Sequence[int]) -> Thrower:
-        rng, choices = np.random.default_rng(seeds), len(THROWS) if name == "random" else 1
-        return lambda last: rng.integers(choices, size=len(last))
-
-    return begin
+def play_rounds(first: Policy, second: Policy, num_matches: int) -> Iterator[np.ndarray]:
+    """Yield each round's throws [num_matches, 2], the first player's and the second's, without end."""
+    env = _OpponentEnv(second, num_matches)
+    for _ in run_policy(env, first, env.reset()):
+        yield env.throws
 
 
-class InTurn:
-    """A player of raw observations. It may keep a memory of its own, so it gets one match at a time."""
-
-    def __init__(self, player: Player) -> None:
-        self._player = player
-
-    def __call__(self, seeds: Sequence[int]) -> Thrower:
-        self._player.reset()
-        return lambda last: np.asarray(self._player.act(last[0].copy()), np.int64).reshape(1)
-
-
-def play_throws(
-    first: NewThrower,
-    second: NewThrower,
+def play_matrix_matches(
+    first: PolicyFactory,
+    second: PolicyFactory,
     *,
     matches: int,
     throws: int,
     first_seed: int,
+    batch_size: int = MATCHES_PER_BATCH,
     stop: Callable[[], bool] = lambda: False,
 ) -> np.ndarray | None:
-    """[matches, throws, seat], or None if `stop` cut in. The second seat's seeds count from `first_seed`."""
-    at_once = 1 if isinstance(first, InTurn) or isinstance(second, InTurn) else AT_ONCE
-    played = np.empty((matches, throws, 2), np.int8)
-    for start in range(0, matches, at_once):
-        seeds = range(first_seed + start, first_seed + min(start + at_once, matches))
-        ours, theirs = first([derive_seed(seed, "first seat") for seed in seeds]), second(seeds)
-        last = no_throws(len(seeds))
-        for time in range(throws):
+    """Return the throws [matches, throws, 2] of whole matches, or None if `stop` became true.
+
+    In match `i` the second player's seed is `first_seed + i`, and the first player's is derived from that.
+    """
+    history = np.empty((matches, throws, 2), np.int8)
+    for start in range(0, matches, batch_size):
+        seeds = range(first_seed + start, first_seed + min(start + batch_size, matches))
+        first_policy = first([derive_seed(seed, "first seat") for seed in seeds])
+        rounds = play_rounds(first_policy, second(seeds), len(seeds))
+        for time, latest in enumerate(islice(rounds, throws)):
             if stop():
                 return None
-            last = np.column_stack((ours(last), theirs(last[:, ::-1])))
-            played[start : start + at_once, time] = last
-    return played
+            history[start : start + batch_size, time] = latest
+    return history
 
 
-def match_returns(played: np.ndarray) -> np.ndarray:
-    """[matches], for the first seat."""
-    return PAYOFF[played[..., 0], played[..., 1]].sum(1, dtype=float)
+def match_returns(history: np.ndarray) -> np.ndarray:
+    """Return the first player's return [matches] from the throws [matches, throws, 2]."""
+    return PAYOFF[history[..., 0], history[..., 1]].sum(1, dtype=float)

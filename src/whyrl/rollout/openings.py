@@ -1,4 +1,4 @@
-"""Varied openings, without which two players that never vary would play the same two games over and over."""
+"""Random openings, without which two deterministic players would play the same two games again and again."""
 
 from itertools import islice
 from typing import NamedTuple
@@ -8,70 +8,85 @@ import numpy as np
 from whyrl.core.rules import Rules, sample_legal_actions
 from whyrl.search.minimax import minimax
 
-_LONGEST = 8
-_TRIES_FOR_EACH = 8
-_LOOK_AHEAD_MOVES, _REPLAYED_LOOK_AHEAD_MOVES = 4000, 400
+_MAX_LENGTH = 8
+_CANDIDATES_PER_OPENING = 8
+# The moves that minimax may try to see whether an opening is decided. Replaying a game makes each one slow.
+_MINIMAX_MOVES, _MINIMAX_MOVES_IF_REPLAYED = 4000, 400
 
 
 class Openings(NamedTuple):
+    """Some positions early in a game, and the moves that led to each."""
+
     positions: np.ndarray
     moves: list[list[int]]
-    returns: np.ndarray  # what seat 0 has earned on the way
+    returns: np.ndarray  # [openings] the first player's rewards so far
+
+    @property
+    def size(self) -> int:
+        """The number of openings."""
+        return len(self.moves)
+
+    def select(self, rows: list[int]) -> "Openings":
+        """Return the openings in these rows."""
+        return Openings(self.positions[rows], [self.moves[row] for row in rows], self.returns[rows])
 
 
 def sample_openings(rules: Rules, games: int, *, seed: int, length: int | None = None) -> Openings:
-    """One for each pair of games: random, different, and as short as that allows or of this `length`.
+    """Return a distinct random opening for each pair of games.
 
-    Those that a short look ahead shows to be decided are left out, unless all are. Too few are repeated.
+    They have `length` moves, or else as few as will make enough of them. Openings that a short search shows
+    to be won or lost are left out, unless all are. If there are too few, some are repeated.
     """
     count = (games + 1) // 2
-    rng, tries = np.random.default_rng(seed), _TRIES_FOR_EACH * count + 100
-    lines = Openings(rules.start([seed]).repeat(tries, 0), [[] for _ in range(tries)], np.zeros(tries))
-    tried: list[Openings] = []
-    fair: list[Openings] = []
-    for made in range(1, (_LONGEST if length is None else length) + 1):
-        if (longer := _extended(rules, lines, rng)) is None:
+    rng, num_candidates = np.random.default_rng(seed), _CANDIDATES_PER_OPENING * count + 100
+    start = rules.start([seed]).repeat(num_candidates, 0)
+    candidates = Openings(start, [[] for _ in range(num_candidates)], np.zeros(num_candidates))
+    distinct_by_length: list[Openings] = []
+    undecided_by_length: list[Openings] = []
+    for num_moves in range(1, (_MAX_LENGTH if length is None else length) + 1):
+        longer = _add_random_move(rules, candidates, rng)
+        if not longer.size:
             break
-        lines = longer
-        if length is None or made == length:
-            tried.append(_distinct(rules, lines))
-            if len(tried[-1].moves) >= count:
-                fair.append(_undecided(rules, tried[-1], count))
-                if len(fair[-1].moves) == count:
-                    break
-    most_varied = max(tried or [_distinct(rules, lines)], key=_size)
-    chosen = max(fair or [_undecided(rules, most_varied, count)], key=_size)
-    chosen = chosen if chosen.moves else most_varied
-    return _taken(chosen, [index % len(chosen.moves) for index in range(count)])
+        candidates = longer
+        if length is not None and num_moves < length:
+            continue
+        distinct_by_length.append(_distinct(rules, candidates))
+        if distinct_by_length[-1].size >= count:
+            undecided_by_length.append(_undecided(rules, distinct_by_length[-1], count))
+            if undecided_by_length[-1].size == count:
+                break
+    distinct = _largest(distinct_by_length or [_distinct(rules, candidates)])
+    undecided = _largest(undecided_by_length or [_undecided(rules, distinct, count)])
+    openings = undecided if undecided.size else distinct
+    return openings.select([index % openings.size for index in range(count)])
 
 
-def _extended(rules: Rules, lines: Openings, rng: np.random.Generator) -> Openings | None:
-    observed = rules.observe(lines.positions)
+def _add_random_move(rules: Rules, openings: Openings, rng: np.random.Generator) -> Openings:
+    """Return the openings one random move later, without those whose game has ended."""
+    observed = rules.observe(openings.positions)
     action = sample_legal_actions(observed.legal, rng)
-    positions, reward = rules.play(lines.positions, action)
-    moves = [[*so_far, move] for so_far, move in zip(lines.moves, action.tolist(), strict=True)]
-    longer = Openings(positions, moves, lines.returns + np.where(observed.to_play, -reward, reward))
-    going_on = np.flatnonzero(~rules.observe(positions).terminal & ~rules.is_truncated(positions)).tolist()
-    return _taken(longer, going_on) if going_on else None
+    positions, reward = rules.play(openings.positions, action)
+    moves = [[*history, move] for history, move in zip(openings.moves, action.tolist(), strict=True)]
+    longer = Openings(positions, moves, openings.returns + np.where(observed.to_play, -reward, reward))
+    in_progress = ~rules.observe(positions).terminal & ~rules.is_truncated(positions)
+    return longer.select(np.flatnonzero(in_progress).tolist())
 
 
-def _distinct(rules: Rules, lines: Openings) -> Openings:
-    return _taken(lines, sorted(np.unique(rules.position_keys(lines.positions), return_index=True)[1]))
+def _distinct(rules: Rules, openings: Openings) -> Openings:
+    _, first_rows = np.unique(rules.position_keys(openings.positions), return_index=True)
+    return openings.select(sorted(first_rows))
 
 
-def _undecided(rules: Rules, lines: Openings, most: int) -> Openings:
-    most_moves = _REPLAYED_LOOK_AHEAD_MOVES if rules.replays_moves else _LOOK_AHEAD_MOVES
+def _undecided(rules: Rules, openings: Openings, limit: int) -> Openings:
+    """Return up to `limit` openings in which a short search finds no forced win or loss."""
+    max_moves = _MINIMAX_MOVES_IF_REPLAYED if rules.replays_moves else _MINIMAX_MOVES
 
-    def is_level(row: int) -> bool:
-        solution = minimax(rules, lines.positions[row : row + 1], max_moves=most_moves)
+    def is_undecided(row: int) -> bool:
+        solution = minimax(rules, openings.positions[row : row + 1], max_moves=max_moves)
         return bool(abs(np.nanmax(solution.q_values)) < 0.5)
 
-    return _taken(lines, list(islice(filter(is_level, range(len(lines.moves))), most)))
+    return openings.select(list(islice(filter(is_undecided, range(openings.size)), limit)))
 
 
-def _size(lines: Openings) -> int:
-    return len(lines.moves)
-
-
-def _taken(lines: Openings, rows: list[int]) -> Openings:
-    return Openings(lines.positions[rows], [lines.moves[row] for row in rows], lines.returns[rows])
+def _largest(alternatives: list[Openings]) -> Openings:
+    return max(alternatives, key=lambda openings: openings.size)

@@ -1,8 +1,9 @@
-"""From what the user calls a player to something that can play."""
+"""From a player as the user names it to a `Policy` for some kind of task."""
 
 import contextlib
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,23 +11,33 @@ from whyrl.catalog import adapt_to_algorithm, find_algorithm, find_environment
 from whyrl.config import user_code
 from whyrl.config.player_names import is_baseline_name, normalize_baseline_name, parse_blind_name
 from whyrl.core.errors import InputError, short_repr
+from whyrl.core.protocols import Policy
 from whyrl.core.spaces.actions import ActionLayout
+from whyrl.core.task import TaskKind
 from whyrl.envs.factory import EnvFactory
 from whyrl.envs.games import openspiel
+from whyrl.envs.inspection.probe import EnvProbe
 from whyrl.envs.rps.bots import RoshamboBots, find_bot, require_length_for_bots
-from whyrl.envs.rps.game import RPS, NewThrower, action_space
-from whyrl.envs.vector.vectorization import EnvProbe
-from whyrl.players.baselines import ScriptedPlayer
-from whyrl.players.games import Contender, InOwnGame, OneAtATime, PolicyContender, fixed_contender
-from whyrl.players.openspiel_bots import OpenSpielBot
-from whyrl.rollout.matrix_games import InTurn, fixed_thrower, policy_thrower
+from whyrl.players.baselines import EpisodeSeededRandomPolicy, FirstActionPolicy
+from whyrl.players.games import (
+    EncodingPolicy,
+    FirstMovePolicy,
+    GameFunctionPolicy,
+    baseline_game_policy,
+    convert_positions,
+)
+from whyrl.players.matrix_games import RandomThrowPolicy, ThrowFunctionPolicy, learned_throw_policy
+from whyrl.players.openspiel_bots import OpenSpielBotPolicy
+from whyrl.players.user_function import RawFunctionPolicy
 from whyrl.runs.trained_agent import TrainedAgent, load, saved_policy_of
 
 BOT_PREFIX, HUMAN = "bot:", "human"
 
 PlayerLike = str | os.PathLike[str] | TrainedAgent | Callable[..., Any]
+"""A player as the user gives it: a name, a path, a loaded agent or a function."""
+
 LoadedPlayer = str | TrainedAgent | Callable[..., Any]
-"""A name is now that of a fixed player or of a bot."""
+"""The name of a baseline or a bot, a loaded agent, or a function."""
 
 
 def load_player(
@@ -36,9 +47,13 @@ def load_player(
     refresh: int | None = None,
     allow_import: bool = False,
 ) -> LoadedPlayer:
-    """To mean a folder that has a player's name, write ./random."""
-    if isinstance(player, str) and (blind := parse_blind_name(player))[1] is not None:
-        player, refresh = blind[0], blind[1] if refresh is None else refresh
+    """Load the agent or import the function that `player` names, or normalize the name of a baseline or bot.
+
+    A baseline's name wins over a folder of the same name, which can be written as `./random`.
+    """
+    if isinstance(player, str):
+        player, refresh_in_name = parse_blind_name(player)
+        refresh = refresh_in_name if refresh is None else refresh
     if refresh is not None:
         if not isinstance(player, str | os.PathLike) or is_baseline_name(str(player)):
             raise InputError(f"Only a muzero run or policy file can be made blind, not {short_repr(player)}.")
@@ -51,7 +66,8 @@ def load_player(
         if player.lower() == HUMAN:
             raise InputError("A human plays only in `whyrl play` and in tournaments.")
         if user_code.is_code_name(player) and not Path(player).exists():
-            return user_code.resolve(user_code.declare(player))
+            function: Callable[..., Any] = user_code.resolve(user_code.declare(player))
+            return function
     if isinstance(player, str | os.PathLike):
         return load(player, simulations=simulations, allow_import=allow_import)
     if isinstance(player, TrainedAgent) and simulations is not None:
@@ -63,69 +79,17 @@ def load_player(
     return player
 
 
-def shared_env_args(env: str, given: Mapping[str, Any], players: Iterable[object]) -> dict[str, Any]:
-    """What is not given, such as the size of the board, is as the first agent trained on `env` had it."""
+def is_search_baseline(player: LoadedPlayer) -> bool:
+    """Return whether a player is `mcts` or `minimax`, which need an environment's rules."""
+    return isinstance(player, str) and player.startswith(("mcts", "minimax"))
+
+
+def shared_env_args(env: str, env_args: Mapping[str, Any], players: Iterable[object]) -> dict[str, Any]:
+    """Return `env_args`, with the rest (a board's size, say) as the first agent trained on `env` had them."""
     for player in players:
         if isinstance(player, TrainedAgent) and player.settings.env == env:
-            return {**player.settings.env_args, **given}
-    return dict(given)
-
-
-def thrower_for(player: LoadedPlayer, *, throws: int) -> NewThrower:
-    """For matches of rps."""
-    if isinstance(player, TrainedAgent):
-        if player.settings.env != RPS:
-            raise InputError(f"The agent was trained on {player.settings.env}, so it cannot play {RPS}.")
-        return policy_thrower(saved_policy_of(player).fork, player.settings.frame_stack)
-    if not isinstance(player, str):
-        return InTurn(ScriptedPlayer(player, ActionLayout(action_space())))
-    if player.startswith(BOT_PREFIX):
-        require_length_for_bots(throws)
-        name = find_bot(player[len(BOT_PREFIX) :])
-        return lambda seeds: RoshamboBots([name] * len(seeds), seeds)
-    if player not in ("random", "first"):
-        raise InputError(
-            f"Both throw at once in {RPS}, so {player} has nothing to search. Try bot:greenberg."
-        )
-    return fixed_thrower(player)
-
-
-def contender_for(player: LoadedPlayer, env_factory: EnvFactory, *, seed: int) -> Contender:
-    game = env_factory.game
-    assert game is not None
-    if isinstance(player, str):
-        is_bot = player.startswith(BOT_PREFIX)
-        return (
-            OpenSpielBot(player[len(BOT_PREFIX) :], game, env_factory.name, seed)
-            if is_bot
-            else fixed_contender(player, seed)
-        )
-    if not isinstance(player, TrainedAgent):
-        return OneAtATime(ScriptedPlayer(player, ActionLayout(game.action_space)), game)
-    saved, trained_on = saved_policy_of(player), player.settings.env
-    # Two games can have the same spaces. The user's own may only have moved, so it goes by its spaces.
-    names = {name.partition("(")[0] for name in (trained_on, env_factory.name)}
-    if len(names) > 1 and not all(map(user_code.is_code_name, names)):
-        raise InputError(f"The agent was trained on {trained_on}, so it cannot play {env_factory.name}.")
-    own = _as_agent_observes(env_factory, player)
-    assert own.game is not None
-    spaces = EnvProbe(own.game.observation_space, game.action_space)
-    _, env_spaces = adapt_to_algorithm(
-        find_algorithm(player.settings.algorithm), own, spaces, player.settings
-    )
-    env_spaces.require_compatible(saved.env_spaces, env_factory.name)
-    contender = PolicyContender(saved.fork(), saved.env_spaces.observations)
-    return contender if own is env_factory else InOwnGame(contender, game, own.game)
-
-
-def _as_agent_observes(env_factory: EnvFactory, agent: TrainedAgent) -> EnvFactory:
-    """Return the same game with the agent's own observation, in which OpenSpiel's agents can differ."""
-    game, key = env_factory.game, openspiel.OBSERVE_LEGAL_MOVES
-    assert game is not None
-    if not env_factory.name.startswith(openspiel.PREFIX) or game.observation_space == agent.observation_space:
-        return env_factory
-    args = {key: agent.settings.env_args[key]} if key in agent.settings.env_args else {}
-    return find_environment(f"{openspiel.PREFIX}{game.openspiel_name}", args)
+            return {**player.settings.env_args, **env_args}
+    return dict(env_args)
 
 
 def limit_threads_for(*players: LoadedPlayer | None) -> contextlib.AbstractContextManager[None]:
@@ -135,3 +99,121 @@ def limit_threads_for(*players: LoadedPlayer | None) -> contextlib.AbstractConte
     from whyrl.nets.threads import inference_threads
 
     return inference_threads()
+
+
+def make_policy(
+    player: LoadedPlayer, env_factory: EnvFactory, seeds: Sequence[int], actions: ActionLayout | None = None
+) -> Policy:
+    """Return a new policy for a player, or raise InputError if the player cannot play this task.
+
+    Args:
+        player: What `load_player` returned.
+        env_factory: The environment. Its kind of task decides which loop of `rollout` can run the policy.
+        seeds: One seed or, in a matrix game, one for each match that the policy will play.
+        actions: How actions are encoded. Only a single-agent task needs it.
+    """
+    return _POLICY_MAKERS[env_factory.task.kind](player, env_factory, seeds, actions)
+
+
+def _single_agent_policy(
+    player: LoadedPlayer, env_factory: EnvFactory, seeds: Sequence[int], actions: ActionLayout | None
+) -> Policy:
+    assert actions is not None
+    if isinstance(player, TrainedAgent):
+        return saved_policy_of(player).fork(seeds[0])
+    if not isinstance(player, str):
+        return RawFunctionPolicy(player, actions.space)
+    if player.startswith(BOT_PREFIX):
+        raise InputError(
+            f"{player} plays only two-player games and rps, and {env_factory.name} has one player."
+        )
+    if is_search_baseline(player):
+        return baseline_game_policy(player, seeds[0])
+    return EpisodeSeededRandomPolicy(actions, seeds[0]) if player == "random" else FirstActionPolicy(actions)
+
+
+def _turn_based_policy(
+    player: LoadedPlayer, env_factory: EnvFactory, seeds: Sequence[int], _: ActionLayout | None
+) -> Policy:
+    assert env_factory.game is not None
+    if isinstance(player, TrainedAgent):
+        return _agent_in_game(player, env_factory)
+    if not isinstance(player, str):
+        return GameFunctionPolicy(player, env_factory.game)
+    if player.startswith(BOT_PREFIX):
+        name = player.removeprefix(BOT_PREFIX)
+        return OpenSpielBotPolicy(name, env_factory.game, env_factory.name, seeds[0])
+    return baseline_game_policy(player, seeds[0])
+
+
+def _matrix_game_policy(
+    player: LoadedPlayer, env_factory: EnvFactory, seeds: Sequence[int], _: ActionLayout | None
+) -> Policy:
+    if isinstance(player, TrainedAgent):
+        if player.settings.env != env_factory.name:
+            raise _trained_elsewhere(player, env_factory)
+        return learned_throw_policy(saved_policy_of(player).fork, player.settings.frame_stack, seeds)
+    if not isinstance(player, str):
+        return ThrowFunctionPolicy(player)
+    if player.startswith(BOT_PREFIX):
+        require_length_for_bots(env_factory.max_episode_steps or 0)
+        return RoshamboBots([find_bot(player.removeprefix(BOT_PREFIX))] * len(seeds), seeds)
+    if is_search_baseline(player):
+        raise InputError(
+            f"Both players throw at once in {env_factory.name}, so {player} has nothing to search. "
+            "Try bot:greenberg."
+        )
+    return RandomThrowPolicy(seeds) if player == "random" else FirstMovePolicy()
+
+
+_POLICY_MAKERS = {
+    TaskKind.SINGLE_AGENT: _single_agent_policy,
+    TaskKind.TURN_BASED_GAME: _turn_based_policy,
+    TaskKind.REPEATED_MATRIX_GAME: _matrix_game_policy,
+}
+
+
+def _agent_in_game(agent: TrainedAgent, env_factory: EnvFactory) -> Policy:
+    """Return the agent's policy for a turn-based game, after checking that it was trained on that game."""
+    # Two games can have the same spaces, so names are compared too. But the user's own game may have only
+    # moved to another file, so two such names need not match.
+    names = {name.partition("(")[0] for name in (agent.settings.env, env_factory.name)}
+    if len(names) > 1 and not all(map(user_code.is_code_name, names)):
+        raise _trained_elsewhere(agent, env_factory)
+    saved, agent_factory = saved_policy_of(agent), _as_agent_observes(env_factory, agent)
+    game, agent_game = env_factory.game, agent_factory.game
+    assert game is not None
+    assert agent_game is not None
+    env_probe = EnvProbe(agent_game.observation_space, game.action_space)
+    algorithm = find_algorithm(agent.settings.algorithm)
+    _, env_spaces = adapt_to_algorithm(algorithm, agent_factory, env_probe, agent.settings)
+    env_spaces.require_compatible(saved.env_spaces, env_factory.name)
+    convert = None if agent_game is game else partial(convert_positions, game, agent_game)
+    return EncodingPolicy(saved.fork(), saved.env_spaces.observations, convert)
+
+
+def _as_agent_observes(env_factory: EnvFactory, agent: TrainedAgent) -> EnvFactory:
+    """Return the same game with the observations that the agent was trained on.
+
+    Agents for one OpenSpiel game can differ in whether they observe the legal moves.
+    """
+    game, key = env_factory.game, openspiel.OBSERVE_LEGAL_MOVES
+    assert game is not None
+    if not env_factory.name.startswith(openspiel.PREFIX) or game.observation_space == agent.observation_space:
+        return env_factory
+    args = {key: agent.settings.env_args[key]} if key in agent.settings.env_args else {}
+    return find_environment(f"{openspiel.PREFIX}{game.openspiel_name}", args)
+
+
+def _trained_elsewhere(agent: TrainedAgent, env_factory: EnvFactory) -> InputError:
+    return InputError(f"The agent was trained on {agent.settings.env}, so it cannot play {env_factory.name}.")
+
+
+def contender_for(player: Any, env_factory: Any, *, seed: int) -> Any:  # TEMP
+    from types import SimpleNamespace
+
+    from whyrl.core.protocols import inspect_policy
+    from whyrl.core.records import game_view
+
+    policy = make_policy(player, env_factory, [seed])
+    return SimpleNamespace(ponder=lambda state: inspect_policy(policy, game_view(state)))

@@ -1,69 +1,78 @@
-"""A saved policy as the user meets it: raw observations in, the environment's own actions out."""
+"""`whyrl.load` and the agent that it returns, which takes an environment's own observations."""
 
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from whyrl.catalog import adapt_to_algorithm, built_in_name, find_algorithm, find_environment
+from whyrl.catalog import adapt_to_algorithm, built_in_name, find_algorithm, find_environment, task_of
 from whyrl.config import user_code
 from whyrl.config.player_names import require_refresh, require_simulations
 from whyrl.config.settings import Settings
 from whyrl.core.errors import InputError, notice
+from whyrl.core.protocols import Policy, inspect_policy
 from whyrl.core.records import View
 from whyrl.core.rules import PlanningState, Rules
+from whyrl.core.spaces.actions import ActionLayout
 from whyrl.core.spaces.tree import extract_mask
+from whyrl.core.task import TaskKind
 from whyrl.envs.factory import EnvFactory
 from whyrl.envs.inspection.diagnosis import diagnose_env
-from whyrl.envs.rps.game import RPS
+from whyrl.envs.inspection.probe import EnvProbe
 from whyrl.envs.vector.frame_stack import initial_stack, push_frame
-from whyrl.envs.vector.vectorization import EnvProbe
 from whyrl.runs.folder import RunFolder
 from whyrl.runs.policy_file import SavedPolicy, locate_policy, read_policy, read_policy_settings
 
 
 class TrainedAgent:
-    """What `whyrl.load` returns. It is greedy, except in rps, and nothing it sees changes its weights."""
+    """A saved policy that acts on one environment's own observations. `whyrl.load` returns one.
+
+    It acts greedily, except in Rock-Paper-Scissors, where it samples its throws. It never learns.
+    """
 
     def __init__(self, saved: SavedPolicy, rules: Rules | None = None, *, seed: int | None = None) -> None:
         self._saved, self._rules = saved, rules
-        # On a built-in board the rules give the legal moves, which spares a learned model the mask too.
-        on_a_board = saved.env_spaces.num_players == 2 and built_in_name(saved.settings.env) is not None
-        self._uses_rules = find_algorithm(saved.settings.algorithm).needs_rules or on_a_board
-        self._warned = False
         self._observations, self._actions = saved.env_spaces.observations, saved.env_spaces.actions
+        self._task = task_of(saved.settings.env, saved.env_spaces.num_players)
+        self._is_turn_based = self._task.kind is TaskKind.TURN_BASED_GAME
+        # A built-in board's rules give the legal moves, so an agent that does not search uses them too.
+        is_built_in_board = self._is_turn_based and built_in_name(saved.settings.env) is not None
+        self._uses_rules = find_algorithm(saved.settings.algorithm).needs_rules or is_built_in_board
+        self._should_warn_of_position, self._should_warn_of_mask = True, saved.saw_masks
         self._policy = saved.fork(seed)
         self.reset()
-        self._expects_mask = saved.saw_masks
 
     def __repr__(self) -> str:
-        return f"<{self.settings.algorithm} agent for {self.settings.env}, after {self.steps:,} steps>"
+        return f"<{self.settings.algorithm_label} agent for {self.settings.env}, after {self.steps:,} steps>"
 
     @property
     def settings(self) -> Settings:
+        """The settings that it was trained with."""
         return self._saved.settings
 
     @property
     def steps(self) -> int:
-        """The environment steps it was trained on."""
+        """The number of environment steps that it was trained for."""
         return self._saved.steps
 
     @property
     def observation_space(self) -> Any:
+        """The Gymnasium space of the observations that it takes."""
         return self._observations.space
 
     @property
     def action_space(self) -> Any:
+        """The Gymnasium space of the actions that it returns."""
         return self._actions.space
 
     def reset(self, *, seed: int | None = None) -> None:
-        """Begins an episode. It matters only to an agent with memory: stacked frames, a GRU, or a blindfold.
+        """Start an episode.
 
-        One that draws its actions by lot, as in rps, repeats them only if it is given a `seed`.
+        This matters only to an agent with a memory: stacked frames, a recurrent network, or a blind MuZero.
+        An agent that samples its actions repeats them only if it is given a `seed`.
         """
         if seed is not None:
             self._policy = self._saved.fork(seed)
@@ -71,94 +80,103 @@ class TrainedAgent:
         self._elapsed = 0
 
     def act(self, observation: Any, action_mask: Any = None, *, position: Any = None) -> Any:
-        """The best action, among those that `action_mask`, or a mask inside the observation, allows.
+        """Return the best action among those that `action_mask`, or a mask inside the observation, allows.
 
-        To search in anything but a built-in environment, an agent also needs the `position`: your game's
-        own, an OpenSpiel state, or what your environment's `snapshot()` returns.
+        To search in an environment that is not built in, the agent also needs the `position`: your game's
+        own state, an OpenSpiel state, or what your environment's `snapshot()` returns.
         """
         view = self._view(observation, action_mask, position)
         self._stack, self._elapsed = view.obs, self._elapsed + 1
         return self._actions.decode(self._policy.act(view))[0]
 
     def inspect(self, observation: Any, action_mask: Any = None, *, position: Any = None) -> dict[str, Any]:
-        """What `act` would do next, and why: `action`, `value`, and whichever it has of `q_values`,
-        `probabilities` and `visit_counts` (in the order of `actions`), `mean` and `std`. docs/rps.md has
-        what attention-dqn adds. The agent's memory is left as it is."""
-        view = self._view(observation, action_mask, position)
-        policy, actions = self._policy, self._actions
-        found = policy.inspect(view)
-        choice = found.pop("choice") if "choice" in found else policy.act(view)
-        found = {"action": actions.decode(choice)[0], **found}
-        if actions.width == 1 and not actions.num_continuous:
-            found["actions"] = actions.decode(np.arange(actions.mask_size)[:, None])
-        return found
+        """Return the action that `act` would take and the numbers behind it, without changing any memory.
+
+        The keys are `action`, `value`, and whichever the agent has of `q_values`, `probabilities` and
+        `visit_counts` (each in the order of `actions`), `mean` and `std`. docs/rps.md lists the keys that
+        attention-dqn adds.
+        """
+        return describe_decision(self._policy, self._view(observation, action_mask, position), self._actions)
 
     def as_bot(self, player_id: int) -> Any:
-        """An OpenSpiel Bot for this agent's game. It plays from whatever state it is handed."""
-        from whyrl.players.games import PolicyContender
-        from whyrl.players.openspiel_bots import as_bot, as_throwing_bot
+        """Return a `pyspiel.Bot` that plays this agent's game as `player_id`, from any state."""
+        from whyrl.players.games import EncodingPolicy
+        from whyrl.players.matrix_games import FrameStackPolicy
+        from whyrl.players.openspiel_bots import as_matrix_game_bot, as_turn_based_bot
 
-        if self.settings.env == RPS:
-            return as_throwing_bot(partial(TrainedAgent, self._saved), player_id)
+        if self._task.kind is TaskKind.REPEATED_MATRIX_GAME:
+            policy = FrameStackPolicy(self._saved.fork(None), self._observations.frames)
+            return as_matrix_game_bot(policy, player_id)
         game, env = self._env_factory().game, self.settings.env
         if game is None:
             raise InputError(f"Only an agent for a game can be a bot, and this one is for {env}.")
-        return as_bot(PolicyContender(self._saved.fork(), self._observations), game, env, player_id)
-
-    def _env_factory(self) -> EnvFactory:
-        return find_environment(self.settings.env, self.settings.env_args, self.settings.max_episode_steps)
-
-    def _situation(self, observation: Any, action_mask: Any, position: Any) -> PlanningState | None:
-        if self._rules is None and (position is not None or built_in_name(self.settings.env)):
-            found, env_factory = (
-                EnvProbe(self.observation_space, self.action_space),
-                diagnose_env(self._env_factory()).env_factory,
-            )
-            env_factory, _ = adapt_to_algorithm(
-                find_algorithm(self.settings.algorithm), env_factory, found, self.settings
-            )
-            self._rules = env_factory.planning_rules
-        if (
-            self._rules
-            and (positions := self._rules.position_from(observation, action_mask, position)) is not None
-        ):
-            return PlanningState(self._rules, positions)
-        if not self._warned:
-            self._warned = True
-            notice("Without position=, this agent cannot search, so its network chooses alone.")
-        return None
+        return as_turn_based_bot(EncodingPolicy(self._saved.fork(), self._observations), game, env, player_id)
 
     def _view(self, observation: Any, action_mask: Any, position: Any) -> View:
         layout = self._observations
-        is_pettingzoo = isinstance(observation, Mapping) and set(observation) == {
-            "observation",
-            "action_mask",
-        }
-        if is_pettingzoo and self._saved.env_spaces.num_players == 2 and isinstance(layout.space, spaces.Box):
-            own_mask, observation = observation["action_mask"], observation["observation"]
-        else:
-            own_mask = extract_mask(observation, self._saved.env_spaces.mask_path)
-        action_mask = own_mask if action_mask is None else action_mask
+        observation, mask_in_observation = self._split_mask(observation)
+        if action_mask is None:
+            action_mask = mask_in_observation
         obs = np.empty((1, layout.frame_size), layout.dtype)
         layout.encode(observation, obs[0])
-        if found := layout.find_non_finite(obs):
-            raise InputError(f"The agent cannot act on this observation: {found[1]} is NaN or infinite.")
+        if non_finite := layout.find_non_finite(obs):
+            _, name = non_finite
+            raise InputError(f"The agent cannot act on this observation: {name} is NaN or infinite.")
         legal = self._actions.encode_mask(action_mask)
         if action_mask is not None and not self._actions.has_legal_action(legal):
             raise InputError("The action mask leaves no legal action.")
-        planning_state = self._situation(observation, action_mask, position) if self._uses_rules else None
+        planning_state = (
+            self._planning_state(observation, action_mask, position) if self._uses_rules else None
+        )
         if planning_state:
-            allowed = planning_state.rules.observe(planning_state.positions).legal[0]
-            if not (legal := legal & allowed).any():
+            legal = legal & planning_state.rules.observe(planning_state.positions).legal[0]
+            if not legal.any():
                 raise InputError("There is no legal action in this position.")
-        elif action_mask is None and self._expects_mask:
-            self._expects_mask = False
+        elif action_mask is None and self._should_warn_of_mask:
+            self._should_warn_of_mask = False
             notice("This agent was trained with action masks. Pass action_mask=, or it may act illegally.")
         if layout.frames > 1:
             obs = initial_stack(obs, layout.frames) if self._stack is None else push_frame(self._stack, obs)
         return View(obs, legal[None], planning_state, np.array([self._elapsed]))
 
+    def _split_mask(self, observation: Any) -> tuple[Any, Any]:
+        """Return the observation to encode, and the action mask that was inside it, or None."""
+        is_pettingzoo = isinstance(observation, Mapping) and set(observation) == {
+            "observation",
+            "action_mask",
+        }
+        if is_pettingzoo and self._is_turn_based and isinstance(self._observations.space, spaces.Box):
+            return observation["observation"], observation["action_mask"]
+        return observation, extract_mask(observation, self._saved.env_spaces.mask_path)
 
+    def _planning_state(self, observation: Any, action_mask: Any, position: Any) -> PlanningState | None:
+        if self._rules is None and (position is not None or built_in_name(self.settings.env)):
+            self._rules = self._load_rules()
+        if self._rules:
+            positions = self._rules.position_from(observation, action_mask, position)
+            if positions is not None:
+                return PlanningState(self._rules, positions)
+        if self._should_warn_of_position:
+            self._should_warn_of_position = False
+            notice("Without position=, this agent cannot search, so its network chooses alone.")
+        return None
+
+    @user_code.temporary_import_paths()
+    def _load_rules(self) -> Rules | None:
+        env_factory, _ = adapt_to_algorithm(
+            find_algorithm(self.settings.algorithm),
+            diagnose_env(self._env_factory()).env_factory,
+            EnvProbe(self.observation_space, self.action_space),
+            self.settings,
+        )
+        return env_factory.planning_rules
+
+    @user_code.temporary_import_paths()
+    def _env_factory(self) -> EnvFactory:
+        return find_environment(self.settings.env, self.settings.env_args, self.settings.max_episode_steps)
+
+
+@user_code.temporary_import_paths()
 def load(
     agent: str | os.PathLike[str],
     *,
@@ -167,39 +185,53 @@ def load(
     allow_import: bool = False,
     encoder: Any = None,
 ) -> TrainedAgent:
-    """Opens a policy file, a run folder's best policy (its latest if it has no best), or "zoo:NAME".
+    """Load a trained agent.
 
-    `simulations` sets the strength of an agent that searches. With `refresh`, a MuZero agent is blind: it
-    looks at only the first observation after `reset()` and every `refresh`-th, and imagines the rest.
+    No code is imported, unless the policy has an algorithm or an encoder from a user's file, or searches in a
+    user's game. Such code is imported only if you have named it before, or pass `allow_import`.
 
-    No code runs, unless the policy has an encoder of the user's, or searches in a game of theirs. That is
-    imported only if you have named it before or pass `allow_import`. If an encoder has moved, or has no
-    importable name, give it as `encoder`.
+    Args:
+        agent: A policy file, a run folder, or "zoo:NAME". A run folder stands for its best policy, or for its
+            latest if it has no best.
+        simulations: The number of simulations for each move, if the agent searches.
+        refresh: Makes a MuZero agent blind. It sees only the first observation after `reset()` and every
+            `refresh`-th after that, and predicts the others with its model.
+        allow_import: Whether to import the code that the policy file names.
+        encoder: The agent's encoder class, if it has moved or has no importable name.
     """
     path = locate_policy(agent)
-    settings, _ = read_policy_settings(path)
-    if allow_import:
-        user_code.allow(settings.encoder, settings.env)
-    replaced: dict[str, Any] = {"encoder": user_code.declare(encoder)} if encoder else {}
+    settings, _ = read_policy_settings(path, allow_import=allow_import)
+    overrides: dict[str, Any] = {"encoder": user_code.declare(encoder)} if encoder else {}
     if simulations is not None:
         require_simulations(simulations)
-        replaced["play_simulations"] = int(simulations)
+        overrides["play_simulations"] = int(simulations)
     if refresh is not None:
         require_refresh(refresh)
-        if settings.algorithm != "muzero":
+        if not find_algorithm(settings.algorithm).has_latent_space:
             raise InputError(
-                f"Only muzero has a model to play blind with, and {agent} is {settings.algorithm}."
+                f"Only muzero has a model to play blind with, and {agent} is {settings.algorithm_label}."
             )
-    return TrainedAgent(replace(read_policy(path, **replaced), refresh=refresh))
+    return TrainedAgent(replace(read_policy(path, **overrides), refresh=refresh))
+
+
+def describe_decision(policy: Policy, view: View, actions: ActionLayout) -> dict[str, Any]:
+    """Return what `TrainedAgent.inspect` does, for any policy and a view of one environment."""
+    details = dict(inspect_policy(policy, view))
+    decision = {"action": actions.decode(details.pop("choice"))[0], **details}
+    if actions.width == 1 and not actions.num_continuous:
+        decision["actions"] = actions.decode(np.arange(actions.mask_size)[:, None])
+    return decision
 
 
 def saved_policy_of(agent: TrainedAgent) -> SavedPolicy:
-    """For the rest of whyrl, which acts on whole batches."""
+    """Return an agent's policy, spaces and settings, for code that acts on whole batches."""
     return agent._saved
 
 
 def run_folder_of(player: Any) -> RunFolder | None:
-    """Return the run folder that a player's policy file lies in, if any."""
+    """Return the run folder that holds a player's policy file, or None if there is none."""
     path = saved_policy_of(player).path if isinstance(player, TrainedAgent) else None
-    run = path and RunFolder(path.parent.parent)
-    return run if path and run and path.parent == run.policies and run.run_json.exists() else None
+    if path is None:
+        return None
+    folder = RunFolder(path.parent.parent)
+    return folder if path.parent == folder.policies and folder.run_json.exists() else None

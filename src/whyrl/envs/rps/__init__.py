@@ -1,1 +1,1 @@
-"""Repeated Rock-Paper-Scissors, and the opponents in it."""
+"""Repeated Rock-Paper-Scissors, and the opponents that it offers."""

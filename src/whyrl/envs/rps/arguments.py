@@ -1,4 +1,4 @@
-"""What `--env-arg` can say about rps."""
+"""The arguments of the environment rps, which `--env-arg` sets."""
 
 from dataclasses import dataclass, fields
 from typing import Any
@@ -7,38 +7,52 @@ from whyrl.core.errors import InputError, did_you_mean, short_repr
 from whyrl.envs.rps.bots import ALL, parse_bot_pool, require_length_for_bots
 from whyrl.envs.rps.game import THROWS_PER_MATCH
 
-_MOST_THROWS = 100_000
+_MAX_THROWS = 100_000
 
 
 @dataclass(frozen=True)
 class RPSArguments:
-    bots: Any = ALL
+    """The length of a match, and the opponents that it is played against."""
+
+    bots: Any = ALL  # what `parse_bot_pool` reads
     throws: int = THROWS_PER_MATCH
-    generated: float = 0.0  # the share of opponents that are made up, not bots
-    self_play: float = 0.0  # the share of a batch's copies that play each other
+    generated: float = 0.0  # the fraction of opponents that are generated at random, and are not bots
+    self_play: float = 0.0  # the fraction of a vectorized environment's players that play each other
 
     @staticmethod
-    def read(given: dict[str, Any], max_episode_steps: int | None = None) -> "RPSArguments":
-        known = [field.name for field in fields(RPSArguments)]
-        for key in given.keys() - known:
+    def read(env_args: dict[str, Any], max_episode_steps: int | None = None) -> "RPSArguments":
+        """Return the checked arguments. `max_episode_steps` takes the place of `throws`."""
+        names = [field.name for field in fields(RPSArguments)]
+        for key in env_args:
+            if key not in names:
+                raise InputError(
+                    f"rps has no argument {short_repr(key)}.{did_you_mean(key, names)} "
+                    f"It takes: {', '.join(names)}."
+                )
+        if max_episode_steps:
+            env_args = env_args | {"throws": max_episode_steps}
+        arguments = RPSArguments(**env_args)
+        if type(arguments.throws) is not int or not 1 <= arguments.throws <= _MAX_THROWS:
             raise InputError(
-                f"rps has no argument {short_repr(key)}.{did_you_mean(key, known)} It takes: {', '.join(known)}."
+                f"throws should be a whole number from 1 to {_MAX_THROWS:,}, "
+                f"not {short_repr(arguments.throws)}."
             )
-        arguments = RPSArguments(**given | ({"throws": max_episode_steps} if max_episode_steps else {}))
-        if type(arguments.throws) is not int or not 1 <= arguments.throws <= _MOST_THROWS:
-            raise InputError(
-                f"throws should be a whole number from 1 to {_MOST_THROWS:,}, not {short_repr(arguments.throws)}."
-            )
-        for key in ("generated", "self_play"):
-            if type(share := getattr(arguments, key)) not in (int, float) or not 0 <= share <= 1:
-                raise InputError(f"{key} should be a share from 0 to 1, not {short_repr(share)}.")
+        for key, fraction in (("generated", arguments.generated), ("self_play", arguments.self_play)):
+            if type(fraction) not in (int, float) or not 0 <= fraction <= 1:
+                raise InputError(f"{key} should be a fraction from 0 to 1, not {short_repr(fraction)}.")
         return arguments
 
+    @property
+    def has_bots(self) -> bool:
+        """Whether some opponents are bots, and not all are generated."""
+        return self.generated < 1
+
     def pool(self) -> list[str]:
+        """Return the names of the bots that opponents are sampled from."""
         require_length_for_bots(self.throws)
         return parse_bot_pool(self.bots)
 
 
-def evaluation_args(trained_with: dict[str, Any]) -> dict[str, Any]:
-    """Whoever it was trained against, an agent is judged against all the bots by default."""
-    return {key: value for key, value in trained_with.items() if key == "throws"}
+def evaluation_args(training_args: dict[str, Any]) -> dict[str, Any]:
+    """Return the arguments that carry over from training to evaluation, which is against all the bots."""
+    return {key: value for key, value in training_args.items() if key == "throws"}

@@ -1,112 +1,129 @@
-"""A match of Rock-Paper-Scissors in the terminal."""
+"""One match of a repeated matrix game, such as Rock-Paper-Scissors, in the terminal."""
 
+import contextlib
+import secrets
+from collections import Counter
+from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from whyrl.core.errors import InputError
-from whyrl.core.seeding import derive_seed
-from whyrl.envs.rps.game import PAYOFF, THROWS, Thrower, no_throws
+from whyrl.core.protocols import InspectablePolicy, Policy
+from whyrl.core.records import View
+from whyrl.core.seeding import SEED_LIMIT
+from whyrl.core.task import Task
+from whyrl.play.sessions.setup import SessionSetup
 from whyrl.play.terminal import Quit, Terminal
-from whyrl.rollout.matrix_games import PolicyThrower
-from whyrl.runs.players import LoadedPlayer, thrower_for
+from whyrl.rollout.matrix_games import play_rounds
 
-_KEYS = {key: throw for throw, name in enumerate(THROWS) for key in (name, name[0], str(throw + 1))}
 _HELP = "r, p or s throws (or 1, 2, 3), and q ends the match."
-_NO_GUESS = 0.37  # With no throw likelier than this, the agent knows nothing.
+_MIN_CONFIDENCE = 0.37  # A prediction less probable than this is hardly better than a uniform guess.
+_WIN, _DRAW, _LOSS = 1, 0, -1  # the sign of a payoff
+_LABELS_AND_STYLES = {_WIN: ("win ", "green"), _DRAW: ("draw", None), _LOSS: ("loss", "red")}
 
 
-class MatrixGameSession:
-    """A player of None is the person."""
+def play_matrix_game(setup: SessionSetup) -> dict[str, Any]:
+    """Play one match, and return its result. If a person plays, each round is printed."""
+    if setup.players == [None, None]:
+        raise InputError("Two people cannot throw at once on one keyboard. Give an agent or a bot as --p2.")
+    task, num_throws = setup.env_factory.task, setup.env_factory.max_episode_steps
+    seed = setup.seed
+    if seed is None:  # A person could learn the throws of a fixed seed by heart.
+        seed = secrets.randbelow(SEED_LIMIT) if None in setup.players else 0
+    policies, human, human_index = setup.make_policies(seed), None, 0
+    if None in policies:
+        human_index = policies.index(None)
+        program = policies[1 - human_index]
+        assert program is not None
+        opponent = _PredictionRecorder(program)
+        human = _HumanPolicy(task, setup.terminal, opponent)
+        policies[human_index], policies[1 - human_index] = human, opponent
+        setup.terminal.print(f"You play {setup.names[1 - human_index]}, for {num_throws:,} throws. {_HELP}")
 
-    def __init__(
-        self,
-        names: list[str],
-        players: list[LoadedPlayer | None],
-        terminal: Terminal,
-        *,
-        throws: int,
-        seed: int,
-    ) -> None:
-        if players == [None, None]:
-            raise InputError(
-                "Two people cannot throw at once on one keyboard. Give an agent or a bot as --p2."
-            )
-        self._names, self._terminal, self._throws = names, terminal, throws
-        self._throwers: list[Thrower | None] = [
-            None
-            if player is None
-            else thrower_for(player, throws=throws)([derive_seed(seed, f"seat {seat}")])
-            for seat, player in enumerate(players)
-        ]
-        self._person = players.index(None) if None in players else None
-        self._typed: list[int] = []
-        self._foreseen: list[bool] = []
+    first, second = policies
+    assert first is not None
+    assert second is not None
+    history: list[list[int]] = []
+    with contextlib.suppress(Quit):
+        for throws in islice(play_rounds(first, second, 1), num_throws):
+            pair = throws[0].tolist()
+            history.append(pair)
+            if human:
+                human.print_round(pair[human_index], pair[1 - human_index])
 
-    def play(self) -> dict[str, Any]:
-        last, made, results = no_throws(1), list[list[int]](), {1: 0, 0: 0, -1: 0}
-        if self._person is not None:
-            self._terminal.print(
-                f"You play {self._names[1 - self._person]}, for {self._throws:,} throws. {_HELP}"
-            )
-        try:
-            while len(made) < self._throws:
-                seen, guess = (last, last[:, ::-1]), self._guess(last)
-                # The others throw first, so they cannot have seen the person's.
-                throws = [
-                    thrower and int(thrower(view)[0])
-                    for thrower, view in zip(self._throwers, seen, strict=True)
-                ]
-                pair = [self._ask() if throw is None else throw for throw in throws]
-                last = np.array([pair])
-                made.append(pair)
-                results[int(PAYOFF[pair[0], pair[1]])] += 1
-                if self._person is not None:
-                    self._tell(pair, guess, results, len(made))
-        except Quit:
-            pass
-        lead, wins = results[1] - results[-1], zip(self._names, (results[1], results[-1]), strict=True)
-        score = ", ".join(f"{name} won {count}" for name, count in wins)
-        verdict = f"After {len(made):,} throws: {score}, {results[0]} drawn."
-        if self._foreseen:
-            verdict += f" It foresaw {np.mean(self._foreseen):.0%} of your throws; chance is 33%."
-        moves = [[THROWS[throw] for throw in pair] for pair in made]
-        return {
-            "returns": [lead, -lead],
-            "moves": moves,
-            "finished": len(made) == self._throws,
-            "verdict": verdict,
+    result = _summarize(task, setup.names, history, finished=len(history) == num_throws)
+    if human and human.was_predicted:
+        accuracy, uniform = np.mean(human.was_predicted), 1 / len(task.action_names)
+        result["verdict"] += f" It predicted {accuracy:.0%} of your throws; guessing gets {uniform:.0%}."
+    return result
+
+
+def _summarize(
+    task: Task, names: Sequence[str], history: Sequence[Sequence[int]], *, finished: bool
+) -> dict[str, Any]:
+    payoffs = [task.payoffs[first][second] for first, second in history]
+    outcomes = Counter(np.sign(payoffs).tolist())
+    return {
+        "returns": [sum(payoffs), -sum(payoffs)],
+        "moves": [[task.action_names[throw] for throw in pair] for pair in history],
+        "finished": finished,
+        "verdict": (
+            f"After {len(history):,} throws: {names[0]} won {outcomes[_WIN]}, "
+            f"{names[1]} won {outcomes[_LOSS]}, {outcomes[_DRAW]} drawn."
+        ),
+    }
+
+
+class _PredictionRecorder:
+    """Acts as another policy does, and keeps that policy's probabilities for its opponent's throw."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self.probabilities: np.ndarray | None = None
+
+    def act(self, view: View) -> np.ndarray:
+        if isinstance(self._policy, InspectablePolicy):
+            self.probabilities = self._policy.inspect(view).get("opponent_probabilities")
+        return self._policy.act(view)
+
+
+class _HumanPolicy:
+    """Asks a person for throws, and shows them how each round went."""
+
+    def __init__(self, task: Task, terminal: Terminal, opponent: _PredictionRecorder) -> None:
+        self._task, self._terminal, self._opponent = task, terminal, opponent
+        self._throw_of_key = {
+            key: throw
+            for throw, name in enumerate(task.action_names)
+            for key in (name, name[0], str(throw + 1))
         }
+        self._typed_ahead: list[int] = []  # A line may hold several throws.
+        self._outcomes = Counter[int]()
+        self.was_predicted: list[bool] = []
 
-    def _guess(self, last: np.ndarray) -> np.ndarray | None:
-        """The agent's chances for the person's next throw."""
-        agent = None if self._person is None else self._throwers[1 - self._person]
-        if not isinstance(agent, PolicyThrower):
-            return None
-        return agent.inspect(last if self._person else last[:, ::-1]).get("opponent_probabilities")
-
-    def _ask(self) -> int:
-        """A line may hold several throws."""
-        while not self._typed:
-            words = self._terminal.ask_key("throw: ").lower().replace(",", " ").split()
-            keys = [key for word in words for key in ([word] if word in _KEYS else word)]
-            if all(key in _KEYS for key in keys):
-                self._typed = [_KEYS[key] for key in keys]
+    def act(self, view: View) -> np.ndarray:
+        while not self._typed_ahead:
+            keys = []
+            for word in self._terminal.ask_key("throw: ").lower().replace(",", " ").split():
+                keys += [word] if word in self._throw_of_key else list(word)
+            if all(key in self._throw_of_key for key in keys):
+                self._typed_ahead = [self._throw_of_key[key] for key in keys]
             else:
                 self._terminal.print(_HELP, style="red")
-        return self._typed.pop(0)
+        return np.array([[self._typed_ahead.pop(0)]])
 
-    def _tell(self, pair: list[int], guess: np.ndarray | None, results: dict[int, int], count: int) -> None:
-        side = -1 if self._person else 1
-        mine, theirs = pair[::side]
-        result, style = {1: ("win ", "green"), 0: ("draw", None), -1: ("loss", "red")}[
-            int(PAYOFF[mine, theirs])
-        ]
-        line = f"{count:4}  you {THROWS[mine]:8}  it {THROWS[theirs]:8}"
-        line += f"  {result}  {results[side]}-{results[-side]}"
-        if guess is not None:
-            likeliest = int(guess.argmax())
-            self._foreseen.append(likeliest == mine)
-            line += f"  it predicted {THROWS[likeliest]} ({guess[likeliest]:.0%}"
-            line += ", hardly a guess)" if guess[likeliest] < _NO_GUESS else ")"
+    def print_round(self, own_throw: int, opponent_throw: int) -> None:
+        names, outcomes = self._task.action_names, self._outcomes
+        outcome = int(np.sign(self._task.payoffs[own_throw][opponent_throw]))
+        outcomes[outcome] += 1
+        label, style = _LABELS_AND_STYLES[outcome]
+        line = f"{outcomes.total():4}  you {names[own_throw]:8}  it {names[opponent_throw]:8}"
+        line += f"  {label}  {outcomes[_WIN]}-{outcomes[_LOSS]}"
+        if (probabilities := self._opponent.probabilities) is not None:
+            prediction = int(probabilities.argmax())
+            self.was_predicted.append(prediction == own_throw)
+            remark = ", hardly a guess" if probabilities[prediction] < _MIN_CONFIDENCE else ""
+            line += f"  it predicted {names[prediction]} ({probabilities[prediction]:.0%}{remark})"
         self._terminal.print(line, style=style)

@@ -1,90 +1,119 @@
-"""One two-player game in the terminal, with a person in either seat, both or neither."""
+"""One turn-based game in the terminal, between people, programs or one of each."""
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from whyrl.core.errors import join_truncated, short_repr
+from whyrl.core.protocols import Policy, inspect_policy
+from whyrl.core.records import game_view
 from whyrl.core.rules import PlanningState
-from whyrl.core.seeding import SEED_LIMIT
+from whyrl.core.seeding import SEED_LIMIT, derive_seed
 from whyrl.envs.games.game import Game
+from whyrl.play.human import legal_move_names
+from whyrl.play.sessions.setup import FALLBACK_PLAYER, SessionSetup
 from whyrl.play.terminal import Quit, Terminal, parse_move
-from whyrl.players.games import Contender
+from whyrl.players.games import baseline_game_policy
+from whyrl.runs.trained_agent import TrainedAgent
 
-_MOST_CANDIDATES = 5
-
-
-class Seat(NamedTuple):
-    name: str
-    contender: Contender | None  # None for a person
+_MAX_VISIT_COUNTS_SHOWN = 5
 
 
-@dataclass(frozen=True)
-class _Turn:
-    before: np.ndarray
-    seat: int
+def play_turn_based(setup: SessionSetup) -> dict[str, Any]:
+    """Play one game, and return its result. Hints come from the first trained agent, or from plain MCTS."""
+    assert setup.env_factory.game is not None
+    seed = setup.seed or 0
+    policies = setup.make_policies(seed)
+    agent_policies = [
+        policy
+        for policy, player in zip(policies, setup.players, strict=True)
+        if policy is not None and isinstance(player, TrainedAgent)
+    ]
+    if agent_policies:
+        hint_policy = agent_policies[0]
+    else:
+        hint_policy = baseline_game_policy(FALLBACK_PLAYER, derive_seed(seed, "hints"))
+    game = setup.env_factory.game
+    return TurnBasedSession(game, setup.names, policies, hint_policy, setup.terminal, seed=seed).play()
+
+
+class _Move(NamedTuple):
+    position: np.ndarray  # before the move
     action: int
-    first_seats_reward: float
-    typed: bool
+    first_player_reward: float
+    was_typed: bool
 
 
 class TurnBasedSession:
+    """A game in progress, in which a person can undo moves. A policy of None stands for a person."""
+
     def __init__(
-        self, game: Game, seats: Sequence[Seat], adviser: Contender, terminal: Terminal, *, seed: int
+        self,
+        game: Game,
+        names: Sequence[str],
+        policies: Sequence[Policy | None],
+        hint_policy: Policy,
+        terminal: Terminal,
+        *,
+        seed: int,
     ) -> None:
-        self._game, self._seats, self._adviser, self._terminal = game, seats, adviser, terminal
+        self._game, self._names, self._policies = game, names, policies
+        self._hint_policy, self._terminal = hint_policy, terminal
         self._position = game.start([seed % SEED_LIMIT])
-        self._turns: list[_Turn] = []
+        self._moves: list[_Move] = []
 
     def play(self) -> dict[str, Any]:
+        """Play until the game ends or a person leaves, and return the result."""
         game, terminal = self._game, self._terminal
-        terminal.print(
-            ", ".join(f"{mark}: {seat.name}" for mark, seat in zip(game.seat_names, self._seats, strict=True))
-        )
-        if not all(seat.contender for seat in self._seats):
+        sides = zip(game.seat_names, self._names, strict=True)
+        terminal.print(", ".join(f"{mark}: {name}" for mark, name in sides))
+        if None in self._policies:
             terminal.print("Type a move, or undo, hint, moves or quit.")
         with contextlib.suppress(Quit):
-            self._show()
-            while not (game.observe(self._position).terminal[0] or self._is_at_limit()):
+            self._show_board()
+            while not (self._is_finished() or self._is_at_limit()):
                 self._take_turn()
-                self._show()
-        finished = bool(game.observe(self._position).terminal[0])
-        result = sum(turn.first_seats_reward for turn in self._turns)
-        winner = (1 if result > 0 else 2) if finished and result else None
+                self._show_board()
+        finished, winner = self._is_finished(), None
+        first_return = sum(move.first_player_reward for move in self._moves)
+        if finished and first_return:
+            winner = 1 if first_return > 0 else 2
         return {
             "finished": finished,
             "cut_off": not finished and self._is_at_limit(),
             "winner": winner,
-            "returns": [result + 0.0, 0.0 - result],
-            "moves": [game.action_name(turn.before, turn.action) for turn in self._turns],
-            "actions": [turn.action for turn in self._turns],
-            "verdict": self._verdict(finished, winner),
+            "returns": [0.0 + first_return, 0.0 - first_return],  # never -0.0
+            "moves": [game.action_name(move.position, move.action) for move in self._moves],
+            "actions": [move.action for move in self._moves],
+            "verdict": self._verdict(winner),
         }
 
+    def _is_finished(self) -> bool:
+        return bool(self._game.observe(self._position).terminal[0])
+
     def _is_at_limit(self) -> bool:
-        return len(self._turns) >= self._game.move_limit or bool(self._game.is_truncated(self._position)[0])
+        return len(self._moves) >= self._game.move_limit or bool(self._game.is_truncated(self._position)[0])
 
     def _take_turn(self) -> None:
-        observed = self._game.observe(self._position)
-        seat, legal = int(observed.to_play[0]), np.flatnonzero(observed.legal[0]).tolist()
-        mark, contender = self._game.seat_names[seat], self._seats[seat].contender
-        if contender is not None:
-            found = contender.ponder(self._situation())
-            action = int(found["choice"].item())
-            self._terminal.print(f"{mark} plays {self._name(action)}{self._reasons(found)}")
-            self._move(seat, action, typed=False)
-        elif [self._name(action) for action in legal] == ["pass"]:
+        player = int(self._game.observe(self._position).to_play[0])
+        mark, policy = self._game.seat_names[player], self._policies[player]
+        if policy is not None:
+            action, description = self._consult(policy)
+            self._terminal.print(f"{mark} plays {description}")
+            self._move(player, action, was_typed=False)
+            return
+        names = legal_move_names(self._game, self._position)
+        if list(names.values()) == ["pass"]:
             self._terminal.print(f"{mark} has no move, and passes.")
-            self._move(seat, legal[0], typed=False)
-        elif (typed := self._ask(mark, legal)) is not None:
-            self._move(seat, typed, typed=True)
+            self._move(player, next(iter(names)), was_typed=False)
+        elif (typed_action := self._ask(mark, names)) is not None:
+            self._move(player, typed_action, was_typed=True)
 
-    def _ask(self, mark: str, legal: list[int]) -> int | None:
-        """None after an undo."""
-        terminal, names = self._terminal, {action: self._name(action) for action in legal}
+    def _ask(self, mark: str, names: dict[int, str]) -> int | None:
+        """Return the move that the person types, or None if they undo one."""
+        terminal = self._terminal
         while True:
             text = terminal.ask(f"{mark} to move> ")
             if (action := parse_move(text, names)) is not None:
@@ -94,8 +123,8 @@ class TurnBasedSession:
                     return None
                 terminal.print("There is no move of yours to take back.")
             elif text.lower() in ("hint", "h"):
-                found = self._adviser.ponder(self._situation())
-                terminal.print(f"Hint: {self._name(int(found['choice'].item()))}{self._reasons(found)}")
+                _, description = self._consult(self._hint_policy)
+                terminal.print(f"Hint: {description}")
             elif text.lower() in ("moves", "help", "?"):
                 terminal.print(f"You can play {', '.join(names.values())}. Or type undo, hint or quit.")
             else:
@@ -105,48 +134,48 @@ class TurnBasedSession:
                 )
 
     def _undo(self) -> bool:
-        """Back to before the last move that a person typed."""
-        typed = [index for index, turn in enumerate(self._turns) if turn.typed]
-        if typed:
-            self._position = self._turns[typed[-1]].before
-            del self._turns[typed[-1] :]
-        return bool(typed)
+        """Go back to before the last move that a person typed. Return False if there is none."""
+        typed_indices = [index for index, move in enumerate(self._moves) if move.was_typed]
+        if not typed_indices:
+            return False
+        self._position = self._moves[typed_indices[-1]].position
+        del self._moves[typed_indices[-1] :]
+        return True
 
-    def _move(self, seat: int, action: int, *, typed: bool) -> None:
+    def _move(self, player: int, action: int, *, was_typed: bool) -> None:
         before = self._position
         self._position, reward = self._game.play(before, np.array([action]))
-        self._turns.append(_Turn(before, seat, action, float(-reward[0] if seat else reward[0]), typed))
+        self._moves.append(_Move(before, action, float(-reward[0] if player else reward[0]), was_typed))
 
-    def _reasons(self, found: dict[str, Any]) -> str:
-        if "value" not in found:
-            return ""
-        value = found["value"]
-        # A value between a loss and a win is a share of the points, with a draw as half.
-        text = f" (win estimate {(1 + value) / 2:.0%}" if abs(value) <= 1 else f" (expects {value:+.3g}"
-        if "visit_counts" in found:
-            visits = found["visit_counts"]
-            busiest = [
-                action for action in np.argsort(-visits, kind="stable")[:_MOST_CANDIDATES] if visits[action]
-            ]
-            text += "; visits " + ", ".join(
-                f"{self._name(int(action))}: {visits[action]}" for action in busiest
-            )
-        return text + ")"
+    def _consult(self, policy: Policy) -> tuple[int, str]:
+        """Return a policy's move, and its name with whatever value and visit counts the policy reports."""
+        history = [move.action for move in self._moves]
+        details = inspect_policy(policy, game_view(PlanningState(self._game, self._position, [history])))
+        action = int(details["choice"].item())
+        if "value" not in details:
+            return action, self._name(action)
+        value = details["value"]
+        # A value between a loss and a win is shown as a fraction of the points, with a draw as half.
+        text = f"win estimate {(1 + value) / 2:.0%}" if abs(value) <= 1 else f"expects {value:+.3g}"
+        if "visit_counts" in details:
+            visits = details["visit_counts"]
+            most_visited = np.argsort(-visits, kind="stable")[:_MAX_VISIT_COUNTS_SHOWN].tolist()
+            counts = [f"{self._name(move)}: {visits[move]}" for move in most_visited if visits[move]]
+            text += f"; visits {', '.join(counts)}"
+        return action, f"{self._name(action)} ({text})"
 
-    def _verdict(self, finished: bool, winner: int | None) -> str:
+    def _verdict(self, winner: int | None) -> str:
         if winner is not None:
-            return f"{self._game.seat_names[winner - 1]} ({self._seats[winner - 1].name}) wins."
-        if not finished and self._is_at_limit():
-            return f"The game was cut off at its limit, after {len(self._turns):,} moves, with no result."
-        return "It is a draw." if finished else "The game was left unfinished."
+            return f"{self._game.seat_names[winner - 1]} ({self._names[winner - 1]}) wins."
+        if self._is_finished():
+            return "It is a draw."
+        if self._is_at_limit():
+            return f"The game was cut off at its limit, after {len(self._moves):,} moves, with no result."
+        return "The game was left unfinished."
 
-    def _show(self) -> None:
-        self._terminal.print_markup(
-            self._game.show(self._position, self._turns[-1].before if self._turns else None)
-        )
-
-    def _situation(self) -> PlanningState:
-        return PlanningState(self._game, self._position, [[turn.action for turn in self._turns]])
+    def _show_board(self) -> None:
+        previous = self._moves[-1].position if self._moves else None
+        self._terminal.print_markup(self._game.show(self._position, previous))
 
     def _name(self, action: int) -> str:
         return self._game.action_name(self._position, action)

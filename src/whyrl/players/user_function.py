@@ -1,0 +1,62 @@
+"""The user's function from an observation to an action, called with checks."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from whyrl.core.errors import InputError, RunError, describe_exception, short_repr
+from whyrl.core.records import View
+from whyrl.core.spaces.tree import leaves
+from whyrl.players.raw_actions import as_raw_action
+
+
+class UserFunction:
+    """Calls `function(observation)`, adding `action_mask=` and `position=` if it has those parameters."""
+
+    def __init__(self, function: Callable[..., Any], action_space: Any) -> None:
+        self._function, self._action_space = function, action_space
+        parameters = inspect.signature(function).parameters
+        self.takes_mask, self._takes_position = "action_mask" in parameters, "position" in parameters
+
+    def __call__(self, observation: Any, action_mask: Any = None, position: Any = None) -> Any:
+        """Return the function's action, after checking that it is in the action space."""
+        keywords = {}
+        if self.takes_mask:
+            keywords["action_mask"] = action_mask
+        if self._takes_position:
+            keywords["position"] = position
+        try:
+            action = self._function(observation, **keywords)
+        except Exception as error:
+            raise RunError(f"The player raised an error. {describe_exception(error)}") from error
+        require_in_space(action, self._action_space)
+        return action
+
+
+class RawFunctionPolicy:
+    """The user's function as a policy for a `SingleEnv`. Observations and actions pass through unchanged."""
+
+    def __init__(self, function: Callable[..., Any], action_space: Any) -> None:
+        self._function = UserFunction(function, action_space)
+
+    def act(self, view: View) -> np.ndarray:
+        """Return the function's action for the raw observation."""
+        assert view.raw is not None
+        return as_raw_action(self._function(*view.raw))
+
+
+def require_in_space(action: Any, space: Any) -> None:
+    """Raise InputError unless `action` has the values of a member of `space`, whatever its type."""
+    is_index = isinstance(space, spaces.Discrete) and isinstance(action, int | np.integer)
+    if is_index and space.start <= action < space.start + space.n:  # the common case, checked quickly
+        return
+    for leaf in leaves(space):
+        value = leaf.extract(action, "action")
+        # People write lists and float64, which a float32 Box would refuse for their type alone.
+        converted = value.astype(leaf.space.dtype)
+        was_rounded = converted.dtype.kind != "f" and not np.array_equal(converted, value)
+        if was_rounded or not leaf.space.contains(converted):
+            raise InputError(f"The player chose {short_repr(action)}, which is outside {space}.")
