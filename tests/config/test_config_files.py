@@ -52,6 +52,7 @@ def test_common_encodings_and_line_ends_are_read(kind, bom, encoding, newline, r
         ("a.yaml", "gamma: 1\ngamma: 2\n", "duplicate key.*line 2, column 1"),
         ("a.yaml", "env: !!python/object/apply:os.getcwd []\n", "line 1, column 6"),
         ("a.yaml", "gamma: 1\nenv: café\n".encode("cp1252"), "line 2, column 9 is not UTF-8"),
+        ("a.toml", "gamma =\xa01", "no-break space at line 1, column 8"),
         ("a.json", "[1, 2]", "a table of settings"),
         ("a.ini", "gamma=1", "should end in"),
     ],

@@ -38,7 +38,7 @@ def resolved(**settings):
         ({"gamma": True}, "gamma should be a number"),
         ({"steps": 0}, "steps should be"),
         ({"steps": 2.5}, "steps should be"),
-        ({"steps": None}, "requirement an end"),
+        ({"steps": None}, "needs an end"),
         ({"hidden": [64, 0]}, "hidden should be"),
         ({"learning_rate": -1}, "learning_rate should be between 0 and 1"),
         ({"learning_rate": "fast"}, "learning_rate should be a number, or points"),

@@ -4,7 +4,7 @@ import codecs
 import datetime
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +29,7 @@ def read_config(path: Path) -> dict[str, Any]:
     if parse is None:
         raise InputError(f"{path}: a config file should end in .json, .toml or .yaml.")
     try:
-        text = _read_text(path)
-        data = parse(text) if text.strip() else None
+        data = _parse_text(parse, _read_text(path))
         check_limits(data)
         if isinstance(data, dict) and "format_version" not in data:  # The scores in a run.json may be NaN.
             data = _to_json_data(data)
@@ -133,6 +132,17 @@ def _read_text(path: Path) -> str:
             "it holds NUL characters, as UTF-16 without a byte order mark does. Save it as UTF-8"
         )
     return text
+
+
+def _parse_text(parse: Callable[[str], Any], text: str) -> Any:
+    try:
+        return parse(text) if text.strip() else None
+    except ValueError as error:
+        if "\N{NO-BREAK SPACE}" not in text:
+            raise
+        # Text copied from a web page often has one, and the parser's message cannot show it.
+        position = parsers.line_and_column(text, text.index("\N{NO-BREAK SPACE}"))
+        raise ValueError(f"{error}. There is a no-break space at {position}; use a plain one") from None
 
 
 def _to_json_data(value: Any, key: str = "") -> Any:

@@ -35,6 +35,7 @@ _RECORDED_KEYS = {"changes", "start_from", "lograte", "env_timeout"}
 
 _in_memory_objects: dict[str, Any] = {}
 _allowed: set[str] = set()
+_module_names: dict[Path, str] = {}  # a cache, since searching all of sys.modules takes milliseconds
 _added_paths: list[str] = []  # the entries that this module has put on sys.path
 _open_scopes: list[object] = []  # one for each `temporary_import_paths` block that is running, in any thread
 
@@ -217,10 +218,8 @@ def _add_import_path(folder: Path) -> None:
 def _import_file(path: Path) -> ModuleType:
     _require_file(path)
     _add_import_path(path.parent)  # The file may import its neighbours.
-    for module in list(sys.modules.values()):
-        file = getattr(module, "__dict__", {}).get("__file__")
-        if isinstance(file, str) and file.endswith(path.name) and Path(file).resolve() == path:
-            return module
+    if imported := _find_imported(path):
+        return imported
     name = path.stem if _locate(path.stem) == str(path) else f"whyrl_user_{_digest(str(path))}"
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None
@@ -232,6 +231,18 @@ def _import_file(path: Path) -> ModuleType:
         del sys.modules[name]
         raise
     return module
+
+
+def _find_imported(path: Path) -> ModuleType | None:
+    """Return the module of a file that has been imported already, under whatever name."""
+
+    def is_from_path(name: str) -> bool:
+        file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+        return isinstance(file, str) and file.endswith(path.name) and Path(file).resolve() == path
+
+    if not is_from_path(_module_names.get(path, "")):
+        _module_names[path] = next(filter(is_from_path, list(sys.modules)), "")
+    return sys.modules.get(_module_names[path])
 
 
 def _name_object(code: Any) -> str:
