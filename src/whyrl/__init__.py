@@ -1,7 +1,7 @@
 """Train reinforcement-learning agents, fast, in runs that resume exactly.
 
-The names in `__all__` are the whole public interface. They load on first use, because PyTorch takes
-seconds to import and `whyrl --help` should not.
+The public interface is the names in `__all__`, and `whyrl.algorithm_api` for writing an algorithm. Each name
+is imported on first use, because PyTorch takes seconds to import and `whyrl --help` should not.
 """
 
 import importlib
@@ -9,7 +9,7 @@ import importlib
 from whyrl.core.version import __version__
 from whyrl.system.caches import redirect_caches
 
-# Not from `typing`, which `python -m whyrl` would look for in the current folder first.
+# Not imported from `typing`: under `python -m whyrl`, a typing.py in the current folder would be found first.
 TYPE_CHECKING = False
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ __all__ = [
     "train",
 ]
 
-_HOMES = {
+_NAMES_BY_MODULE = {
     "agents.alphazero.settings": ("AlphaZeroSettings",),
     "agents.attention_dqn.settings": ("AttentionDQNSettings",),
     "agents.causal_ppo.settings": ("CausalPPOSettings",),
@@ -80,7 +80,7 @@ redirect_caches()  # Numba looks for its cache as soon as a kernel's module is i
 if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
 
     def __getattr__(name: str) -> object:
-        for module, names in _HOMES.items():
+        for module, names in _NAMES_BY_MODULE.items():
             if name in names:
                 return getattr(importlib.import_module(f"whyrl.{module}"), name)
         raise AttributeError(f"module 'whyrl' has no attribute {name!r}")

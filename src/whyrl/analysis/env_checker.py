@@ -1,15 +1,16 @@
-"""`whyrl check`: tries an environment out, and says what to change in it."""
+"""`whyrl check`: runs an environment with random actions, and reports its spaces, speed and faults."""
 
 import contextlib
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from whyrl.agents.algorithm import Algorithm
 from whyrl.catalog import (
     ALGORITHMS,
-    DEFAULT_ALGORITHM,
     action_names,
     adapt_to_algorithm,
     declare_environment,
@@ -19,140 +20,183 @@ from whyrl.catalog import (
     variable_names,
 )
 from whyrl.causal.settings import CausalSettings
-from whyrl.config.settings import Settings
-from whyrl.config.validation import validate
+from whyrl.config.env_settings import EnvSettings
+from whyrl.config.validation import validate_fields
 from whyrl.core.errors import InputError, RunError
-from whyrl.core.records import Step
+from whyrl.core.protocols import Steppable
+from whyrl.core.records import Step, View
 from whyrl.core.spaces.env_spaces import Spaces
-from whyrl.core.spaces.sampling import random_actions
 from whyrl.envs.factory import EnvFactory
 from whyrl.envs.inspection.diagnosis import UNSEEDED_WARNING, diagnose_env
-from whyrl.envs.vector.vectorization import SLOW_STEP_SECONDS, EnvProbe, make_vec_env, probe_env
+from whyrl.envs.inspection.probe import SLOW_STEP_SECONDS, EnvProbe, probe_env
+from whyrl.envs.vector.vectorization import make_vec_env
+from whyrl.players.baselines import RandomPolicy
+from whyrl.rollout.episodes import Transition, run_policy
 from whyrl.rollout.exploration import collect_transitions
 from whyrl.training.run_setup import ambiguous_layout_messages
 
-_MOST_STEPS, _MOST_SECONDS = 2000, 2.0
-_COMPILED_COPIES = 64
+_MAX_STEPS = 2000
+_MAX_SECONDS = 2.0
+_COMPILED_NUM_ENVS = 64
 
 
 @dataclass
 class EnvCheckReport:
-    """A problem stops training; a warning does not. What could not be found out stays None."""
+    """What `whyrl check` found. A problem prevents training, and a warning does not.
+
+    A field stays None if a problem ended the check before it was known.
+    """
 
     env: str
     players: int = 1
     observation_space: str | None = None
     action_space: str | None = None
-    observations: str | None = None
-    actions: str | None = None
+    observations: str | None = None  # how an agent's network receives them
+    actions: str | None = None  # how an agent's network chooses them
     variables: list[str] | None = None
     action_names: list[str] | None = None
     action_masks: bool | None = None
     steps_per_second: float | None = None
     seeding_works: bool | None = None
-    algorithms: list[str] = field(default_factory=list)
-    unfit_algorithms: dict[str, str] = field(default_factory=dict)
+    algorithms: list[str] = field(default_factory=list)  # those that can train here
+    unfit_algorithms: dict[str, str] = field(default_factory=dict)  # the others, each with the reason
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
 def check_env(env: object, env_args: dict[str, Any]) -> EnvCheckReport:
-    general = ALGORITHMS[DEFAULT_ALGORITHM]
-    settings = validate(
-        general.settings, {"env": declare_environment(env), "env_args": env_args, "workers": 0}
-    )
+    """Check an environment, given as it would be to `whyrl.train`, and return the findings."""
+    data = {"env": declare_environment(env), "env_args": env_args, "workers": 0}
+    settings = validate_fields(EnvSettings, data, owner="check")
     env_factory = find_environment(settings.env, settings.env_args)
-    checkup = EnvCheckReport(settings.env, env_factory.num_players)
+    report = EnvCheckReport(settings.env, env_factory.num_players)
     try:
-        probed = diagnose_env(env_factory)
-        env_factory, findings = probed.env_factory, probed.findings
-        checkup.problems += env_factory.problems
-        checkup.warnings += findings.warnings
-        if env_factory.single_instance:
-            checkup.warnings.append(
-                f"Training will run one copy, because {env_factory.single_instance.reason}."
-            )
-        found = probe_env(env_factory, time_steps=False)
-        checkup.observation_space, checkup.action_space = (
-            str(found.observation_space),
-            str(found.action_space),
-        )
+        diagnosis = diagnose_env(env_factory)
+        env_factory, findings = diagnosis.env_factory, diagnosis.findings
+        report.problems += env_factory.problems
+        report.warnings += findings.warnings
+        if single_instance := env_factory.single_instance:
+            report.warnings.append(f"Training will run one environment, because {single_instance.reason}.")
+
+        env_probe = probe_env(env_factory, time_steps=False)
         if env_factory.image_layout:
             settings = settings.model_copy(update={"image_layout": env_factory.image_layout})
-        env_spaces = general.make_spaces(
-            found.observation_space, found.action_space, settings, env_factory.num_players
-        )
-        checkup.observations, checkup.actions = (
-            env_spaces.observations.describe(),
-            env_spaces.actions.describe(),
-        )
-        if not env_factory.image_layout:
-            checkup.problems += ambiguous_layout_messages(env_spaces.observations)
-        declared = declared_variables(env_factory, found)
-        checkup.variables = variable_names(declared, env_spaces.observations)
-        checkup.action_names = action_names(declared) or None
+        env_spaces = _check_spaces(env_factory, env_probe, settings, report)
+        declared = declared_variables(env_factory, env_probe)
+        report.variables = variable_names(declared, env_spaces.observations)
+        report.action_names = action_names(declared) or None
         for name, algorithm in ALGORITHMS.items():
             try:
-                usual = algorithm.settings()
-                planned_in, fitted = adapt_to_algorithm(algorithm, env_factory, found, usual)
-                if own_problems := planned_in.problems[len(env_factory.problems) :]:
-                    raise InputError(own_problems[0])
-                if isinstance(usual, CausalSettings):
-                    factorise(env_factory, found, fitted, usual)
-                checkup.algorithms.append(name)
+                _require_trainable(algorithm, env_factory, env_probe)
+                report.algorithms.append(name)
             except InputError as error:
-                checkup.unfit_algorithms[name] = str(error)
-        steps = _try_out(env_factory, env_spaces, settings, checkup)
-        checkup.seeding_works = checkup.seeding_works and findings.follows_seed
-        if findings.follows_seed and not checkup.seeding_works:  # It shows only after many steps.
-            checkup.warnings.append(UNSEEDED_WARNING)
+                report.unfit_algorithms[name] = str(error)
+
+        steps = _check_random_play(env_factory, env_spaces, settings, report)
+        report.seeding_works = report.seeding_works and findings.follows_seed
+        if findings.follows_seed and not report.seeding_works:  # The fault shows only after many steps.
+            report.warnings.append(UNSEEDED_WARNING)
         if declared and (declared.state or declared.outcomes or declared.rewards or declared.ends):
-            _compare_with_declarations(env_factory, found, env_spaces, settings, steps=steps)
+            _check_declared_variables(env_factory, env_probe, env_spaces, settings, steps=steps)
     except (InputError, RunError) as error:
-        checkup.problems.append(str(error))
+        report.problems.append(str(error))
     finally:
         env_factory.close()
-    return checkup
+    return report
 
 
-def _try_out(env_factory: EnvFactory, env_spaces: Spaces, settings: Settings, checkup: EnvCheckReport) -> int:
-    """Plays at random just as training would, then again from the same seed on a new copy."""
-    num_envs, rng = _COMPILED_COPIES if env_factory.physics else 1, np.random.default_rng(0)
-    actions: list[np.ndarray] = []
-    digests, seconds, ended = [], 0.0, False
+def _check_spaces(
+    env_factory: EnvFactory, env_probe: EnvProbe, settings: EnvSettings, report: EnvCheckReport
+) -> Spaces:
+    """Describe the environment's spaces in `report`, and return their layouts."""
+    report.observation_space = str(env_probe.observation_space)
+    report.action_space = str(env_probe.action_space)
+    env_spaces = settings.make_spaces(
+        env_probe.observation_space, env_probe.action_space, num_players=env_factory.num_players
+    )
+    report.observations = env_spaces.observations.describe()
+    report.actions = env_spaces.actions.describe()
+    if not env_factory.image_layout:
+        report.problems += ambiguous_layout_messages(env_spaces.observations)
+    return env_spaces
+
+
+def _require_trainable(algorithm: Algorithm, env_factory: EnvFactory, env_probe: EnvProbe) -> None:
+    """Raise InputError if the algorithm, with its default settings, cannot train in the environment."""
+    defaults = algorithm.settings()
+    adapted_factory, env_spaces = adapt_to_algorithm(algorithm, env_factory, env_probe, defaults)
+    if new_problems := adapted_factory.problems[len(env_factory.problems) :]:
+        raise InputError(new_problems[0])
+    if algorithm.has_world_model:
+        assert isinstance(defaults, CausalSettings)
+        factorise(env_factory, env_probe, env_spaces, defaults)
+
+
+def _check_random_play(
+    env_factory: EnvFactory, env_spaces: Spaces, settings: EnvSettings, report: EnvCheckReport
+) -> int:
+    """Take random steps, then repeat them in a new instance to test seeding. Return the number of steps."""
+    num_envs = _COMPILED_NUM_ENVS if env_factory.is_compiled else 1
+    digests: list[int] = []
+    any_episode_ended = False
+    report.action_masks = bool(env_factory.game)
     with contextlib.closing(make_vec_env(env_factory, env_spaces, settings, num_envs=num_envs)) as env:
-        start = env.reset(0)
-        legal, checkup.action_masks = start.legal, bool(env_factory.game) or not start.legal.all()
-        while len(actions) < _MOST_STEPS and seconds < _MOST_SECONDS:
-            actions.append(random_actions(env_spaces.actions, legal, rng))
-            before = time.perf_counter()
-            step = env.step(actions[-1])
-            seconds += time.perf_counter() - before
-            legal, ended = step.legal, ended or bool((step.terminated | step.truncated).any())
-            digests.append(_digest(step))
-            checkup.action_masks |= not legal.all()
-    checkup.steps_per_second = num_envs * len(actions) / seconds
+        timed_env = _TimedEnv(env)
+        for transition in _play_randomly(timed_env, env_spaces):
+            view, _, step = transition
+            digests.append(_digest(transition))
+            any_episode_ended |= bool((step.terminated | step.truncated).any())
+            report.action_masks |= not (view.legal.all() and step.legal.all())
+            if len(digests) >= _MAX_STEPS or timed_env.step_seconds >= _MAX_SECONDS:
+                break
+    steps = len(digests)
+    report.steps_per_second = num_envs * steps / timed_env.step_seconds
+
     with contextlib.closing(make_vec_env(env_factory, env_spaces, settings, num_envs=num_envs)) as env:
-        checkup.seeding_works = np.array_equal(env.reset(0).obs, start.obs) and all(
-            _digest(env.step(action)) == digest for action, digest in zip(actions, digests, strict=True)
-        )
-    if not ended and env_factory.max_episode_steps is None:
-        checkup.warnings.append(
-            f"No episode ended in {len(actions):,} random steps. If they never do, train with "
+        repeated = zip(digests, _play_randomly(env, env_spaces), strict=False)
+        report.seeding_works = all(_digest(transition) == digest for digest, transition in repeated)
+    if not any_episode_ended and env_factory.max_episode_steps is None:
+        report.warnings.append(
+            f"No episode ended in {steps:,} random steps. If they never do, train with "
             "--set max_episode_steps=N."
         )
-    if seconds / len(actions) >= SLOW_STEP_SECONDS and not env_factory.rules:
-        checkup.warnings.append("Steps are slow, so training will spread the copies over worker processes.")
-    return len(actions)
+    if timed_env.step_seconds / steps >= SLOW_STEP_SECONDS and not env_factory.rules:
+        report.warnings.append("Steps are slow, so training will run the environments in worker processes.")
+    return steps
 
 
-def _compare_with_declarations(
-    env_factory: EnvFactory, found: EnvProbe, env_spaces: Spaces, settings: Settings, *, steps: int
+def _check_declared_variables(
+    env_factory: EnvFactory, env_probe: EnvProbe, env_spaces: Spaces, settings: EnvSettings, *, steps: int
 ) -> None:
-    variables, env_spaces = factorise(env_factory, found, env_spaces, CausalSettings())
+    """Raise InputError if the declared reward terms or termination rule disagree with random steps."""
+    variables, env_spaces = factorise(env_factory, env_probe, env_spaces, CausalSettings())
     with contextlib.closing(make_vec_env(env_factory, env_spaces, settings, num_envs=1)) as env:
         variables.check_declared_rules(collect_transitions(env, env_spaces, steps=steps, seed=0))
 
 
-def _digest(step: Step) -> int:
-    return hash(b"".join(array.tobytes() for array in step if array is not None))
+def _play_randomly(env: Steppable, env_spaces: Spaces) -> Iterator[Transition]:
+    """Yield transitions under random actions, with the same seeds each time."""
+    return run_policy(env, RandomPolicy(env_spaces.actions, np.random.default_rng(0)), env.reset(0))
+
+
+def _digest(transition: Transition) -> int:
+    arrays = [transition.view.obs, *(part for part in transition.step if isinstance(part, np.ndarray))]
+    return hash(b"".join(array.tobytes() for array in arrays))
+
+
+class _TimedEnv:
+    """Adds up the time that an environment spends in `step`, which excludes choosing the actions."""
+
+    def __init__(self, env: Steppable) -> None:
+        self._env = env
+        self.num_envs = env.num_envs
+        self.step_seconds = 0.0
+
+    def reset(self, first_seed: int) -> View:
+        return self._env.reset(first_seed)
+
+    def step(self, action: np.ndarray) -> Step:
+        start = time.perf_counter()
+        step = self._env.step(action)
+        self.step_seconds += time.perf_counter() - start
+        return step

@@ -1,1 +1,1 @@
-"""A policy as an ONNX graph."""
+"""Exporting a policy as an ONNX graph."""

@@ -1,34 +1,42 @@
-"""`whyrl export`: the graphs of an agent, each checked before any is written."""
+"""`whyrl.export`, which writes an agent's networks as ONNX graphs after checking them."""
 
 import contextlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
+from whyrl.agents.abilities import SamplesActions
 from whyrl.catalog import find_algorithm
+from whyrl.config import user_code
 from whyrl.core.errors import InputError, import_extra, notice
+from whyrl.core.protocols import TraceableDynamics, TraceablePolicy
 from whyrl.core.spaces.tree import space_to_json
 from whyrl.core.version import __version__
 from whyrl.exporting import ports
 from whyrl.exporting.graph import onnx_model
-from whyrl.exporting.verification import CASES, MEMORY, GraphVerifier
+from whyrl.exporting.verification import NUM_CASES, GraphVerifier
 from whyrl.runs.files import require_writable, write_bytes
+from whyrl.runs.policy_file import SavedPolicy
 from whyrl.runs.trained_agent import TrainedAgent, load, saved_policy_of
 
 _SUFFIX = ".onnx"
 
 
+@user_code.temporary_import_paths()
 def export(
     agent: TrainedAgent | str | os.PathLike[str], file: str | os.PathLike[str], *, allow_import: bool = False
 ) -> dict[str, Any]:
-    """Writes an ONNX graph from raw observations to the environment's actions, checked in onnxruntime.
+    """Write an agent as an ONNX graph from raw observations to the environment's actions.
 
-    It returns `files`, each with the type and shape of its `inputs` and `outputs`, and the check's
-    `largest_error`. docs/export.md says how to call the graph.
+    `agent` is a loaded agent, or anything that `load` takes. An agent with learned dynamics also gets a second
+    graph, NAME.dynamics.onnx. Nothing is written unless onnxruntime gives the same results as the agent.
+
+    The result has `files`, each with the type and shape of its `inputs` and `outputs`; the number of `cases`
+    that were compared; and their `largest_error`. docs/export.md says how to call the graph.
     """
     path = Path(file)
     if path.suffix.lower() != _SUFFIX or path.is_dir():
@@ -36,63 +44,72 @@ def export(
     require_writable(path, is_folder=False)
     for module in ("onnx", "onnxruntime", "onnxscript"):
         import_extra(module, extra="onnx", purpose="Exporting")
-    saved = saved_policy_of(
-        agent if isinstance(agent, TrainedAgent) else load(agent, allow_import=allow_import)
-    )
+    if not isinstance(agent, TrainedAgent):
+        agent = load(agent, allow_import=allow_import)
+    saved = saved_policy_of(agent)
+    models, largest_error = _verified_models(saved, path)
+    for target, model in models.items():
+        write_bytes(target, model.SerializeToString())
+
+    if find_algorithm(saved.settings.algorithm).searches:
+        notice(
+            "This agent searches, and ONNX holds only its networks. The graph's action comes from the policy "
+            "network without a search, so it is weaker than the agent's."
+        )
+    if isinstance(saved.policy, SamplesActions) and (temperature := saved.policy.play_temperature):
+        notice(f"The graph's action is greedy. The agent samples its own from softmax(scores / {temperature:g}).")
+    files = {
+        str(target): {"inputs": _describe(model.graph.input), "outputs": _describe(model.graph.output)}
+        for target, model in models.items()
+    }
+    return {"files": files, "cases": NUM_CASES, "largest_error": largest_error}
+
+
+def _verified_models(saved: SavedPolicy, path: Path) -> tuple[dict[Path, Any], float]:
+    """Return the ONNX models by the paths to write them to, and their largest error against the policy."""
+    policy, env_spaces = saved.policy, saved.env_spaces
     if saved.refresh is not None:
         raise InputError("A blind agent cannot be exported. Load it without refresh.")
-    if not hasattr(saved.policy, "trace"):
-        raise InputError(f"A {saved.settings.algorithm} policy has no `trace`, so it cannot be exported.")
-    settings, env_spaces = saved.settings, saved.env_spaces
-    policy: Any = saved.policy
+    if not isinstance(policy, TraceablePolicy):
+        raise InputError(
+            f"The policy of {saved.settings.algorithm_label} has no `trace` method, so it cannot be exported."
+        )
     ports.require_fixed_size(env_spaces.observations)
     ports.require_distinct_ports(ports.OBSERVATION, env_spaces.observations.space)
     ports.require_distinct_ports(ports.ACTION, env_spaces.actions.space)
     dynamics_path = path.with_suffix(f".dynamics{_SUFFIX}")
-    if hasattr(policy, "trace_step"):
+    if isinstance(policy, TraceableDynamics):
         _require_replaceable(dynamics_path)
-    trial = GraphVerifier(saved)
-    about = {
+
+    def act(inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        obs = ports.encode_observations(env_spaces.observations, inputs)
+        outputs = policy.trace(obs, inputs.get(ports.RNN_STATE))
+        mask = ports.action_mask(env_spaces, inputs)
+        valid = ports.is_valid(env_spaces, inputs, outputs["scores"], mask)
+        return ports.decode_actions(env_spaces.actions, outputs["scores"], mask) | outputs | {ports.VALID: valid}
+
+    metadata = {
         "whyrl": __version__,
-        "algorithm": settings.algorithm,
+        "algorithm": saved.settings.algorithm_label,
         "observation_space": json.dumps(space_to_json(env_spaces.observations.space)),
         "action_space": json.dumps(space_to_json(env_spaces.actions.space)),
     }
+    verifier, weights = GraphVerifier(saved), policy.network.module
+    models = {path: onnx_model(act, verifier.inputs, weights, metadata)}
+    error = verifier.check_policy(models[path].SerializeToString())
+    if isinstance(policy, TraceableDynamics):
+        trace_step = policy.trace_step
 
-    def act(inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        found = policy.trace(ports.seen(env_spaces.observations, inputs), inputs.get(MEMORY))
-        mask = ports.mask_of(env_spaces, inputs)
-        valid = ports.validity(env_spaces, inputs, found["scores"], mask)
-        return ports.actions(env_spaces.actions, found["scores"], mask) | found | {ports.VALID: valid}
+        def step(inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+            return trace_step(inputs["latent"], inputs["choice"])
 
-    weights = policy.network.module
-    models = {path: onnx_model(act, trial.inputs, weights, about)}
-    error = trial.check_policy(models[path].SerializeToString())
-    if hasattr(policy, "trace_step"):
-        step = onnx_model(lambda inputs: policy.trace_step(**inputs), trial.imagined_step(), weights, about)
-        models[dynamics_path] = step
-        error = max(error, trial.check_dynamics(step.SerializeToString()))
-    for target, model in models.items():
-        write_bytes(target, model.SerializeToString())
-
-    if find_algorithm(settings.algorithm).plays_games:
-        notice(
-            "This agent searches, and ONNX holds only its networks. The graph's action is the network's "
-            "first thought, which is weaker than the agent's."
-        )
-    if temperature := getattr(settings, "play_temperature", 0):
-        notice(
-            f"The graph's action is greedy. The agent draws its own from softmax(scores / {temperature:g})."
-        )
-    files = {
-        str(target): {"inputs": _ports(model.graph.input), "outputs": _ports(model.graph.output)}
-        for target, model in models.items()
-    }
-    return {"files": files, "cases": CASES, "largest_error": error}
+        models[dynamics_path] = onnx_model(step, verifier.dynamics_inputs(), weights, metadata)
+        error = max(error, verifier.check_dynamics(models[dynamics_path].SerializeToString()))
+    return models, error
 
 
 def _require_replaceable(path: Path) -> None:
-    """Refuse to replace a file that the user did not name, unless an export wrote it."""
+    """Refuse to replace a file that the user did not name, unless an earlier export wrote it."""
     import onnx
 
     require_writable(path, is_folder=False)
@@ -104,13 +121,14 @@ def _require_replaceable(path: Path) -> None:
     raise InputError(f"This would overwrite {path}, which whyrl did not write. Choose another file name.")
 
 
-def _ports(values: Any) -> dict[str, dict[str, Any]]:
+def _describe(graph_ports: Iterable[Any]) -> dict[str, dict[str, Any]]:
+    """Return the type and shape of each of a graph's inputs or outputs, by name."""
     from onnx.helper import tensor_dtype_to_np_dtype
 
     return {
-        value.name: {
-            "type": tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type).name,
-            "shape": ["batch", *(side.dim_value for side in value.type.tensor_type.shape.dim[1:])],
+        port.name: {
+            "type": tensor_dtype_to_np_dtype(port.type.tensor_type.elem_type).name,
+            "shape": ["batch", *(axis.dim_value for axis in port.type.tensor_type.shape.dim[1:])],
         }
-        for value in values
+        for port in graph_ports
     }

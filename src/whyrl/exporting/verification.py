@@ -1,106 +1,150 @@
-"""Whether a graph, run by onnxruntime, does what the agent does."""
+"""Checking that an exported graph, run by onnxruntime, computes what the agent does."""
 
 import copy
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol, cast
 
 import numpy as np
 
+from whyrl.agents.abilities import HasRecurrentState
 from whyrl.core.errors import RunError
+from whyrl.core.protocols import ActionScorer, InspectablePolicy, TraceablePolicy
 from whyrl.core.records import View
 from whyrl.core.spaces.observations import ObservationLayout
 from whyrl.core.spaces.tree import leaves, unflatten
 from whyrl.exporting.graph import Arrays
-from whyrl.exporting.ports import ACTION, MASK, OBSERVATION, VALID, mask_leaves, port
+from whyrl.exporting.ports import (
+    ACTION,
+    MASK,
+    NEXT_RNN_STATE,
+    OBSERVATION,
+    RNN_STATE,
+    VALID,
+    mask_leaves,
+    port_name,
+)
 from whyrl.nets.distributions import most_likely_actions
 from whyrl.nets.normalizer import Normalizer
 from whyrl.runs.policy_file import SavedPolicy
 
-MEMORY, NEXT_MEMORY = "memory", "next_memory"
-CASES = 64
-_TOLERANCE = 1e-3  # of the largest number in an output, or of 1 if all are small
+NUM_CASES = 64
+_LEGAL_PROBABILITY = 0.7
+_TOLERANCE = 1e-3  # relative to the largest number in an output, or to 1 if all are smaller
+
+
+class _LatentModel(Protocol):
+    """The NumPy side of a policy with `trace_step`, which its dynamics graph is compared with."""
+
+    def represent(self, obs: np.ndarray, /) -> np.ndarray: ...
+
+    def latent_step(self, latent: np.ndarray, action: np.ndarray, /) -> Arrays: ...
 
 
 class GraphVerifier:
-    """Made-up observations and masks. A policy file stands alone, so there may be no environment to ask."""
+    """Compares graphs with a policy on random observations and masks, which are in `inputs`.
+
+    They are made up because a policy file may come without its environment.
+    """
 
     def __init__(self, saved: SavedPolicy) -> None:
-        self._saved, self._policy = saved, saved.fork()
-        self._rng = rng = np.random.default_rng(0)
-        layout, actions = saved.env_spaces.observations, saved.env_spaces.actions
-        drawn = _observations(layout, saved.policy.network.normalizer, rng)  # type: ignore[attr-defined]
-        masks = rng.random((CASES, actions.env_mask_size)) < 0.7
-        masks[[not actions.has_legal_action(actions.encode_mask(mask)) for mask in masks]] = True
-        left = masks.repeat(layout.frames, 0)
-        for leaf in (inside := mask_leaves(saved.env_spaces)):
-            flags, left = np.hsplit(left, [int(np.prod(leaf.space.shape))])
-            drawn[port(OBSERVATION, leaf)] = flags.reshape(-1, *leaf.space.shape).astype(leaf.space.dtype)
-        rows = layout.encode_batch(
-            [unflatten(layout.space, iter(row)) for row in zip(*drawn.values(), strict=True)]
-        )
-        self._obs = rows.reshape(CASES, -1)
-        stack = (layout.frames,) * (layout.frames > 1)
-        self.inputs = {name: part.reshape(CASES, *stack, *part.shape[1:]) for name, part in drawn.items()}
-        self._legal = np.ones((CASES, actions.mask_size), bool)
-        if saved.saw_masks or inside:
-            self.inputs |= {} if inside else {MASK: masks}
-            self._legal = np.array([actions.encode_mask(mask) for mask in masks])
-        if width := getattr(saved.settings, MEMORY, 0):
-            self.inputs[MEMORY] = np.zeros((CASES, width), np.float32)
+        self._policy, self._actions = saved.fork(), saved.env_spaces.actions
+        self._rng = np.random.default_rng(0)
+        layout = saved.env_spaces.observations
+        normalizer = cast(TraceablePolicy, saved.policy).network.normalizer
+        frames = _sample_frames(layout, normalizer, self._rng)  # each [NUM_CASES * frames, ...]
+
+        masks = self._sample_masks()
+        parts_with_mask = mask_leaves(saved.env_spaces)
+        remaining = masks.repeat(layout.frames, 0)
+        for leaf in parts_with_mask:
+            entries, remaining = np.hsplit(remaining, [int(np.prod(leaf.space.shape))])
+            frames[port_name(OBSERVATION, leaf)] = entries.reshape(-1, *leaf.space.shape).astype(leaf.space.dtype)
+
+        observations = [unflatten(layout.space, iter(parts)) for parts in zip(*frames.values(), strict=True)]
+        self._obs = layout.encode_batch(observations).reshape(NUM_CASES, -1)
+        leading_shape = (NUM_CASES, layout.frames) if layout.frames > 1 else (NUM_CASES,)
+        self.inputs = {name: part.reshape(*leading_shape, *part.shape[1:]) for name, part in frames.items()}
+        self._legal = np.ones((NUM_CASES, self._actions.mask_size), bool)
+        if saved.saw_masks or parts_with_mask:
+            self._legal = np.array([self._actions.encode_mask(mask) for mask in masks])
+            if not parts_with_mask:
+                self.inputs[MASK] = masks
+        if isinstance(saved.policy, HasRecurrentState) and saved.policy.rnn_hidden_size:
+            self.inputs[RNN_STATE] = np.zeros((NUM_CASES, saved.policy.rnn_hidden_size), np.float32)
 
     def check_policy(self, model: bytes) -> float:
-        """The largest relative error. With a memory, the cases are the steps of one episode."""
-        run, policy, inputs = _runner(model), self._policy, self.inputs
-        expected: dict[str, list[Any]] = {"scores": []}
-        for case in range(CASES):
-            view = View(self._obs[[case]], self._legal[[case]], None, np.array([case]))
-            alone = run({name: part[[case]] for name, part in inputs.items()})
-            expected["scores"].append(policy.action_scores(view.obs)[0])  # type: ignore[attr-defined]
-            if "value" in alone:
-                found = policy.inspect(view)
-                expected.setdefault("value", []).append(found.get("network_value", found["value"]))
-            if MEMORY in inputs:
-                policy.act(view)
-                inputs[MEMORY][case + 1 : case + 2] = alone[NEXT_MEMORY]
-        outputs, actions = run(inputs), self._saved.env_spaces.actions
-        # From the graph's own scores, since rounding may break a near tie either way.
-        values = actions.leaf_values(most_likely_actions(actions, outputs["scores"], self._legal))
-        for leaf, value in zip(leaves(actions.space), values, strict=True):
-            expected[port(ACTION, leaf)] = list(value.reshape(CASES, *leaf.space.shape))
-        return _largest_error(outputs, expected | {VALID: np.ones(CASES)})
+        """Return the policy graph's largest relative error, or raise RunError if it is too large.
 
-    def imagined_step(self) -> Arrays:
-        latent = self._policy.represent(self._obs)  # type: ignore[attr-defined]
-        return {"latent": latent, "choice": self._rng.integers(self._legal.shape[1], size=CASES)}
+        For a recurrent policy, the cases are the steps of one episode.
+        """
+        run_graph, policy, inputs = _load_graph(model), self._policy, self.inputs
+        expected: dict[str, list[Any]] = {"scores": []}
+        for case in range(NUM_CASES):
+            view = View(self._obs[[case]], self._legal[[case]], None, np.array([case]))
+            case_outputs = run_graph({name: part[[case]] for name, part in inputs.items()})
+            expected["scores"].append(cast(ActionScorer, policy).action_scores(view.obs)[0])
+            if "value" in case_outputs:
+                details = cast(InspectablePolicy, policy).inspect(view)
+                # The `value` of a policy that searches is the search's.
+                expected.setdefault("value", []).append(details.get("network_value", details["value"]))
+            if RNN_STATE in inputs:
+                policy.act(view)
+                inputs[RNN_STATE][case + 1 : case + 2] = case_outputs[NEXT_RNN_STATE]
+        outputs, actions = run_graph(inputs), self._actions
+        # The expected actions come from the graph's own scores, since rounding may break a near tie either way.
+        action_parts = actions.leaf_values(most_likely_actions(actions, outputs["scores"], self._legal))
+        for leaf, values in zip(leaves(actions.space), action_parts, strict=True):
+            expected[port_name(ACTION, leaf)] = list(values.reshape(NUM_CASES, *leaf.space.shape))
+        return _largest_error(outputs, expected | {VALID: np.ones(NUM_CASES)})
+
+    def dynamics_inputs(self) -> Arrays:
+        """Return inputs for the dynamics graph: the latent states of the observations, and random actions."""
+        latent = cast(_LatentModel, self._policy).represent(self._obs)
+        return {"latent": latent, "choice": self._rng.integers(self._actions.mask_size, size=NUM_CASES)}
 
     def check_dynamics(self, model: bytes) -> float:
-        policy: Any = self._policy
-        inputs, imagination = self.imagined_step(), policy.latent_networks
-        outputs = _runner(model)(inputs)
-        reached, reward, _ = imagination.step(np.ascontiguousarray(inputs["latent"]), inputs["choice"])
-        scores, value = imagination.predict(reached)
-        expected = {"reward": reward * policy.return_scale, "value": value * policy.return_scale}
-        return _largest_error(outputs, expected | {"next_latent": reached, "scores": scores})
+        """Return the dynamics graph's largest relative error, or raise RunError if it is too large."""
+        inputs = self.dynamics_inputs()
+        latent = np.ascontiguousarray(inputs["latent"])
+        expected = cast(_LatentModel, self._policy).latent_step(latent, inputs["choice"])
+        return _largest_error(_load_graph(model)(inputs), expected)
+
+    def _sample_masks(self) -> np.ndarray:
+        """Return [NUM_CASES, mask entries] masks, as the environment would give them, that allow an action."""
+        actions = self._actions
+        masks = self._rng.random((NUM_CASES, actions.env_mask_size)) < _LEGAL_PROBABILITY
+        for mask in masks:
+            if not actions.has_legal_action(actions.encode_mask(mask)):
+                mask[:] = True
+        return masks
 
 
-def _observations(layout: ObservationLayout, normalizer: Normalizer, rng: np.random.Generator) -> Arrays:
-    """Quantities lie around what the agent saw in training, and all else is drawn from its space."""
-    count, drawn = CASES * layout.frames, {}
-    places = {
+def _sample_frames(layout: ObservationLayout, normalizer: Normalizer, rng: np.random.Generator) -> Arrays:
+    """Return random values for each part of the observation, by its name in the graph.
+
+    Continuous vectors follow the mean and std seen in training. Other parts are sampled from their spaces.
+    """
+    count = NUM_CASES * layout.frames
+    continuous_slices = {
         part.leaf.path: part.entries for part in layout.parts if layout.is_continuous[part.entries].all()
     }
+    frames = {}
     for leaf in leaves(layout.space):
         space = copy.deepcopy(leaf.space)
-        if (at := places.get(leaf.path)) is None:
+        if leaf.path in continuous_slices:
+            entries = continuous_slices[leaf.path]
+            mean, std = normalizer.mean[entries], 1 / normalizer.scale[entries]
+            values = rng.normal(mean, std, (count, len(mean)))
+            values = values.reshape(count, *space.shape).clip(space.low, space.high)
+        else:
             space.seed(int(rng.integers(2**31)))
             values = np.array([space.sample() for _ in range(count)])
-        else:
-            values = rng.normal(normalizer.mean[at], 1 / normalizer.scale[at], (count, at.stop - at.start))
-            values = values.reshape(count, *space.shape).clip(space.low, space.high)
-        drawn[port(OBSERVATION, leaf)] = values.astype(space.dtype)
-    return drawn
+        frames[port_name(OBSERVATION, leaf)] = values.astype(space.dtype)
+    return frames
 
 
-def _runner(model: bytes) -> Any:
+def _load_graph(model: bytes) -> Callable[[Arrays], Arrays]:
+    """Return a function that runs a serialized ONNX model on named inputs."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -109,17 +153,18 @@ def _runner(model: bytes) -> Any:
         session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     except Exception as error:
         raise RunError(f"onnxruntime cannot open the graph, so it was not written. {error}") from error
-    names = [output.name for output in session.get_outputs()]
-    return lambda inputs: dict(zip(names, session.run(None, inputs), strict=True))
+    output_names = [output.name for output in session.get_outputs()]
+    return lambda inputs: dict(zip(output_names, session.run(None, inputs), strict=True))
 
 
-def _largest_error(outputs: Arrays, expected: dict[str, Any]) -> float:
+def _largest_error(outputs: Arrays, expected: Mapping[str, Any]) -> float:
+    """Return the largest relative error of any output, or raise RunError. Integers must match exactly."""
     errors = []
     for name, values in expected.items():
-        wanted, found = np.asarray(values, float), outputs[name].astype(float)
-        is_exact = outputs[name].dtype.kind != "f"
-        error = np.abs(found - wanted).max() / max(1.0, np.abs(wanted).max())
-        if not error <= (0 if is_exact else _TOLERANCE):
+        desired, actual = np.asarray(values, float), outputs[name].astype(float)
+        tolerance = _TOLERANCE if outputs[name].dtype.kind == "f" else 0
+        error = np.abs(actual - desired).max() / max(1.0, np.abs(desired).max())
+        if not error <= tolerance:  # This also catches NaN.
             raise RunError(
                 f"In onnxruntime, the graph's {name} differs from the agent's by {error:.2g}, so it was not "
                 "written. Does an encoder of yours branch on its input, or draw random numbers?"

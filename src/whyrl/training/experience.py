@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from whyrl.core.errors import RunError
-from whyrl.core.protocols import Agent, VecEnv
+from whyrl.core.protocols import Agent, SupportsBackgroundStep, VecEnv
 from whyrl.core.records import Experience
 from whyrl.core.seeding import derive_seed
 from whyrl.core.state import State, stateful
@@ -81,7 +81,7 @@ class LocalSource:
     def __init__(self, setup: RunSetup, env: VecEnv) -> None:
         settings = setup.settings
         self._setup, self._env = setup, env
-        self._can_prefetch = hasattr(env, "begin_step")
+        self._can_prefetch = isinstance(env, SupportsBackgroundStep)
         # Not saved: without prefetching, no update falls between a rollout's first step and its last.
         self._rollout_version: int | None = None
         self.collector = Collector(
@@ -119,7 +119,7 @@ class LocalSource:
         """Step every environment once, and return the rollout if that completed it."""
         if self._rollout_version is None:
             self._rollout_version = policy_version
-        experience = self.collector.step(agent.act)
+        experience = self.collector.step(agent)
         if experience is None:
             return None
         rollout = Rollout(experience, self._rollout_version)
@@ -130,7 +130,7 @@ class LocalSource:
         """Choose the next actions now and start stepping, if the environments can step in the background."""
         if self._can_prefetch and self._rollout_version is None:
             self._rollout_version = policy_version
-            self.collector.begin_step(agent.act)
+            self.collector.begin_step(agent)
 
     def after_evaluation(self) -> None:
         """Return to the training episode, if evaluation has used the environment's only instance."""
