@@ -1,3 +1,5 @@
+"""Fixtures that isolate every test and keep tiny runs quick."""
+
 import importlib.util
 import os
 import re
@@ -11,11 +13,11 @@ os.environ |= {"OMP_NUM_THREADS": "1", "OMP_WAIT_POLICY": "PASSIVE"}
 for name in [name for name in os.environ if name.startswith("SLURM_") or name == "WHYRL_CORES"]:
     del os.environ[name]
 
-DRAWING_TESTS = ("test_cli", "test_discovery", "test_evaluation", "test_run_folder")
+TESTS_OF_PLOTS = ("test_cli", "test_discovery", "test_evaluation", "test_run_folder")
 
 
 def pytest_collection_modifyitems(items):
-    """Box2D has no wheel for some machines. A test that needs it names it, or LunarLander, in its id."""
+    """Skip tests with Box2D or LunarLander in their id if Box2D, which lacks some wheels, is missing."""
     if importlib.util.find_spec("Box2D") is None:
         for item in items:
             if re.search("box2d|lunar_?lander", item.name, re.IGNORECASE):
@@ -24,7 +26,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(autouse=True)
 def private_folders(tmp_path, tmp_path_factory, monkeypatch):
-    """No test sees the developer's list of trusted code or display, or writes into the checkout."""
+    """Hide the developer's trusted code and display from each test, and run it in an empty folder."""
     monkeypatch.setenv("WHYRL_HOME", str(tmp_path_factory.mktemp("home")))
     monkeypatch.delenv("DISPLAY", raising=False)
     monkeypatch.chdir(tmp_path)
@@ -32,8 +34,8 @@ def private_folders(tmp_path, tmp_path_factory, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def blank_plots(request, monkeypatch):
-    """Its closing plots are half the time of a tiny run, and few tests look at them."""
-    if request.module.__name__ not in DRAWING_TESTS:
+    """Write empty files in place of a run's final plots, which take half the time of a tiny run."""
+    if request.module.__name__ not in TESTS_OF_PLOTS:
         for plot in (
             "whyrl.training.loggers.learning_curve.draw_curve",
             "whyrl.runs.causal_files.draw_graph",
@@ -42,15 +44,22 @@ def blank_plots(request, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def short_closing_scores(request, monkeypatch):
-    """A hundred episodes take longer than a tiny run."""
+def short_final_scores(request, monkeypatch):
+    """Play one round for a run's final score, since a hundred episodes take longer than a tiny run."""
     if request.module.__name__ != "test_scores":
         monkeypatch.setattr("whyrl.training.evaluator._FINAL_EPISODES", 1)
 
 
+@pytest.fixture(autouse=True)
+def no_waiting_for_the_disk(request, monkeypatch):
+    """Skip fsync, which matters only in a power cut, and which a tiny run calls dozens of times."""
+    if request.module.__name__ != "test_file_systems":
+        monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+
+
 @pytest.fixture
 def in_this_process(monkeypatch):
-    """Workers take seconds to start, and most tests are not about them."""
+    """Run an experiment's jobs in the test's own process, since workers take seconds to start."""
 
     def submit(self, slot, work, item):
         future = Future()

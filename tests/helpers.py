@@ -1,3 +1,5 @@
+"""Helpers for training tiny runs, reading them, and running the command line."""
+
 import contextlib
 import inspect
 import json
@@ -73,6 +75,7 @@ TINY["muzero"] = TINY["alphazero"] | {"latent_size": 8, "unroll_steps": 2, "targ
 
 
 def train_tiny(algorithm, env, out="run", *, steps=400, env_args=None, seed=0, **settings):
+    """Train for a moment with small networks and buffers, and return the run."""
     settings = TINY[algorithm] | {"eval_every": 200} | settings
     return whyrl.train(
         algorithm, env, steps=steps, out=out, env_args=env_args, seed=seed, settings=settings, progress=False
@@ -80,28 +83,32 @@ def train_tiny(algorithm, env, out="run", *, steps=400, env_args=None, seed=0, *
 
 
 def tiny_flags(algorithm, **settings):
+    """Return the settings of `train_tiny` as command-line flags."""
     return [f"--set={key}={json.dumps(value)}" for key, value in (TINY[algorithm] | settings).items()]
 
 
 def open_env(env, *, algorithm="ppo", env_args=None, num_envs=1, **settings):
-    """A batched environment, closed at the end of a `with`, and its interface."""
-    kind = find_algorithm(algorithm)
-    settings = kind.settings(**{"workers": 0} | settings)
+    """Return a vectorized environment, which a `with` closes, and its spaces."""
+    algorithm = find_algorithm(algorithm)
+    settings = algorithm.settings(**{"workers": 0} | settings)
     env_factory = find_environment(declare_environment(env), env_args or {}, settings.max_episode_steps)
-    found = probe_env(env_factory, time_steps=False)
-    env_factory, env_spaces = adapt_to_algorithm(kind, env_factory, found, settings)
+    env_probe = probe_env(env_factory, time_steps=False)
+    env_factory, env_spaces = adapt_to_algorithm(algorithm, env_factory, env_probe, settings)
     return contextlib.closing(make_vec_env(env_factory, env_spaces, settings, num_envs=num_envs)), env_spaces
 
 
 def variables_of(env):
+    """Return an environment's variables as a causal world model sees them."""
     return make_setup(whyrl.CausalPPOSettings(env=declare_environment(env), workers=0)).variables
 
 
 def game_of(env, **args):
+    """Return the rules of a game."""
     return find_environment(declare_environment(env), args).game
 
 
 def position_after(game, moves):
+    """Return the position that moves lead to, given as their names with spaces between."""
     position = game.start([0])
     for move in moves.split():
         names = [game.action_name(position, action) for action in range(game.action_space.n)]
@@ -111,7 +118,7 @@ def position_after(game, moves):
 
 @contextlib.contextmanager
 def ctrl_c_at(owner, method, *, call):
-    """Sends a real SIGINT during the given call of a method, and expects training to stop for it."""
+    """Send a real SIGINT during the given call of a method, and expect training to stop for it."""
     original, calls = getattr(owner, method), []
 
     def counted(*args, **kwargs):
@@ -125,8 +132,9 @@ def ctrl_c_at(owner, method, *, call):
 
 
 def state_of(run):
+    """Return a checkpoint's arrays, except those that depend on time, logging or evaluation."""
     state, _ = read_arrays(Path(run) / "checkpoint.safetensors")
-    about_logs_and_time = (
+    ignored_prefixes = (
         "training/clock",
         "training/evaluator",
         "training/metrics_bytes",
@@ -135,43 +143,49 @@ def state_of(run):
     return {
         name: array
         for name, array in state.items()
-        if not name.startswith(about_logs_and_time) and not name.endswith("state_digests")
+        if not name.startswith(ignored_prefixes) and not name.endswith("state_digests")
     }
 
 
 def differing_state(first, second):
+    """Return the names of the arrays in which the checkpoints of two runs differ."""
     first, second = state_of(first), state_of(second)
     assert first["training/updates"] > 0
     return [name for name in first | second if not np.array_equal(first.get(name), second.get(name))]
 
 
 def assert_same_state(first, second):
+    """Assert that two runs have learned something, and have equal checkpoints."""
     assert differing_state(first, second) == []
 
 
 def record_of(run):
+    """Return the contents of a run's run.json."""
     return json.loads((Path(run) / "run.json").read_text())
 
 
 def metrics_of(run, key=None):
+    """Return a run's rows of metrics, or one metric's values by step."""
     rows = [json.loads(line) for line in (Path(run) / "metrics.jsonl").read_text().splitlines()]
     return rows if key is None else {row["step"]: row[key] for row in rows if key in row}
 
 
 def cli(*arguments, typed=None):
-    """In this process, which is far quicker."""
+    """Run a command in this process, which is quick. `typed` is its standard input."""
     return CliRunner().invoke(
         app, [str(getattr(word, "path", word)) for word in arguments], input=typed, catch_exceptions=False
     )
 
 
 def cli_json(*arguments):
+    """Run a command with --json, assert that it succeeds, and return its output."""
     result = cli(*arguments, "--json")
     assert result.exit_code == 0, result.stderr
     return json.loads(result.stdout)
 
 
 def new_process(*arguments, **options):
+    """Run a command in a new process, and wait for it."""
     return subprocess.run(
         [*WHYRL, *map(str, arguments)], capture_output=True, text=True, timeout=240, **options
     )
@@ -179,6 +193,7 @@ def new_process(*arguments, **options):
 
 @contextlib.contextmanager
 def background(*arguments):
+    """Yield a new process that runs a command, and kill it afterwards."""
     command = [*WHYRL, *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, text=True, start_new_session=True, **pipes) as process:
@@ -189,12 +204,14 @@ def background(*arguments):
 
 
 def wait_until(condition, seconds=120):
+    """Poll until `condition()` is true, or fail after `seconds`."""
     deadline = time.monotonic() + seconds
     while not condition():
-        assert time.monotonic() < deadline, "it never happened"
+        assert time.monotonic() < deadline, "timed out"
         time.sleep(0.02)
 
 
 def has_metrics(run):
+    """Return whether a run has logged anything yet."""
     path = Path(run) / "metrics.jsonl"
     return path.exists() and path.stat().st_size > 0

@@ -1,16 +1,18 @@
+"""`whyrl check`."""
+
 import json
 
 import pytest
 from helpers import SAMPLES, WITHOUT_RULES, cli, cli_json
 
 
-def test_a_sound_environment():
-    found = cli_json("check", f"{SAMPLES}:MaskedWalk", "--env-arg", "wall=2")
+def test_a_correct_environment_has_no_problems_or_warnings():
+    report = cli_json("check", f"{SAMPLES}:MaskedWalk", "--env-arg", "wall=2")
 
-    assert (found["ok"], found["seeding_works"], found["action_masks"]) == (True, True, True)
-    assert (found["algorithms"], found["warnings"]) == (WITHOUT_RULES, [])
-    assert found["action_space"] == "Discrete(3, start=-1)"
-    assert found["steps_per_second"] > 0
+    assert (report["ok"], report["seeding_works"], report["action_masks"]) == (True, True, True)
+    assert (report["algorithms"], report["warnings"]) == (WITHOUT_RULES, [])
+    assert report["action_space"] == "Discrete(3, start=-1)"
+    assert report["steps_per_second"] > 0
 
 
 def test_a_continuous_environment_says_how_dqn_could_fit():
@@ -22,7 +24,7 @@ def test_a_continuous_environment_says_how_dqn_could_fit():
 
 
 @pytest.mark.parametrize(
-    ("env", "says"),
+    ("env", "message"),
     [
         ("WrongShape", "has shape (2,), but observation_space declares (3,)"),
         ("MissingKey", "missing the key 'speed'"),
@@ -32,24 +34,24 @@ def test_a_continuous_environment_says_how_dqn_could_fit():
         ("NoWayOut", "no legal action"),
     ],
 )
-def test_a_broken_environment_is_told_what_to_change(env, says):
+def test_a_broken_environment_is_reported_with_the_fix(env, message):
     result = cli("check", f"{SAMPLES}:{env}", "--json")
 
     assert result.exit_code == 2
-    assert says in json.loads(result.stdout)["problems"][0]
-    assert says in result.stderr
+    assert message in json.loads(result.stdout)["problems"][0]
+    assert message in result.stderr
 
 
 @pytest.mark.parametrize(
-    ("env", "says"),
+    ("env", "message"),
     [
         ("IgnoresItsSeed", "self.np_random"),
         ("NarrowBounds", "Widen the bounds"),
         ("Endless", "max_episode_steps"),
     ],
 )
-def test_lesser_faults_are_warnings(env, says):
-    found = cli_json("check", f"{SAMPLES}:{env}")
+def test_faults_that_allow_training_are_warnings(env, message):
+    report = cli_json("check", f"{SAMPLES}:{env}")
 
-    assert [says in warning for warning in found["warnings"]] == [True]
-    assert found["seeding_works"] == (env != "IgnoresItsSeed")
+    assert [message in warning for warning in report["warnings"]] == [True]
+    assert report["seeding_works"] == (env != "IgnoresItsSeed")

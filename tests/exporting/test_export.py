@@ -1,4 +1,4 @@
-"""ONNX graphs, run as their user would beside the agent that `load` gives."""
+"""Exported ONNX graphs, run in onnxruntime and compared with the agent that `whyrl.load` returns."""
 
 from pathlib import Path
 
@@ -16,77 +16,77 @@ from whyrl.core.spaces.tree import leaves
 from whyrl.exporting import ports as ends
 
 
-def runner(file):
+def load_graph(file):
     session = onnxruntime.InferenceSession(file)
     names = [output.name for output in session.get_outputs()]
     return lambda inputs: dict(zip(names, session.run(None, inputs), strict=True))
 
 
-def assert_acts_alike(run, env, *, frames=1, memory=0):
+def assert_graph_acts_like_agent(run, env, *, frames=1, rnn_hidden_size=0):
     whyrl.export(run.path, "agent.onnx")
-    agent, graph, actions = whyrl.load(run), runner("agent.onnx"), set()
+    agent, graph, actions = whyrl.load(run), load_graph("agent.onnx"), set()
     for seed in range(6):
-        (observation, _), over, past = env.reset(seed=seed), False, []
-        state = {"memory": np.zeros((1, memory), np.float32)} if memory else {}
+        (observation, _), done, frame_stack = env.reset(seed=seed), False, []
+        state = {"memory": np.zeros((1, rnn_hidden_size), np.float32)} if rnn_hidden_size else {}
         agent.reset()
-        while not over:
-            past = [*(past or [observation] * frames)[1:], observation]
+        while not done:
+            frame_stack = [*(frame_stack or [observation] * frames)[1:], observation]
             mask = env.action_masks() if hasattr(env, "action_masks") else None
             inputs = state | ({} if mask is None else {"action_mask": np.array([mask], bool)})
             for leaf in leaves(env.observation_space):
-                stack = np.array([leaf.extract(each, "") for each in past], leaf.space.dtype)
+                stack = np.array([leaf.extract(frame, "") for frame in frame_stack], leaf.space.dtype)
                 inputs[".".join(map(str, ("observation", *leaf.path)))] = stack[None] if frames > 1 else stack
             outputs, action = graph(inputs), agent.act(observation, mask)
             for leaf in leaves(env.action_space):
-                found = outputs[".".join(map(str, ("action", *leaf.path)))][0]
-                assert leaf.space.contains(found)
-                assert found == pytest.approx(leaf.extract(action, ""), abs=1e-4)
-            state = {"memory": outputs["next_memory"]} if memory else {}
+                graph_action = outputs[".".join(map(str, ("action", *leaf.path)))][0]
+                assert leaf.space.contains(graph_action)
+                assert graph_action == pytest.approx(leaf.extract(action, ""), abs=1e-4)
+            state = {"memory": outputs["next_memory"]} if rnn_hidden_size else {}
             actions.add(repr(action))
             observation, _, terminated, truncated, _ = env.step(action)
-            over = terminated or truncated
+            done = terminated or truncated
     assert len(actions) > 1
 
 
-def test_every_kind_of_space_goes_in_and_out_raw():
+def test_the_graph_takes_raw_observations_and_gives_raw_actions_for_every_kind_of_space():
     run = train_tiny("ppo", sample_envs.everything, steps=128, frame_stack=2, frame_differences=True)
 
-    assert_acts_alike(run, sample_envs.everything(), frames=2)
+    assert_graph_acts_like_agent(run, sample_envs.everything(), frames=2)
 
 
-def test_masks_offsets_and_a_memory_are_in_the_graph():
+def test_masks_offsets_and_recurrent_state_are_in_the_graph():
     run = train_tiny("ppo", sample_envs.MaskedWalk, rnn_hidden_size=8)
 
-    assert_acts_alike(run, sample_envs.MaskedWalk(), memory=8)
+    assert_graph_acts_like_agent(run, sample_envs.MaskedWalk(), rnn_hidden_size=8)
     session = onnxruntime.InferenceSession("agent.onnx")
-    kinds = {"tensor(bool)": bool, "tensor(float)": np.float32, "tensor(int64)": np.int64}
-    no_action = {port.name: np.zeros((1, *port.shape[1:]), kinds[port.type]) for port in session.get_inputs()}
-    assert not runner("agent.onnx")(no_action)["valid"][0]
-    assert runner("agent.onnx")(no_action | {"action_mask": ~no_action["action_mask"]})["valid"][0]
+    dtypes = {"tensor(bool)": bool, "tensor(float)": np.float32, "tensor(int64)": np.int64}
+    fully_masked = {port.name: np.zeros((1, *port.shape[1:]), dtypes[port.type]) for port in session.get_inputs()}
+    assert not load_graph("agent.onnx")(fully_masked)["valid"][0]
+    assert load_graph("agent.onnx")(fully_masked | {"action_mask": ~fully_masked["action_mask"]})["valid"][0]
 
 
-def test_attention_takes_its_window():
+def test_attention_dqn_takes_its_stacked_frames():
     run = train_tiny("attention-dqn", sample_envs.MaskedWalk, rnn_hidden_size=4)
 
-    assert_acts_alike(run, sample_envs.MaskedWalk(), frames=3, memory=4)
+    assert_graph_acts_like_agent(run, sample_envs.MaskedWalk(), frames=3, rnn_hidden_size=4)
 
 
-def test_an_encoder_of_the_users_goes_in_as_it_plays():
+def test_a_users_encoder_is_exported_in_eval_mode():
     run = train_tiny("dqn", sample_envs.MaskedWalk, encoder=sample_networks.Moody)
 
-    assert_acts_alike(run, sample_envs.MaskedWalk())
+    assert_graph_acts_like_agent(run, sample_envs.MaskedWalk())
 
 
 def test_the_classic_agent_for_rps_keeps_its_order_of_the_throws():
     run = train_tiny("attention-dqn", "rps", preset="classic", env_args={"throws": 20, "bots": "rockbot"})
     whyrl.export(run.path, "agent.onnx")
 
-    scores = runner("agent.onnx")({"observation": np.full((1, 3, 2), 3)})["scores"][0]
+    scores = load_graph("agent.onnx")({"observation": np.full((1, 3, 2), 3)})["scores"][0]
     assert scores.argsort().tolist() == whyrl.load(run).inspect([3, 3])["q_values"].argsort().tolist()
 
 
 class Mixed(sample_envs.AnySpaces):
-    """Its readings are too large for float32 to tell apart, and one of its two choices is masked."""
+    """Its observations need float64, and its action has a masked discrete part and a continuous one."""
 
     def __init__(self):
         action_space = spaces.Dict({"gear": spaces.Discrete(3, start=-1), "valve": spaces.Box(2, 6, (2,))})
@@ -96,26 +96,26 @@ class Mixed(sample_envs.AnySpaces):
         return [self.time % 3 != gear for gear in range(3)]
 
 
-def test_combinations_of_a_grid_and_a_masked_choice_come_out_apart():
-    assert_acts_alike(train_tiny("dqn", Mixed, action_grid=3), Mixed())
+def test_combinations_of_a_grid_and_a_masked_choice_are_decoded_into_separate_outputs():
+    assert_graph_acts_like_agent(train_tiny("dqn", Mixed, action_grid=3), Mixed())
 
 
-def test_a_shipped_board_agent_gives_its_network_and_says_so(caplog):
+def test_an_agent_that_searches_exports_only_its_network_and_says_so(caplog):
     result = cli("export", "zoo:connect-four", "four.onnx")
 
     game = game_of("connect-four")
     observed = game.observe(position_after(game, "4 1 4 1 4"))
-    outputs = runner("four.onnx")({"observation": observed.observation, "action_mask": observed.legal})
-    found = whyrl.load("zoo:connect-four", simulations=1).inspect(observed.observation[0])
+    outputs = load_graph("four.onnx")({"observation": observed.observation, "action_mask": observed.legal})
+    details = whyrl.load("zoo:connect-four", simulations=1).inspect(observed.observation[0])
     assert outputs["action"].tolist() == [3]  # the only move that does not lose at once
-    assert outputs["value"][0] == pytest.approx(found["network_value"], abs=1e-4)
+    assert outputs["value"][0] == pytest.approx(details["network_value"], abs=1e-4)
     assert "only its networks" in caplog.text
     assert "action_mask  bool" in result.stdout
     assert str(ROOT).encode() not in Path("four.onnx").read_bytes()
 
 
 @pytest.mark.parametrize("env", ["cartpole", "connect-four"])
-def test_muzero_also_gives_a_step_of_its_model(env):
+def test_muzero_also_exports_its_dynamics(env):
     run = train_tiny("muzero", env, steps=128, blocks=1, channels=4)
 
     files = cli_json("export", run, "mu.onnx")["files"]
@@ -125,7 +125,7 @@ def test_muzero_also_gives_a_step_of_its_model(env):
     assert ("turn_passes" in step["outputs"]) == (env == "connect-four")
 
 
-def exported(observations, actions, **settings):
+def exported_ports(observations, actions, **settings):
     run = train_tiny("ppo", lambda: sample_envs.AnySpaces(observations, actions), steps=64, **settings)
     return whyrl.export(run.path, "agent.onnx")["files"]["agent.onnx"]
 
@@ -134,7 +134,7 @@ def exported(observations, actions, **settings):
 def test_discrete_types_are_kept_and_bad_inputs_are_marked_as_not_valid():
     choice = spaces.Discrete(3, start=-1, dtype=np.int32)
 
-    ports = exported(spaces.Dict(mode=choice, x=spaces.Box(-1, 1, (1,))), choice)
+    ports = exported_ports(spaces.Dict(mode=choice, x=spaces.Box(-1, 1, (1,))), choice)
 
     assert list(ports["outputs"]) == ["action", "scores", "valid"]
     assert ports["inputs"]["observation.mode"]["type"] == ports["outputs"]["action"]["type"] == "int32"
@@ -142,7 +142,7 @@ def test_discrete_types_are_kept_and_bad_inputs_are_marked_as_not_valid():
         "observation.mode": np.int32([-1, 1, 0, 0, 2, -2]),
         "observation.x": np.float32([[0, 9, np.nan, np.inf, 0, 0]]).T,
     }
-    assert runner("agent.onnx")(inputs)["valid"].tolist() == [True, True, False, False, False, False]
+    assert load_graph("agent.onnx")(inputs)["valid"].tolist() == [True, True, False, False, False, False]
 
 
 def test_a_mask_inside_the_observation_is_applied_from_the_latest_frame():
@@ -154,7 +154,7 @@ def test_a_mask_inside_the_observation_is_applied_from_the_latest_frame():
         "observation.action_mask": np.stack([1 - masks, masks], 1),
         "observation.room": np.zeros((4, 2), np.int64),
     }
-    outputs = runner("agent.onnx")(inputs)
+    outputs = load_graph("agent.onnx")(inputs)
 
     assert set(ports["inputs"]) == set(inputs)
     assert (outputs["action"][:3].tolist(), outputs["valid"].tolist()) == (
@@ -175,13 +175,13 @@ def test_a_mask_inside_the_observation_is_applied_from_the_latest_frame():
 )
 def test_a_space_that_onnx_cannot_name_or_hold_is_refused(observations, cause):
     with pytest.raises(whyrl.InputError, match=cause):
-        exported(observations, spaces.Discrete(2))
+        exported_ports(observations, spaces.Discrete(2))
 
 
 def test_a_graph_that_differs_is_not_written_over_the_old_one(monkeypatch):
     run = train_tiny("ppo", sample_envs.Walk, steps=64)
     Path("agent.onnx").write_text("old")
-    monkeypatch.setattr(ends, "_chosen_values", lambda part, index: index)  # forgets that actions start at -1
+    monkeypatch.setattr(ends, "_decode_discrete", lambda part, index: index)  # forgets that actions start at -1
 
     with pytest.raises(whyrl.RunError, match="action differs from the agent's"):
         whyrl.export(run.path, "agent.onnx")

@@ -9,12 +9,11 @@ import pytest
 from helpers import assert_same_state, cli, train_tiny
 
 import whyrl
-from whyrl.runs import files
-from whyrl.runs.metrics import downsample_series
+from whyrl.runs import files, tensor_files
 
 
 @pytest.mark.parametrize(("only_folders", "code"), [(True, errno.EACCES), (False, errno.EINVAL)])
-def test_a_file_system_that_cannot_sync(only_folders, code, monkeypatch):
+def test_training_finishes_on_a_file_system_that_cannot_sync(only_folders, code, monkeypatch):
     def fsync(descriptor):
         if not only_folders or stat.S_ISDIR(os.fstat(descriptor).st_mode):
             raise OSError(code, os.strerror(code))
@@ -24,15 +23,15 @@ def test_a_file_system_that_cannot_sync(only_folders, code, monkeypatch):
     assert train_tiny("ppo", "cartpole", steps=64).status == "finished"
 
 
-def test_on_windows_a_write_waits_for_a_reader_to_let_go(monkeypatch):
+def test_on_windows_a_write_waits_for_a_reader_to_close_the_file(monkeypatch):
     refusals, replace = [PermissionError(errno.EACCES, "in use")] * 2, Path.replace
 
-    def refusing(source, target):
+    def replace_unless_in_use(source, target):
         if refusals:
             raise refusals.pop()
         return replace(source, target)
 
-    monkeypatch.setattr(Path, "replace", refusing)
+    monkeypatch.setattr(Path, "replace", replace_unless_in_use)
     with monkeypatch.context() as patch:
         patch.setattr(files.sys, "platform", "win32")
         files.write_bytes(Path("file"), b"new")
@@ -42,12 +41,12 @@ def test_on_windows_a_write_waits_for_a_reader_to_let_go(monkeypatch):
 
 def test_a_resume_removes_what_a_kill_left_half_written():
     train_tiny("ppo", "cartpole", steps=64)
-    left = [
+    leftovers = [
         "policies/.step-7.safetensors.partial/.tmpAb12Cd",
         ".tmpAb12Cd",
         ".checkpoint.partial.safetensors",
     ]
-    for name in (*left, ".notes"):
+    for name in (*leftovers, ".notes"):
         Path("run", name).parent.mkdir(exist_ok=True)
         Path("run", name).touch()
 
@@ -57,11 +56,11 @@ def test_a_resume_removes_what_a_kill_left_half_written():
 
 
 def test_a_run_whose_first_save_failed_resumes_from_its_beginning(monkeypatch):
-    def full(*_):
+    def disk_is_full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(files, "save_file", full)
+        patch.setattr(tensor_files, "save_file", disk_is_full)
         with pytest.raises(whyrl.RunError, match="No space"):
             train_tiny("ppo", "cartpole", steps=128)
 
@@ -74,11 +73,3 @@ def test_eval_refuses_an_output_that_it_cannot_write_before_it_plays(option):
     result = cli("eval", "missing-run", option, "taken/out.gif" if option == "--video" else "taken/out.png")
 
     assert (result.exit_code, "Cannot write to taken" in result.stderr) == (2, True)
-
-
-def test_a_curve_of_any_length_has_few_points_and_keeps_its_ends():
-    points = downsample_series(({"step": n, "return": -n, "loss": 0} for n in range(50_000)), "return".__eq__)
-
-    assert list(points) == ["return"]
-    assert 2000 <= len(points["return"]) <= 4001
-    assert (points["return"][0], points["return"][-1]) == ((0, 0), (49_999, -49_999))

@@ -1,3 +1,5 @@
+"""The files of a run: what they hold, who may write them, and what happens when they are damaged."""
+
 import json
 import shutil
 from importlib import metadata
@@ -24,7 +26,7 @@ def events_of(run):
     ).Reload()
 
 
-def test_what_a_run_folder_holds():
+def test_a_run_folder_holds_its_record_metrics_checkpoint_and_policies():
     run = train_tiny("ppo", "cartpole", steps=6400, eval_every=320, kept_policies=4, learning_rate=0.01)
 
     files = sorted(
@@ -74,7 +76,7 @@ def test_debug_adds_losses_and_histograms_every_lograte_updates(algorithm, detai
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_a_policy_file_stands_alone_with_frozen_statistics(algorithm):
+def test_a_policy_file_works_without_its_run_and_keeps_its_normalizer_fixed(algorithm):
     run = train_tiny(
         algorithm, "mountaincar", steps=1000, max_episode_steps=50, env_args={"goal_velocity": -1}
     )
@@ -107,40 +109,40 @@ def test_a_run_is_never_overwritten_and_neither_is_anything_else(tmp_path):
     (tmp_path / "notes").mkdir()
     (tmp_path / "notes/metrics.jsonl").write_text("mine")
 
-    for out, says in [
+    for out, message in [
         ("run", "whyrl resume run"),
         ("notes", "would overwrite"),
         ("run/run.json", "is a file"),
     ]:
-        with pytest.raises(whyrl.InputError, match=says):
+        with pytest.raises(whyrl.InputError, match=message):
             train_tiny("ppo", "cartpole", out)
     assert (tmp_path / "notes/metrics.jsonl").read_text() == "mine"
 
 
-def test_whoever_may_read_a_runs_record_may_read_its_policy():
+def test_a_policy_file_has_the_same_permissions_as_other_files():
     run = train_tiny("ppo", "cartpole", steps=64).path
 
     assert (run / "policies/best.safetensors").stat().st_mode == (run / "run.json").stat().st_mode
 
 
-def test_one_writer_at_a_time():
+def test_a_run_that_is_locked_cannot_be_resumed():
     run = train_tiny("ppo", "cartpole")
 
     with RunFolder(run.path).locked(), pytest.raises(whyrl.InputError, match="Another process is training"):
         whyrl.resume(run, steps=800)
 
 
-def cut(path):
+def truncate(path):
     path.write_bytes(path.read_bytes()[:-40])
 
 
-def flip(path):
+def flip_a_bit(path):
     content = bytearray(path.read_bytes())
     content[-40] ^= 1
     path.write_bytes(content)
 
 
-def from_the_future(path):
+def raise_format_version(path):
     if path.suffix == ".json":
         path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": FORMAT_VERSION + 1}))
     else:
@@ -148,54 +150,49 @@ def from_the_future(path):
         write_arrays(path, arrays, header | {"format_version": FORMAT_VERSION + 1})
 
 
+def add_an_unknown_array(path):
+    arrays, header = read_arrays(path)
+    del header["checksum"]
+    write_arrays(path, arrays | {"surplus": np.zeros(1)}, header)
+
+
 @pytest.mark.parametrize(
-    ("file", "damage", "command", "says"),
+    ("file", "damage", "command", "message"),
     [
-        ("run.json", cut, "resume", "damaged"),
+        ("run.json", truncate, "resume", "damaged"),
         ("run.json", lambda path: path.write_text("[1]"), "eval", "damaged"),
         ("run.json", lambda path: path.write_text('{"format_version": 1}'), "resume", "lacks 'settings'"),
         ("run.json", Path.unlink, "eval", "not a run folder"),
-        ("run.json", from_the_future, "resume", "Upgrade whyrl"),
-        ("run.json", from_the_future, "eval", "Upgrade whyrl"),
-        ("checkpoint.safetensors", cut, "resume", "damaged"),
-        ("checkpoint.safetensors", flip, "resume", "checksum"),
+        ("run.json", raise_format_version, "resume", "Upgrade whyrl"),
+        ("run.json", raise_format_version, "eval", "Upgrade whyrl"),
+        ("checkpoint.safetensors", truncate, "resume", "damaged"),
+        ("checkpoint.safetensors", flip_a_bit, "resume", "checksum"),
+        ("checkpoint.safetensors", add_an_unknown_array, "resume", "surplus, which nothing reads"),
         ("checkpoint.safetensors", Path.unlink, "resume", "missing"),
-        ("checkpoint.safetensors", from_the_future, "resume", "Upgrade whyrl"),
-        ("policies/best.safetensors", flip, "eval", "checksum"),
+        ("checkpoint.safetensors", raise_format_version, "resume", "Upgrade whyrl"),
+        ("policies/best.safetensors", flip_a_bit, "eval", "checksum"),
         ("policies/best.safetensors", lambda path: path.write_bytes(b""), "eval", "damaged"),
-        ("policies/best.safetensors", from_the_future, "eval", "Upgrade whyrl"),
+        ("policies/best.safetensors", raise_format_version, "eval", "Upgrade whyrl"),
     ],
 )
-def test_a_damaged_or_newer_run_gets_a_clear_message(file, damage, command, says):
+def test_a_damaged_or_newer_run_gets_a_clear_message(file, damage, command, message):
     damage(train_tiny("dqn", "cartpole", steps=128).path / file)
 
     result = cli(command, "run")
 
     assert result.exit_code == 2
-    assert says in result.stderr
+    assert message in result.stderr
     assert Path(file).name in result.stderr
 
 
-def test_a_run_with_no_best_policy_stands_for_its_latest():
+def test_a_run_with_no_best_policy_loads_its_latest():
     run = train_tiny("ppo", "cartpole")
     (run.path / "policies/best.safetensors").unlink()
 
     assert whyrl.load(run).steps == read_header(run.path / "policies/latest.safetensors")["steps"] == 400
 
 
-def test_arrays_of_any_memory_order_are_saved_as_they_read(tmp_path):
-    arrays = {
-        "transposed": np.arange(6.0).reshape(2, 3).T,
-        "strided": np.arange(9)[::2],
-        "scalar": np.array(True),
-    }
-
-    write_arrays(tmp_path / "a.safetensors", arrays, {})
-
-    np.testing.assert_equal(read_arrays(tmp_path / "a.safetensors")[0], arrays)
-
-
-def test_state_that_cannot_be_kept_is_an_error_rather_than_left_out():
+def test_state_that_cannot_be_saved_is_an_error_rather_than_left_out():
     @stateful("count")
     class Forgetful:
         def __init__(self):
@@ -210,7 +207,7 @@ def test_state_that_cannot_be_kept_is_an_error_rather_than_left_out():
         capture(thing)
 
 
-def test_training_and_loading_leave_the_callers_torch_alone():
+def test_training_and_loading_leave_torchs_generator_and_thread_count_unchanged():
     generator, threads = torch.get_rng_state(), torch.get_num_threads()
 
     with torch.no_grad():

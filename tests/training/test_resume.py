@@ -1,3 +1,5 @@
+"""Resuming, extending, and starting from another run's weights."""
+
 import os
 import signal
 import subprocess
@@ -14,7 +16,7 @@ from helpers import (
     cli,
     has_metrics,
     metrics_of,
-    new_process,
+    differing_state,
     record_of,
     state_of,
     tiny_flags,
@@ -27,12 +29,24 @@ from whyrl.catalog import ALGORITHMS
 from whyrl.runs.tensor_files import read_arrays, read_header
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="signals and resource limits")
-FALLING = [[0, 1e-2], ["100%", 0]]
+LINEAR_DECAY = [[0, 1e-2], ["100%", 0]]
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_10k_steps_equal_5k_and_5k_more_in_a_new_process(algorithm):
-    quick_search = {"simulations": 2, "eval_every": 10**6, "updates_per_rollout": 1, "batch_size": 16}
+def run_python(program, *arguments):
+    command = [sys.executable, "-c", program, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=240)
+
+
+RESUME_EACH = """
+import sys, whyrl
+for run in sys.argv[1:]:
+    whyrl.resume(run, steps=10_000, progress=False)
+"""
+
+
+def test_10k_steps_equal_5k_and_5k_more_in_a_new_process():
+    """One process resumes every algorithm, since starting it takes longer than the training."""
+    quick_search = {"simulations": 2, "updates_per_rollout": 1, "batch_size": 16}
     quick_model = {"rounds": 1, "imagined_envs": 16, "model_updates": 5, "model_updates_after_discovery": 5}
     quick = {
         "attention-dqn": {"frame_stack": 2, "updates_per_rollout": 1, "batch_size": 16},
@@ -41,23 +55,20 @@ def test_10k_steps_equal_5k_and_5k_more_in_a_new_process(algorithm):
         # Its preset is shorter than these runs, so a schedule would follow their lengths.
         "causal-ppo": quick_model | {"rediscover_growth": 12, "learning_rate": 1e-3},
     }
-    common = {
-        "algorithm": algorithm,
-        "env": "CartPole-v1",
-        "settings": {"eval_episodes": 2, "final_episodes": 1} | quick.get(algorithm, {}),
-        "progress": False,
-    }
-    straight = whyrl.train(steps=10_000, out="a", **common)
-    whyrl.train(steps=5_000, out="b", **common)
+    for algorithm in ALGORITHMS:
+        settings = {"eval_episodes": 2, "final_episodes": 1, "eval_every": 10**6} | quick.get(algorithm, {})
+        for out, steps in ((f"straight/{algorithm}", 10_000), (algorithm, 5_000)):
+            whyrl.train(algorithm, "CartPole-v1", steps=steps, out=out, settings=settings, progress=False)
 
-    result = new_process("resume", "b", "--steps", 10_000)
+    result = run_python(RESUME_EACH, *ALGORITHMS)
 
     assert result.returncode == 0, result.stderr
-    assert_same_state(straight, "b")
+    differences = {algorithm: differing_state(f"straight/{algorithm}", algorithm) for algorithm in ALGORITHMS}
+    assert differences == {algorithm: [] for algorithm in ALGORITHMS}
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_evaluation_logging_and_saving_do_not_touch_training(algorithm):
+def test_evaluation_logging_and_saving_do_not_change_what_is_learned(algorithm):
     common = {"encoder": "sample_networks:Moody"}
     quiet = train_tiny(algorithm, sample_envs.RewindableWalk, "a", eval_every=10**6, **common)
     busy = {
@@ -73,16 +84,24 @@ def test_evaluation_logging_and_saving_do_not_touch_training(algorithm):
 
 
 @posix_only
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
-def test_a_run_ended_by_a_signal_resumes_to_the_same_state_and_logs(number):
-    settings = {"eval_every": 5000, "checkpoint_seconds": 0.2}
+def test_a_run_ended_by_sigterm_and_then_by_sigkill_resumes_to_the_same_state_and_logs():
+    def saved_steps():
+        return read_header(Path("b/checkpoint.safetensors"))["steps"] if has_metrics("b") else 0
+
+    def stop_after_a_checkpoint(signal_number, *command):
+        steps_before = saved_steps()
+        with background(*command) as process:
+            wait_until(lambda: saved_steps() > steps_before)
+            process.send_signal(signal_number)
+            _, stderr = process.communicate(timeout=60)
+        assert process.returncode != 0
+        return stderr
+
+    settings = {"eval_every": 5000, "checkpoint_seconds": 0.1}
     flags = ["--steps", 30_000, "--out", "b", *tiny_flags("dqn", **settings)]
-    with background("train", "dqn", f"{SAMPLES}:Walk", *flags) as process:
-        wait_until(lambda: has_metrics("b") and read_header(Path("b/checkpoint.safetensors"))["steps"] > 0)
-        process.send_signal(number)
-        _, errors = process.communicate(timeout=60)
-    assert process.returncode != 0
-    assert ("whyrl resume b" in errors) == (number == signal.SIGTERM)
+    assert "whyrl resume b" in stop_after_a_checkpoint(signal.SIGTERM, "train", "dqn", f"{SAMPLES}:Walk", *flags)
+    assert "whyrl resume b" not in stop_after_a_checkpoint(signal.SIGKILL, "resume", "b")
+    assert saved_steps() < 30_000
 
     resumed = whyrl.resume("b", progress=False)
 
@@ -99,11 +118,11 @@ def test_an_environment_that_ignores_its_seed_resumes_approximately_and_says_so(
 
     assert (run.steps, run.exact, record_of(run)["exact"]) == (256, False, False)
     assert "approximate" in caplog.text
-    assert state_of(run)["training/agent/study/replay/table/first"][136:140].all()
+    assert state_of(run)["training/agent/replay/table/first"][136:140].all()
 
 
 def test_an_extended_run_stretches_its_schedules_and_its_record_still_reproduces_it():
-    train_tiny("ppo", "cartpole", "a", steps=300, learning_rate=FALLING)
+    train_tiny("ppo", "cartpole", "a", steps=300, learning_rate=LINEAR_DECAY)
 
     run = whyrl.resume("a", steps=640, settings={"entropy_weight": 0.5}, progress=False)
 
@@ -113,7 +132,7 @@ def test_an_extended_run_stretches_its_schedules_and_its_record_still_reproduces
     assert_same_state(run, whyrl.train(config="a/run.json", out="b", progress=False))
 
 
-def test_a_finished_run_stays_as_it_is_unless_given_a_later_end(caplog):
+def test_a_finished_run_is_unchanged_unless_it_is_extended(caplog):
     run = train_tiny("ppo", "cartpole")
     before = run.path.joinpath("policies/latest.safetensors").read_bytes()
 
@@ -137,30 +156,23 @@ def test_stop_at_return_ends_at_the_first_evaluation_that_reaches_it_and_can_be_
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_a_run_can_start_another(algorithm):
-    parent = train_tiny(
-        algorithm, "cartpole", "a", hidden=[7, 5], frame_stack=1 + (algorithm in ("ppo", "dqn", "muzero"))
-    )
+def test_start_from_copies_the_weights_and_architecture_of_another_run(algorithm):
+    frame_stack = 2 if algorithm in ("ppo", "dqn", "muzero") else 1
+    parent = train_tiny(algorithm, "cartpole", "a", hidden=[7, 5], frame_stack=frame_stack)
 
     child = whyrl.train(
         start_from=parent, env="CartPole-v1", steps=1, out="b", settings={"eval_episodes": 1}, progress=False
     )
 
-    theirs, ours = (read_arrays(run.path / "policies/best.safetensors")[0] for run in (parent, child))
-    np.testing.assert_equal(ours, theirs)
+    parent_weights, child_weights = (read_arrays(run.path / "policies/best.safetensors")[0] for run in (parent, child))
+    np.testing.assert_equal(child_weights, parent_weights)
     with pytest.raises(whyrl.InputError, match="trained to observe"):
         whyrl.train(start_from=parent, env="acrobot", out="c")
 
 
-def with_sabotage(code, *arguments):
-    program = f"{code}\nfrom whyrl.cli.app import main\nmain()"
-    return subprocess.run(
-        [sys.executable, "-c", program, *map(str, arguments)], capture_output=True, text=True, timeout=240
-    )
-
-
+RUN_COMMAND = "\nfrom whyrl.cli.app import main\nmain()"
 KILL_DURING_SAVE = """
-import os, signal, whyrl.runs.files as files
+import os, signal, whyrl.runs.tensor_files as files
 save = files.save_file
 def save_half(arrays, path, header):
     save(arrays, path, header)
@@ -174,20 +186,21 @@ FULL_DISK = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (200_000
 
 
 @posix_only
-@pytest.mark.parametrize(
-    ("sabotage", "status"), [(KILL_DURING_SAVE, -9), (FULL_DISK, 1)], ids=["kill", "full disk"]
-)
-def test_a_failed_save_leaves_the_earlier_checkpoint_whole(sabotage, status):
+def test_a_kill_or_a_full_disk_during_a_save_leaves_the_earlier_checkpoint_intact():
     settings = {"buffer_size": 5000, "prioritized": False, "eval_every": 2000}
     straight = train_tiny("dqn", "cartpole", "a", steps=6000, **settings)
     train_tiny("dqn", "cartpole", "b", **settings)
     before = Path("b/checkpoint.safetensors").read_bytes()
 
-    result = with_sabotage(sabotage, "resume", "b", "--steps", 6000)
-
-    assert result.returncode == status, result.stderr
-    assert status < 0 or "Could not write b/checkpoint" in result.stderr
-    assert "Traceback" not in result.stderr
+    killed = run_python(KILL_DURING_SAVE + RUN_COMMAND, "resume", "b", "--steps", 6000)
+    assert killed.returncode == -signal.SIGKILL, killed.stderr
     assert Path("b/checkpoint.safetensors").read_bytes() == before
+    assert list(Path("b").rglob("*partial*"))
+
+    full_disk = run_python(FULL_DISK + RUN_COMMAND, "resume", "b")
+    assert (full_disk.returncode, "Could not write b/checkpoint" in full_disk.stderr) == (1, True)
+    assert "Traceback" not in killed.stderr + full_disk.stderr
+    assert Path("b/checkpoint.safetensors").read_bytes() == before
+
     assert_same_state(straight, whyrl.resume("b", progress=False))
     assert not list(Path("b").rglob("*partial*"))

@@ -1,4 +1,4 @@
-"""What a resumed run checks before it trusts what it has kept."""
+"""The checks on resuming: edited environments, changed machines, and whether the resume is exact."""
 
 import contextlib
 import json
@@ -23,18 +23,18 @@ import {name}_rules as rules
 
 class Plant(Cue):
     def reward(self, action):
-        return rules.pay(self, action)
+        return rules.reward(self, action)
 """
 
 
 @pytest.fixture
 def plant(tmp_path):
-    """Yields a function that edits the pay, in a file that the environment imports."""
+    """A function that sets the reward, in a file that the environment imports, and returns the env's name."""
     name = f"plant_{tmp_path.name[-12:]}"
 
-    def write(pay):
+    def write(reward):
         Path(f"{name}.py").write_text(PLANT.format(name=name))
-        Path(f"{name}_rules.py").write_text(f"def pay(env, action):\n    return {pay}\n")
+        Path(f"{name}_rules.py").write_text(f"def reward(env, action):\n    return {reward}\n")
         for module in (name, f"{name}_rules"):
             sys.modules.pop(module, None)
         return f"{name}.py:Plant"
@@ -53,7 +53,7 @@ def test_after_an_edit_the_best_is_scored_again_and_the_replay_is_dropped(plant,
     assert "the environment has changed" in caplog.text
     assert (run.exact, record_of(run)["env_changed_at"]) == (False, [256])
     assert read_header(run.path / "policies/best.safetensors")["evaluation"] == -5
-    assert state_of(run)["training/agent/study/replay/table/reward"].tolist() == [-1] * 128
+    assert state_of(run)["training/agent/replay/table/reward"].tolist() == [-1] * 128
 
 
 def test_an_edit_that_random_steps_miss_is_found_by_the_best_policy(plant):
@@ -64,14 +64,14 @@ def test_an_edit_that_random_steps_miss_is_found_by_the_best_policy(plant):
     assert record_of(whyrl.resume("run", steps=128, progress=False))["env_changed_at"] == [64]
 
 
-def test_a_comment_is_no_edit(plant):
+def test_adding_a_comment_keeps_a_resume_exact(plant):
     train_tiny("ppo", plant("float(action)"), steps=64)
     plant("float(action)  # for each step")
 
     assert whyrl.resume("run", steps=128, progress=False).exact
 
 
-def test_a_finished_run_does_not_stand_for_one_in_an_edited_environment(plant):
+def test_train_with_resume_refuses_a_finished_run_whose_environment_was_edited(plant):
     options = {"steps": 64, "settings": TINY["ppo"], "out": "run", "resume": True, "progress": False}
     assert whyrl.train("ppo", plant("1.0"), **options) == whyrl.train("ppo", plant("1.0"), **options)
 
@@ -80,18 +80,18 @@ def test_a_finished_run_does_not_stand_for_one_in_an_edited_environment(plant):
 
 
 @pytest.mark.parametrize(
-    ("env", "settings", "says"),
+    ("env", "settings", "message"),
     [
         (habits.Wears, {}, "keep something from earlier episodes"),
         (sample_envs.IgnoresItsSeed, {}, "approximate"),
         (habits.Cue, {"threads": 2}, "it has 2 threads, and had 1"),
     ],
 )
-def test_a_resume_that_may_differ_is_not_called_exact_then_or_later(env, settings, says, caplog):
+def test_a_resume_that_may_differ_is_not_called_exact_then_or_later(env, settings, message, caplog):
     train_tiny("ppo", env, steps=64)
 
     assert not whyrl.resume("run", steps=128, settings=settings, progress=False).exact
-    assert says in caplog.text
+    assert message in caplog.text
     assert not whyrl.resume("run", steps=192, progress=False).exact
 
 
@@ -104,15 +104,15 @@ def test_a_resume_with_other_software_is_not_called_exact():
 
 @pytest.mark.parametrize("update", [1, 7, 8, 16])
 def test_a_stop_at_any_update_loses_no_row_of_metrics(update):
-    unbroken = train_tiny("ppo", "cartpole", "a", steps=256, log_steps=64)
+    straight = train_tiny("ppo", "cartpole", "a", steps=256, log_steps=64)
     with ctrl_c_at(PPO, "update", call=update):
         train_tiny("ppo", "cartpole", "b", steps=256, log_steps=64)
 
-    assert metrics_of(whyrl.resume("b", progress=False), "loss") == metrics_of(unbroken, "loss")
-    assert list(metrics_of(unbroken, "loss")) == [64, 128, 192, 256]
+    assert metrics_of(whyrl.resume("b", progress=False), "loss") == metrics_of(straight, "loss")
+    assert list(metrics_of(straight, "loss")) == [64, 128, 192, 256]
 
 
-def test_a_moved_environment_is_named_with_the_way_to_find_it(plant):
+def test_a_moved_environment_is_reported_and_can_be_named_again(plant):
     name = plant("1.0")
     train_tiny("ppo", name, steps=64)
     Path(name.partition(":")[0]).rename("moved.py")
@@ -124,16 +124,16 @@ def test_a_moved_environment_is_named_with_the_way_to_find_it(plant):
 
 
 def test_a_gpus_generator_is_seeded_and_saved_and_its_run_is_never_exact(monkeypatch):
-    """The CPU stands in for the device, and a list for its generator."""
+    """The device is faked by the CPU, and its generator by a list of states."""
     states = [torch.zeros(1, dtype=torch.uint8)]
-    stand_ins = {
+    fakes = {
         "device_count": lambda: 1,
         "device": lambda _: contextlib.nullcontext(),
         "manual_seed": lambda seed: states.append(torch.tensor([seed % 251], dtype=torch.uint8)),
         "get_rng_state": lambda *_: states[-1],
         "set_rng_state": lambda state, *_: states.append(state),
     }
-    for name, function in stand_ins.items():
+    for name, function in fakes.items():
         monkeypatch.setattr(torch.cuda, name, function)
     monkeypatch.setattr("whyrl.nets.network.torch_device", lambda _: torch.device("cpu"))
 
@@ -143,7 +143,7 @@ def test_a_gpus_generator_is_seeded_and_saved_and_its_run_is_never_exact(monkeyp
     resumed = whyrl.resume(run, steps=128, progress=False)
 
     assert saved == state_of(resumed)["cuda_rng"].tolist() == [derive_seed(0, "torch") % 251] != [0]
-    assert states[-1].tolist() == [0]  # The caller's is put back.
+    assert states[-1].tolist() == [0]  # The caller's state is restored.
     assert not run.exact
     assert not resumed.exact
 
@@ -170,7 +170,7 @@ def test_only_the_files_that_an_environment_imports_count_as_its_source():
     }
 
 
-def test_eval_says_that_the_best_was_chosen_in_another_environment(plant, caplog):
+def test_eval_message_that_the_best_was_chosen_in_another_environment(plant, caplog):
     train_tiny("ppo", plant("1.0"), steps=64)
     whyrl.evaluate("run", episodes=1)
     assert "has changed" not in caplog.text

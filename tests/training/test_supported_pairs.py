@@ -1,16 +1,20 @@
-"""Each cell of the table of algorithms and environments in the docs."""
+"""Every pair of an algorithm and an environment in the table of docs/environments.md."""
 
+from unittest import mock
+
+import numpy as np
 import pytest
 import sample_envs
-from helpers import ROOT, assert_same_state, ctrl_c_at, metrics_of, train_tiny
+from helpers import ROOT, assert_same_state, ctrl_c_at, metrics_of, state_of, train_tiny
 
 import whyrl
 from whyrl.catalog import ALGORITHMS
 from whyrl.nets.optimizer import Adam
 from whyrl.rollout.collector import Collector
+from whyrl.runs.policy_file import read_policy
 from whyrl.training.evaluator import Evaluator
 
-SMALL_EYES = {"convolutions": [[4, 8, 8]], "image_features": 8}
+SMALL_CNN = {"convolutions": [[4, 8, 8]], "image_features": 8}
 ROWS = {
     "a compiled simulator": ("cartpole", {"encoder": "sample_networks:Moody"}),
     "the same, by its Gymnasium id": ("CartPole-v1", {}),
@@ -21,7 +25,7 @@ ROWS = {
     "your own, with images and nested spaces": (sample_envs.everything, {}),
     "Atari": (
         "atari:breakout",
-        SMALL_EYES | {"max_episode_steps": 10, "num_envs": 2, "precision": "float32", "eval_episodes": 1},
+        SMALL_CNN | {"env_args": {"noop_max": 2}, "max_episode_steps": 10, "num_envs": 2, "precision": "float32", "eval_episodes": 1},
     ),
     "`rps`": ("rps", {"env_args": {"throws": 10, "bots": "randbot,greenberg"}, "eval_episodes": 1}),
     "a built-in board game": ("tictactoe", {}),
@@ -30,8 +34,8 @@ ROWS = {
     "a PettingZoo game": ("sample_aec:Nim", {}),
     "your own game": (f"{ROOT}/examples/race.py:Race", {}),
 }
-# Whatever has a state of its own to be saved.
-PARTICULAR = {
+# Options that have state of their own, which a checkpoint must hold.
+STATEFUL_OPTIONS = {
     "ppo": {"kl_penalty": 0.1, "kl_target": 1e-3},
     "dqn": {"action_grid": 2, "exploration_repeat": 5},
     "attention-dqn": {"action_grid": 2, "rnn_hidden_size": 4, "unroll_steps": 4, "exploration": "boltzmann"},
@@ -41,50 +45,55 @@ PARTICULAR = {
 }
 
 
-def cells():
+def table_cells():
+    """Return (algorithm, row, "exact" or "yes" or "no") for each cell of the table."""
     section = (ROOT / "docs/environments.md").read_text().split("## What trains on what")[1].split("\n## ")[0]
     head, _, *rows = (line[2:-2].split(" | ") for line in section.splitlines() if line.startswith("|"))
     assert (head[1:], len(rows)) == (list(ALGORITHMS), len(ROWS))
     return [
-        (algorithm, kind.split(" (")[0], promise)
-        for kind, *promises in rows
+        (algorithm, row.split(" (")[0], promise)
+        for row, *promises in rows
         for algorithm, promise in zip(ALGORITHMS, promises, strict=True)
     ]
 
 
-def train(algorithm, kind, out, **more):
-    env, settings = ROWS[kind]
-    settings = settings | PARTICULAR[algorithm] | {"learning_rate": [[0, 1e-2], ["100%", 0]]} | more
+def train(algorithm, row, out, **overrides):
+    env, settings = ROWS[row]
+    settings = settings | STATEFUL_OPTIONS[algorithm] | {"learning_rate": [[0, 1e-2], ["100%", 0]]} | overrides
     return train_tiny(algorithm, env, out, steps=256, eval_every=128, **settings)
 
 
-@pytest.mark.parametrize(("algorithm", "kind"), [cell[:2] for cell in cells() if cell[2] == "no"])
-def test_an_unfit_pair_is_refused(algorithm, kind):
-    with pytest.raises(whyrl.InputError, match=r"two\. Use|go back|coming dice|[Ii]mage"):
-        train(algorithm, kind, "run")
+@pytest.mark.parametrize(("algorithm", "row"), [cell[:2] for cell in table_cells() if cell[2] == "no"])
+def test_an_unsupported_pair_is_refused(algorithm, row):
+    with pytest.raises(whyrl.InputError, match=r"does not support|go back|coming dice|[Ii]mage"):
+        train(algorithm, row, "run")
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "kind", "promise", "more"),
-    [(*cell, {}) for cell in cells() if cell[2] != "no"]
+    ("algorithm", "row", "promise", "overrides"),
+    [(*cell, {}) for cell in table_cells() if cell[2] != "no"]
     + [("ppo", "the same, by its Gymnasium id", "exact", {"rnn_hidden_size": 4, "unroll_steps": 4})],
 )
-def test_a_pair_trains_stops_resumes_and_loads(algorithm, kind, promise, more):
-    with ctrl_c_at(Collector, "step", call=27) as in_a_stretch:
-        train(algorithm, kind, "b", **more)
+def test_a_pair_trains_stops_resumes_and_loads(algorithm, row, promise, overrides):
+    with ctrl_c_at(Collector, "step", call=27) as during_a_rollout:
+        train(algorithm, row, "b", **overrides)
     with ctrl_c_at(Adam, "step", call=3):
         whyrl.resume("b", progress=False)
     with ctrl_c_at(Evaluator, "evaluate", call=1):
         whyrl.resume("b", progress=False)
-    resumed = whyrl.resume("b", progress=False)
+    with mock.patch.object(Evaluator, "evaluate", autospec=True, side_effect=Evaluator.evaluate) as evaluate:
+        resumed = whyrl.resume("b", progress=False)
 
-    agent = whyrl.load(resumed)
-    imagined = 2 * 4 if algorithm == "causal-ppo" else 0  # those steps go through a collector too
-    assert in_a_stretch.value.run.steps == (27 - imagined) * agent.settings.num_envs
+    _, trained, _ = evaluate.call_args.args  # This is the policy that training held in memory at its end.
+    imagined = 2 * 4 if algorithm == "causal-ppo" else 0  # Imagined steps go through a collector too.
+    assert during_a_rollout.value.run.steps == (27 - imagined) * trained.settings.num_envs
     assert (resumed.status, resumed.steps, resumed.exact) == ("finished", 256, promise == "exact")
-    assert whyrl.evaluate(agent, episodes=2).returns == whyrl.evaluate(resumed, episodes=2).returns
+    loaded = read_policy(resumed.path / "policies/latest.safetensors")
+    for obs in state_of(resumed)["training/source/collector/obs"][:, None]:
+        np.testing.assert_array_equal(loaded.fork().action_scores(obs), trained.fork().action_scores(obs))
+    assert len(whyrl.evaluate(resumed, episodes=2).returns) >= 2
     if promise == "exact":
-        straight = train(algorithm, kind, "a", **more)
+        straight = train(algorithm, row, "a", **overrides)
         assert_same_state(straight, resumed)
         assert resumed.mean_return == straight.mean_return
         assert metrics_of(resumed, "eval_return") == metrics_of(straight, "eval_return")
