@@ -60,7 +60,9 @@ def test_masks_offsets_and_recurrent_state_are_in_the_graph():
     assert_graph_acts_like_agent(run, sample_envs.MaskedWalk(), rnn_hidden_size=8)
     session = onnxruntime.InferenceSession("agent.onnx")
     dtypes = {"tensor(bool)": bool, "tensor(float)": np.float32, "tensor(int64)": np.int64}
-    fully_masked = {port.name: np.zeros((1, *port.shape[1:]), dtypes[port.type]) for port in session.get_inputs()}
+    fully_masked = {
+        port.name: np.zeros((1, *port.shape[1:]), dtypes[port.type]) for port in session.get_inputs()
+    }
     assert not load_graph("agent.onnx")(fully_masked)["valid"][0]
     assert load_graph("agent.onnx")(fully_masked | {"action_mask": ~fully_masked["action_mask"]})["valid"][0]
 
@@ -181,7 +183,9 @@ def test_a_space_that_onnx_cannot_name_or_hold_is_refused(observations, cause):
 def test_a_graph_that_differs_is_not_written_over_the_old_one(monkeypatch):
     run = train_tiny("ppo", sample_envs.Walk, steps=64)
     Path("agent.onnx").write_text("old")
-    monkeypatch.setattr(ends, "_decode_discrete", lambda part, index: index)  # forgets that actions start at -1
+    monkeypatch.setattr(
+        ends, "_decode_discrete", lambda part, index: index
+    )  # forgets that actions start at -1
 
     with pytest.raises(whyrl.RunError, match="action differs from the agent's"):
         whyrl.export(run.path, "agent.onnx")

@@ -49,7 +49,11 @@ def test_a_long_series_is_downsampled_and_keeps_its_ends():
 
 
 def test_arrays_of_any_memory_order_are_read_back_equal():
-    arrays = {"transposed": np.arange(6.0).reshape(2, 3).T, "strided": np.arange(9)[::2], "scalar": np.array(True)}
+    arrays = {
+        "transposed": np.arange(6.0).reshape(2, 3).T,
+        "strided": np.arange(9)[::2],
+        "scalar": np.array(True),
+    }
 
     write_arrays(Path("arrays"), arrays, {})
 

@@ -42,7 +42,10 @@ def test_a_run_that_a_callback_ended_stays_finished_until_it_is_extended():
     stopped = train("stopped", callbacks=[lambda row: row["step"] >= 128])
     assert whyrl.resume(stopped, progress=False).steps == 128
 
-    assert whyrl.resume(stopped, steps=512, callbacks=[lambda row: row["step"] >= 320], progress=False).steps == 320
+    assert (
+        whyrl.resume(stopped, steps=512, callbacks=[lambda row: row["step"] >= 320], progress=False).steps
+        == 320
+    )
     extended = whyrl.resume(stopped, steps=512, progress=False)
 
     assert_same_state(extended, train("straight"))

@@ -189,7 +189,9 @@ def test_it_runs_in_an_experiment_whose_records_import_nothing(algorithm, become
 
     cli_json("experiment", "-c", "job.json", "--out", "grid")
 
-    runs = {record_of(file.parent)["settings"]["baseline"]: file.parent for file in Path("grid").rglob("run.json")}
+    runs = {
+        record_of(file.parent)["settings"]["baseline"]: file.parent for file in Path("grid").rglob("run.json")
+    }
     assert set(runs) == {True, False}
     assert_same_state(alone, runs[False])
     become_a_stranger()

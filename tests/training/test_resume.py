@@ -14,9 +14,9 @@ from helpers import (
     assert_same_state,
     background,
     cli,
+    differing_state,
     has_metrics,
     metrics_of,
-    differing_state,
     record_of,
     state_of,
     tiny_flags,
@@ -99,7 +99,9 @@ def test_a_run_ended_by_sigterm_and_then_by_sigkill_resumes_to_the_same_state_an
 
     settings = {"eval_every": 5000, "checkpoint_seconds": 0.1}
     flags = ["--steps", 30_000, "--out", "b", *tiny_flags("dqn", **settings)]
-    assert "whyrl resume b" in stop_after_a_checkpoint(signal.SIGTERM, "train", "dqn", f"{SAMPLES}:Walk", *flags)
+    assert "whyrl resume b" in stop_after_a_checkpoint(
+        signal.SIGTERM, "train", "dqn", f"{SAMPLES}:Walk", *flags
+    )
     assert "whyrl resume b" not in stop_after_a_checkpoint(signal.SIGKILL, "resume", "b")
     assert saved_steps() < 30_000
 
@@ -164,7 +166,9 @@ def test_start_from_copies_the_weights_and_architecture_of_another_run(algorithm
         start_from=parent, env="CartPole-v1", steps=1, out="b", settings={"eval_episodes": 1}, progress=False
     )
 
-    parent_weights, child_weights = (read_arrays(run.path / "policies/best.safetensors")[0] for run in (parent, child))
+    parent_weights, child_weights = (
+        read_arrays(run.path / "policies/best.safetensors")[0] for run in (parent, child)
+    )
     np.testing.assert_equal(child_weights, parent_weights)
     with pytest.raises(whyrl.InputError, match="trained to observe"):
         whyrl.train(start_from=parent, env="acrobot", out="c")

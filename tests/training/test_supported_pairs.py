@@ -25,7 +25,14 @@ ROWS = {
     "your own, with images and nested spaces": (sample_envs.everything, {}),
     "Atari": (
         "atari:breakout",
-        SMALL_CNN | {"env_args": {"noop_max": 2}, "max_episode_steps": 10, "num_envs": 2, "precision": "float32", "eval_episodes": 1},
+        SMALL_CNN
+        | {
+            "env_args": {"noop_max": 2},
+            "max_episode_steps": 10,
+            "num_envs": 2,
+            "precision": "float32",
+            "eval_episodes": 1,
+        },
     ),
     "`rps`": ("rps", {"env_args": {"throws": 10, "bots": "randbot,greenberg"}, "eval_episodes": 1}),
     "a built-in board game": ("tictactoe", {}),
@@ -59,7 +66,9 @@ def table_cells():
 
 def train(algorithm, row, out, **overrides):
     env, settings = ROWS[row]
-    settings = settings | STATEFUL_OPTIONS[algorithm] | {"learning_rate": [[0, 1e-2], ["100%", 0]]} | overrides
+    settings = (
+        settings | STATEFUL_OPTIONS[algorithm] | {"learning_rate": [[0, 1e-2], ["100%", 0]]} | overrides
+    )
     return train_tiny(algorithm, env, out, steps=256, eval_every=128, **settings)
 
 

@@ -57,7 +57,9 @@ def export(
             "network without a search, so it is weaker than the agent's."
         )
     if isinstance(saved.policy, SamplesActions) and (temperature := saved.policy.play_temperature):
-        notice(f"The graph's action is greedy. The agent samples its own from softmax(scores / {temperature:g}).")
+        notice(
+            f"The graph's action is greedy. The agent samples its own from softmax(scores / {temperature:g})."
+        )
     files = {
         str(target): {"inputs": _describe(model.graph.input), "outputs": _describe(model.graph.output)}
         for target, model in models.items()
@@ -86,7 +88,9 @@ def _verified_models(saved: SavedPolicy, path: Path) -> tuple[dict[Path, Any], f
         outputs = policy.trace(obs, inputs.get(ports.RNN_STATE))
         mask = ports.action_mask(env_spaces, inputs)
         valid = ports.is_valid(env_spaces, inputs, outputs["scores"], mask)
-        return ports.decode_actions(env_spaces.actions, outputs["scores"], mask) | outputs | {ports.VALID: valid}
+        return (
+            ports.decode_actions(env_spaces.actions, outputs["scores"], mask) | outputs | {ports.VALID: valid}
+        )
 
     metadata = {
         "whyrl": __version__,

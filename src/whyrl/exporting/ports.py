@@ -70,7 +70,9 @@ def action_mask(env_spaces: Spaces, inputs: Mapping[str, Tensor]) -> Tensor | No
     parts = []
     for leaf in mask_leaves(env_spaces):
         stacked = inputs[port_name(OBSERVATION, leaf)].float()
-        parts.append(stacked.reshape(-1, env_spaces.observations.frames, int(np.prod(leaf.space.shape)))[:, -1])
+        parts.append(
+            stacked.reshape(-1, env_spaces.observations.frames, int(np.prod(leaf.space.shape)))[:, -1]
+        )
     return torch.cat(parts, 1) if parts else inputs.get(MASK)
 
 
@@ -142,7 +144,7 @@ def _torch_dtype(dtype: np.dtype) -> torch.dtype:
 def _encode_image(raw: Tensor, image: ImagePart, frames: int) -> Tensor:
     """Return [batch, frames * channels, height, width]."""
     pixels = raw.float().reshape(-1, frames, *image.stored_shape)
-    if len(image.stored_shape) == 4:  # [stacked images, height, width, channels]
+    if image.channels_last:
         pixels = pixels.movedim(-1, 3)
     channels, height, width = image.shape
     return pixels.reshape(-1, frames * channels, height, width)
@@ -155,7 +157,9 @@ def _encode_vector(raw: Tensor, part: VectorPart, frames: int) -> Tensor:
         return values
     starts, sizes, _ = part.one_hot
     dimension_of_entry = np.arange(len(sizes)).repeat(sizes)
-    value_of_entry = np.concatenate([start + np.arange(size) for start, size in zip(starts, sizes, strict=True)])
+    value_of_entry = np.concatenate(
+        [start + np.arange(size) for start, size in zip(starts, sizes, strict=True)]
+    )
     return values.long()[:, :, torch.tensor(dimension_of_entry)] == torch.tensor(value_of_entry)
 
 

@@ -58,7 +58,9 @@ class GraphVerifier:
         remaining = masks.repeat(layout.frames, 0)
         for leaf in parts_with_mask:
             entries, remaining = np.hsplit(remaining, [int(np.prod(leaf.space.shape))])
-            frames[port_name(OBSERVATION, leaf)] = entries.reshape(-1, *leaf.space.shape).astype(leaf.space.dtype)
+            frames[port_name(OBSERVATION, leaf)] = entries.reshape(-1, *leaf.space.shape).astype(
+                leaf.space.dtype
+            )
 
         observations = [unflatten(layout.space, iter(parts)) for parts in zip(*frames.values(), strict=True)]
         self._obs = layout.encode_batch(observations).reshape(NUM_CASES, -1)

@@ -12,13 +12,12 @@ from whyrl.core.schedules import Progress
 from whyrl.core.seeding import derive_seed
 from whyrl.core.state import capture, restore, stateful
 from whyrl.evaluation.sample import ReturnSample
-from whyrl.evaluation.scorers import EpisodeScorer, Metrics, Scorer, ScoreResult
+from whyrl.evaluation.scorer import Metrics, Scorer, ScoreResult
 from whyrl.evaluation.video import VideoRecorder
 from whyrl.runs.files import reading
 from whyrl.runs.folder import RunFolder
 from whyrl.runs.policy_file import SavedPolicy, read_policy, write_policy
 from whyrl.runs.tensor_files import read_arrays, read_header
-from whyrl.runs.trained_agent import TrainedAgent
 from whyrl.training.run_setup import RunSetup
 from whyrl.training.torch_rng import fork_torch_rng
 
@@ -46,10 +45,7 @@ class Evaluator:
         self._settings, self._folder = setup.settings, folder
         self._scorer, self._is_interrupted = scorer, is_interrupted
         self._first_seed = derive_seed(setup.settings.seed, "periodic evaluation")
-        self._rules = setup.env_factory.planning_rules
-        self._recorder = (
-            VideoRecorder(setup.env_factory, setup.env_spaces.observations) if setup.settings.render else None
-        )
+        self._recorder = VideoRecorder(setup.env_factory, setup.env_spaces) if setup.settings.render else None
         self._can_open_window = True
         self.last_step = 0
         self.last_time_fraction = 0.0
@@ -92,9 +88,8 @@ class Evaluator:
         folder, mean_return = self._folder, result.metrics["eval_return"]
         save_as = partial(write_policy, saved=current, evaluation=mean_return, run_id=folder.run_id())
         save_as(folder.latest_policy)
-        # A tie goes to the later policy, which has trained for longer. Against fixed opponents, a few games
-        # soon stop showing improvement and noise would choose the best, so there only the latest is saved.
-        if isinstance(self._scorer, EpisodeScorer) and mean_return >= self._saved_best_return():
+        # A tie goes to the later policy, which has trained for longer.
+        if self._scorer.selects_best_policy and mean_return >= self._saved_best_return():
             save_as(folder.best_policy)
         if self._crossed_milestone(progress, self._settings.kept_policies):
             save_as(folder.kept_policy(current.steps))
@@ -139,8 +134,7 @@ class Evaluator:
         settings = self._settings
         policy = read_policy(self._folder.default_policy, encoder=settings.encoder).policy
         first_seed, start_time = derive_seed(settings.seed, "final score"), time.monotonic()
-        if isinstance(self._scorer, EpisodeScorer):
-            self._scorer.begin_final_score()
+        self._scorer.begin_final_score()
         first_round = self._score(policy, first_seed)
         if first_round is None:
             return None
@@ -185,18 +179,18 @@ class Evaluator:
         """With `render`, show an episode in a window, or record it if no window can be opened."""
         if self._recorder is None:
             return
-        agent, seed, stop = TrainedAgent(current, self._rules), self._first_seed, self._is_interrupted
+        seed, stop = self._first_seed, self._is_interrupted
         try:
             with fork_torch_rng(self._settings.gpu):
                 title = f"whyrl: step {current.steps:,}"
                 if self._can_open_window and not self._recorder.show(
-                    agent, seed=seed, title=title, stop=stop
+                    current.fork(None), seed=seed, title=title, stop=stop
                 ):
                     self._can_open_window = False
                     notice(f"No window can be opened, so the episodes are recorded in {self._folder.videos}.")
                 if not self._can_open_window:
                     path = self._folder.videos / f"step-{current.steps:010d}.gif"
-                    self._recorder.record(path, agent, seed=seed, stop=stop)
+                    self._recorder.record(path, current.fork(None), seed=seed, stop=stop)
         except Exception as error:
             self._recorder = None
             notice(f"Rendering failed, and training continues without it. {error}")

@@ -14,7 +14,7 @@ from whyrl.core.task import TaskKind
 from whyrl.envs.vector.vectorization import make_vec_env, worker_count
 from whyrl.evaluation.episode_limit import cut_off_notice
 from whyrl.evaluation.sample import ReturnSample
-from whyrl.evaluation.scorers import make_scorer
+from whyrl.evaluation.tasks import make_scorer
 from whyrl.nets.threads import training_threads
 from whyrl.runs.folder import RunFolder
 from whyrl.runs.policy_file import read_policy_settings

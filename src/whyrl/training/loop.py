@@ -11,7 +11,7 @@ from whyrl.config.validation import validate_change
 from whyrl.core.errors import InputError, notice
 from whyrl.core.records import UpdateReport
 from whyrl.core.schedules import Progress
-from whyrl.evaluation.scorers import POINTS_PREFIX
+from whyrl.evaluation.turn_based import POINTS_PREFIX
 from whyrl.runs.change_requests import pending_requests
 from whyrl.runs.files import read_json
 from whyrl.runs.folder import RunFolder

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from whyrl.catalog import score_caveat
 from whyrl.config.settings import Settings
-from whyrl.evaluation.scorers import POINTS_PREFIX
+from whyrl.evaluation.turn_based import POINTS_PREFIX
 from whyrl.runs.files import atomic_write
 from whyrl.runs.folder import RunFolder
 from whyrl.runs.metrics import downsample_series, read_metrics
