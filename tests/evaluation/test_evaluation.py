@@ -1,3 +1,5 @@
+"""`whyrl.evaluate`, the loaded agent, and videos."""
+
 import gymnasium
 import imageio_ffmpeg
 import numpy as np
@@ -23,7 +25,7 @@ def test_batched_scoring_equals_acting_one_episode_at_a_time(env, num_envs):
     assert batched.returns != whyrl.evaluate(agent, episodes=12, seed=4).returns
 
 
-def test_a_stacking_agent_remembers_until_it_is_reset():
+def test_an_agent_with_stacked_frames_remembers_until_it_is_reset():
     agent = whyrl.load(
         train_tiny(
             "dqn", probes.RememberTheCue, steps=4000, frame_stack=2, learning_rate=0.01, eval_every=4000
@@ -36,25 +38,26 @@ def test_a_stacking_agent_remembers_until_it_is_reset():
         assert agent.inspect([0])["action"] == agent.inspect([0])["action"] == agent.act([0]) == cue
 
 
-def test_fixed_and_scripted_players():
+def test_baselines_and_a_function_score_in_the_expected_order():
     scores = {
         player: cli_json("eval", player, "--env", f"{SAMPLES}:Walk", "--env-arg", "wall=99")["mean_return"]
         for player in ("first", "random", f"{SAMPLES}:lean_home")
     }
 
-    first, random, scripted = scores.values()
+    first, random, function = scores.values()
     assert first == pytest.approx(-78, rel=0.05)  # one step further from home, twelve times
-    assert first < random < scripted
+    assert first < random < function
 
 
 @pytest.mark.parametrize("player", ["first", "random"])
-def test_fixed_players_keep_to_the_mask(player):
+def test_baselines_take_only_legal_actions(player):
     assert len(whyrl.evaluate(player, sample_envs.MaskedWalk, episodes=30).returns) == 30
 
 
-@pytest.mark.parametrize(
-    ("arguments", "says"),
-    [
+def test_eval_refuses_bad_input():
+    train_tiny("ppo", "cartpole", steps=64)
+
+    for arguments, message in [
         (["random"], "--env"),
         (["nowhere"], "no run folder or policy file"),
         (["run", "--env", "acrobot"], "trained to observe"),
@@ -62,25 +65,22 @@ def test_fixed_players_keep_to_the_mask(player):
         (["run", "--video", "a.avi"], ".gif or .mp4"),
         (["run/checkpoint.safetensors"], "is not a policy"),
         (["run/curve.png"], "is not whyrl's"),
-    ],
-)
-def test_bad_input(arguments, says):
-    train_tiny("ppo", "cartpole", steps=64)
+        (["bot:boom", "--env", "cartpole"], "only two-player games"),
+    ]:
+        result = cli("eval", *arguments)
 
-    result = cli("eval", *arguments)
-
-    assert (result.exit_code, says in result.stderr) == (2, True)
+        assert (result.exit_code, message in result.stderr) == (2, True), (arguments, result.stderr)
 
 
 def test_an_agent_refuses_what_it_cannot_act_on():
     agent = whyrl.load(train_tiny("ppo", sample_envs.Walk, steps=64))
 
-    for arguments, says in [
+    for arguments, message in [
         ([[0, 0, 0]], "shape"),
         ([[0, np.nan]], "NaN"),
         ([[0, 0], [0, 0, 0]], "no legal action"),
     ]:
-        with pytest.raises(whyrl.InputError, match=says):
+        with pytest.raises(whyrl.InputError, match=message):
             agent.act(*arguments)
     with pytest.raises(whyrl.InputError, match="outside Discrete"):
         whyrl.evaluate(lambda observation: 2, sample_envs.Walk)

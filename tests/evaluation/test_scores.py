@@ -15,7 +15,7 @@ from whyrl.training import evaluator
 
 
 class Risky(habits.Cue):
-    """Whatever is done, it fails one time in four."""
+    """A one-step episode that pays 0 one time in four and otherwise 1, whatever the action."""
 
     length = 1
 
@@ -23,7 +23,7 @@ class Risky(habits.Cue):
         return float(self.cue > -0.5)
 
 
-def test_the_closing_score_has_a_hundred_episodes_and_their_interval():
+def test_the_final_score_has_a_hundred_episodes_and_their_interval():
     result = cli(
         "train",
         "ppo",
@@ -43,19 +43,19 @@ def test_the_closing_score_has_a_hundred_episodes_and_their_interval():
     assert "over 100 fresh episodes (95% interval 0." in result.stdout
 
 
-def test_slow_episodes_are_fewer_and_get_no_interval(monkeypatch):
+def test_the_final_score_of_slow_episodes_has_fewer_of_them_and_no_interval(monkeypatch):
     monkeypatch.setattr(evaluator, "_FINAL_STEPS", 20)
     run = train_tiny("ppo", habits.Cue, steps=64, final_episodes=None)
 
     assert (run.episodes, run.interval) == (4, None)
 
 
-def test_a_two_player_closing_score_counts_its_games():
+def test_a_two_player_final_score_counts_its_games():
     assert train_tiny("alphazero", "tictactoe", steps=8, eval_episodes=20, final_episodes=40).episodes == 40
 
 
 @pytest.mark.parametrize("player", ["first", "run"])
-def test_an_episode_that_ends_is_scored_whole_however_long(player, monkeypatch):
+def test_an_episode_that_ends_is_scored_in_full_however_long(player, monkeypatch):
     monkeypatch.setattr(episode_limit, "ENDLESS_EPISODE_STEPS", 100)
     run = train_tiny("ppo", habits.Long, steps=64, env_args={"length": 150})
 
@@ -74,7 +74,7 @@ def test_an_episode_that_never_ends_is_counted_as_cut_off(monkeypatch):
     assert cli_json(*command, "--max-episode-steps", 100)["cut_episodes"] == 0
 
 
-def test_an_atari_game_that_repeats_another_is_no_evidence():
+def test_identical_atari_games_count_as_one_independent_score():
     result = whyrl.evaluate("first", "atari:pong", episodes=8, env_args={"noop_max": 9, "patience": 62})
     distinct = len(set(zip(result.returns, result.lengths, strict=True)))
 

@@ -1,3 +1,5 @@
+"""`whyrl play`, `whyrl tournament`, openings and Elo ratings."""
+
 import json
 from pathlib import Path
 
@@ -24,26 +26,26 @@ def standings(*arguments):
     return {row["player"]: row for row in cli_json("tournament", *arguments)["standings"]}
 
 
-def test_a_person_wins_with_moves_typed_loosely_and_is_asked_again_after_bad_ones():
-    result, shown = play("tictactoe", "human", "first", "\ufeffB2\r\n\nb2\nz9\n[red]\n c 1 \n3a\n")
+def test_a_person_wins_with_moves_in_any_spelling_and_is_asked_again_after_bad_ones():
+    result, output = play("tictactoe", "human", "first", "\ufeffB2\r\n\nb2\nz9\n[red]\n c 1 \n3a\n")
 
     assert (result["moves"], result["winner"], result["returns"]) == (
         ["b2", "a1", "c1", "b1", "a3"],
         1,
         [1, -1],
     )
-    assert shown.count("is not a legal move") == 3
-    assert "'[red]' is not" in shown
+    assert output.count("is not a legal move") == 3
+    assert "'[red]' is not" in output
 
 
 def test_undo_takes_back_the_reply_too_and_the_end_of_input_is_no_error():
-    result, shown = play("connect-four", "first", "human", "undo\n4\n5\nundo\n7\n")
+    result, output = play("connect-four", "first", "human", "undo\n4\n5\nundo\n7\n")
 
     assert (result["moves"], result["finished"], result["winner"]) == (["1", "4", "1", "7", "1"], False, None)
-    assert "no move of yours to take back" in shown
+    assert "no move of yours to take back" in output
 
 
-def test_a_hint_is_the_move_that_must_be_made():
+def test_a_hint_blocks_the_opponents_win():
     assert "Hint: 1 (win estimate" in play("connect-four", "first", "human", "4\n5\nhint\n")[1]
 
 
@@ -58,14 +60,14 @@ def test_a_person_with_no_move_passes_without_being_asked():
     games = (play("othello", "random", "random", "", "-s", 4, "--seed", seed)[0] for seed in range(50))
     result = next(game for game in games if "pass" in game["moves"])
 
-    again, shown = play(
-        "othello", "human", "human", "\n".join(m for m in result["moves"] if m != "pass"), "-s", 4
+    replayed, output = play(
+        "othello", "human", "human", "\n".join(move for move in result["moves"] if move != "pass"), "-s", 4
     )
 
-    assert (again["moves"], "has no move, and passes" in shown) == (result["moves"], True)
+    assert (replayed["moves"], "has no move, and passes" in output) == (result["moves"], True)
 
 
-def test_every_kind_of_player_can_take_either_seat():
+def test_every_kind_of_player_can_move_first_or_second_and_an_agent_only_in_its_own_game():
     run = train_tiny("alphazero", "tictactoe")
     kinds = [
         "run",
@@ -83,12 +85,16 @@ def test_every_kind_of_player_can_take_either_seat():
     first_move = play("tictactoe", run.path, "first", "", "--simulations", 1)[1].partition("X plays")[2]
     assert first_move.splitlines()[0].endswith(": 1)")
 
+    for game, size, message in [("hex", 3, "trained on tictactoe"), ("tictactoe", 4, "trained to observe")]:
+        refused = cli("play", game, "-s", size, "--p1", "run")
+        assert (refused.exit_code, message in refused.stderr) == (2, True), refused.stderr
+
 
 def test_a_users_game_shows_its_text_as_text_and_a_game_that_never_ends_is_cut_off():
-    result, shown = play("sample_games:Shuffle", "random", "mcts:5")
+    result, output = play("sample_games:Shuffle", "random", "mcts:5")
 
     assert (len(result["moves"]), result["winner"], result["finished"]) == (12, None, False)
-    assert "[red]not markup[/red] :smile:" in shown
+    assert "[red]not markup[/red] :smile:" in output
     assert play(f"{ROOT}/examples/race.py:Race", "human", "first", "3\n" * 5 + "1\n")[0]["winner"] == 1
 
 
@@ -105,7 +111,7 @@ def test_moves_are_read_as_people_write_them():
     ]
 
 
-def test_one_player_is_shown_playing_and_a_person_can_play_too():
+def test_a_single_agent_episode_is_printed_and_a_person_can_play_one():
     watched = cli("play", "cartpole", "--p1", "first")
     typed = cli("play", "pendulum", "--json", typed="9\nleft\n1.5\n")
 
@@ -122,20 +128,15 @@ def test_one_player_is_shown_playing_and_a_person_can_play_too():
         (["play", "hex", "--p1", "zoo:chess"], "no shipped agent"),
         (["play", "hex", "--p1", "bot:nobody"], "bot:mcts:N"),
         (["play", "othello", "--p1", "bot:mcts:9"], "8x8"),
-        (["play", "hex", "-s", 3, "--p1", "run"], "trained on tictactoe"),
-        (["play", "tictactoe", "-s", 4, "--p1", "run"], "trained to observe"),
         (["play", "hex", "--p1", "first", "--p2", "sample_games:always_zero"], "not legal here"),
         (["tournament", "hex", "random"], "two entrants or more"),
         (["eval", "human", "--env", "hex"], "only in `whyrl play`"),
         (["tournament", "hex", "random", "first", "--plot", "a.png"], "needs --checkpoints"),
-        (["eval", "random", "--env", "cartpole", "--opponent", "first"], "no seat for an opponent"),
+        (["eval", "random", "--env", "cartpole", "--opponent", "first"], "takes no opponent"),
     ],
     ids=str,
 )
 def test_a_player_that_does_not_fit_is_refused(arguments, message):
-    if "run" in arguments:
-        train_tiny("alphazero", "tictactoe")
-
     result = cli(*arguments)
 
     assert (result.exit_code, message in result.stderr) == (2, True), result.stderr
@@ -152,7 +153,7 @@ def test_a_tournament_ranks_players_by_their_known_strength_and_repeats_from_its
     assert table == standings(*arguments) != standings(*arguments, "--seed", 1)
 
 
-def test_two_players_that_never_vary_get_varied_openings_and_repeats_are_no_evidence():
+def test_deterministic_players_get_varied_openings_and_repeated_games_count_once():
     varied = cli_json("tournament", "connect-four", "first", "first")
     repeated = cli_json("tournament", "connect-four", "first", "first", "--opening-moves", 0)
 
@@ -172,7 +173,7 @@ def test_a_game_too_short_for_varied_openings_still_gets_some(env, args):
     assert not game.observe(openings.positions).terminal.any()
 
 
-def test_elo_is_right_for_two_and_its_intervals_cover_the_truth():
+def test_elo_is_exact_for_two_players_and_its_intervals_cover_the_truth():
     assert np.ptp(fit_elo(np.array([[0, 75_000.0], [25_000, 0]])).elo) == pytest.approx(
         400 * np.log10(3), abs=0.1
     )
@@ -188,13 +189,13 @@ def test_elo_is_right_for_two_and_its_intervals_cover_the_truth():
 
 
 @pytest.mark.parametrize("opponents", [1, 2, 3, 4])
-def test_sampled_opponents_are_enough_and_link_everyone(opponents):
-    met = np.zeros((12, 12))
+def test_sampled_opponents_are_enough_and_connect_all_entrants(opponents):
+    have_played = np.zeros((12, 12))
     for first, second in pairings(12, opponents=opponents, seed=0):
-        met[first, second] = met[second, first] = 1
+        have_played[first, second] = have_played[second, first] = 1
 
-    assert opponents <= met.sum(1).min() <= met.sum(1).max() <= opponents + 1
-    assert np.linalg.matrix_power(met + np.eye(12), 12).all()
+    assert opponents <= have_played.sum(1).min() <= have_played.sum(1).max() <= opponents + 1
+    assert np.linalg.matrix_power(have_played + np.eye(12), 12).all()
 
 
 def test_a_run_enters_as_its_checkpoints_on_its_own_size_of_board():
@@ -210,7 +211,7 @@ def test_a_run_enters_as_its_checkpoints_on_its_own_size_of_board():
     assert Image.open("elo.png").size == (840, 480)
 
 
-def test_with_one_player_every_entrant_meets_the_same_episodes():
+def test_on_a_single_agent_task_every_entrant_plays_the_same_episodes():
     table = standings(
         "cartpole", "first", "first", "mcts:20", "--games", 3, "--env-arg", "max_episode_steps=40"
     )
@@ -219,7 +220,7 @@ def test_with_one_player_every_entrant_meets_the_same_episodes():
     assert table["mcts:20"]["returns"] == [40] * 3
 
 
-def test_eval_plays_a_game_against_an_opponent_and_films_it():
+def test_eval_plays_a_game_against_an_opponent_and_records_a_video():
     result = cli_json(
         "eval", "minimax", "--env", "tictactoe", "--opponent", "first", "--episodes", 6, "--video", "a.gif"
     )
@@ -247,7 +248,7 @@ def test_the_shipped_agents_are_small():
     assert sum(file.stat().st_size for file in files) < 10**7
 
 
-def test_the_luck_that_two_players_share_cancels_in_the_gap_between_them():
+def test_the_noise_that_two_players_share_cancels_in_the_gap_between_them():
     Path("dice.py").write_text(
         "import gymnasium\n"
         "class Dice(gymnasium.Env):\n"
@@ -257,11 +258,20 @@ def test_the_luck_that_two_players_share_cancels_in_the_gap_between_them():
         "        return 0, {}\n"
         "    def step(self, action):\n"
         "        return 0, action + 100 * self.np_random.normal(), True, False, {}\n"
-        "def bold(observation):\n"
+        "def always_one(observation):\n"
         "    return 1\n"
     )
 
-    table = standings("dice.py:Dice", "first", "dice.py:bold")
+    table = standings("dice.py:Dice", "first", "dice.py:always_one")
 
     assert table["first"]["behind_interval"] == pytest.approx([1, 1])
     assert np.ptp(table["first"]["interval"]) > 30
+
+
+def test_a_person_can_enter_a_tournament():
+    moves = "a1\nb1\nc1\na2\nb2\nc2\na3\nb3\nc3\n" * 20  # An illegal move is asked for again.
+
+    result = cli("tournament", "tictactoe", "human", "minimax", "--games", 2, "--json", typed=moves)
+
+    human = next(row for row in json.loads(result.stdout)["standings"] if row["player"] == "human")
+    assert (human["games"], human["wins"]) == (2, 0)

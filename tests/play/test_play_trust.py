@@ -16,7 +16,7 @@ open("imported", "w").close()
 
 @pytest.fixture
 def strangers_run(tmp_path, monkeypatch):
-    """Returns a function that trains with the code in theirs.py, and then forgets having trusted it."""
+    """Return a function that trains with the code in theirs.py, and then forgets that it was trusted."""
 
     def train(algorithm, env, **settings):
         (tmp_path / "theirs.py").write_text(CODE)

@@ -35,9 +35,11 @@ class Scorer(Protocol):
 
     def begin_final_score(self) -> None:
         """Forget whatever was concluded from the earlier policies of the run."""
+        return
 
     def close(self) -> None:
         """Close any environments that were kept open between evaluations."""
+        return
 
 
 class EvalRequest(NamedTuple):

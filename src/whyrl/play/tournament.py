@@ -121,7 +121,7 @@ def _rank_by_elo(
     if any(row["distinct_games"] < row["games"] for row in matches):
         notice("Some games repeated others move for move. The ratings count each of them once.")
     ratings = fit_elo(points)
-    standings = [
+    standings: list[Row] = [
         _identity(entrant) | {"elo": elo, "interval": [elo - margin, elo + margin], **_with_points(counts)}
         for entrant, counts, elo, margin in zip(
             entrants, totals, ratings.elo.tolist(), ratings.margin.tolist(), strict=True

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from whyrl.core.protocols import Policy
 from whyrl.core.records import View
@@ -23,7 +24,11 @@ def as_raw_action(action: Any) -> np.ndarray:
 
 def to_env_action(action: np.ndarray, actions: ActionLayout) -> Any:
     """Return the member of the action space in a batch of one, which may be encoded or raw."""
-    return action[0, 0] if action.dtype.hasobject else actions.decode(action)[0]
+    if action.dtype.hasobject:
+        return action[0, 0]
+    if type(actions.space) is spaces.Discrete:  # the common case, several times as quick as `decode`
+        return action.item() + int(actions.space.start)
+    return actions.decode(action)[0]
 
 
 class ReplayPolicy:

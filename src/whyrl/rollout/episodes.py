@@ -41,7 +41,8 @@ def run_policy(env: Steppable, policy: Policy, view: View) -> Iterator[Transitio
         yield Transition(view, action, step)
         obs, legal, raw = step.obs, step.legal, step.raw
         elapsed = elapsed + 1
-        elapsed[step.terminated | step.truncated] = 0
+        if np.count_nonzero(step.terminated) or np.count_nonzero(step.truncated):  # quicker than any()
+            elapsed[step.terminated | step.truncated] = 0
 
 
 def play_episodes(

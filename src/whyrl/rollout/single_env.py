@@ -70,16 +70,17 @@ class SingleEnv:
         if self._layout:
             self._obs = push_frame(self._obs, self._encode(self._layout, observation))
         self._raw = RawObservation(observation, env.mask, None if self.has_ended else env.position())
-        legal = self._legal()
+        obs, legal, rewards = self._obs, self._legal(), np.array([reward])
+        outcomes = np.array([[env.outcome(name) for name in self._outcomes]]) if self._outcomes else None
         return Step(
-            obs=self._obs,
-            legal=legal,
-            final_obs=self._obs,
-            final_legal=legal,
-            reward=np.array([reward]),
-            terminated=_FLAGS[terminated],
-            truncated=_FLAGS[truncated],
-            outcomes=np.array([[env.outcome(name) for name in self._outcomes]]) if self._outcomes else None,
+            obs,
+            legal,
+            obs,
+            legal,
+            rewards,
+            _FLAGS[terminated],
+            _FLAGS[truncated],
+            outcomes=outcomes,
             raw=self._raw,
         )
 
