@@ -25,9 +25,7 @@ from whyrl.envs.games.user_games import as_game_factory
 from whyrl.envs.gym.factories import gymnasium_factory, user_code_factory
 from whyrl.envs.inspection.diagnosis import EnvDiagnosis, diagnose_env
 from whyrl.envs.inspection.probe import EnvProbe, probe_env
-from whyrl.envs.rps.game import PAYOFF, THROWS
-
-_RPS_TASK = Task(TaskKind.REPEATED_MATRIX_GAME, THROWS, tuple(map(tuple, PAYOFF.tolist())))
+from whyrl.envs.rps import game as rps
 
 
 @dataclass(frozen=True)
@@ -38,8 +36,7 @@ class BuiltInEnv:
     gymnasium_id: str = ""  # The same task in Gymnasium, which shares this one's presets.
     physics: str | None = None  # its compiled simulator
     env_factory: str | None = None  # a function of (name, args, max_episode_steps); it serves the id too
-    task: Task = SINGLE_AGENT_TASK
-    is_board_game = property(lambda self: self.task.num_players == 2)
+    task: Task = SINGLE_AGENT_TASK  # as its factory declares it, for `task_of`
 
 
 DEFAULT_ALGORITHM = "ppo"
@@ -75,7 +72,7 @@ ENVIRONMENTS = {
     "rps": BuiltInEnv(
         "1,000 throws of Rock-Paper-Scissors against 43 bots (extra games)",
         env_factory="whyrl.envs.rps.single:env_factory",
-        task=_RPS_TASK,
+        task=rps.TASK,
     ),
     "tictactoe": BuiltInEnv("Fill a line (two players, 3x3)", env_factory=_BOARD, task=TURN_BASED_TASK),
     "connect-four": BuiltInEnv(
@@ -217,8 +214,7 @@ def find_environment(name: str, args: dict[str, Any], max_episode_steps: int | N
         return as_game_factory(env_factory) or env_factory
     built_in = ENVIRONMENTS.get(built_in_name(name) or "")
     if built_in and built_in.env_factory:
-        made = resolve_name(built_in.env_factory)(built_in.gymnasium_id or name, args, max_episode_steps)
-        return replace(made, task=built_in.task)
+        return resolve_name(built_in.env_factory)(built_in.gymnasium_id or name, args, max_episode_steps)
     if built_in is None or name not in ENVIRONMENTS:
         return gymnasium_factory(name, args, max_episode_steps, other_names=ENVIRONMENTS)
     assert built_in.physics is not None

@@ -51,8 +51,7 @@ class EnvFactory:
     args: dict[str, Any] = field(default_factory=dict)
     max_episode_steps: int | None = None
     _: KW_ONLY
-    vectorize: Vectorize = None  # type: ignore[assignment]
-    batch: Any = None
+    vectorize: Vectorize
     task: Task = SINGLE_AGENT_TASK
 
     # How it runs.
@@ -78,17 +77,6 @@ class EnvFactory:
     needs_reseeding: bool = False  # Its generators ignore reset's seed, so whyrl seeds them each episode.
     global_generators: tuple[str, ...] = ()  # those of "numpy", "random" and "torch" that it draws from
     problems: tuple[str, ...] = ()  # reasons why a score in it would be wrong
-
-    def __post_init__(self) -> None:
-        if self.batch and not self.is_natively_vectorized:
-            batch = self.batch
-            object.__setattr__(self, "is_natively_vectorized", True)
-            object.__setattr__(self, "vectorize", lambda _, s, o: batch(s, o.num_envs, o.num_threads))
-        elif self.is_natively_vectorized and not self.batch:
-            object.__setattr__(self, "batch", True)
-
-    physics = property(lambda self: self.is_compiled)
-    twin = property(lambda self: self.planning_rules)
 
     @property
     def num_players(self) -> int:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from whyrl.core.protocols import VecEnv
+from whyrl.core.protocols import SupportsBackgroundStep, VecEnv
 from whyrl.core.records import Step, View
 from whyrl.core.state import State, nest, part_of
 
@@ -24,7 +24,7 @@ class VecFrameStack:
         self.num_envs = env.num_envs
         self._env, self._num_frames = env, num_frames
         self._stack = np.empty(0)
-        if hasattr(env, "begin_step"):
+        if isinstance(env, SupportsBackgroundStep):  # Then this wrapper is one too.
             self.begin_step = env.begin_step
 
     def reset(self, first_seed: int) -> View:
