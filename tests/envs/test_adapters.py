@@ -51,7 +51,7 @@ def test_every_member_of_a_vector_environment_is_trained_on_and_scored(kind, as_
     env = kind(salaries(1, 2, 3)) if as_instance else lambda: kind(salaries(1, 2, 3))
     run = train_tiny("dqn", env, steps=128)
 
-    assert set(state_of(run)["job/agent/study/replay/table/reward"]) == {1, 2, 3}
+    assert set(state_of(run)["training/agent/replay/table/reward"]) == {1, 2, 3}
     assert sorted(whyrl.evaluate(run, episodes=6).returns) == [5, 5, 10, 10, 15, 15]
 
 
@@ -83,7 +83,7 @@ def constructor_of_one_object():
 )
 def test_training_and_evaluation_take_turns_on_a_single_instance(env, caplog):
     run = train_tiny("dqn", env, steps=140, eval_every=64, buffer_size=200)
-    table = {key: state_of(run)[f"job/agent/study/replay/table/{key}"] for key in ("first", "terminated")}
+    table = {key: state_of(run)[f"training/agent/replay/table/{key}"] for key in ("first", "terminated")}
 
     assert "num_envs is 1, because" in caplog.text
     assert run.mean_return == 5

@@ -2,6 +2,7 @@
 
 import copy
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -86,12 +87,11 @@ def test_only_the_learner_sees_clipped_rewards_and_lives_as_episodes():
     def collect(**reward_settings):
         opened, env_spaces = open_env("atari:space_invaders", env_args={"size": 16})
         with opened as env:
-            collector, actions = (
-                Collector(env, env_spaces, length=900, **reward_settings),
-                iter(random_actions(900, 1, 6)),
-            )
+            collector = Collector(env, env_spaces, length=900, **reward_settings)
+            actions = iter(random_actions(900, 1, 6))
+            policy = SimpleNamespace(act=lambda _: next(actions)[:, None])
             collector.begin_episodes(env.reset(0))
-            while (rollout := collector.step(lambda _: next(actions)[:, None])) is None:
+            while (rollout := collector.step(policy)) is None:
                 pass
         return rollout, collector.recent_means()
 
@@ -154,7 +154,7 @@ def test_a_snapshot_restores_the_sticky_action():
 
 def frames_in(state):
     ring = PackedFrames(100 + 4 * 2, 63 * 63)
-    restore(ring, part_of(state, "job/agent/study/replay/frames/ring"))
+    restore(ring, part_of(state, "training/agent/replay/frames/ring"))
     return ring.read(np.arange(len(ring)))
 
 
@@ -168,7 +168,7 @@ def test_a_run_repeats_on_any_number_of_threads_and_a_resume_keeps_its_replay():
     changed_rows = (frames_in(state_of(resumed)) != frames_in(before)).any(1)
     assert (resumed.exact, resumed.steps) == (False, 176)
     assert 0 < changed_rows.sum() <= 16 + 2
-    assert before["job/agent/study/replay/frames/ring/pages/rows"].nbytes < 108 * 63 * 63 / 5
+    assert before["training/agent/replay/frames/ring/pages/rows"].nbytes < 108 * 63 * 63 / 5
     assert record_of(first)["settings"]["precision"] in ("float32", "bfloat16")
     assert {"q", "td_target", "td_error", "loss", "epsilon", "priority_beta"} <= set(metrics_of(first)[-2])
 

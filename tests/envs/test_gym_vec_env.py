@@ -23,12 +23,10 @@ def test_no_stored_transition_leads_from_a_final_to_a_reset_observation(mode, tr
 
     state = state_of(train_tiny("dqn", make, steps=128))
 
-    obs, final_obs = (state[f"job/agent/study/replay/table/{name}"][:, 0] for name in ("obs", "final_obs"))
+    obs, final_obs = (state[f"training/agent/replay/table/{name}"][:, 0] for name in ("obs", "final_obs"))
     assert set(zip(obs, final_obs, strict=True)) == {(0, 1), (1, 2), (2, 3)}
-    assert np.array_equal(
-        state["job/agent/study/replay/table/terminated"], (final_obs == 3) & (not truncates)
-    )
-    assert np.array_equal(state["job/agent/study/replay/table/first"], obs == 0)
+    assert np.array_equal(state["training/agent/replay/table/terminated"], (final_obs == 3) & (not truncates))
+    assert np.array_equal(state["training/agent/replay/table/first"], obs == 0)
 
 
 @pytest.mark.parametrize(
