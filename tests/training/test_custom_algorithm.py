@@ -97,7 +97,7 @@ def test_it_can_be_given_as_a_file_a_module_or_an_object(algorithm, monkeypatch)
     ("arguments", "message"),
     [
         (["private/my_algorithm.py", "cartpole"], "my_algorithm.py:ALGORITHM"),
-        (["private/my_algorithm.py:ALGORITM", "cartpole"], "Did you mean ALGORITHM?"),
+        (["private/my_algorithm.py:ALGORITM", "cartpole"], "has no 'ALGORITM'"),
         (["private/my_algorithm.py:Reinforce", "cartpole"], "Algorithm"),
         (["private/my_algorithm.py:ALGORITHM", "cartpole", "--set=basline=false"], "Did you mean baseline?"),
         (["private/my_algorithm.py:ALGORITHM", "tictactoe"], "Use alphazero or muzero"),
@@ -146,13 +146,14 @@ def test_a_moved_file_is_named_again_on_resume(algorithm):
         ["explain", "run", "--step=1000000"],
         ["export", "run", "agent.onnx"],
         ["latents", "run"],
-        ["discover", "cartpole", "--policy", "run", "--steps=1"],
+        ["discover", "cartpole", "--agent", "run", "--steps=200"],
         ["play", "cartpole", "--p1", "run"],
         ["tournament", "cartpole", "run", "random", "--games=2"],
-        ["experiment", "-c", "job.json", "--dry-run"],
+        ["experiment", "-c", "job.json"],
     ],
     ids=" ".join,
 )
+@pytest.mark.usefixtures("in_this_process")
 def test_a_strangers_algorithm_is_imported_only_when_allowed(command, algorithm, become_a_stranger):
     train(algorithm)
     Path("job.json").write_text(json.dumps({"start_from": "run", "steps": 64, "seeds": [0]}))

@@ -32,7 +32,7 @@ def export(
 ) -> dict[str, Any]:
     """Write an agent as an ONNX graph from raw observations to the environment's actions.
 
-    `agent` is a loaded agent, or anything that `load` takes. An agent with learned dynamics also gets a second
+    `agent` is a loaded agent, or anything that `load` takes. An agent with learned dynamics gets a second
     graph, NAME.dynamics.onnx. Nothing is written unless onnxruntime gives the same results as the agent.
 
     The result has `files`, each with the type and shape of its `inputs` and `outputs`; the number of `cases`

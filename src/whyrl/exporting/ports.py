@@ -66,7 +66,7 @@ def mask_leaves(env_spaces: Spaces) -> list[Leaf]:
 
 
 def action_mask(env_spaces: Spaces, inputs: Mapping[str, Tensor]) -> Tensor | None:
-    """Return the mask [batch, mask entries] from the observation's latest frame, or else from its own input."""
+    """Return the mask [batch, mask entries] from the latest observation, or else from its own input."""
     parts = []
     for leaf in mask_leaves(env_spaces):
         stacked = inputs[port_name(OBSERVATION, leaf)].float()

@@ -93,7 +93,7 @@ class GraphVerifier:
                 policy.act(view)
                 inputs[RNN_STATE][case + 1 : case + 2] = case_outputs[NEXT_RNN_STATE]
         outputs, actions = run_graph(inputs), self._actions
-        # The expected actions come from the graph's own scores, since rounding may break a near tie either way.
+        # Expected actions come from the graph's own scores, since rounding may break a near tie either way.
         action_parts = actions.leaf_values(most_likely_actions(actions, outputs["scores"], self._legal))
         for leaf, values in zip(leaves(actions.space), action_parts, strict=True):
             expected[port_name(ACTION, leaf)] = list(values.reshape(NUM_CASES, *leaf.space.shape))
@@ -112,7 +112,7 @@ class GraphVerifier:
         return _largest_error(_load_graph(model)(inputs), expected)
 
     def _sample_masks(self) -> np.ndarray:
-        """Return [NUM_CASES, mask entries] masks, as the environment would give them, that allow an action."""
+        """Return [NUM_CASES, mask entries] masks, in the environment's form, that each allow an action."""
         actions = self._actions
         masks = self._rng.random((NUM_CASES, actions.env_mask_size)) < _LEGAL_PROBABILITY
         for mask in masks:

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 from whyrl import zoo
 from whyrl.catalog import find_algorithm, task_of
@@ -11,6 +11,7 @@ from whyrl.config.settings import Settings
 from whyrl.core.errors import InputError
 from whyrl.core.protocols import Policy, fork_policy
 from whyrl.core.spaces.env_spaces import Spaces
+from whyrl.core.spaces.observations import ObservationLayout
 from whyrl.core.spaces.tree import space_from_json, space_to_json
 from whyrl.core.state import capture, restore
 from whyrl.runs.files import reading
@@ -18,6 +19,12 @@ from whyrl.runs.folder import RunFolder
 from whyrl.runs.redaction import recover_redacted_settings, redacted_header
 from whyrl.runs.saved_settings import parse_saved_settings
 from whyrl.runs.tensor_files import read_arrays, read_header, write_arrays
+
+
+class _PlaysOpenLoop(Protocol):
+    """The policy of an algorithm that declares `has_latent_space`."""
+
+    def open_loop(self, observations: ObservationLayout, refresh: int) -> Policy: ...
 
 
 @dataclass(frozen=True)
@@ -36,9 +43,7 @@ class SavedPolicy:
         """Return a policy with the same weights, and its own recurrent state and random generator."""
         if self.refresh is None:
             return fork_policy(self.policy, seed)
-        from whyrl.agents.muzero.open_loop import OpenLoopPolicy
-
-        return OpenLoopPolicy(cast(Any, self.policy), self.env_spaces.observations, self.refresh)
+        return cast(_PlaysOpenLoop, self.policy).open_loop(self.env_spaces.observations, self.refresh)
 
 
 def locate_policy(agent: str | os.PathLike[str]) -> Path:
