@@ -22,18 +22,20 @@ class _OpponentEnv:
 
     def __init__(self, opponent: Policy, num_envs: int) -> None:
         self.num_envs, self._opponent = num_envs, opponent
-        self.throws, self._elapsed = no_throws(num_envs), 0  # the latest: [num_envs, 2], the opponent's last
+        self.throws = no_throws(num_envs)  # [num_envs, 2] the latest: the player's, then the opponent's
         self._never = np.zeros(num_envs, bool)
 
     def reset(self, first_seed: int = 0) -> View:
-        self.throws, self._elapsed = no_throws(self.num_envs), 0
-        return throws_view(self.throws, elapsed=0)
+        self.throws = no_throws(self.num_envs)
+        view = throws_view(self.throws, elapsed=0)
+        self._legal, self._elapsed = view.legal, np.zeros(self.num_envs, np.int64)
+        return view
 
     def step(self, action: np.ndarray) -> Step:
-        opponent_view = throws_view(self.throws[:, ::-1], elapsed=self._elapsed)
+        opponent_view = View(encode_throws(self.throws[:, ::-1]), self._legal, None, self._elapsed)
         self.throws = np.concatenate((action, self._opponent.act(opponent_view)), axis=1)
-        self._elapsed += 1
-        obs, legal = encode_throws(self.throws), opponent_view.legal
+        self._elapsed = self._elapsed + 1
+        obs, legal = encode_throws(self.throws), self._legal
         reward = PAYOFF[self.throws[:, 0], self.throws[:, 1]]
         return Step(obs, legal, obs, legal, reward, self._never, self._never)
 
