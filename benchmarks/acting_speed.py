@@ -25,7 +25,7 @@ def speed(seed: int) -> int:
     collector.begin_episodes(env.reset(seed))
     start = time.perf_counter()
     while collector.steps < STEPS:
-        collector.step(agent.act)
+        collector.step(agent)
     return round(collector.steps / (time.perf_counter() - start))
 
 

@@ -19,7 +19,7 @@ from tasks import FIRST_SEED
 
 import whyrl
 from whyrl.data.replay.buffer import ReplayBuffer
-from whyrl.runs.files import read_arrays
+from whyrl.runs.tensor_files import read_arrays
 
 MINUTES, GAMES, STICKY = 30, 30, 0.25
 _WARM_STEPS, _TIMED_STEPS = 1000, 4000

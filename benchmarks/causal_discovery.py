@@ -85,7 +85,7 @@ def speed(seed: int) -> dict[str, Any]:
     import sklearn.tree  # noqa: F401 (so that its import is not timed)
 
     start = time.perf_counter()
-    fcit_test(schema, data, barred=barred, threshold=0.05, rng=rng)
+    fcit_test(schema, data, excluded=barred, threshold=0.05, rng=rng)
     theirs = (time.perf_counter() - start) * len(tested) / SAMPLED_EDGES
     figures = {"seconds": ours, "fcit_seconds": theirs, "ratio": theirs / ours}
     return {"edges": len(tested)} | {key: round(value, 1) for key, value in figures.items()}

@@ -35,7 +35,7 @@ def share_outside(seed: int) -> float:
         return output
 
     def move() -> None:
-        if stretch := collector.step(agent.act):
+        if stretch := collector.step(agent):
             agent.observe(stretch)
 
     move()  # loads the kernels

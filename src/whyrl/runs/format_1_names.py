@@ -31,6 +31,10 @@ RENAMED_ARRAYS = {
     # networks and replay buffers
     "normalizer/spread": "sum_squared_deviations",
     "frames/aside": "final_frames",
+    # exploration
+    "exploration/held": "repeated_action",
+    "explorer/held": "repeated_action",
+    "wanderer/share": "epsilon",
     # PPO
     "agent/lessons": "buffer",
     "agent/reader": "",
@@ -73,7 +77,10 @@ RENAMED_ARRAYS = {
     "agent/memory": "buffer",
     "memory/kept": "stored",
     "memory/waiting": "pending",
+    "module/dynamics.outcome": "reward_head",
     # a world model, in a file of its own and in a checkpoint
+    "module/reading": "input_weights",
+    "module/recalling": "recurrent_layers",
     **{
         f"{parent}/{old}": new
         for parent in ("", "model")
