@@ -1,1 +1,1 @@
-"""A folder per algorithm. No I/O and no training loop."""
+"""The algorithms, a folder each with its settings, policy, losses and agent. They do no I/O and have no loop."""

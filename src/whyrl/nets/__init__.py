@@ -1,1 +1,1 @@
-"""Networks, their compiled forward pass and their optimiser."""
+"""Neural networks, their optimiser, and the compiled kernels that make small ones fast."""

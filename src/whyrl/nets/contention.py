@@ -1,4 +1,4 @@
-"""Keeps PyTorch's threads from spinning while other processes need their cores (on Linux).
+"""Keeping PyTorch's threads from spinning while other processes need their cores (on Linux).
 
 Between operations, GNU OpenMP's threads spin for milliseconds, which is fastest on free cores. Two threads
 that are pushed onto one core each spin away a time slice, waiting for the other. So a monitor watches for
@@ -22,8 +22,8 @@ import psutil
 import torch
 
 _POLL_SECONDS = 0.1
-_MOST_WAITING = 0.15  # the share of its time that the computing thread may wait for a core
-_MOST_MISSING_CORES = 0.3
+_MAX_WAITING_SHARE = 0.15  # the share of its time that the computing thread may wait for a core
+_MAX_MISSING_CORES = 0.3
 _CALM_POLLS = 3  # in a row, before the threads spin again
 _ParallelRegion = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
@@ -32,45 +32,50 @@ class _Usage(NamedTuple):
     """Running totals, in seconds."""
 
     elapsed: float
-    waiting: float  # of the computing thread, for a core
-    available: float  # of the cores, when idle or working for this process
+    waiting: float  # how long the computing thread was runnable but had no core
+    available: float  # how long the cores were idle or working for this process
 
 
 class _Monitor:
-    """Watches the thread that makes it, which computes with `threads` OpenMP threads."""
+    """Watches for CPU contention on behalf of the thread that creates it, which uses `threads` threads."""
 
     def __init__(self, threads: int) -> None:
-        self.openmp = ctypes.CDLL(torch._C.__file__)  # It finds the symbols of the runtime that PyTorch uses.
+        self.openmp = ctypes.CDLL(torch._C.__file__)  # This finds the OpenMP runtime that PyTorch links to.
         self.threads, self.cores = threads, os.sched_getaffinity(0)
         self.is_contended, self.done = False, threading.Event()
         self._schedstat = Path(f"/proc/self/task/{threading.get_native_id()}/schedstat")
 
     def is_supported(self) -> bool:
+        """Return whether PyTorch uses GNU OpenMP and the kernel reports how long a thread waits."""
         return hasattr(self.openmp, "GOMP_parallel") and self._schedstat.exists()
 
     def run(self) -> None:
+        """Poll until `done` is set, and throttle the threads for as long as contention lasts."""
         polls = self._polls()
         for is_short_of_cores, is_waiting in polls:
-            # A shortage alone may be this run's own workers, which compute only while it sleeps.
+            # A shortage alone may come from this run's env workers, which run only while it sleeps.
             if is_short_of_cores and is_waiting:
                 with self._throttled():
-                    calm = 0
+                    calm_polls = 0
                     for is_still_short, _ in polls:
-                        calm = 0 if is_still_short else calm + 1
-                        if calm == _CALM_POLLS:
+                        calm_polls = 0 if is_still_short else calm_polls + 1
+                        if calm_polls == _CALM_POLLS:
                             break
 
     def _polls(self) -> Iterator[tuple[bool, bool]]:
         """Yield, for each interval, whether too few cores were available, and whether the thread waited."""
-        last = self._usage()
+        latest = self._usage()
         while not self.done.wait(_POLL_SECONDS):
-            before, last = last, self._usage()
-            elapsed, waiting, available = (new - old for new, old in zip(last, before, strict=True))
-            yield available / elapsed < self.threads - _MOST_MISSING_CORES, waiting / elapsed > _MOST_WAITING
+            previous, latest = latest, self._usage()
+            elapsed, waiting, available = (new - old for new, old in zip(latest, previous, strict=True))
+            yield (
+                available / elapsed < self.threads - _MAX_MISSING_CORES,
+                waiting / elapsed > _MAX_WAITING_SHARE,
+            )
 
     def _usage(self) -> _Usage:
-        times = [times for core, times in enumerate(psutil.cpu_times(percpu=True)) if core in self.cores]
-        idle = sum(core.idle + core.iowait for core in times)
+        core_times = enumerate(psutil.cpu_times(percpu=True))
+        idle = sum(times.idle + times.iowait for core, times in core_times if core in self.cores)
         waiting = int(self._schedstat.read_text().split()[1]) / 1e9
         return _Usage(time.monotonic(), waiting, idle + time.process_time())
 
@@ -117,20 +122,22 @@ def threads_on_separate_cores() -> Iterator[None]:
     if not monitor or not monitor.is_contended or monitor.threads > len(monitor.cores):
         yield
         return
-    openmp, team = monitor.openmp, dict[int, int]()
-    report = _ParallelRegion(lambda _: team.update({openmp.omp_get_thread_num(): threading.get_native_id()}))
-    openmp.GOMP_parallel(report, None, monitor.threads, 0)
-    own, allowed = ctypes.CDLL(None).sched_getcpu(), os.sched_getaffinity(0)
-    others, workers = sorted(allowed - {own}), [team[number] for number in range(1, len(team))]
-    places = {worker: others[number :: len(workers)] for number, worker in enumerate(workers)}
+    openmp, team = monitor.openmp, dict[int, int]()  # OpenMP's thread number -> the system's thread id
+    record_thread = _ParallelRegion(
+        lambda _: team.update({openmp.omp_get_thread_num(): threading.get_native_id()})
+    )
+    openmp.GOMP_parallel(record_thread, None, monitor.threads, 0)
+    own_core, allowed = ctypes.CDLL(None).sched_getcpu(), os.sched_getaffinity(0)
+    other_cores, workers = sorted(allowed - {own_core}), [team[number] for number in range(1, len(team))]
+    affinities = {worker: other_cores[number :: len(workers)] for number, worker in enumerate(workers)}
     if len(workers) == 1:  # A larger team replaces workers as it goes, and each would inherit this one core.
-        places[team[0]] = [own]
+        affinities[team[0]] = [own_core]
     try:
-        for thread, cores in places.items():
+        for thread, cores in affinities.items():
             with contextlib.suppress(OSError):
                 os.sched_setaffinity(thread, cores)
         yield
     finally:
-        for thread in places:
+        for thread in affinities:
             with contextlib.suppress(OSError):  # The thread may have ended.
                 os.sched_setaffinity(thread, allowed)

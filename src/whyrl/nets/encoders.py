@@ -1,4 +1,4 @@
-"""What turns images, or anything at all, into features: a convolutional network, or the user's module.
+"""Encoders, which turn observations into features: the built-in CNN, or the user's own module.
 
 An encoder's input is one float tensor, or a dict of them when an observation has several parts.
 """
@@ -11,40 +11,41 @@ from torch import Tensor, nn
 
 from whyrl.config import user_code
 from whyrl.config.constructor_args import coerce_arguments
-from whyrl.config.settings import Settings
+from whyrl.config.network_settings import NetworkSettings
 from whyrl.core.errors import InputError, describe_exception, short_repr
 from whyrl.nets.layers.convolutions import Convolutions
 
 Shape = tuple[int, ...]
-VECTOR = "vector"
+VECTOR = "vector"  # the name of the input that holds all of an observation but its images
 
 
 class ImageEncoder(nn.Module):
-    """Features of each image, then the vector as it is."""
+    """A CNN for each image. Their features are concatenated with the vector part of the observation."""
 
-    def __init__(self, shapes: dict[str, Shape], settings: Settings) -> None:
+    def __init__(self, shapes: dict[str, Shape], settings: NetworkSettings) -> None:
         super().__init__()
         networks = [Convolutions(shape, settings) for shape in shapes.values() if len(shape) == 3]
         self.images, self.windows = nn.ModuleList(networks), [network.windows for network in networks]
 
     def forward(self, inputs: Any) -> Tensor:
+        """Return the features [batch, features]."""
         parts = list(inputs.values()) if isinstance(inputs, dict) else [inputs]
         features = [network(part) for network, part in zip(self.images, parts, strict=False)]
         return torch.cat(features + parts[len(features) :], 1) if len(parts) > 1 else features[0]
 
 
 def build_user_encoder(name: str, args: dict[str, Any], shapes: dict[str, Shape]) -> nn.Module:
-    """Called as `Encoder(input_shape, **args)`, or without the shape if it has no place for one."""
-    code = user_code.resolve(name)
-    input_shape, args = unwrap_single(shapes), coerce_arguments(code, args)
+    """Return the user's encoder, built as `Encoder(input_shape, **args)` or, if it takes no shape, without it."""
+    encoder_class = user_code.resolve(name)
+    input_shape, args = unwrap_single(shapes), coerce_arguments(encoder_class, args)
     try:
         try:
-            inspect.signature(code).bind(input_shape, **args)
-            # nn.Module's own signature takes anything, and its body nothing.
-            wants_shape = getattr(code, "__init__", None) is not nn.Module.__init__
+            inspect.signature(encoder_class).bind(input_shape, **args)
+            # nn.Module's own __init__ has a signature that accepts any argument, but then refuses it.
+            takes_shape = getattr(encoder_class, "__init__", None) is not nn.Module.__init__
         except TypeError:
-            wants_shape = False
-        encoder = code(input_shape, **args) if wants_shape else code(**args)
+            takes_shape = False
+        encoder = encoder_class(input_shape, **args) if takes_shape else encoder_class(**args)
     except Exception as error:
         raise InputError(
             f"Could not build the encoder {name}. {describe_exception(error)}. "
@@ -56,21 +57,22 @@ def build_user_encoder(name: str, args: dict[str, Any], shapes: dict[str, Shape]
 
 
 def feature_count(encoder: nn.Module, shapes: dict[str, Shape]) -> int:
-    """Tries the encoder out, which also gives lazy layers their size."""
+    """Return the width of an encoder's output, from a trial pass that also initialises lazy layers."""
     inputs = unwrap_single({name: torch.zeros(2, *shape) for name, shape in shapes.items()})
-    contract = (
+    expectation = (
         f"The encoder should turn a batch of inputs of shape {unwrap_single(shapes)} into [batch, features]"
     )
     try:
         with torch.no_grad():
             features = encoder.eval()(inputs)
     except Exception as error:
-        raise InputError(f"{contract}. {describe_exception(error)}") from error
+        raise InputError(f"{expectation}. {describe_exception(error)}") from error
     if not isinstance(features, Tensor) or features.ndim != 2 or len(features) != 2:
-        found = tuple(features.shape) if isinstance(features, Tensor) else type(features).__name__
-        raise InputError(f"{contract}, but for a batch of 2 it gave {found}.")
+        actual = tuple(features.shape) if isinstance(features, Tensor) else type(features).__name__
+        raise InputError(f"{expectation}, but for a batch of 2 it gave {actual}.")
     return features.shape[1]
 
 
 def unwrap_single(parts: dict[str, Any]) -> Any:
+    """Return the only value of a dict that has one, and otherwise the dict."""
     return next(iter(parts.values())) if len(parts) == 1 else parts

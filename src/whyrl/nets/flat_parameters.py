@@ -8,10 +8,12 @@ from whyrl.core.state import stateful
 
 
 def torch_device(gpu: int) -> torch.device:
+    """Return the device for the `gpu` setting, in which -1 means the CPU."""
     return torch.device("cpu" if gpu < 0 else f"cuda:{gpu}")
 
 
 def flatten_parameters(parameters: list[nn.Parameter], device: torch.device) -> Tensor:
+    """Move the parameters into one new flat tensor, leave them as views of it, and return it."""
     flat = torch.empty(sum(parameter.numel() for parameter in parameters), device=device)
     offset = 0
     for parameter in parameters:
@@ -23,7 +25,7 @@ def flatten_parameters(parameters: list[nn.Parameter], device: torch.device) -> 
 
 @stateful("module")
 class FlatModule:
-    """For a module that takes tensors, where a `Network` takes observations."""
+    """A module with flat parameters, so that `Adam` can train it. Unlike a `Network`, it takes tensors."""
 
     def __init__(self, module: nn.Module, *, gpu: int = -1) -> None:
         self._device = torch_device(gpu)
@@ -32,10 +34,13 @@ class FlatModule:
 
     @property
     def flat(self) -> Tensor:
+        """The one tensor of which all parameters are views."""
         return self._flat
 
     def parameters(self) -> list[nn.Parameter]:
+        """Return the module's parameters."""
         return list(self.module.parameters())
 
     def tensor(self, array: np.ndarray) -> Tensor:
+        """Return the array as a tensor on the module's device."""
         return torch.from_numpy(array).to(self._device)

@@ -1,4 +1,4 @@
-"""Running statistics of observations. Only `update` moves them, so evaluation leaves them frozen."""
+"""Normalising observations by their running mean and standard deviation."""
 
 import numpy as np
 from numba import njit
@@ -26,47 +26,57 @@ def _standardize(vector: np.ndarray, mean: np.ndarray, scale: np.ndarray, limit:
     [f"void({kind}[:, :], int64, int64[::1], {_ROW}, {_ROW}, {_ROW})" for kind in ("float32", "float64")],
     cache=True,
 )
-def _absorb(
+def _update_statistics(
     vector: np.ndarray,
     count: int,
     entries: np.ndarray,
     mean: np.ndarray,
-    spread: np.ndarray,
+    sum_squared_deviations: np.ndarray,
     scale: np.ndarray,
 ) -> None:
-    """Welford's update, which keeps a small variance exact beside a huge mean."""
+    """Apply Welford's update, which keeps a small variance accurate beside a huge mean."""
     for row in range(len(vector)):
         weight = 1 / (count + row + 1)
         for entry in entries:
-            before = vector[row, entry] - mean[entry]
-            mean[entry] += before * weight
-            spread[entry] += before * (vector[row, entry] - mean[entry])
+            delta = vector[row, entry] - mean[entry]
+            mean[entry] += delta * weight
+            sum_squared_deviations[entry] += delta * (vector[row, entry] - mean[entry])
     for entry in entries:
-        deviation = np.sqrt(spread[entry] / (count + len(vector)))
-        scale[entry] = 1 / deviation if deviation > 0 else 1.0
+        std = np.sqrt(sum_squared_deviations[entry] / (count + len(vector)))
+        scale[entry] = 1 / std if std > 0 else 1.0
 
 
 @stateful("count", "mean", "sum_squared_deviations", "scale")
 class Normalizer:
-    """Entries outside `measured` pass through unchanged."""
+    """Standardises the entries that the mask `is_normalized` selects, and clips them to [-10, 10].
 
-    def __init__(self, measured: np.ndarray) -> None:
-        self._entries = np.flatnonzero(measured).astype(np.int64)
-        self._limit = np.where(measured, _CLIP, np.inf)
+    Other entries pass through. Only `update` changes the statistics, so evaluation leaves them frozen.
+    """
+
+    def __init__(self, is_normalized: np.ndarray) -> None:
+        self._entries = np.flatnonzero(is_normalized).astype(np.int64)
+        self._limit = np.where(is_normalized, _CLIP, np.inf)
         self.count = 0
-        self.mean = np.zeros(len(measured))
-        self.sum_squared_deviations = np.zeros(len(measured))  # the sum of squared deviations
-        self.scale = np.ones(len(measured))
+        self.mean = np.zeros(len(is_normalized))
+        self.sum_squared_deviations = np.zeros(len(is_normalized))
+        self.scale = np.ones(len(is_normalized))  # 1 / std
 
     def update(self, vector: np.ndarray) -> None:
-        _absorb(vector, self.count, self._entries, self.mean, self.sum_squared_deviations, self.scale)
+        """Add the rows of `vector` [batch, entries] to the statistics."""
+        _update_statistics(
+            vector, self.count, self._entries, self.mean, self.sum_squared_deviations, self.scale
+        )
         self.count += len(vector)
 
     def apply(self, vector: np.ndarray) -> np.ndarray:
+        """Return `vector` [batch, entries] standardised, as float32."""
         return _standardize(vector, self.mean, self.scale, self._limit)
 
     def trace(self, vector: Tensor) -> Tensor:
-        """`apply` in the vector's own type. The mean goes in two parts, since float32 rounds a large one."""
-        coarse, limit = vector.new_tensor(self.mean.astype(np.float32)), vector.new_tensor(self._limit)
-        fine = vector.new_tensor(self.mean - self.mean.astype(np.float32))
-        return ((vector - coarse - fine) * vector.new_tensor(self.scale)).clamp(-limit, limit).float()
+        """Return what `apply` does, in PyTorch operations that can be exported.
+
+        The mean is subtracted in two parts, since float32 would round a large one.
+        """
+        mean_high, limit = vector.new_tensor(self.mean.astype(np.float32)), vector.new_tensor(self._limit)
+        mean_low = vector.new_tensor(self.mean - self.mean.astype(np.float32))
+        return ((vector - mean_high - mean_low) * vector.new_tensor(self.scale)).clamp(-limit, limit).float()

@@ -1,4 +1,4 @@
-"""Whether convolutions should run in bfloat16."""
+"""The choice between float32 and bfloat16 for convolutions."""
 
 import time
 from collections.abc import Callable
@@ -7,34 +7,44 @@ from functools import partial
 from statistics import median
 
 import torch
+from llvmlite.binding import get_host_cpu_features
 from torch import nn
 
 from whyrl.nets.threads import training_threads
 from whyrl.system.home import data_dir
 
-_WORTH_IT = 0.9  # of float32's time
+_MAX_TIME_RATIO = 0.9  # bfloat16 is chosen if it takes less than this fraction of float32's time
 
 
 def autocast(precision: str, device: torch.device) -> AbstractContextManager:
-    """Weights and their gradients stay in float32."""
+    """Return a context that computes in `precision`. Weights and their gradients stay in float32."""
     return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bfloat16")
 
 
 def faster_precision(gpu: int) -> str:
-    """A GPU spends its time on networks this small in launching them, so casts would only add to it."""
-    has_it = getattr(torch.cpu, "_is_avx512_bf16_supported", bool)
-    if gpu >= 0 or not has_it():
+    """Return "bfloat16" if it trains convolutions faster on this machine, and otherwise "float32".
+
+    On a GPU, networks this small are limited by kernel launches, to which casts would only add.
+    """
+    if gpu >= 0 or not _cpu_has_bfloat16():
         return "float32"
-    # Timings vary, and a seed should give the same run every time.
-    kept = data_dir() / f"precision-torch-{torch.__version__}"
+    # The choice is cached, because timings vary and a seed should give the same run every time.
+    cache_file = data_dir() / f"precision-torch-{torch.__version__}"
     with suppress(OSError, ValueError):
-        if (chosen := kept.read_text()) in ("float32", "bfloat16"):
-            return chosen
-    chosen = "bfloat16" if _time_ratio() < _WORTH_IT else "float32"
+        if (precision := cache_file.read_text()) in ("float32", "bfloat16"):
+            return precision
+    precision = "bfloat16" if _time_ratio() < _MAX_TIME_RATIO else "float32"
     with suppress(OSError):
-        kept.parent.mkdir(parents=True, exist_ok=True)
-        kept.write_text(chosen)
-    return chosen
+        cache_file.parent.mkdir(parents=True, exist_ok=True)
+        cache_file.write_text(precision)
+    return precision
+
+
+def _cpu_has_bfloat16() -> bool:
+    try:
+        return get_host_cpu_features().get("avx512bf16", False)
+    except RuntimeError:  # LLVM cannot list the features of every processor.
+        return False
 
 
 def _time_ratio() -> float:
@@ -44,17 +54,19 @@ def _time_ratio() -> float:
         layers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         pixels = torch.rand(32, 4, 84, 84).contiguous(memory_format=torch.channels_last)
 
-        def learn(precision: str) -> None:
+        def train_step(precision: str) -> None:
             with autocast(precision, pixels.device):
                 features = layers(pixels)
             features.float().sum().backward()
 
-        # In turns, so that whatever else the machine is doing slows both alike.
-        rounds = [[_seconds(partial(learn, kind)) for kind in ("bfloat16", "float32")] for _ in range(15)]
-    return median(half / full for half, full in rounds)
+        # They alternate, so that other load on the machine slows both alike.
+        rounds = [
+            [_cpu_seconds(partial(train_step, kind)) for kind in ("bfloat16", "float32")] for _ in range(15)
+        ]
+    return median(bfloat16 / float32 for bfloat16, float32 in rounds)
 
 
-def _seconds(work: Callable[[], None]) -> float:
-    began = time.thread_time()
+def _cpu_seconds(work: Callable[[], None]) -> float:
+    start = time.thread_time()
     work()
-    return time.thread_time() - began
+    return time.thread_time() - start

@@ -1,4 +1,4 @@
-"""The threads that PyTorch and NumPy compute on, whatever the caller's program had set."""
+"""Context managers that set how many threads PyTorch and NumPy use, and restore the caller's settings."""
 
 import contextlib
 from collections.abc import Iterator
@@ -12,21 +12,22 @@ from whyrl.system.cpu import usable_threads
 
 @contextlib.contextmanager
 def training_threads(threads: int) -> Iterator[None]:
-    with _computing_on(threads), torch.enable_grad():
+    """Run PyTorch on `threads` threads, with gradients enabled."""
+    with _thread_limits(threads), torch.enable_grad():
         yield
 
 
 @contextlib.contextmanager
 def inference_threads() -> Iterator[None]:
-    """Keep PyTorch's thread count, but within this process's limits. It also serves as a decorator."""
+    """Cap PyTorch's thread count at this process's CPU limit. It also works as a decorator."""
     threads = torch.get_num_threads()
-    with _computing_on(min(threads, usable_threads()) if threads > 1 else 1):
+    with _thread_limits(min(threads, usable_threads()) if threads > 1 else 1):
         yield
 
 
 @contextlib.contextmanager
-def _computing_on(threads: int) -> Iterator[None]:
-    before = torch.get_num_threads()
+def _thread_limits(threads: int) -> Iterator[None]:
+    previous = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
         # NumPy's BLAS has a pool of its own, which would spin beside PyTorch's for a few small products.
@@ -34,4 +35,4 @@ def _computing_on(threads: int) -> Iterator[None]:
         with blas.limit(limits=1), monitoring_contention(threads):
             yield
     finally:
-        torch.set_num_threads(before)
+        torch.set_num_threads(previous)

@@ -1,1 +1,1 @@
-"""Storage and sampling of experience, and returns computed from it."""
+"""The replay buffer, its storage and priorities, and returns computed from experience."""

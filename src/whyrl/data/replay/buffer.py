@@ -1,4 +1,4 @@
-"""A ring of transitions, sampled uniformly or by priority (Schaul et al. 2016), with n-step returns."""
+"""A replay buffer with n-step returns, sampled uniformly or by priority (Schaul et al. 2016)."""
 
 from typing import NamedTuple
 
@@ -16,14 +16,16 @@ _NO_BONUS = np.empty(0)
 
 
 class ReplayBatch(NamedTuple):
+    """A batch of sampled n-step transitions."""
+
     slot: np.ndarray  # [batch]
-    obs: np.ndarray
-    action: np.ndarray
+    obs: np.ndarray  # [batch, obs_size]
+    action: np.ndarray  # [batch, action_width]
     reward: np.ndarray  # [batch] the discounted sum over up to n steps
-    discount: np.ndarray  # [batch] of `next_obs`: zero after termination, negative if it is the other seat's
-    next_obs: np.ndarray
-    next_legal: np.ndarray
-    weight: np.ndarray  # [batch] undoes the bias of prioritised sampling
+    discount: np.ndarray  # [batch] of the next value: 0 after termination, negative on the opponent's turn
+    next_obs: np.ndarray  # [batch, obs_size] after those steps
+    next_legal: np.ndarray  # [batch, mask_size]
+    weight: np.ndarray  # [batch] importance-sampling weights
 
 
 @njit(
@@ -32,11 +34,11 @@ class ReplayBatch(NamedTuple):
     " int64, int64, int64, float64)",
     cache=True,
 )
-def _look_ahead(
+def _n_step_returns(
     slots: np.ndarray,
     reward: np.ndarray,
     bonus: np.ndarray,
-    bonus_share: float,
+    bonus_weight: float,
     terminated: np.ndarray,
     first: np.ndarray,
     turn_passes: np.ndarray,
@@ -45,26 +47,38 @@ def _look_ahead(
     n_step: int,
     gamma: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A copy's next step lies `num_envs` slots on. A sum stops short at an episode's end or the newest step."""
+    """Sum rewards from each slot on, stopping early at an episode's end or at the newest step."""
     capacity = len(reward)
     total, discount, last = np.zeros(len(slots)), np.ones(len(slots)), slots.copy()
     for index, slot in enumerate(slots):
         newer_steps = (added - 1 - slot) % capacity // num_envs
         for ahead in range(min(n_step, newer_steps + 1)):
-            at = (slot + ahead * num_envs) % capacity
-            if ahead > 0 and first[at]:
+            current = (slot + ahead * num_envs) % capacity
+            if ahead > 0 and first[current]:
                 break
-            total[index] += discount[index] * (reward[at] + (bonus_share * bonus[at] if bonus_share else 0.0))
-            discount[index] *= 0.0 if terminated[at] else -gamma if turn_passes[at] else gamma
-            last[index] = at
-            if terminated[at]:
+            total[index] += discount[index] * (
+                reward[current] + (bonus_weight * bonus[current] if bonus_weight else 0.0)
+            )
+            last[index] = current
+            if terminated[current]:
+                discount[index] *= 0.0
                 break
+            discount[index] *= -gamma if turn_passes[current] else gamma
     return total, discount, last
 
 
 @stateful("added", "table", "frames", "priorities")
 class ReplayBuffer:
-    """`alpha` None samples uniformly."""
+    """A ring buffer of transitions. A slot is an index into it, and an env's next step is `num_envs` slots on.
+
+    Args:
+        env_spaces: The layouts of the observations and actions.
+        capacity: The number of transitions that it holds.
+        num_envs: The number of environments in each rollout that is added.
+        alpha: The exponent of the priorities, or None to sample uniformly.
+        priority_epsilon: Added to each absolute TD error, so that no priority is zero.
+        extra_bytes: What the caller stores beside each slot, so that the check of free memory includes it.
+    """
 
     def __init__(
         self,
@@ -76,12 +90,11 @@ class ReplayBuffer:
         priority_epsilon: float = 1e-6,
         extra_bytes: int = 0,
     ) -> None:
-        """`extra_bytes` is what the owner keeps beside each slot, so that the check of memory covers it."""
         slot_bytes = env_spaces.replay_bytes + extra_bytes + (0 if alpha is None else SumTree.BYTES_PER_SLOT)
         what = f"A replay buffer of {capacity:,} transitions"
         require_memory(capacity * slot_bytes, what=what, fix="Lower buffer_size.")
-        self._capacity, self._copies, self._alpha = capacity, num_envs, alpha
-        self._least_priority = priority_epsilon
+        self._capacity, self._num_envs, self._alpha = capacity, num_envs, alpha
+        self._priority_epsilon = priority_epsilon
         self.added = 0
         self.table, self._packing = env_spaces.empty_replay(capacity), env_spaces.packing
         layout = env_spaces.observations
@@ -92,61 +105,70 @@ class ReplayBuffer:
 
     @property
     def rows_in_use(self) -> int:
+        """The number of transitions that are stored."""
         return min(self.added, self._capacity)
 
-    def add(self, stretch: Experience) -> np.ndarray:
-        """Returns the slots of the rows that it kept, which are the last ones."""
-        count = stretch.first.size
-        kept = min(count, self._capacity)
-        slots = np.arange(self.added + count - kept, self.added + count) % self._capacity
-        flat = stretch.flat()
+    def add(self, rollout: Experience) -> np.ndarray:
+        """Store a rollout [time, num_envs] at the highest current priority, and return its slots.
+
+        If the rollout is larger than the buffer, only its last rows are stored.
+        """
+        count = rollout.first.size
+        num_kept = min(count, self._capacity)
+        slots = np.arange(self.added + count - num_kept, self.added + count) % self._capacity
+        flat = rollout.flat()
         if self._packing:
             flat = flat._replace(
                 obs=self._packing.pack(flat.obs), final_obs=self._packing.pack(flat.final_obs)
             )
         for column, rows in zip(self.table, flat, strict=True):
             if column.size:
-                column[slots] = rows[count - kept :]
+                column[slots] = rows[count - num_kept :]
         if self.frames:
-            self.frames.add(stretch)
+            self.frames.add(rollout)
         self.added += count
         if self.priorities:
-            self.priorities.set(slots, np.full(kept, self.priorities.largest or 1.0))
+            self.priorities.set(slots, np.full(num_kept, self.priorities.largest or 1.0))
         return slots
 
     def sample(
         self, size: int, rng: np.random.Generator, *, n_step: int, gamma: float, beta: float
     ) -> ReplayBatch:
+        """Return `size` n-step transitions. `beta` is the exponent of the importance-sampling weights."""
         slots, weight = self.sample_slots(size, rng, beta=beta)
-        table, (reward, discount, last) = self.table, self.n_step_returns(slots, n_step=n_step, gamma=gamma)
-        obs, action = self.obs(slots), table.action.take(slots, 0)
-        next_obs, next_legal = self.final_obs(last), table.final_legal.take(last, 0)
+        reward, discount, last = self.n_step_returns(slots, n_step=n_step, gamma=gamma)
+        obs, action = self.obs(slots), self.table.action.take(slots, 0)
+        next_obs, next_legal = self.final_obs(last), self.table.final_legal.take(last, 0)
         return ReplayBatch(slots, obs, action, reward, discount, next_obs, next_legal, weight)
 
     def obs(self, slots: np.ndarray) -> np.ndarray:
+        """Return the observations that were acted on at `slots`."""
         return self.frames.obs(slots) if self.frames else self._unpacked(self.table.obs.take(slots, 0))
 
     def final_obs(self, slots: np.ndarray) -> np.ndarray:
-        return (
-            self.frames.final_obs(slots)
-            if self.frames
-            else self._unpacked(self.table.final_obs.take(slots, 0))
-        )
+        """Return the observations that the actions at `slots` led to."""
+        if self.frames:
+            return self.frames.final_obs(slots)
+        return self._unpacked(self.table.final_obs.take(slots, 0))
 
     def transitions(self) -> Experience:
-        """Return every transition that is held, in the order of the slots. It is not for frames."""
-        held = Experience(*(column[: self.rows_in_use] for column in self.table))
-        return held._replace(obs=self._unpacked(held.obs), final_obs=self._unpacked(held.final_obs))
+        """Return every stored transition, in the order of the slots. Image observations are left out."""
+        stored = Experience(*(column[: self.rows_in_use] for column in self.table))
+        return stored._replace(obs=self._unpacked(stored.obs), final_obs=self._unpacked(stored.final_obs))
 
     def sample_slots(
         self, size: int, rng: np.random.Generator, *, beta: float
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Slots and weights, relative to the largest so that one tiny priority cannot shrink every update."""
+        """Return `size` sampled slots and their importance-sampling weights.
+
+        The weights are divided by the largest in the batch, not in the buffer, so that one tiny priority cannot
+        shrink every update.
+        """
         if not self.priorities:
             return (rng.random(size) * self.rows_in_use).astype(np.int64), np.ones(size)
         slots = self.priorities.find((np.arange(size) + rng.random(size)) / size)
-        chance = self.priorities.get(slots)
-        return slots, (chance.min() / chance) ** beta
+        priority = self.priorities.get(slots)
+        return slots, (priority.min() / priority) ** beta
 
     def n_step_returns(
         self,
@@ -157,32 +179,40 @@ class ReplayBuffer:
         bonus: np.ndarray = _NO_BONUS,
         bonus_weight: float = 0.0,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """`reward` and `discount` as in a Batch, and the last slot summed. `bonus` adds to the rewards."""
+        """Return `reward` and `discount` as in a `ReplayBatch`, and the slot of the last step in each sum.
+
+        `bonus_weight` times `bonus` [capacity] is added to the rewards.
+        """
         table = self.table
-        return _look_ahead(
+        return _n_step_returns(
             slots, table.reward, bonus, bonus_weight, table.terminated, table.first,
-            table.turn_passes, self.added, self._copies, n_step, gamma,
+            table.turn_passes, self.added, self._num_envs, n_step, gamma,
         )  # fmt: skip
 
     def sequences(self, slots: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
-        """[length, batch]: the slots from these on, and which are real. An ended trail repeats its last."""
-        last = self.n_step_returns(slots, n_step=length, gamma=1.0)[2]
-        ahead, reach = np.arange(length)[:, None], self.steps_between(slots, last)
-        return (slots + np.minimum(ahead, reach) * self._copies) % self._capacity, ahead <= reach
+        """Return the slots [length, batch] of the sequences that start at `slots`, and which are not padding.
 
-    def steps_between(self, slots: np.ndarray, later: np.ndarray) -> np.ndarray:
-        return (later - slots) % self._capacity // self._copies
+        A sequence that reaches the end of its episode, or the newest step, is padded by repeating its last slot.
+        """
+        last = self.n_step_returns(slots, n_step=length, gamma=1.0)[2]
+        ahead, num_later = np.arange(length)[:, None], self.steps_between(slots, last)
+        return (slots + np.minimum(ahead, num_later) * self._num_envs) % self._capacity, ahead <= num_later
+
+    def steps_between(self, slots: np.ndarray, later_slots: np.ndarray) -> np.ndarray:
+        """Return how many steps of the same environment lie from `slots` to `later_slots`."""
+        return (later_slots - slots) % self._capacity // self._num_envs
 
     def earlier_slots(self, slots: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        """Of the same copies, as far back as they are still held."""
+        """Return the slots `steps` earlier in the same environments, or the oldest that are still stored."""
         oldest = (self.added - self.rows_in_use) % self._capacity
-        held = self.steps_between(np.array(oldest), slots)
-        return (slots - np.minimum(steps, held) * self._copies) % self._capacity
+        num_earlier = self.steps_between(np.array(oldest), slots)
+        return (slots - np.minimum(steps, num_earlier) * self._num_envs) % self._capacity
 
-    def update_priorities(self, slots: np.ndarray, error: np.ndarray) -> None:
+    def update_priorities(self, slots: np.ndarray, td_error: np.ndarray) -> None:
+        """Set the priorities of `slots` from their TD errors, if the buffer is prioritised."""
         if self.priorities and self._alpha is not None:
             self.priorities.set(
-                slots, (np.abs(error, dtype=np.float64) + self._least_priority) ** self._alpha
+                slots, (np.abs(td_error, dtype=np.float64) + self._priority_epsilon) ** self._alpha
             )
 
     def _unpacked(self, obs: np.ndarray) -> np.ndarray:

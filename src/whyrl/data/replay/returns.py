@@ -1,4 +1,7 @@
-"""Returns and advantages. Only termination stops a bootstrap; that or a new episode stops a sum."""
+"""Advantages, and running measures of the size of returns.
+
+Only termination stops bootstrapping. A sum of rewards also stops where a new episode begins.
+"""
 
 import numpy as np
 from numba import njit
@@ -6,10 +9,10 @@ from numba import njit
 from whyrl.core.records import Experience
 from whyrl.core.state import stateful
 
-_REAL, _FLAG = "float64[:, ::1]", "boolean[:, ::1]"
+_FLOATS, _BOOLS = "float64[:, ::1]", "boolean[:, ::1]"
 
 
-@njit(f"{_REAL}({_REAL}, {_REAL}, {_REAL}, {_FLAG}, {_FLAG}, float64, float64)", cache=True)
+@njit(f"{_FLOATS}({_FLOATS}, {_FLOATS}, {_FLOATS}, {_BOOLS}, {_BOOLS}, float64, float64)", cache=True)
 def generalized_advantages(
     reward: np.ndarray,
     value: np.ndarray,
@@ -19,32 +22,39 @@ def generalized_advantages(
     gamma: float,
     gae_lambda: float,
 ) -> np.ndarray:
-    """GAE (Schulman et al. 2016). All are [time, copies]; `final_value` is of where each action led."""
+    """Return the generalised advantage estimates (GAE, Schulman et al. 2016).
+
+    Every array is [time, num_envs]. `final_value` is the value of the observation that each action led to, and
+    `first` says where an episode begins.
+    """
     advantage = np.empty(reward.shape)
     for time in range(len(reward) - 1, -1, -1):
-        for copy in range(reward.shape[1]):
-            future = 0.0 if terminated[time, copy] else final_value[time, copy]
-            advantage[time, copy] = reward[time, copy] + gamma * future - value[time, copy]
-            if time + 1 < len(reward) and not (first[time + 1, copy] or terminated[time, copy]):
-                advantage[time, copy] += gamma * gae_lambda * advantage[time + 1, copy]
+        for env_index in range(reward.shape[1]):
+            next_value = 0.0 if terminated[time, env_index] else final_value[time, env_index]
+            advantage[time, env_index] = reward[time, env_index] + gamma * next_value - value[time, env_index]
+            if time + 1 < len(reward) and not (first[time + 1, env_index] or terminated[time, env_index]):
+                advantage[time, env_index] += gamma * gae_lambda * advantage[time + 1, env_index]
     return advantage
 
 
-@njit(f"float64({_REAL}, {_FLAG}, float64[::1], float64)", cache=True)
+@njit(f"float64({_FLOATS}, {_BOOLS}, float64[::1], float64)", cache=True)
 def _sum_squared_returns(reward: np.ndarray, first: np.ndarray, running: np.ndarray, gamma: float) -> float:
+    """Advance each environment's `running` discounted return, and return the sum of its squares."""
     total = 0.0
     for time in range(len(reward)):
-        for copy in range(len(running)):
-            running[copy] = reward[time, copy] + (0.0 if first[time, copy] else gamma * running[copy])
-            total += running[copy] ** 2
+        for env_index in range(len(running)):
+            running[env_index] = reward[time, env_index] + (
+                0.0 if first[time, env_index] else gamma * running[env_index]
+            )
+            total += running[env_index] ** 2
     return total
 
 
 @stateful("running", "sum_of_squares", "count")
 class ReturnScale:
-    """The root mean square of the discounted sum of past rewards.
+    """The running root mean square of the discounted sum of past rewards, by which rewards are normalised.
 
-    The usual standard deviation is zero when every return is the same, and then needs clipping.
+    The usual standard deviation would be zero when every return is the same, and would then need clipping.
     """
 
     def __init__(self, num_envs: int) -> None:
@@ -53,6 +63,7 @@ class ReturnScale:
         self.count = 0
 
     def update(self, reward: np.ndarray, first: np.ndarray, gamma: float) -> float:
+        """Add rewards [time, num_envs], and return the scale; 1 while every reward has been zero."""
         self.sum_of_squares += _sum_squared_returns(reward, first, self.running, gamma)
         self.count += reward.size
         return (self.sum_of_squares / self.count) ** 0.5 or 1.0
@@ -60,18 +71,19 @@ class ReturnScale:
 
 @stateful("running", "largest")
 class LargestReturn:
-    """The largest size that a discounted sum of past rewards has had. For a game won or lost, it is 1.
+    """The largest absolute discounted sum of past rewards so far. For a game that is won or lost, it is 1.
 
-    A sum runs on through a time limit, as a value does.
+    A sum continues through a time limit, as a value does.
     """
 
     def __init__(self, num_envs: int) -> None:
         self.running = np.zeros(num_envs)
         self.largest = 0.0
 
-    def update(self, stretch: Experience, gamma: float) -> float:
+    def update(self, rollout: Experience, gamma: float) -> float:
+        """Add a rollout [time, num_envs], and return the largest return; 1 while that is zero."""
         for reward, terminated, turn_passes in zip(
-            stretch.reward, stretch.terminated, stretch.turn_passes, strict=True
+            rollout.reward, rollout.terminated, rollout.turn_passes, strict=True
         ):
             total = reward + gamma * self.running
             self.largest = max(self.largest, float(np.abs(total).max()))

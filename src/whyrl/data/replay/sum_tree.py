@@ -1,7 +1,7 @@
-"""Sampling in proportion to weights, for any capacity.
+"""A sum tree, for sampling slots in proportion to their weights.
 
-Node 1 is the root, node n has children 2n and 2n + 1, and the leaves follow the inner nodes. A parent is
-always recomputed from its children, never adjusted by a difference, so no error can accumulate.
+Node 1 is the root, node n has children 2n and 2n + 1, and the leaves follow the inner nodes, for any capacity.
+A parent is always recomputed from its children, never adjusted by a difference, so no error can accumulate.
 """
 
 import numpy as np
@@ -24,11 +24,11 @@ def _set(nodes: np.ndarray, slots: np.ndarray, weights: np.ndarray) -> None:
 
 
 @njit("int64[::1](float64[:, ::1], float64[::1])", cache=True)
-def _find(nodes: np.ndarray, shares: np.ndarray) -> np.ndarray:
+def _find(nodes: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
     capacity = len(nodes) // 2
-    slots = np.empty(len(shares), np.int64)
-    for index in range(len(shares)):
-        node, remaining = 1, shares[index] * nodes[1, _SUM]
+    slots = np.empty(len(quantiles), np.int64)
+    for index in range(len(quantiles)):
+        node, remaining = 1, quantiles[index] * nodes[1, _SUM]
         while node < capacity:
             node *= 2
             # Rounding can leave a remainder that points past the last weight, into an empty branch.
@@ -41,6 +41,8 @@ def _find(nodes: np.ndarray, shares: np.ndarray) -> np.ndarray:
 
 @stateful("nodes")
 class SumTree:
+    """A weight for each slot, in a binary tree that holds the sum and the maximum of each subtree."""
+
     BYTES_PER_SLOT = 32
 
     def __init__(self, capacity: int) -> None:
@@ -48,18 +50,22 @@ class SumTree:
 
     @property
     def total(self) -> float:
+        """The sum of all weights."""
         return float(self.nodes[1, _SUM])
 
     @property
     def largest(self) -> float:
+        """The largest weight."""
         return float(self.nodes[1, _MAX])
 
     def get(self, slots: np.ndarray) -> np.ndarray:
+        """Return the weights of `slots`."""
         return self.nodes[len(self.nodes) // 2 + slots, _SUM]
 
     def set(self, slots: np.ndarray, weights: np.ndarray) -> None:
+        """Set the weights of `slots`."""
         _set(self.nodes, slots, weights)
 
-    def find(self, shares: np.ndarray) -> np.ndarray:
-        """For each share in [0, 1], the slot that lies that far through the total. Never an empty one."""
-        return _find(self.nodes, shares)
+    def find(self, quantiles: np.ndarray) -> np.ndarray:
+        """Return the slot at each quantile, in [0, 1], of the cumulative weight. Its weight is never zero."""
+        return _find(self.nodes, quantiles)

@@ -1,0 +1,1 @@
+"""Numba kernels for networks on which PyTorch's overhead per call would dominate."""

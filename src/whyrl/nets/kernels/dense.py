@@ -1,6 +1,6 @@
-"""A dense layer's forward and backward pass, compiled. On small layers autograd costs more than the sums.
+"""The forward and backward pass of a dense layer, compiled. On small layers autograd's overhead dominates.
 
-A `layer` is a row of `MLP.layer_table`. Arrays are [rows, width], padded with zeros to whole lanes.
+A `layer` is a row of `MLP.layer_table`. Arrays are [rows, width], padded with zeros to whole SIMD vectors.
 """
 
 import numpy as np
@@ -15,11 +15,11 @@ _MATRIX = "float32[:, ::1]"
 
 @njit(f"void({_MATRIX}, int64, int64, {_MATRIX}, int64, {_MATRIX})", cache=True)
 def _add_product(
-    left: np.ndarray, down: int, across: int, right: np.ndarray, terms: int, total: np.ndarray
+    left: np.ndarray, row_stride: int, column_stride: int, right: np.ndarray, terms: int, total: np.ndarray
 ) -> None:
-    """total += left @ right[:terms], where a step of `down` or `across` in memory is one in `left`.
+    """Add `left @ right[:terms]` to `total`. The strides of `left` are given, so it can be read transposed.
 
-    Eight rows at a time keep the multipliers busy. Spare ones repeat the last.
+    Eight rows at a time (`r0` to `r7`, summed in `a` to `h`) keep the multipliers busy. Spare ones repeat the last.
     """
     last, width = len(total) - 1, total.shape[1]
     for r0 in range(0, len(total), 8):
@@ -31,15 +31,15 @@ def _add_product(
             e, f = load(total, r4 * width + column), load(total, r5 * width + column)
             g, h = load(total, r6 * width + column), load(total, r7 * width + column)
             for term in range(terms):
-                lanes, at = load(right, term * width + column), term * across
-                a = multiply_add(lanes, broadcast(left, r0 * down + at), a)
-                b = multiply_add(lanes, broadcast(left, r1 * down + at), b)
-                c = multiply_add(lanes, broadcast(left, r2 * down + at), c)
-                d = multiply_add(lanes, broadcast(left, r3 * down + at), d)
-                e = multiply_add(lanes, broadcast(left, r4 * down + at), e)
-                f = multiply_add(lanes, broadcast(left, r5 * down + at), f)
-                g = multiply_add(lanes, broadcast(left, r6 * down + at), g)
-                h = multiply_add(lanes, broadcast(left, r7 * down + at), h)
+                lanes, position = load(right, term * width + column), term * column_stride
+                a = multiply_add(lanes, broadcast(left, r0 * row_stride + position), a)
+                b = multiply_add(lanes, broadcast(left, r1 * row_stride + position), b)
+                c = multiply_add(lanes, broadcast(left, r2 * row_stride + position), c)
+                d = multiply_add(lanes, broadcast(left, r3 * row_stride + position), d)
+                e = multiply_add(lanes, broadcast(left, r4 * row_stride + position), e)
+                f = multiply_add(lanes, broadcast(left, r5 * row_stride + position), f)
+                g = multiply_add(lanes, broadcast(left, r6 * row_stride + position), g)
+                h = multiply_add(lanes, broadcast(left, r7 * row_stride + position), h)
             store(total, r0 * width + column, a)
             store(total, r1 * width + column, b)
             store(total, r2 * width + column, c)
@@ -52,6 +52,7 @@ def _add_product(
 
 @njit(f"{_MATRIX}(int64, int64)", cache=True)
 def padded_zeros(rows: int, width: int) -> np.ndarray:
+    """Return zeros [rows, width], with the width rounded up to whole SIMD vectors."""
     return np.zeros((rows, -(-width // WIDTH) * WIDTH), np.float32)
 
 
@@ -61,63 +62,73 @@ def padded_zeros(rows: int, width: int) -> np.ndarray:
     error_model="numpy",
     fastmath={"contract"},
 )
-def forward(weights: np.ndarray, layer: np.ndarray, activation: int, source: np.ndarray) -> np.ndarray:
+def forward(weights: np.ndarray, layer: np.ndarray, activation: int, layer_input: np.ndarray) -> np.ndarray:
+    """Return the layer's output, after its activation."""
     inputs, outputs, first_weight, first_bias = layer[0], layer[1], layer[2], layer[3]
-    matrix, result = padded_zeros(inputs, outputs), padded_zeros(len(source), outputs)
-    given, bias = weights[first_weight:], weights[first_bias:]
+    matrix, result = padded_zeros(inputs, outputs), padded_zeros(len(layer_input), outputs)
+    matrix_entries, bias = weights[first_weight:], weights[first_bias:]
     for index in range(inputs):
-        own, into = given[index * outputs :], matrix[index]
+        from_row, to_row = matrix_entries[index * outputs :], matrix[index]
         for output in range(outputs):
-            into[output] = own[output]
-    for row in range(len(source)):
+            to_row[output] = from_row[output]
+    for row in range(len(layer_input)):
         for output in range(outputs):
             result[row, output] = bias[output]
-    _add_product(source, source.shape[1], 1, matrix, inputs, result)
+    _add_product(layer_input, layer_input.shape[1], 1, matrix, inputs, result)
     values = result.reshape(-1)
     if activation == TANH:
-        for at in range(len(values)):
-            values[at] = tanh(values[at])
+        for position in range(len(values)):
+            values[position] = tanh(values[position])
     elif activation == RELU:
-        for at in range(len(values)):
-            values[at] = max(values[at], np.float32(0))
+        for position in range(len(values)):
+            values[position] = max(values[position], np.float32(0))
     return result
 
 
 @njit(f"void(int64[::1], {_MATRIX}, {_MATRIX}, float32[::1])", cache=True)
-def add_gradient(layer: np.ndarray, source: np.ndarray, slope: np.ndarray, gradient: np.ndarray) -> None:
-    """`slope` is that of the loss by the layer's outputs, before their activation."""
+def add_gradient(
+    layer: np.ndarray, layer_input: np.ndarray, output_gradient: np.ndarray, flat_gradient: np.ndarray
+) -> None:
+    """Add the gradients of the layer's weights and bias to `flat_gradient`.
+
+    `output_gradient` is that of the loss with respect to the layer's output, before its activation.
+    """
     inputs, outputs, first_weight, first_bias = layer[0], layer[1], layer[2], layer[3]
-    matrix, of_weights, of_bias = (
+    matrix, weight_gradient, bias_gradient = (
         padded_zeros(inputs, outputs),
         gradient[first_weight:],
         gradient[first_bias:],
     )
-    _add_product(source, 1, source.shape[1], slope, len(source), matrix)
+    _add_product(layer_input, 1, layer_input.shape[1], output_gradient, len(layer_input), matrix)
     for index in range(inputs):
-        own, into = matrix[index], of_weights[index * outputs :]
+        from_row, to_row = matrix[index], weight_gradient[index * outputs :]
         for output in range(outputs):
-            into[output] += own[output]
-    for row in range(len(slope)):
+            to_row[output] += from_row[output]
+    for row in range(len(output_gradient)):
         for output in range(outputs):
-            of_bias[output] += slope[row, output]
+            bias_gradient[output] += output_gradient[row, output]
 
 
 @njit(f"{_MATRIX}(float32[::1], int64[::1], int64, {_MATRIX}, {_MATRIX})", cache=True)
 def backward(
-    weights: np.ndarray, layer: np.ndarray, activation: int, source: np.ndarray, slope: np.ndarray
+    weights: np.ndarray,
+    layer: np.ndarray,
+    activation: int,
+    layer_input: np.ndarray,
+    output_gradient: np.ndarray,
 ) -> np.ndarray:
-    """The `slope` of the layer before, whose `activation` gave `source`."""
-    inputs, outputs, given = layer[0], layer[1], weights[layer[2] :]
-    transposed, result = padded_zeros(outputs, inputs), padded_zeros(len(source), inputs)
+    """Return the `output_gradient` of the previous layer, whose `activation` gave `layer_input`."""
+    inputs, outputs, matrix_entries = layer[0], layer[1], weights[layer[2] :]
+    transposed, result = padded_zeros(outputs, inputs), padded_zeros(len(layer_input), inputs)
     for index in range(inputs):
         for output in range(outputs):
-            transposed[output, index] = given[index * outputs + output]
-    _add_product(slope, slope.shape[1], 1, transposed, outputs, result)
-    slopes, values = result.reshape(-1), source.reshape(-1)
+            transposed[output, index] = matrix_entries[index * outputs + output]
+    _add_product(output_gradient, output_gradient.shape[1], 1, transposed, outputs, result)
+    gradients, values = result.reshape(-1), layer_input.reshape(-1)
     if activation == TANH:
-        for at in range(len(values)):
-            slopes[at] *= np.float32(1) - values[at] * values[at]
+        for position in range(len(values)):
+            gradients[position] *= np.float32(1) - values[position] * values[position]
     else:
-        for at in range(len(values)):
-            slopes[at] *= np.float32(values[at] > 0)
+        for position in range(len(values)):
+            gradients[position] *= np.float32(values[position] > 0)
     return result

@@ -1,6 +1,6 @@
-"""An MLP's forward pass as one compiled call over the very memory that torch trains.
+"""An MLP's forward pass as one compiled call, on the same memory that PyTorch trains.
 
-Eight rows go through all layers together, one in each lane, so a row's result does not depend on the
+Eight rows go through all layers together, one in each SIMD lane, so a row's result does not depend on the
 rest of its batch.
 """
 
@@ -12,7 +12,10 @@ from whyrl.nets.kernels.simd import WIDTH, broadcast, load, multiply_add, store
 
 
 def _tanh_as_ratio(depth: int) -> tuple[tuple[np.float32, ...], tuple[np.float32, ...]]:
-    """Lambert's tanh x = x / (1 + x²/(3 + x²/(5 + ...))) as x P(x²) / Q(x²), highest powers first."""
+    """Return the coefficients of P and Q in tanh x = x P(x²) / Q(x²), highest powers first.
+
+    This is Lambert's continued fraction x / (1 + x²/(3 + x²/(5 + ...))), cut off at `depth`.
+    """
     top, bottom = np.array([2.0 * depth - 1]), np.array([1.0])
     for odd in range(2 * depth - 3, 0, -2):
         top, bottom = polynomial.polyadd(odd * top, polynomial.polymulx(bottom)), top
@@ -22,12 +25,13 @@ def _tanh_as_ratio(depth: int) -> tuple[tuple[np.float32, ...], tuple[np.float32
 
 # The C library's tanh does not vectorise, and would take ten times as long as the matrix products.
 _NUMERATOR, _DENOMINATOR = _tanh_as_ratio(13)
-_TANH_IS_ONE = np.float32(8.0)
+_TANH_SATURATION = np.float32(8.0)
 
 
 @njit(cache=True, error_model="numpy", fastmath={"contract"}, inline="always")
 def tanh(value: float) -> float:
-    value = min(max(value, -_TANH_IS_ONE), _TANH_IS_ONE)  # type: ignore[assignment]
+    """Return tanh to float32 accuracy, by a rational function that vectorises."""
+    value = min(max(value, -_TANH_SATURATION), _TANH_SATURATION)  # type: ignore[assignment]
     square, top, bottom = value * value, np.float32(0), np.float32(0)
     for coefficient in _NUMERATOR:
         top = top * square + coefficient
@@ -38,33 +42,36 @@ def tanh(value: float) -> float:
 
 @njit(cache=True, inline="always")
 def affine(weights: np.ndarray, layer: np.ndarray, source: np.ndarray, target: np.ndarray) -> None:
-    """Eight outputs at a time, which are enough independent sums to keep the multipliers busy."""
+    """Apply one row of a layer table to `source` [inputs * WIDTH], writing to `target` [outputs * WIDTH].
+
+    Eight outputs are computed at a time, which are enough independent sums to keep the multipliers busy.
+    """
     inputs, outputs, matrix, bias = layer[0], layer[1], layer[2], layer[3]
-    for first in range(0, outputs - 7, 8):
-        at = bias + first
+    for first in range(0, outputs - 7, 8):  # `a` to `h` accumulate one output each.
+        position = bias + first
         a, b, c, d = (
-            broadcast(weights, at),
-            broadcast(weights, at + 1),
-            broadcast(weights, at + 2),
-            broadcast(weights, at + 3),
+            broadcast(weights, position),
+            broadcast(weights, position + 1),
+            broadcast(weights, position + 2),
+            broadcast(weights, position + 3),
         )
-        at += 4
+        position += 4
         e, f, g, h = (
-            broadcast(weights, at),
-            broadcast(weights, at + 1),
-            broadcast(weights, at + 2),
-            broadcast(weights, at + 3),
+            broadcast(weights, position),
+            broadcast(weights, position + 1),
+            broadcast(weights, position + 2),
+            broadcast(weights, position + 3),
         )
         for index in range(inputs):
-            rows, at = load(source, index * WIDTH), matrix + index * outputs + first
-            a = multiply_add(rows, broadcast(weights, at), a)
-            b = multiply_add(rows, broadcast(weights, at + 1), b)
-            c = multiply_add(rows, broadcast(weights, at + 2), c)
-            d = multiply_add(rows, broadcast(weights, at + 3), d)
-            e = multiply_add(rows, broadcast(weights, at + 4), e)
-            f = multiply_add(rows, broadcast(weights, at + 5), f)
-            g = multiply_add(rows, broadcast(weights, at + 6), g)
-            h = multiply_add(rows, broadcast(weights, at + 7), h)
+            rows, position = load(source, index * WIDTH), matrix + index * outputs + first
+            a = multiply_add(rows, broadcast(weights, position), a)
+            b = multiply_add(rows, broadcast(weights, position + 1), b)
+            c = multiply_add(rows, broadcast(weights, position + 2), c)
+            d = multiply_add(rows, broadcast(weights, position + 3), d)
+            e = multiply_add(rows, broadcast(weights, position + 4), e)
+            f = multiply_add(rows, broadcast(weights, position + 5), f)
+            g = multiply_add(rows, broadcast(weights, position + 6), g)
+            h = multiply_add(rows, broadcast(weights, position + 7), h)
         for offset, total in enumerate((a, b, c, d, e, f, g, h)):
             store(target, (first + offset) * WIDTH, total)
     for output in range(outputs - outputs % 8, outputs):
@@ -82,14 +89,17 @@ def affine(weights: np.ndarray, layer: np.ndarray, source: np.ndarray, target: n
     fastmath={"contract"},
 )
 def mlp_forward(weights: np.ndarray, layers: np.ndarray, use_tanh: bool, inputs: np.ndarray) -> np.ndarray:
-    """A row of `layers` is: inputs, outputs, and where in `weights` the [inputs, outputs] matrix and the
-    bias begin. Between layers comes tanh or else ReLU."""
+    """Return the outputs [batch, outputs] of an MLP, with tanh or ReLU between its layers.
+
+    `layers` is the layer table. Each row holds a layer's number of inputs, its number of outputs, and the
+    offsets in the flat `weights` of its [inputs, outputs] matrix and of its bias.
+    """
     if inputs.shape[1] != layers[0, 0]:
         raise ValueError("The inputs do not fit the first layer.")
-    widest = layers[0, 0]
+    max_width = layers[0, 0]
     for depth in range(len(layers)):
-        widest = max(widest, layers[depth, 1])
-    source, target = np.zeros(widest * WIDTH, np.float32), np.zeros(widest * WIDTH, np.float32)
+        max_width = max(max_width, layers[depth, 1])
+    source, target = np.zeros(max_width * WIDTH, np.float32), np.zeros(max_width * WIDTH, np.float32)
     outputs = np.empty((len(inputs), layers[-1, 1]), np.float32)
     for first_row in range(0, len(inputs), WIDTH):
         lanes = min(WIDTH, len(inputs) - first_row)

@@ -1,21 +1,22 @@
-"""Several float32 values as one Numba value.
+"""SIMD vectors of float32 for Numba kernels. Each element of a vector is called a lane.
 
-Numba vectorises a loop only through memory, so it cannot keep a tile of a matrix product in registers.
-These operations can. LLVM maps them to whatever vector instructions the processor has.
-A `width` has to be a constant.
+Numba vectorises a loop only through memory, so it cannot keep a tile of a matrix product in registers. These
+intrinsics can, and LLVM maps them to whatever vector instructions the processor has. Arrays must be
+contiguous, indices are flat, and no bounds are checked. A `width` must be a compile-time constant.
 """
 
 from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-WIDTH = 8
+WIDTH = 8  # lanes in a vector, unless a function takes a `width`
 
 
 class _Lanes(types.Type):
+    """The Numba type of a vector of `width` float32 values."""
+
     def __init__(self, width: int) -> None:
         super().__init__(name=f"Lanes{width}")
         self.width = width
@@ -32,14 +33,14 @@ class _LanesModel(models.PrimitiveModel):
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """Of element `values[1]` of the contiguous array `values[0]`. No bounds are checked."""
+    """Return the address of element `values[1]` of the contiguous array `values[0]`."""
     array = context.make_array(signature.args[0])(context, builder, values[0])
     return builder.gep(array.data, [values[1]])
 
 
-def _picked(builder: Any, lanes: Any, places: list[int]) -> Any:
+def _shuffle(builder: Any, lanes: Any, indices: list[int]) -> Any:
     return builder.shuffle_vector(
-        lanes, lanes, ir.Constant(ir.VectorType(ir.IntType(32), len(places)), places)
+        lanes, lanes, ir.Constant(ir.VectorType(ir.IntType(32), len(indices)), indices)
     )
 
 
@@ -48,41 +49,47 @@ def _load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.load(builder.bitcast(address, signature.return_type.vector.as_pointer()), align=4)
 
 
-def _repeat(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    element, kind = builder.load(_address(context, builder, signature, values)), signature.return_type
-    first = builder.insert_element(ir.Constant(kind.vector, None), element, ir.IntType(32)(0))
-    return _picked(builder, first, [0] * kind.width)
+def _broadcast(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    element, lanes_type = builder.load(_address(context, builder, signature, values)), signature.return_type
+    first = builder.insert_element(ir.Constant(lanes_type.vector, None), element, ir.IntType(32)(0))
+    return _shuffle(builder, first, [0] * lanes_type.width)
 
 
 @intrinsic
 def load(_: Any, array: Any, start: Any) -> Any:
+    """Return the WIDTH elements of `array` from `start` on."""
     return _Lanes(WIDTH)(array, types.intp), _load
 
 
 @intrinsic(prefer_literal=True)
 def load_wide(_: Any, array: Any, start: Any, width: Any) -> Any:
+    """Return the `width` elements of `array` from `start` on."""
     return _Lanes(width.literal_value)(array, types.intp, width), _load
 
 
 @intrinsic
 def broadcast(_: Any, array: Any, index: Any) -> Any:
-    """One element, in every lane."""
-    return _Lanes(WIDTH)(array, types.intp), _repeat
+    """Return one element of `array` in each of WIDTH lanes."""
+    return _Lanes(WIDTH)(array, types.intp), _broadcast
 
 
 @intrinsic(prefer_literal=True)
 def broadcast_wide(_: Any, array: Any, index: Any, width: Any) -> Any:
-    return _Lanes(width.literal_value)(array, types.intp, width), _repeat
+    """Return one element of `array` in each of `width` lanes."""
+    return _Lanes(width.literal_value)(array, types.intp, width), _broadcast
 
 
 @intrinsic(prefer_literal=True)
 def zeros(_: Any, width: Any) -> Any:
-    kind = _Lanes(width.literal_value)
-    return kind(width), lambda *_: ir.Constant(kind.vector, None)
+    """Return a vector of zeros."""
+    lanes_type = _Lanes(width.literal_value)
+    return lanes_type(width), lambda *_: ir.Constant(lanes_type.vector, None)
 
 
 @intrinsic
 def store(_: Any, array: Any, start: Any, lanes: Any) -> Any:
+    """Write a vector to `array` from `start` on."""
+
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         address = builder.bitcast(_address(context, builder, signature, values), lanes.vector.as_pointer())
         builder.store(values[2], address, align=4)
@@ -93,16 +100,17 @@ def store(_: Any, array: Any, start: Any, lanes: Any) -> Any:
 
 @intrinsic
 def add(_: Any, left: Any, right: Any) -> Any:
+    """Return `left + right`."""
     return left(left, left), lambda context, builder, signature, values: builder.fadd(*values)
 
 
 @intrinsic
 def multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
+    """Return `left * right + addend`, fused where the processor can."""
+
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         function_type = ir.FunctionType(left.vector, [left.vector] * 3)
-        fused = cgutils.get_or_insert_function(
-            builder.module, function_type, f"llvm.fmuladd.v{left.width}f32"
-        )
+        fused = builder.module.declare_intrinsic(f"llvm.fmuladd.v{left.width}f32", fnty=function_type)
         return builder.call(fused, values)
 
     return left(left, left, left), build
@@ -110,15 +118,16 @@ def multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
 
 @intrinsic
 def dot(_: Any, left: Any, right: Any) -> Any:
-    """For a width that is a power of two."""
+    """Return the dot product of two vectors whose width is a power of two."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        terms, places = builder.fmul(*values), list(range(left.width))
-        while half := len(places) // 2:
+        terms, indices = builder.fmul(*values), list(range(left.width))
+        while len(indices) > 1:
+            half = len(indices) // 2
             terms = builder.fadd(
-                _picked(builder, terms, places[:half]), _picked(builder, terms, places[half:])
+                _shuffle(builder, terms, indices[:half]), _shuffle(builder, terms, indices[half:])
             )
-            places = places[:half]
+            indices = indices[:half]
         return builder.extract_element(terms, ir.IntType(32)(0))
 
     return types.float32(left, left), build

@@ -1,0 +1,1 @@
+"""PyTorch modules that the algorithms build their networks from."""

@@ -1,12 +1,15 @@
-"""Multi-head self-attention (Vaswani et al. 2017) over a window of steps, read at the newest."""
+"""Multi-head self-attention (Vaswani et al. 2017) over a window of steps."""
 
 import torch
 from torch import Tensor, nn
 
 
 class WindowAttention(nn.Module):
-    """Only the newest step's query matters. So the key and value matrices are applied to that query and to
-    its result, which is the same as applying them to every step, and a window's length cheaper."""
+    """Self-attention with learned positions, computed only for the newest step of the window.
+
+    With a single query, the key and value matrices can be applied to the query and to its result instead of to
+    every step. That gives the same output, and is cheaper by a factor of the window's length.
+    """
 
     def __init__(self, *, steps: int, width: int, heads: int) -> None:
         super().__init__()
@@ -17,7 +20,7 @@ class WindowAttention(nn.Module):
         )
 
     def forward(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """From [batch, steps, width]: the result [batch, width], and the weights [batch, heads, steps]."""
+        """Return the output [batch, width] and weights [batch, heads, steps] for [batch, steps, width]."""
         heads, head_width, width = self.key.shape
         tokens = tokens + self.positions
         query = self.query(tokens[:, -1]) @ (torch.block_diag(*self.key) / head_width**0.5)

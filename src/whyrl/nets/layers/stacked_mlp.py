@@ -10,11 +10,12 @@ from torch import Tensor, nn
 
 
 def uniform_weights(shape: Sequence[int], bound: float, rng: np.random.Generator) -> nn.Parameter:
+    """Return a parameter drawn uniformly from [-bound, bound]."""
     return nn.Parameter(torch.from_numpy(rng.uniform(-bound, bound, tuple(shape)).astype(np.float32)))
 
 
 class StackedMLP(nn.Module):
-    """From [stack, inputs, batch] to [stack, outputs, batch]. Narrow layers run fastest that way."""
+    """`stack` independent MLPs with SiLU activations, run by batched matrix products."""
 
     def __init__(
         self, stack: int, widths: Sequence[int], rng: np.random.Generator, *, output_gain: float = 0.1
@@ -26,26 +27,29 @@ class StackedMLP(nn.Module):
             uniform_weights((stack, outputs, inputs), gain * math.sqrt(3 / max(inputs, 1)), rng)
             for (inputs, outputs), gain in zip(shapes, gains, strict=True)
         ]
-        # In memory each matrix lies [inputs, outputs], as the compiled passes read it.
+        # Each matrix is laid out in memory as [inputs, outputs], which the compiled kernels expect.
         weights = [nn.Parameter(weight.data.mT.contiguous().mT) for weight in weights]
         biases = [
             uniform_weights((stack, outputs, 1), gain / 2, rng)
             for (_, outputs), gain in zip(shapes, gains, strict=True)
         ]
         self.weights, self.biases = nn.ParameterList(weights), nn.ParameterList(biases)
-        self._pairs = list(zip(weights, biases, strict=True))
+        self._weights_and_biases = list(zip(weights, biases, strict=True))
 
     def layer_table(self) -> np.ndarray:
-        """[stack, layers, 4], with rows as `compiled.mlp_forward` takes them, once the module is flat."""
-        table = np.empty((len(self._pairs[0][0]), len(self._pairs), 4), np.int64)
-        for depth, pair in enumerate(self._pairs):
-            table[:, depth, :2] = pair[0].shape[:0:-1]
-            for column, tensor in enumerate(pair, 2):
-                table[:, depth, column] = tensor.storage_offset() + tensor[0].numel() * np.arange(len(table))
+        """Return each MLP's layer table [stack, layers, 4], as `mlp_forward` takes it, once flattened."""
+        stack = len(self.weights[0])
+        table = np.empty((stack, len(self.weights), 4), np.int64)
+        for depth, (weight, bias) in enumerate(self._weights_and_biases):
+            _, outputs, inputs = weight.shape
+            table[:, depth, :2] = inputs, outputs
+            table[:, depth, 2] = weight.storage_offset() + outputs * inputs * np.arange(stack)
+            table[:, depth, 3] = bias.storage_offset() + outputs * np.arange(stack)
         return table
 
     def forward(self, features: Tensor) -> Tensor:
-        for weight, bias in self._pairs[:-1]:
+        """Map [stack, inputs, batch] to [stack, outputs, batch], the fastest layout for narrow layers."""
+        for weight, bias in self._weights_and_biases[:-1]:
             features = nn.functional.silu(torch.baddbmm(bias, weight, features))
-        weight, bias = self._pairs[-1]
+        weight, bias = self._weights_and_biases[-1]
         return torch.baddbmm(bias, weight, features)
