@@ -1,1 +1,1 @@
-"""The algorithms, a folder each with its settings, policy, losses and agent. They do no I/O and have no loop."""
+"""The algorithms, a folder each: settings, policy, losses and agent. They do no I/O and have no loop."""

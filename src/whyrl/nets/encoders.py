@@ -35,7 +35,7 @@ class ImageEncoder(nn.Module):
 
 
 def build_user_encoder(name: str, args: dict[str, Any], shapes: dict[str, Shape]) -> nn.Module:
-    """Return the user's encoder, built as `Encoder(input_shape, **args)` or, if it takes no shape, without it."""
+    """Return the user's encoder: `Encoder(input_shape, **args)`, or `Encoder(**args)` if it takes none."""
     encoder_class = user_code.resolve(name)
     input_shape, args = unwrap_single(shapes), coerce_arguments(encoder_class, args)
     try:

@@ -12,12 +12,13 @@ from torch import Tensor
 from whyrl.agents.attention_dqn.losses import prediction_loss
 from whyrl.agents.attention_dqn.network import NetworkOutput
 from whyrl.agents.attention_dqn.policy import AttentionPolicy
-from whyrl.agents.attention_dqn.recurrent_state import RecurrentState
+from whyrl.agents.attention_dqn.recurrent_state import RecurrentState, StepContext
 from whyrl.agents.attention_dqn.sampler import SequenceBatch, SequenceSampler
 from whyrl.agents.attention_dqn.settings import AttentionDQNSettings
 from whyrl.agents.dqn.actor import QActor
 from whyrl.agents.dqn.losses import TDBatch, td_loss, td_target
 from whyrl.agents.dqn.metrics import q_learning_report
+from whyrl.agents.dqn.replay import make_replay_buffer
 from whyrl.core.records import Experience, UpdateReport, View
 from whyrl.core.schedules import Progress, value_at
 from whyrl.core.seeding import derive_seed
@@ -32,6 +33,7 @@ from whyrl.nets.optimizer import Adam
     "policy",
     "target",
     "recurrent_state",
+    "replay",
     "sampler",
     "optimizer",
     "rng",
@@ -51,7 +53,9 @@ class AttentionDQN:
             AttentionPolicy(env_spaces, settings, normalizer) if settings.target_update_every else None
         )
         self.actor = QActor(env_spaces.actions, settings)
-        self.sampler = SequenceSampler(env_spaces, settings)
+        context_bytes = sum(column.nbytes for column in StepContext.zeros(settings, 1))
+        self.replay = make_replay_buffer(env_spaces, settings, extra_bytes=context_bytes)
+        self.sampler = SequenceSampler(self.replay, settings)
         self.recurrent_state = RecurrentState(settings, settings.num_envs)
         self.optimizer = Adam(self.policy.network, epsilon=1e-6)
         self.rng = np.random.default_rng(derive_seed(settings.seed, "agent"))
@@ -82,7 +86,7 @@ class AttentionDQN:
             policy.return_scale = self.returns.update(rollout.reward, rollout.first, settings.gamma)
         policy.network.update_normalizer(policy.newest_frames(rollout.flat().obs))
         self.sampler.add(rollout)
-        if self.sampler.replay.added >= settings.learning_starts:
+        if self.replay.added >= settings.learning_starts:
             self.updates_due = settings.updates_per_rollout
 
     @np.errstate(all="ignore")  # The optimiser raises an error if the loss is not finite.
@@ -111,7 +115,7 @@ class AttentionDQN:
         td_error = np.where(batch.weight > 0, predicted - target, 0)
         # The steps of a sequence are sampled together, so they share one priority.
         priority = np.abs(td_error).reshape(settings.unroll_steps, -1).mean(0)
-        self.sampler.replay.update_priorities(batch.slot, np.tile(priority, settings.unroll_steps))
+        self.replay.update_priorities(batch.slot, np.tile(priority, settings.unroll_steps))
         self.updates += 1
         self.updates_due -= 1
         if not report:
@@ -124,7 +128,7 @@ class AttentionDQN:
             loss=loss.item(),
             terms={name: term.item() for name, term in terms.items()},
             gradient_norm=norm,
-            replay_size=self.sampler.replay.rows_in_use,
+            replay_size=self.replay.rows_in_use,
         )
 
     @torch.no_grad()
@@ -144,7 +148,7 @@ class AttentionDQN:
         if (payoff := policy.expected_payoff(output)) is not None:
             # The expected payoff replaces the step's own noisy reward, so the residual that the network adds
             # learns only how a throw affects later ones.
-            own_reward = self.sampler.replay.table.reward[batch.slot] / policy.return_scale
+            own_reward = self.replay.table.reward[batch.slot] / policy.return_scale
             reward += payoff.gather(1, tensor(batch.action))[:, 0].cpu().numpy() - own_reward
         return td_target(
             reward=reward,
@@ -164,6 +168,6 @@ class AttentionDQN:
         losses = {"opponent_loss": prediction_loss(output.opponent_logits, tensor(opponent_throw), weight)}
         if settings.identity_weight:
             logits = self.policy.identity_logits(output)
-            opponent_id = self.sampler.replay.table.outcomes[batch.slot, 0]
+            opponent_id = self.replay.table.outcomes[batch.slot, 0]
             losses["identity_loss"] = prediction_loss(logits, tensor(opponent_id), weight)
         return losses

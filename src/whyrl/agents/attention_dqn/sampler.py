@@ -6,10 +6,9 @@ import numpy as np
 
 from whyrl.agents.attention_dqn.recurrent_state import StepContext
 from whyrl.agents.attention_dqn.settings import AttentionDQNSettings
-from whyrl.agents.dqn.replay import make_replay_buffer
 from whyrl.core.records import Experience
-from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.state import Filling, stateful
+from whyrl.data.replay.buffer import ReplayBuffer
 
 
 class SequenceBatch(NamedTuple):
@@ -36,14 +35,12 @@ class SequenceBatch(NamedTuple):
         return obs, StepContext(self.context.rnn_state, *context)
 
 
-@stateful("replay", "pending", "stored")
+@stateful("pending", "stored")
 class SequenceSampler:
-    """A replay buffer that also stores each step's context, and samples sequences from it."""
+    """Stores each step's context beside a replay buffer, and samples sequences from both."""
 
-    def __init__(self, env_spaces: Spaces, settings: AttentionDQNSettings) -> None:
-        self._settings = settings
-        context_bytes = sum(column.nbytes for column in StepContext.zeros(settings, 1))
-        self.replay = make_replay_buffer(env_spaces, settings, extra_bytes=context_bytes)
+    def __init__(self, replay: ReplayBuffer, settings: AttentionDQNSettings) -> None:
+        self._replay, self._settings = replay, settings
         # The contexts of the rollout that is being collected, and those of the replay buffer's slots.
         self.pending = Filling(StepContext.zeros(settings, settings.rollout_steps, settings.num_envs))
         self.stored = Filling(StepContext.zeros(settings, settings.buffer_size))
@@ -56,14 +53,14 @@ class SequenceSampler:
 
     def add(self, rollout: Experience) -> None:
         """Add a rollout to the replay buffer, with the contexts that were recorded during it."""
-        slots, num_rows = self.replay.add(rollout), rollout.first.size
+        slots, num_rows = self._replay.add(rollout), rollout.first.size
         for column, values in zip(self.stored.rows, self.pending.rows, strict=True):
             column[slots] = values.reshape(num_rows, *values.shape[2:])[num_rows - len(slots) :]
-        self.pending.filled, self.stored.filled = 0, self.replay.rows_in_use
+        self.pending.filled, self.stored.filled = 0, self._replay.rows_in_use
 
     def sample(self, rng: np.random.Generator, *, beta: float) -> SequenceBatch:
         """Return sequences with about `batch_size` steps to learn from, in all."""
-        settings, replay, stored = self._settings, self.replay, self.stored.rows
+        settings, replay, stored = self._settings, self._replay, self.stored.rows
         length = settings.unroll_steps
         sampled, weight = replay.sample_slots(max(1, settings.batch_size // length), rng, beta=beta)
         # Sequences start at multiples of their length, or an episode's first steps would be sampled less.

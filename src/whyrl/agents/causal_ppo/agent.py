@@ -21,8 +21,8 @@ from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.spaces.sampling import random_actions
 from whyrl.core.state import stateful
 from whyrl.data.replay.buffer import ReplayBuffer
+from whyrl.players.random_explorer import RandomExplorer
 from whyrl.rollout.collector import Collector
-from whyrl.rollout.exploration import RandomExplorer
 from whyrl.rollout.imagined_env import ActionMaskModel, ImaginedEnv
 
 HELD_OUT_FRACTION = 0.05
@@ -187,7 +187,7 @@ class CausalPPO:
         collector, rollout = Collector(imagined_env, self._env_spaces, length=settings.imagined_steps), None
         collector.begin_episodes(imagined_env.reset(int(self.rng.integers(SEED_LIMIT))))
         while rollout is None:
-            rollout = collector.step(self.learner.act)
+            rollout = collector.step(self.learner)
         self.imagined_reward = float(rollout.reward.mean())
         rollout.reward[rollout.terminated & (rollout.reward < 0)] *= self._terminal_penalty_scale
         self.learner.observe(rollout)

@@ -61,7 +61,7 @@ def _n_step_returns(
             )
             last[index] = current
             if terminated[current]:
-                discount[index] *= 0.0
+                discount[index] = 0.0
                 break
             discount[index] *= -gamma if turn_passes[current] else gamma
     return total, discount, last
@@ -69,7 +69,7 @@ def _n_step_returns(
 
 @stateful("added", "table", "frames", "priorities")
 class ReplayBuffer:
-    """A ring buffer of transitions. A slot is an index into it, and an env's next step is `num_envs` slots on.
+    """A ring buffer of transitions. A slot is an index into it; an env's next step is `num_envs` slots on.
 
     Args:
         env_spaces: The layouts of the observations and actions.
@@ -161,8 +161,8 @@ class ReplayBuffer:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return `size` sampled slots and their importance-sampling weights.
 
-        The weights are divided by the largest in the batch, not in the buffer, so that one tiny priority cannot
-        shrink every update.
+        The weights are divided by the largest in the batch, not in the buffer, so that one tiny priority
+        cannot shrink every update.
         """
         if not self.priorities:
             return (rng.random(size) * self.rows_in_use).astype(np.int64), np.ones(size)
@@ -192,7 +192,7 @@ class ReplayBuffer:
     def sequences(self, slots: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the slots [length, batch] of the sequences that start at `slots`, and which are not padding.
 
-        A sequence that reaches the end of its episode, or the newest step, is padded by repeating its last slot.
+        A sequence that reaches the end of its episode, or the newest step, is padded with its last slot.
         """
         last = self.n_step_returns(slots, n_step=length, gamma=1.0)[2]
         ahead, num_later = np.arange(length)[:, None], self.steps_between(slots, last)

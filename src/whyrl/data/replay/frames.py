@@ -12,14 +12,15 @@ from whyrl.data.replay.packed import PackedFrames
 class FrameStore:
     """A ring of frames, indexed by the serial numbers of the transitions.
 
-    Transition n's newest frame is row n of the ring, and the frame that it led to is `num_envs` rows on. Where a
-    new episode takes that row, the old episode's final frame moves to `final_frames`, under the transition's slot.
+    Transition n's newest frame is row n of the ring, and the frame that it led to is `num_envs` rows on.
+    Where a new episode takes that row, the old episode's final frame moves to `final_frames`, under the
+    transition's slot.
     """
 
     def __init__(self, layout: ObservationLayout, *, capacity: int, num_envs: int) -> None:
         self._stack_size, self._frame_size = layout.frames, layout.frame_size
         self._capacity, self._num_envs = capacity, num_envs
-        # The oldest transitions' stacks reach further steps_back, and the newest lead further on.
+        # The ring is longer than the buffer: the oldest stacks reach back, and the newest have a next frame.
         self.ring = PackedFrames(capacity + self._stack_size * num_envs, self._frame_size)
         self.final_frames = PackedFrames(capacity, self._frame_size)
         self.age = np.zeros(capacity, np.uint8)  # how many earlier frames of its episode a stack has

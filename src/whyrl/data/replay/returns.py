@@ -24,8 +24,8 @@ def generalized_advantages(
 ) -> np.ndarray:
     """Return the generalised advantage estimates (GAE, Schulman et al. 2016).
 
-    Every array is [time, num_envs]. `final_value` is the value of the observation that each action led to, and
-    `first` says where an episode begins.
+    Every array is [time, num_envs]. `final_value` is the value of the observation that each action led to,
+    and `first` says where an episode begins.
     """
     advantage = np.empty(reward.shape)
     for time in range(len(reward) - 1, -1, -1):

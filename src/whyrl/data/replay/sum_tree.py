@@ -1,6 +1,6 @@
 """A sum tree, for sampling slots in proportion to their weights.
 
-Node 1 is the root, node n has children 2n and 2n + 1, and the leaves follow the inner nodes, for any capacity.
+Node 1 is the root, node n has children 2n and 2n + 1, and the leaves follow the inner nodes, at any size.
 A parent is always recomputed from its children, never adjusted by a difference, so no error can accumulate.
 """
 

@@ -19,7 +19,8 @@ def _add_product(
 ) -> None:
     """Add `left @ right[:terms]` to `total`. The strides of `left` are given, so it can be read transposed.
 
-    Eight rows at a time (`r0` to `r7`, summed in `a` to `h`) keep the multipliers busy. Spare ones repeat the last.
+    Eight rows at a time (`r0` to `r7`, summed in `a` to `h`) keep the multipliers busy.
+    Spare ones repeat the last row.
     """
     last, width = len(total) - 1, total.shape[1]
     for r0 in range(0, len(total), 8):
@@ -94,11 +95,8 @@ def add_gradient(
     `output_gradient` is that of the loss with respect to the layer's output, before its activation.
     """
     inputs, outputs, first_weight, first_bias = layer[0], layer[1], layer[2], layer[3]
-    matrix, weight_gradient, bias_gradient = (
-        padded_zeros(inputs, outputs),
-        gradient[first_weight:],
-        gradient[first_bias:],
-    )
+    weight_gradient, bias_gradient = flat_gradient[first_weight:], flat_gradient[first_bias:]
+    matrix = padded_zeros(inputs, outputs)
     _add_product(layer_input, 1, layer_input.shape[1], output_gradient, len(layer_input), matrix)
     for index in range(inputs):
         from_row, to_row = matrix[index], weight_gradient[index * outputs :]

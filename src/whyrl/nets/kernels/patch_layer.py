@@ -16,7 +16,7 @@ from torch import Tensor
 
 from whyrl.nets.kernels.simd import add, broadcast_wide, dot, load_wide, multiply_add, store, zeros
 
-_MAX_WIDTH = 64  # outputs offset a time; more would not fit the registers of most processors
+_MAX_WIDTH = 64  # outputs at a time; more would not fit the registers of most processors
 
 
 class _Sparse(NamedTuple):
@@ -36,7 +36,7 @@ class _Pairs(NamedTuple):
 
 
 def patch_layer(inputs: Tensor, sources: np.ndarray, weight: Tensor, bias: Tensor, *, relu: bool) -> Tensor:
-    """Return the outputs, where row r is `bias` plus the sum over taps t of `inputs[sources[t, r]] @ weight[t]`.
+    """Return rows r that are `bias` plus the sum over taps t of `inputs[sources[t, r]] @ weight[t]`.
 
     With `relu`, the inputs go through a ReLU first. Without it, they get no gradient.
     """
@@ -136,7 +136,8 @@ def _kernels(width: int) -> tuple[Callable[..., None], Callable[..., None]]:
     def backward(
         starts: np.ndarray, channels: np.ndarray, values: np.ndarray,
         tap_starts: np.ndarray, inputs: np.ndarray, positions: np.ndarray,
-        weight: np.ndarray, sums: np.ndarray, output_gradient: np.ndarray, weight_gradient: np.ndarray, input_gradient: np.ndarray,
+        weight: np.ndarray, sums: np.ndarray, output_gradient: np.ndarray,
+        weight_gradient: np.ndarray, input_gradient: np.ndarray,
     ) -> None:  # fmt: skip
         """Add to the two gradients. `sums` is scratch space that must be zero, and is left zero."""
         taps, depth, size = weight.shape

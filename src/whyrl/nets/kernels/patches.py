@@ -39,9 +39,9 @@ def block_side(first: Window) -> int:
 
 
 def find_patches(pixels: np.ndarray, windows: Sequence[Window]) -> Patches | None:
-    """Return the distinct patches of uint8 `pixels` [batch, channels, height, width], or None if too few repeat.
+    """Return the distinct patches of a batch of images, or None if too few of them repeat.
 
-    `windows` describes the convolutions, which must have no padding.
+    `pixels` is uint8 [batch, channels, height, width]. `windows` describes convolutions without padding.
     """
     if max(window.kernel for window in windows) ** 2 > len(_MULTIPLIERS):
         return None

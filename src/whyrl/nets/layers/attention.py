@@ -7,8 +7,8 @@ from torch import Tensor, nn
 class WindowAttention(nn.Module):
     """Self-attention with learned positions, computed only for the newest step of the window.
 
-    With a single query, the key and value matrices can be applied to the query and to its result instead of to
-    every step. That gives the same output, and is cheaper by a factor of the window's length.
+    With a single query, the key and value matrices can be applied to the query and to its result instead of
+    to every step. That gives the same output, and is cheaper by a factor of the window's length.
     """
 
     def __init__(self, *, steps: int, width: int, heads: int) -> None:

@@ -35,7 +35,8 @@ class Convolutions(nn.Module):
             if kernel > min(height, width) + 2 * padding:
                 raise InputError(
                     f"These convolutions do not fit an image of {shape[1]}x{shape[2]}: a kernel of {kernel} "
-                    f"is larger than its input of {height}x{width}. Use smaller kernels or strides, or convolutions=none."
+                    f"is larger than its input of {height}x{width}. "
+                    "Use smaller kernels or strides, or convolutions=none."
                 )
             self.layers.append(nn.Conv2d(channels, filters, kernel, stride, padding))
             height, width = ((side + 2 * padding - kernel) // stride + 1 for side in (height, width))
