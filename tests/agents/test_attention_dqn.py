@@ -1,3 +1,5 @@
+"""Attention DQN: its layers and predictors against naive twins, and what it learns in Rock-Paper-Scissors."""
+
 import json
 import sys
 
@@ -23,20 +25,18 @@ ZOO = "zoo:rps"
 
 def test_attention_equals_torchs_own_at_the_newest_step():
     torch.manual_seed(0)
-    ours, theirs = (
-        WindowAttention(steps=5, width=12, heads=3),
-        torch.nn.MultiheadAttention(12, 3, batch_first=True),
+    attention = WindowAttention(steps=5, width=12, heads=3)
+    reference = torch.nn.MultiheadAttention(12, 3, batch_first=True)
+    reference.in_proj_weight.data = torch.cat(
+        (attention.query.weight, attention.key.flatten(0, 1), attention.value.flatten(0, 1))
     )
-    theirs.in_proj_weight.data = torch.cat(
-        (ours.query.weight, ours.key.flatten(0, 1), ours.value.flatten(0, 1))
-    )
-    theirs.in_proj_bias.data[:12] = ours.query.bias
-    theirs.out_proj.load_state_dict(ours.output.state_dict())
+    reference.in_proj_bias.data[:12] = attention.query.bias
+    reference.out_proj.load_state_dict(attention.output.state_dict())
     tokens = torch.randn(7, 5, 12)
 
-    result, weights = theirs(*[tokens + ours.positions] * 3, average_attn_weights=False)
+    result, weights = reference(*[tokens + attention.positions] * 3, average_attn_weights=False)
 
-    torch.testing.assert_close(ours(tokens), (result[:, -1], weights[:, :, -1]))
+    torch.testing.assert_close(attention(tokens), (result[:, -1], weights[:, :, -1]))
 
 
 def test_the_gru_equals_torchs_own_cell():
@@ -67,24 +67,25 @@ def naive_vote(method, player, history):
     for time in range(max(order, shifts), now):
         if symbols[time - order : time] == symbols[now - order :]:
             counts *= np.float32(method.decay)
-            counts[(throws[time] + shifts * (throws[-1] - throws[time - 1])) % 3] += 1
+            shift = throws[-1] - throws[time - 1] if shifts else 0
+            counts[(throws[time] + shift) % 3] += 1
     if not np.ptp(counts):
         return np.zeros(3)
-    commonest = counts == counts.max()
-    return (commonest / commonest.sum() - 1 / 3 + (counts - counts.mean()) / np.ptp(counts)) / 2
+    is_mode = counts == counts.max()
+    return (is_mode / is_mode.sum() - 1 / 3 + (counts - counts.mean()) / np.ptp(counts)) / 2
 
 
-def test_predictors_equal_a_naive_twin_and_forget_the_match_before():
+def test_predictors_equal_a_naive_twin_and_reset_between_matches():
     rng, compiled = np.random.default_rng(0), Predictors(1)
     for throws in (30, 70):
         history, scores, last = [], np.zeros((3, 3, len(PREDICTOR_NAMES))), [3, 3]
         for _ in range(throws):
-            readings = compiled.read(np.array([last]))[0]
+            features = compiled.update(np.array([last]))[0]
             votes = np.array(
                 [naive_vote(method, player, history) for player in (0, 1) for method in METHODS]
             ).T
 
-            np.testing.assert_allclose(readings[0] / FEATURE_SCALE, votes, atol=1.1 / FEATURE_SCALE)
+            np.testing.assert_allclose(features[0] / FEATURE_SCALE, votes, atol=1.1 / FEATURE_SCALE)
             np.testing.assert_allclose(compiled.scores[0], scores, atol=1e-4)
             last = (
                 history[-5] if len(history) > 5 and rng.random() < 0.7 else rng.integers(3, size=2).tolist()
@@ -102,7 +103,7 @@ def train_on_rps(out="run", *, bots="all", **settings):
 
 
 def test_stopping_and_resuming_changes_nothing_and_neither_does_evaluating():
-    straight = train_on_rps("a", bots="randbot,greenberg", eval_every=10**6)
+    uninterrupted = train_on_rps("a", bots="randbot,greenberg", eval_every=10**6)
 
     with ctrl_c_at(Collector, "step", call=37):
         train_on_rps("b", bots="randbot,greenberg")
@@ -110,7 +111,7 @@ def test_stopping_and_resuming_changes_nothing_and_neither_does_evaluating():
         whyrl.resume("b", progress=False)
     resumed = whyrl.resume("b", progress=False)
 
-    assert_same_state(straight, resumed)
+    assert_same_state(uninterrupted, resumed)
     assert resumed.exact
     assert {"opponent_loss", "identity_loss"} <= {key for row in metrics_of(resumed) for key in row}
 
@@ -121,7 +122,7 @@ LEARNING |= {"hidden": [32], "width": 8, "heads": 2, "frame_stack": 3, "temperat
 
 
 @pytest.mark.parametrize(
-    "parts",
+    "overrides",
     [
         {"preset": "classic"},
         {"preset": "classic", "opponent_head": False},
@@ -129,19 +130,19 @@ LEARNING |= {"hidden": [32], "width": 8, "heads": 2, "frame_stack": 3, "temperat
     ],
     ids=str,
 )
-def test_it_learns_to_beat_bots_that_call_for_different_answers(parts):
+def test_it_learns_to_beat_bots_that_need_different_strategies(overrides):
     env_args = {"bots": "rockbot,rotatebot,copybot", "throws": 50, "generated": 0, "self_play": 0}
 
     run = whyrl.train(
-        "attention-dqn", "rps", env_args=env_args, settings=LEARNING | parts, out="run", progress=False
+        "attention-dqn", "rps", env_args=env_args, settings=LEARNING | overrides, out="run", progress=False
     )
 
     assert run.mean_return > 40
 
 
 @pytest.mark.parametrize(("gamma", "lowest", "highest"), [(0.8, 15, 30), (0, -10, 12)])
-def test_only_the_remainder_gives_up_a_throw_to_set_a_trap(monkeypatch, gamma, lowest, highest):
-    class Gullible:
+def test_the_residual_learns_to_sacrifice_a_throw_only_with_a_discount(monkeypatch, gamma, lowest, highest):
+    class TrappableBots:
         """Random, but throws scissors thrice after the other has thrown scissors twice running."""
 
         def __init__(self, names, seeds):
@@ -153,23 +154,23 @@ def test_only_the_remainder_gives_up_a_throw_to_set_a_trap(monkeypatch, gamma, l
             return np.where(self.owed > 0, 2, self.rng.choice(3, len(last), p=[0.45, 0.2, 0.35]))
 
     for module in ("envs.rps.batch", "training.population"):
-        monkeypatch.setattr(f"whyrl.{module}.Bots", Gullible)
+        monkeypatch.setattr(f"whyrl.{module}.Bots", TrappableBots)
     env_args = {"bots": "randbot", "throws": 50, "generated": 0, "self_play": 0}
-    parts = {"preset": "classic", "expected_payoff": True, "gamma": gamma, "target_update_every": 5}
-    settings = LEARNING | parts | {"frame_stack": 5, "steps": 60_000, "eval_episodes": 50}
+    overrides = {"preset": "classic", "expected_payoff": True, "gamma": gamma, "target_update_every": 5}
+    settings = LEARNING | overrides | {"frame_stack": 5, "steps": 60_000, "eval_episodes": 50}
 
     run = whyrl.train("attention-dqn", "rps", env_args=env_args, settings=settings, out="run", progress=False)
 
     assert lowest < run.mean_return < highest
 
 
-def test_it_falls_back_to_uniform_throws_against_one_who_sees_its_intent():
+def test_it_falls_back_to_uniform_throws_against_an_opponent_who_sees_its_policy():
     def lead_with(**replaced):
         saved = read_policy(locate_policy(ZOO), **replaced)
         agent, last, lead = whyrl.TrainedAgent(saved, seed=0), [3, 3], 0
         for _ in range(300):
-            theirs = int((agent.inspect(last)["probabilities"] @ PAYOFF).argmin())
-            last = [agent.act(last), theirs]
+            opponent_throw = int((agent.inspect(last)["probabilities"] @ PAYOFF).argmin())
+            last = [agent.act(last), opponent_throw]
             lead += PAYOFF[*last]
         return lead
 
@@ -177,19 +178,19 @@ def test_it_falls_back_to_uniform_throws_against_one_who_sees_its_intent():
     assert lead_with(fallback=10, play_temperature=0.003) > -80
 
 
-def test_inspect_foretells_act_and_leaves_the_memory_alone():
-    watched, alone, last = whyrl.load(ZOO), whyrl.load(ZOO), [3, 3]
-    for agent in (watched, alone):
+def test_inspect_predicts_act_and_leaves_the_recurrent_state_alone():
+    inspected, undisturbed, last = whyrl.load(ZOO), whyrl.load(ZOO), [3, 3]
+    for agent in (inspected, undisturbed):
         agent.reset(seed=4)
-    for theirs in np.random.default_rng(0).integers(3, size=40):
-        found = watched.inspect(last)
+    for opponent_throw in np.random.default_rng(0).integers(3, size=40):
+        details = inspected.inspect(last)
 
-        assert found["action"] == watched.act(last) == alone.act(last)
-        last = [found["action"], theirs]
-    assert sum(weights.sum() for weights in found["predictor_attention"].values()) == pytest.approx(
+        assert details["action"] == inspected.act(last) == undisturbed.act(last)
+        last = [details["action"], opponent_throw]
+    assert sum(weights.sum() for weights in details["predictor_attention"].values()) == pytest.approx(
         1, abs=1e-4
     )
-    assert found["attention"].sum() == pytest.approx(1, abs=1e-4)
+    assert details["attention"].sum() == pytest.approx(1, abs=1e-4)
 
 
 @pytest.mark.parametrize("seat", [0, 1])
@@ -233,10 +234,10 @@ def test_explain_shows_what_it_attended_to(tmp_path):
     assert "rock, paper, scissors" in cli("explain", ZOO, *against, "--step=3", "--why-not=lizard").stderr
 
 
-def test_the_references_flags_and_names_take_effect(tmp_path):
-    theirs = {"hidden_dim": 12, "lr": 0.002, "per_alpha": 0.5, "per_eps": 0.01, "gamma": 0.7}
+def test_the_reference_implementations_flags_and_names_take_effect(tmp_path):
+    config = {"hidden_dim": 12, "lr": 0.002, "per_alpha": 0.5, "per_eps": 0.01, "gamma": 0.7}
     (tmp_path / "config.json").write_text(
-        json.dumps(theirs | {"per_beta_start": 0.3, "per_beta_frames": 900})
+        json.dumps(config | {"per_beta_start": 0.3, "per_beta_frames": 900})
     )
     flags = "--episodes 16 --recall 4 --save_path out/agent.pt --checkpoint_every 4 --log_every 8 --seed 3"
     flags += (
@@ -248,10 +249,16 @@ def test_the_references_flags_and_names_take_effect(tmp_path):
 
     result = cli_json("train", "attention-dqn", "rps", "--preset=classic", *flags.split(), *tiny)
 
-    ours = {"steps": 512, "frame_stack": 4, "checkpoint_steps": 128, "seed": 3, "opponent_weight": 0.25}
-    ours |= {"temperature": 0.5, "play_temperature": 0.5, "width": 12, "learning_rate": 0.002, "gamma": 0.7}
-    ours |= {"priority_alpha": 0.5, "priority_epsilon": 0.01, "priority_beta": [[0, 0.3], [900, 1.0]]}
-    assert {key: record_of(result["run"])["settings"][key] for key in ours} == ours
+    expected = {"steps": 512, "frame_stack": 4, "checkpoint_steps": 128, "seed": 3, "opponent_weight": 0.25}
+    expected |= {
+        "temperature": 0.5,
+        "play_temperature": 0.5,
+        "width": 12,
+        "learning_rate": 0.002,
+        "gamma": 0.7,
+    }
+    expected |= {"priority_alpha": 0.5, "priority_epsilon": 0.01, "priority_beta": [[0, 0.3], [900, 1.0]]}
+    assert {key: record_of(result["run"])["settings"][key] for key in expected} == expected
     assert list(metrics_of(result["run"], "episodes")) == [256, 512]
     assert whyrl.load("out/agent.pt").act([3, 3]) in (0, 1, 2)
 
@@ -264,7 +271,7 @@ def test_the_references_flags_and_names_take_effect(tmp_path):
         ("rps --save_path a --out b", "Give the place to save once"),
         ("rps --preset clasic", "Did you mean classic?"),
         ("rps --set width=10", "should be a multiple of heads"),
-        ("cartpole --set predictors=true", "predictors is for rps"),
+        ("cartpole --set predictors=true", "predictors has no effect without rps"),
     ],
 )
 def test_bad_settings_are_refused_by_name(arguments, message):

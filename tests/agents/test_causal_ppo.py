@@ -1,3 +1,5 @@
+"""PPO inside a causal world model: learning from few real steps, rediscovery, resuming and refusals."""
+
 import json
 from pathlib import Path
 
@@ -17,14 +19,7 @@ from whyrl.runs.folder import RunFolder
 
 THERMOSTAT = f"{ROOT}/examples/thermostat.py:Thermostat"
 QUICK = {"ensemble_size": 2, "model_updates": 100, "model_updates_after_discovery": 300, "eval_every": 10**6}
-
-
 LATEST = "policies/latest.safetensors"
-
-
-class Endless(Probe):
-    def earn(self, action):
-        return 1.0, False, self.time == 9
 
 
 def graph_in(run):
@@ -45,18 +40,18 @@ def test_cartpole_is_balanced_after_1500_real_steps():
 
 
 def test_it_learns_an_undeclared_environment_and_imagines_its_masks(monkeypatch):
-    stretches, observe = [], PPO.observe
+    rollouts, observe = [], PPO.observe
     monkeypatch.setattr(
-        PPO, "observe", lambda self, stretch: (stretches.append(stretch), observe(self, stretch))
+        PPO, "observe", lambda self, rollout: (rollouts.append(rollout), observe(self, rollout))
     )
 
     run = whyrl.train("causal-ppo", THERMOSTAT, steps=2000, settings=QUICK, progress=False)
 
     by_hand = whyrl.evaluate(f"{ROOT}/examples/thermostat.py:by_hand", THERMOSTAT)
     assert whyrl.evaluate(run).mean_return > by_hand.mean_return
-    rows, names = stretches[-1].flat(), open_env(THERMOSTAT)[1].observations.names
+    rows, names = rollouts[-1].flat(), open_env(THERMOSTAT)[1].observations.names
     off, full = (rows.obs[:, names.index(f"heater={level}")] == 1 for level in (0, 4))
-    assert np.mean(rows.legal == np.column_stack((~off, off | ~off, ~full))) > 0.995
+    assert np.mean(rows.legal == np.column_stack((~off, np.ones_like(off), ~full))) > 0.995
 
 
 def test_an_imagined_rollout_is_cut_at_its_horizon_and_begins_at_a_real_state(monkeypatch):
@@ -73,7 +68,7 @@ def test_an_imagined_rollout_is_cut_at_its_horizon_and_begins_at_a_real_state(mo
     assert np.hypot(*steps[2].final_obs[:, :2].T) != pytest.approx(1, abs=1e-6)
 
 
-def test_the_graph_is_found_again_as_the_data_grows(monkeypatch):
+def test_the_graph_is_rediscovered_as_the_data_grows(monkeypatch):
     sizes = []
     monkeypatch.setattr(
         Discoverer, "discover", lambda self, data, rng: sizes.append(len(data.block)) or self.prior_evidence()
@@ -92,14 +87,14 @@ def test_the_graph_is_found_again_as_the_data_grows(monkeypatch):
     assert sizes == pytest.approx([380, 760, 1520], rel=0.06)
 
 
-def test_the_graph_is_found_again_when_something_first_happens():
-    class LateBell(Probe):
+def test_the_graph_is_rediscovered_when_something_first_happens():
+    class LateReward(Probe):
         def earn(self, action):
             return float(self.time >= 200 and action == 1), False, False
 
     run = train_tiny(
         "causal-ppo",
-        LateBell,
+        LateReward,
         steps=800,
         rollout_steps=25,
         learning_starts=600,
@@ -118,34 +113,37 @@ def test_the_graph_is_found_again_when_something_first_happens():
 @pytest.mark.parametrize("kind", ["attention", "dense", "mlp", "recur"])
 def test_each_kind_of_model_resumes_exactly(kind):
     settings = {"world_model": kind, "buffer_size": 1000, "steps": 448, "learning_starts": 384}
-    straight = train_tiny("causal-ppo", sample_envs.MaskedWalk, "a", **settings)
+    uninterrupted = train_tiny("causal-ppo", sample_envs.MaskedWalk, "a", **settings)
 
     with ctrl_c_at(WorldModelTrainer, "update", call=2):
         train_tiny("causal-ppo", sample_envs.MaskedWalk, "b", **settings)
     with ctrl_c_at(Adam, "step", call=9):
         whyrl.resume("b", progress=False)
 
-    assert_same_state(straight, whyrl.resume("b", progress=False))
+    assert_same_state(uninterrupted, whyrl.resume("b", progress=False))
     assert graph_in("a") == graph_in("b")
 
 
-class Doomed(Probe):
+class AlwaysPenalised(Probe):
     variables = whyrl.Variables(rewards={"doom": lambda: -2.0}, ends=lambda: True)
 
     def earn(self, action):
         return -2.0, True, False
 
 
-def test_caution_scales_a_last_steps_penalty_until_its_schedule_ends():
+def test_terminal_penalty_scale_applies_until_its_schedule_ends():
     flags = {"normalize_rewards": False, "learning_rate": 0.02, "model_updates": 30, "steps": 640}
-    bold, late = (
+    constant, scheduled = (
         whyrl.load(
-            train_tiny("causal-ppo", Doomed, name, terminal_penalty_scale=caution, **flags).path / LATEST
+            train_tiny("causal-ppo", AlwaysPenalised, name, terminal_penalty_scale=scale, **flags).path
+            / LATEST
         )
-        for name, caution in (("bold", 0.25), ("late", [[0, 0.25], [200, 1]]))
+        for name, scale in (("constant", 0.25), ("scheduled", [[0, 0.25], [200, 1]]))
     )
 
-    assert [agent.inspect(at(0))["value"] for agent in (bold, late)] == pytest.approx([-0.5, -2], abs=0.1)
+    assert [agent.inspect(at(0))["value"] for agent in (constant, scheduled)] == pytest.approx(
+        [-0.5, -2], abs=0.1
+    )
 
 
 def test_a_given_graph_is_kept_in_the_run():
@@ -162,7 +160,7 @@ def test_a_given_graph_is_kept_in_the_run():
     ("env", "settings", "message"),
     [
         (CueInAnImage, {}, "needs variables"),
-        ("tictactoe", {}, "for one player"),
+        ("tictactoe", {}, "does not support"),
         ("cartpole", {"frame_stack": 2}, "frame_stack"),
         ("cartpole", {"graph": {"angle'": ["wind"]}}, "'wind' is not an input"),
         ("cartpole", {"graph": {}, "world_model": "mlp"}, "takes no graph"),

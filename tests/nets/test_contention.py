@@ -1,4 +1,4 @@
-"""Threads that give way to other processes. benchmarks/busy_machine.py measures the speed."""
+"""Throttling PyTorch's threads under CPU contention. benchmarks/busy_machine.py measures the speed."""
 
 import contextlib
 import itertools
@@ -21,7 +21,12 @@ from whyrl.nets.threads import inference_threads, training_threads
 needs_two_cores = pytest.mark.skipif(
     sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="needs Linux and two cores"
 )
-CALM, OWN_WORKERS, STACKED, CONTENDED = (0, 2), (0, 1), (0.5, 2), (0.5, 1)  # shares: waiting, available
+CALM, OWN_WORKERS, STACKED, CONTENDED = (
+    (0, 2),
+    (0, 1),
+    (0.5, 2),
+    (0.5, 1),
+)  # (share of time waiting, cores available)
 
 
 def contended(monitor):
@@ -46,20 +51,20 @@ def test_threads_are_throttled_from_contention_until_three_calm_polls(monkeypatc
         CONTENDED,
     ]
     totals = itertools.accumulate(polls, lambda total, poll: (total[0] + poll[0], total[1] + poll[1]))
-    monitor, seen = contention._Monitor(2), []
+    monitor, states = contention._Monitor(2), []
 
     def usage():
-        seen.append(monitor.is_contended)
-        if len(seen) == len(polls):
+        states.append(monitor.is_contended)
+        if len(states) == len(polls):
             monitor.done.set()
-        return contention._Usage(len(seen), *next(totals))
+        return contention._Usage(len(states), *next(totals))
 
     monkeypatch.setattr(contention, "_POLL_SECONDS", 0)
     monkeypatch.setattr(monitor, "_usage", usage)
 
     monitor.run()
 
-    assert seen == [False] * 5 + [True] * 6 + [False]
+    assert states == [False] * 5 + [True] * 6 + [False]
 
 
 @needs_two_cores
@@ -113,7 +118,7 @@ def test_throttling_stops_the_spinning_of_a_pytorch_that_is_loaded_already():
 
 
 @needs_two_cores
-def test_under_contention_two_threads_get_separate_cores_and_then_all_again(monkeypatch):
+def test_under_contention_two_threads_are_pinned_apart_and_then_unpinned(monkeypatch):
     def affinities():
         return {task.name: os.sched_getaffinity(int(task.name)) for task in Path("/proc/self/task").iterdir()}
 
@@ -122,11 +127,11 @@ def test_under_contention_two_threads_get_separate_cores_and_then_all_again(monk
     with training_threads(2):
         wait_until(lambda: contention._current.get().is_contended, 10)
         with contention.threads_on_separate_cores():
-            first, second = (found for found in affinities().values() if found != cores)
+            first, second = (allowed for allowed in affinities().values() if allowed != cores)
         after = affinities()
 
     assert (first & second, first | second) == (set(), cores)
-    assert all(found == cores for found in after.values())
+    assert all(allowed == cores for allowed in after.values())
 
 
 @needs_two_cores
@@ -134,13 +139,13 @@ def test_contention_does_not_change_what_is_learned(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(contention._Monitor, "run", lambda _: None)
         alone = train_tiny("ppo", sample_envs.everything, "a", steps=128, threads=2)
-    placed, place = [], os.sched_setaffinity
-    monkeypatch.setattr(os, "sched_setaffinity", lambda *given: placed.append(place(*given)))
+    pinned, set_affinity = [], os.sched_setaffinity
+    monkeypatch.setattr(os, "sched_setaffinity", lambda *args: pinned.append(set_affinity(*args)))
     monkeypatch.setattr(contention._Monitor, "_usage", contended)
     monkeypatch.setattr(contention, "_POLL_SECONDS", 0.002)
 
     assert_same_state(alone, train_tiny("ppo", sample_envs.everything, "b", steps=128, threads=2))
-    assert placed
+    assert pinned
 
 
 def test_numpy_computes_on_one_thread_while_learning():
@@ -154,7 +159,7 @@ def test_numpy_computes_on_one_thread_while_learning():
         assert (inside, {library["num_threads"] for library in blas.info()}) == ({1}, {2})
 
 
-def test_inference_keeps_within_the_limit(monkeypatch):
+def test_inference_threads_respect_the_core_limit(monkeypatch):
     monkeypatch.setenv("WHYRL_CORES", "1")
     with training_threads(2):
         with inference_threads():

@@ -1,6 +1,7 @@
 """Networks, distributions and the optimiser, with plain torch and NumPy as the oracles."""
 
 import copy
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,11 +10,11 @@ from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from whyrl import PPOSettings, RunError
+from whyrl import RunError
 from whyrl.config import user_code
+from whyrl.config.network_settings import NetworkSettings
 from whyrl.core.spaces.actions import ActionLayout
 from whyrl.core.spaces.observations import ObservationLayout
-from whyrl.nets.compiled_pass import CompiledPass, TorchPass
 from whyrl.nets.distributions import sample_actions
 from whyrl.nets.encoders import build_user_encoder
 from whyrl.nets.kernels.mlp_inference import mlp_forward
@@ -22,10 +23,10 @@ from whyrl.nets.normalizer import Normalizer
 from whyrl.nets.optimizer import Adam
 
 
-def network_for(space, outputs=3, **chosen):
+def network_for(space, outputs=3, **overrides):
     torch.manual_seed(0)
     heads = {"other": Head(2), "head": Head(outputs)}
-    return Network(ObservationLayout(space), PPOSettings(**chosen), heads)
+    return Network(ObservationLayout(space), NetworkSettings(**overrides), heads)
 
 
 @settings(max_examples=40, deadline=None, derandomize=True)
@@ -34,7 +35,7 @@ def network_for(space, outputs=3, **chosen):
     activation=st.sampled_from(["tanh", "relu"]),
     batch=st.integers(1, 20),
 )
-def test_the_compiled_pass_equals_torch_both_ways_and_follows_its_weights(widths, activation, batch):
+def test_the_compiled_forward_and_backward_passes_equal_pytorchs(widths, activation, batch):
     network = network_for(
         spaces.Box(-9, 9, widths[:1]), widths[-1], hidden=widths[1:-1], activation=activation
     )
@@ -43,17 +44,16 @@ def test_the_compiled_pass_equals_torch_both_ways_and_follows_its_weights(widths
 
     compiled = network.infer("head", obs)
 
-    assert isinstance(network.learning_pass(obs), CompiledPass)
+    assert network.is_compiled
     np.testing.assert_allclose(compiled, network.forward(obs)[1].detach(), atol=2e-5, rtol=2e-5)
     assert np.array_equal(compiled, np.concatenate([network.infer("head", row[None]) for row in obs]))
 
-    Adam(network, epsilon=1)  # which gives the parameters their gradients
-    through, gradient = network.learning_pass(obs), torch.zeros_like(network.flat)
-    slopes = [np.cos(7 * output) for output in through.outputs]
-    through.backward(slopes, gradient)
-    TorchPass(network.forward(obs)).backward(slopes, gradient.clone())
-    expected = network.parameters()[0].grad.as_strided(gradient.shape, (1,), 0)
-    assert np.array_equal(through.outputs[1], compiled)
+    compiled_pass, gradient = network.compiled_pass(obs), torch.zeros_like(network.flat)
+    output_gradients = [np.cos(7 * output) for output in compiled_pass.outputs]
+    compiled_pass.backward(output_gradients, gradient)
+    loss = (torch.cat(network.forward(obs), 1) * torch.from_numpy(np.hstack(output_gradients))).sum()
+    expected = torch.cat([part.ravel() for part in torch.autograd.grad(loss, network.parameters())])
+    assert np.array_equal(compiled_pass.outputs[1], compiled)
     np.testing.assert_allclose(gradient, expected, atol=2e-4, rtol=2e-4)
 
 
@@ -69,7 +69,7 @@ def test_the_compiled_tanh_is_accurate_everywhere():
 @pytest.mark.parametrize(
     "shape", [(3, 84, 84), (84, 84, 3), (10, 10, 4), (4, 4, 1), (20, 35, 2), (400, 600, 3)]
 )
-def test_the_image_encoder_fits_the_size(shape):
+def test_the_image_encoder_adapts_to_the_image_size(shape):
     space = spaces.Box(0, 255, shape, np.uint8, seed=0)
     network, obs = network_for(space), np.stack([space.sample().ravel() for _ in range(2)])
 
@@ -85,53 +85,72 @@ def test_the_image_encoder_fits_the_size(shape):
 
 @pytest.mark.parametrize("space", [spaces.Box(0, 1, (5,)), spaces.Box(0, 255, (6, 6, 2), np.uint8)], ids=str)
 def test_flat_adam_with_clipping_equals_torchs(space):
-    ours, theirs = network_for(space), network_for(space)
-    flat, usual = Adam(ours, epsilon=1e-5), torch.optim.Adam(theirs.parameters(), lr=1e-3, eps=1e-5)
+    network, twin = network_for(space), network_for(space)
+    optimizer, reference = Adam(network, epsilon=1e-5), torch.optim.Adam(twin.parameters(), lr=1e-3, eps=1e-5)
     space.seed(0)
-    obs, start = np.stack([space.sample().ravel() for _ in range(8)]), copy.deepcopy(ours.flat)
+    obs, initial_weights = np.stack([space.sample().ravel() for _ in range(8)]), copy.deepcopy(network.flat)
 
     for _ in range(5):
-        norm = flat.step((ours.forward(obs)[1] - 3).square().sum(), learning_rate=1e-3, max_norm=0.5)
-        usual.zero_grad()
-        (theirs.forward(obs)[1] - 3).square().sum().backward()
-        assert norm == pytest.approx(
-            torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5).item(), rel=1e-3
-        )
-        usual.step()
+        norm = optimizer.step((network.forward(obs)[1] - 3).square().sum(), learning_rate=1e-3, max_norm=0.5)
+        reference.zero_grad()
+        (twin.forward(obs)[1] - 3).square().sum().backward()
+        assert norm == pytest.approx(torch.nn.utils.clip_grad_norm_(twin.parameters(), 0.5).item(), rel=1e-3)
+        reference.step()
 
-    np.testing.assert_allclose(ours.flat, theirs.flat, atol=2e-5)
-    assert (ours.flat - start).abs().max() > 4e-3
+    np.testing.assert_allclose(network.flat, twin.flat, atol=2e-5)
+    assert (network.flat - initial_weights).abs().max() > 4e-3
+
+
+@pytest.mark.parametrize("weight_decay", [0.0, 0.1])
+def test_the_private_fused_operator_equals_pytorchs_public_adamw_bit_for_bit(weight_decay):
+    network = network_for(spaces.Box(0, 1, (5,)))
+    reference_weights = torch.nn.Parameter(network.flat.clone())
+    optimizer = Adam(network, epsilon=1e-5, weight_decay=weight_decay)
+    reference = torch.optim.AdamW([reference_weights], 1e-2, eps=1e-5, weight_decay=weight_decay, fused=True)
+
+    for gradient in torch.randn(3, len(network.flat)):
+        optimizer.step_with_gradient(
+            partial(torch.Tensor.add_, other=gradient), learning_rate=1e-2, max_norm=None
+        )
+        reference_weights.grad = gradient
+        reference.step()
+
+    assert torch.equal(network.flat, reference_weights)
 
 
 def test_two_optimisers_on_one_network_each_follow_their_own_loss():
     space, obs = spaces.Box(0, 1, (5,)), np.linspace(0, 1, 40, dtype=np.float32).reshape(8, 5)
-    ours, theirs = network_for(space), network_for(space)
-    flat = [Adam(ours, epsilon=1e-5) for _ in range(2)]
-    usual = [torch.optim.Adam(theirs.parameters(), lr=1e-2, eps=1e-5) for _ in range(2)]
+    network, twin = network_for(space), network_for(space)
+    optimizers = [Adam(network, epsilon=1e-5) for _ in range(2)]
+    references = [torch.optim.Adam(twin.parameters(), lr=1e-2, eps=1e-5) for _ in range(2)]
 
     for head in (0, 1) * 4:
-        flat[head].step((ours.forward(obs)[head] - 3).square().sum(), learning_rate=1e-2, max_norm=None)
-        usual[head].zero_grad()
-        (theirs.forward(obs)[head] - 3).square().sum().backward()
-        usual[head].step()
-        ours.module["other"].zero_grad()  # as one of torch's optimisers would
+        optimizers[head].step(
+            (network.forward(obs)[head] - 3).square().sum(), learning_rate=1e-2, max_norm=None
+        )
+        references[head].zero_grad()
+        (twin.forward(obs)[head] - 3).square().sum().backward()
+        references[head].step()
+        network.module["other"].zero_grad()  # as one of torch's optimisers would
 
-    np.testing.assert_allclose(ours.flat, theirs.flat, atol=1e-4)
+    np.testing.assert_allclose(network.flat, twin.flat, atol=1e-4)
 
 
-class Switched(torch.nn.Linear):
+class OptionalBias(torch.nn.Linear):
     def __init__(self, shape, bias=True):
         super().__init__(shape[0], 4, bias=bias)
 
 
 @pytest.mark.parametrize(("word", "has_bias"), [("no", False), ("yes", True)])
-def test_an_encoders_switch_is_read_from_a_word(word, has_bias):
-    encoder = build_user_encoder(user_code.declare("test_nets:Switched"), {"bias": word}, {"vector": (3,)})
+def test_an_encoders_boolean_argument_is_parsed_from_a_word(word, has_bias):
+    encoder = build_user_encoder(
+        user_code.declare("test_nets:OptionalBias"), {"bias": word}, {"vector": (3,)}
+    )
 
     assert (encoder.bias is not None) == has_bias
 
 
-def test_adams_means_never_sink_to_subnormal_numbers():
+def test_adams_moments_never_decay_to_subnormal_numbers():
     network = network_for(spaces.Box(0, 1, (2,)))
     optimizer, obs = Adam(network, epsilon=1e-5), np.ones((1, 2), np.float32)
 
@@ -154,7 +173,7 @@ def test_a_nan_loss_never_reaches_the_weights():
     assert torch.equal(network.flat, before)
 
 
-def test_running_statistics_hold_a_tiny_spread_on_a_huge_mean_and_leave_flags_alone():
+def test_the_normalizer_handles_a_tiny_std_on_a_huge_mean_and_skips_masked_entries():
     data = np.random.default_rng(0).normal(size=(1000, 5)) * [1, 1e-2, 1e-9, 0, 50] + [300, 1e9, 0, 7, 0]
     normalizer = Normalizer(np.array([True, True, True, True, False]))
     for chunk in np.split(data, [1, 10, 500]):
@@ -173,9 +192,9 @@ MIXED = ActionLayout(spaces.Tuple([spaces.Box(-1, 1, (2,)), spaces.MultiDiscrete
 def test_samples_follow_the_distribution():
     output = np.tile(np.float32([*np.log([0.2, 0.3, 0.5, 0.9, 0.1]), -1, 2]), (20_000, 1))
 
-    drawn = sample_actions(
+    samples = sample_actions(
         MIXED, output, np.ones((20_000, 5), bool), np.float32([0.5, 2]), np.random.default_rng(0)
     )
 
-    assert drawn.mean(0) == pytest.approx([1.3, 0.1, -1, 2], abs=0.03)
-    assert drawn.std(0)[2:] == pytest.approx([0.5, 2], rel=0.02)
+    assert samples.mean(0) == pytest.approx([1.3, 0.1, -1, 2], abs=0.03)
+    assert samples.std(0)[2:] == pytest.approx([0.5, 2], rel=0.02)

@@ -1,3 +1,5 @@
+"""Convolutions over distinct patches, against plain convolutions."""
+
 import numpy as np
 import pytest
 import torch
@@ -11,8 +13,8 @@ from whyrl.nets.layers.convolutions import PreprocessedPatches
 from whyrl.nets.network import Head, Network
 
 
-def drawn(batch, channels, height, width):
-    """A backdrop of stripes, and in each plane a dot at a place of its own."""
+def rendered_frames(batch, channels, height, width):
+    """Return frames with a striped background and, in each channel, one dot at a random place."""
     rng = np.random.default_rng(0)
     pixels = np.zeros((batch, channels, height, width), np.uint8)
     pixels[:, :, : height // 3 : 2] = 140
@@ -26,7 +28,7 @@ def network_and_batch(shape, frames, **settings):
     layout = ObservationLayout(Box(0, 255, shape, np.uint8), frames=frames)
     network = Network(layout, whyrl.DQNSettings(precision="float32", **settings), {"q": Head(3)})
     channels, height, width = layout.images[0].shape
-    return network, drawn(12, frames * channels, height, width).reshape(12, -1)
+    return network, rendered_frames(12, frames * channels, height, width).reshape(12, -1)
 
 
 def outputs_and_gradients(network, obs):
@@ -45,16 +47,16 @@ def outputs_and_gradients(network, obs):
 def test_patches_give_the_outputs_and_gradients_of_plain_convolutions(shape, frames, settings, monkeypatch):
     network, obs = network_and_batch(shape, frames, **settings)
     assert isinstance(network._encoder_inputs(obs), PreprocessedPatches)
-    found = outputs_and_gradients(network, obs)
+    with_patches = outputs_and_gradients(network, obs)
 
     monkeypatch.setattr(network_module, "find_patches", lambda *_: None)
 
-    for ours, plain in zip(found, outputs_and_gradients(network, obs), strict=True):
-        torch.testing.assert_close(ours, plain, rtol=1e-3, atol=1e-4 * plain.abs().max().item())
+    for actual, expected in zip(with_patches, outputs_and_gradients(network, obs), strict=True):
+        torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-4 * expected.abs().max().item())
 
 
 def test_each_distinct_patch_is_kept_once():
-    pixels = drawn(8, 2, 36, 36)
+    pixels = rendered_frames(8, 2, 36, 36)
 
     patches = find_patches(pixels, [Window(6, 3), Window(4, 2)])
 

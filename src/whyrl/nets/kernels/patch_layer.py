@@ -36,7 +36,7 @@ class _Pairs(NamedTuple):
 
 
 def patch_layer(inputs: Tensor, sources: np.ndarray, weight: Tensor, bias: Tensor, *, relu: bool) -> Tensor:
-    """Return rows r that are `bias` plus the sum over taps t of `inputs[sources[t, r]] @ weight[t]`.
+    """Return the outputs. Row r is `bias` plus the sum over taps t of `inputs[sources[t, r]] @ weight[t]`.
 
     With `relu`, the inputs go through a ReLU first. Without it, they get no gradient.
     """
@@ -62,13 +62,8 @@ class _PatchLayer(torch.autograd.Function):
         (weight,), output_gradient = ctx.saved_tensors, output_gradient.contiguous()
         weight_gradient, input_gradient = torch.zeros_like(weight), torch.zeros(ctx.shape or (0, 0))
         _, backward = _kernels(math.gcd(output_gradient.shape[1], _MAX_WIDTH))
-        arrays = (
-            weight.detach(),
-            torch.zeros_like(output_gradient),
-            output_gradient,
-            weight_gradient,
-            input_gradient,
-        )
+        scratch = torch.zeros_like(output_gradient)
+        arrays = (weight.detach(), scratch, output_gradient, weight_gradient, input_gradient)
         backward(*ctx.inputs, *ctx.pairs, *(tensor.numpy() for tensor in arrays))
         return input_gradient if ctx.shape else None, weight_gradient, output_gradient.sum(0), None, None
 
@@ -97,12 +92,10 @@ def _pairs(sources: np.ndarray, distinct: int) -> tuple[np.ndarray, np.ndarray, 
         for output in range(sources.shape[1]):
             source = sources[tap, output]
             is_new = last_offset[source] < start
+            # `count` if the pair is new, else its earlier offset: arithmetic avoids an unpredictable branch.
             offset = last_offset[source] + is_new * (count - last_offset[source])
-            inputs[np.uint64(count)], last_offset[source], positions[tap, output] = (
-                source,
-                offset,
-                offset - start,
-            )
+            inputs[np.uint64(count)] = source
+            last_offset[source], positions[tap, output] = offset, offset - start
             count += is_new
         starts[tap + 1] = count
     return starts, inputs, positions
@@ -145,24 +138,18 @@ def _kernels(width: int) -> tuple[Callable[..., None], Callable[..., None]]:
             for tap in range(taps):
                 matrix = tap * depth * size + first
                 for output, position in enumerate(positions[tap]):
-                    offset, gradient = (
-                        position * width,
-                        load_wide(output_gradient, output * size + first, width),
-                    )
+                    offset = position * width
+                    gradient = load_wide(output_gradient, output * size + first, width)
                     store(sums, offset, add(load_wide(sums, offset, width), gradient))
                 for position, source in enumerate(inputs[tap_starts[tap] : tap_starts[tap + 1]]):
                     total = load_wide(sums, position * width, width)
                     store(sums, position * width, zeros(width))
                     for entry in range(starts[source], starts[source + 1]):
                         offset, value = matrix + channels[entry] * size, broadcast_wide(values, entry, width)
-                        store(
-                            weight_gradient,
-                            offset,
-                            multiply_add(value, total, load_wide(weight_gradient, offset, width)),
-                        )
+                        accumulated = load_wide(weight_gradient, offset, width)
+                        store(weight_gradient, offset, multiply_add(value, total, accumulated))
                         if len(input_gradient):
-                            input_gradient[source, channels[entry]] += dot(
-                                load_wide(weight, offset, width), total
-                            )
+                            row = load_wide(weight, offset, width)
+                            input_gradient[source, channels[entry]] += dot(row, total)
 
     return forward, backward
