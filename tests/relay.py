@@ -1,4 +1,4 @@
-"""An environment whose every explanation is known."""
+"""An environment with a known causal graph and known action values, for testing explanations."""
 
 import gymnasium
 import numpy as np
@@ -7,14 +7,14 @@ from gymnasium import spaces
 import whyrl
 
 GAMMA, STEPS, COST = 0.9, 40, 0.25
-# Opening costs at once. A step later it adds 1 to the level, which is paid for and halves at each step.
+# Opening costs COST at once. A step later it adds 1 to the level, which is rewarded and halves at each step.
 WORTH_OF_OPENING = GAMMA / (1 - GAMMA / 2) - COST
 HOSTILE = "</script><img src=x onerror=alert(1)> $\\x$ [b]"
 QUICK = {"steps": 3000, "model_updates": 500, "ensemble_size": 3, "model_hidden": [16], "gamma": GAMMA}
 
 
 class Relay(gymnasium.Env):
-    """action -> valve -> level -> reward. The gauge only follows the level, and the wind nothing."""
+    """action -> valve -> level -> reward. The gauge follows the level, and the wind is pure noise."""
 
     observation_space = spaces.Box(-np.inf, np.inf, (4,))
     action_space = spaces.Discrete(3, start=-1)
@@ -35,8 +35,8 @@ class Relay(gymnasium.Env):
 
     def step(self, action):
         valve, level, *_ = self.state
-        jitter, wind = self.np_random.standard_normal(2)
-        self.state = np.float32([action == 0, level / 2 + self.gain * valve, level + 0.1 * jitter, wind])
+        noise, wind = self.np_random.standard_normal(2)
+        self.state = np.float32([action == 0, level / 2 + self.gain * valve, level + 0.1 * noise, wind])
         self.time += 1
         return self.state, float(self.state[1] - COST * (action == 0)), False, self.time == STEPS, {}
 
@@ -45,10 +45,14 @@ class Relay(gymnasium.Env):
 
 
 class Undeclared(Relay):
+    """The same, with no declared variables."""
+
     variables = None
 
 
 class BadlyNamed(Relay):
+    """The same, with names that a page, a plot or a terminal could take for markup."""
+
     variables = whyrl.Variables(
         [HOSTILE, "level", "gauge", "wind"],
         action={"tap": [HOSTILE, "open", "locked"]},
@@ -58,7 +62,7 @@ class BadlyNamed(Relay):
 
 
 class Throttled(Relay):
-    """The first throttle is the valve, and the second does nothing."""
+    """Continuous actions: the first sets the valve, and the second does nothing."""
 
     action_space = spaces.Box(np.float32([0, -5]), np.float32([2, 5]))
     variables = whyrl.Variables(["valve", "level", "gauge", "wind"], action=["flow", "horn"])
@@ -71,7 +75,7 @@ class Throttled(Relay):
 
 
 class Sealing(Relay):
-    """It ends with a prize once the tap has been shut for a while, and no state shows for how long."""
+    """Ends with a prize once the tap has been shut for WAIT steps, which the observation does not count."""
 
     PRIZE, WAIT = 20, 6
     variables = whyrl.Variables(
@@ -82,9 +86,9 @@ class Sealing(Relay):
         ends=lambda sealed: sealed,
     )
 
-    def reset(self, **how):
+    def reset(self, **options):
         self.shut_for = 0
-        return super().reset(**how)
+        return super().reset(**options)
 
     def step(self, action):
         state, _, _, truncated, _ = super().step(action)
@@ -94,5 +98,5 @@ class Sealing(Relay):
 
 
 def by_the_wind(observation):
-    """Whatever was done before, so that two branches differ in their first action alone."""
+    """Act on the wind alone, so that two branches of an episode differ only in their first action."""
     return 0 if observation[3] > 0 else -1

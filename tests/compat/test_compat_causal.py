@@ -12,7 +12,7 @@ from whyrl.compat.command_line import CAUSAL_COMMANDS, rewrite
 
 OPTIM = {"lr": 0.003, "algorithm": "SGD", "alg_args": {"momentum": 0.5}, "batchsize": 32}
 OPTIM |= {"use_grad_clip": True, "max_grad_norm": 2}
-WHOLE = {
+FULL_CONFIG = {
     "dims": dict.fromkeys(Config().dims.model_dump(), 8),
     "ablations": dict.fromkeys(["recur", "mlp", "offline", "dense", "no_attn"], False),
     "model": {"buffer_size": 900, "optim": OPTIM, "prior": 0.5, "pthres": 0.3, "n_jobs_fcit": 2},
@@ -35,35 +35,44 @@ def settings_in(*command):
     return {key: json.loads(value) for key, value in pairs}
 
 
-@pytest.mark.parametrize("command", CAUSAL_COMMANDS)
-@pytest.mark.parametrize("key", dotted_keys(Config(**WHOLE)))
-def test_every_key_changes_a_setting_or_is_named(command, key):
-    def ledger(data):
-        return Translation(Config(**data), command, ablation=None, epoch=100, ours={}).tracker
+def another_value(value):
+    """Return a different valid value of a number, a flag or a list. Text and tables stay as they are."""
+    if isinstance(value, bool):
+        return not value
+    if isinstance(value, list):
+        return [3, 4]
+    if value in (0.8, 0.9):  # Twice these would be no probability.
+        return 0.1
+    return value * 2 if isinstance(value, int | float) else value
 
-    changed = table = json.loads(json.dumps(WHOLE))
+
+@pytest.mark.parametrize("command", CAUSAL_COMMANDS)
+@pytest.mark.parametrize("key", dotted_keys(Config(**FULL_CONFIG)))
+def test_every_key_changes_a_setting_or_is_reported_as_ignored(command, key):
+    def track(data):
+        return Translation(Config(**data), command, ablation=None, epoch_steps=100, overrides={}).tracker
+
+    changed = table = json.loads(json.dumps(FULL_CONFIG))
     *tables, last = key.split(".")
     for name in tables:
         table = table[name]
-    old = table[last]
-    table[last] = not old if isinstance(old, bool) else old * 2 if isinstance(old, int | float) else old
-    table[last] = [3, 4] if isinstance(old, list) else 0.1 if old in (0.8, 0.9) else table[last]
+    table[last] = another_value(table[last])
 
-    after = ledger(changed)
+    after = track(changed)
 
     assert not after.pending
-    assert after.settings != ledger(WHOLE).settings or any(
+    assert after.settings != track(FULL_CONFIG).settings or any(
         key in keys for keys in after.without_effect.values()
     )
 
 
 def test_model_based_runs_from_a_config_file(caplog):
-    Path("theirs.json").write_text(
-        json.dumps(WHOLE | {"colour": 1}).replace("discount", "Discount"), "utf-8-sig"
+    Path("config.json").write_text(
+        json.dumps(FULL_CONFIG | {"colour": 1}).replace("discount", "Discount"), "utf-8-sig"
     )
 
     result = cli(
-        "model_based", "buildmarine", "--seed=1", "--run-id=run-7", "--cfg", "theirs.json", "--n-step", 2
+        "model_based", "buildmarine", "--seed=1", "--run-id=run-7", "--cfg", "config.json", "--n-step", 2
     )
 
     run = Path("experiments/buildmarine/model-based/run-7")
@@ -72,8 +81,8 @@ def test_model_based_runs_from_a_config_file(caplog):
     expected |= {"imagined_steps": 4, "exploring_share": 0.25, "hidden": [8, 8, 8], "model_hidden": [8, 8]}
     assert {key: settings[key] for key in expected} == expected
     assert "money'" in json.loads((run / "causal-graph.json").read_text())
-    for theirs in ("actor.nn", "env-model-N.nn"):
-        line = next(line for line in result.stdout.splitlines() if theirs in line)
+    for original_file in ("actor.nn", "env-model-N.nn"):
+        line = next(line for line in result.stdout.splitlines() if original_file in line)
         assert Path(line.split(": ")[1]).is_file()
     for named in ("model.pthres", "rl.n_epoch_critic", "'colour'"):
         assert named in caplog.text
@@ -86,7 +95,8 @@ def test_model_free_takes_the_first_free_folder_and_overwrites_none():
     refused = cli(*command, "--run-id", "run-1")
 
     assert runs == [str(Path(f"experiments/cartpole/model-free/run-{number}")) for number in (1, 2)]
-    assert (refused.exit_code, "never overwritten" in refused.stderr) == (2, True)
+    assert refused.exit_code == 2
+    assert "never overwritten" in refused.stderr
 
 
 def test_fitting_reports_each_stage():
@@ -102,7 +112,7 @@ def test_fitting_reports_each_stage():
     assert Path(answer["path"], "causal-graph.json").is_file()
 
 
-def test_flags_become_ours():
+def test_flags_are_translated():
     assert rewrite(["model-based", "lunarlander", "--continuous"])[:3] == [
         "train",
         "causal-ppo",
@@ -129,7 +139,7 @@ def test_flags_become_ours():
         "fitting cartpole --explore 0.5",
     ],
 )
-def test_a_flag_without_its_effect_gets_a_notice(command, caplog):
+def test_a_flag_that_has_no_effect_gets_a_notice(command, caplog):
     rewrite(command.split())
 
     assert command.split()[2].replace("--ablation", "offline") in caplog.text
@@ -153,5 +163,6 @@ def test_bad_input_is_refused(command, message):
 
     result = cli(*command.split())
 
-    assert (result.exit_code, message in result.stderr) == (2, True), result.stderr
+    assert result.exit_code == 2, result.stderr
+    assert message in result.stderr
     assert not Path("experiments").exists()

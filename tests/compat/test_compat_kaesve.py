@@ -20,7 +20,7 @@ from whyrl.core.schedules import Progress, parse_schedule, value_at
 from whyrl.runs.files import read_arrays
 
 EXAMPLES = ROOT / "examples/Configurations"
-SHRUNK = [
+SHORT_RUN = [
     "--steps",
     300,
     *(f"--set={pair}" for pair in ("learning_starts=50", "batch_size=8", "eval_episodes=1", "threads=1")),
@@ -39,21 +39,21 @@ def save(name, content):
 
 
 def translate(env="CartPole-v1", algorithm="muzero", architecture=None, **keys):
-    def among(table):
+    def keys_of(table):
         return {key: value for key, value in keys.items() if key in table.model_fields}
 
-    net_args = {"optimizer": among(Optimizer)} | among(NetArgs)
-    data = {"algorithm": algorithm, "architecture": architecture, "args": among(Args), "net_args": net_args}
+    net_args = {"optimizer": keys_of(Optimizer)} | keys_of(NetArgs)
+    data = {"algorithm": algorithm, "architecture": architecture, "args": keys_of(Args), "net_args": net_args}
     return Translation(parse_table(ModelConfig, data, "a file"), find_environment(env, {}))
 
 
-def test_their_documented_command_runs_from_our_examples(caplog):
+def test_the_command_in_kaesves_readme_runs_with_our_example_files(caplog):
     shutil.copytree(EXAMPLES, "Configurations")
     command = (
         "train -c Configurations/ModelConfigs/MuzeroCartpole.json --game gym_CartPole-v1 --gpu -1 --debug"
     )
 
-    result = cli_json(*f"{command} --lograte 10 --run_name first".split(), *SHRUNK)
+    result = cli_json(*f"{command} --lograte 10 --run_name first".split(), *SHORT_RUN)
 
     settings = record_of(result["run"])["settings"]
     assert Path(result["run"]) == Path("out/MuZeroOut/first")
@@ -63,11 +63,11 @@ def test_their_documented_command_runs_from_our_examples(caplog):
 
 
 @pytest.mark.parametrize("file", sorted(EXAMPLES.glob("ModelConfigs/*.json")), ids=lambda file: file.stem)
-def test_every_example_trains_and_has_no_idle_key(file, caplog):
+def test_every_example_trains_and_has_no_ignored_key(file, caplog):
     board = ["hex", "-s", 3, "--set=opponents=random"]
     game = board if "Board" in file.name else ["gym_MountainCar-v0" if "MC" in file.name else "gym"]
 
-    result = cli_json("train", "-c", file, "--game", *game, *SHRUNK, "--set=num_envs=8")
+    result = cli_json("train", "-c", file, "--game", *game, *SHORT_RUN, "--set=num_envs=8")
 
     assert record_of(result["run"])["settings"]["algorithm"] in file.name.lower()
     assert metrics_of(result["run"], "loss")
@@ -90,7 +90,7 @@ UNUSUAL = {
 
 @pytest.mark.parametrize("algorithm", ["muzero", "alphazero"])
 @pytest.mark.parametrize(("env", "architecture"), [("CartPole-v1", "gym"), ("hex", "hex")])
-def test_every_key_changes_a_setting_or_is_named_with_a_reason(algorithm, env, architecture):
+def test_every_key_changes_a_setting_or_is_reported_as_ignored(algorithm, env, architecture):
     whole = translate(env, algorithm, architecture, **UNUSUAL)
     named = {key for keys in whole.tracker.without_effect.values() for key in keys}
 
@@ -101,8 +101,13 @@ def test_every_key_changes_a_setting_or_is_named_with_a_reason(algorithm, env, a
     assert all_keys - set(UNUSUAL) == {"optimizer", "checkpoint", "load_model", "load_folder_file"}
 
 
-def test_a_loop_keeps_its_episodes_and_updates():
-    loops = {"num_selfplay_iterations": 80, "num_episodes": 20, "num_gradient_steps": 40, "pitting": True}
+def test_an_iteration_keeps_its_episodes_and_updates():
+    iterations = {
+        "num_selfplay_iterations": 80,
+        "num_episodes": 20,
+        "num_gradient_steps": 40,
+        "pitting": True,
+    }
     limits = {
         "max_episode_moves": 500,
         "max_trial_moves": 500,
@@ -110,12 +115,18 @@ def test_a_loop_keeps_its_episodes_and_updates():
         "num_MCTS_sims": 11,
     }
 
-    found = translate("MountainCar-v0", **loops, **limits)
+    translation = translate("MountainCar-v0", **iterations, **limits)
 
-    settings, loop = found.settings, 20 * 200
-    assert (settings["steps"], settings["buffer_size"], settings["eval_every"]) == (80 * loop, 5 * loop, loop)
-    assert settings["updates_per_rollout"] * loop / settings["rollout_steps"] / settings["num_envs"] == 40
-    assert (settings["simulations"], "max_episode_steps" in settings, found.tracker.without_effect) == (
+    settings, iteration = translation.settings, 20 * 200
+    assert (settings["steps"], settings["buffer_size"], settings["eval_every"]) == (
+        80 * iteration,
+        5 * iteration,
+        iteration,
+    )
+    assert (
+        settings["updates_per_rollout"] * iteration / settings["rollout_steps"] / settings["num_envs"] == 40
+    )
+    assert (settings["simulations"], "max_episode_steps" in settings, translation.tracker.without_effect) == (
         10,
         False,
         {},
@@ -143,7 +154,7 @@ def test_the_penalty_goes_to_the_decoder_if_there_is_one():
     assert [(one["consistency_weight"], one["decoder_weight"]) for one in weights] == [(0.1, 0), (0, 0.1)]
 
 
-def test_later_files_win_however_they_are_saved_and_a_poor_latent_size_is_mended_as_told(caplog):
+def test_later_files_win_in_any_format_and_the_advice_on_a_small_latent_size_works(caplog):
     save("a.json", {"name": "a", "args": {"K": 2, "gamma": 0.5, "c1": 3}, "net_args": {"latent_depth": 2}})
     Path("b.JSON").write_bytes(
         b'\xef\xbb\xbf// mine\r\n{"Algorithm": "MuZero", "ARGS": {"k": 3, "gama": 1,},}\r\n'
@@ -167,17 +178,19 @@ def test_later_files_win_however_they_are_saved_and_a_poor_latent_size_is_mended
 
     assert [settings[key] for key in ("unroll_steps", "gamma", "c1", "latent_size")] == [3, 0.25, 4, 2]
     assert "'gama': there is no such key here. Did you mean gamma?" in caplog.text
-    mending = caplog.text.partition("To mend it, add: ")[2].splitlines()[0].split()
+    suggested_flags = caplog.text.partition("To fix it, add: ")[2].splitlines()[0].split()
     caplog.clear()
-    assert record_of(cli_json(*command, "--out", "b", *mending)["run"])["settings"]["latent_size"] == 32
+    assert (
+        record_of(cli_json(*command, "--out", "b", *suggested_flags)["run"])["settings"]["latent_size"] == 32
+    )
     assert "too small" not in caplog.text
 
 
 def test_load_model_and_play_find_the_run_that_the_file_made():
     flags = ["--game", "HEX", "-s", 3, "--set", "opponents=random", "--set", "eval_episodes=1"]
-    first = cli_json("train", "-c", save("board.json", SMALL_BOARD), *flags, *SHRUNK, "--run_name", "first")[
-        "run"
-    ]
+    first = cli_json(
+        "train", "-c", save("board.json", SMALL_BOARD), *flags, *SHORT_RUN, "--run_name", "first"
+    )["run"]
     loading = save(
         "load.json", {"args": {"load_model": True, "load_folder_file": ["out/boards", "latest.pth.tar"]}}
     )
@@ -194,13 +207,13 @@ def test_load_model_and_play_find_the_run_that_the_file_made():
     assert "no muzero run for hex, boardsize 4" in cli("play", "--game", "hex", "-s", 4, *seats).stderr
 
 
-def test_their_boards_are_six_wide_and_their_fixed_players_play():
+def test_boards_default_to_size_six_and_the_deterministic_player_takes_the_first_move():
     played = cli_json("play", "--game", "tictactoe", "--p1", "deterministic", "--p2", "deterministic")
 
     assert played["moves"][:7] == ["a1", "b1", "c1", "d1", "e1", "f1", "a2"]
 
 
-def test_game_names():
+def test_game_names_map_to_environments_in_any_letter_case():
     names = ["gym", "CartPole", "gym_Cartpole-v1", "GYM_Acrobot-v1", "Othello"]
 
     assert [parse_game(name).env for name in names] == [*["CartPole-v1"] * 3, "Acrobot-v1", "othello"]
@@ -221,7 +234,7 @@ def test_game_names():
     ],
     ids=str,
 )
-def test_a_faulty_file_or_command_is_refused_in_its_own_words(content, arguments, message):
+def test_a_faulty_file_or_command_is_refused_in_terms_of_its_own_keys(content, arguments, message):
     Path("r_latest.pth.tar.index").touch()
 
     result = cli("train", "-c", save("a.json", content), *arguments, "--json")

@@ -1,8 +1,10 @@
+"""Confidence intervals: known answers, and coverage at the fewest scores that get one."""
+
 import numpy as np
 import pytest
 from scipy import stats
 
-from whyrl.core.intervals import MIN_SCORES, mean_interval
+from whyrl.core.intervals import MIN_SCORES, mean_interval, t_critical_value, t_margin
 from whyrl.evaluation.population import summarize_population
 from whyrl.experiments.report import statistics
 
@@ -10,7 +12,7 @@ TRIALS = 200
 
 
 @pytest.mark.parametrize("wins", [1, 9, 39])
-def test_scores_of_two_values_get_clopper_and_pearsons_interval(wins):
+def test_scores_of_two_values_get_the_clopper_pearson_interval(wins):
     exact = np.array(stats.binomtest(wins, 40).proportion_ci())
 
     assert mean_interval([500] * wins + [100] * (40 - wins)) == pytest.approx(100 + 400 * exact)
@@ -21,10 +23,10 @@ def test_too_few_scores_get_no_interval():
     assert mean_interval([7] * MIN_SCORES) == (7, 7)
 
 
-def population(upper_share):
-    """Return normal scores, or scores in two narrow peaks."""
+def population(upper_mass):
+    """Return normal scores, or scores in two narrow modes."""
     noise = np.random.default_rng(0).normal(size=100_000)
-    return noise if upper_share is None else 0.01 * noise + (np.arange(len(noise)) < upper_share * len(noise))
+    return noise if upper_mass is None else 0.01 * noise + (np.arange(len(noise)) < upper_mass * len(noise))
 
 
 def coverage(intervals, truth):
@@ -32,7 +34,7 @@ def coverage(intervals, truth):
 
 
 @pytest.mark.parametrize("seeds", [2, 3, 5, 9])
-def test_few_seeds_get_no_interval_that_a_second_peak_would_defeat(seeds):
+def test_few_seeds_get_no_interval_that_could_miss_a_second_mode(seeds):
     scores = np.arange(float(seeds))
 
     assert statistics.interquartile_mean([scores, np.arange(50.0)]).low is None
@@ -41,20 +43,35 @@ def test_few_seeds_get_no_interval_that_a_second_peak_would_defeat(seeds):
     assert summarize_population({"boom": scores})["bots"]["boom"]["interval"] is None
 
 
-@pytest.mark.parametrize("upper_share", [None, 0.5, 0.7, 0.9])
-def test_the_intervals_of_a_report_hold_the_truth(upper_share):
-    rng, everyone = np.random.default_rng(1), population(upper_share)
-    steady = np.full(30, 0.6)
+@pytest.mark.parametrize("upper_mass", [None, 0.5, 0.7, 0.9])
+def test_the_intervals_of_a_report_cover_the_true_value(upper_mass):
+    rng, all_scores = np.random.default_rng(1), population(upper_mass)
+    constant = np.full(30, 0.6)
 
-    iqms = [statistics.interquartile_mean([row])[1:] for row in rng.choice(everyone, (TRIALS, 10))]
-    assert coverage(iqms, stats.trim_mean(everyone, 0.25)) >= 0.92
-    assert coverage(statistics.confidence_band(rng.choice(everyone, (30, TRIALS))).T, everyone.mean()) >= 0.92
-    effects = [statistics.mean_difference([row], [steady])[1:] for row in rng.choice(everyone, (TRIALS, 30))]
-    assert coverage(effects, everyone.mean() - 0.6) >= 0.92
-    for seeds in (2, 3, 5, 10):
-        drawn = rng.choice(everyone, (TRIALS, seeds))
-        chances = [statistics.probability_of_improvement([row], [steady])[1:] for row in drawn]
-        assert coverage(chances, np.mean(everyone > 0.6)) >= 0.92
+    iqms = [statistics.interquartile_mean([row])[1:] for row in rng.choice(all_scores, (TRIALS, 10))]
+    assert coverage(iqms, stats.trim_mean(all_scores, 0.25)) >= 0.92
+    assert (
+        coverage(statistics.confidence_band(rng.choice(all_scores, (30, TRIALS))).T, all_scores.mean())
+        >= 0.92
+    )
+    effects = [
+        statistics.mean_difference([row], [constant])[1:] for row in rng.choice(all_scores, (TRIALS, 30))
+    ]
+    assert coverage(effects, all_scores.mean() - 0.6) >= 0.92
+
+
+@pytest.mark.parametrize("seeds", [2, 3, 5, 10])
+def test_the_interval_of_the_probability_of_improvement_covers_every_true_value(seeds):
+    true_values = np.linspace(0, 1, 101)
+    exact_coverage = np.zeros_like(true_values)
+
+    for wins in range(seeds + 1):
+        scores = (np.arange(seeds) < wins).astype(float)
+        _, low, high = statistics.probability_of_improvement([scores], [np.full(30, 0.5)])
+        is_covered = (low <= true_values) & (true_values <= high)
+        exact_coverage += is_covered * stats.binom.pmf(wins, seeds, true_values)
+
+    assert exact_coverage.min() >= 0.95
 
 
 def test_intervals_of_normal_scores_are_not_much_wider_than_students():
@@ -66,15 +83,15 @@ def test_intervals_of_normal_scores_are_not_much_wider_than_students():
 
 
 def test_correlated_strata_add_no_evidence():
-    ours, theirs = [np.array([2.0, 3.0])] * 6, [np.array([0.0, 1.0])] * 6
+    sample, baseline = [np.array([2.0, 3.0])] * 6, [np.array([0.0, 1.0])] * 6
 
-    assert statistics.probability_of_improvement(ours, theirs).low == pytest.approx(0.025 ** (1 / 12))
-    assert statistics.probability_of_improvement(ours, theirs, correlated=True).low == pytest.approx(
+    assert statistics.probability_of_improvement(sample, baseline).low == pytest.approx(0.025 ** (1 / 12))
+    assert statistics.probability_of_improvement(sample, baseline, correlated=True).low == pytest.approx(
         0.025 ** (1 / 2)
     )
 
 
-def test_the_intervals_of_rps_hold_the_truth_when_bots_tie():
+def test_the_intervals_of_rps_cover_the_true_value_when_bots_tie():
     rng = np.random.default_rng(0)
 
     summaries = [
@@ -85,3 +102,17 @@ def test_the_intervals_of_rps_hold_the_truth_when_bots_tie():
         assert coverage([summary[name]["interval"] for summary in summaries], truth) >= 0.92
     bots = [bot["interval"] for summary in summaries for bot in summary["bots"].values()]
     assert 0.92 <= coverage(bots, 3) < 0.99
+
+
+@pytest.mark.parametrize(("confidence", "degrees", "expected"), [(0.9, 1, 6.314), (0.95, 7, 2.365)])
+def test_the_critical_value_of_t_is_the_tabulated_one(confidence, degrees, expected):
+    assert t_critical_value(confidence, degrees) == pytest.approx(expected, abs=1e-3)
+
+
+def test_the_margin_of_a_few_values_is_that_of_a_t_test():
+    values = np.array([3.0, 5.0, 10.0])
+
+    _, high = stats.ttest_1samp(values, 0).confidence_interval()
+
+    assert values.mean() + t_margin(values) == pytest.approx(high)
+    assert t_margin(values[:1]) == 0

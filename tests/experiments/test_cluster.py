@@ -1,4 +1,4 @@
-"""A real Ray cluster of two nodes on loopback, and a stand-in for those that one machine cannot hold."""
+"""A real Ray cluster of two nodes on loopback, and a fake Ray for clusters that one machine cannot hold."""
 
 import json
 import os
@@ -12,10 +12,10 @@ from unittest import mock
 import psutil
 import pytest
 from helpers import assert_same_state, background, cli, cli_json, has_metrics, metrics_of, wait_until
-from test_experiments import LONG, job, planned
+from sample_jobs import LONG_JOB, planned_runs, write_job
 
 from whyrl.experiments.executors import nodes
-from whyrl.experiments.executors.nodes import Driver
+from whyrl.experiments.executors.nodes import DriverEnvironment
 
 
 @pytest.fixture
@@ -27,82 +27,88 @@ def cluster(monkeypatch):
     from ray.cluster_utils import Cluster
 
     node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 80 * 2**20}
-    quick = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 0}
-    started = Cluster(
-        initialize_head=True, head_node_args=node | {"include_dashboard": False, "_system_config": quick}
+    fast_health_checks = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 0}
+    ray_cluster = Cluster(
+        initialize_head=True,
+        head_node_args=node | {"include_dashboard": False, "_system_config": fast_health_checks},
     )
-    second = started.add_node(**node)
+    second_node = ray_cluster.add_node(**node)
     monkeypatch.delenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER")
-    yield started, second
-    started.shutdown()
+    yield ray_cluster, second_node
+    ray_cluster.shutdown()
 
 
 @pytest.mark.skipif(os.name != "posix", reason="Ray's clusters of several nodes")
 @pytest.mark.usefixtures("in_this_process")
-def test_results_equal_local_ones_though_a_node_is_killed(cluster, monkeypatch):
-    started, second = cluster
-    data = LONG | {"steps": 30_000}
-    runs, games = planned(data), ["tournament", "tictactoe", "random", "first", "mcts:5", "--games=6"]
+def test_results_equal_local_ones_even_if_a_node_is_killed(cluster, monkeypatch):
+    ray_cluster, second_node = cluster
+    data = LONG_JOB | {"steps": 30_000}
+    runs, games = planned_runs(data), ["tournament", "tictactoe", "random", "first", "mcts:5", "--games=6"]
     Path("safetensors.py").write_text(f"open({str(Path('imported').resolve())!r}, 'w').close()")
     monkeypatch.setenv("PYTHONSAFEPATH", "1")  # so that `python -m whyrl` is as the `whyrl` command is
 
-    with background(*job(data), "--ray", started.address, "--json") as process:
+    with background(*write_job(data), "--ray", ray_cluster.address, "--json") as process:
         wait_until(lambda: all(has_metrics(run["run"]) for run in runs) or process.poll() is not None)
         assert all(max(metrics_of(run["run"], "updates")) < 30_000 for run in runs), process.stderr.read()
-        for child in psutil.Process(second.all_processes["raylet"][0].process.pid).children(recursive=True):
+        for child in psutil.Process(second_node.all_processes["raylet"][0].process.pid).children(
+            recursive=True
+        ):
             child.kill()
-        started.remove_node(second, allow_graceful=False)
+        ray_cluster.remove_node(second_node, allow_graceful=False)
         output, errors = process.communicate(timeout=240)
-    with background(*games, "--ray", started.address, "--json") as process:
+    with background(*games, "--ray", ray_cluster.address, "--json") as process:
         assert json.loads(process.communicate(timeout=240)[0]) == cli_json(*games)
 
     assert not Path("imported").exists()
     assert [run["status"] for run in json.loads(output)["runs"]] == ["finished"] * 2, errors
     assert sorted(Path(run["run"], "log.txt").read_text().count("Training ppo") for run in runs) == [1, 2]
-    for run, local in zip(runs, cli_json(*job(data), "--out=local")["runs"], strict=True):
+    for run, local in zip(runs, cli_json(*write_job(data), "--out=local")["runs"], strict=True):
         assert_same_state(run["run"], local["run"])
 
 
 def test_an_address_where_nothing_listens_is_refused_at_once():
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
-        result = cli(*job(LONG), "--ray", f"127.0.0.1:{unused.getsockname()[1]}")
+        result = cli(*write_job(LONG_JOB), "--ray", f"127.0.0.1:{unused.getsockname()[1]}")
 
-    assert (result.exit_code, "No Ray cluster answers" in result.stderr) == (2, True)
-
-
-def test_a_node_says_what_it_lacks(tmp_path):
-    driver = Driver.here(readable=[tmp_path], probe=tmp_path)
-
-    assert driver.inspect_node().fault == ""
-    assert "does not share" in driver._replace(probe=tmp_path / "probe").inspect_node().fault
-    assert "cannot see" in driver._replace(readable=[tmp_path / "plant.py"]).inspect_node().fault
-    assert "not 0.0.1" in driver._replace(versions={"whyrl": "0.0.1"}).inspect_node().fault
+    assert result.exit_code == 2
+    assert "No Ray cluster answers" in result.stderr
 
 
-class StandIn:
-    """Ray, with nodes that have only `variables`. It keeps each run's request and variables."""
+def test_a_node_reports_a_missing_folder_file_or_version(tmp_path):
+    driver = DriverEnvironment.capture(readable=[tmp_path], marker=tmp_path)
+
+    assert driver.inspect_node().error == ""
+    assert "does not share" in driver._replace(marker=tmp_path / "missing").inspect_node().error
+    assert "cannot see" in driver._replace(readable=[tmp_path / "plant.py"]).inspect_node().error
+    assert "not 0.0.1" in driver._replace(versions={"whyrl": "0.0.1"}).inspect_node().error
+
+
+class FakeRay:
+    """Ray, whose nodes have only the environment `variables`. It records each run's request and variables."""
 
     def __init__(self, monkeypatch):
         self.resources, self.variables, self.runs = [], {}, []
-        self.ray = mock.MagicMock(nodes=self.nodes, get=lambda ticket, timeout: ticket.future().result())
+        self.ray = mock.MagicMock(
+            nodes=self.nodes, get=lambda object_ref, timeout: object_ref.future().result()
+        )
         self.ray.remote = lambda **_: (
-            lambda function: mock.Mock(options=lambda **asked: self.task(function, asked))
+            lambda function: mock.Mock(options=lambda **requested: self.task(function, requested))
         )
         self.ray.exceptions.RayError = self.ray.exceptions.TaskCancelledError = LookupError
         monkeypatch.setattr("whyrl.experiments.executors.cluster.import_extra", lambda *_, **__: self.ray)
         monkeypatch.setattr("whyrl.experiments.runner.train", self.train)
-        monkeypatch.setattr(nodes, "_starting_variables", lambda: nodes._portable(self.variables))
+        monkeypatch.setattr(nodes, "_initial_variables", lambda: nodes._portable_variables(self.variables))
         monkeypatch.setattr(sys, "path", list(sys.path))
         monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
 
     def nodes(self):
-        about = {"Alive": True, "NodeID": "0" * 56, "NodeManagerAddress": "stand-in"}
-        return [about | {"Resources": resources} for resources in self.resources]
+        node = {"Alive": True, "NodeID": "0" * 56, "NodeManagerAddress": "fake"}
+        return [node | {"Resources": resources} for resources in self.resources]
 
-    def task(self, function, asked):
+    def task(self, function, requested):
         def remote(*arguments):
-            self.asked, future = asked, Future()
+            self.requested, future = requested, Future()
             with mock.patch.dict(os.environ, self.variables, clear=True):
                 future.set_result(function(*arguments))
             return mock.Mock(future=lambda: future)
@@ -110,54 +116,51 @@ class StandIn:
         return mock.Mock(remote=remote)
 
     def train(self, settings, **_):
-        self.runs.append({**self.asked, "gpu": settings.get("gpu"), "variables": dict(os.environ)})
+        self.runs.append({**self.requested, "gpu": settings.get("gpu"), "variables": dict(os.environ)})
 
 
 @pytest.fixture
-def stand_in(monkeypatch):
-    return StandIn(monkeypatch)
+def fake_ray(monkeypatch):
+    return FakeRay(monkeypatch)
 
 
-def test_each_run_asks_only_for_what_it_needs(stand_in):
-    stand_in.resources = [{"CPU": 64}, {"CPU": 8, "GPU": 1}]
+def test_each_run_requests_only_the_cores_and_gpu_that_it_needs(fake_ray):
+    fake_ray.resources = [{"CPU": 64}, {"CPU": 8, "GPU": 1}]
     variants = {"plain": {}, "wide": {"threads": 4, "gamma": 0.5}, "fast": {"gpu": 3, "gamma": 0.6}}
 
-    cli(*job(LONG | {"variants": variants, "seeds": 4}), "--ray=auto")
+    cli(*write_job(LONG_JOB | {"variants": variants, "seeds": 4}), "--ray=auto")
 
-    asked = [(run["num_cpus"], run["num_gpus"], run["gpu"]) for run in stand_in.runs]
-    assert asked == [(1, 0, None), (4, 0, None), (1, 0.12, 0)] * 4
+    requested = [(run["num_cpus"], run["num_gpus"], run["gpu"]) for run in fake_ray.runs]
+    assert requested == [(1, 0, None), (4, 0, None), (1, 0.12, 0)] * 4
 
 
 def test_a_cluster_scaled_to_zero_gets_its_work_and_a_node_that_joins_is_checked(
-    stand_in, monkeypatch, caplog
+    fake_ray, monkeypatch, caplog
 ):
-    cli(*job(LONG), "--ray=auto")
+    cli(*write_job(LONG_JOB), "--ray=auto")
 
-    assert (len(stand_in.runs), "waits for one to join" in caplog.text) == (2, True)
+    assert (len(fake_ray.runs), "waits for one to join" in caplog.text) == (2, True)
     monkeypatch.setattr(nodes, "__version__", "0.0.1")
-    assert "A node has whyrl 0.0.1" in cli(*job(LONG), "--ray=auto").stderr
-    assert len(stand_in.runs) == 2
+    assert "A node has whyrl 0.0.1" in cli(*write_job(LONG_JOB), "--ray=auto").stderr
+    assert len(fake_ray.runs) == 2
 
 
-def test_the_shells_variables_reach_a_run_and_what_differs_is_said(stand_in, monkeypatch, caplog):
-    stand_in.resources, stand_in.variables = [{"CPU": 2}], {"PATH": "/node", "WIND": "on", "PRICE": "1"}
+def test_the_shells_variables_reach_a_run_and_differences_are_reported_once(fake_ray, monkeypatch, caplog):
+    fake_ray.resources, fake_ray.variables = [{"CPU": 2}], {"PATH": "/node", "WIND": "on", "PRICE": "1"}
     for name, value in {"PRICE": "7", "PLANT_API_KEY": "hush", "PLANT_URL": "db://me:hush@plant"}.items():
         monkeypatch.setenv(name, value)
-    here = Driver.here
-    monkeypatch.setattr(
-        Driver,
-        "here",
-        lambda **given: (found := here(**given))._replace(versions=found.versions | {"torch": "0.1"}),
-    )
+    capture = DriverEnvironment.capture
 
-    cli(*job(LONG), "--ray=auto")
+    def capture_with_other_torch(**arguments):
+        driver = capture(**arguments)
+        return driver._replace(versions=driver.versions | {"torch": "0.1"})
 
-    variables = stand_in.runs[0]["variables"]
-    assert (variables["PRICE"], variables["PATH"], "hush" in str(variables) + caplog.text) == (
-        "7",
-        "/node",
-        False,
-    )
-    assert [caplog.text.count(text) for text in ("and not 0.1", "(WIND)", "PLANT_API_KEY, PLANT_URL")] == [
-        1
-    ] * 3
+    monkeypatch.setattr(DriverEnvironment, "capture", capture_with_other_torch)
+
+    cli(*write_job(LONG_JOB), "--ray=auto")
+
+    variables = fake_ray.runs[0]["variables"]
+    assert (variables["PRICE"], variables["PATH"]) == ("7", "/node")
+    assert "hush" not in str(variables) + caplog.text
+    for difference in ("and not 0.1", "(WIND)", "PLANT_API_KEY, PLANT_URL"):
+        assert caplog.text.count(difference) == 1

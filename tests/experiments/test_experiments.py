@@ -1,3 +1,5 @@
+"""Grids and searches with real training, and the JobConfig files of kaesve/muzero."""
+
 import json
 import os
 import shlex
@@ -10,7 +12,6 @@ import pytest
 from helpers import (
     ROOT,
     SAMPLES,
-    TINY,
     assert_same_state,
     background,
     cli,
@@ -19,25 +20,12 @@ from helpers import (
     record_of,
     wait_until,
 )
-
-posix_only = pytest.mark.skipif(os.name != "posix", reason="signals")
-JOB = TINY["ppo"] | {"algorithm": "ppo", "env": "cartpole", "steps": 256, "seeds": [1, 2]}
-JOB |= {"grid": {"learning_rate": [1e-3, 1e-2]}}
-LONG = JOB | {"steps": 6000, "checkpoint_seconds": 0.05, "eval_every": 10**6, "grid": {}}
-
-
-def job(data, name="job.json"):
-    Path(name).write_text(json.dumps(data))
-    return ["experiment", "-c", name, "--out", "out"]
-
-
-def planned(data, *flags):
-    return cli_json(*job(data), "--dry-run", *flags)["runs"]
+from sample_jobs import GRID_JOB, KAESVE_MODEL_CONFIG, LONG_JOB, planned_runs, posix_only, write_job
 
 
 @pytest.mark.parametrize("count", [2, 2.0, "2"])
-def test_a_lone_number_of_seeds_is_a_count_however_it_is_written(count):
-    assert [run["seed"] for run in planned(JOB | {"seeds": count, "grid": {}})] == [0, 1]
+def test_a_single_number_of_seeds_is_a_count_however_it_is_written(count):
+    assert [run["seed"] for run in planned_runs(GRID_JOB | {"seeds": count, "grid": {}})] == [0, 1]
 
 
 def test_a_grid_is_the_product_of_its_axes_variants_and_seeds():
@@ -71,6 +59,7 @@ def test_a_grid_is_the_product_of_its_axes_variants_and_seeds():
         ({"env": ["cartpole", "hex"]}, "hex has two"),
         ({"unroll_steps": 4}, "unroll_steps has no effect without"),
         ({"seeds": [1, 1]}, "should all differ"),
+        ({"seeds": 0}, "or a count from 1"),
         ({"seed": 3}, "as seeds = [1, 2, 3]"),
         ({"flags": "--out elsewhere"}, "gives each run its seed and folder"),
         ({"variants": {"a": {}, "b": {}}}, "are the same run"),
@@ -79,24 +68,25 @@ def test_a_grid_is_the_product_of_its_axes_variants_and_seeds():
     ids=str,
 )
 def test_a_bad_job_is_refused_before_anything_is_written(change, message):
-    result = cli(*job(JOB | change))
+    result = cli(*write_job(GRID_JOB | change))
 
-    assert (result.exit_code, message in result.stderr) == (2, True), result.stderr
+    assert result.exit_code == 2, result.stderr
+    assert message in result.stderr
     assert not Path("out").exists()
 
 
 @pytest.mark.usefixtures("in_this_process")
-def test_the_printed_commands_make_the_same_runs_and_can_be_given_twice():
-    data = JOB | {
+def test_the_printed_commands_make_the_same_runs_and_can_be_run_twice():
+    data = GRID_JOB | {
         "env": f"{SAMPLES}:MaskedWalk",
         "seeds": [1],
         "grid": {"hidden": [[8, 4]], "preset": ["default"]},
     }
-    words = shlex.split(cli(*job(data), "--commands").stdout)[1:]
+    words = shlex.split(cli(*write_job(data), "--commands").stdout)[1:]
     first = cli_json(*words)
     shutil.move("out", "by_hand")
 
-    (run,) = cli_json(*job(data))["runs"]
+    (run,) = cli_json(*write_job(data))["runs"]
 
     assert_same_state(run["run"], Path("by_hand", Path(first["run"]).name))
     assert cli_json(*words)["train_seconds"] == run["train_seconds"]
@@ -105,25 +95,31 @@ def test_the_printed_commands_make_the_same_runs_and_can_be_given_twice():
 
 @pytest.mark.usefixtures("in_this_process")
 def test_a_job_may_grow_but_not_change():
-    first = cli_json(*job(JOB))["runs"]
-    grown = cli_json(*job(JOB | {"seeds": [3, 2, 1]}))["runs"]
-    changed, shrunk = cli(*job(JOB | {"seeds": [1, 2, 3], "gamma": 0.5})), cli(*job(JOB))
+    first = cli_json(*write_job(GRID_JOB))["runs"]
+    grown = cli_json(*write_job(GRID_JOB | {"seeds": [3, 2, 1]}))["runs"]
+    changed, shrunk = (
+        cli(*write_job(GRID_JOB | {"seeds": [1, 2, 3], "gamma": 0.5})),
+        cli(*write_job(GRID_JOB)),
+    )
 
     assert [run for run in grown if run["seed"] < 3 and run not in first] == []
     assert [run["status"] for run in grown] == ["finished"] * 6
-    assert (changed.exit_code, "in which gamma was unset and not 0.5" in changed.stderr) == (2, True)
-    assert (shrunk.exit_code, "2 runs that this one lacks" in shrunk.stderr) == (2, True)
+    assert changed.exit_code == 2
+    assert "in which gamma was unset and not 0.5" in changed.stderr
+    assert shrunk.exit_code == 2
+    assert "2 runs that this one lacks" in shrunk.stderr
 
 
 @pytest.mark.usefixtures("in_this_process")
-def test_a_failed_run_is_reported_with_its_cause_and_the_rest_go_on():
+def test_a_failed_run_is_reported_with_its_cause_and_the_others_continue():
     Path("plant.py").write_text(
         "import gymnasium\ndef make(bad):\n"
         "    return gymnasium.wrappers.TransformReward(gymnasium.make('CartPole-v1'), lambda r: float(bad))\n"
     )
 
     result = cli(
-        *job(JOB | {"env": "plant.py:make", "seeds": 1, "grid": {"env_args.bad": ["nan", "1"]}}), "--json"
+        *write_job(GRID_JOB | {"env": "plant.py:make", "seeds": 1, "grid": {"env_args.bad": ["nan", "1"]}}),
+        "--json",
     )
 
     failed, finished = json.loads(result.stdout)["runs"]
@@ -132,7 +128,7 @@ def test_a_failed_run_is_reported_with_its_cause_and_the_rest_go_on():
     assert failed["error"] in result.stderr
 
 
-def is_under_way(run):
+def has_trained_a_while(run):
     return (
         Path(run["run"], "metrics.jsonl").exists() and max(metrics_of(run["run"], "updates"), default=0) > 500
     )
@@ -140,12 +136,14 @@ def is_under_way(run):
 
 @posix_only
 @pytest.mark.usefixtures("in_this_process")
-def test_no_run_is_lost_or_repeated_whoever_is_killed():
-    data = LONG | {"steps": 9000}
-    runs = planned(data)
+def test_no_run_is_lost_or_repeated_when_a_worker_or_the_job_is_killed():
+    data = LONG_JOB | {"steps": 9000}
+    runs = planned_runs(data)
 
-    def progress():
-        return sum(max(metrics_of(run["run"], "updates"), default=0) for run in runs if is_under_way(run))
+    def total_steps():
+        return sum(
+            max(metrics_of(run["run"], "updates"), default=0) for run in runs if has_trained_a_while(run)
+        )
 
     def workers(process):
         return [
@@ -154,25 +152,27 @@ def test_no_run_is_lost_or_repeated_whoever_is_killed():
             if "spawn_main" in " ".join(child.cmdline())
         ]
 
-    with background(*job(data), "--jobs=1") as process:
-        wait_until(progress)
+    with background(*write_job(data), "--jobs=1") as process:
+        wait_until(total_steps)
         (killed,) = workers(process)
         killed.kill()
-        reached = progress()
-        wait_until(lambda: progress() > reached + 500)
+        reached = total_steps()
+        wait_until(lambda: total_steps() > reached + 500)
         (orphan,) = workers(process)
         process.kill()
         orphan.wait(30)
-    with background(*job(data), "--jobs=1") as process:
-        reached = progress()
-        wait_until(lambda: progress() > reached + 500)
+    with background(*write_job(data), "--jobs=1") as process:
+        reached = total_steps()
+        wait_until(lambda: total_steps() > reached + 500)
         os.killpg(process.pid, signal.SIGINT)
         assert (process.wait(30), "Interrupted and saved" in process.stderr.read()) == (1, True)
-    assert "interrupted" in [record_of(run["run"])["status"] for run in runs if is_under_way(run)]
-    finished = cli_json(*job(data))["runs"]
+    assert "interrupted" in [record_of(run["run"])["status"] for run in runs if has_trained_a_while(run)]
+    finished = cli_json(*write_job(data))["runs"]
 
-    for run, straight in zip(finished, cli_json(*job(data), "--out=straight")["runs"], strict=True):
-        assert_same_state(run["run"], straight["run"])
+    for run, uninterrupted in zip(
+        finished, cli_json(*write_job(data), "--out=uninterrupted")["runs"], strict=True
+    ):
+        assert_same_state(run["run"], uninterrupted["run"])
         logged = [row["step"] for row in metrics_of(run["run"]) if "updates" in row]
         assert logged == sorted(set(logged))
 
@@ -184,45 +184,29 @@ def test_a_search_stops_poor_runs_early_and_confirms_its_best_on_fresh_seeds():
     data |= {"grid": {"learning_rate": {"low": 1e-8, "high": 2e-2, "log": True}}}
     data |= {"search": {"trials": 12, "confirm_seeds": 2}}
 
-    result = cli_json(*job(data))
+    result = cli_json(*write_job(data))
 
-    found, runs = result["search"], result["runs"]
+    search, runs = result["search"], result["runs"]
     best = max((run for run in runs[:-2] if run["steps"] >= 5000), key=lambda run: run["mean_return"])
-    assert (found["best"], found["search_return"]) == (best["labels"], best["mean_return"])
-    assert record_of(runs[-1]["run"])["settings"]["learning_rate"] == found["best"]["learning_rate"]
-    assert found["stopped_early"] == sum(run["steps"] < 5000 for run in runs) > 0
-    assert [(run["seed"], run["mean_return"]) for run in runs[-2:]] == list(enumerate(found["returns"], 1))
-    assert cli_json(*job(data)) == result
-    assert "another job" in cli(*job(data | {"gamma": 0.9})).stderr
-
-
-THEIR_MODEL = {"name": "tiny", "algorithm": "MUZERO", "architecture": "Gym"}
-THEIR_MODEL |= {"net_args": {"size_dense": 8, "latent_depth": 4, "batch_size": 8}}
-THEIR_MODEL["args"] = {
-    "num_selfplay_iterations": 4,
-    "num_episodes": 4,
-    "num_gradient_steps": 2,
-    "pitting": True,
-}
-THEIR_MODEL["args"] |= {
-    "max_episode_moves": 9,
-    "num_MCTS_sims": 3,
-    "pitting_trials": 1,
-    "checkpoint": "models",
-}
+    assert (search["best"], search["search_return"]) == (best["labels"], best["mean_return"])
+    assert record_of(runs[-1]["run"])["settings"]["learning_rate"] == search["best"]["learning_rate"]
+    assert search["stopped_early"] == sum(run["steps"] < 5000 for run in runs) > 0
+    assert [(run["seed"], run["mean_return"]) for run in runs[-2:]] == list(enumerate(search["returns"], 1))
+    assert cli_json(*write_job(data)) == result
+    assert "another job" in cli(*write_job(data | {"gamma": 0.9})).stderr
 
 
 @pytest.mark.usefixtures("in_this_process")
-def test_kaesves_grid_trains_each_combination():
-    Path("model.json").write_text(json.dumps(THEIR_MODEL))
+def test_a_kaesve_grid_trains_each_combination():
+    Path("model.json").write_text(json.dumps(KAESVE_MODEL_CONFIG))
     content = {"args": {"K": [1, 2]}, "net_args": {"dynamics_penalty": [0.5]}}
-    theirs = {
+    job_config = {
         "name": "g",
         "experiment": "TRAIN_GRID",
         "output_dir": "R",
         "flags": "--game gym_MountainCar-v0",
     }
-    job(theirs | {"ablations": {"base": {"config": "model.json"}, "content": content}})
+    write_job(job_config | {"ablations": {"base": {"config": "model.json"}, "content": content}})
 
     runs = cli_json("experiment", "-c", "job.json", "--gpu", "-1", "--set=learning_starts=8")["runs"]
 
@@ -234,35 +218,37 @@ def test_kaesves_grid_trains_each_combination():
     assert Path(runs[0]["run"]).parent == Path("out/R/g")
 
 
-def test_kaesves_tournaments_take_every_kind_of_player():
-    Path("model.json").write_text(json.dumps(THEIR_MODEL))
+def test_a_kaesve_tournament_takes_every_kind_of_player():
+    Path("model.json").write_text(json.dumps(KAESVE_MODEL_CONFIG))
     blind = {"name": "BLIND_MUZERO", "config": {"file": "model.json", "refresh_freq": 3}}
     players = [{"name": "MUZERO", "config": "model.json"}, blind, {"name": "DETERMINISTIC", "config": None}]
-    theirs = {
+    job_config = {
         "name": "t",
         "experiment": "CHECKPOINT_TOURNEY",
         "num_trials": 1,
         "num_repeat": 2,
         "players": players,
     }
-    theirs |= {"environment": {"name": "GYM", "args": {"env_name": "CartPole-v1"}}}
-    theirs |= {"checkpoint_resolution": 2, "return_data": True}
-    assert "Train with this file first" in cli(*job(theirs)).stderr
+    job_config |= {"environment": {"name": "GYM", "args": {"env_name": "CartPole-v1"}}}
+    job_config |= {"checkpoint_resolution": 2, "return_data": True}
+    assert "Train with this file first" in cli(*write_job(job_config)).stderr
     cli_json("train", "-c", "model.json", "--game=gym", "--run_name=first", "--set=learning_starts=8")
 
-    standings = cli_json(*job(theirs))["tournament"]["standings"]
+    standings = cli_json(*write_job(job_config))["tournament"]["standings"]
 
     assert sorted(row["steps"] or 0 for row in standings) == [0, 72, 72, 144, 144]
-    assert all([len(made) for made in row["actions"]] == row["returns"] for row in standings)
+    assert all([len(actions) for actions in row["actions"]] == row["returns"] for row in standings)
 
 
 def test_a_human_enters_a_tournament_and_a_finished_one_is_not_played_again():
-    theirs = {
+    job_config = {
         "experiment": "TOURNEY",
         "num_trials": 1,
         "environment": {"name": "TICTACTOE", "args": {"n": 3}},
     }
-    arguments = job(theirs | {"players": [{"name": "MANUAL"}, {"name": "RANDOM"}], "return_data": True})
+    arguments = write_job(
+        job_config | {"players": [{"name": "MANUAL"}, {"name": "RANDOM"}], "return_data": True}
+    )
 
     played = cli(*arguments, "--json", typed="a1\nb1\nc1\na2\nb2\nc2\na3\nb3\nc3\n" * 20)
 

@@ -1,3 +1,5 @@
+"""The numbers, files and page of `whyrl report`."""
+
 import csv
 import json
 import re
@@ -26,31 +28,33 @@ def test_the_interquartile_mean_is_the_trimmed_mean_and_strata_count_equally():
     assert statistics.interquartile_mean([np.array([3.0])]) == (3, None, None)
 
 
-def test_the_chance_of_beating_is_mann_and_whitneys():
+def test_the_probability_of_improvement_counts_wins_and_half_of_ties():
     rng = np.random.default_rng(0)
-    ours, theirs = [[rng.integers(shift, 6, size).astype(float) for size in (7, 12)] for shift in (1, 0)]
+    sample, baseline = [[rng.integers(shift, 6, size).astype(float) for size in (7, 12)] for shift in (1, 0)]
 
-    chance = statistics.probability_of_improvement(ours, theirs)
+    probability = statistics.probability_of_improvement(sample, baseline)
 
-    shares = [stats.mannwhitneyu(a, b).statistic / a.size / b.size for a, b in zip(ours, theirs, strict=True)]
-    assert chance.value == pytest.approx(np.mean(shares))
-    assert chance.low < chance.value < chance.high
+    win_rates = [
+        np.mean(a[:, None] > b) + np.mean(a[:, None] == b) / 2 for a, b in zip(sample, baseline, strict=True)
+    ]
+    assert probability.value == pytest.approx(np.mean(win_rates))
+    assert probability.low < probability.value < probability.high
 
 
 @pytest.fixture
-def runs():
+def sample_runs():
     for seed in range(3):
         for epochs in (1, 2):
-            for name, worth in (("tanh", 0), (HOSTILE, 100)):
-                score = seed + 10 * epochs + worth
+            for name, bonus in (("tanh", 0), (HOSTILE, 100)):
+                score = seed + 10 * epochs + bonus
                 fake_run(f"all/{score}", score, seed=seed, epochs=epochs, activation=name)
     fake_run("all/deeper/stopped", 9999, status="interrupted", seed=3, epochs=1, activation="tanh")
     fake_run("all/broken", 0)
     Path("all/broken/run.json").write_text("{")
 
 
-@pytest.mark.usefixtures("runs")
-def test_settings_are_told_apart_ranked_and_their_effects_found():
+@pytest.mark.usefixtures("sample_runs")
+def test_configurations_are_grouped_and_ranked_and_the_effect_of_each_setting_is_found():
     report = cli_json("report", "all", "all/10", "--out=report", "--pdf")
 
     assert len(report["runs"]) == 14
@@ -97,23 +101,23 @@ def test_the_best_checkpoint_and_the_last_evaluation_are_both_shown():
     assert (row["mean_return"], row["last_return"]) == (-104, -370)
     headings, cells = (re.split(r"\s\s+", line) for line in cli("report", "all").stdout.splitlines()[1:3])
     assert {("best", "-104.0"), ("last", "-370.0")} <= set(zip(headings, cells, strict=True))
-    curves = [entry.curve for entry in find_results([Path("all")]).entries]
-    for panel in figures.learning_curves("env", {"ppo": curves}).axes:
-        assert panel.lines[0].get_ydata()[-1] == -370
+    curves = [run.curve for run in find_results([Path("all")]).runs]
+    for axes in figures.learning_curves("env", {"ppo": curves}).axes:
+        assert axes.lines[0].get_ydata()[-1] == -370
 
 
-def test_a_long_curve_is_thinned_and_keeps_its_ends():
+def test_a_long_curve_is_downsampled_and_keeps_its_ends():
     fake_run("run", 0, curve=[(step, step % 7) for step in range(20_004)])
 
-    (entry,) = find_results([Path("run")]).entries
+    (run,) = find_results([Path("run")]).runs
 
-    assert 2000 < entry.curve.shape[1] < 4100
-    assert entry.curve[0, [0, -1]].tolist() == [0, 20_003]
-    assert np.ptp(np.diff(entry.curve[0, :-1])) == 0
+    assert 2000 < run.curve.shape[1] < 4100
+    assert run.curve[0, [0, -1]].tolist() == [0, 20_003]
+    assert np.ptp(np.diff(run.curve[0, :-1])) == 0
 
 
 @pytest.mark.parametrize(
-    ("record", "settings", "said"),
+    ("record", "settings", "note"),
     [
         ({"cut_episodes": 2}, {}, "cut"),
         ({"cut_episodes": 0}, {}, None),
@@ -123,17 +127,19 @@ def test_a_long_curve_is_thinned_and_keeps_its_ends():
         ({}, {"env": "FrozenLake-v1"}, None),
     ],
 )
-def test_a_score_that_was_or_may_be_cut_is_marked(record, settings, said):
+def test_a_score_that_was_or_may_be_truncated_is_marked(record, settings, note):
     fake_run("run", 1, record=record, **{"env": "/envs.py:Long"} | settings)
 
-    assert Comparison(find_results([Path("run")]).entries).summary()[0]["cut"] == said
-    assert said is None or f"1 ({said})" in cli("report", "run").stdout
+    assert Comparison(find_results([Path("run")]).runs).summary()[0]["cut"] == note
+    assert note is None or f"1 ({note})" in cli("report", "run").stdout
 
 
-def test_a_strangers_run_is_reported_without_importing_its_code():
-    Path("theirs.py").write_text("open('imported', 'w').close()")
-    file = Path("theirs.py").resolve()
-    for seed, name in enumerate((f"{file}:Env", "theirs:Env", "theirs:Env-v0", f"<python>/../{file}:Env")):
+def test_an_untrusted_run_is_reported_without_importing_its_code():
+    Path("untrusted.py").write_text("open('imported', 'w').close()")
+    file = Path("untrusted.py").resolve()
+    for seed, name in enumerate(
+        (f"{file}:Env", "untrusted:Env", "untrusted:Env-v0", f"<python>/../{file}:Env")
+    ):
         fake_run(f"all/{seed}", 1, seed=seed, env=name, encoder=name, algorithm=name, start_from=name)
     fake_experiment("all/job", {"planned": ({}, {"algorithm": "ppo", "env": f"{file}:Env", "seed": 0})})
 
@@ -144,16 +150,18 @@ def test_a_strangers_run_is_reported_without_importing_its_code():
 def test_a_tournament_of_a_few_episodes_has_no_interval():
     cli_json("tournament", "cartpole", "random", "first", "--games=3", "--out=few")
 
-    held = json.loads(Path("few/tournament.json").read_text())
-    standings = [row | {"interval": [1, 2]} for row in held["standings"]]
-    Path("few/tournament.json").write_text(json.dumps(held | {"format_version": 1, "standings": standings}))
+    results = json.loads(Path("few/tournament.json").read_text())
+    standings = [row | {"interval": [1, 2]} for row in results["standings"]]
+    Path("few/tournament.json").write_text(
+        json.dumps(results | {"format_version": 1, "standings": standings})
+    )
 
     assert "takes 30 episodes" in cli("report", "few").stdout
     assert "random" in (text := Path("few/report/tournament-1.csv").read_text())
     assert text.splitlines()[1].endswith(",,")
 
 
-@pytest.mark.usefixtures("runs")
+@pytest.mark.usefixtures("sample_runs")
 def test_the_page_shows_everything_as_text_and_needs_no_other_file(page):
     cli_json("tournament", "tictactoe", "random", "minimax", "--games=10", "--out=all/games")
     shutil.move(cli_json("report", "all")["page"], "alone.html")

@@ -1,3 +1,5 @@
+"""A report replaces its own earlier files, and no others."""
+
 import shutil
 from pathlib import Path
 
@@ -23,11 +25,12 @@ def test_a_file_that_whyrl_did_not_write_is_kept(name):
 
     result = cli("report", "run", "--out=paper")
 
-    assert (result.exit_code, name in result.stderr) == (2, True)
+    assert result.exit_code == 2
+    assert name in result.stderr
     assert contents("paper") == {name: b"my,own\n"}
 
 
-def test_a_report_replaces_itself_but_no_edit():
+def test_a_report_replaces_its_own_files_unless_they_were_edited():
     ReportFolder(Path("out"), pdf=True).write({"summary.csv": b"1", "effects.csv": b"2", "iqm.pdf": b"3"})
     Path("out/notes.txt").write_text("mine")
 
@@ -55,7 +58,7 @@ def test_a_report_of_version_0_1_is_replaced_but_no_other_file_beside_it():
 
 
 @pytest.mark.parametrize("out", ["file", "file/below"])
-def test_a_bad_out_is_refused_before_any_run_is_read(out, monkeypatch):
+def test_an_unusable_output_path_is_refused_before_any_run_is_read(out, monkeypatch):
     fake_run("run", 1)
     Path("file").touch()
     monkeypatch.setattr(

@@ -1,1 +1,1 @@
-"""Rewrites other programs' command lines and config files into ours, before they are parsed."""
+"""Rewrites other programs' command lines and config files into whyrl's, before they are parsed."""

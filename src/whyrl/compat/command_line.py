@@ -1,4 +1,7 @@
-"""Other programs' command lines as ours. One with nothing of theirs comes back untouched."""
+"""Recognises other programs' command lines, and passes each to the module that rewrites it.
+
+The rewriters import most of the library, so each is imported only when it is needed.
+"""
 
 import contextlib
 import sys
@@ -7,62 +10,72 @@ from pathlib import Path
 
 from whyrl.compat.arguments import Arguments
 
-CAUSAL_COMMANDS = ("model-based", "model-free", "fitting", "train-explain", "test-explain")
-_THEIR_FLAGS = ("--game", "--p1_config", "--p2_config")
-_THEIR_PLAYERS = ("manual", "deterministic", "muzero", "alphazero")
+_CAUSAL_TRAIN_COMMANDS = ("model-based", "model-free", "fitting")
+_CAUSAL_EXPLAIN_COMMANDS = ("train-explain", "test-explain")
+CAUSAL_COMMANDS = (*_CAUSAL_TRAIN_COMMANDS, *_CAUSAL_EXPLAIN_COMMANDS)
+_KAESVE_FLAGS = ("--config", "--game", "--p1_config", "--p2_config")  # A config file may be one of kaesve's.
+_KAESVE_PLAYERS = ("manual", "deterministic", "muzero", "alphazero")
 
 
 def rewrite(command_line: Sequence[str]) -> list[str]:
-    """The rewriters import the library, so they are imported only when they are needed."""
-    if command_line and (command := command_line[0].replace("_", "-")) in CAUSAL_COMMANDS:
-        from whyrl.compat.causal_rl import explain_commands
-        from whyrl.compat.causal_rl import train_commands as learning
+    """Return a command line in whyrl's own terms. One that uses no other program's comes back unchanged."""
+    if not command_line:
+        return []
+    command, *argv = command_line
+    causal_command = command.replace("_", "-")
+    if causal_command in _CAUSAL_TRAIN_COMMANDS:
+        from whyrl.compat.causal_rl import train_commands
 
-        return (explain_commands if command.endswith("explain") else learning).rewrite(
-            command, command_line[1:]
-        )
-    if (
-        not command_line
-        or command_line[0] not in ("train", "play", "experiment")
-        or {"-h", "--help"} & set(command_line)
-    ):
+        return train_commands.rewrite(causal_command, argv)
+    if causal_command in _CAUSAL_EXPLAIN_COMMANDS:
+        from whyrl.compat.causal_rl import explain_commands
+
+        return explain_commands.rewrite(causal_command, argv)
+    if command not in ("train", "play", "experiment") or "-h" in argv or "--help" in argv:
         return list(command_line)
     try:
-        arguments = Arguments(command_line[1:])
-    except ValueError:  # The parser says what is wrong.
+        arguments = Arguments(argv)
+    except ValueError:  # The command's own parser will say what is wrong.
         return list(command_line)
-    if command_line[0] == "experiment":
+
+    if command == "experiment":
         return _rewrite_experiment(arguments) or list(command_line)
-    if command_line[0] == "train" and "attention-dqn" in map(str.lower, arguments.positionals[:1]):
+    if command == "train" and arguments.positionals and arguments.positionals[0].lower() == "attention-dqn":
         from whyrl.compat.attention_rps import rewrite_train
 
         rewrite_train(arguments)
-        return ["train", *arguments.to_argv()]
-    players = [
-        name for seat in ("--p1", "--p2") for name in arguments.values(seat) if not Path(name).exists()
-    ]
-    if not (
-        any(arguments.values(flag) for flag in ("--config", *_THEIR_FLAGS))
-        or any(token.startswith("--run_name") for token in command_line)
-        or any(name.lower() in _THEIR_PLAYERS for name in players)
-    ):
+    elif _may_be_kaesve_command(arguments, argv):
+        from whyrl.compat.kaesve import commands
+
+        if command == "train":
+            commands.rewrite_train(arguments)
+        else:
+            commands.rewrite_play(arguments)
+    else:
         return list(command_line)
+    return [command, *arguments.to_argv()]
 
-    from whyrl.compat.kaesve import commands
 
-    (commands.rewrite_train if command_line[0] == "train" else commands.rewrite_play)(arguments)
-    return [command_line[0], *arguments.to_argv()]
+def _may_be_kaesve_command(arguments: Arguments, argv: Sequence[str]) -> bool:
+    players = [*arguments.values("--p1"), *arguments.values("--p2")]
+    return (
+        any(arguments.values(flag) for flag in _KAESVE_FLAGS)
+        or any(token.startswith("--run_name") for token in argv)
+        or any(player.lower() in _KAESVE_PLAYERS and not Path(player).exists() for player in players)
+    )
 
 
 def _rewrite_experiment(arguments: Arguments) -> list[str] | None:
+    """Return the rewritten command, or None if its job file is not a JobConfig of kaesve/muzero."""
     from whyrl.config.files import read_user_config
 
     files = arguments.values("--config")
     data = read_user_config(Path(files[0])) if files else {}
-    if "experiment" not in map(str.lower, map(str, data)):
+    if not any(str(key).lower() == "experiment" for key in data):
         return None
     from whyrl.compat.kaesve.jobs import rewrite_experiment
 
-    with contextlib.redirect_stdout(sys.stderr):  # It builds environments, and --commands owns stdout.
+    # This builds environments, whose output must not mix with the lines that --commands prints.
+    with contextlib.redirect_stdout(sys.stderr):
         rewrite_experiment(arguments, data)
     return ["experiment", *arguments.to_argv()]

@@ -1,1 +1,1 @@
-"""Grids and searches of runs, on one machine or a cluster, and reports on them."""
+"""Jobs of many runs (grids, searches and tournaments), on one machine or a cluster, and reports on them."""

@@ -1,13 +1,10 @@
-"""From a job to its runs, each checked as far as can be without training it."""
+"""Expands a job into its runs, and checks each as far as is possible without training it."""
 
-import hashlib
 import itertools
 import json
 import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
-from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 from whyrl.catalog import find_algorithm, preset_name
 from whyrl.config import user_code
@@ -16,216 +13,193 @@ from whyrl.config.train_flags import parse_train_flags
 from whyrl.config.validation import validate, validate_fields
 from whyrl.core.errors import InputError, short_repr
 from whyrl.core.spaces.variable_length import DEFAULT_MAX_ITEMS
-from whyrl.experiments.executors.local import Resources
+from whyrl.experiments.executors.base import Resources
 from whyrl.experiments.job import MAX_RUNS, Job, Range, Variant
+from whyrl.experiments.run_spec import EnvSpec, RunSpec, format_labels, run_name
 from whyrl.presets import find_preset
-from whyrl.training.run_setup import MACHINE_SETTINGS, merge_user_settings, resolve_setup
+from whyrl.training.run_setup import merge_user_settings, resolve_setup
 
 Axes = dict[str, list[Any] | Range]
-"""By a setting's name, with dots where it lies in a table."""
-_DECIDE_THE_FIT = (
-    "algorithm",
-    "env",
-    "env_args",
-    "frame_stack",
-    "action_grid",
-    "image_layout",
-    "network",
-    "names",
-)
-_NAME_SOMETHING: tuple[str, ...] = ("algorithm", "env", "encoder", "start_from")
-_LONGEST_SLUG = 60
-
-
-class EnvSpec(NamedTuple):
-    """All that decides an environment's fingerprint."""
-
-    name: str
-    args: dict[str, Any]
-    max_episode_steps: int | None = None
-    max_items: int = DEFAULT_MAX_ITEMS
-
-
-class RunSpec(NamedTuple):
-    """One run."""
-
-    name: str  # of its folder
-    labels: dict[str, Any]  # what sets it apart from the job's other runs, but for its seed
-    settings: dict[str, Any]
-    # The rest is known of a planned run, and is never read from an experiment's record.
-    env: EnvSpec | None = None
-    resources: Resources = Resources()
-    inherited_code: tuple[str, ...] = ()  # the settings in which `start_from`, not the user, names code
-
-    @property
-    def own_settings(self) -> dict[str, Any]:
-        """Return the settings for `train`, which would take any name of code in them for the user's own."""
-        return {key: value for key, value in self.settings.items() if key not in self.inherited_code}
-
-    @property
-    def title(self) -> str:
-        return ", ".join(filter(None, (format_labels(self.labels), f"seed {self.settings['seed']}")))
-
-
-def format_labels(labels: Mapping[str, Any]) -> str:
-    plain = ("algorithm", "env", "variant")
-    return ", ".join(
-        format_value(value) if key in plain else f"{key}={format_value(value)}"
-        for key, value in labels.items()
-    )
-
-
-def format_value(value: Any) -> str:
-    if type(value) is float and _rounded(value) == value:
-        return f"{value:.4g}"
-    return value if isinstance(value, str) else json.dumps(value)
-
-
-def _rounded(value: Any) -> Any:
-    return float(f"{value:.4g}") if type(value) is float else value
-
-
-def settings_hash(settings: Mapping[str, Any]) -> str:
-    """Of what decides a run's result."""
-    deciding = {key: value for key, value in settings.items() if key not in MACHINE_SETTINGS}
-    return hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()
+"""The values of each varied setting. A nested setting has a dotted name, as in `env_args.size`."""
 
 
 def parse_axes(grid: Mapping[str, Any], prefix: str = "") -> Axes:
+    """Return the axes of a job's `grid` table, with nested tables flattened."""
     axes: Axes = {}
     for key, values in grid.items():
         name = f"{prefix}{key}"
-        if name in axes:
-            raise InputError(f"In the grid, {name} is given twice.")
-        if isinstance(values, dict) and {"low", "high"} & set(values):
-            try:
-                axes[name] = validate_fields(Range, values, owner="experiment")
-            except InputError as error:
-                raise InputError(f"The range of {name}: {error}") from None
-        elif isinstance(values, dict):
-            inner = parse_axes(values, f"{name}.")
-            for twice in inner.keys() & axes.keys():
-                raise InputError(f"In the grid, {twice} is given twice.")
-            axes |= inner
-        elif not isinstance(values, list) or not values:
-            raise InputError(
-                f"In the grid, {name} should be a list of values or a range, not {short_repr(values)}."
-            )
-        elif len({json.dumps(value, sort_keys=True) for value in values}) < len(values):
-            raise InputError(f"In the grid, {name} has a value twice.")
-        else:
-            axes[name] = values
+        is_nested = isinstance(values, dict) and "low" not in values and "high" not in values
+        new_axes = parse_axes(values, f"{name}.") if is_nested else {name: _parse_axis(name, values)}
+        for repeated in {name, *new_axes} & axes.keys():
+            raise InputError(f"In the grid, {repeated} is given twice.")
+        axes |= new_axes
     return axes
 
 
 class Planner:
-    """`overrides` are settings that win over all that the job says. `resuming` is for a job already begun."""
+    """Makes a job's `RunSpec`s, and raises InputError for any run that could not train.
+
+    `overrides` are settings that override everything in the job. `resuming` means that the job has begun,
+    so that its settings have been accepted before.
+    """
 
     def __init__(
         self, job: Job, overrides: Mapping[str, Any], *, allow_import: bool = False, resuming: bool = False
     ) -> None:
-        self._job, self._overrides, self._allow_import = job, overrides, allow_import
+        self._job = job
+        self._overrides = overrides
+        self._allow_import = allow_import
         self._resuming = resuming
-        self._shared, self.axes = merge(job.settings, parse_train_flags(job.flags)), parse_axes(job.grid)
-        self._variants = {name: (variant, parse_axes(variant.grid)) for name, variant in job.variants.items()}
-        self._named: dict[str, dict[str, Any]] = {}
-        self._fitting: set[str] = set()
-        varied = [*self.axes, *(key for _, axes in self._variants.values() for key in axes)]
-        for key in set(varied) & set(overrides):
+        self._shared_settings = merge(job.settings, parse_train_flags(job.flags))
+        self.axes = parse_axes(job.grid)
+        self._variant_axes = {name: parse_axes(variant.grid) for name, variant in job.variants.items()}
+        # Finding code and building an environment are slow, so each is done once for all runs that share it.
+        self._resolved_names: dict[str, dict[str, Any]] = {}
+        self._checked_setups: set[str] = set()
+
+        varied = set(self.axes).union(*self._variant_axes.values())
+        for key in varied & set(overrides):
             raise InputError(
                 f"The job varies {key}, so it cannot be set for all runs. Change the grid instead."
             )
-        if "seed" in (*varied, *self._shared, *overrides):
+        if "seed" in (*varied, *self._shared_settings, *overrides):
             raise InputError("Give a job's seeds as seeds = [1, 2, 3], or as a count.")
 
     @property
     def is_search(self) -> bool:
-        every = (self.axes, *(axes for _, axes in self._variants.values()))
-        return any(isinstance(values, Range) for axes in every for values in axes.values())
+        """Whether any axis is a range."""
+        all_axes = (self.axes, *self._variant_axes.values())
+        return any(isinstance(values, Range) for axes in all_axes for values in axes.values())
 
-    def grid(self) -> list[RunSpec]:
-        """Seeds are the outer loop, so that a job cut short has tried everything equally often."""
-        families = self._variants or {"": (Variant(labels={}), {})}
-        sizes = [math.prod(map(len, (self.axes | axes).values())) for _, axes in families.values()]  # type: ignore[arg-type]
-        if (count := sum(sizes) * len(self._job.seeds)) > MAX_RUNS:
-            shown = f"{count:,}" if count < 10**18 else "over 10^18"
-            raise InputError(
-                f"This job has {shown} runs, and the limit is {MAX_RUNS:,}. Split it, or search."
-            )
-        groups = [
-            group for name, (variant, axes) in families.items() for group in self._groups(name, variant, axes)
-        ]
-        return [cell for cells in zip(*groups, strict=True) for cell in cells]
-
-    def cells(
-        self, point: Mapping[str, Any], labels: dict[str, Any], seeds: Sequence[int], own: Mapping[str, Any]
-    ) -> list[RunSpec]:
-        """Of one `point` on the axes, beside a variant's `own` settings."""
-        chosen = merge(
-            reduce(merge, map(nest_dotted_key, point, point.values()), merge(self._shared, own)),
-            self._overrides,
+    def plan_grid(self) -> list[RunSpec]:
+        """Return every run of a grid. Seeds vary slowest, so a job cut short has tried all points equally."""
+        num_points = sum(
+            math.prod(len(values) for values in (self.axes | axes).values() if isinstance(values, list))
+            for axes in self._variant_axes.values() or [{}]
         )
+        num_runs = num_points * len(self._job.seeds)
+        if num_runs > MAX_RUNS:
+            count = f"{num_runs:,}" if num_runs < 10**18 else "over 10^18"
+            raise InputError(
+                f"This job has {count} runs, and the limit is {MAX_RUNS:,}. Split it, or search."
+            )
+        runs_by_point: list[list[RunSpec]] = []
+        for name, variant in (self._job.variants or {"": Variant(labels={})}).items():
+            runs_by_point += self._plan_variant(name, variant)
+        return [run for runs_of_seed in zip(*runs_by_point, strict=True) for run in runs_of_seed]
+
+    def plan_point(
+        self,
+        point: Mapping[str, Any],
+        *,
+        labels: dict[str, Any],
+        seeds: Sequence[int],
+        extra_settings: Mapping[str, Any] | None = None,
+    ) -> list[RunSpec]:
+        """Return a run for each seed at `point`, which gives a value for each axis."""
+        settings = merge(self._shared_settings, extra_settings or {})
+        for key, value in point.items():
+            settings = merge(settings, nest_dotted_key(key, value))
+        settings = merge(settings, self._overrides)
         if self._job.gpus:
-            if "gpu" in chosen:
+            if "gpu" in settings:
                 raise InputError("Give the job gpus or its runs a gpu, but not both.")
-            chosen["gpu"] = self._job.gpus[0]
+            settings["gpu"] = self._job.gpus[0]
         try:
-            checked = self._checked(chosen)
+            template = self._check(settings)
         except InputError as error:
             raise InputError(f"{format_labels(labels)}: {error}" if labels else str(error)) from None
-        title = format_labels({key: _rounded(value) for key, value in labels.items()})
-        slug = re.sub(r"[^A-Za-z0-9._]+", "-", title)[-_LONGEST_SLUG:].strip("-.") or "run"
-        stem = f"{slug}-{settings_hash(checked.settings)[:8]}"
-        return [
-            checked._replace(
-                name=f"{stem}-seed{seed}", labels=labels, settings=checked.settings | {"seed": seed}
-            )
-            for seed in seeds
-        ]
+        runs = []
+        for seed in seeds:
+            seeded = template.settings | {"seed": seed}
+            runs.append(template._replace(name=run_name(labels, seeded), labels=labels, settings=seeded))
+        return runs
 
-    def _groups(self, name: str, variant: Variant, own_axes: Axes) -> Iterator[list[RunSpec]]:
-        axes, own = self.axes | own_axes, merge(variant.settings, parse_train_flags(variant.flags))
-        if "seed" in own:
+    def _plan_variant(self, name: str, variant: Variant) -> Iterator[list[RunSpec]]:
+        """Yield the runs at each point of a variant's grid."""
+        settings = merge(variant.settings, parse_train_flags(variant.flags))
+        if "seed" in settings:
             raise InputError(f"The variant {name} has a seed. All variants share the job's seeds.")
-        axes = {key: values for key, values in axes.items() if key in own_axes or key not in own}
+        variant_axes = self._variant_axes.get(name, {})
+        # A setting that the variant fixes is not varied by the job's grid.
+        axes = {
+            key: values
+            for key, values in (self.axes | variant_axes).items()
+            if key in variant_axes or key not in settings
+        }
+        labels = {"variant": name} if variant.labels is None else variant.labels
         for values in itertools.product(*axes.values()):
             point = dict(zip(axes, values, strict=True))
-            labels = ({"variant": name} if variant.labels is None else variant.labels) | point
-            yield self.cells(point, labels, self._job.seeds, own)
+            yield self.plan_point(
+                point, labels=labels | point, seeds=self._job.seeds, extra_settings=settings
+            )
 
-    def _checked(self, chosen: dict[str, Any]) -> RunSpec:
-        """Return the run that these settings make, as yet with no name, labels or seed.
-
-        Finding code and building an environment are slow, so each is done once for all that share it.
-        """
-        names = {key: chosen[key] for key in _NAME_SOMETHING if key in chosen}
-        if "algorithm" not in names and "env_args" in chosen:  # The default depends on what is built.
-            names["env_args"] = chosen["env_args"]
-        if (key := json.dumps(names)) not in self._named:
-            self._named[key] = merge_user_settings([], names, allow_import=self._allow_import)
-            if self._named[key].get("max_items") == DEFAULT_MAX_ITEMS:
-                del self._named[key][
-                    "max_items"
-                ]  # Format 1 inherited none, and its runs must keep their names.
-            for setting in _inherited_code(self._named[key], names):
-                user_code.require_trust(self._named[key][setting])
-        chosen = merge(self._named[key], chosen) | {name: self._named[key][name] for name in names}
-        kind = find_algorithm(chosen["algorithm"]).settings
+    def _check(self, job_settings: dict[str, Any]) -> RunSpec:
+        """Validate settings, and return the run that they make, as yet with no name, labels or seed."""
+        chosen = self._with_resolved_names(job_settings)
+        settings_class = find_algorithm(chosen["algorithm"]).settings
         preset = chosen.get("preset")
-        preset = find_preset(
+        preset_settings = find_preset(
             chosen["algorithm"], preset_name(chosen["env"]), preset if isinstance(preset, str) else None
         )
-        settings = validate(kind, merge(preset, chosen))
-        if (
-            fit := repr([*chosen, *(getattr(settings, key, None) for key in _DECIDE_THE_FIT)])
-        ) not in self._fitting:
+        settings = validate(settings_class, merge(preset_settings, chosen))
+
+        # Runs that differ only in the values of other numeric settings suit an environment equally.
+        keys_and_text = {key: value if _is_text(value) else None for key, value in chosen.items()}
+        setup_key = repr([keys_and_text, settings.env_args, settings.frame_stack, settings.action_grid])
+        if setup_key not in self._checked_setups:
             resolve_setup(chosen, resuming=self._resuming).env_factory.close()
-            self._fitting.add(fit)
-        env = EnvSpec(settings.env, settings.env_args, settings.max_episode_steps, settings.max_items)
-        resources = Resources(settings.threads or 1, settings.gpu >= 0)
-        return RunSpec("", {}, chosen, env, resources, _inherited_code(chosen, names))
+            self._checked_setups.add(setup_key)
+        return RunSpec(
+            name="",
+            labels={},
+            settings=chosen,
+            env=EnvSpec(settings.env, settings.env_args, settings.max_episode_steps, settings.max_items),
+            resources=Resources(cores=settings.threads or 1, gpu=settings.gpu >= 0),
+            files=tuple(chosen[key] for key in settings_class.FILES if isinstance(chosen.get(key), str)),
+            inherited_code=_inherited_code(chosen, job_settings),
+        )
+
+    def _with_resolved_names(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """Return settings with names of code as a run records them, and with what `start_from` passes on."""
+        names = {key: settings[key] for key in (*user_code.CODE_SETTINGS, "start_from") if key in settings}
+        if "algorithm" not in names and "env_args" in settings:  # The default depends on what is built.
+            names["env_args"] = settings["env_args"]
+        cache_key = json.dumps(names)
+        if cache_key not in self._resolved_names:
+            resolved = merge_user_settings([], names, allow_import=self._allow_import)
+            if resolved.get("max_items") == DEFAULT_MAX_ITEMS:
+                del resolved["max_items"]  # Format 1 did not inherit it, and its runs must keep their hashes.
+            for key in _inherited_code(resolved, names):
+                user_code.require_trust(resolved[key])
+            self._resolved_names[cache_key] = resolved
+        resolved = self._resolved_names[cache_key]
+        return merge(resolved, settings) | {key: resolved[key] for key in names}
 
 
-def _inherited_code(settings: Mapping[str, Any], given: Mapping[str, Any]) -> tuple[str, ...]:
-    names = {"encoder": settings.get("encoder"), "env": user_code.is_code_name(settings["env"])}
-    return tuple(key for key, is_code in names.items() if is_code and key not in given)
+def _parse_axis(name: str, values: Any) -> list[Any] | Range:
+    if isinstance(values, dict):
+        try:
+            return validate_fields(Range, values, owner="experiment")
+        except InputError as error:
+            raise InputError(f"The range of {name}: {error}") from None
+    if not isinstance(values, list) or not values:
+        raise InputError(
+            f"In the grid, {name} should be a list of values or a range, not {short_repr(values)}."
+        )
+    if len({json.dumps(value, sort_keys=True) for value in values}) < len(values):
+        raise InputError(f"In the grid, {name} has a value twice.")
+    return values
+
+
+def _is_text(value: Any) -> bool:
+    """Return whether a value is a string or a list of strings."""
+    return isinstance(value, str) or (
+        isinstance(value, list) and all(isinstance(item, str) for item in value)
+    )
+
+
+def _inherited_code(settings: Mapping[str, Any], job_settings: Mapping[str, Any]) -> tuple[str, ...]:
+    """Return the keys of `settings` that name code and that the job itself did not give."""
+    inherited = [key for key in user_code.CODE_SETTINGS if settings.get(key) and key not in job_settings]
+    return tuple(key for key in inherited if key == "encoder" or user_code.is_code_name(settings[key]))

@@ -1,68 +1,60 @@
-"""A job's progress: one live table on a terminal, and anywhere a line for each run that ends."""
+"""A job's progress: a line for each run that ends and, on a terminal, a bar above the runs in training."""
 
-import time
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TextIO
 
-from rich.console import Console
-from rich.live import Live
-from rich.table import Table
-from rich.text import Text
+from whyrl.experiments.run_spec import RunSpec
+from whyrl.experiments.run_status import FAILED, FINISHED, read_status
+from whyrl.runs.folder import RunFolder
+from whyrl.runs.metrics import read_latest_metrics
+from whyrl.viz.progress import ProgressDisplay, format_return
 
-from whyrl.experiments.planner import RunSpec
-from whyrl.experiments.run_status import FAILED, FINISHED, latest_metrics, read_status
-from whyrl.viz.progress import format_return
-
-_MOST_ROWS, _SECONDS_BETWEEN_FRAMES = 16, 0.5
-_COLUMNS = {"step": "steps", "steps_per_second": "steps/s", "return": "return", "eval_return": "evaluation"}
+_MAX_RUNS_SHOWN = 16
 
 
-class ProgressTable:
-    def __init__(self, stream: TextIO, cells: Sequence[RunSpec], out: Path, *, done: int) -> None:
-        self._cells, self._out, self._total, self._counts = (
-            cells,
-            out,
-            done + len(cells),
-            Counter({FINISHED: done}),
-        )
-        self._console, self._next_frame_at = Console(file=stream, highlight=False, soft_wrap=True), 0.0
-        self._live = (
-            Live(console=self._console, auto_refresh=False, transient=True) if stream.isatty() else None
-        )
-        if done:
-            self._console.out(f"{done:,} of {self._total:,} runs are finished already.")
+class JobProgress:
+    """Shows the progress of `runs`, which are in `out` and are referred to by their indices."""
 
-    def show(self, places: list[int]) -> None:
-        if self._live is None or time.monotonic() < self._next_frame_at:
+    def __init__(
+        self, display: ProgressDisplay, runs: Sequence[RunSpec], out: Path, *, already_finished: int
+    ) -> None:
+        self._display = display
+        self._runs = runs
+        self._out = out
+        self._total = already_finished + len(runs)
+        self._counts = Counter({FINISHED: already_finished})
+        if already_finished:
+            display.print(f"{already_finished:,} of {self._total:,} runs are finished already.")
+
+    def show(self, running: Sequence[int]) -> None:
+        """Redraw the bar, with the latest metrics of the `running` runs below it."""
+        if running and not self._display.frame_is_due():
             return
-        self._next_frame_at = time.monotonic() + _SECONDS_BETWEEN_FRAMES
-        counts = f"{self._counts[FINISHED]:,} of {self._total:,} finished, {self._counts[FAILED]:,} failed"
-        table = Table(f"{len(places):,} running, {counts}", *_COLUMNS.values(), box=None)
-        for place in sorted(places)[:_MOST_ROWS]:
-            cell = self._cells[place]
-            latest = latest_metrics(self._out / cell.name)
-            figures = [
-                "-"
-                if key not in latest
-                else format_return(latest[key])
-                if "return" in key
-                else f"{latest[key]:,.0f}"
-                for key in _COLUMNS
-            ]
-            table.add_row(Text(cell.title), *figures)
-        self._live.start()
-        self._live.update(table, refresh=True)
-
-    def tell_of(self, place: int) -> None:
-        outcome, _ = read_status(self._out / self._cells[place].name)
-        self._counts[outcome.status] += 1
-        result = (
-            f"FAILED. {outcome.error}" if outcome.mean_return is None else format_return(outcome.mean_return)
+        summary = (
+            f"{len(running):,} running, {self._counts[FINISHED]:,} of {self._total:,} finished, "
+            f"{self._counts[FAILED]:,} failed"
         )
-        self._console.out(f"[{self._counts.total():,}/{self._total:,}] {self._cells[place].title}: {result}")
+        lines = [self._describe(self._runs[index]) for index in sorted(running)[:_MAX_RUNS_SHOWN]]
+        self._display.show_tasks(self._counts.total() / self._total, summary, lines)
 
-    def close(self) -> None:
-        if self._live:
-            self._live.stop()
+    def report_ended(self, index: int) -> None:
+        """Count a run that has ended, and print its score or its error."""
+        run = self._runs[index]
+        status = read_status(self._out / run.name)
+        self._counts[status.status] += 1
+        result = (
+            f"FAILED. {status.error}" if status.mean_return is None else format_return(status.mean_return)
+        )
+        self._display.print(f"[{self._counts.total():,}/{self._total:,}] {run.title}: {result}")
+
+    def _describe(self, run: RunSpec) -> str:
+        metrics = read_latest_metrics(RunFolder(self._out / run.name).metrics)
+        parts = []
+        for key, unit in (("step", "steps"), ("steps_per_second", "steps/s")):
+            if key in metrics:
+                parts.append(f"{metrics[key]:,.0f} {unit}")
+        for key, label in (("return", "return"), ("eval_return", "evaluation")):
+            if key in metrics:
+                parts.append(f"{label} {format_return(metrics[key])}")
+        return f"{run.title}: {', '.join(parts) or 'starting'}"

@@ -1,7 +1,6 @@
-"""How far a run has come, as its folder tells it. Nothing here needs the run to be sound."""
+"""Reads how far a run has come from its folder, which may be damaged or missing."""
 
 import contextlib
-import json
 import math
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,10 +11,11 @@ from whyrl.runs.files import read_json, reading, require_known_format
 from whyrl.runs.folder import RunFolder
 
 FINISHED, FAILED, UNFINISHED, NOT_BEGUN = "finished", "failed", "unfinished", "not begun"
-_TAIL_BYTES = 8192
 
 
 class RunStatus(NamedTuple):
+    """A run's status, with its results if it finished, or its error if it failed."""
+
     status: str
     mean_return: float | None = None
     steps: int | None = None
@@ -23,37 +23,31 @@ class RunStatus(NamedTuple):
     error: str | None = None
 
 
-def read_status(path: Path) -> tuple[RunStatus, dict[str, Any]]:
-    """And its settings, as plain data."""
-    if not path.exists():
-        return RunStatus(NOT_BEGUN), {}
-    file, cause = RunFolder(path).run_json, None
+def read_status(path: Path) -> RunStatus:
+    """Return the status of the run in a folder."""
+    return read_status_and_record(path)[0]
+
+
+def read_status_and_record(path: Path) -> tuple[RunStatus, dict[str, Any]]:
+    """Return a run's status, and its run.json as saved, which is empty if it is missing or damaged."""
+    run_json = RunFolder(path).run_json
+    failure = None
     with contextlib.suppress(OSError):
-        cause = (path / FAILURE_FILE).read_text(encoding="utf-8", errors="replace").strip()
-    if not file.exists():
-        return RunStatus(NOT_BEGUN if cause is None else FAILED, error=cause), {}
+        failure = (path / FAILURE_FILE).read_text(encoding="utf-8", errors="replace").strip()
+    if not run_json.exists():
+        return RunStatus(NOT_BEGUN if failure is None else FAILED, error=failure), {}
     try:
-        record = read_json(file)
-        require_known_format(record, file)
-        with reading(file):
-            settings = {**record["settings"]}
+        record = read_json(run_json)
+        require_known_format(record, run_json)
+        with reading(run_json):
+            record["settings"] = {**record["settings"]}  # This fails unless they are a table.
             if record["status"] == FINISHED:
-                figures = float(record["mean_return"]), int(record["steps"]), float(record["train_seconds"])
-                if not math.isfinite(sum(figures)):
+                results = float(record["mean_return"]), int(record["steps"]), float(record["train_seconds"])
+                if not math.isfinite(sum(results)):
                     raise ValueError("its score is not a number")
-                return RunStatus(FINISHED, *figures), settings
+                return RunStatus(FINISHED, *results), record
     except InputError as error:
         return RunStatus(FAILED, error=str(error)), {}
-    if cause is None and record["status"] != FAILED:
-        return RunStatus(UNFINISHED), settings
-    return RunStatus(FAILED, error=cause or str(record.get("error", "The cause was not recorded."))), settings
-
-
-def latest_metrics(path: Path) -> dict[str, Any]:
-    latest: dict[str, Any] = {}
-    with contextlib.suppress(OSError), RunFolder(path).metrics.open("rb") as file:
-        file.seek(max(0, file.seek(0, 2) - _TAIL_BYTES))
-        for line in file:
-            with contextlib.suppress(ValueError, TypeError):
-                latest |= json.loads(line)
-    return latest
+    if failure is None and record["status"] != FAILED:
+        return RunStatus(UNFINISHED), record
+    return RunStatus(FAILED, error=failure or str(record.get("error", "The cause was not recorded."))), record

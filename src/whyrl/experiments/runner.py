@@ -1,4 +1,4 @@
-"""Brings a list of runs to their ends, whatever state their folders are in."""
+"""Trains a list of runs on an executor: skips the finished ones, resumes the begun ones, retries failures."""
 
 import contextlib
 import logging
@@ -6,69 +6,72 @@ import time
 import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import NamedTuple
 
 from whyrl.config import user_code
 from whyrl.core.errors import InputError, RunError
-from whyrl.experiments.executors.local import JobExecutor, Resources, WorkerLost, map_unordered, worker_index
+from whyrl.experiments.executors.base import JobExecutor, WorkerLost, map_unordered
+from whyrl.experiments.executors.local import worker_index
 from whyrl.experiments.folder import FAILURE_FILE
-from whyrl.experiments.planner import RunSpec
-from whyrl.experiments.progress import ProgressTable
+from whyrl.experiments.progress import JobProgress
+from whyrl.experiments.run_spec import RunSpec
 from whyrl.experiments.run_status import FINISHED, read_status
-from whyrl.runs.files import read_header
 from whyrl.runs.folder import RunFolder
+from whyrl.runs.tensor_files import read_header
 from whyrl.training.train import train
+from whyrl.viz.progress import ProgressDisplay
 
-_SECONDS_FOR_A_LOCK = 150.0
+_LOCK_TIMEOUT_SECONDS = 150.0
 
 
 class RunTask(NamedTuple):
-    cell: RunSpec
+    """What a worker is sent in order to train one run."""
+
+    run: RunSpec
     path: Path
-    gpus: Sequence[int]  # for the workers to take in turn, if the run asks for one
+    gpus: Sequence[int]  # assigned to the workers in turn, if the run asks for a GPU
 
 
-def unfinished(cells: Sequence[RunSpec], out: Path) -> list[RunSpec]:
-    return [cell for cell in cells if read_status(out / cell.name)[0].status != FINISHED]
-
-
-def resources_of(task: RunTask) -> Resources:
-    """Return what a run asks for."""
-    return task.cell.resources
+def unfinished_runs(runs: Sequence[RunSpec], out: Path) -> list[RunSpec]:
+    """Return the runs that have not finished in the folder `out`."""
+    return [run for run in runs if read_status(out / run.name).status != FINISHED]
 
 
 def train_runs(
-    crew: JobExecutor,
-    cells: Sequence[RunSpec],
+    executor: JobExecutor,
+    runs: Sequence[RunSpec],
     out: Path,
     *,
     gpus: Sequence[int],
-    stream: TextIO,
-    stop: Callable[[], bool],
+    display: ProgressDisplay,
+    should_stop: Callable[[], bool],
 ) -> None:
-    due = unfinished(cells, out)
-    tasks = [RunTask(cell, (out / cell.name).resolve(), gpus) for cell in due]
-    with contextlib.closing(ProgressTable(stream, due, out, done=len(cells) - len(due))) as table:
-        for place, result in map_unordered(crew, _train, tasks, stop=stop, tick=table.show):
-            if isinstance(result, WorkerLost):
-                _record_failure(tasks[place].path, str(result))
-            table.tell_of(place)
+    """Train each unfinished run in its folder under `out`. A run that fails does not stop the others."""
+    pending = unfinished_runs(runs, out)
+    tasks = [RunTask(run, (out / run.name).resolve(), gpus) for run in pending]
+    progress = JobProgress(display, pending, out, already_finished=len(runs) - len(pending))
+    results = map_unordered(executor, _train_in_worker, tasks, should_stop=should_stop, on_poll=progress.show)
+    for index, result in results:
+        if isinstance(result, WorkerLost):
+            _record_failure(tasks[index].path, str(result))
+        progress.report_ended(index)
+    progress.show([])
 
 
-def _train(task: RunTask) -> None:
-    """In a worker. What it has to say goes to log.txt in the run's folder, and why it failed beside that."""
-    cell, path, gpus = task
-    user_code.allow(*(cell.settings[key] for key in cell.inherited_code))  # The planner has passed them.
-    settings = cell.own_settings
-    if gpus and cell.resources.gpu:
+def _train_in_worker(task: RunTask) -> None:
+    """Train or resume a run. Its output goes to log.txt in its folder, and any error to failure.txt."""
+    run, path, gpus = task
+    user_code.allow(*(run.settings[key] for key in run.inherited_code))  # The planner has checked these.
+    settings = run.user_settings
+    if gpus and run.resources.gpu:
         settings["gpu"] = gpus[worker_index() % len(gpus)]
     path.mkdir(parents=True, exist_ok=True)
-    deadline = time.monotonic() + _SECONDS_FOR_A_LOCK
-    while (
-        RunFolder(path).is_running() and time.monotonic() < deadline
-    ):  # A killed job's worker is still saving.
+    folder = RunFolder(path)
+    # The worker of a job that was killed may still be saving this run.
+    deadline = time.monotonic() + _LOCK_TIMEOUT_SECONDS
+    while folder.is_running() and time.monotonic() < deadline:
         time.sleep(0.2)
-    _clear_failure(RunFolder(path))
+    _clear_failure(folder)
     with (
         (path / "log.txt").open("a", encoding="utf-8", errors="replace") as log,
         contextlib.redirect_stdout(log),
@@ -86,12 +89,13 @@ def _train(task: RunTask) -> None:
 
 
 def _clear_failure(folder: RunFolder) -> None:
-    """A run that failed with no step saved begins anew, so that its environment may have been mended."""
+    """Delete failure.txt. A run that failed before saving a step starts anew, as its env may be fixed."""
+    failure_file = folder.path / FAILURE_FILE
     with contextlib.suppress(InputError):
-        if (folder.path / FAILURE_FILE).exists() and read_header(folder.checkpoint).get("steps") == 0:
+        if failure_file.exists() and read_header(folder.checkpoint).get("steps") == 0:
             with folder.locked():
                 folder.discard()
-    (folder.path / FAILURE_FILE).unlink(missing_ok=True)
+    failure_file.unlink(missing_ok=True)
 
 
 def _record_failure(path: Path, cause: str) -> None:

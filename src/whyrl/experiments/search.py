@@ -1,7 +1,7 @@
-"""A search of ranges with Optuna's TPE, in waves of trials.
+"""Hyperparameter search with Optuna's TPE sampler, in batches of trials.
 
-A wave is chosen from the waves before it alone, so the search is the same on any number of workers. Each
-trial's point is stored before it is trained, and a resumed search takes its points from there.
+A batch is sampled from the results of earlier batches alone, so the search is the same on any number of
+workers. Each trial is stored before it is trained, and a resumed search takes its trials from that store.
 """
 
 import statistics
@@ -10,165 +10,212 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from whyrl.core.errors import InputError, import_extra
-from whyrl.experiments.folder import EXPERIMENT_FILE
+from whyrl.experiments.folder import ExperimentFolder
 from whyrl.experiments.job import Job, Range
-from whyrl.experiments.planner import Planner, RunSpec
-from whyrl.experiments.run_status import FINISHED, read_status
-from whyrl.runs.files import read_metrics, reading
+from whyrl.experiments.migrations import format_1_job, format_1_settings, trials_from_runs
+from whyrl.experiments.planner import Planner
+from whyrl.experiments.run_spec import RunSpec, settings_hash
+from whyrl.experiments.run_status import read_status, read_status_and_record
+from whyrl.runs.files import reading
 from whyrl.runs.folder import RunFolder
+from whyrl.runs.metrics import read_metrics
 
-_TRIALS_BEFORE_STOPPING = 4
-_GRACE = 0.3  # of a run
-_WINNER = {"variant": "winner, fresh seeds"}
+_MIN_RANDOM_TRIALS = 8  # before TPE takes over
+_MIN_TRIALS_FOR_PRUNING = 4
+_PRUNING_TENTHS = range(3, 9)  # A run is compared with earlier ones at 30%, 40%, ..., 80% of its steps.
+_WINNER_LABELS = {"variant": "winner, fresh seeds"}
 
-StoredTrial = dict[str, Any]
-"""`params` are Optuna's, in which a choice is an index. `stop_below_return` is the bar that its runs had."""
+TrainRuns = Callable[[list[RunSpec]], list[Path] | None]
+"""Trains runs and returns their folders, or None if it was interrupted."""
 
 
-class _Trial(NamedTuple):
+class _CompletedTrial(NamedTuple):
     point: dict[str, Any]
     score: float
     paths: list[Path]
 
 
-def corner_cells(job: Job, planner: Planner) -> list[RunSpec]:
-    """Runs at each end of each range and at each listed value, which checks them before any is trained."""
+def boundary_runs(job: Job, planner: Planner) -> list[RunSpec]:
+    """Plan a run at each end of each range and at each listed value, which validates them before training."""
     if job.variants or "env" in planner.axes:
         raise InputError("A search compares scores, so it has one env and no variants.")
-    ends = {
+    extremes = {
         key: [values.low, values.high] if isinstance(values, Range) else values
         for key, values in planner.axes.items()
     }
-    first = {key: values[0] for key, values in ends.items()}
-    points = [first, *(first | {key: value} for key, values in ends.items() for value in values[1:])]
-    return [cell for point in points for cell in planner.cells(point, point, job.seeds[:1], {})]
+    first = {key: values[0] for key, values in extremes.items()}
+    points = [first]
+    for key, values in extremes.items():
+        points += [first | {key: value} for value in values[1:]]
+    return [run for point in points for run in planner.plan_point(point, labels=point, seeds=job.seeds[:1])]
 
 
-def stored_trials(planner: Planner, cells: Sequence[RunSpec], record: Mapping[str, Any]) -> list[StoredTrial]:
-    """Return the trials that an experiment's record holds. In format 1 only its runs show them."""
-    if "trials" in record:
-        return [{**trial} for trial in record["trials"]]
-    trials = []
-    for cell in cells:
-        if cell.labels.keys() == planner.axes.keys() and cell.settings["seed"] == cells[0].settings["seed"]:
-            params = {
-                key: cell.labels[key] if isinstance(values, Range) else values.index(cell.labels[key])
-                for key, values in planner.axes.items()
-            }
-            trials.append({"params": params, "stop_below_return": cell.settings.get("stop_below_return", [])})
-    return trials
+def search_identities(job: Job, boundary: Sequence[RunSpec]) -> tuple[str, str]:
+    """Return the hash that identifies a search, and the one that format 1 gave it.
 
-
-def search(
-    job: Job, planner: Planner, out: Path, run: Callable[[list[RunSpec]], bool], stored: list[StoredTrial]
-) -> dict[str, Any] | None:
-    """Return the best point and its scores, or None if no trial has one or `run` says that it was stopped.
-
-    New trials are appended to `stored` before `run` is called for them.
+    The number of trials is left out, so that it can be raised to continue the search.
     """
-    optuna = import_extra("optuna", extra="search", purpose="A job with ranges")
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    options, states = job.search, optuna.trial.TrialState
-    distributions = {key: _distribution(optuna, values) for key, values in planner.axes.items()}
-    sampler = optuna.samplers.TPESampler(seed=options.seed, n_startup_trials=max(options.at_once, 8))
-    study, complete, stopped = optuna.create_study(direction="maximize", sampler=sampler), list[_Trial](), 0
-    for start in range(0, options.trials, options.at_once):
-        # The sampler draws for stored trials too, so that it goes on from where it was.
-        drawn = [study.ask(distributions) for _ in range(min(options.at_once, options.trials - start))]
-        bar = _bar_to_clear(complete) if options.stop_early else []
-        stored += [
-            {"params": trial.params, "stop_below_return": bar} for trial in drawn[len(stored) - start :]
-        ]
-        for trial in drawn:
-            study.tell(trial, state=states.FAIL)  # TPE ignores these. Each is added again with its result.
-        trials = stored[start : start + len(drawn)]
-        with reading(out / EXPERIMENT_FILE):
-            points = [_point(planner, trial["params"]) for trial in trials]
-            bars = [
-                {"stop_below_return": bar} if (bar := trial["stop_below_return"]) else {} for trial in trials
-            ]
-        wave = [planner.cells(point, point, job.seeds, own) for point, own in zip(points, bars, strict=True)]
-        if not run([cell for cells in wave for cell in cells]):
-            return None
-        for trial, point, cells in zip(trials, points, wave, strict=True):
-            paths = [out / cell.name for cell in cells]
-            if (scores := _scores(paths)) is None:
-                result = {"state": states.PRUNED}  # With no score, TPE ranks it below every other trial.
-            elif any(map(_gave_up, paths)):
-                result = {"state": states.PRUNED, "intermediate_values": {0: statistics.fmean(scores)}}
-                stopped += 1
-            else:
-                result = {"value": statistics.fmean(scores)}
-                complete.append(_Trial(point, statistics.fmean(scores), paths))
-            with reading(out / EXPERIMENT_FILE):
-                params = trial["params"]
-                study.add_trial(
-                    optuna.trial.create_trial(params=params, distributions=distributions, **result)
-                )
-    if not complete:
-        return None
-    # The winner's score is the luckiest of many, so it is measured again.
-    winner, fresh = max(complete, key=lambda trial: trial.score), max(job.seeds) + 1
-    seeds = range(fresh, fresh + options.confirm_seeds)
-    cells = planner.cells(winner.point, _WINNER | winner.point, seeds, {})
-    if not run(cells):
-        return None
-    confirmed = _scores([out / cell.name for cell in cells])
-    found = {"best": winner.point, "search_return": winner.score, "stopped_early": stopped}
-    return found | {"returns": confirmed, "mean_return": confirmed and statistics.fmean(confirmed)}
+    excluded: Any = {"name": True, "jobs": True, "gpus": True, "search": {"trials"}}
+    fields = job.model_dump(mode="json", exclude=excluded)
+    current = {"job": fields, "corners": [settings_hash(run.settings) for run in boundary]}
+    format_1 = {
+        "job": format_1_job(fields),
+        "corners": [settings_hash(format_1_settings(run.settings)) for run in boundary],
+    }
+    return settings_hash(current), settings_hash(format_1)
 
 
-def _distribution(optuna: Any, values: list[Any] | Range) -> Any:
-    if not isinstance(values, Range):
-        return optuna.distributions.CategoricalDistribution(range(len(values)))
-    kind = (
-        optuna.distributions.IntDistribution if _is_whole(values) else optuna.distributions.FloatDistribution
-    )
-    return kind(values.low, values.high, log=values.log)
+class HyperparameterSearch:
+    """One search, which continues from the trials that its folder has stored.
 
+    `trials` is that store. Each has Optuna's `params`, in which a choice is an index, and the
+    `stop_below_return` thresholds with which its runs were pruned.
+    """
 
-def _point(planner: Planner, params: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the settings that Optuna's `params` stand for. No text comes from them, so no name of code."""
-    point = {}
-    for key, values in planner.axes.items():
-        if isinstance(values, Range):
-            number = int(params[key]) if _is_whole(values) else float(f"{params[key]:.4g}")
-            point[key] = min(max(number, values.low), values.high)
+    def __init__(self, job: Job, planner: Planner, folder: ExperimentFolder) -> None:
+        self._optuna = import_extra("optuna", extra="search", purpose="A job with ranges")
+        self._optuna.logging.set_verbosity(self._optuna.logging.ERROR)
+        self._options = job.search
+        self._seeds = job.seeds
+        self._planner = planner
+        self._record_file = folder.record_file
+        self._distributions = {key: self._distribution(values) for key, values in planner.axes.items()}
+        sampler = self._optuna.samplers.TPESampler(
+            seed=job.search.seed, n_startup_trials=max(job.search.at_once, _MIN_RANDOM_TRIALS)
+        )
+        self._study = self._optuna.create_study(direction="maximize", sampler=sampler)
+        self._completed: list[_CompletedTrial] = []
+        self._num_pruned = 0
+
+        runs, record = folder.read()
+        self._store_lacks_repeats = "trials" not in record
+        with reading(self._record_file):
+            stored = trials_from_runs(runs, planner.axes) if self._store_lacks_repeats else record["trials"]
+            self.trials: list[dict[str, Any]] = [{**trial} for trial in stored]
+
+    def run(self, train: TrainRuns) -> dict[str, Any] | None:
+        """Return the best point and its scores, or None if no trial has a score or `train` is interrupted."""
+        num_seeds = len(self._seeds)
+        for start in range(0, self._options.trials, self._options.at_once):
+            batch = self._sample_batch(start, min(start + self._options.at_once, self._options.trials))
+            paths = train([run for trial in batch for run in self._plan_trial(trial)])
+            if paths is None:
+                return None
+            for index, trial in enumerate(batch):
+                self._record_result(trial, paths[index * num_seeds : (index + 1) * num_seeds])
+        return self._confirm_best(train) if self._completed else None
+
+    def _sample_batch(self, start: int, end: int) -> list[dict[str, Any]]:
+        """Return the trials from `start` to `end`, and store those that are new."""
+        # The sampler draws for stored trials too, so that its random stream continues from where it was.
+        sampled = [self._study.ask(self._distributions) for _ in range(start, end)]
+        thresholds = _median_thresholds(self._completed) if self._options.stop_early else []
+        for index, optuna_trial in enumerate(sampled, start):
+            # TPE ignores a failed trial. Each is added again, with its stored parameters and its result.
+            self._study.tell(optuna_trial, state=self._optuna.trial.TrialState.FAIL)
+            trial = {"params": optuna_trial.params, "stop_below_return": thresholds}
+            if index >= len(self.trials) or self._is_unstored_repeat(trial, index):
+                self.trials.insert(index, trial)
+        return self.trials[start:end]
+
+    def _is_unstored_repeat(self, trial: Mapping[str, Any], index: int) -> bool:
+        """Return whether a trial repeats one before `index`, so that format 1 left no trace of it."""
+        if not self._store_lacks_repeats or len(self.trials) >= self._options.trials:
+            return False
+        return any(
+            self._point(earlier) == self._point(trial)
+            and earlier["stop_below_return"] == trial["stop_below_return"]
+            for earlier in self.trials[:index]
+        )
+
+    def _plan_trial(self, trial: Mapping[str, Any]) -> list[RunSpec]:
+        with reading(self._record_file):
+            point, thresholds = self._point(trial), trial["stop_below_return"]
+        pruning = {"stop_below_return": thresholds} if thresholds else {}
+        return self._planner.plan_point(point, labels=point, seeds=self._seeds, extra_settings=pruning)
+
+    def _record_result(self, trial: Mapping[str, Any], paths: list[Path]) -> None:
+        """Tell Optuna the mean score of a trial's runs."""
+        pruned = self._optuna.trial.TrialState.PRUNED
+        scores = _read_scores(paths)
+        if scores is None:
+            result = {"state": pruned}  # With no score, TPE ranks it below every other trial.
+        elif any(map(_was_pruned, paths)):
+            result = {"state": pruned, "intermediate_values": {0: statistics.fmean(scores)}}
+            self._num_pruned += 1
         else:
-            point[key] = values[params[key]]
-    return point
+            result = {"value": statistics.fmean(scores)}
+            self._completed.append(_CompletedTrial(self._point(trial), statistics.fmean(scores), paths))
+        with reading(self._record_file):
+            self._study.add_trial(
+                self._optuna.trial.create_trial(
+                    params=trial["params"], distributions=self._distributions, **result
+                )
+            )
+
+    def _confirm_best(self, train: TrainRuns) -> dict[str, Any] | None:
+        """Train the best point on fresh seeds, since the highest of many noisy scores is biased upward."""
+        best = max(self._completed, key=lambda trial: trial.score)
+        first_seed = max(self._seeds) + 1
+        seeds = range(first_seed, first_seed + self._options.confirm_seeds)
+        paths = train(self._planner.plan_point(best.point, labels=_WINNER_LABELS | best.point, seeds=seeds))
+        if paths is None:
+            return None
+        returns = _read_scores(paths)
+        return {
+            "best": best.point,
+            "search_return": best.score,
+            "stopped_early": self._num_pruned,
+            "returns": returns,
+            "mean_return": statistics.fmean(returns) if returns else None,
+        }
+
+    def _distribution(self, values: list[Any] | Range) -> Any:
+        distributions = self._optuna.distributions
+        if not isinstance(values, Range):
+            return distributions.CategoricalDistribution(range(len(values)))
+        if values.is_integer:
+            return distributions.IntDistribution(values.low, values.high, log=values.log)
+        return distributions.FloatDistribution(values.low, values.high, log=values.log)
+
+    def _point(self, trial: Mapping[str, Any]) -> dict[str, Any]:
+        """Return a trial's value on each axis. Its `params` give only numbers, so they cannot name code."""
+        point = {}
+        for key, values in self._planner.axes.items():
+            param = trial["params"][key]
+            if isinstance(values, Range):
+                number = int(param) if values.is_integer else float(f"{param:.4g}")
+                point[key] = min(max(number, values.low), values.high)
+            else:
+                point[key] = values[param]
+        return point
 
 
-def _is_whole(values: Range) -> bool:
-    return type(values.low) is type(values.high) is int
+def _read_scores(paths: Sequence[Path]) -> list[float] | None:
+    """Return the final score of each run, or None unless all have finished."""
+    scores = [score for path in paths if (score := read_status(path).mean_return) is not None]
+    return scores if len(scores) == len(paths) else None
 
 
-def _scores(paths: Sequence[Path]) -> list[float] | None:
-    outcomes = [read_status(path)[0] for path in paths]
-    scores = [outcome.mean_return for outcome in outcomes if outcome.status == FINISHED]
-    return [score for score in scores if score is not None] if len(scores) == len(paths) else None
+def _was_pruned(path: Path) -> bool:
+    _, record = read_status_and_record(path)
+    return bool(record.get("gave_up"))
 
 
-def _gave_up(path: Path) -> bool:
-    return bool(RunFolder(path).read()[1].get("gave_up"))
-
-
-def _bar_to_clear(complete: Sequence[_Trial]) -> list[list[float]]:
-    """At each of some steps, the median of the best evaluations that earlier runs had by then."""
-    if len(complete) < _TRIALS_BEFORE_STOPPING:
+def _median_thresholds(completed: Sequence[_CompletedTrial]) -> list[list[float]]:
+    """Return [step, return] points for median pruning: the median of earlier runs' best evaluation so far."""
+    if len(completed) < _MIN_TRIALS_FOR_PRUNING:
         return []
-    curves = [
-        [
-            (row["step"], row["eval_return"])
-            for row in read_metrics(RunFolder(path).metrics)
-            if "eval_return" in row
-        ]
-        for trial in complete
-        for path in trial.paths
-    ]
-    length = statistics.median_low(curve[-1][0] for curve in curves)
-    bar = []
-    for step in (round(length * tenth / 10) for tenth in range(round(10 * _GRACE), 9)):
-        bests = [max(seen) for curve in curves if (seen := [value for at, value in curve if at <= step])]
-        bar += [[step, statistics.median(bests)]] if bests else []
-    return bar
+    curves = []
+    for trial in completed:
+        for path in trial.paths:
+            rows = read_metrics(RunFolder(path).metrics, having="eval_return")
+            curves.append([(row["step"], row["eval_return"]) for row in rows])
+    num_steps = statistics.median_low(curve[-1][0] for curve in curves)
+    thresholds = []
+    for tenth in _PRUNING_TENTHS:
+        step = round(num_steps * tenth / 10)
+        returns_so_far = [[value for eval_step, value in curve if eval_step <= step] for curve in curves]
+        if best_returns := [max(returns) for returns in returns_so_far if returns]:
+            thresholds.append([step, statistics.median(best_returns)])
+    return thresholds

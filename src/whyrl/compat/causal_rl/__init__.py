@@ -1,1 +1,1 @@
-"""The files and commands of Yu, Ruan and Xing's Explainable-Causal-Reinforcement-Learning."""
+"""Translates the commands and files of Yu, Ruan and Xing's Explainable-Causal-Reinforcement-Learning."""

@@ -1,13 +1,14 @@
-"""The keys of their config file, and what each may hold. Any may be missing."""
+"""The schema of the original program's config file. Any key may be missing."""
 
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
 from whyrl.compat.tables import Count, Fraction, LowercaseText, Natural, NonNegative, Table
-from whyrl.config.settings import Int
+from whyrl.config.types import Int
 
-_Lengths = Annotated[
+# One length, or the first and the last of a schedule.
+_RolloutLengths = Annotated[
     list[Annotated[Int, Field(ge=1)]],
     BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
     Field(min_length=1, max_length=2),
@@ -15,9 +16,11 @@ _Lengths = Annotated[
 
 
 class Dims(Table):
+    """`dims`: the widths of the networks."""
+
     variable_encoding: Count = None
     variable_encoder_hidden: Count = None
-    action_influce_embedding: Count = None  # as they spell it
+    action_influce_embedding: Count = None  # The original spells it so.
     aggregator_hidden: Count = None
     inferrer_value: Count = None
     inferrer_key: Count = None
@@ -28,6 +31,8 @@ class Dims(Table):
 
 
 class Ablations(Table):
+    """`ablations`: which variant of the world model to use."""
+
     recur: bool | None = None
     mlp: bool | None = None
     offline: bool | None = None
@@ -36,6 +41,8 @@ class Ablations(Table):
 
 
 class Optim(Table):
+    """`optim`: an optimiser."""
+
     lr: Fraction = None
     algorithm: LowercaseText = None
     alg_args: dict[str, Any] | None = None
@@ -45,6 +52,8 @@ class Optim(Table):
 
 
 class Model(Table):
+    """`model`: causal discovery, and training of the world model."""
+
     buffer_size: Count = None
     optim: Optim = Optim()
     prior: Fraction = None
@@ -53,6 +62,8 @@ class Model(Table):
 
 
 class Learning(Table):
+    """`rl`: PPO."""
+
     discount: Fraction = None
     gae_lambda: Fraction = None
     kl_penalty: NonNegative = None
@@ -67,7 +78,9 @@ class Learning(Table):
 
 
 class Planning(Table):
-    rollout_length: _Lengths | None = None
+    """`mbrl`: data collection, and rollouts in the world model."""
+
+    rollout_length: _RolloutLengths | None = None
     n_sample_rollout: Count = None
     n_sample_explore: Natural = None
     n_sample_exploit: Count = None
@@ -84,6 +97,8 @@ class Planning(Table):
 
 
 class Baseline(Table):
+    """`baseline`: the explainer that the paper compares with, which whyrl does not have."""
+
     sparse_factor: NonNegative = None
     optim: Optim = Optim()
     dim_q_hidden: Count = None
@@ -91,6 +106,8 @@ class Baseline(Table):
 
 
 class Config(Table):
+    """The whole file."""
+
     dims: Dims = Dims()
     ablations: Ablations = Ablations()
     model: Model = Model()
@@ -101,7 +118,7 @@ class Config(Table):
 
 
 def dotted_keys(table: Table, prefix: str = "") -> dict[str, Any]:
-    """Those that are given."""
+    """Return the values that a config gives, under dotted names such as `rl.optim.lr`."""
     keys: dict[str, Any] = {}
     for key, value in table:
         if isinstance(value, Table):

@@ -1,4 +1,4 @@
-"""Their config as our settings, with the reason for each key that has no effect."""
+"""Translates the original program's config into whyrl's settings, with a reason for each ignored key."""
 
 import math
 from collections.abc import Mapping
@@ -9,79 +9,94 @@ from whyrl.compat.tables import KeyTracker
 from whyrl.core.errors import InputError
 
 ABLATIONS = ("dense", "mlp", "recur", "offline")
-_THEIR_IMAGINED_COPIES, _THEIR_IMAGINED_STEPS = 64, 4096
-_MOST_COPIES = 8
+_DEFAULT_DREAM_BATCH_SIZE, _DEFAULT_N_SAMPLE_ROLLOUT = 64, 4096  # the original's
+_MAX_NUM_ENVS = 8
 
 
 class Translation:
-    """`epoch` is the real steps of one: their default, unless the file says. `ours` is what --set gives."""
+    """A config translated for one command. The result is in `tracker`.
+
+    `epoch_steps` is the number of real environment steps in an epoch, which the config may change.
+    `overrides` are the settings that --set gives.
+    """
 
     def __init__(
-        self, config: Config, command: str, *, ablation: str | None, epoch: int, ours: Mapping[str, Any]
+        self,
+        config: Config,
+        command: str,
+        *,
+        ablation: str | None,
+        epoch_steps: int,
+        overrides: Mapping[str, Any],
     ) -> None:
-        self.tracker = ledger = KeyTracker(dotted_keys(config))
-        self.epoch = epoch
+        self.tracker = tracker = KeyTracker(dotted_keys(config))
+        self.epoch_steps = epoch_steps
         self.ablation: str | None = None
-        ledger.rename({"rl.max_episode_length": "max_episode_steps"})
-        ledger.ignore("--gpu chooses the device", "device_id", unless="cpu")
-        ledger.ignore("it is not part of learning", "ablations.no_attn", unless=False)
-        ledger.ignore("they are not part of learning", *self._under("baseline."))
+        tracker.rename({"rl.max_episode_length": "max_episode_steps"})
+        tracker.ignore("--gpu chooses the device", "device_id", unless="cpu")
+        tracker.ignore("it is not part of learning", "ablations.no_attn", unless=False)
+        tracker.ignore("they are not part of learning", *self._pending_under("baseline."))
         if command != "model-free":
-            self._world_model(ablation, ours)
+            self._translate_world_model(ablation, overrides)
         if command != "fitting":
-            self._policy()
+            self._translate_policy()
         if command == "model-based":
-            self._planning()
-        if command == "model-free" and "rl.n_sample" in ledger.pending:
-            self._pace(ledger.pending.pop("rl.n_sample"))
+            self._translate_planning()
+        if command == "model-free" and "rl.n_sample" in tracker.pending:
+            self._set_epoch_steps(tracker.pending.pop("rl.n_sample"))
         unused = f"{command} does not use them"
-        ledger.ignore(unused, *self._under("ablations."), unless=False)
-        ledger.ignore(unused, *ledger.pending)
+        tracker.ignore(unused, *self._pending_under("ablations."), unless=False)
+        tracker.ignore(unused, *tracker.pending)
 
-    def _under(self, prefix: str) -> list[str]:
+    def _pending_under(self, prefix: str) -> list[str]:
         return [key for key in self.tracker.pending if key.startswith(prefix)]
 
-    def _pace(self, epoch: int) -> None:
-        self.epoch, num_envs = epoch, math.gcd(epoch, _MOST_COPIES)
-        self.tracker.settings |= {"num_envs": num_envs, "rollout_steps": epoch // num_envs}
+    def _set_epoch_steps(self, epoch_steps: int) -> None:
+        """Make one rollout, over all parallel environments, exactly one epoch long."""
+        self.epoch_steps = epoch_steps
+        num_envs = math.gcd(epoch_steps, _MAX_NUM_ENVS)
+        self.tracker.settings |= {"num_envs": num_envs, "rollout_steps": epoch_steps // num_envs}
 
-    def _world_model(self, ablation: str | None, ours: Mapping[str, Any]) -> None:
-        ledger, left = self.tracker, self.tracker.pending
-        chosen = [name for name in ABLATIONS if left.pop(f"ablations.{name}", False)]
-        if len(chosen) > 1 and not ablation:
-            raise InputError(f"The config asks for the ablations {' and '.join(chosen)}. Choose one.")
-        self.ablation = ablation or next(iter(chosen), None)
-        if self.ablation == "offline" and "graph" not in ours:
-            ledger.settings["world_model"] = "dense"
+    def _translate_world_model(self, ablation: str | None, overrides: Mapping[str, Any]) -> None:
+        tracker, pending = self.tracker, self.tracker.pending
+        enabled = [name for name in ABLATIONS if pending.pop(f"ablations.{name}", False)]
+        if len(enabled) > 1 and not ablation:
+            raise InputError(f"The config asks for the ablations {' and '.join(enabled)}. Choose one.")
+        self.ablation = ablation or next(iter(enabled), None)
+        if self.ablation == "offline" and "graph" not in overrides:
+            tracker.settings["world_model"] = "dense"
         elif self.ablation not in (None, "offline"):
-            ledger.settings["world_model"] = self.ablation
+            tracker.settings["world_model"] = self.ablation
 
-        widths = ["dims.decoder_hidden", "dims.mlp_model_hidden"]
-        if width := left.pop(widths.pop(self.ablation == "mlp"), None):
-            ledger.settings["model_hidden"] = [width, width]
-        ledger.ignore("it is for another kind of world model", *widths)
-        ledger.ignore(
-            "each output has one small network, which model_hidden sizes",
-            *(key for key in self._under("dims.") if key != "dims.actor_critic_hidden"),
+        if width := pending.pop(
+            "dims.mlp_model_hidden" if self.ablation == "mlp" else "dims.decoder_hidden", None
+        ):
+            tracker.settings["model_hidden"] = [width, width]
+        tracker.ignore(
+            "it is for another kind of world model", "dims.decoder_hidden", "dims.mlp_model_hidden"
         )
-        ledger.rename({"model.optim.lr": "model_learning_rate", "model.optim.batchsize": "model_batch_size"})
-        ledger.ignore("the model's optimiser is AdamW", "model.optim.algorithm", unless="adamw")
-        ledger.ignore("the model's optimiser is AdamW", "model.optim.alg_args", unless={})
-        ledger.ignore("the model's gradient is clipped at 10", "model.optim.use_grad_clip", unless=True)
-        ledger.ignore("the model's gradient is clipped at 10", "model.optim.max_grad_norm", unless=10)
-        ledger.ignore("nothing reads it, there or here", "model.prior")
-        if ours.get("discovery_test") == "fcit":
-            ledger.rename({"model.pthres": "edge_threshold"})
-        ledger.ignore("it is for FCIT, which --set discovery_test=fcit chooses", "model.pthres")
-        ledger.ignore("the threads setting decides that", "model.n_jobs_fcit")
+        tracker.ignore(
+            "each output has one small network, which model_hidden sizes",
+            *(key for key in self._pending_under("dims.") if key != "dims.actor_critic_hidden"),
+        )
+        tracker.rename({"model.optim.lr": "model_learning_rate", "model.optim.batchsize": "model_batch_size"})
+        tracker.ignore("the model's optimiser is AdamW", "model.optim.algorithm", unless="adamw")
+        tracker.ignore("the model's optimiser is AdamW", "model.optim.alg_args", unless={})
+        tracker.ignore("the model's gradient is clipped at 10", "model.optim.use_grad_clip", unless=True)
+        tracker.ignore("the model's gradient is clipped at 10", "model.optim.max_grad_norm", unless=10)
+        tracker.ignore("neither the original program nor whyrl reads it", "model.prior")
+        if overrides.get("discovery_test") == "fcit":
+            tracker.rename({"model.pthres": "edge_threshold"})
+        tracker.ignore("it is for FCIT, which --set discovery_test=fcit chooses", "model.pthres")
+        tracker.ignore("the threads setting decides that", "model.n_jobs_fcit")
 
-    def _policy(self) -> None:
-        ledger, left = self.tracker, self.tracker.pending
-        if width := left.pop("dims.actor_critic_hidden", None):
-            ledger.settings["hidden"] = [width] * 3
-        if "rl.kl_penalty" in left:  # Their penalty takes the place of clipping.
-            ledger.settings["clip_range"] = None
-        ledger.rename(
+    def _translate_policy(self) -> None:
+        tracker, pending = self.tracker, self.tracker.pending
+        if width := pending.pop("dims.actor_critic_hidden", None):
+            tracker.settings["hidden"] = [width] * 3
+        if "rl.kl_penalty" in pending:  # The original uses PPO's KL penalty in place of clipping.
+            tracker.settings["clip_range"] = None
+        tracker.rename(
             {
                 "rl.discount": "gamma",
                 "rl.gae_lambda": "gae_lambda",
@@ -94,18 +109,18 @@ class Translation:
                 "rl.use_reward_scaling": "normalize_rewards",
             }
         )
-        if left.pop("rl.optim.use_grad_clip", True):
-            ledger.rename({"rl.optim.max_grad_norm": "max_grad_norm"})
+        if pending.pop("rl.optim.use_grad_clip", True):
+            tracker.rename({"rl.optim.max_grad_norm": "max_grad_norm"})
         else:
-            ledger.settings["max_grad_norm"] = None
-            ledger.ignore("use_grad_clip is off", "rl.optim.max_grad_norm")
-        ledger.ignore("actor and critic learn together, for n_epoch_actor", "rl.n_epoch_critic")
-        ledger.ignore("the policy's optimiser is Adam", "rl.optim.algorithm", unless="adam")
-        ledger.ignore("the policy's optimiser is Adam", "rl.optim.alg_args", unless={})
+            tracker.settings["max_grad_norm"] = None
+            tracker.ignore("use_grad_clip is off", "rl.optim.max_grad_norm")
+        tracker.ignore("actor and critic learn together, for n_epoch_actor", "rl.n_epoch_critic")
+        tracker.ignore("the policy's optimiser is Adam", "rl.optim.algorithm", unless="adam")
+        tracker.ignore("the policy's optimiser is Adam", "rl.optim.alg_args", unless={})
 
-    def _planning(self) -> None:
-        ledger, left = self.tracker, self.tracker.pending
-        ledger.rename(
+    def _translate_planning(self) -> None:
+        tracker, pending = self.tracker, self.tracker.pending
+        tracker.rename(
             {
                 "model.buffer_size": "buffer_size",
                 "mbrl.n_sample_warmup": "learning_starts",
@@ -116,15 +131,17 @@ class Translation:
                 "mbrl.ensemble_size": "ensemble_size",
             }
         )
-        if lengths := left.pop("mbrl.rollout_length", None):
-            ledger.settings["horizon"] = [[0, lengths[0]], ["100%", lengths[-1]]]
-        if {"mbrl.dream_batch_size", "mbrl.n_sample_rollout"} & set(left):
-            num_envs = left.pop("mbrl.dream_batch_size", _THEIR_IMAGINED_COPIES)
-            steps = math.ceil(left.pop("mbrl.n_sample_rollout", _THEIR_IMAGINED_STEPS) / num_envs)
-            ledger.settings |= {"imagined_envs": num_envs, "imagined_steps": steps}
-        if set(parts := ("mbrl.n_sample_explore", "mbrl.n_sample_exploit")) & set(left):
-            exploring, exploiting = (left.pop(key, self.epoch // 2) for key in parts)
-            self._pace(exploring + exploiting)
-            ledger.settings["exploring_share"] = exploring / self.epoch
+        if lengths := pending.pop("mbrl.rollout_length", None):
+            tracker.settings["horizon"] = [[0, lengths[0]], ["100%", lengths[-1]]]
+        if "mbrl.dream_batch_size" in pending or "mbrl.n_sample_rollout" in pending:
+            imagined_envs = pending.pop("mbrl.dream_batch_size", _DEFAULT_DREAM_BATCH_SIZE)
+            total_steps = pending.pop("mbrl.n_sample_rollout", _DEFAULT_N_SAMPLE_ROLLOUT)
+            tracker.settings["imagined_envs"] = imagined_envs
+            tracker.settings["imagined_steps"] = math.ceil(total_steps / imagined_envs)
+        if "mbrl.n_sample_explore" in pending or "mbrl.n_sample_exploit" in pending:
+            explore_steps = pending.pop("mbrl.n_sample_explore", self.epoch_steps // 2)
+            exploit_steps = pending.pop("mbrl.n_sample_exploit", self.epoch_steps // 2)
+            self._set_epoch_steps(explore_steps + exploit_steps)
+            tracker.settings["exploring_share"] = explore_steps / self.epoch_steps
         reason = "the graph is found again when the data has grown by rediscover_growth"
-        ledger.ignore(reason, *self._under("mbrl.causal_interval"))
+        tracker.ignore(reason, *self._pending_under("mbrl.causal_interval"))

@@ -1,1 +1,1 @@
-"""The files and commands of kaesve/muzero."""
+"""Translates the commands and config files of kaesve/muzero."""

@@ -1,4 +1,4 @@
-"""From a ModelConfig's `load_folder_file` to one of our policies."""
+"""Finds the whyrl policy that a ModelConfig's `load_folder_file` refers to."""
 
 import contextlib
 from collections.abc import Iterator, Mapping
@@ -11,8 +11,11 @@ from whyrl.core.errors import InputError, notice
 from whyrl.runs.folder import RunFolder
 
 
-def saved_policy(config: ModelConfig, source: str, env: str, env_args: Mapping[str, Any]) -> Path:
-    """Their folder holds one model, and ours a run for each training: this is the newest that fits."""
+def find_policy(config: ModelConfig, source: str, env: str, env_args: Mapping[str, Any]) -> Path:
+    """Return the policy file of the newest run in the config's folder that has its algorithm and `env`.
+
+    In kaesve/muzero that folder holds one model. Here it holds a run for each training with the config.
+    """
     folder, file = config.args.load_folder_file or (config.args.checkpoint, "latest")
     if folder is None:
         raise InputError(f"{source} does not say where its model is. Give it args.load_folder_file.")
@@ -22,25 +25,26 @@ def saved_policy(config: ModelConfig, source: str, env: str, env_args: Mapping[s
         raise InputError(
             f"In {source}, replace {file} with a file from a run's policies folder: NAME.safetensors."
         )
-    runs = list(_fitting_runs(Path(folder), config.algorithm, env, env_args))
+    runs = list(_matching_runs(Path(folder), config.algorithm, env, env_args))
     if not runs:
-        theirs = " Its TensorFlow weights cannot be read." * any(Path(folder).glob("*.pth.tar*"))
-        given = "".join(f", {key} {value}" for key, value in env_args.items())
-        raise InputError(
-            f"{source} names {folder}, which holds no {config.algorithm} run for {env}{given}.{theirs} "
-            "Train with this file first."
-        )
+        arguments = "".join(f", {key} {value}" for key, value in env_args.items())
+        message = f"{source} names {folder}, which holds no {config.algorithm} run for {env}{arguments}."
+        if any(Path(folder).glob("*.pth.tar*")):
+            message += " Its TensorFlow weights cannot be read."
+        raise InputError(f"{message} Train with this file first.")
     newest = max(runs, key=lambda run: run.latest_policy.stat().st_mtime_ns)
     policy = newest.default_policy if file.lower().startswith("best") else newest.latest_policy
     notice(f"{source} loads {policy}.")
     return policy
 
 
-def _fitting_runs(folder: Path, algorithm: str, env: str, env_args: Mapping[str, Any]) -> Iterator[RunFolder]:
+def _matching_runs(
+    folder: Path, algorithm: str, env: str, env_args: Mapping[str, Any]
+) -> Iterator[RunFolder]:
     for run in map(RunFolder, [folder, *sorted(folder.glob("*"))]):
-        with contextlib.suppress(InputError):  # Other things may lie there.
+        with contextlib.suppress(InputError):  # Not everything in the folder need be a run.
             settings, _ = run.read()
-            same_game = (built_in_name(settings.env) or settings.env) == (built_in_name(env) or env)
-            same_size = all(settings.env_args.get(key) == value for key, value in env_args.items())
-            if settings.algorithm == algorithm and same_game and same_size and run.latest_policy.exists():
+            same_env = (built_in_name(settings.env) or settings.env) == (built_in_name(env) or env)
+            same_args = all(settings.env_args.get(key) == value for key, value in env_args.items())
+            if settings.algorithm == algorithm and same_env and same_args and run.latest_policy.exists():
                 yield run

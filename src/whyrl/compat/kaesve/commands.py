@@ -1,4 +1,4 @@
-"""Replaces their flags, players and files with ours."""
+"""Rewrites kaesve/muzero's flags, player names and ModelConfig files in `whyrl train` and `whyrl play`."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from typing import Any
 
 from whyrl.catalog import ALGORITHMS, declare_environment, find_environment
 from whyrl.compat.arguments import Arguments
-from whyrl.compat.kaesve.checkpoints import saved_policy
+from whyrl.compat.kaesve.checkpoints import find_policy
 from whyrl.compat.kaesve.games import BOARD_SIZE, DEFAULT_GAME, Game, parse_game
 from whyrl.compat.kaesve.model_config import ModelConfig, is_model_config
 from whyrl.compat.kaesve.translation import Translation
@@ -19,93 +19,131 @@ from whyrl.config.files import merge, parse_assignments, read_config, read_user_
 from whyrl.core.errors import InputError, notice
 
 _PLAYERS = {"manual": "human", "deterministic": "first"}
-_LEAST_SOUND_LATENT = 4
-_MENDING = "--set latent_size=32 --set hidden=64,64 --set learning_rate=0.003 --set consistency_weight=1"
+_MIN_RELIABLE_LATENT_SIZE = 4
+_SMALL_LATENT_FIX = (
+    "--set latent_size=32 --set hidden=64,64 --set learning_rate=0.003 --set consistency_weight=1"
+)
+
+ConfigFile = tuple[str, dict[str, Any]]
+"""A file's name and its contents."""
 
 
-def rewrite_train(arguments: Arguments, first: Sequence[tuple[str, dict[str, Any]]] = ()) -> None:
-    """`first` are files that have been read already, each with its name."""
-    files = [*first, *((name, read_config(Path(name))) for name in arguments.values("--config"))]
-    records = [name for name, data in files if user_code.is_record(Path(name), data)]
-    theirs = [(name, data) for name, data in files if is_model_config(data) and name not in records]
-    named_algorithm = arguments.positionals[0].lower() if arguments.positionals else ""
-    named_algorithm = named_algorithm if named_algorithm in ALGORITHMS else ""
-    # Our own files stay as they are. What they say after the last of theirs wins over it, as --set does.
-    ours: dict[str, Any] = {}
-    overriding: dict[str, Any] = {}
-    for name, data in files:
-        if (name, data) in theirs:
-            overriding = {}
-        elif name not in records:  # A record's names may be a stranger's, so only `train` reads it.
-            ours, overriding = merge(ours, data), merge(overriding, data)
-    given = parse_assignments(arguments.values("--set"))
-    ours, overriding = merge(ours, given), merge(overriding, given)
+def rewrite_train(arguments: Arguments, base_files: Sequence[ConfigFile] = ()) -> None:
+    """Replace `--game` and each ModelConfig file by whyrl's flags. `base_files` come before `--config`'s."""
+    files = [*base_files, *((name, read_config(Path(name))) for name in arguments.values("--config"))]
+    model_configs, whyrl_settings, overrides = _sort_files(files)
+    assigned = parse_assignments(arguments.values("--set"))
+    whyrl_settings, overrides = merge(whyrl_settings, assigned), merge(overrides, assigned)
 
-    env = next(iter(arguments.positionals[bool(named_algorithm) :]), None)
+    positionals = list(arguments.positionals)
+    algorithm = overrides.get("algorithm")
+    if positionals and positionals[0].lower() in ALGORITHMS:
+        algorithm = positionals.pop(0).lower()
+    env = positionals[0] if positionals else None
     game_name = arguments.pop("--game")
-    if game_name is None and theirs and not (env or ours.get("env")):
+    if game_name is None and model_configs and not (env or whyrl_settings.get("env")):
         game_name = DEFAULT_GAME
     if game_name is not None:
-        game = _seat_game(arguments, game_name, env)
+        game = _add_game(arguments, game_name, env)
         env = game.env
         if game.is_board:
             arguments.add_default("--env-arg", f"boardsize={BOARD_SIZE}")
-        if game.action_grid and "action_grid" not in ours:
+        if game.action_grid and "action_grid" not in whyrl_settings:
             arguments.add_default("--set", f"action_grid={game.action_grid}")
-    if not theirs:
+    if not model_configs:
         return
 
-    arguments.flags = [
-        flag for flag in arguments.flags if flag not in [("--config", name) for name, _ in theirs]
-    ]
-    source, env = " and ".join(name for name, _ in theirs), declare_environment(env or ours["env"])
-    config, unknown = merged(theirs, algorithm=named_algorithm or overriding.get("algorithm"))
+    translated_flags = [("--config", name) for name, _ in model_configs]
+    arguments.flags = [flag for flag in arguments.flags if flag not in translated_flags]
+    source = " and ".join(name for name, _ in model_configs)
+    env = declare_environment(env or whyrl_settings["env"])
+    config, unknown = merge_model_configs(model_configs, algorithm=algorithm)
     env_args = _env_args(arguments)
-    if isinstance(ours.get("env_args"), dict):
-        env_args = ours["env_args"] | env_args
+    if isinstance(whyrl_settings.get("env_args"), dict):
+        env_args = whyrl_settings["env_args"] | env_args
     translation = Translation(config, find_environment(env, env_args))
-    settings = {key: value for key, value in translation.settings.items() if key not in overriding}
+    settings = {key: value for key, value in translation.settings.items() if key not in overrides}
     for key, value in settings.items():
         arguments.add_default("--set", f"{key}={json.dumps(value)}")
     if config.args.load_model and not arguments.values("--from"):
-        arguments.add_default("--from", saved_policy(config, source, env, env_args))
-    _place_run(arguments, config, game_name or env)
+        arguments.add_default("--from", find_policy(config, source, env, env_args))
+    _add_run_folder(arguments, config, game_name or env)
 
     translation.tracker.report(source, unknown)
-    if settings.get("latent_size", _LEAST_SOUND_LATENT) < _LEAST_SOUND_LATENT:
+    if settings.get("latent_size", _MIN_RELIABLE_LATENT_SIZE) < _MIN_RELIABLE_LATENT_SIZE:
         notice(
             f"A latent_depth of {settings['latent_size']} is too small to learn reliably, and in "
-            f"kaesve/muzero's own data 2 never solved CartPole. To mend it, add: {_MENDING}"
+            f"kaesve/muzero's own data 2 never solved CartPole. To fix it, add: {_SMALL_LATENT_FIX}"
         )
 
 
 def rewrite_play(arguments: Arguments) -> None:
-    game_name, env = arguments.pop("--game"), next(iter(arguments.positionals), None)
-    game = None if env and game_name is None else _seat_game(arguments, game_name or DEFAULT_GAME, env)
-    env, has_agent = declare_environment(game.env if game else env), False
+    """Replace `--game`, `--p1_config`, `--p2_config` and kaesve/muzero's player names by whyrl's."""
+    game_name = arguments.pop("--game")
+    env = arguments.positionals[0] if arguments.positionals else None
+    is_board = False
+    if not env or game_name is not None:
+        env, is_board, _ = _add_game(arguments, game_name or DEFAULT_GAME, env)
+    env = declare_environment(env)
+    has_trained_agent = False
     for seat in ("--p1", "--p2"):
         player, file = arguments.pop(seat), arguments.pop(f"{seat}_config")
-        kind = "" if player is None or (file is None and Path(player).exists()) else player.lower()
+        is_path = player is not None and file is None and Path(player).exists()
+        kind = "" if player is None or is_path else player.lower()
         if file is not None:
             if kind not in ("", "muzero", "alphazero"):
                 raise InputError(
                     f"{seat}_config goes with {seat} muzero or {seat} alphazero, not with {player}."
                 )
-            config, _ = merged([(file, read_user_config(Path(file)))], algorithm=kind)
-            player, has_agent = str(saved_policy(config, file, env, _env_args(arguments))), True
+            config, _ = merge_model_configs([(file, read_user_config(Path(file)))], algorithm=kind)
+            player = str(find_policy(config, file, env, _env_args(arguments)))
+            has_trained_agent = True
         elif kind in ("muzero", "alphazero"):
             raise InputError(
                 f"Say which {kind} plays: give a run folder as {seat}, or its file as {seat}_config."
             )
-        elif player is None and game and game.is_board:
+        elif player is None and is_board:
             player = "human"
         if player is not None:
             arguments.add_default(seat, _PLAYERS.get(kind, player))
-    if game and game.is_board and not has_agent:  # An agent brings the size that it learned on.
+    if is_board and not has_trained_agent:  # An agent brings the board size that it was trained on.
         arguments.add_default("--env-arg", f"boardsize={BOARD_SIZE}")
 
 
-def _seat_game(arguments: Arguments, name: str, env: str | None) -> Game:
+def merge_model_configs(
+    files: Sequence[tuple[str, Mapping[str, Any]]], *, algorithm: object
+) -> tuple[ModelConfig, list[str]]:
+    """Return the files as one config, in which later ones win, and a message on each unknown key."""
+    data: dict[str, Any] = {}
+    unknown: list[str] = []
+    for _, contents in files:
+        data = merge(data, known_keys(ModelConfig, contents, unknown))
+    if algorithm:
+        data["algorithm"] = algorithm
+    return parse_table(ModelConfig, data, " and ".join(name for name, _ in files)), unknown
+
+
+def _sort_files(files: Sequence[ConfigFile]) -> tuple[list[ConfigFile], dict[str, Any], dict[str, Any]]:
+    """Return the ModelConfigs, the settings of all whyrl's own files, and those that override the former.
+
+    whyrl's files stay on the command line. Those after the last ModelConfig override it, as --set does.
+    """
+    model_configs = []
+    whyrl_settings: dict[str, Any] = {}
+    overrides: dict[str, Any] = {}
+    for name, contents in files:
+        if user_code.is_record(Path(name), contents):
+            continue  # A run.json may name untrusted code, so only `train` reads it.
+        if is_model_config(contents):
+            model_configs.append((name, contents))
+            overrides = {}
+        else:
+            whyrl_settings, overrides = merge(whyrl_settings, contents), merge(overrides, contents)
+    return model_configs, whyrl_settings, overrides
+
+
+def _add_game(arguments: Arguments, name: str, env: str | None) -> Game:
+    """Add the environment of `--game NAME` to the arguments, which must not name one as `env` already."""
     if env is not None:
         raise InputError(f"Give the environment once: as {env}, or with --game.")
     game = parse_game(name)
@@ -120,19 +158,8 @@ def _env_args(arguments: Arguments) -> dict[str, Any]:
     return parse_assignments([*arguments.values("--env-arg"), *sizes])
 
 
-def merged(
-    files: Sequence[tuple[str, Mapping[str, Any]]], *, algorithm: object
-) -> tuple[ModelConfig, list[str]]:
-    """And a remark on each unknown key."""
-    data: dict[str, Any] = {}
-    unknown: list[str] = []
-    for _, layer in files:
-        data = merge(data, known_keys(ModelConfig, layer, unknown))
-    data |= {"algorithm": algorithm} if algorithm else {}
-    return parse_table(ModelConfig, data, " and ".join(name for name, _ in files)), unknown
-
-
-def _place_run(arguments: Arguments, config: ModelConfig, game: str) -> None:
+def _add_run_folder(arguments: Arguments, config: ModelConfig, game: str) -> None:
+    """Name the run as kaesve/muzero does, and put it in the config's `checkpoint` folder."""
     if arguments.values("--out") and not arguments.values("--run-name"):
         return
     parts = [
@@ -141,9 +168,8 @@ def _place_run(arguments: Arguments, config: ModelConfig, game: str) -> None:
         Path(game).name,
         time.strftime("%Y%m%d-%H%M%S"),
     ]
-    name = arguments.last("--run-name") or re.sub(
-        r"[^\w.-]+", "-", "_".join(part[:60] for part in parts if part)
-    )
+    default_name = re.sub(r"[^\w.-]+", "-", "_".join(part[:60] for part in parts if part))
+    name = arguments.last("--run-name") or default_name
     arguments.add_default("--run-name", name)
     if config.args.checkpoint:
         arguments.add_default("--out", Path(config.args.checkpoint, name))

@@ -1,4 +1,4 @@
-"""The keys of a ModelConfig file, and what each may hold. Any may be missing."""
+"""The schema of a ModelConfig file of kaesve/muzero. Any key may be missing."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
@@ -6,10 +6,12 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from whyrl.compat.tables import Count, Fraction, Lower, LowercaseText, Natural, NonNegative, Table
-from whyrl.config.settings import Float, Int
+from whyrl.config.types import Float, Int
 
 
 class TemperatureSchedule(Table):
+    """The temperature of move selection, by weight updates or by the move within an episode."""
+
     method: Annotated[Literal["stepwise", "linear"], Lower] = "stepwise"
     by_weight_update: bool = True
     schedule_points: list[tuple[Annotated[Int, Field(ge=0)], Annotated[Float, Field(ge=0)]]] = Field(
@@ -18,6 +20,8 @@ class TemperatureSchedule(Table):
 
 
 class Args(Table):
+    """`args`: self-play, search, replay and checkpoints."""
+
     num_selfplay_iterations: Count = None
     num_episodes: Count = None
     num_gradient_steps: Count = None
@@ -49,12 +53,16 @@ class Args(Table):
 
 
 class Optimizer(Table):
+    """`net_args.optimizer`."""
+
     method: LowercaseText = None
     lr_init: Fraction = None
     momentum: Fraction = None
 
 
 class NetArgs(Table):
+    """`net_args`: the network and its training."""
+
     optimizer: Optimizer = Optimizer()
     l2: NonNegative = None
     dynamics_penalty: NonNegative = None
@@ -75,6 +83,8 @@ class NetArgs(Table):
 
 
 class ModelConfig(Table):
+    """The whole file."""
+
     name: str | None = None
     algorithm: Annotated[Literal["muzero", "alphazero"], Lower] = "muzero"
     architecture: Annotated[Literal["gym", "hex", "othello", "atari"], Lower] | None = None
@@ -83,6 +93,6 @@ class ModelConfig(Table):
 
 
 def is_model_config(data: Mapping[str, Any]) -> bool:
-    """None of these is a setting of ours, though a run's record has a name too."""
-    theirs = {str(key).lower() for key in data} & {"name", "architecture", "args", "net_args"}
-    return bool(theirs) and "format_version" not in data
+    """Return whether a config file has a key that only a ModelConfig has. (A run.json has a `name` too.)"""
+    has_own_key = any(str(key).lower() in ("name", "architecture", "args", "net_args") for key in data)
+    return has_own_key and "format_version" not in data

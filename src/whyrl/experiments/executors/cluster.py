@@ -1,4 +1,4 @@
-"""A crew on a Ray cluster. Its nodes must share files and a version of whyrl, which is checked first."""
+"""The executor on a Ray cluster, whose nodes must share a disk and have the same version of whyrl."""
 
 import contextlib
 import logging
@@ -14,144 +14,176 @@ from typing import Any
 import psutil
 
 from whyrl.core.errors import InputError, describe_exception, import_extra, notice
-from whyrl.experiments.executors.local import Resources
-from whyrl.experiments.executors.nodes import Driver, NodeReport
+from whyrl.experiments.executors.base import Resources
+from whyrl.experiments.executors.nodes import DriverEnvironment, NodeReport
+from whyrl.system.allocator import keep_freed_memory
 
-LOCAL = "local"
+_LOCAL = "local"  # the address that starts a new cluster on this machine
 _LOOPBACK = "127.0.0.1"
-_SECONDS_TO_CONNECT, _SECONDS_TO_ANSWER = 10, 120
+_CONNECT_TIMEOUT_SECONDS = 10
+_INSPECT_TIMEOUT_SECONDS = 120
 
 
 class RayExecutor:
-    def __init__(self, address: str, *, size: int, resources_of: Callable[[Any], Resources]) -> None:
-        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-        if address == LOCAL or _is_on_loopback_alone(address):
-            # Ray would otherwise take loopback to mean this machine's address on its network.
-            os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-        self._ray = ray = import_extra("ray", extra="ray", purpose="--ray")
-        own = {"include_dashboard": False} if address == LOCAL else {}
-        try:
-            # Ray puts the current folder, which may be a stranger's, first on every worker's import path.
-            with contextlib.chdir(sysconfig.get_path("stdlib")):
-                ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **own)
-        except (ConnectionError, ValueError, RuntimeError, OSError) as error:
-            raise InputError(
-                f"No Ray cluster answers at {address}. Give its head's HOST:PORT, auto or local. "
-                f"{describe_exception(error)}"
-            ) from None
-        self.size, self._resources_of, self._can_grow = size, resources_of, address != LOCAL
-        self._task = ray.remote(max_retries=0, max_calls=0)(_do)
-        self._tickets: dict[int, Any] = {}
-        self._options: dict[Resources, dict[str, float]] = {}
-        self._said: set[str] = set()
-        self._cleanup = contextlib.ExitStack()
-        self._cleanup.callback(ray.shutdown)
+    """A `JobExecutor` that runs each task as a Ray task. Call `check_nodes` before `submit`."""
 
-    def require_shared(self, *, writable: Path | None, readable: Sequence[Path]) -> None:
-        """Check the nodes that are up. One that joins later is checked before each task."""
-        ray, probe = self._ray, None
+    def __init__(self, address: str, num_workers: int, *, resources_of: Callable[[Any], Resources]) -> None:
+        self._ray = _connect(address)
+        self.num_workers = num_workers
+        self._resources_of = resources_of
+        self._can_scale_up = address != _LOCAL
+        self._remote_task = self._ray.remote(max_retries=0, max_calls=0)(_run_task)
+        self._object_refs: dict[int, Any] = {}  # each worker's latest task
+        self._task_options: dict[Resources, dict[str, float]] = {}
+        self._reported_differences: set[str] = set()
+        self._cleanup = contextlib.ExitStack()
+        self._cleanup.callback(self._ray.shutdown)
+
+    def check_nodes(self, *, writable: Path | None, readable: Sequence[Path]) -> None:
+        """Raise InputError if a live node cannot do the work. Later nodes are checked at each task."""
+        ray = self._ray
+        marker = None
         if writable:
-            probe = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(".probe", ".", writable)))
-        self._driver = Driver.here(readable=readable, probe=probe and probe.resolve())
-        pinned = import_extra(
-            "ray.util.scheduling_strategies", extra="ray", purpose="--ray"
-        ).NodeAffinitySchedulingStrategy
-        inspect = ray.remote(num_cpus=0)(_inspect)
-        asked = {
-            f"The node {node['NodeManagerAddress']} ({node['NodeID'][:8]})": inspect.options(
-                scheduling_strategy=pinned(node["NodeID"], soft=False)
-            ).remote(self._driver)
-            for node in self._nodes()
-        }
-        for node, answer in asked.items():
+            temporary = tempfile.TemporaryDirectory(suffix=".probe", prefix=".", dir=writable)
+            marker = Path(self._cleanup.enter_context(temporary)).resolve()
+        self._driver = DriverEnvironment.capture(readable=readable, marker=marker)
+        strategies = import_extra("ray.util.scheduling_strategies", extra="ray", purpose="--ray")
+        inspect = ray.remote(num_cpus=0)(_inspect_node)
+        pending_reports = {}
+        for node in self._live_nodes():
+            on_this_node = strategies.NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+            name = f"The node {node['NodeManagerAddress']} ({node['NodeID'][:8]})"
+            pending_reports[name] = inspect.options(scheduling_strategy=on_this_node).remote(self._driver)
+        for name, object_ref in pending_reports.items():
             try:
-                report = ray.get(answer, timeout=_SECONDS_TO_ANSWER)
+                report = ray.get(object_ref, timeout=_INSPECT_TIMEOUT_SECONDS)
             except ray.exceptions.RayError as error:
                 report = NodeReport(f"cannot run whyrl: {str(error).strip().splitlines()[-1]}", [])
-            self._heed(node, report)
+            self._handle_report(name, report)
 
-    def submit(self, slot: int, work: Callable[[Any], Any], item: Any) -> Future:
-        resources, result = self._resources_of(item), Future[Any]()
-        if resources not in self._options:
-            self._options[resources] = self._options_for(resources)
-        task = self._task.options(**self._options[resources])
-        self._tickets[slot] = task.remote(self._driver, resources.cores, work, item)
+    def submit(self, worker: int, function: Callable[[Any], Any], task: Any) -> Future:
+        """Start `function(task)` on any node that has the resources for it."""
+        resources = self._resources_of(task)
+        if resources not in self._task_options:
+            self._task_options[resources] = self._options_for(resources)
+        remote_task = self._remote_task.options(**self._task_options[resources])
+        self._object_refs[worker] = remote_task.remote(self._driver, resources.cores, function, task)
+        future = Future[Any]()
 
-        def unpack(done: Future) -> None:
+        def forward_result(ray_future: Future) -> None:
             try:
-                report, value = done.result()
-                self._heed("A node", report)
-                result.set_result(value)
+                report, result = ray_future.result()
+                self._handle_report("A node", report)
+                future.set_result(result)
             except BaseException as error:
-                result.set_exception(error)
+                future.set_exception(error)
 
-        self._tickets[slot].future().add_done_callback(unpack)
-        return result
+        self._object_refs[worker].future().add_done_callback(forward_result)
+        return future
 
     def is_worker_failure(self, error: BaseException) -> bool:
+        """Return whether the error means that a task was cancelled, or that its worker or node died."""
         errors = self._ray.exceptions
-        return isinstance(error, errors.TaskCancelledError) or (
-            isinstance(error, errors.RayError) and not isinstance(error, errors.RayTaskError)
-        )
+        if isinstance(error, errors.TaskCancelledError):
+            return True
+        return isinstance(error, errors.RayError) and not isinstance(error, errors.RayTaskError)
 
     def stop(self) -> None:
-        while self._tickets:
-            self._ray.cancel(self._tickets.popitem()[1])
+        """Cancel all tasks."""
+        while self._object_refs:
+            _, object_ref = self._object_refs.popitem()
+            self._ray.cancel(object_ref)
 
     def close(self) -> None:
+        """Disconnect from the cluster."""
         self._cleanup.close()
 
     def _options_for(self, resources: Resources) -> dict[str, float]:
-        """Return a task's request. Runs on a GPU share it, so that all of its node's cores can work."""
-        nodes = [node["Resources"] for node in self._nodes()]
-        fitting = [n for n in nodes if n["CPU"] >= resources.cores and (n.get("GPU") or not resources.gpu)]
-        if not fitting:
+        """Return a task's Ray resources. Runs share a GPU, so that all the cores of its node can work."""
+        suitable = [
+            capacity
+            for capacity in (node["Resources"] for node in self._live_nodes())
+            if capacity["CPU"] >= resources.cores and (capacity.get("GPU") or not resources.gpu)
+        ]
+        if not suitable:
             needs = f"{resources.cores} cores{' and a GPU' if resources.gpu else ''}"
-            if not self._can_grow:
+            if not self._can_scale_up:
                 raise InputError(f"A run needs {needs}, which this machine does not have.")
             notice(f"No node has what a run needs ({needs}), so it waits for one to join. Ctrl-C stops.")
         if not resources.gpu:
             return {"num_cpus": resources.cores, "num_gpus": 0}
-        slots = min(self.size, sum(node["CPU"] // resources.cores for node in fitting))
-        share = sum(node["GPU"] for node in fitting) / slots if fitting else 1
-        return {"num_cpus": resources.cores, "num_gpus": max(1, int(100 * min(1, share))) / 100}
+        gpu_fraction = 1.0
+        if suitable:
+            parallel_tasks = min(self.num_workers, sum(node["CPU"] // resources.cores for node in suitable))
+            gpu_fraction = min(1, sum(node["GPU"] for node in suitable) / parallel_tasks)
+        return {"num_cpus": resources.cores, "num_gpus": max(1, int(100 * gpu_fraction)) / 100}
 
-    def _heed(self, node: str, report: NodeReport) -> None:
-        if report.fault:
+    def _handle_report(self, node_name: str, report: NodeReport) -> None:
+        """Raise InputError if the node cannot do the work, and mention each of its differences once."""
+        if report.error:
             raise InputError(
-                f"{node} {report.fault}. Every node needs this version of whyrl, and must see the "
+                f"{node_name} {report.error}. Every node needs this version of whyrl, and must see the "
                 "working folder, the results and your own code at the same paths, on a shared disk."
             )
-        if new := [difference for difference in report.differences if difference not in self._said]:
-            self._said.update(new)
-            notice(f"{node} may not give the results that this machine would: {'; '.join(new)}.")
+        new = [
+            difference for difference in report.differences if difference not in self._reported_differences
+        ]
+        if new:
+            self._reported_differences.update(new)
+            notice(f"{node_name} may not give the results that this machine would: {'; '.join(new)}.")
 
-    def _nodes(self) -> list[dict[str, Any]]:
+    def _live_nodes(self) -> list[dict[str, Any]]:
         return [node for node in self._ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
 
 
-def _is_on_loopback_alone(address: str) -> bool:
-    """It also refuses a HOST:PORT where nothing listens, which Ray would wait on for minutes."""
+def _connect(address: str) -> Any:
+    """Connect to a cluster, and return the `ray` module."""
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     host, _, port = address.rpartition(":")
-    if not (host and port.isdecimal()) or "://" in address:
-        return False
+    is_host_and_port = bool(host) and port.isdecimal() and "://" not in address
+    if is_host_and_port:  # Ray would wait for minutes on a port where nothing listens.
+        try:
+            socket.create_connection((host.strip("[]"), int(port)), _CONNECT_TIMEOUT_SECONDS).close()
+        except (OSError, OverflowError, UnicodeError) as error:
+            raise InputError(f"No Ray cluster answers at {address}: {error}.") from None
+    if address == _LOCAL or (is_host_and_port and _listens_only_on_loopback(host, int(port))):
+        # Ray would otherwise take loopback to mean this machine's address on its network.
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    ray = import_extra("ray", extra="ray", purpose="--ray")
+    local_options = {"include_dashboard": False} if address == _LOCAL else {}
     try:
-        socket.create_connection((host.strip("[]"), int(port)), _SECONDS_TO_CONNECT).close()
-    except (OSError, OverflowError, UnicodeError) as error:
-        raise InputError(f"No Ray cluster answers at {address}: {error}.") from None
+        # Ray puts the current folder, which may hold untrusted files, first on every worker's import path.
+        with contextlib.chdir(sysconfig.get_path("stdlib")):
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **local_options)
+    except (ConnectionError, ValueError, RuntimeError, OSError) as error:
+        raise InputError(
+            f"No Ray cluster answers at {address}. Give its head's HOST:PORT, auto or local. "
+            f"{describe_exception(error)}"
+        ) from None
+    return ray
+
+
+def _listens_only_on_loopback(host: str, port: int) -> bool:
     with contextlib.suppress(psutil.Error):
-        ends = [each.laddr for each in psutil.net_connections("tcp") if each.status == psutil.CONN_LISTEN]
-        bound = {end.ip.removeprefix("::ffff:") for end in ends if end and end.port == int(port)}
-        return host in ("localhost", _LOOPBACK) and bound == {_LOOPBACK}
+        listening = [
+            each.laddr for each in psutil.net_connections("tcp") if each.status == psutil.CONN_LISTEN
+        ]
+        bound_ips = {end.ip.removeprefix("::ffff:") for end in listening if end and end.port == port}
+        return host in ("localhost", _LOOPBACK) and bound_ips == {_LOOPBACK}
     return False
 
 
-def _inspect(driver: Driver) -> NodeReport:
+def _inspect_node(driver: DriverEnvironment) -> NodeReport:
     return driver.inspect_node()
 
 
-def _do(driver: Driver, cores: int, work: Callable[[Any], Any], item: Any) -> tuple[NodeReport, Any]:
-    if (report := driver.inspect_node()).fault:
+def _run_task(
+    driver: DriverEnvironment, cores: int, function: Callable[[Any], Any], task: Any
+) -> tuple[NodeReport, Any]:
+    """On a node, return its report and the task's result, which is None if the node cannot do the work."""
+    report = driver.inspect_node()
+    if report.error:
         return report, None
-    driver.adopt(cores=cores)
-    return report, work(item)
+    driver.apply(cores=cores)
+    keep_freed_memory()
+    return report, function(task)

@@ -1,4 +1,4 @@
-"""Which crew does the work, and how large it is."""
+"""Chooses a job's executor and its number of workers."""
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from whyrl.core.errors import notice
+from whyrl.experiments.executors.base import JobExecutor, Resources
 from whyrl.experiments.executors.cluster import RayExecutor
-from whyrl.experiments.executors.local import JobExecutor, LocalExecutor, Resources
+from whyrl.experiments.executors.local import LocalExecutor
 from whyrl.system.cpu import usable_cores
 
-_MOST_RAY_TASKS = 1000  # Those that wait in Ray's queue are what makes a cluster scale up.
+_MAX_RAY_TASKS = 1000  # Tasks that wait in Ray's queue are what makes a cluster scale up.
 
 
 @contextlib.contextmanager
@@ -18,30 +19,40 @@ def make_executor(
     *,
     ray: str | None,
     jobs: int | None,
-    most_useful: int,
-    threads: int,
+    num_tasks: int,
+    cores_per_task: int,
     out: Path | None,
     names: Iterable[object],
     resources_of: Callable[[Any], Resources] = lambda _: Resources(),
 ) -> Iterator[JobExecutor]:
-    """`threads` is the most that a run asks for. Every node needs the `names` that are files."""
+    """Yield an executor on the Ray cluster at the address `ray`, or else on this machine.
+
+    It has at most `jobs` workers, and no more than `num_tasks`. A cluster's nodes must be able to write to
+    `out`, and to read each file that `names` (of environments, players and so on) refer to.
+    """
     if ray is not None:
-        parts = (part for name in names if isinstance(name, str) for part in (name, name.rpartition(":")[0]))
-        readable = sorted(filter(_exists, set(map(Path, parts))))
-        size = max(1, min(jobs or _MOST_RAY_TASKS, most_useful))
-        with contextlib.closing(RayExecutor(ray, size=size, resources_of=resources_of)) as cluster:
-            cluster.require_shared(writable=out, readable=readable)
+        num_workers = max(1, min(jobs or _MAX_RAY_TASKS, num_tasks))
+        with contextlib.closing(RayExecutor(ray, num_workers, resources_of=resources_of)) as cluster:
+            cluster.check_nodes(writable=out, readable=_files_named_by(names))
             yield cluster
         return
     cores = usable_cores()
-    size = max(1, min(jobs or cores, cores // threads, most_useful))
-    if jobs and size < min(jobs, most_useful):
-        notice(f"There are {cores} cores, so {size} runs go at a time and not {jobs}.")
-    with contextlib.closing(LocalExecutor(size, cores_each=max(1, cores // size))) as crew:
-        yield crew
+    num_workers = max(1, min(jobs or cores, cores // cores_per_task, num_tasks))
+    if jobs and num_workers < min(jobs, num_tasks):
+        notice(f"There are {cores} cores, so {num_workers} runs train at a time, and not {jobs}.")
+    with contextlib.closing(
+        LocalExecutor(num_workers, cores_per_worker=max(1, cores // num_workers))
+    ) as local:
+        yield local
 
 
-def _exists(path: Path) -> bool:
-    with contextlib.suppress(OSError, ValueError):
-        return path.exists()
-    return False
+def _files_named_by(names: Iterable[object]) -> list[Path]:
+    """Return the existing paths among names such as `runs/a` and `envs.py:Maze`."""
+    files = set()
+    for name in names:
+        if isinstance(name, str):
+            for path in (Path(name), Path(name.rpartition(":")[0])):
+                with contextlib.suppress(OSError, ValueError):  # A name need not be a valid path.
+                    if path.exists():
+                        files.add(path)
+    return sorted(files)

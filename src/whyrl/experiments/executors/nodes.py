@@ -1,4 +1,4 @@
-"""What a cluster's node needs so that a run there is the run that it would be on this machine."""
+"""Checks and sets up a cluster's node, so that a run there gives the result that it would on this machine."""
 
 import functools
 import os
@@ -14,7 +14,8 @@ from whyrl.core.errors import join_truncated
 from whyrl.core.version import __version__
 from whyrl.system.cpu import CORES_VARIABLE
 
-_DESCRIBES_THE_MACHINE = re.compile(
+# Environment variables that describe one machine or login, and so are not sent to another.
+_MACHINE_VARIABLE = re.compile(
     r"(_|RAY_|CUDA_|NVIDIA_|HIP_|ROCR_|LD_|DYLD_|SLURM|SSH_|XDG_|DBUS_|CONDA|KUBERNETES_|PYTHON|LC_|TERM|BASH_"
     r"|VIRTUAL_ENV|KMP_|TORCHINDUCTOR_|SPT_).*|.*(_PROXY|_NUM_THREADS)|PATH|HOME|USER|LOGNAME|HOSTNAME|SHELL|SHLVL"
     rf"|LANG|(OLD)?PWD|TMPDIR|TE?MP|(WAYLAND_)?DISPLAY|{CORES_VARIABLE}",
@@ -26,69 +27,77 @@ _TRAINING_PACKAGES = ("torch", "numpy", "numba", "gymnasium")
 
 
 class NodeReport(NamedTuple):
-    fault: str  # why the node cannot do the work
-    differences: list[str]  # why it may do it differently
+    """How a node compares with the driver."""
+
+    error: str  # why the node cannot do the work; empty if it can
+    differences: list[str]  # why its results may differ
 
 
-class Driver(NamedTuple):
-    """The process that gives a cluster its work, as far as that can affect a run."""
+class DriverEnvironment(NamedTuple):
+    """Everything that can affect a run about the driver, the process that submits work to the cluster."""
 
-    folder: Path
+    cwd: Path
     python_path: list[str]
     variables: dict[str, str]
-    credentials: list[str]  # the names of variables that are not sent
+    credential_names: list[str]  # environment variables whose values are not sent
     versions: dict[str, str]
     readable: Sequence[Path]
-    probe: Path | None  # a new folder among the results
+    marker: Path | None  # a new folder among the results, which a node sees only if the disk is shared
 
     @staticmethod
-    def here(*, readable: Sequence[Path], probe: Path | None) -> "Driver":
-        variables = _portable(os.environ)
-        credentials = [name for name, value in variables.items() if _is_credential(name, value)]
-        imported = (names for top, names in metadata.packages_distributions().items() if top in sys.modules)
-        packages = sorted({*_TRAINING_PACKAGES, *(name for names in imported for name in names)})
+    def capture(*, readable: Sequence[Path], marker: Path | None) -> "DriverEnvironment":
+        """Return the environment of this process."""
+        variables = _portable_variables(os.environ)
+        credential_names = [name for name, value in variables.items() if _is_credential(name, value)]
+        packages = set(_TRAINING_PACKAGES)
+        for module, distributions in metadata.packages_distributions().items():
+            if module in sys.modules:
+                packages.update(distributions)
         python_path = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-        return Driver(
-            Path.cwd(),
-            [str(Path(entry).resolve()) for entry in python_path if entry],
-            {name: value for name, value in variables.items() if name not in credentials},
-            credentials,
-            {name: _version(name) for name in ("whyrl", "Python", *packages)},
-            [Path.cwd(), *(path.resolve() for path in readable)],
-            probe,
+        return DriverEnvironment(
+            cwd=Path.cwd(),
+            python_path=[str(Path(entry).resolve()) for entry in python_path if entry],
+            variables={name: value for name, value in variables.items() if name not in credential_names},
+            credential_names=credential_names,
+            versions={name: _installed_version(name) for name in ("whyrl", "Python", *sorted(packages))},
+            readable=[Path.cwd(), *(path.resolve() for path in readable)],
+            marker=marker,
         )
 
     def inspect_node(self) -> NodeReport:
-        """On a node: compare it with the driver."""
+        """Compare the node on which this is called with the driver."""
         differences = [
-            f"it has {name} {_version(name)} and not {version}"
+            f"it has {name} {_installed_version(name)} and not {version}"
             for name, version in self.versions.items()
-            if _version(name) not in (version, "")
+            if _installed_version(name) not in (version, "")
         ]
-        if extra := sorted(set(_starting_variables()) - {*self.variables, *self.credentials}):
+        node_variables = set(_initial_variables())
+        if extra := sorted(node_variables - {*self.variables, *self.credential_names}):
             differences.append(f"it has variables that this shell lacks ({join_truncated(extra)})")
-        if withheld := sorted(set(self.credentials) - set(_starting_variables())):
-            differences.append(
-                f"it lacks variables that look like credentials, which are not sent ({join_truncated(withheld)})"
-            )
-        return NodeReport(self._fault(), differences)
+        if withheld := sorted(set(self.credential_names) - node_variables):
+            names = join_truncated(withheld)
+            differences.append(f"it lacks variables that look like credentials, which are not sent ({names})")
+        return NodeReport(self._node_error(), differences)
 
-    def adopt(self, *, cores: int) -> None:
-        """On a node: take the driver's folder, variables and PYTHONPATH."""
-        os.chdir(self.folder)
+    def apply(self, *, cores: int) -> None:
+        """Give the worker on which this is called the driver's folder, variables and PYTHONPATH."""
+        os.chdir(self.cwd)
         os.environ |= self.variables | {CORES_VARIABLE: str(cores)}
         sys.path += [entry for entry in self.python_path if entry not in sys.path]
 
-    def _fault(self) -> str:
+    def _node_error(self) -> str:
         if self.versions["whyrl"] != __version__:
             return f"has whyrl {__version__}, not {self.versions['whyrl']}"
-        if self.probe and not (self.probe.is_dir() and os.access(self.probe.parent, os.W_OK)):
-            return f"does not share {self.probe.parent}, or cannot write there"
-        return next((f"cannot see {path}" for path in self.readable if not path.exists()), "")
+        if self.marker and not (self.marker.is_dir() and os.access(self.marker.parent, os.W_OK)):
+            return f"does not share {self.marker.parent}, or cannot write there"
+        for path in self.readable:
+            if not path.exists():
+                return f"cannot see {path}"
+        return ""
 
 
-def _portable(variables: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in variables.items() if not _DESCRIBES_THE_MACHINE.fullmatch(name)}
+def _portable_variables(variables: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in variables.items() if not _MACHINE_VARIABLE.fullmatch(name)}
 
 
 def _is_credential(name: str, value: str) -> bool:
@@ -96,14 +105,16 @@ def _is_credential(name: str, value: str) -> bool:
 
 
 @functools.cache
-def _starting_variables() -> dict[str, str]:
-    """Return this worker's variables as they were before any work changed them."""
-    return _portable(os.environ)
+def _initial_variables() -> dict[str, str]:
+    """Return this worker's portable environment variables as they were before any task changed them."""
+    return _portable_variables(os.environ)
 
 
 @functools.cache
-def _version(name: str) -> str:
+def _installed_version(name: str) -> str:
     """Return the installed version of a package or of Python, or "" if it is not installed."""
-    if name in ("whyrl", "Python"):
-        return __version__ if name == "whyrl" else platform.python_version()
-    return next((found.version for found in metadata.distributions(name=name)), "")
+    if name == "whyrl":
+        return __version__
+    if name == "Python":
+        return platform.python_version()
+    return next((distribution.version for distribution in metadata.distributions(name=name)), "")

@@ -1,1 +1,1 @@
-"""From run folders to tables, figures and one page."""
+"""`whyrl report`: turns run folders into tables, figures and one HTML page."""

@@ -1,4 +1,7 @@
-"""Settings against each other, from the scores of their finished runs."""
+"""Compares configurations by the final scores of their runs.
+
+A configuration is a set of runs that differ only in seed and environment. In a row, `setting` is its title.
+"""
 
 from collections.abc import Sequence
 from itertools import combinations
@@ -8,105 +11,126 @@ from typing import Any
 import numpy as np
 
 from whyrl.experiments.report import statistics
-from whyrl.experiments.report.effects import Group, contrasts
+from whyrl.experiments.report.effects import Contrast, SeedGroup, find_contrasts
 from whyrl.experiments.report.run_data import RunData, group_by
-from whyrl.experiments.run_status import FAILED, FINISHED
+from whyrl.experiments.run_status import FAILED
 
-MAX_COMPARED = 12
+MAX_COMPARED = 12  # configurations in a plot of curves, or in the table of probabilities
 Row = dict[str, Any]
 
 
 class Comparison:
-    def __init__(self, entries: Sequence[RunData]) -> None:
-        counted = group_by((entry for entry in entries if not entry.repeat_of), lambda e: (e.title, e.env))
-        self.groups = {(group[0].title, group[0].env): group for group in counted}
-        self._labels = {setting: group[0].labels for (setting, _), group in self.groups.items()}
-        self._raw = {
-            key: np.array([entry.outcome.mean_return for entry in done])
+    """The statistics of a report. Each method returns rows as `--json` gives them."""
+
+    def __init__(self, runs: Sequence[RunData]) -> None:
+        groups = group_by((run for run in runs if not run.repeat_of), lambda run: (run.title, run.env))
+        self.groups = {(group[0].title, group[0].env): group for group in groups}
+        self._labels = {title: group[0].labels for (title, _), group in self.groups.items()}
+        self._returns = {
+            key: np.array([run.result.mean_return for run in finished])
             for key, group in self.groups.items()
-            if (done := finished(group))
+            if (finished := finished_runs(group))
         }
-        self.envs = list(dict.fromkeys(env for _, env in self._raw))
-        self._scores = self._raw
-        if len(self.envs) > 1:
-            every = {
-                env: np.concatenate([s for key, s in self._raw.items() if key[1] == env]) for env in self.envs
-            }
-            self._scores = {
-                key: (found - every[key[1]].min()) / (np.ptp(every[key[1]]) or 1)
-                for key, found in self._raw.items()
-            }
-        self._contrasts = list(
-            contrasts([Group(finished(self.groups[key]), scores) for key, scores in self._scores.items()])
-        )
+        self.envs = list(dict.fromkeys(env for _, env in self._returns))
+        self._scores = self._normalized_returns() if len(self.envs) > 1 else self._returns
+        seed_groups = [
+            SeedGroup(finished_runs(self.groups[key]), scores) for key, scores in self._scores.items()
+        ]
+        self._contrasts = list(find_contrasts(seed_groups))
 
     def summary(self) -> list[Row]:
-        """A row for each setting in each environment, best first."""
+        """Return a row for each configuration in each environment, best first."""
         rows = []
-        for (setting, env), group in self.groups.items():
-            found, done = self._raw.get((setting, env)), finished(group)
-            row: Row = {"env": env, "setting": setting, "runs": len(group), "finished": len(done)}
-            row["failed"] = sum(entry.outcome.status == FAILED for entry in group)
-            row["mean_return"] = None if found is None else float(found.mean())
-            row |= _named("iqm", None if found is None else statistics.interquartile_mean([found]))
-            row["train_seconds"] = _mean([entry.outcome.train_seconds for entry in done])
-            row["min_return"] = None if found is None else float(found.min())
-            row["max_return"] = None if found is None else float(found.max())
-            row["last_return"] = _mean([entry.last_return for entry in done])
-            row["steps"] = _mean([entry.outcome.steps for entry in done])
-            row["cut"] = min((entry.cut for entry in done if entry.cut), default=None)
-            rows.append(row | {"labels": group[0].labels})
+        for (title, env), group in self.groups.items():
+            finished = finished_runs(group)
+            returns = [run.result.mean_return for run in finished if run.result.mean_return is not None]
+            iqm = statistics.interquartile_mean([np.array(returns)]) if returns else None
+            notes = [run.truncation_note for run in finished if run.truncation_note]
+            rows.append(
+                {
+                    "env": env,
+                    "setting": title,
+                    "runs": len(group),
+                    "finished": len(finished),
+                    "failed": sum(run.result.status == FAILED for run in group),
+                    "mean_return": _mean(returns),
+                    **_estimate_fields("iqm", iqm),
+                    "train_seconds": _mean([run.result.train_seconds for run in finished]),
+                    "min_return": min(returns, default=None),
+                    "max_return": max(returns, default=None),
+                    "last_return": _mean([run.last_return for run in finished]),
+                    "steps": _mean([run.result.steps for run in finished]),
+                    "cut": min(notes, default=None),
+                    "labels": group[0].labels,
+                }
+            )
         return sorted(
             rows, key=lambda row: (row["env"], -np.inf if row["iqm"] is None else row["iqm"]), reverse=True
         )
 
     def overall(self) -> list[Row]:
-        """Of the settings that have a score in every environment, best first."""
-        rows = [
-            {"setting": setting, "labels": labels} | _named("iqm", statistics.interquartile_mean(sample))
-            for setting, labels in self._labels.items()
-            if (sample := self.sample(setting))
-        ]
+        """Return the IQM over all environments of each configuration that has a score in each, best first."""
+        rows = []
+        for title, labels in self._labels.items():
+            if sample := self.sample(title):
+                iqm = statistics.interquartile_mean(sample)
+                rows.append({"setting": title, "labels": labels, **_estimate_fields("iqm", iqm)})
         return sorted(rows, key=lambda row: -row["iqm"])
 
     def probabilities(self, overall: Sequence[Row]) -> list[Row]:
-        return [
-            {"setting": ours, "beats": theirs}
-            | _named(
-                "probability", statistics.probability_of_improvement(self.sample(ours), self.sample(theirs))
-            )
-            for ours, theirs in combinations([row["setting"] for row in overall[:MAX_COMPARED]], 2)
-        ]
+        """Return the probability of improvement for each pair among the best rows of `overall`."""
+        rows = []
+        for better, worse in combinations([row["setting"] for row in overall[:MAX_COMPARED]], 2):
+            probability = statistics.probability_of_improvement(self.sample(better), self.sample(worse))
+            rows.append({"setting": better, "beats": worse, **_estimate_fields("probability", probability)})
+        return rows
 
     def effects(self) -> list[Row]:
-        """Of each value of a label beside its first, over the runs that are otherwise alike."""
+        """Return the effect of changing each setting from its first value, with all else equal."""
         rows = []
-        for setting, value, instead_of, ours, theirs, _ in self._contrasts:
-            if ours:
-                row: Row = {"setting": setting, "value": value, "instead_of": instead_of}
-                row |= _named("effect", statistics.mean_difference(ours, theirs)) | {"pairs": len(ours)}
-                keys = ("probability", "probability_low", "probability_high")
-                chance = statistics.probability_of_improvement(ours, theirs, correlated=True)
-                rows.append(row | dict(zip(keys, chance, strict=True)))
+        for contrast in self._contrasts:
+            if contrast.scores:
+                samples = contrast.scores, contrast.baseline_scores
+                probability = statistics.probability_of_improvement(*samples, correlated=True)
+                rows.append(
+                    {
+                        **_change_fields(contrast),
+                        **_estimate_fields("effect", statistics.mean_difference(*samples)),
+                        "pairs": len(contrast.scores),
+                        "probability": probability.value,
+                        "probability_low": probability.low,
+                        "probability_high": probability.high,
+                    }
+                )
         return rows
 
     def confounded(self) -> list[Row]:
-        """Return the changes whose effect cannot be told, since other settings changed with them."""
+        """Return the changes whose effect is unknown, because other settings changed with them."""
         return [
-            {"setting": setting, "value": value, "instead_of": instead_of, "also_differ": confounders}
-            for setting, value, instead_of, ours, _, confounders in self._contrasts
-            if not ours
+            {**_change_fields(contrast), "also_differ": contrast.confounders}
+            for contrast in self._contrasts
+            if not contrast.scores
         ]
 
-    def sample(self, setting: str) -> list[np.ndarray]:
-        """Return a setting's scores in each environment, or nothing if it lacks some."""
-        sample = [self._scores[setting, env] for env in self.envs if (setting, env) in self._scores]
+    def sample(self, title: str) -> list[np.ndarray]:
+        """Return a configuration's scores in each environment, or [] if it has none in some."""
+        sample = [self._scores[title, env] for env in self.envs if (title, env) in self._scores]
         return sample if len(sample) == len(self.envs) else []
 
+    def _normalized_returns(self) -> dict[tuple[str, str], np.ndarray]:
+        """Return the returns scaled so that in each environment the worst run has 0 and the best has 1."""
+        normalized = dict(self._returns)
+        for env in self.envs:
+            keys = [key for key in self._returns if key[1] == env]
+            all_returns = np.concatenate([self._returns[key] for key in keys])
+            low, width = all_returns.min(), np.ptp(all_returns) or 1
+            normalized |= {key: (self._returns[key] - low) / width for key in keys}
+        return normalized
 
-def finished(group: Sequence[RunData]) -> list[RunData]:
-    """Return the runs that have a score."""
-    return [entry for entry in group if entry.outcome.status == FINISHED]
+
+def finished_runs(runs: Sequence[RunData]) -> list[RunData]:
+    """Return the runs that have a final score."""
+    return [run for run in runs if run.is_finished]
 
 
 def _mean(values: Sequence[float | None]) -> float | None:
@@ -114,5 +138,10 @@ def _mean(values: Sequence[float | None]) -> float | None:
     return fmean(known) if known else None
 
 
-def _named(name: str, estimate: statistics.Estimate | None) -> Row:
-    return dict(zip((name, "low", "high"), estimate or (None,) * 3, strict=True))
+def _estimate_fields(name: str, estimate: statistics.Estimate | None) -> Row:
+    value, low, high = estimate or (None, None, None)
+    return {name: value, "low": low, "high": high}
+
+
+def _change_fields(contrast: Contrast) -> Row:
+    return {"setting": contrast.setting, "value": contrast.value, "instead_of": contrast.baseline}

@@ -10,10 +10,8 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from whyrl.experiments.report.output import PAGE
+from whyrl.experiments.report.tables import Table
 from whyrl.viz.page import render
-
-Table = list[tuple[str, ...]]
-"""Rows of text, of which the first holds the column headings."""
 
 _MAX_UNFOLDED_ROWS = 30  # A longer table is hidden until it is clicked.
 

@@ -1,4 +1,4 @@
-"""The versions of an environment that was edited between runs. Each has its own scale of scores."""
+"""Separates the runs of an environment that was edited between them, since their scores do not compare."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,14 +9,31 @@ from whyrl.envs.inspection.fingerprint import Fingerprint, same_behaviour
 from whyrl.experiments.report.run_data import RunData, canonical_json, group_by
 
 
-class _Version:
+def with_env_versions(runs: Sequence[RunData]) -> list[RunData]:
+    """Return the runs with a version number added to their `env`, where an environment has several."""
+    versioned_names: dict[Path, str] = {}
+    for env_runs in group_by((run for run in runs if run.settings), lambda run: run.env):
+        versions = _split_into_versions(env_runs)
+        for number, version in enumerate(versions, 1):
+            notes = [f"version {number}"] if len(versions) > 1 else []
+            if steps := version.first.env_changed_at:
+                notes.append(f"edited at step {' and '.join(map(str, steps))}")
+            if notes:
+                versioned_names |= {run.path: f"{run.env} ({', '.join(notes)})" for run in version.runs}
+    return [run._replace(env=versioned_names.get(run.path, run.env)) for run in runs]
+
+
+class _EnvVersion:
     """Runs between which nothing suggests that the environment changed."""
 
     def __init__(self, first: RunData) -> None:
-        self.first, self.runs, self._sources = first, list[RunData](), dict[str, str]()
-        self._by_arguments: dict[str, list[Fingerprint]] = defaultdict(list)
+        self.first = first
+        self.runs: list[RunData] = []
+        self._source_digests: dict[str, str] = {}
+        self._fingerprints_by_args: dict[str, list[Fingerprint]] = defaultdict(list)
 
-    def admits(self, run: RunData) -> bool:
+    def matches(self, run: RunData) -> bool:
+        """Return whether a run's environment may be this version."""
         new = run.fingerprint
         if run.env_changed_at != self.first.env_changed_at:
             return False
@@ -25,40 +42,34 @@ class _Version:
             return False
         if new is None:
             return True
-        if any(same_behaviour(old, new) is False for old in self._by_arguments[_arguments(run)]):
+        if any(same_behaviour(old, new) is False for old in self._fingerprints_by_args[_env_arguments(run)]):
             return False
-        return all(self._sources.get(name, digest) == digest for name, digest in new["sources"].items())
+        return all(
+            self._source_digests.get(file, digest) == digest for file, digest in new["sources"].items()
+        )
 
     def add(self, runs: Sequence[RunData]) -> None:
         """Add runs that have the same arguments and fingerprint."""
         self.runs += runs
         if fingerprint := runs[0].fingerprint:
-            self._by_arguments[_arguments(runs[0])].append(fingerprint)
-            self._sources |= fingerprint["sources"]
+            self._fingerprints_by_args[_env_arguments(runs[0])].append(fingerprint)
+            self._source_digests |= fingerprint["sources"]
 
 
-def with_env_versions(entries: Sequence[RunData]) -> list[RunData]:
-    """Return the entries with the version in their `env`, where an environment has several."""
-    names: dict[Path, str] = {}
-    for runs in group_by((entry for entry in entries if entry.settings), lambda entry: entry.env):
-        versions: list[_Version] = []
-        for same in group_by(
-            runs, lambda e: canonical_json([_arguments(e), e.fingerprint, e.env_changed_at])
-        ):
-            if (version := next((known for known in versions if known.admits(same[0])), None)) is None:
-                versions.append(version := _Version(same[0]))
-            version.add(same)
-        for number, version in enumerate(versions, 1):
-            notes = [f"version {number}"] if len(versions) > 1 else []
-            if steps := version.first.env_changed_at:
-                notes.append(f"edited at step {' and '.join(map(str, steps))}")
-            if notes:
-                names |= {run.path: f"{run.env} ({', '.join(notes)})" for run in version.runs}
-    return [entry._replace(env=names.get(entry.path, entry.env)) for entry in entries]
+def _split_into_versions(runs: Sequence[RunData]) -> list[_EnvVersion]:
+    versions: list[_EnvVersion] = []
+    for group in group_by(
+        runs, lambda run: canonical_json([_env_arguments(run), run.fingerprint, run.env_changed_at])
+    ):
+        version = next((version for version in versions if version.matches(group[0])), None)
+        if version is None:
+            version = _EnvVersion(group[0])
+            versions.append(version)
+        version.add(group)
+    return versions
 
 
-def _arguments(run: RunData) -> str:
-    """Return the settings that change a fingerprint without any edit."""
-    return canonical_json(
-        {k: v for k, v in run.settings.items() if k.startswith(("env_args.", "max_episode_steps"))}
-    )
+def _env_arguments(run: RunData) -> str:
+    """Return, as JSON, the settings that change a fingerprint without any edit."""
+    prefixes = ("env_args.", "max_episode_steps")
+    return canonical_json({key: value for key, value in run.settings.items() if key.startswith(prefixes)})

@@ -1,4 +1,4 @@
-"""A report's figures. No name is ever read as mathematics."""
+"""A report's figures. Names are drawn literally, and never parsed as matplotlib's mathtext."""
 
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -11,75 +11,86 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from whyrl.core.colours import BLUE, GREY, INK, SERIES
-from whyrl.experiments.report.statistics import confidence_band
+from whyrl.experiments.report.statistics import Estimate, confidence_band
+from whyrl.viz.curve import style_axes
 from whyrl.viz.scene import truncate
 
-_POINTS, _LONGEST_NAME = 200, 60
-_ONE_SEED: dict[str, Any] = {"alpha": 0.3, "linewidth": 0.7, "markersize": 2}
+_CURVE_POINTS = 200
+_MAX_NAME_LENGTH = 60
+_MAX_INTERVALS = 30
+_SINGLE_SEED_STYLE: dict[str, Any] = {"alpha": 0.3, "linewidth": 0.7, "markersize": 2}
 
 
 def learning_curves(env: str, curves: Mapping[str, Sequence[np.ndarray]]) -> Figure:
-    """Draw each setting's mean over its seeds' curves [step, seconds, return], with its band or its seeds."""
+    """Plot each configuration's mean evaluation return against steps, and against training time.
+
+    `curves` has an array [3, evaluations] of step, seconds and return for each seed of each configuration.
+    """
     figure = Figure(figsize=(10, 3.8 + 0.2 * ((len(curves) + 1) // 2)), layout="constrained")
-    panels, drawn = figure.subplots(1, 2, sharey=True), {}
+    by_steps, by_time = figure.subplots(1, 2, sharey=True)
     colours = SERIES if len(curves) <= len(SERIES) else colormaps["Paired"].colors  # type: ignore[attr-defined]
-    for (name, seeds), colour in zip(curves.items(), cycle(colours)):
-        for axis, panel in enumerate(panels):
-            end = max(curve[axis, -1] for curve in seeds)
-            at = np.unique(np.linspace(max(curve[axis, 0] for curve in seeds), end, _POINTS))
-            values = np.array([np.interp(at, curve[axis], curve[2]) for curve in seeds])
-            (drawn[name],) = panel.plot(at, values.mean(0), "-o", color=colour, markevery=[-1], zorder=3)
-            if (ends := confidence_band(values)) is not None:
-                panel.fill_between(at, *ends, color=colour, alpha=0.15, linewidth=0)
-            elif len(seeds) > 1:
-                for curve in seeds:
-                    panel.plot(curve[axis], curve[2], "-o", color=colour, markevery=[-1], **_ONE_SEED)
-    for panel, label in zip(panels, ("environment steps", "seconds of training"), strict=True):
-        _tidy(panel, xlabel=label, xlim=(0, None))
-    panels[0].set_ylabel("evaluation return")
-    panels[0].xaxis.set_major_formatter(EngFormatter(sep=""))
+    handles = []
+    for seeds, colour in zip(curves.values(), cycle(colours)):
+        handles.append(_plot_mean(by_steps, [(steps, returns) for steps, _, returns in seeds], colour))
+        _plot_mean(by_time, [(seconds, returns) for _, seconds, returns in seeds], colour)
+    style_axes(by_steps, xlabel="environment steps", ylabel="evaluation return", xlim=(0, None))
+    style_axes(by_time, xlabel="seconds of training", xlim=(0, None))
+    by_steps.xaxis.set_major_formatter(EngFormatter(sep=""))
     figure.suptitle(textwrap.shorten(env, 110), x=0.01, ha="left", parse_math=False)
-    legend = figure.legend(
-        drawn.values(), [" "] * len(drawn), loc="outside lower left", ncols=2, frameon=False
-    )
-    for text, name in zip(legend.get_texts(), short_names(list(drawn)), strict=True):
+    # The names are set afterwards, since a legend would parse them, and hide any that begins with "_".
+    legend = figure.legend(handles, [" "] * len(handles), loc="outside lower left", ncols=2, frameon=False)
+    for text, name in zip(legend.get_texts(), short_names(list(curves)), strict=True):
         text.set(text=name, parse_math=False)
     return figure
 
 
-def intervals(
-    names: Sequence[str],
-    rows: Sequence[Sequence[Any]],
+def interval_plot(
+    estimates: Mapping[str, Estimate],
     *,
-    measure: str,
-    mark: float | None = None,
-    seeds: Sequence[np.ndarray] = (),
+    xlabel: str,
+    reference: float | None = None,
+    scores: Sequence[np.ndarray] = (),
 ) -> Figure:
-    """A row is a value and the two ends of its interval, which may be None. `seeds` are drawn as dots."""
+    """Plot the first few named estimates with their intervals, one above the other.
+
+    `reference` is drawn as a vertical line, and each row's `scores` as dots.
+    """
+    names = list(estimates)[:_MAX_INTERVALS]
     figure = Figure(figsize=(10, 0.9 + 0.3 * len(names)), layout="constrained")
-    panel = figure.subplots()
-    values, low, high = np.array(rows, float).T
-    panel.hlines(range(len(names)), low, high, color=BLUE, alpha=0.35, linewidth=9)
-    panel.plot(values, range(len(names)), "|", color=BLUE, markersize=13, markeredgewidth=2.5)
-    for row, scores in enumerate(seeds):
-        panel.plot(scores, np.full(len(scores), row), ".", color=INK, alpha=0.4)
-    if mark is not None:
-        panel.axvline(mark, color=GREY, linewidth=1)
-    panel.set_yticks(range(len(names)), short_names(names), parse_math=False)
-    _tidy(panel, xlabel=measure, ylim=(len(names) - 0.4, -0.6))
+    axes = figure.subplots()
+    values, low, high = np.array([estimates[name] for name in names], float).T
+    axes.hlines(range(len(names)), low, high, color=BLUE, alpha=0.35, linewidth=9)
+    axes.plot(values, range(len(names)), "|", color=BLUE, markersize=13, markeredgewidth=2.5)
+    for row, row_scores in enumerate(scores[:_MAX_INTERVALS]):
+        axes.plot(row_scores, np.full(len(row_scores), row), ".", color=INK, alpha=0.4)
+    if reference is not None:
+        axes.axvline(reference, color=GREY, linewidth=1)
+    axes.set_yticks(range(len(names)), short_names(names), parse_math=False)
+    style_axes(axes, xlabel=xlabel, ylim=(len(names) - 0.4, -0.6))
     return figure
 
 
 def short_names(names: Sequence[str]) -> list[str]:
-    """Return names that fit a figure and still differ: without the parts that all share, else numbered."""
-    if max(map(len, names)) > _LONGEST_NAME and len(names) > 1:
+    """Return names that fit a figure and still differ: without the parts that all share, or else numbered."""
+    if max(map(len, names)) > _MAX_NAME_LENGTH and len(names) > 1:
         shared = set.intersection(*(set(name.split(", ")) for name in names))
         names = [", ".join(part for part in name.split(", ") if part not in shared) or name for name in names]
-    short = [truncate(name, _LONGEST_NAME) for name in names]
-    return short if len(set(short)) == len(short) else [f"{n}. {name}" for n, name in enumerate(short, 1)]
+    short = [truncate(name, _MAX_NAME_LENGTH) for name in names]
+    if len(set(short)) == len(short):
+        return short
+    return [f"{number}. {name}" for number, name in enumerate(short, 1)]
 
 
-def _tidy(panel: Any, **properties: Any) -> None:
-    panel.set(**properties)
-    panel.spines[["top", "right"]].set_visible(False)
-    panel.grid(alpha=0.25)
+def _plot_mean(axes: Any, seeds: Sequence[tuple[np.ndarray, np.ndarray]], colour: Any) -> Any:
+    """Plot the mean of the seeds' (x, y) curves with its band, or else with each seed. Return its line."""
+    start, end = max(x[0] for x, _ in seeds), max(x[-1] for x, _ in seeds)
+    grid = np.unique(np.linspace(start, end, _CURVE_POINTS))
+    values = np.array([np.interp(grid, x, y) for x, y in seeds])  # [seeds, points]
+    (line,) = axes.plot(grid, values.mean(0), "-o", color=colour, markevery=[-1], zorder=3)
+    band = confidence_band(values)
+    if band is not None:
+        axes.fill_between(grid, *band, color=colour, alpha=0.15, linewidth=0)
+    elif len(seeds) > 1:
+        for x, y in seeds:
+            axes.plot(x, y, "-o", color=colour, markevery=[-1], **_SINGLE_SEED_STYLE)
+    return line

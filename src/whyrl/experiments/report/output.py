@@ -1,4 +1,4 @@
-"""A report's folder, in which only the files of an earlier report are replaced."""
+"""A report's output folder, in which only unedited files of an earlier report are replaced."""
 
 import csv
 import hashlib
@@ -13,15 +13,15 @@ from whyrl.core.errors import InputError
 from whyrl.runs.files import read_json, reading, require_writable, write_bytes, write_json
 
 PAGE = "report.html"
-_MANIFEST = ".whyrl-report.json"
-_TABLE = r"(runs|summary|overall|probabilities|effects|tournament-\d+(-matches)?)\.csv"
-_FIGURE = r"(curves-\d+|iqm|effects|tournament-\d+)\.(png|pdf)"
-_NAMES = re.compile(rf"report\.html|{_TABLE}|{_FIGURE}", re.IGNORECASE)
+_MANIFEST = ".whyrl-report.json"  # lists the SHA-256 of each file that whyrl wrote
+_TABLE_NAME = r"(runs|summary|overall|probabilities|effects|tournament-\d+(-matches)?)\.csv"
+_FIGURE_NAME = r"(curves-\d+|iqm|effects|tournament-\d+)\.(png|pdf)"
+_REPORT_FILE_NAME = re.compile(rf"report\.html|{_TABLE_NAME}|{_FIGURE_NAME}", re.IGNORECASE)
 
-# What marks the files of a report that has no manifest, as whyrl 0.1 wrote them.
-_PAGE_MARK = b"td { font-variant-numeric: tabular-nums } p, summary { color: "
-_FIGURE_WIDTH = 1300
-_HEADINGS = {
+# whyrl 0.1 wrote no manifest, so its files are recognised by their contents.
+_OLD_PAGE_STYLE = b"td { font-variant-numeric: tabular-nums } p, summary { color: "
+_OLD_FIGURE_WIDTH = 1300
+_OLD_CSV_HEADINGS = {
     "run,env,setting,seed,status,mean_return,steps,train_seconds,error",
     "env,setting,runs,finished,failed,mean_return,iqm,low,high,train_seconds",
     "setting,iqm,low,high",
@@ -34,42 +34,46 @@ _HEADINGS = {
 
 
 class ReportFolder:
-    """Making one refuses a folder that cannot be written, or in which a file would be lost."""
+    """The folder of a report. Constructing one raises InputError if a file of the user's would be lost."""
 
     def __init__(self, path: Path, *, pdf: bool) -> None:
         require_writable(path, is_folder=True)
-        self._path, self._manifest, self.pdf = path, path / _MANIFEST, pdf
-        if any(name.endswith(".pdf") for name in self._own_files()):
+        self._path = path
+        self._manifest = path / _MANIFEST
+        self.pdf = pdf
+        if any(name.endswith(".pdf") for name in self._replaceable_files()):
             self.pdf = True  # An earlier report's PDF figures would be out of date.
-            self._own_files()
+            self._replaceable_files()  # The other PDF files would then be overwritten too, so check them.
 
     def write(self, files: Mapping[str, bytes]) -> None:
         """Write `files` by name, and remove what is left of the earlier report."""
-        old = self._own_files()
+        old = self._replaceable_files()
         new = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
-        write_json(self._manifest, {"sha256": [*old.values(), *new.values()]})  # A kill leaves some of each.
+        # If the process is killed, files of both reports remain, so the manifest first lists both.
+        write_json(self._manifest, {"sha256": [*old.values(), *new.values()]})
         for name in old.keys() - new.keys():
             (self._path / name).unlink()
         for name, content in files.items():
             write_bytes(self._path / name, content)
         write_json(self._manifest, {"sha256": list(new.values())})
 
-    def _own_files(self) -> dict[str, str]:
-        """Return the digest of each file that an earlier report wrote, by name."""
-        written, own = None, {}
+    def _replaceable_files(self) -> dict[str, str]:
+        """Return the digests of an earlier report's files. Raise InputError if another is in the way."""
+        written = None
+        replaceable = {}
         if self._manifest.exists():
             with reading(self._manifest):
                 written = set(read_json(self._manifest)["sha256"])
-        for file in sorted(file for file in self._path.glob("*") if _NAMES.fullmatch(file.name)):
+        for file in sorted(file for file in self._path.glob("*") if _REPORT_FILE_NAME.fullmatch(file.name)):
             digest = _digest(file)
             if digest and (_is_from_version_0_1(file) if written is None else digest in written):
-                own[file.name] = digest
+                replaceable[file.name] = digest
             elif self.pdf or file.suffix != ".pdf":
                 raise InputError(
                     f"The report would overwrite {file}, which whyrl did not write or which has been edited "
                     "since. Move that file, or choose another --out."
                 )
-        return own
+        return replaceable
 
 
 def _digest(file: Path) -> str | None:
@@ -82,21 +86,21 @@ def _digest(file: Path) -> str | None:
 
 def _is_from_version_0_1(file: Path) -> bool:
     try:
-        if _PAGE_MARK not in _start_of(file.with_name(PAGE)):
+        if _OLD_PAGE_STYLE not in _first_bytes(file.with_name(PAGE)):
             return False
         if file.suffix == ".csv":
             headings, *rows = csv.reader(io.StringIO(file.read_bytes().decode(), newline=""))
-            return ",".join(headings) in _HEADINGS and all(len(row) == len(headings) for row in rows)
+            return ",".join(headings) in _OLD_CSV_HEADINGS and all(len(row) == len(headings) for row in rows)
         if file.suffix == ".pdf":
             return b"(Matplotlib" in file.read_bytes() and _is_from_version_0_1(file.with_suffix(".png"))
         if file.suffix == ".png":
             with Image.open(file) as image:
-                return image.width == _FIGURE_WIDTH and "Matplotlib" in image.info.get("Software", "")
+                return image.width == _OLD_FIGURE_WIDTH and "Matplotlib" in image.info.get("Software", "")
     except (OSError, ValueError, csv.Error):
         return False
     return file.name == PAGE
 
 
-def _start_of(file: Path) -> bytes:
+def _first_bytes(file: Path) -> bytes:
     with file.open("rb") as content:
         return content.read(2**14)

@@ -1,23 +1,28 @@
-"""Which runs are seeds of one setting: the same environment, the same resolved settings, each seed once."""
+"""Decides which runs are seeds of one configuration: the same environment and the same resolved settings."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from whyrl.experiments.planner import format_labels, format_value
 from whyrl.experiments.report.env_versions import with_env_versions
 from whyrl.experiments.report.run_data import RunData, canonical_json, group_by
-from whyrl.experiments.run_status import FINISHED
+from whyrl.experiments.run_spec import format_labels, format_value
 
-EXPERIMENT = "experiment"  # the label that keeps apart the runs of several experiments
+EXPERIMENT_LABEL = "experiment"  # keeps the runs of several experiments apart
 
 
-def pool_runs(entries: Sequence[RunData]) -> list[RunData]:
-    """Return the entries, named so that runs with one `env` and `title` are alike, with repeats marked."""
-    named = with_env_versions(entries)
-    named = _titled(_with_hidden_differences(_with_loose_labels(list(map(_with_departures, named)))))
-    order = {entry.path: place for place, entry in enumerate(entries)}
-    return sorted(_with_repeats_marked(named), key=lambda entry: order[entry.path])
+def pool_runs(runs: Sequence[RunData]) -> list[RunData]:
+    """Return the runs, titled so that those with one `env` and `title` differ only in their seeds.
+
+    A run that has the same settings and seed as another is marked as its repeat.
+    """
+    pooled = [_label_changes_since_planning(run) for run in with_env_versions(runs)]
+    pooled = _label_runs_outside_experiments(pooled)
+    pooled = _label_remaining_differences(pooled)
+    pooled = _mark_repeats(_add_titles(pooled))
+    original_order = {run.path: index for index, run in enumerate(runs)}
+    return sorted(pooled, key=lambda run: original_order[run.path])
 
 
 def differing_keys(tables: Iterable[Mapping[str, Any]]) -> list[str]:
@@ -27,79 +32,85 @@ def differing_keys(tables: Iterable[Mapping[str, Any]]) -> list[str]:
     return [key for key in keys if len({canonical_json(table.get(key)) for table in tables}) > 1]
 
 
-def _with_departures(entry: RunData) -> RunData:
-    """Label a run of an experiment that was extended or changed, even where all its seeds were."""
-    if not (entry.planned and entry.settings):
-        return entry
-    steps = entry.planned.get("steps")
-    if isinstance(steps, int | float) and steps != entry.settings.get("steps"):
-        return entry._replace(labels=entry.labels | {"steps": entry.settings.get("steps")})
-    if entry.settings.get("changes") and not entry.planned.get("changes"):
-        return entry._replace(labels=entry.labels | {"changes": entry.settings["changes"]})
-    return entry
+def _with_label(run: RunData, key: str) -> RunData:
+    """Return the run with the setting `key` among its labels."""
+    return run._replace(labels=run.labels | {key: run.settings.get(key)})
 
 
-def _with_loose_labels(entries: Sequence[RunData]) -> list[RunData]:
-    """Label runs outside an experiment by algorithm, and by what differs between its runs in one env."""
-    differing: dict[str, dict[str, None]] = defaultdict(dict)
-    for runs in group_by((e for e in entries if not e.job_labels), lambda e: (_algorithm(e), e.env)):
-        differing[_algorithm(runs[0])] |= dict.fromkeys(differing_keys(entry.settings for entry in runs))
+def _label_changes_since_planning(run: RunData) -> RunData:
+    """Label a run of an experiment that was later extended or changed, even if all its seeds were."""
+    if not (run.job_settings and run.settings):
+        return run
+    planned_steps = run.job_settings.get("steps")
+    if isinstance(planned_steps, int | float) and planned_steps != run.settings.get("steps"):
+        return _with_label(run, "steps")
+    if run.settings.get("changes") and not run.job_settings.get("changes"):
+        return _with_label(run, "changes")
+    return run
+
+
+def _label_runs_outside_experiments(runs: Sequence[RunData]) -> list[RunData]:
+    """Label each by its algorithm, and by the settings that differ among that algorithm's runs in one env."""
+    differing: dict[str, list[str]] = defaultdict(list)
+    unlabelled = (run for run in runs if not run.job_labels)
+    for group in group_by(unlabelled, lambda run: (_algorithm_name(run), run.env)):
+        differing[_algorithm_name(group[0])] += differing_keys(run.settings for run in group)
     labelled = []
-    for entry in entries:
-        own = {key: entry.settings.get(key) for key in differing[_algorithm(entry)]}
-        labelled.append(entry._replace(labels=entry.labels or {"algorithm": _algorithm(entry)} | own))
+    for run in runs:
+        labels: dict[str, Any] = {"algorithm": _algorithm_name(run)}
+        labels |= {key: run.settings.get(key) for key in differing[_algorithm_name(run)]}
+        labelled.append(run._replace(labels=run.labels or labels))
     return labelled
 
 
-def _algorithm(entry: RunData) -> str:
-    return str(entry.settings.get("algorithm", "?"))
+def _algorithm_name(run: RunData) -> str:
+    """Return the name of a run's algorithm, without the folder of a user's file."""
+    return Path(str(run.settings.get("algorithm", "?"))).name
 
 
-def _with_hidden_differences(entries: Sequence[RunData]) -> list[RunData]:
-    """Add labels until runs with the same labels have the same resolved settings."""
-    done = []
-    for runs in group_by(entries, lambda entry: (entry.env, canonical_json(entry.labels))):
-        kinds = group_by(
-            (entry for entry in runs if entry.settings), lambda entry: canonical_json(entry.settings)
-        )
-        if keys := differing_keys(kind[0].settings for kind in kinds):
-            done += [entry for entry in runs if not entry.settings]
-            begun = [entry for kind in kinds for entry in kind]
-            labelled = [e._replace(labels=e.labels | {keys[0]: e.settings.get(keys[0])}) for e in begun]
-            done += _with_hidden_differences(labelled)
+def _label_remaining_differences(runs: Sequence[RunData]) -> list[RunData]:
+    """Add labels, one setting at a time, until runs with the same labels have the same resolved settings."""
+    labelled = []
+    for group in group_by(runs, lambda run: (run.env, canonical_json(run.labels))):
+        begun = group_by((run for run in group if run.settings), lambda run: canonical_json(run.settings))
+        if keys := differing_keys(same_settings[0].settings for same_settings in begun):
+            labelled += [run for run in group if not run.settings]
+            split = [_with_label(run, keys[0]) for same_settings in begun for run in same_settings]
+            labelled += _label_remaining_differences(split)
         else:
-            done += runs
-    return done
+            labelled += group
+    return labelled
 
 
-def _titled(entries: Sequence[RunData]) -> list[RunData]:
-    labels = {canonical_json(entry.labels): entry.labels for entry in entries}
-    titles = {
-        key: format_labels({k: _label_text(k, v) for k, v in own.items()}) for key, own in labels.items()
-    }
+def _add_titles(runs: Sequence[RunData]) -> list[RunData]:
+    """Title each run by its labels. Labels that would read alike, such as 1 and "1", are shown as JSON."""
+    titles = {}
+    for run in runs:
+        texts = {key: _format_label(key, value) for key, value in run.labels.items()}
+        titles[canonical_json(run.labels)] = format_labels(texts)
     uses = Counter(titles.values())
-    titles = {key: title if uses[title] == 1 else key for key, title in titles.items()}  # such as 1 and "1"
-    return [entry._replace(title=titles[canonical_json(entry.labels)]) for entry in entries]
+    unique = {as_json: title if uses[title] == 1 else as_json for as_json, title in titles.items()}
+    return [run._replace(title=unique[canonical_json(run.labels)]) for run in runs]
 
 
-def _label_text(key: str, value: Any) -> str:
+def _format_label(key: str, value: Any) -> str:
     match key, value:
         case "changes", [{"step": step, "settings": dict(changed)}, *later]:
-            values = " ".join(f"{name}={format_value(new)}" for name, new in changed.items())
-            return f"({values} from step {step}){_label_text(key, later) if later else ''}"
+            assignments = " ".join(f"{name}={format_value(new)}" for name, new in changed.items())
+            return f"({assignments} from step {step}){_format_label(key, later) if later else ''}"
         case "changes", []:
             return "none"
     return format_value(value)
 
 
-def _with_repeats_marked(entries: Sequence[RunData]) -> list[RunData]:
+def _mark_repeats(runs: Sequence[RunData]) -> list[RunData]:
     """Of runs with the same settings and seed, count the first that has finished, whatever its score."""
-    marked = [entry for entry in entries if not entry.settings]
-    begun = (entry for entry in entries if entry.settings)
-    for runs in group_by(begun, lambda entry: canonical_json([entry.env, entry.settings, entry.seed])):
-        runs.sort(key=lambda entry: (entry.outcome.status != FINISHED, not entry.job_labels))
-        for place, entry in enumerate(runs):
-            # Two experiments may share a baseline. Each keeps its own row.
-            earlier = (other for other in runs[:place] if not entry.job_labels or other.title == entry.title)
-            marked.append(entry._replace(repeat_of=next((other.path for other in earlier), None)))
+    marked = [run for run in runs if not run.settings]
+    begun = (run for run in runs if run.settings)
+    for group in group_by(begun, lambda run: canonical_json([run.env, run.settings, run.seed])):
+        group.sort(key=lambda run: (not run.is_finished, not run.job_labels))
+        for index, run in enumerate(group):
+            # Two experiments may share a baseline, and each keeps its own row for it.
+            originals = (other for other in group[:index] if not run.job_labels or other.title == run.title)
+            marked.append(run._replace(repeat_of=next((other.path for other in originals), None)))
     return marked

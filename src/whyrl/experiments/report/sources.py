@@ -1,4 +1,4 @@
-"""The runs and tournaments in some folders."""
+"""Finds and reads the runs, experiments and tournaments under some folders."""
 
 import contextlib
 import os
@@ -14,60 +14,69 @@ from whyrl.experiments.folder import (
     TOURNAMENT_FILE,
     ExperimentFolder,
 )
-from whyrl.experiments.report.pooling import EXPERIMENT, pool_runs
+from whyrl.experiments.report.pooling import EXPERIMENT_LABEL, pool_runs
 from whyrl.experiments.report.run_data import RunData, read_run
 from whyrl.runs.files import read_json, reading, require_known_format
 from whyrl.runs.folder import RunFolder
 
-_DEEPEST = 6  # folders
+_MAX_DEPTH = 6  # of nested folders
 
 
 class ReportSources(NamedTuple):
-    entries: list[RunData]
-    tournaments: dict[Path, dict[str, Any]]
+    """Everything that a report covers."""
+
+    runs: list[RunData]
+    tournaments: dict[Path, dict[str, Any]]  # the contents of each tournament.json
 
 
 def find_results(paths: Sequence[Path]) -> ReportSources:
-    folders = list(
-        {folder.resolve(): folder for path in paths for folder in _folders(path, _DEEPEST)}.values()
-    )
-    experiments = {
-        folder: ExperimentFolder(folder).read() for folder in folders if (folder / EXPERIMENT_FILE).exists()
-    }
-    several = sum(bool(cells) for cells, _ in experiments.values()) > 1
-    entries, tournaments = {}, {}
-    for folder, (cells, record) in experiments.items():
+    """Return the runs and tournaments in or below `paths`, each once. Raise InputError if there are none."""
+    by_real_path = {folder.resolve(): folder for path in paths for folder in _walk(path, _MAX_DEPTH)}
+    folders = list(by_real_path.values())
+    runs = _read_experiment_runs(folders)
+    for folder in folders:
+        if _is_run(folder) and folder.resolve() not in runs:
+            runs[folder.resolve()] = read_run(folder, {}, {})
+    tournaments = {}
+    for file in (folder / TOURNAMENT_FILE for folder in folders):
+        if file.exists():
+            tournaments[file] = read_json(file, max_bytes=MAX_FILE_BYTES)
+            require_known_format(tournaments[file], file)
+    if not (runs or tournaments):
+        raise InputError(f"There is no run, experiment or tournament in {', '.join(map(str, paths))}.")
+    return ReportSources(pool_runs(list(runs.values())), tournaments)
+
+
+def _read_experiment_runs(folders: Sequence[Path]) -> dict[Path, RunData]:
+    """Return the runs that the experiments among `folders` list, by their resolved paths."""
+    experiments = {folder: ExperimentFolder(folder).read() for folder in folders}
+    num_experiments = sum(1 for specs, _ in experiments.values() if specs)
+    runs = {}
+    for folder, (specs, record) in experiments.items():
         with reading(folder / EXPERIMENT_FILE):
             accepted = set(record.get("accepted_runs", ()))
-        # Two experiments can have the same labels for other settings.
-        whose = {EXPERIMENT: str(folder)} if several else {}
-        for cell in cells:
-            labels = {key: value for key, value in cell.labels.items() if key != "env"}
-            labels = whose | (labels or {"algorithm": cell.settings.get("algorithm")})
-            entries[(folder / cell.name).resolve()] = read_run(
-                folder / cell.name, labels, cell.settings, edit_accepted=cell.name in accepted
-            )
-    loose = [folder for folder in folders if _is_run(folder) and folder.resolve() not in entries]
-    for file in (folder / TOURNAMENT_FILE for folder in folders if (folder / TOURNAMENT_FILE).exists()):
-        tournaments[file] = read_json(file, max_bytes=MAX_FILE_BYTES)
-        require_known_format(tournaments[file], file)
-    found = ReportSources(
-        pool_runs([*entries.values(), *(read_run(path, {}, {}) for path in loose)]), tournaments
-    )
-    if not any(found):
-        raise InputError(f"There is no run, experiment or tournament in {', '.join(map(str, paths))}.")
-    return found
+        for spec in specs:
+            labels = {key: value for key, value in spec.labels.items() if key != "env"}
+            if not labels:
+                labels = {"algorithm": Path(str(spec.settings.get("algorithm"))).name}
+            if num_experiments > 1:  # Two experiments can use the same labels for different settings.
+                labels = {EXPERIMENT_LABEL: str(folder)} | labels
+            path = folder / spec.name
+            runs[path.resolve()] = read_run(path, labels, spec.settings, edit_accepted=spec.name in accepted)
+    return runs
 
 
-def _folders(path: Path, depth: int) -> Iterator[Path]:
+def _walk(path: Path, depth: int) -> Iterator[Path]:
+    """Yield a folder and those below it, but not those inside a run or an experiment."""
     yield path
-    if depth and not (_is_run(path) or (path / EXPERIMENT_FILE).exists()):
-        with contextlib.suppress(OSError):
-            inner = [
-                entry.name for entry in os.scandir(path) if entry.is_dir(follow_symlinks=depth == _DEEPEST)
-            ]
-            for name in sorted(name for name in inner if not name.startswith(".")):
-                yield from _folders(path / name, depth - 1)
+    if depth == 0 or _is_run(path) or (path / EXPERIMENT_FILE).exists():
+        return
+    follow_links = depth == _MAX_DEPTH  # Deeper links could form a cycle.
+    with contextlib.suppress(OSError):
+        names = [entry.name for entry in os.scandir(path) if entry.is_dir(follow_symlinks=follow_links)]
+        for name in sorted(names):
+            if not name.startswith("."):
+                yield from _walk(path / name, depth - 1)
 
 
 def _is_run(path: Path) -> bool:

@@ -1,0 +1,274 @@
+"""A report's sections on training runs: scores, learning curves, rankings and the effects of settings."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from whyrl.envs.factory import ENDLESS_EPISODE_STEPS
+from whyrl.experiments.report import figures
+from whyrl.experiments.report.comparison import MAX_COMPARED, Comparison, Row, finished_runs
+from whyrl.experiments.report.document import ReportDocument
+from whyrl.experiments.report.run_data import RunData
+from whyrl.experiments.report.statistics import (
+    MIN_SEEDS_FOR_IQM,
+    MIN_SEEDS_FOR_MEAN,
+    MIN_SEEDS_FOR_PROBABILITY,
+    Estimate,
+)
+from whyrl.experiments.report.tables import (
+    Table,
+    TerminalTable,
+    cross_table,
+    estimate_heading,
+    estimate_in,
+    format_estimate,
+)
+from whyrl.viz.progress import format_return
+
+_MAX_ENVS_PLOTTED = 12
+_MAX_PRINTED_ERROR_LENGTH = 100
+
+
+def add_run_sections(
+    document: ReportDocument, runs: Sequence[RunData]
+) -> tuple[dict[str, Any], dict[str, TerminalTable]]:
+    """Add all sections on runs. Return their numbers as `--json` gives them, and the tables to print."""
+    comparison = Comparison(runs)
+    overall = comparison.overall()
+    data = {
+        "runs": [_run_row(run) for run in runs],
+        "summary": comparison.summary(),
+        "overall": overall,
+        "probabilities": comparison.probabilities(overall),
+        "effects": comparison.effects(),
+    }
+    for name, rows in data.items():
+        if rows:
+            document.add_csv(name, rows)
+    data["confounded"] = comparison.confounded()
+    env_names = _short_env_names(runs)
+    unit = "normalised score" if len(comparison.envs) > 1 else "return"
+
+    tables = {"Scores": _add_scores(document, runs, data["summary"], env_names)}
+    tables |= _add_uncounted_runs(document, runs)
+    _add_learning_curves(document, comparison, data["summary"], env_names)
+    if len(overall) > 1:
+        _add_interquartile_means(document, comparison, overall, unit)
+        _add_probabilities(document, overall, data["probabilities"])
+    if data["effects"]:
+        _add_effects(document, data["effects"], unit)
+    if data["confounded"]:
+        _add_confounded(document, data["confounded"])
+    return data, tables
+
+
+def _run_row(run: RunData) -> Row:
+    return {
+        "run": str(run.path),
+        "env": run.env,
+        "setting": run.title,
+        "seed": run.seed,
+        **run.result._asdict(),
+        "last_return": run.last_return,
+        "cut": run.truncation_note or None,
+        "repeat_of": str(run.repeat_of) if run.repeat_of else None,
+    }
+
+
+def _short_env_names(runs: Sequence[RunData]) -> dict[str, str]:
+    """Return each environment's name without its folder, unless two would then share a name."""
+    short = {run.env: Path(run.env).name for run in runs}
+    uses = Counter(short.values())
+    return {env: name if uses[name] == 1 else env for env, name in short.items()}
+
+
+def _add_scores(
+    document: ReportDocument, runs: Sequence[RunData], summary: Sequence[Row], env_names: Mapping[str, str]
+) -> TerminalTable:
+    iqm = estimate_heading("IQM", (estimate_in(row, "iqm") for row in summary))
+    table: Table = [("env", "setting", "finished", "steps", "best", iqm, "seeds' range", "last", "seconds")]
+    table += [(env_names[row["env"]], row["setting"], *_score_cells(row)) for row in summary]
+    notes = [
+        "best: the return of each run's best checkpoint (or its latest, if it keeps no best) on fresh "
+        "episodes, averaged over seeds. The IQM (interquartile mean) and the range are of those returns.",
+        "last: the last evaluation during training, averaged over seeds. The learning curve ends there.",
+    ]
+    if any(row["finished"] and row["low"] is None for row in summary):
+        notes.append(f"A 95% interval of the IQM takes {MIN_SEEDS_FOR_IQM} seeds.")
+    if any(row["cut"] for row in summary):
+        notes.append(
+            f"cut: scored on episodes that were truncated, usually after {ENDLESS_EPISODE_STEPS:,} steps. "
+            "`whyrl eval RUN --max-episode-steps N` plays them for longer."
+        )
+    if any(" (version " in env for env in env_names):
+        notes.append("version: the environment was edited between these runs, or may have been.")
+    counts = Counter("repeated" if run.repeat_of else run.result.status for run in runs)
+    tally = ", ".join(f"{count:,} {status}" for status, count in counts.items())
+    document.add_section("Scores", f"Runs: {tally}.", *notes)
+    document.add_table(table)
+    return TerminalTable(table, notes)
+
+
+def _score_cells(row: Row) -> tuple[str, ...]:
+    """Return the cells of a summary row, from the column `finished` on."""
+    finished = f"{row['finished']} of {row['runs']}"
+    if row["failed"]:
+        finished += f", {row['failed']} failed"
+    if not row["finished"]:
+        return finished, "-", "-", "-", "-", "-", "-"
+    best = format_return(row["mean_return"])
+    if row["cut"]:
+        best += f" ({row['cut']})"
+    seed_range = f"{format_return(row['min_return'])} to {format_return(row['max_return'])}"
+    return (
+        finished,
+        f"{row['steps']:,.0f}",
+        best,
+        format_estimate(estimate_in(row, "iqm")),
+        seed_range if row["finished"] > 1 else "-",
+        "-" if row["last_return"] is None else format_return(row["last_return"]),
+        format_return(row["train_seconds"]),
+    )
+
+
+def _add_uncounted_runs(document: ReportDocument, runs: Sequence[RunData]) -> dict[str, TerminalTable]:
+    """List the runs that are in no statistic, and return those tables by their headings."""
+    tables = {}
+    if unscored := [run for run in runs if not run.is_finished and not run.repeat_of]:
+        table: Table = [("run", "status", "cause")]
+        table += [(str(run.path), run.result.status, run.result.error or "") for run in unscored]
+        document.add_section(
+            "Runs with no score", "They are in no statistic, which may flatter their settings."
+        )
+        document.add_table(table)
+        tables["Runs with no score"] = TerminalTable(
+            [
+                (run, status, cause.partition("\n")[0][:_MAX_PRINTED_ERROR_LENGTH])
+                for run, status, cause in table
+            ]
+        )
+    if repeats := [(str(run.path), str(run.repeat_of)) for run in runs if run.repeat_of]:
+        repeated = TerminalTable(
+            [("run", "has the settings and seed of"), *repeats], ["Each seed counts once."]
+        )
+        document.add_section("Repeated runs", *repeated.notes)
+        document.add_table(repeated.rows)
+        tables["Repeated runs"] = repeated
+    return tables
+
+
+def _add_learning_curves(
+    document: ReportDocument, comparison: Comparison, summary: Sequence[Row], env_names: Mapping[str, str]
+) -> None:
+    envs = list(dict.fromkeys(row["env"] for row in summary))
+    introduction = (
+        f"A thick line is the mean over seeds of the evaluations, for the best {MAX_COMPARED} settings at "
+        "most. A run that ends before the others keeps its last value. Thin lines are single seeds; with "
+        f"{MIN_SEEDS_FOR_MEAN} seeds, a 95% band takes their place."
+    )
+    if len(envs) > _MAX_ENVS_PLOTTED:
+        introduction += f" The first {_MAX_ENVS_PLOTTED} environments are drawn."
+    document.add_section("Learning curves", introduction)
+    for number, env in enumerate(envs[:_MAX_ENVS_PLOTTED], 1):
+        curves = {}
+        for title in [row["setting"] for row in summary if row["env"] == env][:MAX_COMPARED]:
+            group = comparison.groups[title, env]
+            finished = finished_runs(group)
+            if seeds := [run.curve for run in finished or group if run.curve.size]:
+                curves[title if finished else f"{title} (unfinished)"] = seeds
+        if curves:
+            figure = figures.learning_curves(env_names[env], curves)
+            document.add_figure(f"curves-{number}", figure, description=f"Learning curves in {env}")
+
+
+def _add_interquartile_means(
+    document: ReportDocument, comparison: Comparison, overall: Sequence[Row], unit: str
+) -> None:
+    introduction = f"A dot is one run's score. A bar is a 95% interval, and takes {MIN_SEEDS_FOR_IQM} seeds"
+    if len(comparison.envs) > 1:
+        introduction += " in each environment. In each, the worst run counts 0 and the best 1"
+    document.add_section("Interquartile mean", f"{introduction}.")
+    xlabel = f"interquartile mean of the best checkpoints' {unit}"
+    estimates = {row["setting"]: estimate_in(row, "iqm") for row in overall}
+    scores = [np.concatenate(comparison.sample(title)) for title in estimates]
+    document.add_figure(
+        "iqm", figures.interval_plot(estimates, xlabel=xlabel, scores=scores), description=xlabel
+    )
+
+
+def _add_probabilities(
+    document: ReportDocument, overall: Sequence[Row], probabilities: Sequence[Row]
+) -> None:
+    document.add_section(
+        "The probability that one setting beats another",
+        "Each cell is the probability that a run of the row's setting scores above one of the column's, "
+        f"with a tie as half. Below it is its 95% interval, which takes {MIN_SEEDS_FOR_PROBABILITY} seeds. "
+        "Where the interval includes 50%, these runs cannot tell which setting is better.",
+    )
+    cells = {}
+    for row in probabilities:
+        value, low, high = estimate = estimate_in(row, "probability")
+        reverse = (
+            Estimate(1 - value) if low is None or high is None else Estimate(1 - value, 1 - high, 1 - low)
+        )
+        cells[row["setting"], row["beats"]] = _probability_cell(estimate)
+        cells[row["beats"], row["setting"]] = _probability_cell(reverse)
+    document.add_table(cross_table([row["setting"] for row in overall[:MAX_COMPARED]], cells))
+
+
+def _probability_cell(probability: Estimate) -> str:
+    """Return a probability above its interval, for a narrow column."""
+    value, low, high = probability
+    interval = "one seed" if low is None or high is None else f"{100 * low:.0f}\u2011{100 * high:.0f}"
+    return f"{value:.0%}\n({interval})"
+
+
+def _add_effects(document: ReportDocument, effects: Sequence[Row], unit: str) -> None:
+    document.add_section(
+        "The effect of each setting",
+        f"An effect is the change in the best checkpoints' mean {unit}, between runs that differ in nothing "
+        f"else. Its 95% interval takes {MIN_SEEDS_FOR_MEAN} seeds of each setting. The interval of the "
+        f"probability of improvement takes {MIN_SEEDS_FOR_PROBABILITY}.",
+    )
+    estimates = {_describe_change(row): estimate_in(row, "effect") for row in effects}
+    xlabel = f"change in the mean {unit}"
+    figure = figures.interval_plot(estimates, xlabel=xlabel, reference=0.0)
+    document.add_figure("effects", figure, description=xlabel)
+    heading = estimate_heading("effect", estimates.values())
+    table: Table = [("change", heading, "probability of improvement", "verdict")]
+    for row in effects:
+        effect = format_estimate(estimate_in(row, "effect"))
+        probability = Estimate(row["probability"], row["probability_low"], row["probability_high"])
+        table.append(
+            (
+                _describe_change(row),
+                effect,
+                format_estimate(probability, "{:.0%}".format),
+                _verdict(probability),
+            )
+        )
+    document.add_table(table)
+
+
+def _add_confounded(document: ReportDocument, confounded: Sequence[Row]) -> None:
+    document.add_section(
+        "Confounded changes",
+        "The effects of these changes are unknown, because other settings changed with them. That happens "
+        "when runs have different presets or lengths.",
+    )
+    rows = [(_describe_change(row), ", ".join(row["also_differ"])) for row in confounded]
+    document.add_table([("change", "also differ"), *rows])
+
+
+def _describe_change(row: Row) -> str:
+    return f"{row['setting']}: {row['value']}, not {row['instead_of']}"
+
+
+def _verdict(probability: Estimate) -> str:
+    value, low, high = probability
+    if low is None or high is None or low <= 0.5 <= high:
+        return "cannot tell"
+    return "better" if value > 0.5 else "worse"
