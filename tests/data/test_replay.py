@@ -19,7 +19,7 @@ ENV_SPACES = Spaces(ObservationLayout(spaces.Box(0, 1e6, (1,))), ActionLayout(sp
 
 
 def make_rollout(length, num_envs, seed=0):
-    """Return a rollout in which `obs` is each transition's serial number, and `final_obs` is that plus 0.5."""
+    """Return a rollout whose `obs` is each transition's serial number, and `final_obs` is that plus 0.5."""
     rng, rows = np.random.default_rng(seed), ENV_SPACES.empty_experience(length, num_envs)
     rows.obs[..., 0] = np.arange(length * num_envs).reshape(length, num_envs)
     rows.final_obs[:] = rows.obs + 0.5

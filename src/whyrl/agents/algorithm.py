@@ -6,7 +6,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from whyrl.causal.factorisation import Factorisation
-from whyrl.config.settings import GameSettings, Settings
+from whyrl.config.settings import Settings
 from whyrl.core.protocols import Agent, Policy
 from whyrl.core.rules import Rules
 from whyrl.core.spaces.env_spaces import Spaces
@@ -56,13 +56,9 @@ class Algorithm:
     has_latent_space: bool = False
     predicts_opponent: bool = False
 
-    @property
-    def plays_games(self) -> bool:
-        return issubclass(self.settings, GameSettings)
-
     def supports(self, task: Task) -> bool:
         """Return whether this algorithm can be trained on the task."""
-        return task.kind in self.tasks or self.plays_games
+        return task.kind in self.tasks
 
     def make_spaces(
         self, observation_space: Any, action_space: Any, settings: Settings, players: int = 1
@@ -83,7 +79,7 @@ class Algorithm:
         build = _imported(self.agent_class)
         if self.has_world_model:
             return build(env_spaces, settings, variables)
-        if self.plays_games:
+        if self.searches:
             return build(env_spaces, settings, rules)
         return build(env_spaces, settings)
 
