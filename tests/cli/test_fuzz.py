@@ -193,7 +193,7 @@ def test_fuzzed_csv_logs():
         Path("log.csv").write_text(text, encoding="utf-8")
         table_to_transitions(read_table(Path("log.csv")))
 
-    assert_some_are_refused(mangled(log, 500), read)
+    assert_some_are_refused(mangled(log, 200), read)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from typer import Argument, Option
 from whyrl.cli import options
 from whyrl.cli.output import CommandResult, run_command
 from whyrl.config.train_flags import parse_env_args
+from whyrl.core.errors import InputError, notice
 
 if TYPE_CHECKING:
     from whyrl.evaluation.api import Evaluation
@@ -51,7 +52,6 @@ def command(
 
     def work() -> CommandResult:
         from whyrl.cli import population_summary
-        from whyrl.core.errors import InputError, notice
         from whyrl.evaluation.api import evaluate
         from whyrl.runs.files import require_writable
         from whyrl.viz.scene import PICTURE_FORMATS

@@ -1,7 +1,6 @@
 """`whyrl experiment`: run the job in a config file."""
 
 import json
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +8,7 @@ from typer import Option
 
 from whyrl.cli import options
 from whyrl.cli.output import EXIT_FAILED, EXIT_OK, CommandResult, format_table, run_command
+from whyrl.core.errors import InputError
 
 
 def command(
@@ -36,7 +36,9 @@ def command(
     accept_edit: Annotated[
         bool, Option("--accept-edit", help="Keep old results although your code has been edited since.")
     ] = False,
-    translated: Annotated[str | None, Option(hidden=True)] = None,
+    translated: Annotated[
+        str | None, Option(hidden=True)
+    ] = None,  # a job that `compat` has converted, as JSON
     allow_import: options.AllowImport = False,
     as_json: options.Json = False,
 ) -> None:
@@ -47,34 +49,22 @@ def command(
     """
 
     def work() -> CommandResult:
-        from whyrl.config.files import merge, read_user_config
-        from whyrl.core.errors import InputError
-        from whyrl.experiments.experiment import Experiment
-        from whyrl.experiments.job import Job, parse_job
-        from whyrl.runs.folder import require_plain_name
+        from whyrl.experiments.experiment import run_experiment
 
-        if not (config or translated):
-            raise InputError("Name the job, as in: whyrl experiment -c job.toml")
-        data, overrides = json.loads(translated or "{}"), options.parse_settings(assignments)
-        for layer in (*map(read_user_config, map(Path, config or ())), {"jobs": jobs} if jobs else {}):
-            data = merge(data, layer)
-        job = parse_job(
-            merge(data, {key: overrides.pop(key) for key in Job.model_fields if key in overrides})
-        )
-        folder = Path(
-            out or Path("experiments", require_plain_name(job.name or Path((config or ["job"])[0]).stem))
-        )
-        result = Experiment(
-            job,
-            folder,
+        result = run_experiment(
+            [Path(file) for file in config or ()],
+            base=json.loads(translated or "{}"),
+            overrides=options.parse_settings(assignments),
+            out=Path(out) if out else None,
+            jobs=jobs,
             ray=ray,
             dry_run=dry_run or commands,
-            stream=sys.stderr,
-            allow_import=allow_import,
             accept_edit=accept_edit,
-        ).run(overrides)
+            allow_import=allow_import,
+            progress=True,
+        )
         if commands and not result["runs"]:
-            raise InputError("Only a grid has a list of commands. A search or a tournament needs this one.")
+            raise InputError("--commands works only for a grid, not for a search or a tournament.")
         if commands:
             return CommandResult(result, "\n".join(run["command"] for run in result["runs"]))
         return CommandResult(result, _describe_plan(result)) if dry_run else _summarize(result)
@@ -93,7 +83,7 @@ def _describe_plan(result: dict[str, Any]) -> str:
 
 def _summarize(result: dict[str, Any]) -> CommandResult:
     from whyrl.cli.tournament import describe_standings
-    from whyrl.experiments.planner import format_labels
+    from whyrl.experiments.run_spec import format_labels
     from whyrl.play.tournament import TournamentResults
     from whyrl.system.shell import quote
     from whyrl.viz.progress import format_return

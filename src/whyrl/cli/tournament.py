@@ -1,8 +1,5 @@
 """`whyrl tournament`: rank several players."""
 
-import contextlib
-import sys
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,6 +8,7 @@ from typer import Argument, Option
 from whyrl.cli import options
 from whyrl.cli.output import EXIT_FAILED, CommandResult, format_table, run_command
 from whyrl.config.train_flags import parse_env_args
+from whyrl.core.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from whyrl.play.tournament import TournamentResults
@@ -57,42 +55,40 @@ def command(
     def work() -> CommandResult:
         from dataclasses import asdict
 
-        from whyrl.config.validation import validate_fields
-        from whyrl.core.errors import InputError, RunError
-        from whyrl.experiments.folder import ExperimentFolder
-        from whyrl.experiments.job import Tournament
-        from whyrl.experiments.tournaments import play_tournament, prepare_tournament, save_results
+        from whyrl.experiments.tournaments import run_tournament
         from whyrl.runs.files import require_writable
 
-        if plot and not (checkpoints and Path(plot).suffix.lower() in (".png", ".svg")):
-            raise InputError("--plot needs --checkpoints, and a file name that ends in .png or .svg.")
         if plot:
+            if not (checkpoints and Path(plot).suffix.lower() in (".png", ".svg")):
+                raise InputError("--plot needs --checkpoints, and a file name that ends in .png or .svg.")
             require_writable(Path(plot), is_folder=False)
-        if out:
-            require_writable(Path(out), is_folder=True)
-        asked: dict[str, Any] = {
+        tournament = {
             "env": env,
-            "players": players,
             "env_args": parse_env_args(env_arg, boardsize),
+            "players": players,
+            "games": games,
+            "checkpoints": checkpoints,
+            "simulations": simulations,
+            "seed": seed,
+            "opponents": opponents,
+            "opening_moves": opening_moves,
         }
-        asked |= {"games": games, "checkpoints": checkpoints, "simulations": simulations, "seed": seed}
-        asked |= {"opponents": opponents, "opening_moves": opening_moves}
-        job = validate_fields(Tournament, asked, owner="experiment")
-        say = partial(print, file=sys.stderr, flush=True)
-        terms, entrants = prepare_tournament(job, allow_import=allow_import)
-        with ExperimentFolder(Path(out)).locked() if out else contextlib.nullcontext():
-            if out:
-                ExperimentFolder(Path(out)).require_no_tournament()
-            results = play_tournament(terms, entrants, ray=ray, say=say)
-            error = save_results(Path(out), results) if out else ""
-        answer = CommandResult(asdict(results), describe_standings(results))
+        results, error = run_tournament(
+            tournament, out=Path(out) if out else None, ray=ray, allow_import=allow_import
+        )
+        data, text = asdict(results), describe_standings(results)
         if plot:
             try:
                 results.plot(Path(plot))
-                answer = CommandResult(answer.data | {"plot": plot}, f"{answer.text}\nPlot: {plot}")
-            except RunError as failure:  # The games may have taken an hour.
-                error = f"{error} {failure}".strip()
-        return answer._replace(status=EXIT_FAILED, stderr=f"Error: {error}") if error else answer
+                data["plot"] = plot
+                text += f"\nPlot: {plot}"
+            except (
+                RunError
+            ) as plot_error:  # The games may have taken an hour, so their results are still shown.
+                error = f"{error} {plot_error}".strip()
+        return (
+            CommandResult(data, text, EXIT_FAILED, f"Error: {error}") if error else CommandResult(data, text)
+        )
 
     run_command(work, as_json=as_json)
 

@@ -17,13 +17,13 @@ from whyrl.system import shell
 class Flag(NamedTuple):
     """One command-line option."""
 
-    key: str  # the setting, or the argument of `whyrl.train`, that it gives
+    key: str  # the name of its parsed value
     spellings: tuple[str, ...]  # the long form, then any short form
     help: str
     metavar: str | None = None  # None for a switch, which takes no value
-    type: type = str
+    type: type = str  # A setting's value stays text here, and is read as the value of --set is.
     repeatable: bool = False
-    is_setting: bool = False  # `key` is the name of a setting
+    is_setting: bool = False  # It is short for --set KEY=VALUE.
     in_jobs: bool = True  # It may appear in a job's `flags`.
 
 
@@ -59,7 +59,6 @@ TRAIN_FLAGS = (
         ("--minutes",),
         "Time limit. Without --steps, schedules follow the elapsed time.",
         "M",
-        float,
         is_setting=True,
     ),
     Flag(
@@ -67,7 +66,6 @@ TRAIN_FLAGS = (
         ("--stop-at-return",),
         "Stop at the first evaluation whose mean return reaches R.",
         "R",
-        float,
         is_setting=True,
     ),
     Flag(
@@ -75,13 +73,10 @@ TRAIN_FLAGS = (
         ("--seed",),
         "The same seed gives the same run.  [default: 0]",
         "S",
-        int,
         is_setting=True,
         in_jobs=False,
     ),
-    Flag(
-        "start_from", ("--from",), "Start from the weights of this run or policy.", "AGENT", is_setting=True
-    ),
+    Flag("start_from", ("--from",), "Start from the weights of this run or policy.", "AGENT"),
     Flag("out", ("--out",), "The run folder.  [default: runs/NAME]", "DIR", in_jobs=False),
     Flag(
         "run_name",
@@ -90,7 +85,7 @@ TRAIN_FLAGS = (
         "NAME",
         in_jobs=False,
     ),
-    Flag("gpu", ("--gpu",), "Index of the CUDA device.  [default: -1, the CPU]", "N", int, is_setting=True),
+    Flag("gpu", ("--gpu",), "Index of the CUDA device.  [default: -1, the CPU]", "N", is_setting=True),
     Flag("debug", ("--debug",), "Also log each loss term, and histograms.", is_setting=True),
     Flag(
         "lograte", ("--lograte",), "Gradient steps between debug logs.  [default: 100]", "N", is_setting=True
@@ -129,15 +124,16 @@ def settings_from_flags(values: Mapping[str, Any]) -> dict[str, Any]:
     """
     from whyrl.config.files import merge, parse_assignments
 
-    overrides = {}
+    assignments = list(values["assignments"] or ())
     for flag in TRAIN_FLAGS:
         value = values.get(flag.key)
-        if flag.is_setting and value is not None and value is not False:
-            overrides[flag.key] = value
-    if env_args := parse_env_args(values["env_arg"], values["boardsize"]):
-        overrides["env_args"] = env_args
-    numeric = [f"{key}={overrides.pop(key)}" for key in ("steps", "lograte") if key in overrides]
-    return merge(parse_assignments([*(values["assignments"] or ()), *numeric]), overrides)
+        if flag.is_setting and value not in (None, False):
+            assignments.append(f"{flag.key}={value}")
+    settings = parse_assignments(assignments)
+    if values["start_from"] is not None:  # A path is text even if it looks like a number or a list.
+        settings["start_from"] = values["start_from"]
+    env_args = parse_env_args(values["env_arg"], values["boardsize"])
+    return merge(settings, {"env_args": env_args}) if env_args else settings
 
 
 def parse_train_flags(flags: str | Sequence[str]) -> dict[str, Any]:
@@ -159,12 +155,11 @@ def parse_train_flags(flags: str | Sequence[str]) -> dict[str, Any]:
 
 def train_command(settings: Mapping[str, Any], out: Path, *, allow_import: bool) -> str:
     """Return the shell command that trains a run in `out`, or resumes it if it has begun."""
-    words = ["whyrl", "train", settings["algorithm"]]
-    if "env" in settings:
-        words.append(settings["env"])
-    words.append(f"--seed={settings['seed']}")
+    # A run that inherits its algorithm names none, and then a positional environment could be read as one.
+    positional = [key for key in ("algorithm", "env") if key in settings] if "algorithm" in settings else []
+    words = ["whyrl", "train", *(settings[key] for key in positional), f"--seed={settings['seed']}"]
     for key, value in settings.items():
-        if key not in ("algorithm", "env", "seed"):
+        if key not in (*positional, "seed"):
             words.append(f"--set={key}={json.dumps(value)}")
     words += [f"--out={out}", "--resume"]
     if allow_import:

@@ -267,7 +267,7 @@ def _flatten_mask(space: Any, mask: Any) -> Iterator[np.ndarray]:
             if key in mask or not isinstance(child, spaces.Box):  # A Box needs no mask.
                 yield from _flatten_mask(child, mask[key])
     elif isinstance(mask, tuple | list) and not all(np.isscalar(item) for item in mask):
-        children = space.spaces if isinstance(space, spaces.Tuple) else [None] * len(mask)
+        children: Any = space.spaces if isinstance(space, spaces.Tuple) else [None] * len(mask)
         for child, item in zip(children, mask, strict=True):
             yield from _flatten_mask(child, item)
     elif mask is not None:
