@@ -1,7 +1,8 @@
 """`whyrl discover`: learn a causal graph."""
 
 import sys
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -11,7 +12,6 @@ from whyrl.config.train_flags import parse_env_args
 
 if TYPE_CHECKING:
     from whyrl.analysis.discovery.pipeline import Discovery
-    from  import ModelReport
 
 _Edges = list[str] | None
 
@@ -107,7 +107,7 @@ def _describe_parents(discovery: "Discovery", child: str) -> str:
     return ", ".join(present + undecided) or "nothing"
 
 
-def _describe_model(model: "ModelReport") -> list[str]:
+def _describe_model(model: Mapping[str, Any]) -> list[str]:
     errors = [
         (name, f"{row['error']:.3g}", f"{row['baseline']:.3g}", f"{row['log_likelihood']:.2f}")
         for name, row in model["held_out"].items()

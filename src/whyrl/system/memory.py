@@ -1,24 +1,12 @@
 """The free memory, so that work that cannot fit is refused before it starts."""
 
-import ctypes
 import math
-import platform
 
 import psutil
 
 from whyrl.core.errors import InputError
 from whyrl.system import cgroups
 from whyrl.system.cpu import int_from_environ
-
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's names for its options
-
-
-def keep_freed_memory() -> None:
-    """glibc hands large blocks back at once, so each batch of images would fault all its pages in anew."""
-    if platform.libc_ver()[0] == "glibc":
-        library = ctypes.CDLL(None)
-        library.mallopt(_MMAP_THRESHOLD, 32 << 20)
-        library.mallopt(_TRIM_THRESHOLD, 256 << 20)
 
 
 def require_memory(size: int, *, what: str, fix: str) -> None:

@@ -5,23 +5,21 @@ start a second training. joblib's loky does not. The current folder may hold a s
 off the import path while Python starts.
 """
 
-import contextlib
 import multiprocessing
 import multiprocessing.resource_tracker
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing.process import BaseProcess
-from types import ModuleType
 from typing import Any
 
 import psutil
 
 from whyrl.system.allocator import keep_freed_memory
 
-_SAFE_PATH, _OURS = "PYTHONSAFEPATH", "whyrl"
+_SAFE_PATH = "PYTHONSAFEPATH"
 
 
 def start_worker(target: Callable[..., object], *args: Any) -> BaseProcess:
@@ -86,25 +84,3 @@ def _start_resource_trackers() -> None:
             del os.environ[_SAFE_PATH]
         else:
             os.environ[_SAFE_PATH] = previous
-
-
-@contextlib.contextmanager
-def spawning() -> Iterator[None]:
-    """Make the processes that `multiprocessing` spawns inside this block safe. Each calls `spawned` first.
-
-    They start as `python -c`, which would look in the current folder before the standard library. They
-    would also run the user's script again, and with it a second training.
-    """
-    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
-    os.environ[_SAFE_PATH] = os.environ.get(_SAFE_PATH) or _OURS
-    try:
-        yield
-    finally:
-        sys.modules["__main__"] = main
-        spawned()
-
-
-def spawned() -> None:
-    """Remove the variable that `spawning` set, since a simulator's scripts may import their neighbours."""
-    if os.environ.get(_SAFE_PATH) == _OURS:
-        del os.environ[_SAFE_PATH]
