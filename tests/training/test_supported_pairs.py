@@ -9,10 +9,10 @@ from helpers import ROOT, assert_same_state, ctrl_c_at, metrics_of, state_of, tr
 
 import whyrl
 from whyrl.catalog import ALGORITHMS
-from whyrl.nets.optimizer import Adam
 from whyrl.rollout.collector import Collector
 from whyrl.runs.policy_file import read_policy
 from whyrl.training.evaluator import Evaluator
+from whyrl.training.loop import TrainingLoop
 
 SMALL_CNN = {"convolutions": [[4, 8, 8]], "image_features": 8}
 ROWS = {
@@ -74,7 +74,9 @@ def train(algorithm, row, out, **overrides):
 
 @pytest.mark.parametrize(("algorithm", "row"), [cell[:2] for cell in table_cells() if cell[2] == "no"])
 def test_an_unsupported_pair_is_refused(algorithm, row):
-    with pytest.raises(whyrl.InputError, match=r"does not support|go back|coming dice|[Ii]mage"):
+    with pytest.raises(
+        whyrl.InputError, match=r"does not support|restore earlier states|coming dice|[Ii]mage"
+    ):
         train(algorithm, row, "run")
 
 
@@ -86,7 +88,7 @@ def test_an_unsupported_pair_is_refused(algorithm, row):
 def test_a_pair_trains_stops_resumes_and_loads(algorithm, row, promise, overrides):
     with ctrl_c_at(Collector, "step", call=27) as during_a_rollout:
         train(algorithm, row, "b", **overrides)
-    with ctrl_c_at(Adam, "step", call=3):
+    with ctrl_c_at(TrainingLoop, "_update", call=3):
         whyrl.resume("b", progress=False)
     with ctrl_c_at(Evaluator, "evaluate", call=1):
         whyrl.resume("b", progress=False)
