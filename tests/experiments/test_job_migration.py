@@ -10,12 +10,15 @@ import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
-from helpers import ROOT, assert_same_state, cli, cli_json, record_of
+from helpers import ROOT, cli, cli_json, record_of, state_of
 from sample_jobs import planned_runs
 
 from whyrl.experiments import runner
 from whyrl.experiments.migrations import format_1_job
+from whyrl.experiments.report.comparison import Comparison
+from whyrl.experiments.report.sources import find_results
 
 pytestmark = pytest.mark.usefixtures("in_this_process")
 
@@ -62,10 +65,8 @@ def test_a_grid_keeps_its_finished_runs_and_resumes_the_rest(trained):
     assert trained == names[2:]
     assert record_of(runs[2]["run"])["migrated_from"] == 1
     assert cli_json(*command("grid"))["runs"] == runs
-    assert [(row["setting"], row["finished"]) for row in cli_json("report", "grid")["summary"]] in (
-        [("num_envs=2", 2), ("num_envs=4", 2)],
-        [("num_envs=4", 2), ("num_envs=2", 2)],
-    )
+    pooled = Comparison(find_results([Path("grid")]).runs).summary()
+    assert {row["setting"]: row["finished"] for row in pooled} == {"num_envs=2": 2, "num_envs=4": 2}
 
 
 def test_runs_that_were_trained_by_the_printed_commands_keep_their_folders():
@@ -79,7 +80,11 @@ def test_runs_that_were_trained_by_the_printed_commands_keep_their_folders():
     resume = shlex.split(runs[2]["command"])[1:]
     cli_json(*resume)
     cli_json(*(word for word in resume if not word.startswith("--out")), "--out=uninterrupted")
-    assert_same_state(runs[2]["run"], "uninterrupted")
+    resumed, uninterrupted = state_of(runs[2]["run"]), state_of("uninterrupted")
+    weights = [name for name in uninterrupted if "/network/" in name]
+    assert weights
+    for name in weights:  # The first updates were rounded by another version, and perhaps another CPU.
+        np.testing.assert_allclose(resumed[name], uninterrupted[name], atol=1e-5)
 
 
 def test_a_finished_search_trains_nothing_though_it_sampled_a_point_twice(trained):

@@ -18,6 +18,7 @@ from whyrl.config import user_code
 from whyrl.core.errors import RunError
 from whyrl.experiments.executors.local import LocalExecutor
 from whyrl.play.ratings import ratings_are_bounded
+from whyrl.runs.migrations import rename_settings
 
 pytestmark = pytest.mark.usefixtures("in_this_process", "isolated_imports")
 REAL_SUBMIT = LocalExecutor.submit
@@ -198,7 +199,7 @@ def test_results_are_not_mixed_after_an_imported_file_changes_the_environment(ki
     first = cli_json(*write_job(data))
     write_lever("-action")
 
-    assert_refused(cli(*write_job(data), "--accept-edit"), "the same seeded steps go differently")
+    assert_refused(cli(*write_job(data), "--accept-edit"), "give different steps")
     write_lever("action  # as it was")
     assert cli_json(*write_job(data)) == first
 
@@ -251,7 +252,7 @@ def test_a_change_outside_the_code_is_noticed_by_behaviour(monkeypatch):
     cli_json(*write_job(data))
     Path("price.txt").write_text("100")
 
-    assert_refused(cli(*write_job(data)), "the same seeded steps go differently")
+    assert_refused(cli(*write_job(data)), "give different steps")
 
 
 def test_a_fixed_environment_trains_the_runs_that_failed_before_saving_a_step():
@@ -264,7 +265,7 @@ def test_a_fixed_environment_trains_the_runs_that_failed_before_saving_a_step():
 
 def test_a_job_that_starts_from_a_run_has_the_settings_that_format_1_recorded_for_it():
     parent = ROOT / "tests/format_1/ppo"
-    recorded = record_of(parent)["settings"]
+    recorded = rename_settings(record_of(parent)["settings"], version=1)
 
     (run,) = planned_runs({"start_from": str(parent)})
 
@@ -469,4 +470,4 @@ def test_too_few_episodes_give_no_interval():
     assert [(row["interval"], row["behind_interval"]) for row in cli_json(*arguments)["standings"]] == [
         (None, None)
     ] * 2
-    assert "An interval takes 30 episodes" in cli(*arguments).stdout
+    assert "An interval takes 30" in cli(*arguments).stdout

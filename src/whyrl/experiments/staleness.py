@@ -51,6 +51,7 @@ class StalenessCheck:
             if user_code.is_code_name(run.settings["algorithm"]):
                 self.check_code(run.settings["algorithm"], has_results=bool(record))
             if encoder := run.settings.get("encoder"):
+                user_code.resolve(encoder)  # A wrong name is refused before any run starts.
                 self.check_code(encoder, has_results=bool(record))
             for file in run.files:
                 self._check_file(file, has_results=bool(record))
@@ -84,7 +85,7 @@ class StalenessCheck:
     def check_code(self, name: str, *, has_results: bool) -> None:
         """Raise InputError if the source files of an algorithm, an encoder or a player have been edited."""
         if name not in self._current:
-            user_code.resolve(name)
+            user_code.import_module_of(name)
             self._current[name] = {"sources": source_digests(name)}
         if has_results and name in self._recorded:
             with reading(self._record_file):
