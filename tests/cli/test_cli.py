@@ -120,6 +120,17 @@ def test_bad_input_exits_with_2_and_writes_nothing(arguments, message, tmp_path)
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.parametrize("env_arguments", [["cartpole"], ["--set", "env=cartpole"]])
+def test_an_algorithm_in_the_users_file_trains(env_arguments):
+    name = f"{ROOT / 'examples/reinforce.py'}:ALGORITHM"
+
+    output = cli_json("train", name, *env_arguments, "--steps", 64, "--out", "run", "--set=eval_episodes=1")
+
+    settings = record_of("run")["settings"]
+    assert (output["steps"], settings["algorithm"], settings["env"]) == (64, name, "cartpole")
+    assert "baseline" in cli_json("list", name)["settings"]
+
+
 def test_a_failure_exits_with_1():
     result = cli("train", f"{SAMPLES}:Faulty", "--env-arg", "fault=raise", *tiny_flags("ppo"))
 

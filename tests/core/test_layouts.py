@@ -8,7 +8,7 @@ from gymnasium import spaces
 from sample_envs import everything
 
 from whyrl import InputError
-from whyrl.core.spaces.actions import ActionLayout
+from whyrl.core.spaces.actions import ActionLayout, NotDiscreteError
 from whyrl.core.spaces.observations import ObservationLayout
 from whyrl.core.spaces.sampling import masked_argmax, masked_sample, random_actions
 from whyrl.core.spaces.tree import space_from_json, space_to_json
@@ -167,8 +167,8 @@ def test_a_grid_is_evenly_spaced_and_includes_both_ends():
     ("space", "grid"),
     [(box([0], [1]), None), (box([0] * 9, [1] * 9), 3), (box([0], [INF]), 3), (spaces.MultiBinary(40), None)],
 )
-def test_a_space_too_large_to_enumerate_is_refused_with_a_suggestion(space, grid):
-    with pytest.raises(InputError, match="Use ppo"):
+def test_a_space_too_large_to_enumerate_is_refused(space, grid):
+    with pytest.raises(NotDiscreteError):
         ActionLayout(space, grid=grid, single_choice=True)
 
 

@@ -30,11 +30,9 @@ def command(
     """
 
     def work() -> CommandResult:
-        from whyrl.catalog import ALGORITHMS
         from whyrl.training.train import train
 
-        # A single argument is the environment, unless it is the name of a built-in algorithm.
-        is_env_only = env is None and algorithm is not None and algorithm.lower() not in ALGORITHMS
+        is_env_only = env is None and algorithm is not None and not _is_algorithm(algorithm)
         return train_and_summarize(
             lambda: train(
                 None if is_env_only else algorithm,
@@ -50,6 +48,17 @@ def command(
         )
 
     run_command(work, as_json=flags["as_json"])
+
+
+def _is_algorithm(name: str) -> bool:
+    """Return whether the command's only argument names an algorithm, and not an environment."""
+    from whyrl.agents.algorithm import Algorithm
+    from whyrl.catalog import ALGORITHMS
+    from whyrl.config import user_code
+
+    if user_code.is_code_name(name) and name.rpartition(":")[2].isidentifier():  # not module:GymnasiumId-v0
+        return isinstance(user_code.resolve(user_code.declare(name), expect=object), Algorithm)
+    return name.lower() in ALGORITHMS
 
 
 def _parameter_for(flag: Flag) -> Parameter:

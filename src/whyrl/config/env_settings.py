@@ -72,7 +72,7 @@ class EnvSettings(SettingsModel):
         )
         actions = ActionLayout(action_space, grid=self.action_grid, single_choice=single_choice)
         task = TURN_BASED_TASK if num_players == 2 else SINGLE_AGENT_TASK
-        return Spaces(observations, actions, num_players, task=task)
+        return Spaces(observations, actions, task)
 
     def requirements(self, env_spaces: Spaces) -> Iterator[Requirement]:
         """Yield the requirements of the settings that apply only to some spaces."""

@@ -21,6 +21,10 @@ _MAX_INTEGER_BOX_VALUES = 256
 _PRACTICALLY_INFINITE = 1e30  # Some environments write float32's largest value to mean no bound.
 
 
+class NotDiscreteError(InputError):
+    """The action space cannot be given to an algorithm as a manageable number of discrete actions."""
+
+
 class DiscretePart:
     """A leaf of the action space whose entries are discrete, or are discretized into `grid` values."""
 
@@ -32,8 +36,8 @@ class DiscretePart:
             self.scale = ContinuousPart(leaf)
             self.sizes = np.full(self.scale.width, grid)
             if not self.scale.bounded.all():
-                raise InputError(
-                    f"action_grid needs finite bounds, which {leaf.space} lacks. Use ppo without a grid."
+                raise NotDiscreteError(
+                    f"action_grid needs finite bounds, which {leaf.space} lacks. Leave action_grid out."
                 )
         self.width = len(self.sizes)
 
@@ -234,17 +238,17 @@ class ActionLayout:
 
     def _enumerate_combinations(self) -> np.ndarray | None:
         if self.num_continuous:
-            raise InputError(
-                f"This algorithm needs discrete actions, and {self.space} is continuous. Use ppo, "
-                "or discretize each dimension, for example with --set action_grid=9."
+            raise NotDiscreteError(
+                f"This algorithm needs discrete actions, and {self.space} is continuous. "
+                "You can discretize each dimension, for example with --set action_grid=9."
             )
         if len(self._sizes) == 1:
             return None
         if math.prod(self._sizes) > MAX_COMBINATIONS:
-            smaller = ", or a smaller action_grid" if self._grid else ""
-            raise InputError(
+            hint = " Try a smaller action_grid." if self._grid else ""
+            raise NotDiscreteError(
                 f"This algorithm needs a value for each combination of actions, and {self.space} has more "
-                f"than {MAX_COMBINATIONS:,} of them. Use ppo{smaller}."
+                f"than {MAX_COMBINATIONS:,} of them.{hint}"
             )
         return np.array(list(np.ndindex(*self._sizes)), np.int64)
 

@@ -23,9 +23,13 @@ class Spaces:
 
     observations: ObservationLayout
     actions: ActionLayout
-    num_players: int = 1
-    outcomes: tuple[str, ...] = ()  # the keys of each step's `info` that are recorded with a transition
     task: Task = SINGLE_AGENT_TASK
+    outcomes: tuple[str, ...] = ()  # the keys of each step's `info` that are recorded with a transition
+
+    @property
+    def num_players(self) -> int:
+        """The number of players that the agent moves for."""
+        return self.task.num_players
 
     def empty_experience(self, *leading_shape: int, obs_size: int | None = None) -> Experience:
         """Return zeroed transitions of shape [*leading_shape, ...]. `obs_size` overrides the layout's."""
