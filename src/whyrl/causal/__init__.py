@@ -1,1 +1,1 @@
-"""What causes what in an environment, and a model of it that follows that graph."""
+"""Causal graphs over an environment's variables, and world models that follow them."""

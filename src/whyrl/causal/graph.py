@@ -1,8 +1,7 @@
-"""A graph as a matrix [outputs, inputs] of edges, and as the names that people and files use."""
+"""A causal graph as a boolean matrix [outputs, inputs], and its conversion to and from variable names."""
 
-import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
@@ -10,23 +9,27 @@ from whyrl.causal.transitions import Schema
 from whyrl.core.errors import InputError, did_you_mean, short_repr
 
 Graph = dict[str, list[str]]
-"""Each output's parents, sorted."""
+"""The name of each output -> the sorted names of its parents."""
 
 
 class EdgeEvidence(NamedTuple):
-    """Each is [outputs, inputs]."""
+    """What discovery found out about each candidate edge. Every array is [outputs, inputs].
 
-    strength: np.ndarray  # what an input tells of an output beyond all the others, in nats a step
-    stability: np.ndarray  # the chance that its strength passes the threshold on other data of this size
+    A world model keeps all `possible` edges, because a missing edge harms it more than a spurious one.
+    """
+
+    strength: np.ndarray  # the conditional mutual information given all other inputs, in nats per step
+    stability: np.ndarray  # the probability that the strength passes the threshold on other data of this size
     present: np.ndarray  # bool
-    possible: np.ndarray  # bool: present or undecided. A missing edge harms a model more than an idle one.
+    possible: np.ndarray  # bool: present or undecided
 
     @staticmethod
     def empty(shape: tuple[int, ...]) -> "EdgeEvidence":
+        """Return evidence in which every edge is absent."""
         return EdgeEvidence(np.zeros(shape), np.zeros(shape), np.zeros(shape, bool), np.zeros(shape, bool))
 
     def with_verdict(self, edges: np.ndarray, verdict: bool | None) -> "EdgeEvidence":
-        """None is undecided."""
+        """Return a copy in which the masked `edges` are present (True), absent (False) or undecided (None)."""
         return EdgeEvidence(
             self.strength,
             np.where(edges, 0.5 if verdict is None else verdict, self.stability),
@@ -35,59 +38,83 @@ class EdgeEvidence(NamedTuple):
         )
 
 
+class Edge(TypedDict):
+    """One candidate edge, as causal-edges.json holds it."""
+
+    parent: str
+    child: str
+    strength: float
+    stability: float
+    verdict: str  # "present", "undecided" or "absent"
+
+
+def self_edges(schema: Schema) -> np.ndarray:
+    """Return [outputs, inputs] bool: the edge from each state variable to its own next value."""
+    edges = np.eye(len(schema.outputs), len(schema.inputs), dtype=bool)
+    edges[len(schema.state) :] = False
+    return edges
+
+
 def edges_to_graph(schema: Schema, edges: np.ndarray) -> Graph:
+    """Return the parents of each output, by name."""
     names = np.array(schema.input_names, object)
     return {output: sorted(names[row]) for output, row in zip(schema.output_names, edges, strict=True)}
 
 
 def graph_to_edges(schema: Schema, graph: Mapping[str, Sequence[str]]) -> np.ndarray:
-    """An output that is left out has no parents."""
+    """Return the edge matrix of a graph. An output that the graph leaves out has no parents."""
     edges = np.zeros((len(schema.outputs), len(schema.inputs)), bool)
     for output, parents in graph.items():
-        row = _output_named(schema, output)
+        row = _output_index(schema, output)
         for parent in parents:
-            edges[row, _place(parent, schema.input_names, "an input")] = True
+            edges[row, _index_of(parent, schema.input_names, "an input")] = True
     return edges
 
 
-def parse_edges(schema: Schema, written: Sequence[str]) -> np.ndarray:
-    """Each is PARENT:CHILD or PARENT->CHILD, where * is every variable."""
+def parse_edges(schema: Schema, texts: Sequence[str]) -> np.ndarray:
+    """Return the matrix of edges written as PARENT:CHILD or PARENT->CHILD, where * is every variable."""
     edges = np.zeros((len(schema.outputs), len(schema.inputs)), bool)
-    for text in written:
-        ends = [end.strip() for end in re.split("->" if "->" in text else ":", text)]
-        if len(ends) != 2:
+    for text in texts:
+        names = [name.strip() for name in text.split("->" if "->" in text else ":")]
+        if len(names) != 2:
             raise InputError(f"Write the edge {short_repr(text)} as PARENT:CHILD.")
-        parent = slice(None) if ends[0] == "*" else _place(ends[0], schema.input_names, "an input")
-        edges[slice(None) if ends[1] == "*" else _output_named(schema, ends[1]), parent] = True
+        parent, child = names
+        columns = slice(None) if parent == "*" else _index_of(parent, schema.input_names, "an input")
+        rows = slice(None) if child == "*" else _output_index(schema, child)
+        edges[rows, columns] = True
     return edges
 
 
-def edge_list(schema: Schema, evidence: EdgeEvidence) -> list[dict[str, Any]]:
-    """Every candidate edge."""
+def edge_list(schema: Schema, evidence: EdgeEvidence) -> list[Edge]:
+    """Return every candidate edge with its evidence."""
     verdicts = np.where(evidence.present, "present", np.where(evidence.possible, "undecided", "absent"))
     return [
-        {
-            "parent": schema.inputs[column].name,
-            "child": schema.outputs[row].name,
-            "strength": round(float(evidence.strength[row, column]), 5),
-            "stability": round(float(evidence.stability[row, column]), 3),
-            "verdict": str(verdicts[row, column]),
-        }
+        Edge(
+            parent=schema.inputs[column].name,
+            child=schema.outputs[row].name,
+            strength=round(float(evidence.strength[row, column]), 5),
+            stability=round(float(evidence.stability[row, column]), 3),
+            verdict=str(verdicts[row, column]),
+        )
         for row, column in np.ndindex(verdicts.shape)
     ]
 
 
-def _output_named(schema: Schema, name: str) -> int:
-    """A state's name stands for its next value too, which spares quoting in a shell."""
+def _output_index(schema: Schema, name: str) -> int:
+    """Return the index of an output. `x` may stand for `x'`, which would need quoting in a shell."""
     names = schema.output_names
-    is_state = name not in names and f"{name}'".lower() in map(str.lower, names)
-    return _place(name + "'" * is_state, names, "an output")
+    if name not in names and f"{name}'".lower() in map(str.lower, names):
+        name = f"{name}'"
+    return _index_of(name, names, "an output")
 
 
-def _place(name: str, names: list[str], what: str) -> int:
-    alike = [place for place, known in enumerate(names) if known.lower() == name.lower()]
-    if name not in names and len(alike) != 1:
+def _index_of(name: str, names: list[str], role: str) -> int:
+    """Return the index of a name, ignoring case where that is unambiguous."""
+    if name in names:
+        return names.index(name)
+    matches = [index for index, candidate in enumerate(names) if candidate.lower() == name.lower()]
+    if len(matches) != 1:
         raise InputError(
-            f"{short_repr(name)} is not {what}.{did_you_mean(name, names)} Choose from: {', '.join(names)}."
+            f"{short_repr(name)} is not {role}.{did_you_mean(name, names)} Choose from: {', '.join(names)}."
         )
-    return names.index(name) if name in names else alike[0]
+    return matches[0]

@@ -1,0 +1,1 @@
+"""Causal discovery: finding the parents of each next-state variable and outcome."""

@@ -1,0 +1,1 @@
+"""Conditional independence tests. Each returns the evidence for every candidate edge."""

@@ -1,6 +1,6 @@
 """The fast conditional independence test, FCIT (Chalupka, Perona and Eberhardt 2018).
 
-Two regression trees predict one end of an edge, with and without the other, on the same random splits.
+Two regression trees predict one end of an edge, with and without the other end, on the same random splits.
 """
 
 from typing import Any
@@ -12,67 +12,72 @@ from whyrl.causal.graph import EdgeEvidence
 from whyrl.causal.transitions import Schema, Transitions
 from whyrl.core.errors import import_extra
 
-_SPLIT_SIZES = (2, 8, 64, 512, 0.01, 0.2, 0.4)
-_TUNING_SPLITS, _TEST_SPLITS, _HELD_OUT = 3, 8, 0.1
+_MIN_SAMPLES_SPLIT_GRID = (2, 8, 64, 512, 0.01, 0.2, 0.4)
+_TUNING_SPLITS = 3
+_TEST_SPLITS = 8
+_HELD_OUT_FRACTION = 0.1
 
 
 def import_tree_regressor() -> Any:
+    """Return scikit-learn's DecisionTreeRegressor, or raise an error that names the extra to install."""
     return import_extra("sklearn.tree", extra="fcit", purpose="discovery_test=fcit").DecisionTreeRegressor
 
 
 def fcit_test(
     schema: Schema, data: Transitions, *, excluded: np.ndarray, threshold: float, rng: np.random.Generator
 ) -> EdgeEvidence:
-    """`threshold` is an edge's largest p-value. Its stability is the share of splits that it helps in."""
-    evidence, causes, effects = (
-        EdgeEvidence.empty(excluded.shape),
-        InputEncoder(schema.inputs),
-        InputEncoder(schema.outputs),
-    )
-    causes.fit(data.inputs)
-    effects.fit(data.outputs)
-    inputs, outputs = causes.encode(data.inputs).T, effects.encode(data.outputs).T
-    for edge in map(tuple, np.argwhere(~excluded)):
-        is_child, is_parent = effects.column_variable == edge[0], causes.column_variable == edge[1]
+    """Return the evidence for every edge that is not `excluded`.
+
+    `threshold` is the largest p-value of a present edge. Stability is the fraction of splits where it helps.
+    """
+    input_encoder, output_encoder = InputEncoder(schema.inputs), InputEncoder(schema.outputs)
+    input_encoder.fit(data.inputs)
+    output_encoder.fit(data.outputs)
+    inputs, outputs = input_encoder.encode(data.inputs).T, output_encoder.encode(data.outputs).T
+    evidence = EdgeEvidence.empty(excluded.shape)
+    for child, parent in np.argwhere(~excluded):
+        is_child, is_parent = output_encoder.column_variable == child, input_encoder.column_variable == parent
         ratios = error_ratios(inputs[:, is_parent], outputs[:, is_child], inputs[:, ~is_parent], rng)
-        evidence.strength[edge], evidence.stability[edge] = (
-            max(np.log(ratios.mean()) / 2, 0),
-            np.mean(ratios > 1),
-        )
-        evidence.present[edge] = evidence.possible[edge] = p_value(ratios) <= threshold
+        evidence.strength[child, parent] = max(np.log(ratios.mean()) / 2, 0)
+        evidence.stability[child, parent] = np.mean(ratios > 1)
+        evidence.present[child, parent] = evidence.possible[child, parent] = p_value(ratios) <= threshold
     return evidence
 
 
-def error_ratios(
-    one: np.ndarray, other: np.ndarray, rest: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    """For each split, the held-out error without the wider of the two over that with it."""
-    source, target = (other, one) if one.shape[1] < other.shape[1] else (one, other)
-    target = (target - target.mean(0)) / np.maximum(target.std(0), 1e-12)
-    tree, count = import_tree_regressor(), max(1, round(_HELD_OUT * len(target)))
-    orders = [rng.permutation(len(target)) for _ in range(_TUNING_SPLITS + _TEST_SPLITS)]
+def error_ratios(x: np.ndarray, y: np.ndarray, z: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return [splits]: the held-out error of predicting `y` from `z`, over that from `x` and `z`.
 
-    def errors(columns: np.ndarray, size: float, splits: list[np.ndarray]) -> np.ndarray:
-        found = []
-        for order in splits:
-            fitted = tree(min_samples_split=size, random_state=0).fit(
-                columns[order[count:]], target[order[count:]]
-            )
-            predicted = fitted.predict(columns[order[:count]]).reshape(count, -1)
-            found.append(np.square(predicted - target[order[:count]]).mean())
-        return np.array(found) + 1e-10
+    Each is [rows, columns]. If `y` has more columns than `x`, the two change places.
+    """
+    if x.shape[1] < y.shape[1]:
+        x, y = y, x
+    y = (y - y.mean(0)) / np.maximum(y.std(0), 1e-12)
+    regressor = import_tree_regressor()
+    num_held_out = max(1, round(_HELD_OUT_FRACTION * len(y)))
+    permutations = [rng.permutation(len(y)) for _ in range(_TUNING_SPLITS + _TEST_SPLITS)]
+    tuning_splits, test_splits = permutations[:_TUNING_SPLITS], permutations[_TUNING_SPLITS:]
 
-    def best_errors(columns: np.ndarray) -> np.ndarray:
-        columns = columns if columns.shape[1] else np.zeros((len(target), 1))
-        size = min(_SPLIT_SIZES, key=lambda size: errors(columns, size, orders[:_TUNING_SPLITS]).mean())
-        return errors(columns, size, orders[_TUNING_SPLITS:])
+    def held_out_errors(features: np.ndarray, min_samples_split: float, splits: list[np.ndarray]) -> np.ndarray:
+        errors = []
+        for permutation in splits:
+            test, train = permutation[:num_held_out], permutation[num_held_out:]
+            tree = regressor(min_samples_split=min_samples_split, random_state=0).fit(features[train], y[train])
+            errors.append(np.square(tree.predict(features[test]).reshape(num_held_out, -1) - y[test]).mean())
+        return np.array(errors) + 1e-10
 
-    return best_errors(rest) / best_errors(np.column_stack((source, rest)))
+    def tuned_errors(features: np.ndarray) -> np.ndarray:
+        if not features.shape[1]:
+            features = np.zeros((len(y), 1))
+        best = min(_MIN_SAMPLES_SPLIT_GRID, key=lambda size: held_out_errors(features, size, tuning_splits).mean())
+        return held_out_errors(features, best, test_splits)
+
+    return tuned_errors(z) / tuned_errors(np.column_stack((x, z)))
 
 
 def p_value(ratios: np.ndarray) -> float:
-    """Of a one-sided t-test that their mean is above 1."""
-    if np.ptp(ratios) < 1e-12:
+    """Return the p-value of a one-sided t-test that the mean of `ratios` is above 1."""
+    from scipy import stats  # slow to import
+
+    if np.ptp(ratios) < 1e-12:  # The t statistic is undefined.
         return float(ratios[0] <= 1 + 1e-9)
-    stats = import_extra("scipy.stats", extra="fcit", purpose="discovery_test=fcit")
     return float(stats.ttest_1samp(ratios, 1, alternative="greater").pvalue)

@@ -1,8 +1,8 @@
-"""A second look at the weak edges of noisy reals, which a held-out loss is too coarse to judge.
+"""A second test for the weak edges of noisy real outputs, which a held-out loss is too coarse to judge.
 
-Each output is fitted afresh from its strong parents, and the other inputs are tested on what that leaves. A
-clear winner joins the parents and the fit is repeated, or its stand-ins would be credited with its finer
-effects.
+Each output is refitted on its strong parents, and every other input gets a score test on the residuals. A
+clear winner joins the parents and the fit is repeated, or its proxies would be credited with its nonlinear
+effects. Masks of edges are [outputs, inputs], and strengths and misfits are in nats per step.
 """
 
 from collections.abc import Iterator
@@ -13,127 +13,141 @@ import torch
 
 from whyrl.causal.discovery.ci_tests.score_test import ResidualScoreTest
 from whyrl.causal.discovery.linear_fits import LinearFits
-from whyrl.causal.discovery.masked_predictor import MaskedPredictor, mean_gain
+from whyrl.causal.discovery.masked_predictor import Z_99, MaskedPredictor, mean_gain
 from whyrl.causal.encoding import InputEncoder
-from whyrl.causal.graph import EdgeEvidence
+from whyrl.causal.graph import EdgeEvidence, self_edges
 from whyrl.causal.transitions import Schema, Transitions
 
-_LEAST_ROWS, _MOST_ROWS = 2000, 40_000  # With fewer, this test sees no finer than the held-out loss.
-_MOST_ROUNDS, _LEARNING_RATE, _LEAST_STD = 5, 1.5e-2, 0.012
-_UPDATES, _MORE_UPDATES, _ROUGH = 500, 1500, 0.0015  # A fit is rough if its misfit is over this.
-_STRONG, _CLEAR = 0.05, 0.002  # nats a step
-_SHARE_OF_THE_BEST = 0.6
-# Beyond either, what a fit leaves is its own error or a rare event, and the scores would be miscalibrated.
-_MOST_MISFIT, _MOST_KURTOSIS = 0.03, 10.0
-_FALSE_ALARM, _LEAST_TESTS = 0.01, 20  # the chance of a false parent for an output, shared among its inputs
-_SIGNIFICANT_ERRORS = 2.326
+_MIN_ROWS = 2000  # With fewer, this test resolves no more than the held-out loss does.
+_MAX_ROWS = 40_000
+_MAX_ROUNDS = 5
+_LEARNING_RATE = 1.5e-2
+_UPDATES = 500
+_EXTRA_UPDATES = 1500  # for a fit whose misfit is above _GOOD_MISFIT
+_GOOD_MISFIT = 0.0015
+# Beyond either limit, the residuals are fitting error or rare events, and the scores would be miscalibrated.
+_MAX_MISFIT = 0.03
+_MAX_KURTOSIS = 10.0
+_STRONG_EDGE = 0.05
+# An input joins the parents if its strength is above _CLEAR_EDGE, and near that of the best candidate.
+_CLEAR_EDGE = 0.002
+_FRACTION_OF_BEST = 0.6
+_FAMILYWISE_ERROR_RATE = 0.01  # per output, with a Bonferroni correction for at least _MIN_TESTS inputs
+_MIN_TESTS = 20
 
 
 def residual_test(
     schema: Schema,
     data: Transitions,
-    found: EdgeEvidence,
+    evidence: EdgeEvidence,
     *,
     excluded: np.ndarray,
     threshold: float,
     rng: np.random.Generator,
 ) -> EdgeEvidence:
-    """`found`, with faint edges added, and those that only stood in for others left undecided."""
-    if len(data.block) < _LEAST_ROWS:
-        return found
-    fits = _Refits(schema, data.subsample(_MOST_ROWS), rng)
-    is_choice = np.array([bool(variable.categories) for variable in schema.inputs])
-    is_own = (np.eye(*excluded.shape) > 0) & (np.arange(len(excluded)) < len(schema.state))[:, None]
-    parents = found.present & ((found.strength > _STRONG) | is_choice | is_own)
-    untested = excluded | is_choice
-    # Each input has two tries: as a line, and as a curve.
-    surprise = -NormalDist().inv_cdf(_FALSE_ALARM / max(excluded.shape[1], _LEAST_TESTS) / 2)
-    strength, stability, present = found.strength.copy(), found.stability.copy(), found.present.copy()
-    misfit = np.zeros(len(excluded))
-    due = fits.leave_something(parents) & [variable.kind == "real" for variable in schema.outputs]
-    due &= ~(parents | untested).all(1)
-    for _ in range(_MOST_ROUNDS):
-        outputs, due = np.flatnonzero(due), np.zeros_like(due)
+    """Return `evidence` with faint edges added, and with edges that were only proxies made undecided."""
+    if len(data.block) < _MIN_ROWS:
+        return evidence
+    fits = _Refits(schema, data.subsample(_MAX_ROWS), rng)
+    is_categorical = np.array([bool(variable.categories) for variable in schema.inputs])
+    parents = evidence.present & ((evidence.strength > _STRONG_EDGE) | is_categorical | self_edges(schema))
+    untested = excluded | is_categorical
+    # Each input is tested twice: for a linear effect, and for a nonlinear one.
+    min_z_score = -NormalDist().inv_cdf(_FAMILYWISE_ERROR_RATE / max(len(schema.inputs), _MIN_TESTS) / 2)
+    strength, stability, present = evidence.strength.copy(), evidence.stability.copy(), evidence.present.copy()
+    misfit = np.zeros(len(schema.outputs))
+    needs_fit = fits.has_linear_residual(parents) & [variable.kind == "real" for variable in schema.outputs]
+    needs_fit &= ~(parents | untested).all(1)
+    for _ in range(_MAX_ROUNDS):
+        outputs, needs_fit = np.flatnonzero(needs_fit), np.zeros_like(needs_fit)
         misfit[outputs] = np.inf
-        for row, residuals in fits.residuals(outputs, parents):
-            misfit[row] = max(residuals.misfit, 0.0)
-            columns = np.flatnonzero(~parents[row] & ~untested[row])
-            if not len(columns):
+        for output, test in fits.score_tests(outputs, parents):
+            misfit[output] = max(test.misfit, 0.0)
+            candidates = np.flatnonzero(~parents[output] & ~untested[output])
+            if not len(candidates):
                 continue
-            chosen, scores = residuals.choose(fits.columns(columns), surprise=surprise)
-            chosen &= scores.strength > threshold
-            present[row, columns], strength[row, columns] = chosen, scores.strength
-            stability[row, columns] = torch.special.ndtr(
-                torch.from_numpy((scores.strength - threshold) / scores.error)
-            ).numpy()
-            gains = scores.strength * chosen
-            clear = gains > max(_CLEAR, _SHARE_OF_THE_BEST * gains.max())
-            parents[row, columns[clear]], due[row] = True, clear.any()
+            selected, scores = test.select(fits.encoded_columns(candidates), min_z_score=min_z_score)
+            selected &= scores.strength > threshold
+            present[output, candidates], strength[output, candidates] = selected, scores.strength
+            margin = (scores.strength - threshold) / scores.standard_error
+            stability[output, candidates] = torch.special.ndtr(torch.from_numpy(margin)).numpy()
+            gains = scores.strength * selected
+            is_clear = gains > max(_CLEAR_EDGE, _FRACTION_OF_BEST * gains.max())
+            parents[output, candidates[is_clear]] = True
+            needs_fit[output] = is_clear.any()
 
-    # A missing parent can pass for noise. If none is left once it has joined, the earlier rounds are void.
-    noisy = np.isfinite(misfit)[:, None]
-    present = np.where(noisy, present, found.present)
-    # The scores see only a shift of the mean, of a simple shape. Edges that act otherwise show in a refit.
-    dropped = found.present & ~present
+    # A missing parent can pass for noise. If no noise is left once it has joined, the earlier rounds are void.
+    is_noisy = np.isfinite(misfit)[:, None]
+    present = np.where(is_noisy, present, evidence.present)
+    # The score test sees only simple shifts of the mean. An edge that acts otherwise shows in a refit.
+    dropped = evidence.present & ~present
+    restored = np.zeros_like(dropped)
     outputs = np.flatnonzero(dropped.any(1))
     if len(outputs):
-        gain = fits.gain(outputs, present | dropped, present)
-        dropped[outputs] &= (gain - misfit[outputs])[:, None] > found.strength[outputs] / 2
-    revised = EdgeEvidence(strength, stability, present, found.possible | present)
-    return EdgeEvidence(
-        *(np.where(dropped | ~noisy, old, new) for old, new in zip(found, revised, strict=True))
-    )
+        gain = fits.held_out_gain(outputs, present | dropped, present) - misfit[outputs]
+        restored[outputs] = dropped[outputs] & (gain[:, None] > evidence.strength[outputs] / 2)
+    revised = EdgeEvidence(strength, stability, present, evidence.possible | present)
+    unchanged = restored | ~is_noisy
+    return EdgeEvidence(*(np.where(unchanged, old, new) for old, new in zip(evidence, revised, strict=True)))
 
 
 class _Refits:
-    """Networks that learn what a line leaves, each from a fixed set of inputs."""
+    """Networks that each learn the residual of a linear fit, from a fixed set of inputs."""
 
     def __init__(self, schema: Schema, data: Transitions, rng: np.random.Generator) -> None:
-        self._schema, self._data, self._rng = schema, data.select(data.block.argsort(kind="stable")), rng
-        self._code = InputEncoder(schema.inputs)
-        self._code.fit(data.inputs)
-        self._lines, self._coded = LinearFits(self._code, self._data), self._code.encode(self._data.inputs)
+        self._schema, self._rng = schema, rng
+        self._data = data.select(data.block.argsort(kind="stable"))
+        self._encoder = InputEncoder(schema.inputs)
+        self._encoder.fit(data.inputs)
+        self._linear_fits = LinearFits(self._encoder, self._data)
+        self._encoded = self._encoder.encode(self._data.inputs)
 
-    def columns(self, inputs: np.ndarray) -> np.ndarray:
-        return self._coded[np.isin(self._code.column_variable, inputs)]
+    def encoded_columns(self, inputs: np.ndarray) -> np.ndarray:
+        """Return [columns, rows]: the encoding of the inputs at these indices."""
+        return self._encoded[np.isin(self._encoder.column_variable, inputs)]
 
-    def leave_something(self, parents: np.ndarray) -> np.ndarray:
-        """[outputs]: those that are not a line of their parents."""
-        return (self._data.outputs - self._lines.predictions(parents)).std(0) > self._lines.resolution
+    def has_linear_residual(self, parents: np.ndarray) -> np.ndarray:
+        """Return [outputs] bool: the outputs that are not exactly linear in their parents."""
+        return self._linear_residuals(parents).std(0) > self._linear_fits.resolution
 
-    def residuals(self, outputs: np.ndarray, parents: np.ndarray) -> Iterator[tuple[int, ResidualScoreTest]]:
-        """Of those `outputs` whose fit leaves mostly noise."""
+    def score_tests(self, outputs: np.ndarray, parents: np.ndarray) -> Iterator[tuple[int, ResidualScoreTest]]:
+        """Fit the `outputs`, and yield the index and the test of each whose residuals are mostly noise."""
         if not len(outputs):
             return
-        predictor, targets = self._untrained(outputs, parents)
-        for updates, good_enough in ((_UPDATES, _ROUGH), (_MORE_UPDATES, _MOST_MISFIT)):
+        predictor, targets = self._new_predictor(outputs, parents)
+        for updates, max_misfit in ((_UPDATES, _GOOD_MISFIT), (_EXTRA_UPDATES, _MAX_MISFIT)):
             predictor.train(parents[outputs], updates=updates, learning_rate=_LEARNING_RATE)
-            rough = []
-            for network, row in enumerate(outputs.tolist()):
-                units, std = predictor.insides(network, self._coded, parents[outputs])
-                inputs = self.columns(np.flatnonzero(parents[row]))
-                left = ResidualScoreTest(
-                    targets[network], inputs, units, std, block=self._data.block, rng=self._rng
+            underfit = []
+            for network, output in enumerate(outputs.tolist()):
+                activations, std = predictor.activations_and_std(network, self._encoded, parents[outputs])
+                inputs = self.encoded_columns(np.flatnonzero(parents[output]))
+                test = ResidualScoreTest(
+                    targets[network], inputs, activations, std, block=self._data.block, rng=self._rng
                 )
-                if left.kurtosis < _MOST_KURTOSIS and left.misfit < good_enough:
-                    yield row, left
-                elif left.kurtosis < _MOST_KURTOSIS and left.misfit < _MOST_MISFIT:
-                    rough.append(network)
-            if not rough:
+                if test.kurtosis < _MAX_KURTOSIS and test.misfit < max_misfit:
+                    yield output, test
+                elif test.kurtosis < _MAX_KURTOSIS and test.misfit < _MAX_MISFIT:
+                    underfit.append(network)
+            if not underfit:
                 return
-            # A bystander can make up for a rough fit, so those few go on learning.
-            predictor, outputs, targets = predictor.num_envs(np.array(rough)), outputs[rough], targets[rough]
+            # An input that is no cause can make up for a rough fit, so those networks train further.
+            predictor = predictor.clone(np.array(underfit))
+            outputs, targets = outputs[underfit], targets[underfit]
 
-    def gain(self, outputs: np.ndarray, more: np.ndarray, fewer: np.ndarray) -> np.ndarray:
-        """[outputs]: the held-out gain from `more` inputs, or zero where it may be chance."""
-        predictor = self._untrained(outputs, fewer)[0].num_envs(np.tile(np.arange(len(outputs)), 2))
-        shown = np.concatenate((fewer[outputs], more[outputs]))
-        predictor.train(shown, updates=2 * _UPDATES, learning_rate=_LEARNING_RATE)
-        without, with_them = np.split(predictor.losses(predictor.held_out, shown), 2)
-        mean, error = mean_gain(without - with_them, predictor.held_out)
-        return np.where(mean > _SIGNIFICANT_ERRORS * error, mean, 0.0)
+    def held_out_gain(self, outputs: np.ndarray, more: np.ndarray, fewer: np.ndarray) -> np.ndarray:
+        """Return [outputs]: the gain of the edges `more` over `fewer`, or zero where it is not significant."""
+        predictor = self._new_predictor(outputs, fewer)[0].clone(np.tile(np.arange(len(outputs)), 2))
+        mask = np.concatenate((fewer[outputs], more[outputs]))
+        predictor.train(mask, updates=2 * _UPDATES, learning_rate=_LEARNING_RATE)
+        losses_with_fewer, losses_with_more = np.split(predictor.losses(predictor.held_out, mask), 2)
+        gain = mean_gain(losses_with_fewer - losses_with_more, predictor.held_out)
+        return np.where(gain.mean > Z_99 * gain.standard_error, gain.mean, 0.0)
 
-    def _untrained(self, outputs: np.ndarray, parents: np.ndarray) -> tuple[MaskedPredictor, np.ndarray]:
-        targets = (self._data.outputs - self._lines.predictions(parents))[:, outputs]
-        variables, left = [self._schema.outputs[row] for row in outputs], self._data._replace(outputs=targets)
-        return MaskedPredictor(variables, self._code, left, self._rng, least_std=_LEAST_STD), targets.T
+    def _linear_residuals(self, parents: np.ndarray) -> np.ndarray:
+        return self._data.outputs - self._linear_fits.predictions(parents)
+
+    def _new_predictor(self, outputs: np.ndarray, parents: np.ndarray) -> tuple[MaskedPredictor, np.ndarray]:
+        """Return an untrained predictor of the linear residuals, and those residuals [outputs, rows]."""
+        targets = self._linear_residuals(parents)[:, outputs]
+        variables = [self._schema.outputs[output] for output in outputs]
+        return MaskedPredictor(variables, self._encoder, self._data._replace(outputs=targets), self._rng), targets.T
