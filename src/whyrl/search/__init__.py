@@ -1,1 +1,1 @@
-"""One batched tree search, and the models that it looks ahead with."""
+"""Batched Monte Carlo tree search (PUCT and Gumbel), the models that it searches in, and minimax."""

@@ -1,60 +1,65 @@
-"""What a search asks of a model, how it is told to search, and what it finds."""
+"""The inputs and outputs of a tree search. A search runs on a batch of roots, with one tree for each."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from whyrl.core.spaces.sampling import masked_softmax
+from whyrl.search.tree import Tree
+
+
+class SearchAlgorithm(NamedTuple):
+    """The kind of search, PUCT or Gumbel, and its hyperparameters."""
+
+    simulations: int
+    gumbel: bool = False
+    gamma: float = 1.0
+    min_value_range: float = 0.01  # Q-values are divided by their range. A smaller one would amplify noise.
+    c1: float = 1.25  # PUCT: `pb_c_init` in mctx
+    c2: float = 19652.0  # PUCT: `pb_c_base` in mctx
+    dirichlet_alpha: float = 0.3
+    dirichlet_fraction: float = 0.25
+    gumbel_actions: int = 16  # m in the Gumbel MuZero paper; `max_num_considered_actions` in mctx
+    gumbel_c_scale: float = 0.1
 
 
 class NodeOutput(NamedTuple):
-    """One state for each root. With no legal action it is terminal, and its value is exactly zero."""
+    """A model's output for one new node of each tree. A node with no legal action is terminal, and worth 0."""
 
     logits: np.ndarray  # [roots, actions] float32
     value: np.ndarray  # [roots] float32, for the player to move
     legal: np.ndarray  # [roots, actions] bool
     to_play: np.ndarray  # [roots] int8
-    reward: np.ndarray  # [roots] float32, for the player who moved here
+    reward: np.ndarray  # [roots] float32, for the player whose move led here
 
 
 class SearchModel(Protocol):
-    """It keeps its own states, real or learned, under the numbers that the tree gives its nodes.
+    """The dynamics that a search looks ahead with. It stores its states, real or latent, by node index."""
 
-    A compiled model may also offer `grow(tree, method)`, which runs every simulation in one call.
-    """
+    @property
+    def compiled_simulations(self) -> Callable[[Tree, SearchAlgorithm], None] | None:
+        """A function that runs all simulations in one call, in place of calls to `expand`; or None."""
 
-    def root(self, nodes: int) -> NodeOutput:
-        """Node 0. It makes room for `nodes` states under each root."""
+    def root(self, num_nodes: int) -> NodeOutput:
+        """Return the output for node 0, and allocate `num_nodes` states for each tree."""
 
     def expand(self, parent: np.ndarray, action: np.ndarray, node: int) -> NodeOutput:
-        """For each root, the state that `action` leads to from node `parent`. It is kept as `node`."""
-
-
-class SearchAlgorithm(NamedTuple):
-    """How to search. docs/alphazero.md gives the formulas."""
-
-    simulations: int
-    gumbel: bool = False
-    gamma: float = 1.0
-    min_value_range: float = 0.01  # Scaling by a smaller range would blow noise up into certainty.
-    c1: float = 1.25
-    c2: float = 19652.0
-    dirichlet_alpha: float = 0.3
-    dirichlet_fraction: float = 0.25
-    gumbel_actions: int = 16
-    gumbel_c_scale: float = 0.1
+        """Take `action` [roots] in the nodes `parent` [roots], store the states as `node`, and evaluate them."""
 
 
 class SearchResult(NamedTuple):
+    """The outcome of a search at each root."""
+
     action: np.ndarray  # [roots]
-    policy: np.ndarray  # [roots, actions]: better than the prior, and so its training target
-    value: np.ndarray  # [roots]: of the action that `policy` favours, for the player to move
+    policy: np.ndarray  # [roots, actions]: the improved policy, which is the prior's training target
+    value: np.ndarray  # [roots]: the Q-value of the action that `policy` favours, for the player to move
     visit_counts: np.ndarray  # [roots, actions]
     q_values: np.ndarray  # [roots, actions]: NaN where unvisited
-    prior: np.ndarray  # [roots, actions]: with any root noise
+    prior: np.ndarray  # [roots, actions]: including any Dirichlet noise
 
     def inspect_first_root(self, scale: float = 1.0) -> dict[str, Any]:
-        """As `inspect` gives it, with values in units of `scale`."""
+        """Return the first root's entries for `Policy.inspect`, with the values multiplied by `scale`."""
         return {
             "choice": self.action[:1, None],
             "value": float(self.value[0]) * scale,
@@ -64,5 +69,5 @@ class SearchResult(NamedTuple):
 
 
 def inspect_prediction(logits: np.ndarray, legal: np.ndarray, value: float) -> dict[str, Any]:
-    """What a network makes of one state before any search, as `inspect` gives it."""
+    """Return the entries for `Policy.inspect` that the network gives for one state, without a search."""
     return {"probabilities": masked_softmax(logits[None], legal[None], 1.0)[0], "value": value}

@@ -1,121 +1,130 @@
-"""Gumbel search with sequential halving (Danihelka et al. 2022)."""
+"""Gumbel search with sequential halving (Danihelka et al. 2022).
+
+The paper's sigma(q) is (c_visit + the largest visit count) * c_scale * q, with q divided by its range.
+"""
 
 import numpy as np
 
 from whyrl.search.base import SearchAlgorithm
-from whyrl.search.tree import RAW_VALUE, UNVISITED, VISITS, Q, Tree, helper
+from whyrl.search.tree import RAW_VALUE, UNVISITED, VISITS, Q, Tree, inline_kernel
 
-_VISIT_OFFSET = 50.0  # the paper's c_visit
-SURVIVORS, LEFT_IN_ROUND, ROUNDS = range(3)
-
-
-@helper
-def _completion(tree: Tree, method: SearchAlgorithm, root: int, node: int) -> tuple[float, float, float]:
-    """The value given to untried actions, the highest value, and the logits that a unit of value is worth."""
-    prior, child, figures = tree.prior, tree.child, tree.stats
-    tried_share = weighted = most = 0.0
-    lowest, highest, any_untried = np.inf, -np.inf, False
-    for action in range(prior.shape[2]):
-        share, below = prior[root, node, action], child[root, node, action]
-        if below != UNVISITED:
-            q = figures[root, below, Q]
-            tried_share, weighted = tried_share + share, weighted + share * q
-            lowest, highest, most = min(lowest, q), max(highest, q), max(most, figures[root, below, VISITS])
-        elif share > 0:
-            any_untried = True
-    untried_q, visits = figures[root, node, RAW_VALUE], figures[root, node, VISITS]
-    if tried_share > 0:
-        untried_q = (untried_q + (visits - 1) * weighted / tried_share) / visits
-    if any_untried:
-        lowest, highest = min(lowest, untried_q), max(highest, untried_q)
-    value_range = max(highest - lowest, method.min_value_range)
-    return untried_q, highest, (_VISIT_OFFSET + most) * method.gumbel_c_scale / value_range
+_C_VISIT = 50.0
+# The columns of `Tree.halving`.
+_NUM_CONSIDERED, _VISITS_LEFT, _NUM_PHASES = range(3)
 
 
-@helper
-def improve_policy(tree: Tree, method: SearchAlgorithm, root: int, node: int) -> float:
-    """Leaves the improved policy's weights in `tree.scratch`, and returns their sum."""
-    untried_q, highest, gain = _completion(tree, method, root, node)
-    untried_factor, total = np.exp(gain * min(untried_q - highest, 0.0)), 0.0
+@inline_kernel
+def _complete_q(tree: Tree, algorithm: SearchAlgorithm, root: int, node: int) -> tuple[float, float, float]:
+    """Return v_mix (the Q-value of unvisited actions), the highest completed Q-value, and sigma(q) / q."""
+    priors, children, stats = tree.prior, tree.child, tree.stats
+    visited_prior = weighted_q = max_visits = 0.0
+    min_q, max_q, any_unvisited = np.inf, -np.inf, False
+    for action in range(priors.shape[2]):
+        prior, child = priors[root, node, action], children[root, node, action]
+        if child != UNVISITED:
+            q = stats[root, child, Q]
+            visited_prior += prior
+            weighted_q += prior * q
+            min_q, max_q = min(min_q, q), max(max_q, q)
+            max_visits = max(max_visits, stats[root, child, VISITS])
+        elif prior > 0:
+            any_unvisited = True
+    v_mix, visits = stats[root, node, RAW_VALUE], stats[root, node, VISITS]
+    if visited_prior > 0:
+        v_mix = (v_mix + (visits - 1) * weighted_q / visited_prior) / visits
+    if any_unvisited:
+        min_q, max_q = min(min_q, v_mix), max(max_q, v_mix)
+    value_range = max(max_q - min_q, algorithm.min_value_range)
+    return v_mix, max_q, (_C_VISIT + max_visits) * algorithm.gumbel_c_scale / value_range
+
+
+@inline_kernel
+def improve_policy(tree: Tree, algorithm: SearchAlgorithm, root: int, node: int) -> float:
+    """Write the unnormalised softmax(logits + sigma(completed Q)) to `tree.scratch`, and return its sum."""
+    v_mix, max_q, sigma_scale = _complete_q(tree, algorithm, root, node)
+    unvisited_factor, total = np.exp(sigma_scale * min(v_mix - max_q, 0.0)), 0.0
     for action in range(len(tree.scratch)):
-        below = tree.child[root, node, action]
-        factor = untried_factor
-        if below != UNVISITED:
-            factor = np.exp(gain * (tree.stats[root, below, Q] - highest))
+        child = tree.child[root, node, action]
+        factor = unvisited_factor
+        if child != UNVISITED:
+            factor = np.exp(sigma_scale * (tree.stats[root, child, Q] - max_q))
         tree.scratch[action] = tree.prior[root, node, action] * factor
         total += tree.scratch[action]
     return total
 
 
-@helper
-def select(tree: Tree, method: SearchAlgorithm, root: int, node: int) -> int:
-    """Below the root: the action whose share of the visits lags furthest behind the improved policy."""
-    total, visits = improve_policy(tree, method, root, node), tree.stats[root, node, VISITS]
-    best, best_score = -1, -np.inf
+@inline_kernel
+def select(tree: Tree, algorithm: SearchAlgorithm, root: int, node: int) -> int:
+    """Return the action of a non-root node whose visit fraction lags furthest behind the improved policy."""
+    total, visits = improve_policy(tree, algorithm, root, node), tree.stats[root, node, VISITS]
+    best_action, best_score = -1, -np.inf
     for action in range(len(tree.scratch)):
         if tree.prior[root, node, action] == 0:
             continue
-        score, below = tree.scratch[action], tree.child[root, node, action]
-        if below != UNVISITED:
-            score -= total * tree.stats[root, below, VISITS] / visits
-        if score > best_score or best < 0:
-            best, best_score = action, score
-    return best
+        score, child = tree.scratch[action], tree.child[root, node, action]
+        if child != UNVISITED:
+            score -= total * tree.stats[root, child, VISITS] / visits
+        if score > best_score or best_action < 0:
+            best_action, best_score = action, score
+    return best_action
 
 
-@helper
-def begin_halving(tree: Tree, method: SearchAlgorithm, root: int, noise: np.ndarray, scale: float) -> None:
-    legal = 0
+@inline_kernel
+def begin_halving(
+    tree: Tree, algorithm: SearchAlgorithm, root: int, noise: np.ndarray, noise_scale: float
+) -> None:
+    """Pick the root's considered actions by the Gumbel-top-k trick, with `noise` [roots, actions]."""
+    num_legal = 0
     for action in range(len(tree.scratch)):
         if tree.prior[root, 0, action] > 0:
-            bias = np.log(np.float64(tree.prior[root, 0, action])) + scale * noise[root, action]
-            tree.scratch[action] = tree.gumbel_logits[root, action] = bias
-            tree.ranking[root, legal] = action
-            legal += 1
-    survivors = min(legal, method.gumbel_actions, method.simulations)
-    _move_best_to_front(tree, root, legal, survivors)
-    tree.halving[root, ROUNDS] = max(1, int(np.ceil(np.log2(survivors))))
-    _begin_round(tree, method, root, survivors)
+            logit = np.log(np.float64(tree.prior[root, 0, action])) + noise_scale * noise[root, action]
+            tree.scratch[action] = tree.gumbel_logits[root, action] = logit
+            tree.ranking[root, num_legal] = action
+            num_legal += 1
+    num_considered = min(num_legal, algorithm.gumbel_actions, algorithm.simulations)
+    _move_best_to_front(tree, root, num_legal, num_considered)
+    tree.halving[root, _NUM_PHASES] = max(1, int(np.ceil(np.log2(num_considered))))
+    _begin_phase(tree, algorithm, root, num_considered)
 
 
-@helper
-def select_at_root(tree: Tree, method: SearchAlgorithm, root: int) -> int:
-    """The survivors take turns. When a round is over, the better half goes on to the next."""
-    survivors = tree.halving[root, SURVIVORS]
-    if tree.halving[root, LEFT_IN_ROUND] == 0:
-        kept = min(survivors, max(2, survivors // 2))
-        rank_survivors(tree, method, root, kept)
-        _begin_round(tree, method, root, kept)
-        survivors = kept
-    turn = -tree.halving[root, LEFT_IN_ROUND] % survivors
-    tree.halving[root, LEFT_IN_ROUND] -= 1
-    return tree.ranking[root, turn]
+@inline_kernel
+def select_at_root(tree: Tree, algorithm: SearchAlgorithm, root: int) -> int:
+    """Return the next considered action in turn. After each phase, only the better half is considered."""
+    num_considered = tree.halving[root, _NUM_CONSIDERED]
+    if tree.halving[root, _VISITS_LEFT] == 0:
+        num_considered = min(num_considered, max(2, num_considered // 2))
+        rank_considered(tree, algorithm, root, num_considered)
+        _begin_phase(tree, algorithm, root, num_considered)
+    rank = -tree.halving[root, _VISITS_LEFT] % num_considered
+    tree.halving[root, _VISITS_LEFT] -= 1
+    return tree.ranking[root, rank]
 
 
-@helper
-def rank_survivors(tree: Tree, method: SearchAlgorithm, root: int, wanted: int) -> None:
-    _, _, gain = _completion(tree, method, root, 0)
-    survivors = tree.halving[root, SURVIVORS]
-    for place in range(survivors):
-        action = tree.ranking[root, place]
-        tree.scratch[action] = (
-            tree.gumbel_logits[root, action] + gain * tree.stats[root, tree.child[root, 0, action], Q]
-        )
-    _move_best_to_front(tree, root, survivors, wanted)
+@inline_kernel
+def rank_considered(tree: Tree, algorithm: SearchAlgorithm, root: int, top_k: int) -> None:
+    """Move the `top_k` considered actions by gumbel + logits + sigma(q) to the front of `tree.ranking`."""
+    _, _, sigma_scale = _complete_q(tree, algorithm, root, 0)
+    num_considered = tree.halving[root, _NUM_CONSIDERED]
+    for rank in range(num_considered):
+        action = tree.ranking[root, rank]
+        q = tree.stats[root, tree.child[root, 0, action], Q]
+        tree.scratch[action] = tree.gumbel_logits[root, action] + sigma_scale * q
+    _move_best_to_front(tree, root, num_considered, top_k)
 
 
-@helper
-def _begin_round(tree: Tree, method: SearchAlgorithm, root: int, survivors: int) -> None:
-    visits_each = max(1, method.simulations // (tree.halving[root, ROUNDS] * survivors))
-    tree.halving[root, SURVIVORS], tree.halving[root, LEFT_IN_ROUND] = survivors, survivors * visits_each
+@inline_kernel
+def _begin_phase(tree: Tree, algorithm: SearchAlgorithm, root: int, num_considered: int) -> None:
+    visits_each = max(1, algorithm.simulations // (tree.halving[root, _NUM_PHASES] * num_considered))
+    tree.halving[root, _NUM_CONSIDERED] = num_considered
+    tree.halving[root, _VISITS_LEFT] = num_considered * visits_each
 
 
-@helper
-def _move_best_to_front(tree: Tree, root: int, among: int, wanted: int) -> None:
-    """By the scores in `tree.scratch`. Of equals, the lower action."""
+@inline_kernel
+def _move_best_to_front(tree: Tree, root: int, num_ranked: int, top_k: int) -> None:
+    """Partly sort the first `num_ranked` of `tree.ranking` by `tree.scratch`. A tie goes to the lower action."""
     ranking, score = tree.ranking, tree.scratch
-    for place in range(wanted):
-        for other in range(place + 1, among):
-            holder, rival = ranking[root, place], ranking[root, other]
-            if score[rival] > score[holder] or (score[rival] == score[holder] and rival < holder):
-                ranking[root, place], ranking[root, other] = rival, holder
+    for rank in range(top_k):
+        for later in range(rank + 1, num_ranked):
+            best, other = ranking[root, rank], ranking[root, later]
+            if score[other] > score[best] or (score[other] == score[best] and other < best):
+                ranking[root, rank], ranking[root, later] = other, best

@@ -1,4 +1,7 @@
-"""A learned model as a search model. One made of MLPs is compiled, so a whole search runs without Python."""
+"""MuZero's search model: learned dynamics in a latent space.
+
+If its networks are MLPs, they are compiled with the search, which then runs without returning to Python.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -12,79 +15,90 @@ from whyrl.search.base import NodeOutput, SearchAlgorithm
 from whyrl.search.mcts import select_leaves
 from whyrl.search.tree import Tree, expand_and_back_up
 
-LATENT_LIMIT = 8.0  # No entry of a latent state is larger, however long the model runs on its own.
+LATENT_LIMIT = 8.0  # Latent states are clipped to +-this, so that a long unroll cannot diverge.
 
 
 class LatentNetworks(Protocol):
-    """Values and rewards are in the same unit, and are the mover's."""
+    """MuZero's prediction and dynamics functions. Values and rewards share a unit, and are the mover's."""
 
     def predict(self, latent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Logits [batch, actions] and values [batch]."""
+        """Return the policy logits [batch, actions] and the values [batch]."""
 
     def step(self, latent: np.ndarray, action: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The next latent states, the rewards, and whether the turn passes."""
+        """Return the next latent states, the rewards [batch], and whether the turn passes [batch]."""
 
 
 class CompiledLatentNetworks(NamedTuple):
-    """The layer tables of two networks, as `mlp_forward` takes them. `expectation` says what bins are."""
+    """`LatentNetworks` over two MLPs, given as flat weights and the layer tables of `mlp_forward`."""
 
     weights: np.ndarray
-    dynamics: np.ndarray  # latent state, one-hot action -> its change, the reward, perhaps a logit of passing
-    prediction: np.ndarray  # latent state -> logits, the value
+    dynamics: np.ndarray  # (latent, one-hot action) -> (latent change, reward, in games a turn-passes logit)
+    prediction: np.ndarray  # latent -> (policy logits, value)
     uses_tanh: bool
     reward_bins: np.ndarray
     value_bins: np.ndarray
 
     def predict(self, latent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the policy logits [batch, actions] and the values [batch]."""
         return _predict(self, latent)
 
     def step(self, latent: np.ndarray, action: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return _advance(self, latent, np.ascontiguousarray(action, np.int64))
+        """Return the next latent states, the rewards [batch], and whether the turn passes [batch]."""
+        return _step(self, latent, np.ascontiguousarray(action, np.int64))
 
 
 class LatentModel:
-    """Only the roots know which actions are legal, and their mover is called player 0."""
+    """A `SearchModel` over latent states. Only the roots mask illegal actions, and player 0 moves there."""
 
-    def __init__(self, imagination: LatentNetworks, latent: np.ndarray, legal: np.ndarray) -> None:
-        self._imagination, self._latent, self._legal = imagination, latent, legal
-        self._rows = np.arange(len(latent))
+    def __init__(self, networks: LatentNetworks, latent: np.ndarray, legal: np.ndarray) -> None:
+        self._networks, self._root_latent, self._legal = networks, latent, legal
+        self._roots = np.arange(len(latent))
 
     @property
-    def grow(self) -> Callable[[Tree, SearchAlgorithm], None] | None:
-        """As an attribute it would be a cycle, and each search's states would wait for the collector."""
-        networks = self._imagination
-        return partial(self._grow, networks) if isinstance(networks, CompiledLatentNetworks) else None
+    def compiled_simulations(self) -> Callable[[Tree, SearchAlgorithm], None] | None:
+        """The function that runs all simulations, if the networks are compiled.
 
-    def root(self, nodes: int) -> NodeOutput:
-        self._states = np.empty((nodes, *self._latent.shape), np.float32)
-        self._to_play = np.zeros((nodes, len(self._latent)), np.int8)
-        self._states[0] = self._latent
-        logits, value = self._imagination.predict(self._states[0])
+        It is a property because an attribute would be a reference cycle, which would keep each search's
+        latent states alive until the next garbage collection.
+        """
+        networks = self._networks
+        return partial(self._run_simulations, networks) if isinstance(networks, CompiledLatentNetworks) else None
+
+    def root(self, num_nodes: int) -> NodeOutput:
+        """Return the output for the root states, and allocate `num_nodes` latent states for each tree."""
+        self._latents = np.empty((num_nodes, *self._root_latent.shape), np.float32)
+        self._to_play = np.zeros((num_nodes, len(self._root_latent)), np.int8)
+        self._latents[0] = self._root_latent
+        logits, value = self._networks.predict(self._latents[0])
         return NodeOutput(logits, value, self._legal, self._to_play[0], np.zeros_like(value))
 
     def expand(self, parent: np.ndarray, action: np.ndarray, node: int) -> NodeOutput:
-        self._states[node], reward, passes = self._imagination.step(self._states[parent, self._rows], action)
-        self._to_play[node] = self._to_play[parent, self._rows] ^ passes
-        logits, value = self._imagination.predict(self._states[node])
+        """Apply the dynamics to `parent` and `action` [roots], and return the output for the new `node`."""
+        self._latents[node], reward, turn_passes = self._networks.step(self._latents[parent, self._roots], action)
+        self._to_play[node] = self._to_play[parent, self._roots] ^ turn_passes
+        logits, value = self._networks.predict(self._latents[node])
         return NodeOutput(logits, value, np.ones_like(self._legal), self._to_play[node], reward)
 
-    def _grow(self, imagination: CompiledLatentNetworks, tree: Tree, method: SearchAlgorithm) -> None:
-        _grow(tree, method, imagination, self._states, self._to_play)
+    def _run_simulations(self, networks: CompiledLatentNetworks, tree: Tree, algorithm: SearchAlgorithm) -> None:
+        _run_simulations(tree, algorithm, networks, self._latents, self._to_play)
 
 
 @njit(cache=True, error_model="numpy")
-def support_to_scalar(output: np.ndarray, first: int, bins: np.ndarray) -> np.ndarray:
-    """The numbers that the columns from `first` on stand for: logits of the `bins`, or a multiple of one."""
+def support_to_scalar(output: np.ndarray, start: int, bins: np.ndarray) -> np.ndarray:
+    """Return [rows]: the mean of `bins` under the logits in the columns of `output` from `start` on.
+
+    With a single bin there is no distribution, and the result is that column times the bin.
+    """
     mean = np.empty(len(output), np.float32)
     for row in range(len(output)):
-        highest, total, weighted = output[row, first], np.float32(0), np.float32(0)
+        max_logit, total, weighted = output[row, start], np.float32(0), np.float32(0)
         if len(bins) == 1:
-            mean[row] = highest * bins[0]
+            mean[row] = max_logit * bins[0]
             continue
         for index in range(len(bins)):
-            highest = max(highest, output[row, first + index])
+            max_logit = max(max_logit, output[row, start + index])
         for index in range(len(bins)):
-            weight = np.exp(output[row, first + index] - highest)
+            weight = np.exp(output[row, start + index] - max_logit)
             total, weighted = total + weight, weighted + weight * bins[index]
         mean[row] = weighted / total
     return mean
@@ -98,45 +112,45 @@ def _predict(networks: CompiledLatentNetworks, latent: np.ndarray) -> tuple[np.n
 
 
 @njit(cache=True)
-def _advance(
+def _step(
     networks: CompiledLatentNetworks, latent: np.ndarray, action: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     (rows, size), limit = latent.shape, np.float32(LATENT_LIMIT)
     inputs = np.zeros((rows, networks.dynamics[0, 0]), np.float32)
     for row in range(rows):
-        for entry in range(size):
-            inputs[row, entry] = latent[row, entry]
+        for index in range(size):
+            inputs[row, index] = latent[row, index]
         inputs[row, size + action[row]] = 1
     output = mlp_forward(networks.weights, networks.dynamics, networks.uses_tanh, inputs)
-    reached, passes = np.empty((rows, size), np.float32), np.empty(rows, np.bool_)
+    next_latent, turn_passes = np.empty((rows, size), np.float32), np.empty(rows, np.bool_)
     has_turns = output.shape[1] > size + len(networks.reward_bins)
     for row in range(rows):
-        for entry in range(size):
-            reached[row, entry] = min(max(latent[row, entry] + output[row, entry], -limit), limit)
-        passes[row] = has_turns and output[row, -1] > 0
-    return reached, support_to_scalar(output, size, networks.reward_bins), passes
+        for index in range(size):
+            next_latent[row, index] = min(max(latent[row, index] + output[row, index], -limit), limit)
+        turn_passes[row] = has_turns and output[row, -1] > 0
+    return next_latent, support_to_scalar(output, size, networks.reward_bins), turn_passes
 
 
 @njit(cache=True)
-def _grow(
+def _run_simulations(
     tree: Tree,
-    method: SearchAlgorithm,
+    algorithm: SearchAlgorithm,
     networks: CompiledLatentNetworks,
-    states: np.ndarray,
+    latents: np.ndarray,
     to_play: np.ndarray,
 ) -> None:
-    nodes, roots, size = states.shape
+    num_nodes, roots, size = latents.shape
     legal, parents = np.ones((roots, tree.prior.shape[2]), np.bool_), np.empty((roots, size), np.float32)
-    for node in range(1, nodes):
-        select_leaves(tree, method)
+    for node in range(1, num_nodes):
+        select_leaves(tree, algorithm)
         for root in range(roots):
             parent = tree.leaf_edge[0, root]
-            for entry in range(size):
-                parents[root, entry] = states[parent, root, entry]
-        reached, reward, passes = _advance(networks, parents, tree.leaf_edge[1])
+            for index in range(size):
+                parents[root, index] = latents[parent, root, index]
+        next_latent, reward, turn_passes = _step(networks, parents, tree.leaf_edge[1])
         for root in range(roots):
-            to_play[node, root] = to_play[tree.leaf_edge[0, root], root] ^ passes[root]
-            for entry in range(size):
-                states[node, root, entry] = reached[root, entry]
-        logits, value = _predict(networks, reached)
-        expand_and_back_up(tree, node, method.gamma, logits, value, legal, to_play[node], reward)
+            to_play[node, root] = to_play[tree.leaf_edge[0, root], root] ^ turn_passes[root]
+            for index in range(size):
+                latents[node, root, index] = next_latent[root, index]
+        logits, value = _predict(networks, next_latent)
+        expand_and_back_up(tree, node, algorithm.gamma, logits, value, legal, to_play[node], reward)

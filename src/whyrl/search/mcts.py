@@ -1,4 +1,4 @@
-"""A search from its roots to its answer: plant, then descend, expand and back up, then harvest."""
+"""Monte Carlo tree search: select a leaf, expand it and back up its value, once for each simulation."""
 
 import numpy as np
 
@@ -20,70 +20,73 @@ from whyrl.search.tree import (
     set_prior,
 )
 
-_COLDEST = 1e-6
+_MIN_TEMPERATURE = 1e-6
 
 
 def search(
     model: SearchModel,
-    method: SearchAlgorithm,
+    algorithm: SearchAlgorithm,
     *,
     rng: np.random.Generator | None = None,
     temperature: float | np.ndarray = 1.0,
 ) -> SearchResult:
-    """Without `rng` there is no noise, and the action is the best one found.
+    """Search from each of the model's roots. Without `rng` there is no noise, and the best action is chosen.
 
-    `temperature`, one number or one for each root, scales the Gumbel noise or flattens PUCT's visit counts.
+    `temperature` is one number or [roots]. It scales the Gumbel noise, or softens PUCT's visit counts.
     """
-    root = model.root(method.simulations + 1)
-    roots, actions = root.legal.shape
-    tree, heat = new_tree(roots, method.simulations + 1, actions), np.full(roots, temperature, np.float64)
+    num_nodes = algorithm.simulations + 1
+    root = model.root(num_nodes)
+    num_roots, num_actions = shape = root.legal.shape
+    tree = new_tree(num_roots, num_nodes, num_actions)
+    temperatures = np.full(num_roots, temperature, np.float64)
     if rng is None:
-        noise = np.zeros((roots, actions))
-    elif method.gumbel:
-        noise = rng.gumbel(size=(roots, actions))
+        noise = np.zeros(shape)
+    elif algorithm.gumbel:
+        noise = rng.gumbel(size=shape)
     else:
-        noise = rng.standard_gamma(method.dirichlet_alpha, (roots, actions))
-    if not initialize_roots(tree, method, root.logits, root.value, root.legal, root.to_play, noise, heat):
+        noise = rng.standard_gamma(algorithm.dirichlet_alpha, shape)
+    if not initialize_roots(
+        tree, algorithm, root.logits, root.value, root.legal, root.to_play, noise, temperatures
+    ):
         raise ValueError("A search needs a legal action at every root.")
-    if grow := getattr(model, "grow", None):
-        grow(tree, method)
+
+    if run_simulations := model.compiled_simulations:
+        run_simulations(tree, algorithm)
     else:
-        for node in range(1, method.simulations + 1):
-            select_leaves(tree, method)
-            expand_and_back_up(
-                tree, node, method.gamma, *model.expand(tree.leaf_edge[0], tree.leaf_edge[1], node)
-            )
-    found = SearchResult(
-        action=np.empty(roots, np.int64),
-        policy=np.empty((roots, actions), np.float32),
-        value=np.empty(roots),
-        visit_counts=np.zeros((roots, actions), np.int64),
-        q_values=np.full((roots, actions), np.nan),
+        for node in range(1, num_nodes):
+            select_leaves(tree, algorithm)
+            leaf = model.expand(tree.leaf_edge[0], tree.leaf_edge[1], node)
+            expand_and_back_up(tree, node, algorithm.gamma, *leaf)
+
+    result = SearchResult(
+        action=np.empty(num_roots, np.int64),
+        policy=np.empty(shape, np.float32),
+        value=np.empty(num_roots),
+        visit_counts=np.zeros(shape, np.int64),
+        q_values=np.full(shape, np.nan),
         prior=tree.prior[:, 0],
     )
-    _summarize_roots(tree, method, *found[:-1])
-    if rng is not None and not method.gumbel:
-        scores = (np.log(np.maximum(found.visit_counts, 1)) / np.maximum(heat, _COLDEST)[:, None]).astype(
-            np.float32
-        )
-        drawn = masked_sample(
-            scores, found.visit_counts > 0, np.array([actions]), 1.0, rng.random((roots, 1))
-        )
-        np.copyto(found.action, drawn[:, 0], where=heat > 0)
-    return found
+    _summarize_roots(
+        tree, algorithm, result.action, result.policy, result.value, result.visit_counts, result.q_values
+    )
+    if rng is not None and not algorithm.gumbel:
+        sampled = _sample_by_visits(result.visit_counts, temperatures, rng)
+        np.copyto(result.action, sampled, where=temperatures > 0)
+    return result
 
 
 @kernel
 def initialize_roots(
     tree: Tree,
-    method: SearchAlgorithm,
+    algorithm: SearchAlgorithm,
     logits: np.ndarray,
     value: np.ndarray,
     legal: np.ndarray,
     to_play: np.ndarray,
     noise: np.ndarray,
-    heat: np.ndarray,
+    temperatures: np.ndarray,
 ) -> bool:
+    """Set up node 0 of each tree, with its exploration noise. Return False if one has no legal action."""
     for root in range(len(value)):
         if not set_prior(tree, root, 0, logits, legal):
             return False
@@ -91,54 +94,64 @@ def initialize_roots(
         tree.stats[root, 0, VISITS] = 1.0
         tree.stats[root, 0, VALUE_SUM] = tree.stats[root, 0, RAW_VALUE] = value[root]
         tree.q_bounds[root, 0], tree.q_bounds[root, 1] = np.inf, -np.inf
-        if method.gumbel:
-            gumbel.begin_halving(tree, method, root, noise, heat[root])
+        if algorithm.gumbel:
+            gumbel.begin_halving(tree, algorithm, root, noise, temperatures[root])
         else:
-            puct.add_root_noise(tree, method, root, noise)
+            puct.add_dirichlet_noise(tree, algorithm, root, noise)
     return True
 
 
 @kernel
-def select_leaves(tree: Tree, method: SearchAlgorithm) -> None:
-    """Follows each tree down to an untried action, or to the end of the game. A loop, since games repeat."""
+def select_leaves(tree: Tree, algorithm: SearchAlgorithm) -> None:
+    """Descend each tree to an unvisited action or a terminal node, and write that edge to `tree.leaf_edge`."""
     for root in range(len(tree.prior)):
         node = 0
-        while True:
-            if not method.gumbel:
-                action = puct.select(tree, method, root, node)
+        while True:  # not recursion, because a game that repeats can make the tree very deep
+            if not algorithm.gumbel:
+                action = puct.select(tree, algorithm, root, node)
             elif node == 0:
-                action = gumbel.select_at_root(tree, method, root)
+                action = gumbel.select_at_root(tree, algorithm, root)
             else:
-                action = gumbel.select(tree, method, root, node)
-            below = tree.child[root, node, action]
-            if below == UNVISITED or is_terminal(tree, root, below):
+                action = gumbel.select(tree, algorithm, root, node)
+            child = tree.child[root, node, action]
+            if child == UNVISITED or is_terminal(tree, root, child):
                 break
-            node = below
+            node = child
         tree.leaf_edge[0, root], tree.leaf_edge[1, root] = node, action
 
 
 @kernel
 def _summarize_roots(
     tree: Tree,
-    method: SearchAlgorithm,
-    chosen: np.ndarray,
+    algorithm: SearchAlgorithm,
+    chosen_action: np.ndarray,
     policy: np.ndarray,
     value: np.ndarray,
-    visits: np.ndarray,
+    visit_counts: np.ndarray,
     q_values: np.ndarray,
 ) -> None:
-    for root in range(len(chosen)):
-        total = gumbel.improve_policy(tree, method, root, 0) if method.gumbel else method.simulations
-        favourite = puct.most_visited(tree, root)
+    """Fill the arrays of a `SearchResult`."""
+    for root in range(len(chosen_action)):
+        total = gumbel.improve_policy(tree, algorithm, root, 0) if algorithm.gumbel else algorithm.simulations
+        best_action = puct.most_visited(tree, root)
         for action in range(policy.shape[1]):
-            below = tree.child[root, 0, action]
-            if below != UNVISITED:
-                visits[root, action] = tree.stats[root, below, VISITS]
-                q_values[root, action] = tree.stats[root, below, Q]
-                if method.gumbel and tree.scratch[action] > tree.scratch[favourite]:
-                    favourite = action
-            policy[root, action] = (tree.scratch[action] if method.gumbel else visits[root, action]) / total
-        chosen[root], value[root] = favourite, q_values[root, favourite]
-        if method.gumbel:
-            gumbel.rank_survivors(tree, method, root, 1)
-            chosen[root] = tree.ranking[root, 0]
+            child = tree.child[root, 0, action]
+            if child != UNVISITED:
+                visit_counts[root, action] = tree.stats[root, child, VISITS]
+                q_values[root, action] = tree.stats[root, child, Q]
+                if algorithm.gumbel and tree.scratch[action] > tree.scratch[best_action]:
+                    best_action = action
+            weight = tree.scratch[action] if algorithm.gumbel else visit_counts[root, action]
+            policy[root, action] = weight / total
+        chosen_action[root], value[root] = best_action, q_values[root, best_action]
+        if algorithm.gumbel:
+            gumbel.rank_considered(tree, algorithm, root, 1)
+            chosen_action[root] = tree.ranking[root, 0]
+
+
+def _sample_by_visits(visit_counts: np.ndarray, temperatures: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return [roots]: actions drawn in proportion to their visit counts to the power 1 / temperature."""
+    num_roots, num_actions = visit_counts.shape
+    logits = np.log(np.maximum(visit_counts, 1)) / np.maximum(temperatures, _MIN_TEMPERATURE)[:, None]
+    uniform = rng.random((num_roots, 1))
+    return masked_sample(logits.astype(np.float32), visit_counts > 0, np.array([num_actions]), 1.0, uniform)[:, 0]

@@ -1,41 +1,55 @@
-"""Minimax, a whole level of the game tree at a time, with equal positions merged."""
+"""Breadth-first minimax, which expands a whole ply at a time and merges transpositions."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from whyrl.core.rules import Rules
 
-_HASTE = 1 - 1e-6  # Of two wins this prefers the sooner, and of two losses the later.
+_DISCOUNT = 1 - 1e-6  # so that it prefers the sooner of two wins, and the later of two losses
 
 
 class Solution(NamedTuple):
+    """The minimax value of each action in one position."""
+
     q_values: np.ndarray  # [actions]: NaN where illegal
-    exact: bool  # False if some lines were cut off, and counted as worth nothing more
+    exact: bool  # False if some lines were cut off, and given a value of zero from there
+
+
+class _Ply(NamedTuple):
+    """Every legal move from the positions at one depth."""
+
+    num_positions: int
+    parent: np.ndarray  # [moves]: the index of the position that it is played in
+    child: np.ndarray  # [moves]: the index of the position that it leads to, at the next depth
+    reward: np.ndarray  # [moves]
+    discount: np.ndarray  # [moves]: negative where the turn passes
 
 
 def minimax(rules: Rules, position: np.ndarray, *, max_moves: int, depth: int | None = None) -> Solution:
-    """Looks from a batch of one position to the end, to `depth`, or as deep as `most_moves` in all allow."""
+    """Solve a batch of one position: to the end, to `depth`, or as deep as `max_moves` in all allow."""
     positions, observed = position, rules.observe(position)
-    levels: list[tuple[Any, ...]] = []
-    first_moves = observed.legal[0]
-    while len(levels) != depth and not observed.terminal.all():
-        row, action = np.nonzero(observed.legal)
-        max_moves -= len(row)
-        if max_moves < 0 and levels:
+    legal_at_root = observed.legal[0]
+    plies: list[_Ply] = []
+    while len(plies) != depth and not observed.terminal.all():
+        parent, action = np.nonzero(observed.legal)
+        max_moves -= len(parent)
+        if max_moves < 0 and plies:
             break
-        reached, reward = rules.play(positions[row], action)
-        _, first, merged = np.unique(rules.position_keys(reached), return_index=True, return_inverse=True)
-        mover, positions = observed.to_play[row], reached[first]
-        count, observed = len(observed.legal), rules.observe(positions)
-        sign = np.where(observed.to_play[merged] == mover, _HASTE, -_HASTE)
-        levels.append((count, row, reward, sign, merged))
+        next_positions, reward = rules.play(positions[parent], action)
+        _, distinct, child = np.unique(rules.position_keys(next_positions), return_index=True, return_inverse=True)
+        num_positions, mover = len(positions), observed.to_play[parent]
+        positions = next_positions[distinct]
+        observed = rules.observe(positions)
+        discount = np.where(observed.to_play[child] == mover, _DISCOUNT, -_DISCOUNT)
+        plies.append(_Ply(num_positions, parent, child, reward, discount))
+
     value = np.zeros(len(positions))
-    for count, row, reward, sign, merged in reversed(levels):
-        q_values = reward + sign * value[merged]
-        value = np.full(count, -np.inf)
-        np.maximum.at(value, row, q_values)
-        value[value == -np.inf] = 0.0
-    at_root = np.full(len(first_moves), np.nan)
-    at_root[first_moves] = q_values
-    return Solution(at_root, bool(observed.terminal.all()))
+    for ply in reversed(plies):
+        q_values = ply.reward + ply.discount * value[ply.child]
+        value = np.full(ply.num_positions, -np.inf)
+        np.maximum.at(value, ply.parent, q_values)
+        value[value == -np.inf] = 0.0  # terminal positions
+    root_q_values = np.full(len(legal_at_root), np.nan)
+    root_q_values[legal_at_root] = q_values
+    return Solution(root_q_values, bool(observed.terminal.all()))

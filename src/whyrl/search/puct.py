@@ -1,56 +1,56 @@
-"""PUCT as in MuZero (Schrittwieser et al. 2020), except that an untried action is worth its parent."""
+"""PUCT as in MuZero (Schrittwieser et al. 2020), except that an unvisited action has its parent's value."""
 
 import numpy as np
 
 from whyrl.search.base import SearchAlgorithm
-from whyrl.search.tree import UNVISITED, VALUE_SUM, VISITS, Q, Tree, helper
+from whyrl.search.tree import MIN_PRIOR, UNVISITED, VALUE_SUM, VISITS, Q, Tree, inline_kernel
 
 
-@helper
-def select(tree: Tree, method: SearchAlgorithm, root: int, node: int) -> int:
-    prior, child, figures = tree.prior, tree.child, tree.stats
-    visits = figures[root, node, VISITS]
-    # Multiplying the bonus by the range of values ranks the actions as dividing the values by it does.
-    value_range = max(tree.q_bounds[root, 1] - tree.q_bounds[root, 0], method.min_value_range)
-    bonus = value_range * np.sqrt(visits) * (method.c1 + np.log((visits + method.c2 + 1) / method.c2))
-    untried_q = figures[root, node, VALUE_SUM] / visits
-    best, best_score = -1, -np.inf
-    for action in range(prior.shape[2]):
-        share, below = prior[root, node, action], child[root, node, action]
-        if share == 0:
+@inline_kernel
+def select(tree: Tree, algorithm: SearchAlgorithm, root: int, node: int) -> int:
+    """Return the legal action with the highest Q + U at a node."""
+    priors, children, stats = tree.prior, tree.child, tree.stats
+    visits = stats[root, node, VISITS]
+    # Multiplying U by the range of the Q-values ranks the actions as min-max normalising Q does.
+    value_range = max(tree.q_bounds[root, 1] - tree.q_bounds[root, 0], algorithm.min_value_range)
+    pb_c = algorithm.c1 + np.log((visits + algorithm.c2 + 1) / algorithm.c2)
+    exploration = value_range * np.sqrt(visits) * pb_c
+    unvisited_q = stats[root, node, VALUE_SUM] / visits
+    best_action, best_score = -1, -np.inf
+    for action in range(priors.shape[2]):
+        prior, child = priors[root, node, action], children[root, node, action]
+        if prior == 0:
             continue
-        if below == UNVISITED:
-            score = untried_q + bonus * share
+        if child == UNVISITED:
+            score = unvisited_q + exploration * prior
         else:
-            score = figures[root, below, Q] + bonus * share / (1 + figures[root, below, VISITS])
-        if score > best_score or best < 0:
-            best, best_score = action, score
-    return best
+            score = stats[root, child, Q] + exploration * prior / (1 + stats[root, child, VISITS])
+        if score > best_score or best_action < 0:
+            best_action, best_score = action, score
+    return best_action
 
 
-@helper
-def add_root_noise(tree: Tree, method: SearchAlgorithm, root: int, noise: np.ndarray) -> None:
-    """`noise` holds gamma variates. Those of the legal actions, normalised, are a Dirichlet draw."""
-    prior, total = tree.prior, 0.0
+@inline_kernel
+def add_dirichlet_noise(tree: Tree, algorithm: SearchAlgorithm, root: int, noise: np.ndarray) -> None:
+    """Mix Dirichlet noise into the root's prior. `noise` [roots, actions] holds unnormalised gamma variates."""
+    prior, fraction, total = tree.prior, algorithm.dirichlet_fraction, 0.0
     for action in range(prior.shape[2]):
         if prior[root, 0, action] > 0:
             total += noise[root, action]
     for action in range(prior.shape[2]):
         if prior[root, 0, action] > 0 and total > 0:
-            mixed = (1 - method.dirichlet_fraction) * prior[root, 0, action]
-            prior[root, 0, action] = max(
-                mixed + method.dirichlet_fraction * noise[root, action] / total, 1e-30
-            )
+            mixed = (1 - fraction) * prior[root, 0, action] + fraction * noise[root, action] / total
+            prior[root, 0, action] = max(mixed, MIN_PRIOR)
 
 
-@helper
+@inline_kernel
 def most_visited(tree: Tree, root: int) -> int:
-    """Of equals, the one with the higher value."""
-    best, best_key = -1, (0.0, 0.0)
+    """Return the root's most visited action. A tie goes to the higher Q-value."""
+    best_action, best_key = -1, (0.0, 0.0)
     for action in range(tree.prior.shape[2]):
-        below = tree.child[root, 0, action]
-        if below != UNVISITED:
-            key = (tree.stats[root, below, VISITS], tree.stats[root, below, Q])
-            if best < 0 or key > best_key:
-                best, best_key = action, key
-    return best
+        child = tree.child[root, 0, action]
+        if child != UNVISITED:
+            key = (tree.stats[root, child, VISITS], tree.stats[root, child, Q])
+            if best_action < 0 or key > best_key:
+                best_action, best_key = action, key
+    return best_action

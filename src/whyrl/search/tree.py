@@ -1,49 +1,53 @@
-"""A batch of search trees as arrays. Simulation s adds node s under every root.
+"""A batch of search trees as arrays. Simulation s adds node s to every tree.
 
-An edge's figures lie with the node it leads to. Its discount is negative where the mover changes, so a
-backup needs no notion of players, and zero where the game ends.
+The statistics of an edge are stored with the node that it leads to. Its discount is negative where the turn
+passes, so a backup needs no notion of players, and zero where the game ends.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from whyrl.system.jit import njit_without_allocation
 from whyrl.system.memory import require_memory
 
 UNVISITED = -1
-_SURELY_FITS = 10**8  # bytes
-_LEAST_PRIOR = 1e-30  # A prior of zero means illegal.
+MIN_PRIOR = 1e-30  # of a legal action, because a prior of zero marks an illegal one
+_MAX_UNCHECKED_BYTES = 10**8  # A smaller tree is allocated without checking the free memory.
 
-# Without reference counts: handing the tree's arrays from helper to helper would cost more than the search.
-kernel = njit(cache=True, error_model="numpy", _nrt=False)
-helper = njit(cache=True, error_model="numpy", _nrt=False, inline="always")
+# Reference counting, as the tree's arrays pass between functions, would cost more than the search itself.
+kernel = njit_without_allocation(cache=True, error_model="numpy")
+inline_kernel = njit_without_allocation(cache=True, error_model="numpy", inline="always")
 
 
 class Tree(NamedTuple):
+    """The arrays of a batch of search trees, one for each root."""
+
     prior: np.ndarray  # [roots, nodes, actions] float32
-    child: np.ndarray  # [roots, nodes, actions] int32
-    stats: np.ndarray  # [roots, nodes, 6] float64, by the columns below
+    child: np.ndarray  # [roots, nodes, actions] int32: a node index, or UNVISITED
+    stats: np.ndarray  # [roots, nodes, 6] float64
     links: np.ndarray  # [roots, nodes, 2] int32
-    q_bounds: np.ndarray  # [roots, 2]: the lowest and highest action value seen
-    leaf_edge: (
-        np.ndarray
-    )  # [2, roots] int64: the node and the action at which the latest descent left the tree
-    # Sequential halving:
-    gumbel_logits: np.ndarray  # [roots, actions]: log prior plus Gumbel noise
-    ranking: np.ndarray  # [roots, actions] int64: the surviving actions come first
-    halving: np.ndarray  # [roots, 3] int64
+    q_bounds: np.ndarray  # [roots, 2]: the lowest and highest Q-value seen (MuZero's MinMaxStats)
+    leaf_edge: np.ndarray  # [2, roots] int64: the node and the action that the latest selection ended at
+    # For sequential halving:
+    gumbel_logits: np.ndarray  # [roots, actions]: the log prior plus Gumbel noise
+    ranking: np.ndarray  # [roots, actions] int64: the actions that are still considered come first
+    halving: np.ndarray  # [roots, 3] int64: the counters of the current phase
     scratch: np.ndarray  # [actions]
 
 
+# The columns of `Tree.stats`. RAW_VALUE is the model's value of the node, and Q that of the edge into it.
 VISITS, VALUE_SUM, Q, RAW_VALUE, REWARD, DISCOUNT = range(6)
+# The columns of `Tree.links`. TO_PLAY is -1 at a terminal node.
 PARENT, TO_PLAY = range(2)
 
 
 def new_tree(roots: int, nodes: int, actions: int) -> Tree:
-    if (size := roots * nodes * (8 * actions + 56)) > _SURELY_FITS:
+    """Return uninitialised trees with these numbers of roots, nodes and actions."""
+    num_bytes = roots * nodes * (8 * actions + 56)
+    if num_bytes > _MAX_UNCHECKED_BYTES:
         what = f"Searching {roots:,} positions with {nodes - 1:,} simulations"
-        require_memory(size, what=what, fix="Use fewer simulations, or fewer games at once.")
+        require_memory(num_bytes, what=what, fix="Use fewer simulations, or fewer games at once.")
     return Tree(
         prior=np.empty((roots, nodes, actions), np.float32),
         child=np.empty((roots, nodes, actions), np.int32),
@@ -58,21 +62,21 @@ def new_tree(roots: int, nodes: int, actions: int) -> Tree:
     )
 
 
-@helper
+@inline_kernel
 def set_prior(tree: Tree, root: int, node: int, logits: np.ndarray, legal: np.ndarray) -> bool:
-    """Masks, then takes the softmax. False if nothing is legal."""
+    """Set a node's prior to the softmax of its legal logits. Return False if no action is legal."""
     prior, child, actions = tree.prior, tree.child, logits.shape[1]
-    highest, total = np.float32(-np.inf), np.float32(0)
+    max_logit, total = np.float32(-np.inf), np.float32(0)
     for action in range(actions):
         child[root, node, action] = UNVISITED
         if legal[root, action]:
-            highest = max(highest, logits[root, action])
+            max_logit = max(max_logit, logits[root, action])
     for action in range(actions):
         weight = np.float32(0)
         if legal[root, action]:
-            weight = np.exp(logits[root, action] - highest)
-            if not weight > _LEAST_PRIOR:  # NaN too: a broken network must not hide the legal actions.
-                weight = np.float32(_LEAST_PRIOR)
+            weight = np.exp(logits[root, action] - max_logit)
+            if not weight > MIN_PRIOR:  # NaN too: a broken network must not hide the legal actions.
+                weight = np.float32(MIN_PRIOR)
         prior[root, node, action] = weight
         total += weight
     if total == 0:
@@ -82,18 +86,19 @@ def set_prior(tree: Tree, root: int, node: int, logits: np.ndarray, legal: np.nd
     return True
 
 
-@helper
+@inline_kernel
 def back_up(tree: Tree, root: int, node: int, value: float) -> None:
-    figures, bounds = tree.stats, tree.q_bounds
+    """Add a leaf's `value` to the statistics of each node from `node` up to the root."""
+    stats, q_bounds = tree.stats, tree.q_bounds
     while True:
-        figures[root, node, VISITS] += 1
-        figures[root, node, VALUE_SUM] += value
+        stats[root, node, VISITS] += 1
+        stats[root, node, VALUE_SUM] += value
         if node == 0:
             return
-        reward, discount = figures[root, node, REWARD], figures[root, node, DISCOUNT]
-        q = reward + discount * figures[root, node, VALUE_SUM] / figures[root, node, VISITS]
-        figures[root, node, Q] = q
-        bounds[root, 0], bounds[root, 1] = min(bounds[root, 0], q), max(bounds[root, 1], q)
+        reward, discount = stats[root, node, REWARD], stats[root, node, DISCOUNT]
+        q = reward + discount * stats[root, node, VALUE_SUM] / stats[root, node, VISITS]
+        stats[root, node, Q] = q
+        q_bounds[root, 0], q_bounds[root, 1] = min(q_bounds[root, 0], q), max(q_bounds[root, 1], q)
         value = reward + discount * value
         node = tree.links[root, node, PARENT]
 
@@ -109,24 +114,25 @@ def expand_and_back_up(
     to_play: np.ndarray,
     reward: np.ndarray,
 ) -> None:
-    """Adds the model's answer at the end of each descent, and backs its value up to the root."""
-    figures, links = tree.stats, tree.links
+    """Add `node` at each tree's `leaf_edge` from the arrays of a `NodeOutput`, and back up its value."""
+    stats, links = tree.stats, tree.links
     for root in range(len(value)):
         parent, action = tree.leaf_edge[0, root], tree.leaf_edge[1, root]
         leaf = tree.child[root, parent, action]
-        if leaf == UNVISITED:  # Otherwise the descent met a terminal node again.
+        if leaf == UNVISITED:  # Otherwise the selection reached a terminal node again.
             leaf = tree.child[root, parent, action] = node
-            goes_on = set_prior(tree, root, node, logits, legal)
+            has_actions = set_prior(tree, root, node, logits, legal)
             sign = 1.0 if to_play[root] == links[root, parent, TO_PLAY] else -1.0
             links[root, node, PARENT] = parent
-            links[root, node, TO_PLAY] = to_play[root] if goes_on else -1
-            figures[root, node, VISITS] = figures[root, node, VALUE_SUM] = 0.0
-            figures[root, node, RAW_VALUE] = value[root] if goes_on else 0.0
-            figures[root, node, REWARD] = reward[root]
-            figures[root, node, DISCOUNT] = sign * gamma if goes_on else 0.0
-        back_up(tree, root, leaf, figures[root, leaf, RAW_VALUE])
+            links[root, node, TO_PLAY] = to_play[root] if has_actions else -1
+            stats[root, node, VISITS] = stats[root, node, VALUE_SUM] = 0.0
+            stats[root, node, RAW_VALUE] = value[root] if has_actions else 0.0
+            stats[root, node, REWARD] = reward[root]
+            stats[root, node, DISCOUNT] = sign * gamma if has_actions else 0.0
+        back_up(tree, root, leaf, stats[root, leaf, RAW_VALUE])
 
 
-@helper
+@inline_kernel
 def is_terminal(tree: Tree, root: int, node: int) -> bool:
+    """Return whether the game has ended at a node."""
     return tree.links[root, node, TO_PLAY] < 0

@@ -1,13 +1,13 @@
-"""AlphaZero (Silver et al. 2018), trained by default with Gumbel search (Danihelka et al. 2022).
+"""AlphaZero's self-play and training (Silver et al. 2018), by default with Gumbel search (Danihelka et al. 2022).
 
-Deviations: a value target mixes the return with the search's own value, and a game that is still going,
-or was cut off, is bootstrapped from the network. Learning and self-play take turns in one process.
+Differences from the paper: a value target mixes the return with the search's root value; a game that is
+unfinished or truncated is bootstrapped from the network; and self-play and training alternate in one process.
 """
 
 import numpy as np
-from torch import Tensor
 
 from whyrl.agents.alphazero.gating import challenger_score
+from whyrl.agents.alphazero.losses import alphazero_loss
 from whyrl.agents.alphazero.policy import AlphaZeroPolicy
 from whyrl.agents.alphazero.settings import AlphaZeroSettings
 from whyrl.agents.search_based.symmetry import RandomSymmetry
@@ -20,13 +20,7 @@ from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.state import capture, restore, stateful
 from whyrl.data.replay.buffer import ReplayBatch
 from whyrl.data.replay.returns import LargestReturn
-from whyrl.nets.distributions import ILLEGAL_LOGIT
 from whyrl.nets.optimizer import Adam
-
-
-def policy_losses(*, logits: Tensor, legal: Tensor, target: Tensor) -> Tensor:
-    """[batch]: the cross-entropy from the search's policy to the network's over the legal actions."""
-    return -(target * logits.masked_fill(~legal, ILLEGAL_LOGIT).log_softmax(1)).sum(1)
 
 
 @stateful(
@@ -42,14 +36,19 @@ def policy_losses(*, logits: Tensor, legal: Tensor, target: Tensor) -> Tensor:
     "promotions",
 )
 class AlphaZero:
+    """The AlphaZero learner.
+
+    With gating, as in AlphaGo Zero, `challenger` is trained, and replaces `policy` only by beating it. Without,
+    `policy` itself is trained. In either case `policy` plays the training games and is the one that is saved.
+    """
+
     def __init__(self, env_spaces: Spaces, settings: AlphaZeroSettings, rules: Rules) -> None:
         self._settings, self._rules = settings, rules
         self.buffer = SearchReplayBuffer(env_spaces, settings)
         self._replay = self.buffer.replay
-        in_training = settings.model_copy(update={"play_simulations": settings.simulations})
-        self.policy = AlphaZeroPolicy(env_spaces, in_training)
-        # With gating, `policy` plays and is saved, and only a challenger that beats it takes its place.
-        self.challenger = AlphaZeroPolicy(env_spaces, in_training) if settings.gate_every else None
+        policy_settings = settings.with_training_budget()
+        self.policy = AlphaZeroPolicy(env_spaces, policy_settings)
+        self.challenger = AlphaZeroPolicy(env_spaces, policy_settings) if settings.gate_every else None
         self._learner = self.challenger or self.policy
         restore(self._learner, capture(self.policy))
         self.optimizer = Adam(self._learner.network, epsilon=1e-6, weight_decay=settings.weight_decay)
@@ -59,88 +58,93 @@ class AlphaZero:
         self.gate_points, self.promotions = 0.0, 0
 
     def apply_schedules(self, settings: AlphaZeroSettings, progress: Progress) -> dict[str, float]:
+        """Evaluate the schedules and live settings at `progress`, and return the values to log."""
         self._learning_rate = value_at(settings.learning_rate, progress)
-        self._beta = value_at(settings.priority_beta, progress)
+        self._priority_beta = value_at(settings.priority_beta, progress)
         self._temperature = value_at(settings.temperature, progress)
-        self._method = settings.search_algorithm(playing=False)
+        self._train_search = settings.search_algorithm(playing=False)
         return {"learning_rate": self._learning_rate, "temperature": self._temperature}
 
     def act(self, view: View) -> np.ndarray:
+        """Return self-play actions [num_envs, 1] from a noisy search, and record its statistics as targets."""
         assert view.planning_state is not None
         temperature = self._settings.temperatures(self._temperature, view.elapsed)
-        found = self.policy.search(view.planning_state, self._method, rng=self.rng, temperature=temperature)
-        self.buffer.record(make_search_targets(found, found.action, self.policy.return_scale))
-        return found.action[:, None]
+        result = self.policy.search(view.planning_state, self._train_search, rng=self.rng, temperature=temperature)
+        self.buffer.record(make_search_targets(result, result.action, self.policy.return_scale))
+        return result.action[:, None]
 
-    def observe(self, stretch: Experience) -> None:
+    def observe(self, rollout: Experience) -> None:
+        """Store a rollout, update the scales of observations and returns, and set `updates_due`."""
         settings, learner = self._settings, self._learner
-        if self.challenger and not self._replay.added:  # The run may have begun from another's weights.
+        if self.challenger and not self._replay.added:  # `start_from` may have loaded weights into the policy.
             restore(self.challenger, capture(self.policy))
-        learner.network.update_normalizer(stretch.flat().obs)
+        learner.network.update_normalizer(rollout.flat().obs)
         if settings.normalize_rewards:
-            learner.return_scale = self.returns.update(stretch, settings.gamma)
-        self.buffer.add(stretch)
+            learner.return_scale = self.returns.update(rollout, settings.gamma)
+        self.buffer.add(rollout)
         if self._replay.added >= settings.learning_starts:
             self.updates_due = settings.updates_per_rollout
 
     def update(self, *, report: bool) -> UpdateReport | None:
+        """Take one gradient step on a sampled batch, and return its metrics if `report` is set."""
         settings, network = self._settings, self._learner.network
         batch = self._replay.sample(
-            settings.batch_size, self.rng, n_step=settings.n_step, gamma=settings.gamma, beta=self._beta
+            settings.batch_size, self.rng, n_step=settings.n_step, gamma=settings.gamma, beta=self._priority_beta
         )
-        target = self._value_target(batch).astype(np.float32)
-        obs, legal, policy = (
-            batch.obs,
-            self._replay.table.legal[batch.slot],
-            self.buffer.targets.policy[batch.slot],
-        )
+        obs, legal = batch.obs, self._replay.table.legal[batch.slot]
+        target_policy = self.buffer.targets.policy[batch.slot]
+        target_value = self._value_target(batch).astype(np.float32)
         if settings.symmetries and self._rules.symmetries:
-            turn = RandomSymmetry(self._rules.symmetries, len(obs), self.rng)
-            obs, legal, policy = turn.observations(obs), turn.per_action(legal), turn.per_action(policy)
-        logits, value = self._learner.trainable_prediction(obs)
-        weight = network.tensor((batch.weight / len(target)).astype(np.float32))
-        error = value - network.tensor(target)
-        policy_loss = weight @ policy_losses(
-            logits=logits, legal=network.tensor(legal), target=network.tensor(policy)
+            symmetry = RandomSymmetry(self._rules.symmetries, len(obs), self.rng)
+            obs, legal = symmetry.observations(obs), symmetry.per_action(legal)
+            target_policy = symmetry.per_action(target_policy)
+
+        logits, value = self._learner.forward(obs)
+        loss = alphazero_loss(
+            logits=logits,
+            value=value,
+            legal=network.tensor(legal),
+            target_policy=network.tensor(target_policy),
+            target_value=network.tensor(target_value),
+            sample_weight=network.tensor((batch.weight / len(obs)).astype(np.float32)),
+            value_weight=settings.value_weight,
         )
-        value_loss = weight @ error.square()
-        loss = policy_loss.add(value_loss, alpha=settings.value_weight)
-        norm = self.optimizer.step(loss, learning_rate=self._learning_rate, max_norm=settings.max_grad_norm)
-        self._replay.update_priorities(batch.slot, error.detach().cpu().numpy())
+        gradient_norm = self.optimizer.step(
+            loss.total, learning_rate=self._learning_rate, max_norm=settings.max_grad_norm
+        )
+        predicted_value = value.detach().cpu().numpy()
+        self._replay.update_priorities(batch.slot, predicted_value - target_value)
         self.updates += 1
         self.updates_due -= 1
         if settings.gate_every and self.updates % settings.gate_every == 0:
-            self._hold_gate()
+            self._play_gating_match()
         if not report:
             return None
 
-        losses = {"policy_loss": policy_loss.item(), "value_loss": value_loss.item()}
+        losses = {"policy_loss": loss.policy.item(), "value_loss": loss.value.item()}
         scalars = {
-            "loss": loss.item(),
+            "loss": loss.total.item(),
             **losses,
-            "gradient_norm": norm,
+            "gradient_norm": gradient_norm,
             "replay_size": self._replay.rows_in_use,
+            "search_entropy": float(-(target_policy * np.log(target_policy + 1e-30)).sum(1).mean()),
         }
-        scalars["search_entropy"] = float(-(policy * np.log(policy + 1e-30)).sum(1).mean())
         if settings.gate_every and self.updates >= settings.gate_every:
             scalars |= {"gate_points": self.gate_points, "promotions": self.promotions}
-        histograms = {
-            "value": value.detach().cpu().numpy(),
-            "value_target": target,
-            "importance_weight": batch.weight,
-        }
+        histograms = {"value": predicted_value, "value_target": target_value, "importance_weight": batch.weight}
         return UpdateReport(scalars, losses, histograms | dict(network.histograms()))
 
     def _value_target(self, batch: ReplayBatch) -> np.ndarray:
-        scale, share = self._learner.return_scale, self._settings.search_value_share
+        """Return [batch]: the n-step return mixed with the search's root value, in the network's units."""
+        scale, search_weight = self._learner.return_scale, self._settings.search_value_share
         returns = batch.reward / scale
-        if len(unfinished := np.flatnonzero(batch.discount)):
-            returns[unfinished] += (
-                batch.discount[unfinished] * self._learner.predict(batch.next_obs[unfinished])[1]
-            )
-        return (1 - share) * returns + share * self.buffer.targets.value[batch.slot] / scale
+        unfinished = np.flatnonzero(batch.discount)
+        if len(unfinished):
+            _, bootstrap_value = self._learner.predict(batch.next_obs[unfinished])
+            returns[unfinished] += batch.discount[unfinished] * bootstrap_value
+        return (1 - search_weight) * returns + search_weight * self.buffer.targets.value[batch.slot] / scale
 
-    def _hold_gate(self) -> None:
+    def _play_gating_match(self) -> None:
         games, seed = self._settings.gate_games, int(self.rng.integers(2**31))
         self.gate_points = challenger_score(self._rules, self._learner, self.policy, games=games, seed=seed)
         if self.gate_points >= self._settings.gate_threshold:

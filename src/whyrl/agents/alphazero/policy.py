@@ -1,4 +1,4 @@
-"""AlphaZero's network, and the search that it guides."""
+"""AlphaZero's policy-value network, and the search that it guides."""
 
 from typing import Any
 
@@ -13,83 +13,90 @@ from whyrl.core.spaces.sampling import masked_argmax
 from whyrl.core.state import stateful
 from whyrl.nets.layers.residual import BoardHead, ResidualTower
 from whyrl.nets.network import Head, Network, ObservationTensors
+from whyrl.search import mcts
 from whyrl.search.base import SearchAlgorithm, SearchResult, inspect_prediction
-from whyrl.search.mcts import search
 from whyrl.search.rules_model import RulesModel
 
-_HEAD = "prediction"
+_HEAD = "prediction"  # It outputs the policy logits, then the value.
 
 
 @stateful("network", "return_scale")
 class AlphaZeroPolicy:
-    """Where there are no rules to search with, the network acts alone."""
+    """Acts by a search over the environment's rules, or by the network alone where there are none."""
 
     def __init__(self, env_spaces: Spaces, settings: AlphaZeroSettings) -> None:
         self._env_spaces, self._take_wins = env_spaces, settings.take_wins
-        self._method = settings.search_algorithm(playing=True)
-        self.network = _network(env_spaces, settings)
-        self.return_scale = 1.0  # the unit of the values, in the environment's rewards
+        self._bounded_value = env_spaces.num_players == 2  # A game's value goes through tanh.
+        self._play_search = settings.search_algorithm(playing=True)
+        self.network = _build_network(env_spaces, settings)
+        self.return_scale = 1.0  # The network's values times this are in the environment's reward units.
 
     def predict(self, obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Logits [batch, actions] and values [batch]."""
+        """Return the policy logits [batch, actions] and the values [batch], without gradients."""
         output = self.network.infer(_HEAD, obs)
-        return output[:, :-1], np.tanh(output[:, -1]) if self._env_spaces.num_players == 2 else output[:, -1]
+        return output[:, :-1], np.tanh(output[:, -1]) if self._bounded_value else output[:, -1]
 
-    def trainable_prediction(self, obs: np.ndarray) -> tuple[Tensor, Tensor]:
-        return self._split(self.network.forward(obs)[0])
-
-    def trace(self, seen: ObservationTensors, memory: Tensor | None) -> dict[str, Tensor]:
-        logits, value = self._split(self.network.trace(seen)[0])
-        return {"scores": logits, "value": value * self.return_scale}
+    def forward(self, obs: np.ndarray) -> tuple[Tensor, Tensor]:
+        """Return the policy logits [batch, actions] and the values [batch], with gradients."""
+        return self._split_output(self.network.forward(obs)[0])
 
     def search(
         self,
         planning_state: PlanningState,
-        method: SearchAlgorithm | None = None,
+        algorithm: SearchAlgorithm | None = None,
         *,
         allowed: np.ndarray | None = None,
-        **exploring: Any,
+        rng: np.random.Generator | None = None,
+        temperature: float | np.ndarray = 1.0,
     ) -> SearchResult:
+        """Search from a batch of positions, by default as in evaluation. `rng` adds exploration noise."""
         model = RulesModel(
             planning_state.rules,
             planning_state.positions,
-            self._judge,
+            self._evaluate_leaves,
             scale=self.return_scale,
             take_wins=self._take_wins,
             allowed=allowed,
         )
-        return search(model, method or self._method, **exploring)
+        return mcts.search(model, algorithm or self._play_search, rng=rng, temperature=temperature)
 
     def act(self, view: View) -> np.ndarray:
+        """Return the best actions [num_envs, 1]."""
         if view.planning_state is None:
-            return masked_argmax(
-                self.predict(view.obs)[0], view.legal, self._env_spaces.actions.discrete_sizes
-            )
+            logits, _ = self.predict(view.obs)
+            return masked_argmax(logits, view.legal, self._env_spaces.actions.discrete_sizes)
         return self.search(view.planning_state, allowed=view.legal).action[:, None]
 
     def inspect(self, view: View) -> dict[str, Any]:
+        """Return the network's prediction for a batch of one, and the statistics of a search if it can run."""
         logits, value = self.predict(view.obs)
-        unaided = inspect_prediction(logits[0], view.legal[0], float(value[0]) * self.return_scale)
+        prediction = inspect_prediction(logits[0], view.legal[0], float(value[0]) * self.return_scale)
         if view.planning_state is None:
-            return unaided
-        found = self.search(view.planning_state, allowed=view.legal)
-        return unaided | {"network_value": unaided["value"]} | found.inspect_first_root(self.return_scale)
+            return prediction
+        result = self.search(view.planning_state, allowed=view.legal)
+        return prediction | {"network_value": prediction["value"]} | result.inspect_first_root(self.return_scale)
 
     def action_scores(self, obs: np.ndarray) -> np.ndarray:
+        """Return the policy logits [batch, actions], without a search."""
         return self.predict(obs)[0]
 
-    def _split(self, output: Tensor) -> tuple[Tensor, Tensor]:
-        return output[:, :-1], output[:, -1].tanh() if self._env_spaces.num_players == 2 else output[:, -1]
+    def trace(self, obs: ObservationTensors, rnn_state: Tensor | None) -> dict[str, Tensor]:
+        """Return the logits and the value using only PyTorch operations, for export to ONNX."""
+        logits, value = self._split_output(self.network.trace(obs)[0])
+        return {"scores": logits, "value": value * self.return_scale}
 
-    def _judge(self, positions: np.ndarray, observed: ObservedPositions) -> tuple[np.ndarray, np.ndarray]:
+    def _split_output(self, output: Tensor) -> tuple[Tensor, Tensor]:
+        return output[:, :-1], output[:, -1].tanh() if self._bounded_value else output[:, -1]
+
+    def _evaluate_leaves(self, positions: np.ndarray, observed: ObservedPositions) -> tuple[np.ndarray, np.ndarray]:
         return self.predict(self._env_spaces.observations.encode_batch(observed.observation))
 
 
-def _network(env_spaces: Spaces, settings: AlphaZeroSettings) -> Network:
-    layout, actions = env_spaces.observations, env_spaces.actions.mask_size
+def _build_network(env_spaces: Spaces, settings: AlphaZeroSettings) -> Network:
+    layout, num_actions = env_spaces.observations, env_spaces.actions.mask_size
     if not settings.is_residual(layout):
-        return Network(layout, settings, {_HEAD: Head(actions + 1, gain=0.01)})
+        return Network(layout, settings, {_HEAD: Head(num_actions + 1, gain=0.01)})
     planes, height, width = layout.images[0].shape
     tower = ResidualTower(planes, blocks=settings.blocks, channels=settings.channels)
-    head = BoardHead(settings.channels, cells=height * width, actions=actions)
+    head = BoardHead(settings.channels, cells=height * width, actions=num_actions)
     return Network(layout, settings, {_HEAD: head}, encoder=tower)

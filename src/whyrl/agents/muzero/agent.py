@@ -1,14 +1,16 @@
-"""MuZero (Schrittwieser et al. 2020), with reanalysis, and by default Gumbel search (Danihelka et al. 2022).
+"""MuZero's self-play and training (Schrittwieser et al. 2020), with Reanalyse.
 
-Deviations: docs/muzero.md lists them. The one that matters most is in the value target. A return of old or
-exploring actions is too low, so each step's regret, as the latest search of it sees it, is added back.
+By default it searches as Gumbel MuZero does (Danihelka et al. 2022). The main difference from the papers is
+the value target. Old and exploratory actions make an n-step return too low, so a fraction of each action's
+regret, as estimated by the latest search of that state, is added back. docs/muzero.md lists the others.
 """
 
 import numpy as np
 import torch
 
-from whyrl.agents.muzero.batch import UnrollBatch, make_unroll_batch
-from whyrl.agents.muzero.losses import Unrolled, Unroller, step_weights
+from whyrl.agents.muzero.batch import make_unroll_batch
+from whyrl.agents.muzero.losses import loss_terms, total_loss
+from whyrl.agents.muzero.metrics import unroll_metrics
 from whyrl.agents.muzero.policy import MuZeroPolicy
 from whyrl.agents.muzero.settings import MuZeroSettings
 from whyrl.agents.search_based.symmetry import RandomSymmetry
@@ -37,121 +39,95 @@ from whyrl.players.epsilon_greedy import EpsilonGreedy
     "updates_due",
 )
 class MuZero:
+    """The MuZero learner. Of a game's `rules` it uses only the board's symmetries, for data augmentation."""
+
     def __init__(self, env_spaces: Spaces, settings: MuZeroSettings, rules: Rules | None = None) -> None:
-        """Of the `rules`, it uses only the symmetries."""
         self._settings = settings
-        self._symmetries = (
-            rules.symmetries if rules and settings.symmetries and settings.frame_stack == 1 else None
-        )
+        self._symmetries = rules.symmetries if rules and settings.symmetries and settings.frame_stack == 1 else None
         self.buffer = SearchReplayBuffer(env_spaces, settings)
         self._replay = self.buffer.replay
-        in_training = settings.model_copy(update={"play_simulations": settings.simulations})
-        self.policy, self.target = (
-            MuZeroPolicy(env_spaces, in_training),
-            MuZeroPolicy(env_spaces, in_training),
-        )
-        self._unroller = Unroller(self.policy, env_spaces, settings)
+        self.policy = MuZeroPolicy(env_spaces, settings.with_training_budget())
+        self.target = MuZeroPolicy(env_spaces, settings.with_training_budget())  # gives the bootstrap values
         self.optimizer = Adam(self.policy.network, epsilon=1e-6, weight_decay=settings.weight_decay)
         self.explorer = EpsilonGreedy(
             env_spaces.actions, num_envs=settings.num_envs, max_repeat=settings.exploration_repeat
         )
         self.rng = np.random.default_rng(derive_seed(settings.seed, "agent"))
+        # The largest magnitudes seen so far, which are the units of the value and the reward head.
         self.returns, self.largest_reward = LargestReturn(settings.num_envs), 0.0
         self.updates = self.updates_due = 0
 
     def apply_schedules(self, settings: MuZeroSettings, progress: Progress) -> dict[str, float]:
+        """Evaluate the schedules and live settings at `progress`, and return the values to log."""
         self._learning_rate = value_at(settings.learning_rate, progress)
-        self._beta = value_at(settings.priority_beta, progress)
+        self._priority_beta = value_at(settings.priority_beta, progress)
         self._temperature = value_at(settings.temperature, progress)
         self._epsilon = value_at(settings.epsilon, progress)
-        self._method = settings.search_algorithm(playing=False)
-        return {
-            "learning_rate": self._learning_rate,
-            "temperature": self._temperature,
-            "epsilon": self._epsilon,
-        }
+        self._train_search = settings.search_algorithm(playing=False)
+        return {"learning_rate": self._learning_rate, "temperature": self._temperature, "epsilon": self._epsilon}
 
     def act(self, view: View) -> np.ndarray:
-        policy, temperature = self.policy, self._settings.temperatures(self._temperature, view.elapsed)
-        found = policy.search(
-            policy.represent(view.obs), view.legal, self._method, rng=self.rng, temperature=temperature
+        """Return epsilon-greedy actions [num_envs, 1] from a noisy search, and record its statistics."""
+        policy = self.policy
+        temperature = self._settings.temperatures(self._temperature, view.elapsed)
+        result = policy.search(
+            policy.represent(view.obs), view.legal, self._train_search, rng=self.rng, temperature=temperature
         )
-        action = self.explorer.act(found.action[:, None], view.legal, self._epsilon, self.rng)
-        self.buffer.record(make_search_targets(found, action[:, 0], policy.return_scale))
+        action = self.explorer.act(result.action[:, None], view.legal, self._epsilon, self.rng)
+        self.buffer.record(make_search_targets(result, action[:, 0], policy.return_scale))
         return action
 
-    def observe(self, stretch: Experience) -> None:
+    def observe(self, rollout: Experience) -> None:
+        """Store a rollout, update the scales of observations, rewards and returns, and set `updates_due`."""
         settings, policy = self._settings, self.policy
-        policy.network.update_normalizer(stretch.flat().obs)
+        policy.network.update_normalizer(rollout.flat().obs)
         if settings.normalize_rewards:
-            self.largest_reward = max(self.largest_reward, float(np.abs(stretch.reward).max()))
+            self.largest_reward = max(self.largest_reward, float(np.abs(rollout.reward).max()))
             policy.reward_scale = self.largest_reward or 1.0
-            policy.return_scale = self.returns.update(stretch, settings.gamma)
-        self.buffer.add(stretch)
+            policy.return_scale = self.returns.update(rollout, settings.gamma)
+        self.buffer.add(rollout)
         if self._replay.added >= settings.learning_starts:
             self.updates_due = settings.updates_per_rollout
 
     def update(self, *, report: bool) -> UpdateReport | None:
-        settings, network = self._settings, self.policy.network
+        """Take one gradient step on a batch of sampled sequences, and return its metrics if `report` is set."""
+        settings, policy = self._settings, self.policy
         if self.updates % settings.target_update_every == 0:
-            restore(self.target, capture(self.policy))
-        roots, importance = self._replay.sample_slots(settings.batch_size, self.rng, beta=self._beta)
-        self._reanalyse(self.rng.permutation(roots)[: round(settings.reanalyse * len(roots))])
-        lesson = make_unroll_batch(self.buffer, roots, settings, self._bootstrap_value, self.rng)
+            restore(self.target, capture(policy))
+        slots, importance_weight = self._replay.sample_slots(settings.batch_size, self.rng, beta=self._priority_beta)
+        self._reanalyse(self.rng.permutation(slots)[: round(settings.reanalyse * len(slots))])
+        batch = make_unroll_batch(self.buffer, slots, settings, self._bootstrap_value, self.rng)
         if self._symmetries:
-            lesson = lesson.augmented(RandomSymmetry(self._symmetries, len(roots), self.rng))
+            batch = batch.augmented(RandomSymmetry(self._symmetries, len(slots), self.rng))
 
-        unrolled, share = self._unroller.unroll(lesson), (importance / len(roots)).astype(np.float32)
-        terms = unrolled.terms.values()
-        weights = [
-            step_weights(term, unroll_steps=settings.unroll_steps) * share * term.weight for term in terms
-        ]
-        loss = torch.cat([term.losses for term in terms]) @ network.tensor(np.concatenate(weights).ravel())
-        norm = self.optimizer.step(loss, learning_rate=self._learning_rate, max_norm=settings.max_grad_norm)
-        self._replay.update_priorities(
-            roots, (unrolled.value[0] - lesson.value[0]) / self.policy.return_scale
-        )
+        unroll = policy.unroll(batch.obs[0], batch.action)
+        terms = loss_terms(policy, unroll, batch, settings)
+        loss = total_loss(terms, importance_weight, unroll_steps=settings.unroll_steps)
+        gradient_norm = self.optimizer.step(loss, learning_rate=self._learning_rate, max_norm=settings.max_grad_norm)
+
+        value = policy.to_scalar(unroll.value).reshape(batch.value.shape) * policy.return_scale
+        self._replay.update_priorities(slots, (value[0] - batch.value[0]) / policy.return_scale)
         self.updates += 1
         self.updates_due -= 1
         if not report:
             return None
-        scalars, details, histograms = _measures(lesson, unrolled)
-        scalars |= {"loss": loss.item(), "gradient_norm": norm, "replay_size": self._replay.rows_in_use}
-        details["weight_norm"] = torch.linalg.vector_norm(network.flat).item()
-        histograms |= {"importance_weight": importance, **dict(network.histograms())}
-        return UpdateReport(scalars, details, histograms)
+
+        reward = policy.to_scalar(unroll.reward).reshape(batch.reward.shape) * policy.reward_scale
+        metrics = unroll_metrics(terms, batch, value=value, reward=reward)
+        metrics.scalars.update(loss=loss.item(), gradient_norm=gradient_norm, replay_size=self._replay.rows_in_use)
+        metrics.details["weight_norm"] = torch.linalg.vector_norm(policy.network.flat).item()
+        metrics.histograms["importance_weight"] = importance_weight
+        metrics.histograms.update(policy.network.histograms())
+        return metrics
 
     def _reanalyse(self, slots: np.ndarray) -> None:
-        if len(slots):
-            policy, table = self.policy, self._replay.table
-            found = policy.search(
-                policy.represent(self._replay.obs(slots)), table.legal[slots], self._method, rng=self.rng
-            )
-            self.buffer.overwrite_targets(
-                slots, make_search_targets(found, table.action[slots, 0], policy.return_scale)
-            )
+        """Search the stored states at `slots` again with the latest weights, and replace their targets."""
+        if not len(slots):
+            return
+        policy, table = self.policy, self._replay.table
+        latent = policy.represent(self._replay.obs(slots))
+        result = policy.search(latent, table.legal[slots], self._train_search, rng=self.rng)
+        self.buffer.overwrite_targets(slots, make_search_targets(result, table.action[slots, 0], policy.return_scale))
 
     def _bootstrap_value(self, obs: np.ndarray) -> np.ndarray:
-        return self.target.latent_networks.predict(self.target.represent(obs))[1] * self.target.return_scale
-
-
-def _measures(
-    lesson: UnrollBatch, unrolled: Unrolled
-) -> tuple[dict[str, float], dict[str, float], dict[str, np.ndarray]]:
-    """Each head's loss; and for each unroll step, its loss and its predictions beside their targets."""
-    scalars, details, histograms, states = {}, {}, {}, len(lesson.value)
-    for name, term in unrolled.terms.items():
-        losses = term.losses.detach().cpu().numpy().reshape(term.known.shape)
-        scalars[f"{name}_loss"] = float(losses[term.known].mean())
-        for step, (row, known) in enumerate(zip(losses, term.known, strict=True), states - len(losses)):
-            if known.any():
-                details[f"{name}_loss/{step}"] = float(row[known].mean())
-                histograms[f"{name}_losses/{step}"] = row[known]
-    compared = {"value": (unrolled.value, lesson.value), "reward": (unrolled.reward, lesson.reward)}
-    for name, (predicted, target) in compared.items():
-        rows = zip(predicted, target, unrolled.terms[name].known, strict=True)
-        for step, (ours, right, known) in enumerate(rows, states - len(target)):
-            if known.any():
-                details[f"{name}_squared_error/{step}"] = float(np.square(ours - right)[known].mean())
-                histograms |= {f"{name}/{step}": ours[known], f"{name}_target/{step}": right[known]}
-    return scalars, details, histograms
+        return self.target.value(self.target.represent(obs))

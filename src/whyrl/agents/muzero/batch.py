@@ -1,4 +1,4 @@
-"""Stretches of replay as what the unrolled model should predict."""
+"""The targets of an unroll of K steps, built from the replay buffer (`make_target` in the paper's pseudocode)."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,61 +11,67 @@ from whyrl.agents.search_based.targets import SearchReplayBuffer
 
 
 class UnrollBatch(NamedTuple):
-    """K steps lie between K + 1 states. Rewards and values are the environment's own.
+    """Sequences of K + 1 states and the K steps between them. Rewards and values are in the environment's units.
 
-    Past a true ending come random actions, and rewards and values of zero, since a search cannot tell that it
-    has gone past one. Past a time limit, or the newest step, nothing is known.
+    A terminal state is absorbing: after it come random actions with rewards and values of zero, because a
+    search cannot tell that it has passed one. After a truncation, or the newest stored step, there is no target.
     """
 
-    obs: np.ndarray  # [K + 1, batch, size]
+    obs: np.ndarray  # [K + 1, batch, observation size]
     has_obs: np.ndarray  # [K + 1, batch] bool
-    policy: np.ndarray  # [K + 1, batch, actions]: zeros where there is none
+    policy: np.ndarray  # [K + 1, batch, actions]: all zeros where there is no target
     value: np.ndarray  # [K + 1, batch]
-    has_value: np.ndarray  # [K + 1, batch] bool; the first K also say which steps have a reward
+    has_value: np.ndarray  # [K + 1, batch] bool. The first K also say which steps have a reward target.
     action: np.ndarray  # [K, batch]
     reward: np.ndarray  # [K, batch]
-    turn_passes: np.ndarray  # [K, batch] bool
+    turn_passes: np.ndarray  # [K, batch] bool: the other player moves next
 
-    def augmented(self, turn: RandomSymmetry) -> "UnrollBatch":
+    def augmented(self, symmetry: RandomSymmetry) -> "UnrollBatch":
+        """Return the batch with each sequence's boards and moves rotated or mirrored."""
         return self._replace(
-            obs=turn.observations(self.obs),
-            policy=turn.per_action(self.policy),
-            action=turn.actions(self.action),
+            obs=symmetry.observations(self.obs),
+            policy=symmetry.per_action(self.policy),
+            action=symmetry.actions(self.action),
         )
 
 
 def make_unroll_batch(
-    memory: SearchReplayBuffer,
-    roots: np.ndarray,
+    buffer: SearchReplayBuffer,
+    start_slots: np.ndarray,
     settings: MuZeroSettings,
-    value_of: Callable[[np.ndarray], np.ndarray],
+    bootstrap_value: Callable[[np.ndarray], np.ndarray],
     rng: np.random.Generator,
 ) -> UnrollBatch:
-    """`value_of` judges the observations that unfinished returns bootstrap from."""
-    table, advice = memory.replay.table, memory.targets
-    slots, real = memory.replay.sequences(roots, settings.unroll_steps + 1)
-    steps, real_steps = slots[:-1], real[:-1]
+    """Return the sequences that begin at `start_slots` [batch] of the buffer.
 
-    returns, discount, last = memory.replay.n_step_returns(
-        slots[real],
+    `bootstrap_value` maps the observations at which n-step returns are cut off to their values.
+    """
+    replay, targets = buffer.replay, buffer.targets
+    slots, in_episode = replay.sequences(start_slots, settings.unroll_steps + 1)  # [K + 1, batch]
+    step_slots, step_in_episode = slots[:-1], in_episode[:-1]  # [K, batch]
+
+    # Old and exploratory actions make a return too low, so a fraction of each action's regret is added back.
+    returns, discount, last_slot = replay.n_step_returns(
+        slots[in_episode],
         n_step=settings.n_step,
         gamma=settings.gamma,
-        bonus=advice.regret,
+        bonus=targets.regret,
         bonus_weight=settings.regret_share,
     )
-    if len(unfinished := np.flatnonzero(discount)):
-        returns[unfinished] += discount[unfinished] * value_of(memory.replay.final_obs(last[unfinished]))
-    value, share = np.zeros(slots.shape), settings.search_value_share
-    value[real] = (1 - share) * returns + share * advice.value[slots[real]]
+    unfinished = np.flatnonzero(discount)
+    if len(unfinished):
+        returns[unfinished] += discount[unfinished] * bootstrap_value(replay.final_obs(last_slot[unfinished]))
+    value, search_weight = np.zeros(slots.shape), settings.search_value_share
+    value[in_episode] = (1 - search_weight) * returns + search_weight * targets.value[slots[in_episode]]
 
-    random_action = rng.integers(advice.policy.shape[1], size=steps.shape)
+    random_action = rng.integers(targets.policy.shape[1], size=step_slots.shape)
     return UnrollBatch(
-        obs=np.concatenate((memory.replay.obs(slots[:1]), memory.replay.final_obs(steps))),
-        has_obs=np.concatenate((real[:1], real_steps)),
-        policy=advice.policy.take(slots, 0) * real[..., None],
+        obs=np.concatenate((replay.obs(slots[:1]), replay.final_obs(step_slots))),
+        has_obs=np.concatenate((in_episode[:1], step_in_episode)),
+        policy=targets.policy.take(slots, 0) * in_episode[..., None],
         value=value,
-        has_value=real | table.terminated[slots],
-        action=np.where(real_steps, table.action[steps, 0], random_action),
-        reward=table.reward[steps] * real_steps,
-        turn_passes=table.turn_passes[steps],
+        has_value=in_episode | replay.table.terminated[slots],
+        action=np.where(step_in_episode, replay.table.action[step_slots, 0], random_action),
+        reward=replay.table.reward[step_slots] * step_in_episode,
+        turn_passes=replay.table.turn_passes[step_slots],
     )

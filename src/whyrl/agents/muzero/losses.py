@@ -1,127 +1,120 @@
-"""The model unrolled through a lesson, and the loss of each of its heads at each step."""
+"""MuZero's loss (Schrittwieser et al. 2020, equation 1), with a consistency and a reconstruction term.
+
+The model is unrolled for K steps, and each head is compared with its target at every step. The steps are
+stacked along the batch axis, so `rows` is (K + 1) * batch for what a state predicts, and K * batch for what a
+step predicts. The paper's L2 term is the optimizer's weight decay.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.nn import functional as F
 
 from whyrl.agents.muzero.batch import UnrollBatch
-from whyrl.agents.muzero.networks import clip_latent, decoded_shapes
-from whyrl.agents.muzero.policy import MuZeroPolicy, as_tensor
+from whyrl.agents.muzero.policy import MuZeroPolicy, Unroll
 from whyrl.agents.muzero.settings import MuZeroSettings
 from whyrl.agents.muzero.support import Support
-from whyrl.core.spaces.env_spaces import Spaces
-from whyrl.search.latent_model import support_to_scalar
 
-_LEAST_VARIANCE = 0.1  # Dividing by less would hurry latent states that are alike into being the same.
+_SQUARED_ERROR_WEIGHT = 10.0  # Targets lie in about [-1, 1], so squared errors are small beside cross-entropies.
+_MIN_LATENT_VARIANCE = 0.1  # Dividing by less would push similar latent states to collapse into one.
 
 
-class Term(NamedTuple):
-    """One head's losses. Those of a head with nothing to say of the root begin at step 1."""
+class LossTerm(NamedTuple):
+    """One head's loss at each unroll step. A term with K steps has no target at the root."""
 
-    losses: Tensor  # [steps * batch]
-    known: np.ndarray  # [steps, batch] bool
+    loss: Tensor  # [steps * batch], where steps is K + 1 or K
+    mask: np.ndarray  # [steps, batch] bool: where there is a target
     weight: float = 1.0
 
 
-class Unrolled(NamedTuple):
-    terms: dict[str, Term]
-    value: np.ndarray  # [K + 1, batch], in the environment's rewards
-    reward: np.ndarray  # [K, batch]
+def cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
+    """Return [rows]: the cross-entropy from the distributions `target` to `logits`, both [rows, classes]."""
+    return -(logits.log_softmax(1) * target).sum(1)
 
 
-class Unroller:
-    def __init__(self, policy: MuZeroPolicy, env_spaces: Spaces, settings: MuZeroSettings) -> None:
-        self._policy, self._network, self._env_spaces, self._settings = (
-            policy,
-            policy.network,
-            env_spaces,
-            settings,
-        )
-        self._support = Support(settings.support_size)
-
-    def unroll(self, lesson: UnrollBatch) -> Unrolled:
-        policy, network, settings, support = self._policy, self._network, self._settings, self._support
-        latents, outcomes, dynamics = (
-            [clip_latent(network.forward(lesson.obs[0])[0])],
-            [],
-            network.module["dynamics"],
-        )
-        for action in network.tensor(lesson.action):
-            latent, outcome = dynamics(latents[-1], action)
-            latents.append(latent)
-            outcomes.append(outcome)
-        states, outcome, actions = torch.cat(latents), torch.cat(outcomes), lesson.policy.shape[-1]
-        logits, value = network.module["prediction"](states).split_with_sizes([actions, support.num_bins], 1)
-        has_reward, real = lesson.has_value[:-1], np.asarray(lesson.policy.any(-1))
-        reward = outcome
-        terms = {}
-        if self._env_spaces.num_players == 2:
-            reward, passing = outcome.split_with_sizes([support.num_bins, 1], 1)
-            passes = network.tensor(lesson.turn_passes.reshape(-1, 1).astype(np.float32))
-            losses = nn.functional.binary_cross_entropy_with_logits(passing, passes, reduction="none")
-            terms["turn"] = Term(losses[:, 0], lesson.has_obs[1:])
-        value_losses = support.losses(value, lesson.value.ravel() / policy.return_scale)
-        terms |= {
-            # Illegal actions stay in the softmax: below the root, only the prior keeps the search off them.
-            "policy": Term(
-                (logits.log_softmax(1) * network.tensor(self._policy_target(lesson))).sum(1).neg(), real
-            ),
-            "value": Term(value_losses, lesson.has_value, settings.value_weight),
-            "reward": Term(support.losses(reward, lesson.reward.ravel() / policy.reward_scale), has_reward),
-        }
-        if settings.consistency_weight:
-            losses = self._inconsistency(states[len(latents[0]) :], lesson)
-            terms["consistency"] = Term(losses, lesson.has_obs[1:], settings.consistency_weight)
-        if settings.decoder:
-            terms["decoder"] = Term(self.decoding_errors(states, lesson.obs), lesson.has_obs)
-        return Unrolled(
-            terms,
-            self._numbers(value).reshape(lesson.value.shape) * policy.return_scale,
-            self._numbers(reward).reshape(lesson.reward.shape) * policy.reward_scale,
-        )
-
-    def _policy_target(self, lesson: UnrollBatch) -> np.ndarray:
-        target = lesson.policy.reshape(-1, lesson.policy.shape[-1]) ** np.float32(
-            1 / self._settings.policy_target_temperature
-        )
-        return target / np.maximum(target.sum(1, keepdims=True), 1e-30)
-
-    def _inconsistency(self, unrolled: Tensor, lesson: UnrollBatch) -> Tensor:
-        """As a share of the latent states' variance, so that shrinking them all gains nothing."""
-        real = self._policy.represent(lesson.obs[1:].reshape(len(unrolled), -1))
-        variance = max(float(real[: lesson.obs.shape[1]].var(0).mean()), _LEAST_VARIANCE)
-        errors = nn.functional.mse_loss(unrolled, as_tensor(self._network, real), reduction="none")
-        return errors.mean(tuple(range(1, errors.ndim))) / variance
-
-    def decoding_errors(self, states: Tensor, obs: np.ndarray) -> Tensor:
-        """The decoder gets its whole gradient, and the latent states `decoder_weight` of theirs."""
-        if (weight := self._settings.decoder_weight) != 1:
-            states = torch.lerp(states.detach(), states, weight)
-        target = self._decoding_target(obs.reshape(len(states), -1))
-        return nn.functional.mse_loss(self._network.module["decoder"](states), target, reduction="none").mean(
-            1
-        )
-
-    def _decoding_target(self, obs: np.ndarray) -> Tensor:
-        network, layout, parts = self._network, self._env_spaces.observations, []
-        for image, (channels, *size) in zip(layout.images, decoded_shapes(self._env_spaces), strict=True):
-            latest = network.scaled_pixels(obs, image)[:, -channels:]
-            parts.append(nn.functional.adaptive_avg_pool2d(latest, size).flatten(1))  # type: ignore[arg-type]
-        if layout.vector_size:
-            parts.append(
-                network.tensor(network.normalizer.apply(layout.vector(obs))[:, -len(layout.names) :])
-            )
-        return torch.cat(parts, 1)
-
-    def _numbers(self, output: Tensor) -> np.ndarray:
-        return support_to_scalar(output.detach().contiguous().cpu().numpy(), 0, self._support.bins)
+def scalar_loss(output: Tensor, target: np.ndarray, support: Support) -> Tensor:
+    """Return [rows]: the loss of a value or reward head's `output` [rows, bins] for scalar `target` [rows]."""
+    if support.num_bins == 1:
+        return (output[:, 0] - output.new_tensor(target)).square() * _SQUARED_ERROR_WEIGHT
+    return cross_entropy(output, torch.from_numpy(support.two_hot(target)).to(output.device))
 
 
-def step_weights(term: Term, *, unroll_steps: int) -> np.ndarray:
-    """[steps, batch]: the root counts as much as all the steps after it."""
-    weights = term.known / np.float32(unroll_steps)
-    if len(weights) > unroll_steps:
-        weights[0] = term.known[0]
-    return weights
+def consistency_loss(latent: Tensor, target_latent: Tensor, variance: float) -> Tensor:
+    """Return [rows]: the mean squared distance from unrolled latent states to those of the real observations.
+
+    EfficientZero (Ye et al. 2021) uses a cosine similarity. Here the distance is divided by the `variance` of
+    the targets, so that the model gains nothing by shrinking all its latent states.
+    """
+    squared_error = F.mse_loss(latent, target_latent, reduction="none")
+    latent_axes = tuple(range(1, latent.ndim))
+    return squared_error.mean(latent_axes) / max(variance, _MIN_LATENT_VARIANCE)
+
+
+def reconstruction_loss(policy: MuZeroPolicy, latent: Tensor, obs: np.ndarray, gradient_scale: float) -> Tensor:
+    """Return [rows]: the mean squared error of the observations that the decoder reconstructs from `latent`.
+
+    The decoder gets its whole gradient, while that of the latent states is multiplied by `gradient_scale`.
+    """
+    if gradient_scale != 1:
+        latent = torch.lerp(latent.detach(), latent, gradient_scale)
+    return F.mse_loss(policy.decode(latent), policy.decoder_target(obs), reduction="none").mean(1)
+
+
+def loss_terms(
+    policy: MuZeroPolicy, unroll: Unroll, batch: UnrollBatch, settings: MuZeroSettings
+) -> dict[str, LossTerm]:
+    """Return each term of the loss, by name, for the model's `unroll` along `batch`."""
+    tensor, support = policy.network.tensor, policy.support
+    batch_size = batch.action.shape[1]
+    obs = batch.obs.reshape(len(unroll.latent), -1)  # [(K + 1) * batch, observation size]
+    terms = {}
+
+    if unroll.turn_logit is not None:
+        turn_passes = tensor(batch.turn_passes.reshape(-1, 1).astype(np.float32))
+        turn_loss = F.binary_cross_entropy_with_logits(unroll.turn_logit, turn_passes, reduction="none")
+        terms["turn"] = LossTerm(turn_loss[:, 0], batch.has_obs[1:])
+
+    # Illegal actions stay in the softmax, because below the root only the prior keeps a search away from them.
+    target_policy = tensor(_apply_temperature(batch.policy, settings.policy_target_temperature))
+    terms["policy"] = LossTerm(cross_entropy(unroll.policy_logits, target_policy), np.asarray(batch.policy.any(-1)))
+
+    value_loss = scalar_loss(unroll.value, batch.value.ravel() / policy.return_scale, support)
+    terms["value"] = LossTerm(value_loss, batch.has_value, settings.value_weight)
+
+    reward_loss = scalar_loss(unroll.reward, batch.reward.ravel() / policy.reward_scale, support)
+    terms["reward"] = LossTerm(reward_loss, batch.has_value[:-1])
+
+    if settings.consistency_weight:
+        target_latent = policy.represent(obs[batch_size:])  # an array, so no gradient flows into it
+        variance = float(target_latent[:batch_size].var(0).mean())
+        loss = consistency_loss(unroll.latent[batch_size:], policy.latent_tensor(target_latent), variance)
+        terms["consistency"] = LossTerm(loss, batch.has_obs[1:], settings.consistency_weight)
+
+    if settings.decoder:
+        loss = reconstruction_loss(policy, unroll.latent, obs, settings.decoder_weight)
+        terms["decoder"] = LossTerm(loss, batch.has_obs)
+    return terms
+
+
+def total_loss(terms: dict[str, LossTerm], importance_weight: np.ndarray, *, unroll_steps: int) -> Tensor:
+    """Return the scalar loss: the sum of the terms, averaged over the batch with `importance_weight` [batch].
+
+    As in the paper, the root has a weight of 1, and each of the K unrolled steps a weight of 1 / K.
+    """
+    sample_weight = (importance_weight / len(importance_weight)).astype(np.float32)
+    weights = []
+    for term in terms.values():
+        step_weight = term.mask / np.float32(unroll_steps)  # [steps, batch]
+        if len(step_weight) == unroll_steps + 1:
+            step_weight[0] = term.mask[0]
+        weights.append(step_weight * sample_weight * term.weight)
+    losses = torch.cat([term.loss for term in terms.values()])
+    return losses @ torch.from_numpy(np.concatenate(weights).ravel()).to(losses.device)
+
+
+def _apply_temperature(policy: np.ndarray, temperature: float) -> np.ndarray:
+    """Return [rows, actions]: `policy` to the power 1 / `temperature`, renormalised. Zero rows stay zero."""
+    weights = policy.reshape(-1, policy.shape[-1]) ** np.float32(1 / temperature)
+    return weights / np.maximum(weights.sum(1, keepdims=True), 1e-30)

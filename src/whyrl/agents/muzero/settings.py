@@ -6,60 +6,71 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
-from whyrl.agents.algorithm import Algorithm
+from whyrl.agents.algorithm import ALL_TASKS, Algorithm
 from whyrl.agents.search_based.settings import SearchSettings, default_buffer_size
-from whyrl.config.settings import Count, Float, Int, Requirement, scheduled
+from whyrl.config.base import Requirement
+from whyrl.config.types import Count, Float, Int, scheduled
 from whyrl.core.schedules import Schedule
 from whyrl.core.spaces.env_spaces import Spaces
 
 
 class MuZeroSettings(SearchSettings):
+    """The settings of MuZero."""
     LIVE: ClassVar = (*SearchSettings.LIVE, "epsilon")
     ARCHITECTURE: ClassVar = (*SearchSettings.ARCHITECTURE, "latent_size", "support_size", "decoder")
+    FOREIGN_NAMES: ClassVar = SearchSettings.FOREIGN_NAMES | {
+        "target_update_interval": "target_update_every",
+        "num_unroll_steps": "unroll_steps",
+        # whyrl 0.1
+        "random_hold": "exploration_repeat",
+        "policy_softening": "policy_target_temperature",
+    }
+    MAX_RESIDUAL_SIDE: ClassVar[float] = math.inf  # The representation network downsamples large images.
 
     algorithm: Literal["muzero"] = Field(default="muzero", description="The algorithm.")
     action_grid: Annotated[Int, Field(ge=2, le=4096)] | None = Field(
         default=7, description="Cut each Box action dimension into this many evenly spaced values."
     )
     latent_size: Int = Field(
-        default=32, ge=1, le=4096, description="Of an MLP's latent state. A residual one has channels planes."
+        default=32, ge=1, le=4096, description="Size of the latent state with network=mlp."
     )
     support_size: Int = Field(
-        default=10, ge=0, le=1000, description="Values and rewards have 2N + 1 bins; 0 is a plain number."
+        default=10, ge=0, le=1000, description="Values and rewards are distributions over 2N + 1 bins; 0 for scalars."
     )
     unroll_steps: Int = Field(
-        default=5, ge=1, le=200, description="Steps that the model learns to look ahead."
+        default=5, ge=1, le=200, description="Steps that the model is unrolled for in training (K)."
     )
     consistency_weight: Float = Field(
-        default=1.0, ge=0, description="Draws each unrolled latent state to that of the real observation."
+        default=1.0, ge=0, description="Weight of the latent consistency loss, as in EfficientZero."
     )
-    decoder: bool = Field(default=False, description="Learn to read observations off latent states.")
+    decoder: bool = Field(default=False, description="Train a decoder to reconstruct observations from latent states.")
     decoder_weight: Float = Field(
-        default=1.0, ge=0, description="How much the decoder's loss shapes the latent states; 0 only watches."
+        default=1.0, ge=0, description="Scale of the decoder's gradient into the latent states; 0 detaches it."
     )
     policy_target_temperature: Float = Field(
-        default=1.0, ge=1, le=100, description="Policy targets are taken to the power 1 / this."
+        default=1.0, ge=1, le=100, description="Policy targets are raised to the power 1 / this, and renormalised."
     )
     reanalyse: Float = Field(
-        default=0.5, ge=0, le=1, description="The share of each batch that is searched again."
+        default=0.5, ge=0, le=1, description="Fraction of each batch that is searched again with the latest network."
     )
     regret_share: Float = Field(
         default=0.5,
         ge=0,
         le=1,
-        description="How much of what its actions gave away is added back to a return.",
+        description="Fraction of each action's regret (best Q minus its own) that is added to the return.",
     )
     target_update_every: Count = Field(
-        default=20, description="Updates between copies of the network that returns bootstrap from."
+        default=20, description="Updates between refreshes of the target network for bootstrap values."
     )
     epsilon: Annotated[Schedule, scheduled(0, 1)] = Field(
-        default=0.0, description="The share of training steps with a random action."
+        default=0.0, description="Probability of a random action in training."
     )
     exploration_repeat: Int = Field(
-        default=1, ge=1, le=10**6, description="A random action is kept for up to this many steps."
+        default=1, ge=1, le=10**6, description="Repeat each random action for up to this many steps."
     )
 
     def requirements(self, env_spaces: Spaces) -> Iterator[Requirement]:
+        """Yield the inherited requirements, and those of the latent size, the decoder and exploration."""
         yield from super().requirements(env_spaces)
         yield Requirement(
             ("latent_size",), not self.has_own_image_network(env_spaces), "network=mlp", warn_only=True
@@ -69,12 +80,10 @@ class MuZeroSettings(SearchSettings):
         )
         yield Requirement(("exploration_repeat",), self.epsilon != 0, "an epsilon above 0", "epsilon")
 
-    def has_own_image_network(self, env_spaces: Spaces) -> bool:
-        return self.is_residual(env_spaces.observations, largest=math.inf)
-
 
 def defaults_for(env_spaces: Spaces) -> dict[str, Any]:
-    chosen: dict[str, Any] = {
+    """Return the default settings for a two-player game, or for one player."""
+    common: dict[str, Any] = {
         "activation": "relu",
         "max_grad_norm": 5.0,
         "learning_rate": [[0, 3e-3], ["100%", 1e-4]],
@@ -83,7 +92,7 @@ def defaults_for(env_spaces: Spaces) -> dict[str, Any]:
         "gumbel_actions": 8,
     }
     if env_spaces.num_players == 2:
-        return chosen | {
+        return common | {
             "steps": 150_000,
             "num_envs": 128,
             "rollout_steps": 2,
@@ -104,7 +113,7 @@ def defaults_for(env_spaces: Spaces) -> dict[str, Any]:
             "eval_episodes": 20,
             "play_simulations": 50,
         }
-    return chosen | {
+    return common | {
         "steps": 50_000,
         "num_envs": 8,
         "rollout_steps": 4,
@@ -130,4 +139,7 @@ ALGORITHM = Algorithm(
     "whyrl.agents.muzero.agent:MuZero",
     "whyrl.agents.muzero.policy:MuZeroPolicy",
     needs_discrete_action=True,
+    tasks=ALL_TASKS,
+    searches=True,
+    has_latent_space=True,
 )

@@ -1,58 +1,51 @@
-"""A number as a distribution over bins, which are evenly spaced under MuZero's invertible transform.
+"""The categorical representation of values and rewards (Schrittwieser et al. 2020, appendix F).
 
-A number is split between its two nearest bins in proportion, and read back as the mean. So an uncertain
-reward keeps its true mean, which it would not if the mean were taken before undoing the transform.
+The bins are evenly spaced under the paper's invertible transform. A scalar is split between its two nearest
+bins, and a distribution is read back as the mean of the bins' real values. The paper takes the mean before it
+inverts the transform, which is biased wherever the outcome is uncertain.
 """
 
 import numpy as np
-import torch
 from torch import Tensor
 
-_SLOPE = 1e-3
-_UNIT = 50.0  # what the transform sees of the largest number met so far
-_REACH = 1.5  # of the outermost bins, in that largest number
-_SQUARED_ERROR_WEIGHT = 10.0  # Errors are small in units of the largest number, beside a cross-entropy.
+# Targets are divided by the largest magnitude seen so far, so they lie in about [-1, 1].
+_SUPPORT_LIMIT = 1.5  # the value of the outermost bin
+_TRANSFORM_SCALE = 50.0  # Targets are stretched by this for the transform, which is nearly linear around 0.
+_EPSILON = 1e-3
 
 
-def value_transform(number: np.ndarray) -> np.ndarray:
-    """Pohlen et al. 2018."""
-    return np.sign(number) * (np.sqrt(np.abs(number) + 1) - 1) + _SLOPE * number
+def value_transform(x: np.ndarray) -> np.ndarray:
+    """Return h(x) = sign(x) (sqrt(|x| + 1) - 1) + epsilon x (Pohlen et al. 2018)."""
+    return np.sign(x) * (np.sqrt(np.abs(x) + 1) - 1) + _EPSILON * x
 
 
-def inverse_value_transform(squashed: np.ndarray) -> np.ndarray:
-    root = (np.sqrt(1 + 4 * _SLOPE * (np.abs(squashed) + 1 + _SLOPE)) - 1) / (2 * _SLOPE)
-    return np.sign(squashed) * (root**2 - 1)
+def inverse_value_transform(y: np.ndarray) -> np.ndarray:
+    """Return the x for which `value_transform(x)` is `y`."""
+    root = (np.sqrt(1 + 4 * _EPSILON * (np.abs(y) + 1 + _EPSILON)) - 1) / (2 * _EPSILON)
+    return np.sign(y) * (root**2 - 1)
 
 
 class Support:
-    """Of `2 * size + 1` bins. With a size of 0 there is one output, which is the number itself."""
+    """The `2 * size + 1` bins of a value or reward head. With a size of 0, the head outputs a plain scalar."""
 
     def __init__(self, size: int) -> None:
-        spaced = (
-            inverse_value_transform(
-                np.linspace(-1, 1, 2 * size + 1) * value_transform(np.array(_REACH * _UNIT))
-            )
-            / _UNIT
-        )
-        self.bins = (spaced if size else np.ones(1)).astype(np.float32)
+        limit = value_transform(np.array(_SUPPORT_LIMIT * _TRANSFORM_SCALE))
+        bins = inverse_value_transform(np.linspace(-1, 1, 2 * size + 1) * limit) / _TRANSFORM_SCALE
+        self.bins = (bins if size else np.ones(1)).astype(np.float32)
         self.num_bins = len(self.bins)
 
-    def losses(self, output: Tensor, target: np.ndarray) -> Tensor:
-        """[rows], from [rows, width] and [rows]."""
-        if self.num_bins == 1:
-            return (output[:, 0] - output.new_tensor(target)).square() * _SQUARED_ERROR_WEIGHT
-        return (output.log_softmax(1) * torch.from_numpy(-self.two_hot(target)).to(output.device)).sum(1)
-
     def mean(self, output: Tensor) -> Tensor:
-        """[rows], from [rows, width]."""
-        return (
-            output[:, 0] if self.num_bins == 1 else (output.softmax(1) * output.new_tensor(self.bins)).sum(1)
-        )
+        """Return the scalars [rows] that a head's `output` [rows, bins] stands for."""
+        if self.num_bins == 1:
+            return output[:, 0]
+        return (output.softmax(1) * output.new_tensor(self.bins)).sum(1)
 
-    def two_hot(self, number: np.ndarray) -> np.ndarray:
-        """[rows, width]. A number beyond the bins goes to the outermost."""
-        place = np.interp(number, self.bins, np.arange(self.num_bins))
-        lower, rows = np.minimum(place.astype(np.int64), self.num_bins - 2), np.arange(len(number))
-        shares = np.zeros((len(number), self.num_bins), np.float32)
-        shares[rows, lower], shares[rows, lower + 1] = lower + 1 - place, place - lower
-        return shares
+    def two_hot(self, scalar: np.ndarray) -> np.ndarray:
+        """Return distributions [rows, bins] with the means `scalar` [rows], clipped to the outermost bins."""
+        position = np.interp(scalar, self.bins, np.arange(self.num_bins))
+        lower = np.minimum(position.astype(np.int64), self.num_bins - 2)
+        rows = np.arange(len(scalar))
+        probabilities = np.zeros((len(scalar), self.num_bins), np.float32)
+        probabilities[rows, lower] = lower + 1 - position
+        probabilities[rows, lower + 1] = position - lower
+        return probabilities

@@ -1,0 +1,1 @@
+"""The settings, training targets and data augmentation that AlphaZero and MuZero share."""

@@ -1,4 +1,4 @@
-"""A position turned or mirrored is as good a lesson as the one that was played."""
+"""Data augmentation by the symmetries of a board: its rotations and reflections."""
 
 import numpy as np
 
@@ -6,20 +6,24 @@ from whyrl.core.rules import Symmetries
 
 
 class RandomSymmetry:
-    """A random symmetry for each row of a batch. Arrays are [batch, ...], or [time, batch, ...]."""
+    """A random symmetry for each element of a batch. Its methods take [batch, ...] or [time, batch, ...]."""
 
-    def __init__(self, symmetries: Symmetries, rows: int, rng: np.random.Generator) -> None:
-        chosen, self._rows = rng.integers(len(symmetries.action), size=rows), np.arange(rows)[:, None]
-        self._entries, self._actions = symmetries.observation[chosen], symmetries.action[chosen]
+    def __init__(self, symmetries: Symmetries, batch_size: int, rng: np.random.Generator) -> None:
+        symmetry = rng.integers(len(symmetries.action), size=batch_size)
+        self._rows = np.arange(batch_size)[:, None]
+        self._obs_permutation = symmetries.observation[symmetry]  # [batch, observation entries]
+        self._action_permutation = symmetries.action[symmetry]  # [batch, actions]
 
     def observations(self, obs: np.ndarray) -> np.ndarray:
-        # A row may hold each entry as several bytes.
-        entries = obs.reshape(*obs.shape[:-1], self._entries.shape[1], -1)
-        return np.ascontiguousarray(entries[..., self._rows, self._entries, :]).reshape(obs.shape)
+        """Return the flat observations of the transformed boards."""
+        # A flat observation may store each entry as several bytes.
+        entries = obs.reshape(*obs.shape[:-1], self._obs_permutation.shape[1], -1)
+        return np.ascontiguousarray(entries[..., self._rows, self._obs_permutation, :]).reshape(obs.shape)
 
     def per_action(self, values: np.ndarray) -> np.ndarray:
-        """For what has a value for each action, such as a mask or a policy."""
-        return np.ascontiguousarray(values[..., self._rows, self._actions])
+        """Return the transform of an array with one value for each action, such as a mask or a policy."""
+        return np.ascontiguousarray(values[..., self._rows, self._action_permutation])
 
     def actions(self, action: np.ndarray) -> np.ndarray:
-        return self._actions.argsort(1)[self._rows[:, 0], action]
+        """Return the indices of the same moves on the transformed boards."""
+        return self._action_permutation.argsort(1)[self._rows[:, 0], action]

@@ -1,4 +1,4 @@
-"""What a search made of the positions in a replay, kept beside it slot for slot."""
+"""The training targets that a search produces, and a replay buffer that stores them with each transition."""
 
 from typing import NamedTuple
 
@@ -14,62 +14,73 @@ from whyrl.system.memory import require_memory
 
 
 class SearchTargets(NamedTuple):
-    """Values are in the environment's rewards."""
+    """The search statistics of some positions. Values are in the environment's reward units."""
 
     policy: np.ndarray  # [rows, actions] float32
-    value: np.ndarray  # [rows]
-    regret: np.ndarray  # [rows]: how much better the search's favourite is than the action that was taken
+    value: np.ndarray  # [rows]: the Q-value of the search's best action
+    regret: np.ndarray  # [rows]: `value` minus the Q-value of the action that was taken
 
     @staticmethod
-    def zeros(rows: int, actions: int) -> "SearchTargets":
-        return SearchTargets(np.zeros((rows, actions), np.float32), np.zeros(rows), np.zeros(rows))
+    def zeros(num_rows: int, num_actions: int) -> "SearchTargets":
+        """Return zeroed targets."""
+        return SearchTargets(np.zeros((num_rows, num_actions), np.float32), np.zeros(num_rows), np.zeros(num_rows))
 
-    def write(self, rows: np.ndarray | slice, advice: "SearchTargets") -> None:
-        for column, values in zip(self, advice, strict=True):
+    def write(self, rows: np.ndarray | slice, targets: "SearchTargets") -> None:
+        """Overwrite these `rows` with `targets`."""
+        for column, values in zip(self, targets, strict=True):
             column[rows] = values
 
 
-def make_search_targets(found: SearchResult, taken: np.ndarray, scale: float) -> SearchTargets:
-    """An action that the search never tried counts as the worst that it did."""
-    q_value = found.q_values[np.arange(len(taken)), taken]
-    q_value = np.where(np.isnan(q_value), np.fmin.reduce(found.q_values, 1), q_value)
-    return SearchTargets(found.policy, found.value * scale, (found.value - q_value) * scale)
+def make_search_targets(result: SearchResult, action: np.ndarray, scale: float) -> SearchTargets:
+    """Return the targets of a search after which `action` [roots] was taken, with its values times `scale`.
+
+    An action that the search never visited gets the lowest Q-value of those that it did.
+    """
+    q_value = result.q_values[np.arange(len(action)), action]
+    q_value = np.where(np.isnan(q_value), np.fmin.reduce(result.q_values, 1), q_value)
+    return SearchTargets(result.policy, result.value * scale, (result.value - q_value) * scale)
 
 
 @stateful("replay", "stored", "pending")
 class SearchReplayBuffer:
+    """A replay buffer, and the `SearchTargets` of each of its slots."""
+
     def __init__(self, env_spaces: Spaces, settings: SearchSettings) -> None:
-        actions, stretch = env_spaces.actions.mask_size, settings.rollout_size
-        advice_bytes = 4 * actions + 16
+        num_actions, rollout_size = env_spaces.actions.mask_size, settings.rollout_size
+        target_bytes = 4 * num_actions + 16
         require_memory(
-            stretch * (env_spaces.transition_bytes + advice_bytes),
-            what=f"A stretch of {stretch:,} steps",
-            fix="Lower copies or rollout_steps.",
+            rollout_size * (env_spaces.transition_bytes + target_bytes),
+            what=f"A rollout of {rollout_size:,} steps",
+            fix="Lower num_envs or rollout_steps.",
         )
         self.replay = ReplayBuffer(
             env_spaces,
             capacity=settings.buffer_size,
             num_envs=settings.num_envs,
             alpha=settings.priority_alpha if settings.prioritized else None,
-            extra_bytes=advice_bytes,
+            extra_bytes=target_bytes,
         )
-        self.stored = Filling(SearchTargets.zeros(settings.buffer_size, actions))
-        self.pending = Filling(SearchTargets.zeros(stretch, actions))
+        self.stored = Filling(SearchTargets.zeros(settings.buffer_size, num_actions))
+        self.pending = Filling(SearchTargets.zeros(rollout_size, num_actions))  # of the unfinished rollout
 
     @property
     def targets(self) -> SearchTargets:
+        """The targets, indexed by slot of `replay`."""
         return self.stored.rows
 
-    def record(self, advice: SearchTargets) -> None:
-        """For the step that is being taken. It waits for the end of its stretch."""
-        rows = slice(self.pending.filled, self.pending.filled + len(advice.value))
-        self.pending.rows.write(rows, advice)
+    def record(self, targets: SearchTargets) -> None:
+        """Hold the targets of the step that is being taken, until its rollout is added."""
+        rows = slice(self.pending.filled, self.pending.filled + len(targets.value))
+        self.pending.rows.write(rows, targets)
         self.pending.filled = rows.stop
 
-    def add(self, stretch: Experience) -> None:
-        slots = self.replay.add(stretch)
+    def add(self, rollout: Experience) -> None:
+        """Store a finished rollout, with the targets that were recorded during it."""
+        slots = self.replay.add(rollout)
+        # A rollout that is longer than the buffer leaves only its last rows there.
         self.targets.write(slots, SearchTargets(*(column[-len(slots) :] for column in self.pending.rows)))
         self.stored.filled, self.pending.filled = self.replay.rows_in_use, 0
 
-    def overwrite_targets(self, slots: np.ndarray, advice: SearchTargets) -> None:
-        self.targets.write(slots, advice)
+    def overwrite_targets(self, slots: np.ndarray, targets: SearchTargets) -> None:
+        """Replace the targets of `slots` by those of a newer search."""
+        self.targets.write(slots, targets)

@@ -1,90 +1,100 @@
-"""The forward pass of `trunks.Attending` as one compiled call, over the memory that torch trains."""
+"""The forward pass of `AttentionNetwork` as one Numba call, reading the weights that PyTorch trains.
+
+The batch is processed `WIDTH` rows at a time, one for each SIMD lane. A buffer is [features, WIDTH], flat.
+"""
 
 import numpy as np
 from numba import njit
 
 from whyrl.nets.kernels.mlp_inference import affine, tanh
 from whyrl.nets.kernels.simd import WIDTH
+from whyrl.system.jit import njit_without_allocation
 
 _HALF, _ONE = np.float32(0.5), np.float32(1)
-_helper = njit(cache=True, error_model="numpy", fastmath={"contract"}, _nrt=False)
+_kernel = njit_without_allocation(cache=True, error_model="numpy", fastmath={"contract"})
 
 
-@_helper
-def _attend(scores: np.ndarray, is_parent: np.ndarray, states: int, total: np.ndarray) -> None:
-    """Turns `scores` into attention, times the number that share it. The action's comes after the states'."""
-    sharing = _ONE
+@_kernel
+def _attend(scores: np.ndarray, is_parent: np.ndarray, num_states: int, total: np.ndarray) -> None:
+    """Turn `scores` in place into attention times the number of parents. The action's weight comes last."""
+    num_parents = _ONE
     for lane in range(WIDTH):
-        scores[states * WIDTH + lane] = total[lane] = 0
-    for state in range(states):
-        sharing += is_parent[state]
+        scores[num_states * WIDTH + lane] = total[lane] = 0
+    for state in range(num_states):
+        num_parents += is_parent[state]
         for lane in range(WIDTH):
-            at = state * WIDTH + lane
-            scores[at] = scores[at] if is_parent[state] else -np.inf
-            total[lane] = max(total[lane], scores[at])
-    for state in range(states + 1):
+            offset = state * WIDTH + lane
+            scores[offset] = scores[offset] if is_parent[state] else -np.inf
+            total[lane] = max(total[lane], scores[offset])
+    for state in range(num_states + 1):
         for lane in range(WIDTH):
             scores[state * WIDTH + lane] -= total[lane]
-    for at in range((states + 1) * WIDTH):
-        half = tanh(_HALF * scores[at])  # exp would not vectorise
-        scores[at] = (_ONE + half) / (_ONE - half)
+    for offset in range((num_states + 1) * WIDTH):
+        half = tanh(_HALF * scores[offset])  # exp(x) = (1 + tanh(x/2)) / (1 - tanh(x/2)), which vectorises
+        scores[offset] = (_ONE + half) / (_ONE - half)
     for lane in range(WIDTH):
         total[lane] = 0
-    for state in range(states + 1):
+    for state in range(num_states + 1):
         for lane in range(WIDTH):
             total[lane] += scores[state * WIDTH + lane]
-    for state in range(states + 1):
+    for state in range(num_states + 1):
         for lane in range(WIDTH):
-            scores[state * WIDTH + lane] *= sharing / total[lane]
+            scores[state * WIDTH + lane] *= num_parents / total[lane]
 
 
-@_helper
+@_kernel
 def _decode(weights: np.ndarray, layers: np.ndarray, source: np.ndarray, target: np.ndarray) -> None:
+    """Run an MLP on `source`, which it overwrites, and leave the result in `target`."""
     for depth in range(len(layers)):
         affine(weights, layers[depth], source, target)
-        for at in range(layers[depth, 1] * WIDTH * (depth + 1 < len(layers))):
-            half = _HALF * target[at]
-            source[at] = half + half * tanh(half)  # SiLU
+        if depth + 1 == len(layers):
+            return
+        for offset in range(layers[depth, 1] * WIDTH):
+            half = _HALF * target[offset]
+            source[offset] = half + half * tanh(half)  # SiLU
 
 
 @njit(cache=True, error_model="numpy", fastmath={"contract"})
 def attention_forward(
     weights: np.ndarray,
-    scoring: np.ndarray,
-    decoding: np.ndarray,
-    owner: np.ndarray,
+    score_layers: np.ndarray,
+    decoder_layers: np.ndarray,
+    column_variable: np.ndarray,
     graph: np.ndarray,
     columns: np.ndarray,
 ) -> np.ndarray:
-    """`scoring` and `decoding` are the two MLPs' layer tables, and `graph` is float32."""
-    (members, width, batch), outputs = columns.shape, len(graph)
-    action_columns, states = scoring[0, 0, 0], scoring[0, 0, 1]
-    size = WIDTH * max(width + 1, decoding[0, :, 1].max())
-    rows, source = np.zeros(size, np.float32), np.zeros(size, np.float32)
+    """Return [members, outputs, width, batch] for `columns` [members, columns, batch].
+
+    `score_layers` and `decoder_layers` are the layer tables of the two stacked MLPs, and `graph` is float32.
+    """
+    (num_members, num_columns, batch), num_outputs = columns.shape, len(graph)
+    action_columns, num_states = score_layers[0, 0, 0], score_layers[0, 0, 1]
+    size = WIDTH * max(num_columns + 1, decoder_layers[0, :, 1].max())
+    inputs, source = np.zeros(size, np.float32), np.zeros(size, np.float32)
     target, total = np.zeros(size, np.float32), np.zeros(WIDTH, np.float32)
-    result = np.empty((members, outputs, decoding[0, -1, 1], batch), np.float32)
-    for member in range(members):
-        for first in range(0, batch, WIDTH):
-            lanes = min(WIDTH, batch - first)
-            for column in range(width):
+    result = np.empty((num_members, num_outputs, decoder_layers[0, -1, 1], batch), np.float32)
+    for member in range(num_members):
+        for start in range(0, batch, WIDTH):
+            lanes = min(WIDTH, batch - start)
+            for column in range(num_columns):
                 for lane in range(lanes):
-                    rows[column * WIDTH + lane] = columns[member, column, first + lane]
-            for output in range(outputs):
-                network = member * outputs + output
+                    inputs[column * WIDTH + lane] = columns[member, column, start + lane]
+            for output in range(num_outputs):
+                network = member * num_outputs + output
                 for index in range(action_columns):
-                    column = width - action_columns + index
-                    seen = graph[output, owner[column]]
+                    column = num_columns - action_columns + index
+                    is_parent = graph[output, column_variable[column]]
                     for lane in range(WIDTH):
-                        source[index * WIDTH + lane] = seen * rows[column * WIDTH + lane]
-                affine(weights, scoring[network, 0], source, target)
-                _attend(target, graph[output], states, total)
-                for column in range(width):
-                    seen, share = graph[output, owner[column]], min(owner[column], states) * WIDTH
+                        source[index * WIDTH + lane] = is_parent * inputs[column * WIDTH + lane]
+                affine(weights, score_layers[network, 0], source, target)
+                _attend(target, graph[output], num_states, total)
+                for column in range(num_columns):
+                    is_parent, attention_offset = graph[output, column_variable[column]], min(column_variable[column], num_states) * WIDTH
                     for lane in range(WIDTH):
-                        at = column * WIDTH + lane
-                        source[at] = seen * rows[at] * target[share + lane]
-                _decode(weights, decoding[network], source, target)
+                        offset = column * WIDTH + lane
+                        source[offset] = is_parent * inputs[offset] * target[attention_offset + lane]
+                _decode(weights, decoder_layers[network], source, target)
                 for entry in range(result.shape[2]):
                     for lane in range(lanes):
-                        result[member, output, entry, first + lane] = target[entry * WIDTH + lane]
+                        result[member, output, entry, start + lane] = target[entry * WIDTH + lane]
     return result
