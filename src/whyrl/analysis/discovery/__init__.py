@@ -1,0 +1,1 @@
+"""`whyrl discover`: the causal graph of an environment or a log."""

@@ -1,4 +1,4 @@
-"""`whyrl.discover`: what causes what in an environment or a log, and on request a world model of it."""
+"""`whyrl.discover`: find the causal graph of an environment or a log, and optionally fit a world model."""
 
 import contextlib
 import os
@@ -6,18 +6,18 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 
-from whyrl.analysis.discovery.datasets import collect_dataset, read_dataset
+from whyrl.analysis.discovery.datasets import Dataset, collect_dataset, read_dataset
 from whyrl.analysis.discovery.settings import DiscoverySettings
 from whyrl.causal.discovery.discoverer import Discoverer, data_cautions
-from whyrl.causal.graph import EdgeEvidence, Graph, edge_list, edges_to_graph
+from whyrl.causal.graph import Edge, EdgeEvidence, Graph, edge_list, edges_to_graph
 from whyrl.causal.threads import fitting_threads
-from whyrl.causal.transitions import Schema, Transitions
-from whyrl.causal.world_model.diagnostics import report_on_model
+from whyrl.causal.world_model.diagnostics import ModelReport, report_on_model
 from whyrl.causal.world_model.ensemble import WorldModel, fit_world_model
+from whyrl.config import user_code
 from whyrl.config.files import merge
 from whyrl.config.validation import validate_fields
 from whyrl.core.errors import InputError
@@ -31,21 +31,37 @@ from whyrl.viz.progress import ProgressDisplay
 
 @dataclass(frozen=True)
 class Discovery:
-    """`graph` gives each output's parents, with a next state written `name'`.
+    """The result of `whyrl.discover`.
 
-    `edges` has every candidate's `parent`, `child`, `strength`, `stability` and `verdict`, and `cautions` say
-    what the data could not show. `model` is what world-model.json holds, if a model was fitted.
+    Attributes:
+        path: The folder that the results were written to.
+        steps: The number of transitions that were used.
+        graph: The parents of each output. The next value of a state `x` is written `x'`.
+        edges: Every candidate edge, as a dict of `parent`, `child`, `strength`, `stability` and `verdict`.
+        cautions: Sentences on what the data could not show.
+        seconds: The time that finding the graph took.
+        model: The contents of world-model.json, if a world model was fitted.
     """
 
     path: Path
     steps: int
     graph: Graph
-    edges: list[dict[str, Any]]
+    edges: list[Edge]
     cautions: list[str]
     seconds: float
-    model: dict[str, Any] | None
+    model: ModelReport | None
 
 
+class _Findings(NamedTuple):
+    """The results of the last stage."""
+
+    evidence: EdgeEvidence
+    seconds: float  # that discovery took
+    model: WorldModel | None = None
+    report: ModelReport | None = None
+
+
+@user_code.temporary_import_paths()
 def discover(
     env: str | Callable[..., Any] | None = None,
     *,
@@ -58,79 +74,88 @@ def discover(
     allow_import: bool = False,
     progress: bool | TextIO = True,
 ) -> Discovery:
-    """Finds the causal graph of `env`, or of the transitions in `data`: a CSV or NPZ file, or a DataFrame.
+    """Find the causal graph of an environment, or of logged transitions.
 
-    It writes to the folder `out` (by default runs/<name>), which must not hold a graph already.
-    `whyrl list discover` shows the `settings`.
+    Args:
+        env: The environment's name, or a function that makes it.
+        data: Logged transitions to use in place of collecting any: a CSV or NPZ file, or a DataFrame.
+        steps: How many steps to collect, or how many of the logged ones to use.
+        seed: The seed of every random stream.
+        out: The folder to write to, by default a new one under runs/. It must not hold a graph already.
+        env_args: Arguments of the environment's constructor.
+        settings: Other settings, which `whyrl list discover` shows.
+        allow_import: Import the code that the run in the `agent` setting names.
+        progress: Whether to print progress, or a stream to print it to.
     """
     arguments = {"steps": steps, "seed": seed, "env_args": env_args and dict(env_args)}
-    given = merge(settings or {}, {key: value for key, value in arguments.items() if value is not None})
-    chosen = validate_fields(DiscoverySettings, given, owner="discover")
+    overrides = merge(settings or {}, {key: value for key, value in arguments.items() if value is not None})
+    config = validate_fields(DiscoverySettings, overrides, owner="discover")
     require_writable(Path("runs" if out is None else out), is_folder=True)
     if out is not None:
-        _require_vacant(Path(out))
+        _check_no_earlier_results(Path(out))
     with contextlib.closing(ProgressDisplay.on(progress)) as display:
         if data is None:
-            source, schema, transitions = collect_dataset(env, chosen, allow_import=allow_import)
+            dataset = collect_dataset(env, config, allow_import=allow_import)
         else:
-            source, schema, transitions = read_dataset(data, env, chosen, allow_import=allow_import)
-        display.print(f"Discovering on {len(transitions.block):,} steps of {source}")
-        for part in ("state", "action", "outcomes"):
-            if variables := getattr(schema, part):
-                display.print(f"      {part}: {', '.join(variable.name for variable in variables)}")
-        known = source == "aimtest" and schema.output_names == list(aimtest.TRUE_GRAPH)
-        with fitting_threads(schema, chosen.threads):
-            evidence, seconds, model, report = _study(schema, transitions, chosen, display, known=known)
+            dataset = read_dataset(data, env, config, allow_import=allow_import)
+        source, schema, transitions = dataset
+        num_steps = len(transitions.block)
+        display.print(f"Discovering on {num_steps:,} steps of {source}")
+        for role, variables in (("state", schema.state), ("action", schema.action), ("outcomes", schema.outcomes)):
+            if variables:
+                display.print(f"      {role}: {', '.join(variable.name for variable in variables)}")
+        with fitting_threads(schema, config.threads):
+            evidence, seconds, model, report = _run_stages(dataset, config, display)
 
     folder = Path(out) if out is not None else Path("runs", unused_name("discover", Path(source).stem))
-    files, rows = CausalFiles(folder), len(transitions.block)
-    said = data_cautions(schema, transitions, evidence)
-    about = {"steps": rows, "seed": chosen.seed, "test": chosen.discovery_test, "threshold": chosen.threshold}
+    files, cautions = CausalFiles(folder), data_cautions(schema, transitions, evidence)
     if model and report:
         files.write_model(model)
         write_json(files.model_report, report)
-    files.draw(schema, evidence, title=f"What causes what in {source}, from {rows:,} steps")
-    files.write_graph(schema, evidence, evidence.present, about | {"cautions": said})
+    files.draw(schema, evidence, title=f"What causes what in {source}, from {num_steps:,} steps")
+    metadata = {
+        "steps": num_steps,
+        "seed": config.seed,
+        "test": config.discovery_test,
+        "threshold": config.threshold,
+        "cautions": cautions,
+    }
+    files.write_graph(schema, evidence, evidence.present, metadata)
     graph, edges = edges_to_graph(schema, evidence.present), edge_list(schema, evidence)
-    return Discovery(folder, rows, graph, edges, said, seconds, report)
+    return Discovery(folder, num_steps, graph, edges, cautions, seconds, report)
 
 
-def _require_vacant(folder: Path) -> None:
-    for taken in filter(Path.exists, CausalFiles(folder).paths):
-        raise InputError(f"This would overwrite {taken}. Choose another --out.")
+def _check_no_earlier_results(folder: Path) -> None:
+    for path in CausalFiles(folder).paths:
+        if path.exists():
+            raise InputError(f"This would overwrite {path}. Choose another --out.")
 
 
-def _study(
-    schema: Schema,
-    transitions: Transitions,
-    settings: DiscoverySettings,
-    display: ProgressDisplay,
-    *,
-    known: bool,
-) -> tuple[EdgeEvidence, float, WorldModel | None, dict[str, Any] | None]:
-    """The last stage's evidence, its seconds, its model and the report on all."""
-    rng, stages = np.random.default_rng(derive_seed(settings.seed, "discovery")), []
-    held_out = transitions.split(settings.held_out)[1]
-    fits = settings.fit or settings.stages > 1
-    if fits and not 0 < len(held_out.block) < len(transitions.block):
-        raise InputError(f"held_out={settings.held_out} leaves no steps to learn from, or none to judge on.")
+def _run_stages(dataset: Dataset, settings: DiscoverySettings, display: ProgressDisplay) -> _Findings:
+    """Run discovery, and fit a world model if asked to, on each of `settings.stages` growing parts."""
+    source, schema, transitions = dataset
+    rng = np.random.default_rng(derive_seed(settings.seed, "discovery"))
+    _, held_out = transitions.split(settings.held_out)
+    fits_model = settings.fit or settings.stages > 1
+    if fits_model and not 0 < len(held_out.block) < len(transitions.block):
+        raise InputError(f"held_out={settings.held_out} leaves no steps to train on, or none to test on.")
+    has_true_graph = source == "aimtest" and schema.output_names == list(aimtest.TRUE_GRAPH)
+    summaries = []
     for stage in range(1, settings.stages + 1):
-        part, start = (
-            transitions.select(slice(len(transitions.block) * stage // settings.stages)),
-            time.perf_counter(),
-        )
-        evidence = Discoverer(schema, settings).discover(part, rng)
+        data = transitions.select(slice(len(transitions.block) * stage // settings.stages))
+        start = time.perf_counter()
+        evidence = Discoverer(schema, settings).discover(data, rng)
         seconds = time.perf_counter() - start
-        if not fits:
-            return evidence, seconds, None, None
-        display.print(f"      fitting a world model to {len(part.block):,} steps")
-        learned = part.split(settings.held_out)[0]
-        model = fit_world_model(schema, settings, learned, evidence, rng, updates=settings.model_updates)
-        report = report_on_model(model, learned, held_out, salience=settings.salience)
-        summary = {"steps": len(part.block), "log_likelihood": report["log_likelihood"]}
-        if known:
-            summary |= aimtest.accuracies(
-                edges_to_graph(schema, evidence.present), report["action_influence_model"]
-            )
-        stages.append(summary)
-    return evidence, seconds, model, report | {"stages": stages}
+        if not fits_model:
+            return _Findings(evidence, seconds)
+        display.print(f"      fitting a world model to {len(data.block):,} steps")
+        train_data, _ = data.split(settings.held_out)
+        model = fit_world_model(schema, settings, train_data, evidence, rng, updates=settings.model_updates)
+        report = report_on_model(model, train_data, held_out, salience=settings.salience)
+        summary = {"steps": len(data.block), "log_likelihood": report["log_likelihood"]}
+        if has_true_graph:
+            graph = edges_to_graph(schema, evidence.present)
+            summary |= aimtest.accuracies(graph, report["action_influence_model"])
+        summaries.append(summary)
+    report["stages"] = summaries
+    return _Findings(evidence, seconds, model, report)

@@ -1,16 +1,17 @@
-"""The settings of `whyrl discover`, beyond those that it shares with causal-ppo."""
+"""The settings of `whyrl discover`."""
 
 from typing import Annotated, Any
 
 from pydantic import Field, JsonValue, field_validator
 
 from whyrl.causal.settings import CausalSettings
-from whyrl.config.settings import Count, Float, Int, split_commas
+from whyrl.config.types import Count, Float, Int, split_commas
 
 DEFAULT_STEPS = 20_000
 
 
 class DiscoverySettings(CausalSettings):
+    """The causal settings, and how `whyrl discover` gets its data and tests its world model."""
     faint_edges: bool = Field(
         default=True, description=CausalSettings.model_fields["faint_edges"].description
     )
@@ -22,29 +23,29 @@ class DiscoverySettings(CausalSettings):
     )
     seed: Int = Field(default=0, ge=0, lt=2**63, description="Seeds every random stream.")
     max_episode_steps: Count | None = Field(
-        default=None, description="Cut episodes off after this many steps."
+        default=None, description="Truncate episodes after this many steps."
     )
-    agent: str | None = Field(default=None, description="The agent that collects. Unset: random actions.")
+    agent: str | None = Field(default=None, description="The agent that collects the steps. Unset: random actions.")
     explore: Annotated[Float, Field(ge=0, le=1)] | None = Field(
-        default=None, description="The agent's share of random actions. Unset: drawn for each episode."
+        default=None, description="The agent's probability of a random action. Unset: drawn per episode."
     )
     actions: tuple[str, ...] = Field(default=(), description="The logged columns that are the action.")
     threads: Annotated[Int, Field(ge=1, le=1024)] | None = Field(
         default=None, description="PyTorch threads. Unset: one for few variables, else every core."
     )
     fit: bool = Field(default=False, description="Also fit a world model, and report on it.")
-    model_updates: Int = Field(default=2000, ge=1, le=10**8, description="Of that fit.")
+    model_updates: Int = Field(default=2000, ge=1, le=10**8, description="Gradient steps of that fit.")
     held_out: Float = Field(
-        default=0.1, gt=0, lt=1, description="The share of steps that the model is judged on."
+        default=0.1, gt=0, lt=1, description="Fraction of the steps held out to test the world model."
     )
     stages: Int = Field(
-        default=1, ge=1, le=1000, description="Discover and fit anew on this many growing parts of the data."
+        default=1, ge=1, le=1000, description="Repeat discovery and the fit on this many growing parts of the data."
     )
     salience: Float = Field(
-        default=0.1, gt=0, le=1, description="The least influence of a parent in the action influence model."
+        default=0.1, gt=0, le=1, description="Minimum weight of a parent in the action influence model."
     )
 
     @field_validator("actions", mode="before")
     @classmethod
-    def _read_actions(cls, value: Any) -> Any:
+    def _split_commas(cls, value: Any) -> Any:
         return split_commas(value)

@@ -1,0 +1,1 @@
+"""`whyrl latents`: pictures of the latent space of a MuZero agent."""

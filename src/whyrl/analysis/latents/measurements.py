@@ -1,5 +1,6 @@
-"""Measures a MuZero model: where it puts states, and how far its own steps stray from real ones."""
+"""Measurements of a MuZero model: how it embeds states, and how far its dynamics drift from real steps."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,76 +9,74 @@ import numpy as np
 from whyrl.agents.muzero.policy import MuZeroPolicy
 from whyrl.core.errors import InputError, did_you_mean, join_truncated, short_repr
 from whyrl.core.protocols import VecEnv
-from whyrl.core.records import View
 from whyrl.core.spaces.observations import ObservationLayout
+from whyrl.rollout.episodes import run_policy
 
 GRID_SIDE = 60
-_MOST_STARTS = 500
-_SPREAD = 2.5  # deviations of what training saw, to each side of its mean
+_MAX_DRIFT_STARTS = 500
+_GRID_STDS = 2.5  # The grid reaches this many stds of the training observations to each side of their mean.
 
 
 class Episode(NamedTuple):
-    obs: np.ndarray  # [steps + 1, size]
+    """One real episode."""
+
+    obs: np.ndarray  # [steps + 1, observation size]
     action: np.ndarray  # [steps]
     total_reward: float
 
 
 class PCA:
-    """The first three principal components. Rows of fewer entries are padded with zeros."""
+    """The first three principal components of `points` [rows, size], padded with zeros if size is below 3."""
 
-    def __init__(self, rows: np.ndarray) -> None:
-        self._mean = rows.mean(0)
-        _, sizes, directions = np.linalg.svd(np.float64(rows - self._mean), full_matrices=False)
-        self.explained = sizes**2 / max((sizes**2).sum(), 1e-30)
-        self._directions = np.pad(directions[:3], ((0, 3 - len(directions[:3])), (0, 0)))
+    def __init__(self, points: np.ndarray) -> None:
+        self._mean = points.mean(0)
+        _, singular_values, components = np.linalg.svd(np.float64(points - self._mean), full_matrices=False)
+        variances = singular_values**2
+        self.explained_variance_ratio = variances / max(variances.sum(), 1e-30)
+        self._components = np.pad(components[:3], ((0, 3 - len(components[:3])), (0, 0)))
 
-    def __call__(self, rows: np.ndarray) -> np.ndarray:
-        return (rows - self._mean) @ self._directions.T
+    def transform(self, points: np.ndarray) -> np.ndarray:
+        """Return the coordinates [rows, 3] of `points` along the components."""
+        return (points - self._mean) @ self._components.T
 
 
 class StatePlane(NamedTuple):
-    """Some states, and two numbers to draw each by. They are a grid, or else those that episodes met."""
+    """The states to plot, with two coordinates for each. They form a grid, or else are the visited states."""
 
-    obs: np.ndarray
-    places: np.ndarray  # [states, 2]
-    labels: list[str]
+    obs: np.ndarray  # [states, observation size]
+    coordinates: np.ndarray  # [states, 2]
+    labels: list[str]  # of the two axes
     is_grid: bool
-    paths: list[np.ndarray]  # [steps + 1, 2] for each episode
+    trajectories: list[np.ndarray]  # [steps + 1, 2] for each episode
 
 
 class Drift(NamedTuple):
-    """[3, horizon]: the quartiles over many starts, after 1, 2, ... steps."""
+    """The errors of an open-loop unroll. Each is [3, horizon]: the quartiles after 1, 2, ... steps."""
 
-    latent: np.ndarray  # the distance to the real state's latent, over the spread of the visited latents
-    standing_still: np.ndarray  # the same for a model that never moved
-    value: np.ndarray  # the size of the difference between the two states' values
+    latent: np.ndarray  # the distance to the real observation's latent state, over the std of the latent states
+    standing_still: np.ndarray  # the same for a baseline whose latent state never changes
+    value: np.ndarray  # the absolute difference between the values of the two latent states
 
 
 def play_episodes(env: VecEnv, policy: MuZeroPolicy, *, first_seed: int) -> list[Episode]:
-    """The first episode of each copy."""
-    obs, legal, *_ = env.reset(first_seed)
-    seen, actions = [obs], []
-    lengths, totals, playing = (
-        np.zeros(env.num_envs, int),
-        np.zeros(env.num_envs),
-        np.ones(env.num_envs, bool),
-    )
-    while playing.any():
-        actions.append(policy.act(View(obs, legal)))
-        step = env.step(actions[-1])
-        obs, legal = step.obs, step.legal
-        seen.append(step.final_obs)
-        lengths, totals = lengths + playing, totals + step.reward * playing
-        playing = playing & ~step.terminated & ~step.truncated
-    all_seen, all_actions = np.stack(seen, 1), np.concatenate(actions, 1)
+    """Play and return the first episode of each parallel environment."""
+    first_view = env.reset(first_seed)
+    observations, actions = [first_view.obs], []
+    lengths, returns = np.zeros(env.num_envs, int), np.zeros(env.num_envs)
+    running = np.ones(env.num_envs, bool)
+    for _, action, step in run_policy(env, policy, first_view):
+        observations.append(step.final_obs)
+        actions.append(action)
+        lengths += running
+        returns += step.reward * running
+        running &= ~(step.terminated | step.truncated)
+        if not running.any():
+            break
+    obs, action = np.stack(observations, 1), np.concatenate(actions, 1)
     return [
-        Episode(all_seen[copy, : length + 1], all_actions[copy, :length], float(totals[copy]))
-        for copy, length in enumerate(lengths)
+        Episode(obs[env_index, : length + 1], action[env_index, :length], float(returns[env_index]))
+        for env_index, length in enumerate(lengths)
     ]
-
-
-def predict_values(policy: MuZeroPolicy, latent: np.ndarray) -> np.ndarray:
-    return policy.latent_networks.predict(latent)[1] * policy.return_scale
 
 
 def make_state_plane(
@@ -87,85 +86,92 @@ def make_state_plane(
     names: Sequence[str],
     axes: Sequence[str] = (),
 ) -> StatePlane:
-    """A grid over two entries, the others at their medians: `axes`, or those that the value follows most."""
+    """Return a grid over two entries of the observation, with the other entries at their medians.
+
+    The two are `axes`, or else those that change the value most. Without two continuous entries that vary,
+    it returns the visited states along their first two principal components.
+    """
     frames = [episode.obs[:, -len(names) :] for episode in episodes]
-    visited, (low, high) = np.concatenate(frames), _ranges(policy, layout, np.concatenate(frames))
-    movable = np.flatnonzero(layout.is_continuous[: len(names)] & (high > low)).tolist()
-    chosen = [_entry(name, names, movable) for name in axes]
-    if len(movable) < 2:
+    visited = np.concatenate(frames)
+    low, high = _entry_ranges(policy, layout, visited)
+    varying = np.flatnonzero(layout.is_continuous[: len(names)] & (high > low)).tolist()
+    entries = [_entry_index(name, names, varying) for name in axes]
+    if len(varying) < 2:
         obs = np.unique(np.concatenate([episode.obs for episode in episodes]), axis=0)
-        flatten, labels = PCA(obs), [f"observation, component {number}" for number in (1, 2)]
-        return StatePlane(obs, flatten(obs)[:, :2], labels, False, [flatten(e.obs)[:, :2] for e in episodes])
+        pca = PCA(obs)
+        labels = ["observation, component 1", "observation, component 2"]
+        trajectories = [pca.transform(episode.obs)[:, :2] for episode in episodes]
+        return StatePlane(obs, pca.transform(obs)[:, :2], labels, False, trajectories)
 
-    def states(entries: Sequence[int], places: np.ndarray) -> np.ndarray:
-        rows = np.tile(np.quantile(visited, 0.5, axis=0, method="lower"), (len(places), 1))
-        rows[:, entries] = places
-        return np.tile(rows, layout.frames)
+    def observations_at(entries: Sequence[int], coordinates: np.ndarray) -> np.ndarray:
+        frame = np.tile(np.quantile(visited, 0.5, axis=0, method="lower"), (len(coordinates), 1))
+        frame[:, entries] = coordinates
+        return np.tile(frame, layout.frames)
 
-    def sway(entry: int) -> float:
-        line = np.linspace(low[entry], high[entry], 9)[:, None]
-        return float(np.ptp(predict_values(policy, policy.represent(states([entry], line)))))
+    def value_range_along(entry: int) -> float:
+        coordinates = np.linspace(low[entry], high[entry], 9)[:, None]
+        return float(np.ptp(policy.value(policy.represent(observations_at([entry], coordinates)))))
 
-    chosen = chosen or sorted(sorted(movable, key=sway)[-2:])
-    sides = [np.linspace(low[entry], high[entry], GRID_SIDE) for entry in chosen]
-    places = np.stack(np.meshgrid(*sides), -1).reshape(-1, 2)
-    paths = [frame[:, chosen] for frame in frames]
-    return StatePlane(states(chosen, places), places, [names[entry] for entry in chosen], True, paths)
+    entries = entries or sorted(sorted(varying, key=value_range_along)[-2:])
+    ticks = [np.linspace(low[entry], high[entry], GRID_SIDE) for entry in entries]
+    grid = np.stack(np.meshgrid(*ticks), -1).reshape(-1, 2)
+    labels, trajectories = [names[entry] for entry in entries], [frame[:, entries] for frame in frames]
+    return StatePlane(observations_at(entries, grid), grid, labels, True, trajectories)
 
 
 def unroll_open_loop(policy: MuZeroPolicy, latent: np.ndarray, actions: np.ndarray) -> np.ndarray:
-    """[steps + 1, batch, size], from [batch, size] and [steps, batch]."""
-    path, imagination = [latent], policy.latent_networks
+    """Return the latent states [steps + 1, batch, size] from `latent` [batch, size] by `actions` [steps, batch]."""
+    latents, networks = [latent], policy.latent_networks
     for action in actions:
-        path.append(imagination.step(path[-1], action)[0])
-    return np.stack(path)
+        latents.append(networks.step(latents[-1], action)[0])
+    return np.stack(latents)
 
 
 def measure_drift(policy: MuZeroPolicy, episodes: Sequence[Episode], *, horizon: int) -> Drift:
-    """From starts all along the episodes, with the actions that were really taken."""
+    """Return the drift of unrolls that start all along the episodes and take the real actions."""
     real = policy.represent(np.concatenate([episode.obs for episode in episodes]))
     actions = np.concatenate([np.append(episode.action, 0) for episode in episodes])
-    left = np.concatenate([np.arange(len(episode.action), -1, -1) for episode in episodes])
-    horizon = min(horizon, int(left.max()))
-    starts = np.flatnonzero(left)
-    starts = np.union1d(starts[:: -(-len(starts) // _MOST_STARTS)], [left.argmax()])
-    ahead = np.arange(horizon + 1)[:, None]
-    rows, known = starts + np.minimum(ahead, left[starts]), ahead <= left[starts]
-    imagined, spread = (
-        unroll_open_loop(policy, real[starts], actions[rows[:-1]]),
-        np.sqrt(real.var(0).sum()) or 1.0,
-    )
-    imagined_value = np.stack([predict_values(policy, latent) for latent in imagined])
+    steps_left = np.concatenate([np.arange(len(episode.action), -1, -1) for episode in episodes])
+    starts = np.flatnonzero(steps_left)
+    stride = math.ceil(len(starts) / _MAX_DRIFT_STARTS)
+    starts = np.union1d(starts[::stride], [steps_left.argmax()])  # At least one unroll reaches the horizon.
+
+    steps_ahead = np.arange(min(horizon, int(steps_left.max())) + 1)[:, None]
+    rows = starts + np.minimum(steps_ahead, steps_left[starts])  # [horizon + 1, starts]
+    in_episode = steps_ahead <= steps_left[starts]
+    unrolled = unroll_open_loop(policy, real[starts], actions[rows[:-1]])
+    unrolled_value = np.stack([policy.value(latent) for latent in unrolled])
+    latent_std = np.sqrt(real.var(0).sum()) or 1.0
 
     def quartiles(errors: np.ndarray) -> np.ndarray:
-        return np.nanquantile(np.where(known, errors, np.nan)[1:], (0.25, 0.5, 0.75), axis=1)
+        return np.nanquantile(np.where(in_episode, errors, np.nan)[1:], (0.25, 0.5, 0.75), axis=1)
 
     return Drift(
-        quartiles(np.linalg.norm(imagined - real[rows], axis=2) / spread),
-        quartiles(np.linalg.norm(real[starts] - real[rows], axis=2) / spread),
-        quartiles(np.abs(imagined_value - predict_values(policy, real)[rows])),
+        latent=quartiles(np.linalg.norm(unrolled - real[rows], axis=2) / latent_std),
+        standing_still=quartiles(np.linalg.norm(real[starts] - real[rows], axis=2) / latent_std),
+        value=quartiles(np.abs(unrolled_value - policy.value(real)[rows])),
     )
 
 
-def _ranges(
+def _entry_ranges(
     policy: MuZeroPolicy, layout: ObservationLayout, visited: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """What training and these episodes saw of each entry, within the space's bounds."""
+    """Return the low and high of each entry in training and in `visited`, within the space's bounds."""
     low, high, normalizer = visited.min(0), visited.max(0), policy.network.normalizer
-    deviation = np.sqrt(normalizer.sum_squared_deviations[: len(low)] / max(normalizer.count, 1))
-    mean = np.where(deviation > 0, normalizer.mean[: len(low)], low)
-    lowest, highest = layout.bounds
+    std = np.sqrt(normalizer.sum_squared_deviations[: len(low)] / max(normalizer.count, 1))
+    mean = np.where(std > 0, normalizer.mean[: len(low)], low)
+    space_low, space_high = layout.bounds
     return (
-        np.minimum(low, np.maximum(mean - _SPREAD * deviation, lowest)),
-        np.maximum(high, np.minimum(mean + _SPREAD * deviation, highest)),
+        np.minimum(low, np.maximum(mean - _GRID_STDS * std, space_low)),
+        np.maximum(high, np.minimum(mean + _GRID_STDS * std, space_high)),
     )
 
 
-def _entry(name: str, names: Sequence[str], movable: Sequence[int]) -> int:
-    choices = {names[entry]: entry for entry in movable}
-    if name not in choices:
+def _entry_index(name: str, names: Sequence[str], varying: Sequence[int]) -> int:
+    index_of = {names[entry]: entry for entry in varying}
+    if name not in index_of:
         raise InputError(
-            f"There is no axis {short_repr(name)}.{did_you_mean(name, choices)} "
-            f"The entries that vary are: {join_truncated(choices) or 'none'}."
+            f"There is no axis {short_repr(name)}.{did_you_mean(name, index_of)} "
+            f"The entries that vary are: {join_truncated(index_of) or 'none'}."
         )
-    return choices[name]
+    return index_of[name]
