@@ -1,4 +1,4 @@
-"""The two searches again: one root at a time, recursive, and written straight from the formulas."""
+"""Naive reference versions of PUCT and Gumbel search: recursive, for one root, straight from the formulas."""
 
 import math
 import zlib
@@ -8,8 +8,8 @@ import numpy as np
 from whyrl.search.base import NodeOutput
 
 
-def imagine(path, actions):
-    """A made-up game: all about a state follows from the path to it. Turns need not alternate."""
+def random_node(path, actions):
+    """Return a random node that depends only on the `path` of actions to it. Turns need not alternate."""
     rng = np.random.default_rng(zlib.crc32(repr(path).encode()))
     legal = rng.random(actions) < 0.7
     legal[rng.integers(actions)] = True
@@ -22,28 +22,33 @@ def imagine(path, actions):
     return NodeOutput(logits, value, legal, np.int8(rng.integers(2)), reward)
 
 
-class ImaginedModel:
+class RandomGameModel:
+    """A search model of random games, one for each seed in `games`."""
+
+    compiled_simulations = None
+
     def __init__(self, games, actions):
         self.paths, self.actions = {0: [(game,) for game in games]}, actions
 
-    def root(self, nodes):
+    def root(self, num_nodes):
         return self._nodes(0)
 
     def expand(self, parent, action, node):
         self.paths[node] = [
-            (*self.paths[at][root], int(a)) for root, (at, a) in enumerate(zip(parent, action, strict=True))
+            (*self.paths[index][root], int(a))
+            for root, (index, a) in enumerate(zip(parent, action, strict=True))
         ]
         return self._nodes(node)
 
     def _nodes(self, node):
         return NodeOutput(
-            *map(np.array, zip(*(imagine(path, self.actions) for path in self.paths[node]), strict=True))
+            *map(np.array, zip(*(random_node(path, self.actions) for path in self.paths[node]), strict=True))
         )
 
 
-class State:
+class Node:
     def __init__(self, path, actions):
-        node = imagine(path, actions)
+        node = random_node(path, actions)
         self.path, self.to_play, self.reward = path, node.to_play, float(node.reward)
         self.legal = np.flatnonzero(node.legal).tolist()
         self.value = float(node.value) if self.legal else 0.0
@@ -55,85 +60,95 @@ class State:
         return len(self.children[action].returns) if action in self.children else 0
 
 
-class Twin:
-    def __init__(self, game, actions, method):
-        self.method, self.actions, self.seen = method, actions, []
-        self.root = State((game,), actions)
+class NaiveSearch:
+    def __init__(self, game, actions, algorithm):
+        self.algorithm, self.actions, self.q_history = algorithm, actions, []
+        self.root = Node((game,), actions)
         self.root.returns.append(self.root.value)
 
-    def through(self, state, action, value):
+    def backed_up(self, state, action, value):
         child = state.children[action]
-        return child.reward + self.method.gamma * (value if child.to_play == state.to_play else -value)
+        return child.reward + self.algorithm.gamma * (value if child.to_play == state.to_play else -value)
 
     def q(self, state, action):
-        return self.through(state, action, np.mean(state.children[action].returns))
+        return self.backed_up(state, action, np.mean(state.children[action].returns))
 
     def simulate(self, state, action):
         is_new = action not in state.children
-        child = state.children.setdefault(action, State((*state.path, action), self.actions))
+        child = state.children.setdefault(action, Node((*state.path, action), self.actions))
         if is_new or not child.legal:
             child.returns.append(child.value)
         else:
-            self.simulate(child, self.gumbel_choice(child) if self.method.gumbel else self.puct_choice(child))
-        self.seen.append(self.q(state, action))
-        state.returns.append(self.through(state, action, child.returns[-1]))
+            self.simulate(
+                child, self.select_gumbel(child) if self.algorithm.gumbel else self.select_puct(child)
+            )
+        self.q_history.append(self.q(state, action))
+        state.returns.append(self.backed_up(state, action, child.returns[-1]))
 
-    def puct_choice(self, state):
-        method, total = self.method, len(state.returns)
-        spread = max(np.ptp(self.seen) if self.seen else 0, method.min_value_range)
-        weight = method.c1 + math.log((total + method.c2 + 1) / method.c2)
+    def select_puct(self, state):
+        algorithm, total = self.algorithm, len(state.returns)
+        value_range = max(np.ptp(self.q_history) if self.q_history else 0, algorithm.min_value_range)
+        weight = algorithm.c1 + math.log((total + algorithm.c2 + 1) / algorithm.c2)
 
         def score(action):
             q = self.q(state, action) if action in state.children else np.mean(state.returns)
-            return q / spread + weight * state.prior[action] * math.sqrt(total) / (1 + state.visits(action))
+            return q / value_range + weight * state.prior[action] * math.sqrt(total) / (
+                1 + state.visits(action)
+            )
 
         return max(state.legal, key=score)
 
     def sigma(self, state):
-        tried, visits = state.children, sum(map(state.visits, state.legal))
+        visited, visits = state.children, sum(map(state.visits, state.legal))
         mean_q = (
-            np.average([self.q(state, a) for a in tried], weights=[state.prior[a] for a in tried])
-            if tried
+            np.average([self.q(state, a) for a in visited], weights=[state.prior[a] for a in visited])
+            if visited
             else 0
         )
         q = {
-            a: self.q(state, a) if a in tried else (state.value + visits * mean_q) / (1 + visits)
+            a: self.q(state, a) if a in visited else (state.value + visits * mean_q) / (1 + visits)
             for a in state.legal
         }
-        lowest, spread = min(q.values()), max(np.ptp(list(q.values())), self.method.min_value_range)
-        gain = (50 + max(map(state.visits, state.legal))) * self.method.gumbel_c_scale
-        return {action: gain * (value - lowest) / spread for action, value in q.items()}
+        lowest, value_range = min(q.values()), max(np.ptp(list(q.values())), self.algorithm.min_value_range)
+        scale = (50 + max(map(state.visits, state.legal))) * self.algorithm.gumbel_c_scale
+        return {action: scale * (value - lowest) / value_range for action, value in q.items()}
 
     def improved_policy(self, state):
         weights = {
-            action: state.prior[action] * math.exp(bonus) for action, bonus in self.sigma(state).items()
+            action: state.prior[action] * math.exp(sigma) for action, sigma in self.sigma(state).items()
         }
         return {action: weight / sum(weights.values()) for action, weight in weights.items()}
 
-    def gumbel_choice(self, state):
+    def select_gumbel(self, state):
         policy, visits = self.improved_policy(state), sum(map(state.visits, state.legal))
         return max(state.legal, key=lambda action: policy[action] - state.visits(action) / (1 + visits))
 
     def run_puct(self, noise):
-        root, share = self.root, self.method.dirichlet_fraction
+        root, fraction = self.root, self.algorithm.dirichlet_fraction
         for action in root.legal if noise is not None else ():
-            root.prior[action] = (1 - share) * root.prior[action] + share * noise[action] / noise[
+            root.prior[action] = (1 - fraction) * root.prior[action] + fraction * noise[action] / noise[
                 root.legal
             ].sum()
-        for _ in range(self.method.simulations):
-            self.simulate(root, self.puct_choice(root))
-        return {action: root.visits(action) / self.method.simulations for action in root.legal}
+        for _ in range(self.algorithm.simulations):
+            self.simulate(root, self.select_puct(root))
+        return {action: root.visits(action) / self.algorithm.simulations for action in root.legal}
 
     def run_gumbel(self, noise):
-        """Also the action that it picks."""
-        root, left = self.root, self.method.simulations
-        bias = {action: math.log(root.prior[action]) + noise[action] for action in root.legal}
-        survivors = sorted(root.legal, key=bias.get, reverse=True)[: min(self.method.gumbel_actions, left)]
-        rounds = max(1, math.ceil(math.log2(len(survivors))))
-        while left:
-            turns = (survivors * max(1, self.method.simulations // (rounds * len(survivors))))[:left]
-            for action in turns:
+        """Return the improved policy and the chosen action."""
+        root, remaining = self.root, self.algorithm.simulations
+        gumbel_logits = {action: math.log(root.prior[action]) + noise[action] for action in root.legal}
+        considered = sorted(root.legal, key=gumbel_logits.get, reverse=True)[
+            : min(self.algorithm.gumbel_actions, remaining)
+        ]
+        phases = max(1, math.ceil(math.log2(len(considered))))
+        while remaining:
+            schedule = (considered * max(1, self.algorithm.simulations // (phases * len(considered))))[
+                :remaining
+            ]
+            for action in schedule:
                 self.simulate(root, action)
-            left, sigma = left - len(turns), self.sigma(root)
-            survivors = sorted(survivors, key=lambda a: -bias[a] - sigma[a])[: max(2, len(survivors) // 2)]
-        return self.improved_policy(root), survivors[0]
+            remaining, sigma = remaining - len(schedule), self.sigma(root)
+            considered = sorted(considered, key=lambda a: -gumbel_logits[a] - sigma[a])[
+                : max(2, len(considered) // 2)
+            ]
+        return self.improved_policy(root), considered[0]

@@ -1,3 +1,7 @@
+"""AlphaZero: resuming, value targets, symmetries, learning, gating, and planning in Gymnasium."""
+
+from types import SimpleNamespace
+
 import gymnasium
 import numpy as np
 import pyspiel
@@ -21,7 +25,7 @@ from sample_envs import RewindableWalk
 import whyrl
 from whyrl.agents.search_based.symmetry import RandomSymmetry
 from whyrl.data.replay.buffer import ReplayBuffer
-from whyrl.evaluation.scorers import MatchScorer
+from whyrl.evaluation.turn_based import MatchScorer
 from whyrl.nets.optimizer import Adam
 from whyrl.rollout.collector import Collector
 
@@ -36,10 +40,10 @@ SMALL_TOWER = {"env_args": {"boardsize": 4}, "network": "residual", "blocks": 1,
         ("hex", SMALL_TOWER | {"gate_every": 6, "gate_games": 4, "gate_threshold": 0.5}),
         ("cartpole", {"gate_every": 8, "gate_games": 2, "max_episode_steps": 30}),
     ],
-    ids=["puct", "gated", "gated alone"],
+    ids=["puct", "gated", "gated with one player"],
 )
 def test_stopping_and_resuming_changes_nothing(env, settings):
-    straight = train_tiny("alphazero", env, "a", **settings)
+    uninterrupted = train_tiny("alphazero", env, "a", **settings)
 
     with ctrl_c_at(Collector, "step", call=37):
         train_tiny("alphazero", env, "b", **settings)
@@ -50,16 +54,16 @@ def test_stopping_and_resuming_changes_nothing(env, settings):
             whyrl.resume("b", progress=False)
     resumed = whyrl.resume("b", progress=False)
 
-    assert_same_state(straight, resumed)
-    assert (resumed.exact, resumed.mean_return) == (True, straight.mean_return)
+    assert_same_state(uninterrupted, resumed)
+    assert (resumed.exact, resumed.mean_return) == (True, uninterrupted.mean_return)
 
 
 def test_a_board_run_extended_in_a_new_process_equals_one_that_never_stopped():
-    straight = train_tiny("alphazero", "othello", "a", steps=400, **SMALL_TOWER)
+    uninterrupted = train_tiny("alphazero", "othello", "a", steps=400, **SMALL_TOWER)
     train_tiny("alphazero", "othello", "b", steps=220, **SMALL_TOWER)
 
     assert new_process("resume", "b", "--steps", 400).returncode == 0
-    assert_same_state(straight, "b")
+    assert_same_state(uninterrupted, "b")
 
 
 def test_returns_change_sign_when_the_mover_does_and_only_then():
@@ -68,7 +72,10 @@ def test_returns_change_sign_when_the_mover_does_and_only_then():
     with opened as env:
         collector = Collector(env, env_spaces, length=3)
         collector.begin_episodes(env.reset(0))
-        replay.add([collector.step(lambda _: np.array([[next(moves)]])) for _ in range(3)][-1])
+        policy = SimpleNamespace(act=lambda _: np.array([[next(moves)]]))
+        for _ in range(3):
+            rollout = collector.step(policy)
+        replay.add(rollout)
 
     def by_slot(n_step):
         batch = replay.sample(50, np.random.default_rng(0), n_step=n_step, gamma=0.5, beta=0)
@@ -81,7 +88,7 @@ def test_returns_change_sign_when_the_mover_does_and_only_then():
 
 
 @pytest.mark.parametrize("network", ["mlp", "residual"])
-def test_masks_and_moves_turn_with_their_board(network):
+def test_symmetries_transform_masks_and_moves_with_the_board(network):
     opened, env_spaces = open_env(
         "othello", algorithm="alphazero", num_envs=64, network=network, random_opening=9
     )
@@ -89,23 +96,23 @@ def test_masks_and_moves_turn_with_their_board(network):
     with opened as env:
         view = env.reset(0)
 
-    turn = RandomSymmetry(game.symmetries, 64, np.random.default_rng(0))
-    obs, legal = turn.observations(view.obs), turn.per_action(view.legal)
+    symmetry = RandomSymmetry(game.symmetries, 64, np.random.default_rng(0))
+    obs, legal = symmetry.observations(view.obs), symmetry.per_action(view.legal)
 
     planes = obs if network == "mlp" else layout.pixels(obs, layout.images[0])
-    positions = np.concatenate([game.position_from(one) for one in planes])
+    positions = np.concatenate([game.position_from(board) for board in planes])
     assert np.array_equal(game.observe(positions).legal, legal)
     action = view.legal.argmax(1)
     reached = game.observe(game.play(env.planning_state(view.obs).positions, action)[0]).observation
-    reached_turned = game.observe(game.play(positions, turn.actions(action))[0]).observation
+    reached_by_symmetry = game.observe(game.play(positions, symmetry.actions(action))[0]).observation
     assert np.array_equal(
-        turn.observations(layout.encode_batch(reached)), layout.encode_batch(reached_turned)
+        symmetry.observations(layout.encode_batch(reached)), layout.encode_batch(reached_by_symmetry)
     )
     assert (obs != view.obs).any(1).mean() > 0.5
 
 
 @pytest.mark.parametrize("search", ["gumbel", "puct"])
-def test_the_network_alone_learns_a_game_of_the_users(search):
+def test_network_learns_a_custom_game_well_enough_to_play_without_search(search):
     settings = {
         "search": search,
         "num_envs": 32,
@@ -124,11 +131,11 @@ def test_the_network_alone_learns_a_game_of_the_users(search):
 
     agent, game = whyrl.load(run), game_of(RACE, goal=10)._game
     for count in range(10):  # Whoever leaves a multiple of four wins.
-        found = agent.inspect(
+        result = agent.inspect(
             game.observe((count, 0)), [a in game.legal_actions((count, 0)) for a in range(3)]
         )
-        assert (found["value"] > 0) == bool((10 - count) % 4)
-        assert (10 - count) % 4 in (0, found["action"] + 1)
+        assert (result["value"] > 0) == bool((10 - count) % 4)
+        assert (10 - count) % 4 in (0, result["action"] + 1)
     assert "visit_counts" in agent.inspect(game.observe((1, 1)), position=(1, 1))
 
 
@@ -147,14 +154,14 @@ def test_a_residual_network_learns_the_winning_openings_of_hex():
     )
 
     game = game_of("hex", boardsize=3)
-    found = whyrl.load(run).inspect(game.observe(game.start([0])).observation[0])
+    result = whyrl.load(run).inspect(game.observe(game.start([0])).observation[0])
 
-    assert found["probabilities"][2:7].sum() > 0.9
-    assert found["network_value"] > 0.5
+    assert result["probabilities"][2:7].sum() > 0.9
+    assert result["network_value"] > 0.5
     assert list(metrics_of(run, "points/random").values())[-1] == 1
 
 
-SWITCHES = {
+CHANGED_SETTINGS = {
     "search": "puct", "simulations": 9, "gumbel_actions": 2, "gumbel_c_scale": 1, "min_value_range": 9,
     "take_wins": False, "temperature": 0, "num_sampling_moves": 1, "n_step": 1, "search_value_share": 0,
     "value_weight": 0, "weight_decay": 1, "symmetries": False, "prioritized": True, "random_opening": 0,
@@ -162,21 +169,21 @@ SWITCHES = {
 
 
 def test_each_setting_changes_what_is_learned():
-    def changes(usual, key, value, **common):
-        switched = train_tiny("alphazero", "tictactoe", f"{usual.path}-{key}", **common | {key: value})
-        return any("policy/network/module" in name for name in differing_state(usual, switched))
+    def changes_weights(baseline, key, value, **common):
+        changed = train_tiny("alphazero", "tictactoe", f"{baseline.path}-{key}", **common | {key: value})
+        return any("policy/network/module" in name for name in differing_state(baseline, changed))
 
-    usual, puct = (
+    baseline, puct = (
         train_tiny("alphazero", "tictactoe", "a"),
         train_tiny("alphazero", "tictactoe", "b", search="puct"),
     )
 
-    assert [key for key, value in SWITCHES.items() if not changes(usual, key, value)] == []
+    assert [key for key, value in CHANGED_SETTINGS.items() if not changes_weights(baseline, key, value)] == []
     for key, value in {"c1": 9, "c2": 0.1, "dirichlet_alpha": 9, "dirichlet_fraction": 0}.items():
-        assert changes(puct, key, value, search="puct"), key
+        assert changes_weights(puct, key, value, search="puct"), key
 
 
-def test_the_gate_lets_a_better_network_in_and_keeps_a_worse_one_out():
+def test_gating_promotes_a_better_network_and_rejects_a_worse_one():
     common = {
         "gate_every": 40,
         "gate_games": 60,
@@ -187,14 +194,14 @@ def test_the_gate_lets_a_better_network_in_and_keeps_a_worse_one_out():
     parent = train_tiny(
         "alphazero", "tictactoe", "a", **common | {"simulations": 16}, steps=1280, learning_rate=0.01
     )
-    ruined = train_tiny("alphazero", "tictactoe", "b", **common, steps=128, learning_rate=1, start_from="a")
+    diverged = train_tiny("alphazero", "tictactoe", "b", **common, steps=128, learning_rate=1, start_from="a")
 
     weights = "job/agent/policy/network/module/prediction.layers.0.weight"
     assert state_of(parent)["job/agent/promotions"] > 0
-    assert state_of(ruined)["job/agent/gate_points"] < 0.5
-    assert np.array_equal(state_of(ruined)[weights], state_of(parent)[weights])
+    assert state_of(diverged)["job/agent/gate_points"] < 0.5
+    assert np.array_equal(state_of(diverged)[weights], state_of(parent)[weights])
     assert not np.array_equal(
-        state_of(ruined)[weights.replace("policy", "challenger")], state_of(parent)[weights]
+        state_of(diverged)[weights.replace("policy", "challenger")], state_of(parent)[weights]
     )
 
 
@@ -202,20 +209,18 @@ def test_a_loaded_agent_searches_from_an_observation_within_the_mask():
     run, game = train_tiny("alphazero", "tictactoe"), game_of("tictactoe")
     observation = game.observe(position_after(game, "a1 b2 b1")).observation[0]
 
-    found = whyrl.load(run, simulations=300).inspect(observation)
+    result = whyrl.load(run, simulations=300).inspect(observation)
 
-    assert (found["action"], found["visit_counts"].sum(), found["visit_counts"][[0, 1, 4]].sum()) == (
-        2,
-        300,
-        0,
-    )
+    assert result["action"] == 2
+    assert result["visit_counts"].sum() == 300
+    assert not result["visit_counts"][[0, 1, 4]].any()
     assert whyrl.load(run).act(observation, action_mask=np.arange(9) == 7) == 7
     with pytest.raises(whyrl.InputError, match="simulations should be between"):
         whyrl.load(run, simulations=0)
 
 
 @pytest.mark.parametrize("env", ["tictactoe", "openspiel:tic_tac_toe"])
-def test_a_bot_plays_from_whatever_position_it_is_handed(env):
+def test_openspiel_bot_plays_from_any_position(env):
     agent, game = whyrl.load(train_tiny("alphazero", env), simulations=300), pyspiel.load_game("tic_tac_toe")
     for seat, moves, best in [(1, [0, 4, 1], 2), (0, [0, 4, 8, 1], 7), (0, [0, 3, 1, 4], 2)]:
         state = game.new_initial_state()
@@ -232,7 +237,7 @@ def test_a_bot_plays_from_whatever_position_it_is_handed(env):
         bots[0].step(pyspiel.load_game("hex(board_size=3)").new_initial_state())
 
 
-def test_an_agent_with_no_twin_in_openspiel_cannot_be_a_bot():
+def test_agent_of_a_game_that_openspiel_lacks_cannot_be_a_bot():
     with pytest.raises(whyrl.InputError, match="its Othello is 8x8"):
         whyrl.load(train_tiny("alphazero", "othello", "a", **SMALL_TOWER)).as_bot(0)
     with pytest.raises(whyrl.InputError, match="Only an agent for a game"):
@@ -240,22 +245,22 @@ def test_an_agent_with_no_twin_in_openspiel_cannot_be_a_bot():
 
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "MountainCar-v0", "Pendulum-v1", "Acrobot-v1"])
-def test_looking_ahead_from_gymnasiums_observation_foresees_its_step(env):
+def test_planning_rules_predict_gymnasiums_next_step(env):
     opened, _ = open_env(env, algorithm="alphazero", num_envs=3, action_grid=5)
-    with opened as batch:
-        obs = batch.reset(0).obs
+    with opened as vec_env:
+        obs = vec_env.reset(0).obs
         for time in range(8):
-            (rules, positions, _), action = batch.planning_state(obs), np.full(3, time % 2)
-            (reached, reward), step = rules.play(positions, action), batch.step(action[:, None])
+            (rules, positions, _), action = vec_env.planning_state(obs), np.full(3, time % 2)
+            (reached, reward), step = rules.play(positions, action), vec_env.step(action[:, None])
             obs = step.obs
 
             assert rules.observe(reached).observation == pytest.approx(step.final_obs, abs=1e-4)
             assert reward == pytest.approx(step.reward, abs=1e-4)
 
 
-def test_the_compiled_twin_ignores_how_to_draw_and_is_named_where_it_falls_short():
+def test_planning_simulator_ignores_render_mode_and_refuses_unknown_arguments():
     assert train_tiny("alphazero", "CartPole-v1", env_args={"render_mode": "rgb_array"}, steps=4).steps == 4
-    with pytest.raises(whyrl.InputError, match="compiled twin, and cartpole has no argument"):
+    with pytest.raises(whyrl.InputError, match="compiled simulator of it, and cartpole has no argument"):
         train_tiny("alphazero", "CartPole-v1", "b", env_args={"disable_env_checker": True})
 
 

@@ -1,4 +1,4 @@
-"""Logged transitions, as people save them."""
+"""Reading logged transitions from CSV and NPZ files, in the forms that people save them."""
 
 import io
 from pathlib import Path
@@ -63,6 +63,8 @@ def test_a_log_of_states_alone_has_no_step_across_a_reset(column, values):
     [
         ("log.csv", PLAIN.replace("1.25", "NaN"), "next_level is empty, NaN or infinite on line 3"),
         ("log.csv", PLAIN.replace(",0.5", ""), "line 2 has 5 values for 6 columns"),
+        ("log.csv", "# note\n\n" + PLAIN.replace("-1", "-1,7"), "Expected 6 fields in line 5, saw 7"),
+        ("log.csv", PLAIN.replace("1.25", "1\x0025"), "on line 3, among numbers"),
         ("log.csv", PLAIN.replace("1.25", "high"), "'high' on line 3, among numbers"),
         ("log.csv", PLAIN.replace("1.25,shut", "1.25,OPEN"), "'OPEN' on line 3, and 'open' before"),
         ("log.csv", "Plant 7,\nx,y\n1,2\n3,4\n", "Only one line may stand above the data"),
@@ -78,11 +80,18 @@ def test_a_log_of_states_alone_has_no_step_across_a_reset(column, values):
         ("log.npz", npz(obs=np.array([{}])), "Object arrays cannot be loaded"),
         ("log.npz", npz(obs=np.array([[0, np.inf]])), r"obs\[1\] is NaN or infinite in row 0"),
     ],
-    ids=range(16),
+    ids=range(18),
 )
 def test_a_bad_file_is_refused_with_its_cause(name, content, message):
     with pytest.raises(InputError, match=message):
         read(content, name)
+
+
+def test_numbers_are_read_to_the_last_bit():
+    values = np.random.default_rng(0).standard_normal(200)
+    Path("log.csv").write_text("x\n" + "\n".join(map(repr, values.tolist())))
+
+    assert np.array_equal(read_table(Path("log.csv"))["x"], values)
 
 
 def test_the_size_limit_counts_an_archive_unpacked(monkeypatch):

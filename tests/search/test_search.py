@@ -1,10 +1,12 @@
+"""The tree search, against a naive reference and against minimax."""
+
 import functools
 
 import numpy as np
 import pytest
 import sample_games
 from helpers import game_of, position_after
-from search_twin import ImaginedModel, Twin
+from search_twin import NaiveSearch, RandomGameModel
 
 from whyrl.core.rules import sample_legal_actions
 from whyrl.search.base import SearchAlgorithm
@@ -12,56 +14,61 @@ from whyrl.search.mcts import search
 from whyrl.search.minimax import minimax
 from whyrl.search.rules_model import RulesModel
 
-both_kinds = pytest.mark.parametrize("gumbel", [False, True], ids=["puct", "gumbel"])
+both_algorithms = pytest.mark.parametrize("gumbel", [False, True], ids=["puct", "gumbel"])
 
 
-def knows_nothing(positions, observed):
+def uniform_prior(positions, observed):
     return np.zeros(observed.legal.shape), np.zeros(len(positions))
 
 
-def blind_search(game, positions, simulations, gumbel, *, judge=knows_nothing, **options):
+def search_rules(game, positions, simulations, gumbel, *, evaluate=uniform_prior, **options):
     return search(
-        RulesModel(game, positions, judge, **options),
+        RulesModel(game, positions, evaluate, **options),
         SearchAlgorithm(simulations, gumbel, min_value_range=1.0),
     )
 
 
-@both_kinds
+@both_algorithms
 @pytest.mark.parametrize("noisy", [False, True])
 @pytest.mark.parametrize(("actions", "simulations"), [(1, 5), (2, 30), (7, 1), (7, 50), (20, 37)])
-def test_the_tree_equals_its_recursive_twin(gumbel, noisy, actions, simulations):
-    method, games = SearchAlgorithm(simulations, gumbel, gamma=0.9, c2=20.0, gumbel_actions=8), range(12)
+def test_search_equals_the_naive_reference(gumbel, noisy, actions, simulations):
+    algorithm, games = SearchAlgorithm(simulations, gumbel, gamma=0.9, c2=20.0, gumbel_actions=8), range(12)
     rng, shape = np.random.default_rng(1), (len(games), actions)
-    noise = rng.gumbel(size=shape) if gumbel else rng.standard_gamma(method.dirichlet_alpha, shape)
+    noise = rng.gumbel(size=shape) if gumbel else rng.standard_gamma(algorithm.dirichlet_alpha, shape)
 
-    found = search(ImaginedModel(games, actions), method, rng=np.random.default_rng(1) if noisy else None)
+    result = search(
+        RandomGameModel(games, actions), algorithm, rng=np.random.default_rng(1) if noisy else None
+    )
 
     for game in games:
-        twin = Twin(game, actions, method)
+        reference = NaiveSearch(game, actions, algorithm)
         if gumbel:
-            policy, chosen = twin.run_gumbel(noise[game] * noisy)
-            assert found.action[game] == chosen
+            policy, chosen = reference.run_gumbel(noise[game] * noisy)
+            assert result.action[game] == chosen
         else:
-            policy = twin.run_puct(noise[game] if noisy else None)
-        assert found.visit_counts[game].tolist() == [twin.root.visits(action) for action in range(actions)]
-        assert found.policy[game] == pytest.approx([policy.get(a, 0) for a in range(actions)], abs=1e-5)
-        for action in twin.root.children:
-            assert found.q_values[game, action] == pytest.approx(twin.q(twin.root, action))
+            policy = reference.run_puct(noise[game] if noisy else None)
+        assert result.visit_counts[game].tolist() == [
+            reference.root.visits(action) for action in range(actions)
+        ]
+        assert result.policy[game] == pytest.approx([policy.get(a, 0) for a in range(actions)], abs=1e-5)
+        for action in reference.root.children:
+            assert result.q_values[game, action] == pytest.approx(reference.q(reference.root, action))
 
 
-@both_kinds
+@both_algorithms
 def test_64_roots_together_equal_one_at_a_time(gumbel):
-    method = SearchAlgorithm(20, gumbel)
+    algorithm = SearchAlgorithm(20, gumbel)
 
-    together = search(ImaginedModel(range(64), 5), method)
+    together = search(RandomGameModel(range(64), 5), algorithm)
 
     for game in range(64):
         np.testing.assert_equal(
-            [part[0] for part in search(ImaginedModel([game], 5), method)], [part[game] for part in together]
+            [part[0] for part in search(RandomGameModel([game], 5), algorithm)],
+            [part[game] for part in together],
         )
 
 
-@both_kinds
+@both_algorithms
 @pytest.mark.parametrize("take_wins", [False, True])
 @pytest.mark.parametrize(
     ("env", "moves", "best", "wins"),
@@ -76,80 +83,82 @@ def test_64_roots_together_equal_one_at_a_time(gumbel):
         ("connect-four", "1 7 2 7 1 7", "7", False),
     ],
 )
-def test_it_wins_in_one_and_blocks_from_both_seats(gumbel, take_wins, env, moves, best, wins):
+def test_search_wins_in_one_and_blocks_as_either_player(gumbel, take_wins, env, moves, best, wins):
     game = game_of(env)
     position = position_after(game, moves)
 
-    found = blind_search(game, position, 400, gumbel, take_wins=take_wins)
+    result = search_rules(game, position, 400, gumbel, take_wins=take_wins)
 
-    assert game.action_name(position, found.action[0]) == best
-    assert (found.value[0] == 1) == wins
+    assert game.action_name(position, result.action[0]) == best
+    assert (result.value[0] == 1) == wins
 
 
-@both_kinds
+@both_algorithms
 def test_with_enough_simulations_it_agrees_with_minimax(gumbel):
     game, rng = game_of("tictactoe"), np.random.default_rng(0)
     positions = game.start(range(60))
     for _ in range(4):
         positions, _ = game.play(positions, sample_legal_actions(game.observe(positions).legal, rng))
 
-    found = blind_search(game, positions, 1500, gumbel)
+    result = search_rules(game, positions, 1500, gumbel)
 
-    for position, action in zip(positions, found.action, strict=True):
+    for position, action in zip(positions, result.action, strict=True):
         q_values = minimax(game, position[None], max_moves=10**6).q_values.round()
         assert q_values[action] == np.nanmax(q_values)
 
 
-@both_kinds
-def test_turns_need_not_alternate_and_rewards_come_on_the_way(gumbel):
+@both_algorithms
+def test_search_handles_repeated_turns_and_intermediate_rewards(gumbel):
     game = game_of(sample_games.TwoInARow)
 
-    found = blind_search(game, game.start([0]), 2000, gumbel)
+    result = search_rules(game, game.start([0]), 2000, gumbel)
 
     assert minimax(game, game.start([0]), max_moves=100).q_values == pytest.approx([-2, 2], abs=1e-4)
-    assert (found.action[0], found.value[0]) == (1, pytest.approx(2, abs=0.1))
+    assert (result.action[0], result.value[0]) == (1, pytest.approx(2, abs=0.1))
 
 
-@both_kinds
-def test_a_column_that_fills_down_the_tree_is_masked_though_the_prior_wants_only_it(gumbel):
-    def wants_the_first_column(positions, observed):
+@both_algorithms
+def test_illegal_actions_are_masked_below_the_root_whatever_the_prior(gumbel):
+    def prefers_first_column(positions, observed):
         return np.tile([1e4, *[-1e4] * 6], (len(positions), 1)), np.zeros(len(positions))
 
     game = game_of("connect-four")
     positions = np.concatenate([position_after(game, "1 1 1 1"), position_after(game, "1 1 1 1 1 1")])
 
     # The rules raise on an illegal move.
-    found = blind_search(game, positions, 50, gumbel, judge=wants_the_first_column)
+    result = search_rules(game, positions, 50, gumbel, evaluate=prefers_first_column)
 
-    assert found.prior[1] == pytest.approx([0, *[1 / 6] * 6])
-    assert found.action[0] == 0 != found.action[1]
+    assert result.prior[1] == pytest.approx([0, *[1 / 6] * 6])
+    assert result.action[0] == 0 != result.action[1]
 
 
 def test_a_game_that_repeats_is_searched_deeper_than_python_can_recurse():
-    def single_minded(positions, observed):
+    def prefers_first_action(positions, observed):
         return np.tile([0.0, -99.0], (len(positions), 1)), np.zeros(len(positions))
 
     game = game_of(sample_games.Shuffle)
 
-    assert blind_search(game, game.start([0]), 3000, False, judge=single_minded).visit_counts.tolist() == [
-        [3000, 0]
-    ]
+    assert search_rules(
+        game, game.start([0]), 3000, False, evaluate=prefers_first_action
+    ).visit_counts.tolist() == [[3000, 0]]
 
 
 @pytest.mark.parametrize("temperature", [0, 0.5, 1])
 def test_puct_draws_actions_by_visits_and_temperature(temperature):
-    method = SearchAlgorithm(10, dirichlet_fraction=0.0, c1=9.0)
+    algorithm = SearchAlgorithm(10, dirichlet_fraction=0.0, c1=9.0)
 
-    found = search(ImaginedModel([3] * 600, 4), method, rng=np.random.default_rng(0), temperature=temperature)
+    result = search(
+        RandomGameModel([3] * 600, 4), algorithm, rng=np.random.default_rng(0), temperature=temperature
+    )
 
-    visits = found.visit_counts[0]
+    visits = result.visit_counts[0]
     expected = (
         visits ** (1 / temperature)
         if temperature
-        else np.arange(4) == search(ImaginedModel([3], 4), method).action
+        else np.arange(4) == search(RandomGameModel([3], 4), algorithm).action
     )
     assert np.count_nonzero(visits) > 1
-    assert np.bincount(found.action, minlength=4) / 600 == pytest.approx(expected / expected.sum(), abs=0.06)
+    assert np.bincount(result.action, minlength=4) / 600 == pytest.approx(expected / expected.sum(), abs=0.06)
 
 
 @pytest.mark.parametrize(

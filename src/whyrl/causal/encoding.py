@@ -31,9 +31,14 @@ class InputEncoder:
         self._column_variable = np.repeat(np.arange(len(variables)), widths)
         self._log_columns = np.cumsum(widths)[self._log_variables] - 1
         self._column_category = np.concatenate(
-            [variable.first_index + np.arange(width) for variable, width in zip(variables, widths, strict=True)]
+            [
+                variable.first_index + np.arange(width)
+                for variable, width in zip(variables, widths, strict=True)
+            ]
         )
-        self._is_one_hot = np.array([bool(variable.categories) for variable in variables])[self._column_variable]
+        self._is_one_hot = np.array([bool(variable.categories) for variable in variables])[
+            self._column_variable
+        ]
         self._is_boolean = np.array([variable.kind == "boolean" for variable in variables])
         self.mode, self.log_scale = np.zeros((2, len(self._log_variables)))
         self.mean, self.std = np.zeros(len(variables)), np.ones(len(variables))

@@ -106,7 +106,9 @@ class Factorisation:
         if declared.rewards is None:
             self.reward_terms = [self._learned_rule(REWARD)]
         else:
-            self.reward_terms = [BoundRule(name, rule, self.schema) for name, rule in declared.rewards.items()]
+            self.reward_terms = [
+                BoundRule(name, rule, self.schema) for name, rule in declared.rewards.items()
+            ]
         if declared.ends is None:
             self.termination_rule = self._learned_rule(TERMINATED)
         else:
@@ -223,7 +225,13 @@ class Factorisation:
         reward, terminated = self.reward(inputs, outputs), self.terminated(inputs, outputs)
         tolerance = _REWARD_TOLERANCE * max(np.abs(experience.reward).max(), np.abs(reward).max())
         checks = (
-            ("rewards", "the reward", reward, experience.reward, np.abs(reward - experience.reward) > tolerance),
+            (
+                "rewards",
+                "the reward",
+                reward,
+                experience.reward,
+                np.abs(reward - experience.reward) > tolerance,
+            ),
             ("ends", "terminated", terminated, experience.terminated, terminated != experience.terminated),
         )
         for rule, quantity, declared, actual, is_wrong in checks:
@@ -309,7 +317,9 @@ def _variables_of_space(space: Any, root_name: str) -> list[Variable]:
         elif isinstance(leaf.space, spaces.MultiBinary) or leaf.space.dtype == bool:
             variables += [Variable(name, "boolean") for name in names]
         else:
-            variables += [Variable(name, "real" if leaf.space.dtype.kind == "f" else "integer") for name in names]
+            variables += [
+                Variable(name, "real" if leaf.space.dtype.kind == "f" else "integer") for name in names
+            ]
     return variables
 
 
@@ -323,10 +333,14 @@ def _apply_declaration(
     """
     names = [variable.name for variable in variables]
     if set(declared) <= set(names):
-        return tuple(variable.declared_as(variable.name, declared.get(variable.name)) for variable in variables)
+        return tuple(
+            variable.declared_as(variable.name, declared.get(variable.name)) for variable in variables
+        )
     listing = ", ".join(names)
     if len(declared) != len(variables):
-        raise InputError(f"The {part} has {len(variables)} entries ({listing}), but {len(declared)} are named.")
+        raise InputError(
+            f"The {part} has {len(variables)} entries ({listing}), but {len(declared)} are named."
+        )
     for index, name in enumerate(declared):
         if name in names and names[index] != name:
             raise InputError(f"Name the {part} in the order of its space, or by its own names: {listing}.")

@@ -14,6 +14,7 @@ _FAINT_THRESHOLD = 0.00025
 
 class CausalSettings(BaseModel):
     """How the variables are named, how the causal graph is found, and how the world model is built."""
+
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True, protected_namespaces=()
     )
@@ -21,15 +22,22 @@ class CausalSettings(BaseModel):
     names: tuple[str, ...] = Field(default=(), description="Your names for the entries of the observation.")
     declarations: bool = Field(default=True, description="Use the variables that the environment declares.")
     discovery_test: Literal["masked", "fcit"] = Field(
-        default="masked", description="Conditional independence test: networks with masked inputs, or trees (extra fcit)."
+        default="masked",
+        description="Conditional independence test: networks with masked inputs, or trees (extra fcit).",
     )
     edge_threshold: Annotated[Float, Field(gt=0, le=10)] | None = Field(
         default=None,
         description="Minimum edge strength in nats (0.0025; 0.00025 with faint_edges), or fcit's p (0.05).",
     )
-    faint_edges: bool = Field(default=False, description="Also test the residuals of a refit, to find weak edges.")
-    force: tuple[str, ...] = Field(default=(), description="Edges that must be in the graph, as PARENT:CHILD.")
-    forbid: tuple[str, ...] = Field(default=(), description="Edges that must not be in it; * is every variable.")
+    faint_edges: bool = Field(
+        default=False, description="Also test the residuals of a refit, to find weak edges."
+    )
+    force: tuple[str, ...] = Field(
+        default=(), description="Edges that must be in the graph, as PARENT:CHILD."
+    )
+    forbid: tuple[str, ...] = Field(
+        default=(), description="Edges that must not be in it; * is every variable."
+    )
     graph: dict[str, tuple[str, ...]] | None = Field(
         default=None, description="Each output's parents, or a causal-graph.json, in place of discovery."
     )
@@ -45,8 +53,15 @@ class CausalSettings(BaseModel):
         max_length=8,
         description="Hidden widths of each output's network (32, 32), or of the single mlp (256, 256).",
     )
-    model_batch_size: Int = Field(default=256, ge=1, le=2**16, description="Batch size of each ensemble member.")
-    model_learning_rate: Float = Field(default=1e-2, gt=0, le=1, description="Peak learning rate of the world model; it decays to 0 over each fit.")
+    model_batch_size: Int = Field(
+        default=256, ge=1, le=2**16, description="Batch size of each ensemble member."
+    )
+    model_learning_rate: Float = Field(
+        default=1e-2,
+        gt=0,
+        le=1,
+        description="Peak learning rate of the world model; it decays to 0 over each fit.",
+    )
 
     @field_validator("names", "force", "forbid", "model_hidden", mode="before")
     @classmethod

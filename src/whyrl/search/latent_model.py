@@ -62,7 +62,9 @@ class LatentModel:
         latent states alive until the next garbage collection.
         """
         networks = self._networks
-        return partial(self._run_simulations, networks) if isinstance(networks, CompiledLatentNetworks) else None
+        return (
+            partial(self._run_simulations, networks) if isinstance(networks, CompiledLatentNetworks) else None
+        )
 
     def root(self, num_nodes: int) -> NodeOutput:
         """Return the output for the root states, and allocate `num_nodes` latent states for each tree."""
@@ -74,12 +76,16 @@ class LatentModel:
 
     def expand(self, parent: np.ndarray, action: np.ndarray, node: int) -> NodeOutput:
         """Apply the dynamics to `parent` and `action` [roots], and return the output for the new `node`."""
-        self._latents[node], reward, turn_passes = self._networks.step(self._latents[parent, self._roots], action)
+        self._latents[node], reward, turn_passes = self._networks.step(
+            self._latents[parent, self._roots], action
+        )
         self._to_play[node] = self._to_play[parent, self._roots] ^ turn_passes
         logits, value = self._networks.predict(self._latents[node])
         return NodeOutput(logits, value, np.ones_like(self._legal), self._to_play[node], reward)
 
-    def _run_simulations(self, networks: CompiledLatentNetworks, tree: Tree, algorithm: SearchAlgorithm) -> None:
+    def _run_simulations(
+        self, networks: CompiledLatentNetworks, tree: Tree, algorithm: SearchAlgorithm
+    ) -> None:
         _run_simulations(tree, algorithm, networks, self._latents, self._to_play)
 
 

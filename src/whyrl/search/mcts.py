@@ -149,9 +149,13 @@ def _summarize_roots(
             chosen_action[root] = tree.ranking[root, 0]
 
 
-def _sample_by_visits(visit_counts: np.ndarray, temperatures: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _sample_by_visits(
+    visit_counts: np.ndarray, temperatures: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
     """Return [roots]: actions drawn in proportion to their visit counts to the power 1 / temperature."""
     num_roots, num_actions = visit_counts.shape
     logits = np.log(np.maximum(visit_counts, 1)) / np.maximum(temperatures, _MIN_TEMPERATURE)[:, None]
     uniform = rng.random((num_roots, 1))
-    return masked_sample(logits.astype(np.float32), visit_counts > 0, np.array([num_actions]), 1.0, uniform)[:, 0]
+    return masked_sample(logits.astype(np.float32), visit_counts > 0, np.array([num_actions]), 1.0, uniform)[
+        :, 0
+    ]

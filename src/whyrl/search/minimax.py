@@ -37,7 +37,9 @@ def minimax(rules: Rules, position: np.ndarray, *, max_moves: int, depth: int | 
         if max_moves < 0 and plies:
             break
         next_positions, reward = rules.play(positions[parent], action)
-        _, distinct, child = np.unique(rules.position_keys(next_positions), return_index=True, return_inverse=True)
+        _, distinct, child = np.unique(
+            rules.position_keys(next_positions), return_index=True, return_inverse=True
+        )
         num_positions, mover = len(positions), observed.to_play[parent]
         positions = next_positions[distinct]
         observed = rules.observe(positions)

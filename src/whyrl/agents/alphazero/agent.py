@@ -69,14 +69,18 @@ class AlphaZero:
         """Return self-play actions [num_envs, 1] from a noisy search, and record its statistics as targets."""
         assert view.planning_state is not None
         temperature = self._settings.temperatures(self._temperature, view.elapsed)
-        result = self.policy.search(view.planning_state, self._train_search, rng=self.rng, temperature=temperature)
+        result = self.policy.search(
+            view.planning_state, self._train_search, rng=self.rng, temperature=temperature
+        )
         self.buffer.record(make_search_targets(result, result.action, self.policy.return_scale))
         return result.action[:, None]
 
     def observe(self, rollout: Experience) -> None:
         """Store a rollout, update the scales of observations and returns, and set `updates_due`."""
         settings, learner = self._settings, self._learner
-        if self.challenger and not self._replay.added:  # `start_from` may have loaded weights into the policy.
+        if (
+            self.challenger and not self._replay.added
+        ):  # `start_from` may have loaded weights into the policy.
             restore(self.challenger, capture(self.policy))
         learner.network.update_normalizer(rollout.flat().obs)
         if settings.normalize_rewards:
@@ -89,7 +93,11 @@ class AlphaZero:
         """Take one gradient step on a sampled batch, and return its metrics if `report` is set."""
         settings, network = self._settings, self._learner.network
         batch = self._replay.sample(
-            settings.batch_size, self.rng, n_step=settings.n_step, gamma=settings.gamma, beta=self._priority_beta
+            settings.batch_size,
+            self.rng,
+            n_step=settings.n_step,
+            gamma=settings.gamma,
+            beta=self._priority_beta,
         )
         obs, legal = batch.obs, self._replay.table.legal[batch.slot]
         target_policy = self.buffer.targets.policy[batch.slot]
@@ -131,7 +139,11 @@ class AlphaZero:
         }
         if settings.gate_every and self.updates >= settings.gate_every:
             scalars |= {"gate_points": self.gate_points, "promotions": self.promotions}
-        histograms = {"value": predicted_value, "value_target": target_value, "importance_weight": batch.weight}
+        histograms = {
+            "value": predicted_value,
+            "value_target": target_value,
+            "importance_weight": batch.weight,
+        }
         return UpdateReport(scalars, losses, histograms | dict(network.histograms()))
 
     def _value_target(self, batch: ReplayBatch) -> np.ndarray:

@@ -1,24 +1,23 @@
-"""The match that decides whether a new network replaces the old."""
+"""The gating match of AlphaGo Zero, which decides whether a new network replaces the best so far."""
 
 import numpy as np
 
 from whyrl.agents.alphazero.policy import AlphaZeroPolicy
 from whyrl.core.rules import Rules
-from whyrl.rollout.matches import Choose, play_games, play_match
+from whyrl.rollout.matches import play_games, play_match
 from whyrl.rollout.openings import sample_openings
 
 
 def challenger_score(
-    rules: Rules, challenger: AlphaZeroPolicy, holder: AlphaZeroPolicy, *, games: int, seed: int
+    rules: Rules, challenger: AlphaZeroPolicy, best: AlphaZeroPolicy, *, games: int, seed: int
 ) -> float:
-    """Its share of the points. With one player, both play the same episodes and the higher return wins."""
-    new, old = _choosing(challenger), _choosing(holder)
+    """Return the challenger's fraction of the points, where a draw counts as half.
+
+    With one player, both policies play the same episodes, and the higher return wins each.
+    """
     if rules.players == 2:
-        return play_match(rules, new, old, sample_openings(rules, games, seed=seed)).points
-    starts = rules.start(range(seed, seed + games))
-    ours, theirs = (play_games(rules, starts, [[]] * games, [player]).returns for player in (new, old))
-    return float(np.sign(ours - theirs).mean() + 1) / 2
-
-
-def _choosing(policy: AlphaZeroPolicy) -> Choose:
-    return lambda planning_state: policy.search(planning_state).action
+        return play_match(rules, challenger, best, sample_openings(rules, games, seed=seed)).points
+    starts, no_moves = rules.start(range(seed, seed + games)), [()] * games
+    challenger_returns = play_games(rules, starts, no_moves, [challenger]).returns
+    best_returns = play_games(rules, starts, no_moves, [best]).returns
+    return float(np.sign(challenger_returns - best_returns).mean() + 1) / 2

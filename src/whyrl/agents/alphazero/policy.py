@@ -74,7 +74,9 @@ class AlphaZeroPolicy:
         if view.planning_state is None:
             return prediction
         result = self.search(view.planning_state, allowed=view.legal)
-        return prediction | {"network_value": prediction["value"]} | result.inspect_first_root(self.return_scale)
+        return (
+            prediction | {"network_value": prediction["value"]} | result.inspect_first_root(self.return_scale)
+        )
 
     def action_scores(self, obs: np.ndarray) -> np.ndarray:
         """Return the policy logits [batch, actions], without a search."""
@@ -88,7 +90,9 @@ class AlphaZeroPolicy:
     def _split_output(self, output: Tensor) -> tuple[Tensor, Tensor]:
         return output[:, :-1], output[:, -1].tanh() if self._bounded_value else output[:, -1]
 
-    def _evaluate_leaves(self, positions: np.ndarray, observed: ObservedPositions) -> tuple[np.ndarray, np.ndarray]:
+    def _evaluate_leaves(
+        self, positions: np.ndarray, observed: ObservedPositions
+    ) -> tuple[np.ndarray, np.ndarray]:
         return self.predict(self._env_spaces.observations.encode_batch(observed.observation))
 
 

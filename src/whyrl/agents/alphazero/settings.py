@@ -14,14 +14,21 @@ from whyrl.core.spaces.env_spaces import Spaces
 
 class AlphaZeroSettings(SearchSettings):
     """The settings of AlphaZero."""
+
     algorithm: Literal["alphazero"] = Field(default="alphazero", description="The algorithm.")
-    take_wins: bool = Field(default=True, description="On built-in boards, always play a move that wins at once.")
+    take_wins: bool = Field(
+        default=True, description="On built-in boards, always play a move that wins at once."
+    )
     gate_every: Count | None = Field(
-        default=None, description="Updates between gating matches of the new network against the best; none is off."
+        default=None,
+        description="Updates between gating matches of the new network against the best; none is off.",
     )
     gate_games: Int = Field(default=40, ge=2, le=10**5, description="Games in a gating match.")
     gate_threshold: Float = Field(
-        default=0.55, ge=0, le=1, description="The fraction of points that the new network needs to replace the best."
+        default=0.55,
+        ge=0,
+        le=1,
+        description="The fraction of points that the new network needs to replace the best.",
     )
 
     def requirements(self, env_spaces: Spaces) -> Iterator[Requirement]:

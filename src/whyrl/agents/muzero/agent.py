@@ -43,7 +43,9 @@ class MuZero:
 
     def __init__(self, env_spaces: Spaces, settings: MuZeroSettings, rules: Rules | None = None) -> None:
         self._settings = settings
-        self._symmetries = rules.symmetries if rules and settings.symmetries and settings.frame_stack == 1 else None
+        self._symmetries = (
+            rules.symmetries if rules and settings.symmetries and settings.frame_stack == 1 else None
+        )
         self.buffer = SearchReplayBuffer(env_spaces, settings)
         self._replay = self.buffer.replay
         self.policy = MuZeroPolicy(env_spaces, settings.with_training_budget())
@@ -64,7 +66,11 @@ class MuZero:
         self._temperature = value_at(settings.temperature, progress)
         self._epsilon = value_at(settings.epsilon, progress)
         self._train_search = settings.search_algorithm(playing=False)
-        return {"learning_rate": self._learning_rate, "temperature": self._temperature, "epsilon": self._epsilon}
+        return {
+            "learning_rate": self._learning_rate,
+            "temperature": self._temperature,
+            "epsilon": self._epsilon,
+        }
 
     def act(self, view: View) -> np.ndarray:
         """Return epsilon-greedy actions [num_envs, 1] from a noisy search, and record its statistics."""
@@ -94,7 +100,9 @@ class MuZero:
         settings, policy = self._settings, self.policy
         if self.updates % settings.target_update_every == 0:
             restore(self.target, capture(policy))
-        slots, importance_weight = self._replay.sample_slots(settings.batch_size, self.rng, beta=self._priority_beta)
+        slots, importance_weight = self._replay.sample_slots(
+            settings.batch_size, self.rng, beta=self._priority_beta
+        )
         self._reanalyse(self.rng.permutation(slots)[: round(settings.reanalyse * len(slots))])
         batch = make_unroll_batch(self.buffer, slots, settings, self._bootstrap_value, self.rng)
         if self._symmetries:
@@ -103,7 +111,9 @@ class MuZero:
         unroll = policy.unroll(batch.obs[0], batch.action)
         terms = loss_terms(policy, unroll, batch, settings)
         loss = total_loss(terms, importance_weight, unroll_steps=settings.unroll_steps)
-        gradient_norm = self.optimizer.step(loss, learning_rate=self._learning_rate, max_norm=settings.max_grad_norm)
+        gradient_norm = self.optimizer.step(
+            loss, learning_rate=self._learning_rate, max_norm=settings.max_grad_norm
+        )
 
         value = policy.to_scalar(unroll.value).reshape(batch.value.shape) * policy.return_scale
         self._replay.update_priorities(slots, (value[0] - batch.value[0]) / policy.return_scale)
@@ -114,7 +124,9 @@ class MuZero:
 
         reward = policy.to_scalar(unroll.reward).reshape(batch.reward.shape) * policy.reward_scale
         metrics = unroll_metrics(terms, batch, value=value, reward=reward)
-        metrics.scalars.update(loss=loss.item(), gradient_norm=gradient_norm, replay_size=self._replay.rows_in_use)
+        metrics.scalars.update(
+            loss=loss.item(), gradient_norm=gradient_norm, replay_size=self._replay.rows_in_use
+        )
         metrics.details["weight_norm"] = torch.linalg.vector_norm(policy.network.flat).item()
         metrics.histograms["importance_weight"] = importance_weight
         metrics.histograms.update(policy.network.histograms())
@@ -127,7 +139,9 @@ class MuZero:
         policy, table = self.policy, self._replay.table
         latent = policy.represent(self._replay.obs(slots))
         result = policy.search(latent, table.legal[slots], self._train_search, rng=self.rng)
-        self.buffer.overwrite_targets(slots, make_search_targets(result, table.action[slots, 0], policy.return_scale))
+        self.buffer.overwrite_targets(
+            slots, make_search_targets(result, table.action[slots, 0], policy.return_scale)
+        )
 
     def _bootstrap_value(self, obs: np.ndarray) -> np.ndarray:
         return self.target.value(self.target.represent(obs))

@@ -17,7 +17,9 @@ from whyrl.agents.muzero.policy import MuZeroPolicy, Unroll
 from whyrl.agents.muzero.settings import MuZeroSettings
 from whyrl.agents.muzero.support import Support
 
-_SQUARED_ERROR_WEIGHT = 10.0  # Targets lie in about [-1, 1], so squared errors are small beside cross-entropies.
+_SQUARED_ERROR_WEIGHT = (
+    10.0  # Targets lie in about [-1, 1], so squared errors are small beside cross-entropies.
+)
 _MIN_LATENT_VARIANCE = 0.1  # Dividing by less would push similar latent states to collapse into one.
 
 
@@ -52,7 +54,9 @@ def consistency_loss(latent: Tensor, target_latent: Tensor, variance: float) -> 
     return squared_error.mean(latent_axes) / max(variance, _MIN_LATENT_VARIANCE)
 
 
-def reconstruction_loss(policy: MuZeroPolicy, latent: Tensor, obs: np.ndarray, gradient_scale: float) -> Tensor:
+def reconstruction_loss(
+    policy: MuZeroPolicy, latent: Tensor, obs: np.ndarray, gradient_scale: float
+) -> Tensor:
     """Return [rows]: the mean squared error of the observations that the decoder reconstructs from `latent`.
 
     The decoder gets its whole gradient, while that of the latent states is multiplied by `gradient_scale`.
@@ -78,7 +82,9 @@ def loss_terms(
 
     # Illegal actions stay in the softmax, because below the root only the prior keeps a search away from them.
     target_policy = tensor(_apply_temperature(batch.policy, settings.policy_target_temperature))
-    terms["policy"] = LossTerm(cross_entropy(unroll.policy_logits, target_policy), np.asarray(batch.policy.any(-1)))
+    terms["policy"] = LossTerm(
+        cross_entropy(unroll.policy_logits, target_policy), np.asarray(batch.policy.any(-1))
+    )
 
     value_loss = scalar_loss(unroll.value, batch.value.ravel() / policy.return_scale, support)
     terms["value"] = LossTerm(value_loss, batch.has_value, settings.value_weight)

@@ -54,18 +54,25 @@ class VectorDynamics(nn.Module):
         The turn logit says whether the other player moves next.
         """
         one_hot = latent.new_zeros(action.shape[0], self._num_actions).scatter_(1, action[:, None], 1.0)
-        change, output = self.mlp.forward(torch.cat((latent, one_hot), 1)).split_with_sizes(self._output_sizes, 1)
+        change, output = self.mlp.forward(torch.cat((latent, one_hot), 1)).split_with_sizes(
+            self._output_sizes, 1
+        )
         return clip_latent(latent + change), output
 
 
 class PlaneDynamics(nn.Module):
     """The dynamics function g for latent planes. Each action is encoded by learned planes of its own."""
 
-    def __init__(self, shape: tuple[int, int, int], *, blocks: int, num_actions: int, num_outputs: int) -> None:
+    def __init__(
+        self, shape: tuple[int, int, int], *, blocks: int, num_actions: int, num_outputs: int
+    ) -> None:
         super().__init__()
         channels, height, width = shape
         planes = 0.3 * torch.randn(num_actions, 1, 1, _ACTION_PLANES).repeat(1, height, width, 1)
-        if num_actions in (height * width, height * width + 1):  # The actions are the cells, and perhaps a pass.
+        if num_actions in (
+            height * width,
+            height * width + 1,
+        ):  # The actions are the cells, and perhaps a pass.
             cell_marks = torch.eye(num_actions, height * width).view(-1, height, width, 1)
             planes = cell_marks.repeat(1, 1, 1, _ACTION_PLANES)
         elif num_actions == width:  # The actions may be the columns, as in Connect Four.
@@ -73,7 +80,9 @@ class PlaneDynamics(nn.Module):
         self.action_planes = nn.Parameter(planes)
         self.tower = ResidualTower(channels + _ACTION_PLANES, blocks=blocks, channels=channels)
         self.project = nn.Conv2d(channels, channels, 1)
-        self.reward_head = MLP([2 * channels, _REWARD_HEAD_WIDTH, num_outputs], activation="relu", output_gain=0.0)
+        self.reward_head = MLP(
+            [2 * channels, _REWARD_HEAD_WIDTH, num_outputs], activation="relu", output_gain=0.0
+        )
         self.norm = PlaneNorm()
 
     def forward(self, latent: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
@@ -88,6 +97,7 @@ class PlaneDynamics(nn.Module):
 
 class PlaneDecoder(nn.Module):
     """Reconstructs an image of `decoded_shape` (channels, height, width) from latent planes."""
+
     def __init__(self, channels: int, decoded_shape: tuple[int, int, int]) -> None:
         super().__init__()
         self._size = decoded_shape[1:]
@@ -113,8 +123,12 @@ def build_network(env_spaces: Spaces, settings: MuZeroSettings, *, num_bins: int
         planes, height, width = layout.images[0].shape
         encoder, shape = _plane_encoder(planes * layout.frames, height, width, settings)
         parts = {
-            "dynamics": PlaneDynamics(shape, blocks=settings.blocks, num_actions=num_actions, num_outputs=num_outputs),
-            "prediction": BoardHead(shape[0], cells=shape[1] * shape[2], actions=num_actions, values=num_bins),
+            "dynamics": PlaneDynamics(
+                shape, blocks=settings.blocks, num_actions=num_actions, num_outputs=num_outputs
+            ),
+            "prediction": BoardHead(
+                shape[0], cells=shape[1] * shape[2], actions=num_actions, values=num_bins
+            ),
         }
         if settings.decoder:
             parts["decoder"] = PlaneDecoder(shape[0], _decoded_shapes(layout)[0])
@@ -126,7 +140,9 @@ def build_network(env_spaces: Spaces, settings: MuZeroSettings, *, num_bins: int
     latent_size = settings.latent_size
     dynamics = mlp(latent_size + num_actions, latent_size + num_outputs, gain=0.01)
     parts = {
-        "dynamics": VectorDynamics(dynamics, latent_size=latent_size, num_actions=num_actions, num_outputs=num_outputs),
+        "dynamics": VectorDynamics(
+            dynamics, latent_size=latent_size, num_actions=num_actions, num_outputs=num_outputs
+        ),
         "prediction": mlp(latent_size, num_actions + num_bins, gain=0.01),
     }
     if settings.decoder:

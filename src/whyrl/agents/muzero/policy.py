@@ -10,7 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from whyrl.agents.muzero.networks import REPRESENTATION, VectorDynamics, build_network, clip_latent, decoder_target
+from whyrl.agents.muzero.networks import (
+    REPRESENTATION,
+    VectorDynamics,
+    build_network,
+    clip_latent,
+    decoder_target,
+)
 from whyrl.agents.muzero.open_loop import OpenLoopPolicy
 from whyrl.agents.muzero.settings import MuZeroSettings
 from whyrl.agents.muzero.support import Support
@@ -183,7 +189,12 @@ class MuZeroPolicy:
         next_latent, reward, _ = networks.step(np.ascontiguousarray(latent), action)
         logits, value = networks.predict(next_latent)
         scale = self.return_scale
-        return {"next_latent": next_latent, "reward": reward * scale, "value": value * scale, "scores": logits}
+        return {
+            "next_latent": next_latent,
+            "reward": reward * scale,
+            "value": value * scale,
+            "scores": logits,
+        }
 
     def _trace_prediction(self, latent: Tensor) -> dict[str, Tensor]:
         output, num_bins = self._prediction(latent), self._support.num_bins
@@ -217,4 +228,6 @@ class TorchLatentNetworks:
 
 
 def _to_tensor(network: Network, latent: np.ndarray) -> Tensor:
-    return network.tensor(latent).movedim(-1, 1)  # The tensors are channels-last in memory, so this copies nothing.
+    return network.tensor(latent).movedim(
+        -1, 1
+    )  # The tensors are channels-last in memory, so this copies nothing.

@@ -16,6 +16,7 @@ from whyrl.core.spaces.env_spaces import Spaces
 
 class MuZeroSettings(SearchSettings):
     """The settings of MuZero."""
+
     LIVE: ClassVar = (*SearchSettings.LIVE, "epsilon")
     ARCHITECTURE: ClassVar = (*SearchSettings.ARCHITECTURE, "latent_size", "support_size", "decoder")
     FOREIGN_NAMES: ClassVar = SearchSettings.FOREIGN_NAMES | {
@@ -35,7 +36,10 @@ class MuZeroSettings(SearchSettings):
         default=32, ge=1, le=4096, description="Size of the latent state with network=mlp."
     )
     support_size: Int = Field(
-        default=10, ge=0, le=1000, description="Values and rewards are distributions over 2N + 1 bins; 0 for scalars."
+        default=10,
+        ge=0,
+        le=1000,
+        description="Values and rewards are distributions over 2N + 1 bins; 0 for scalars.",
     )
     unroll_steps: Int = Field(
         default=5, ge=1, le=200, description="Steps that the model is unrolled for in training (K)."
@@ -43,15 +47,25 @@ class MuZeroSettings(SearchSettings):
     consistency_weight: Float = Field(
         default=1.0, ge=0, description="Weight of the latent consistency loss, as in EfficientZero."
     )
-    decoder: bool = Field(default=False, description="Train a decoder to reconstruct observations from latent states.")
+    decoder: bool = Field(
+        default=False, description="Train a decoder to reconstruct observations from latent states."
+    )
     decoder_weight: Float = Field(
-        default=1.0, ge=0, description="Scale of the decoder's gradient into the latent states; 0 detaches it."
+        default=1.0,
+        ge=0,
+        description="Scale of the decoder's gradient into the latent states; 0 detaches it.",
     )
     policy_target_temperature: Float = Field(
-        default=1.0, ge=1, le=100, description="Policy targets are raised to the power 1 / this, and renormalised."
+        default=1.0,
+        ge=1,
+        le=100,
+        description="Policy targets are raised to the power 1 / this, and renormalised.",
     )
     reanalyse: Float = Field(
-        default=0.5, ge=0, le=1, description="Fraction of each batch that is searched again with the latest network."
+        default=0.5,
+        ge=0,
+        le=1,
+        description="Fraction of each batch that is searched again with the latest network.",
     )
     regret_share: Float = Field(
         default=0.5,

@@ -6,8 +6,8 @@ from typing import Annotated, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from whyrl.config.player_names import MAX_SIMULATIONS
 from whyrl.config.base import Requirement
+from whyrl.config.player_names import MAX_SIMULATIONS
 from whyrl.config.settings import GameSettings, Settings
 from whyrl.config.types import Count, Float, Int, scheduled
 from whyrl.core.errors import InputError
@@ -23,6 +23,7 @@ Simulations = Annotated[Int, Field(ge=1, le=MAX_SIMULATIONS)]
 
 class SearchSettings(GameSettings):
     """The network, search and replay settings of an agent that learns from a tree search."""
+
     LIVE: ClassVar[tuple[str, ...]] = ("learning_rate", "temperature", "simulations", "priority_beta")
     ARCHITECTURE: ClassVar[tuple[str, ...]] = (*Settings.ARCHITECTURE, "network", "blocks", "channels")
     FOREIGN_NAMES: ClassVar[dict[str, str]] = Settings.FOREIGN_NAMES | {
@@ -46,7 +47,9 @@ class SearchSettings(GameSettings):
     blocks: Int = Field(default=3, ge=0, le=40, description="Blocks of the residual network.")
     channels: Int = Field(default=32, ge=1, le=512, description="Channels of the residual network.")
 
-    search: Literal["gumbel", "puct"] = Field(default="gumbel", description="The tree search used in training.")
+    search: Literal["gumbel", "puct"] = Field(
+        default="gumbel", description="The tree search used in training."
+    )
     simulations: Simulations = Field(
         default=16, description="Simulations per move in training, and in evaluations during it."
     )
@@ -55,15 +58,26 @@ class SearchSettings(GameSettings):
     )
     play_simulations: Simulations = Field(default=200, description="Simulations per move of the saved agent.")
     c1: Float = Field(default=1.25, ge=0, le=1e6, description="PUCT: weight of the prior (pb_c_init).")
-    c2: Float = Field(default=19652.0, gt=0, description="PUCT: visits over which that weight grows (pb_c_base).")
-    dirichlet_alpha: Float = Field(default=0.3, gt=0, le=1e6, description="PUCT: concentration of the root's Dirichlet noise.")
-    dirichlet_fraction: Float = Field(default=0.25, ge=0, le=1, description="PUCT: weight of that noise in the root's prior.")
-    gumbel_actions: Int = Field(default=16, ge=1, le=10**6, description="Gumbel: actions considered at the root (m).")
+    c2: Float = Field(
+        default=19652.0, gt=0, description="PUCT: visits over which that weight grows (pb_c_base)."
+    )
+    dirichlet_alpha: Float = Field(
+        default=0.3, gt=0, le=1e6, description="PUCT: concentration of the root's Dirichlet noise."
+    )
+    dirichlet_fraction: Float = Field(
+        default=0.25, ge=0, le=1, description="PUCT: weight of that noise in the root's prior."
+    )
+    gumbel_actions: Int = Field(
+        default=16, ge=1, le=10**6, description="Gumbel: actions considered at the root (m)."
+    )
     gumbel_c_scale: Float = Field(
         default=0.1, gt=0, le=1e3, description="Gumbel: weight of the Q-values against the logits."
     )
     min_value_range: Float = Field(
-        default=0.5, gt=0, le=1e6, description="Lower bound on the range by which a search normalises Q-values."
+        default=0.5,
+        gt=0,
+        le=1e6,
+        description="Lower bound on the range by which a search normalises Q-values.",
     )
     temperature: Annotated[Schedule, scheduled(0, 1e3)] = Field(
         default=1.0, description="Temperature of action selection in training; 0 is greedy."
@@ -74,7 +88,9 @@ class SearchSettings(GameSettings):
 
     buffer_size: Count = Field(default=50_000, description="Capacity of the replay buffer, in transitions.")
     learning_starts: Int = Field(default=1000, ge=0, description="Steps to collect before the first update.")
-    updates_per_rollout: Int = Field(default=8, ge=1, le=10**6, description="Gradient steps after each rollout.")
+    updates_per_rollout: Int = Field(
+        default=8, ge=1, le=10**6, description="Gradient steps after each rollout."
+    )
     n_step: Int = Field(default=1000, ge=1, le=10**5, description="Rewards summed before bootstrapping.")
     search_value_share: Float = Field(
         default=0.5,
@@ -83,9 +99,13 @@ class SearchSettings(GameSettings):
         description="Weight of the search's root value in a value target; the rest is the n-step return.",
     )
     value_weight: Float = Field(default=1.0, ge=0, description="Weight of the value loss.")
-    weight_decay: Float = Field(default=0.01, ge=0, le=100, description="Decoupled weight decay, as in AdamW.")
+    weight_decay: Float = Field(
+        default=0.01, ge=0, le=100, description="Decoupled weight decay, as in AdamW."
+    )
     symmetries: bool = Field(default=True, description="Augment batches with rotated and mirrored boards.")
-    prioritized: bool = Field(default=False, description="Prioritized replay, by each position's last value error.")
+    prioritized: bool = Field(
+        default=False, description="Prioritized replay, by each position's last value error."
+    )
     priority_alpha: Float = Field(
         default=0.5, ge=0, le=2, description="Exponent of the priorities; 0 is uniform sampling."
     )

@@ -23,7 +23,9 @@ class SearchTargets(NamedTuple):
     @staticmethod
     def zeros(num_rows: int, num_actions: int) -> "SearchTargets":
         """Return zeroed targets."""
-        return SearchTargets(np.zeros((num_rows, num_actions), np.float32), np.zeros(num_rows), np.zeros(num_rows))
+        return SearchTargets(
+            np.zeros((num_rows, num_actions), np.float32), np.zeros(num_rows), np.zeros(num_rows)
+        )
 
     def write(self, rows: np.ndarray | slice, targets: "SearchTargets") -> None:
         """Overwrite these `rows` with `targets`."""

@@ -45,9 +45,10 @@ def collect_dataset(env: Any, settings: DiscoverySettings, *, allow_import: bool
         """Return the transitions, and [time, num_envs] bool: the steps that begin an episode."""
         env_factory = replace(setup.env_factory, max_episode_steps=time_limit)
         seed = settings.seed + 1 if time_limit is None else settings.seed
-        with open_envs(setup, env_factory, env_spaces, num_envs) as vec_env:
+        policy = setup.make_policy() if setup.plays_batches else None  # None takes random actions.
+        with setup.open_vec_env(num_envs, env_factory=env_factory, env_spaces=env_spaces) as vec_env:
             experience = collect_transitions(
-                vec_env, env_spaces, steps=steps, seed=seed, player=setup.batched_player(), epsilon=settings.explore
+                vec_env, env_spaces, steps=steps, seed=seed, policy=policy, epsilon=settings.explore
             )
         variables.check_declared_rules(experience)
         transitions = variables.make_transitions(experience, num_envs=vec_env.num_envs).select(slice(steps))
@@ -63,13 +64,21 @@ def collect_dataset(env: Any, settings: DiscoverySettings, *, allow_import: bool
         long_episode, episode_starts = collect(total_steps // 2, 1, None)
         transitions = transitions.select(slice(total_steps - total_steps // 2)).concatenate(long_episode)
     if not episode_starts[1:].any():
-        notice(f"No episode ended within {len(episode_starts):,} steps, so the graph holds only that far into one.")
+        notice(
+            f"No episode ended within {len(episode_starts):,} steps, so the graph holds only that far into one."
+        )
     return Dataset(Path(setup.settings.env).name, variables.schema, transitions)
 
 
 def open_envs(setup: Any, env_factory: Any, env_spaces: Any, num_envs: int) -> Any:
     return contextlib.closing(
-        make_vec_env(env_factory, env_spaces, setup.settings, num_envs=num_envs, recommended_workers=setup.recommended_workers)
+        make_vec_env(
+            env_factory,
+            env_spaces,
+            setup.settings,
+            num_envs=num_envs,
+            recommended_workers=setup.recommended_workers,
+        )
     )
 
 
@@ -85,13 +94,17 @@ def read_dataset(data: Any, env: Any, settings: DiscoverySettings, *, allow_impo
     if env is not None:
         setup = _make_eval_setup(env, settings, allow_import)
         variables, _ = factorise(setup.env_factory, setup.env_probe, setup.env_spaces, settings)
-        actions = actions or tuple(variable.name for variable in variables.schema.action if variable.name in table)
+        actions = actions or tuple(
+            variable.name for variable in variables.schema.action if variable.name in table
+        )
         log_schema, _ = table_to_transitions(table, actions=actions)
         if log_schema.state[0].name.startswith("observation"):
             names = tuple(variable.name for variable in variables.schema.state)
     schema, transitions = table_to_transitions(table, actions=actions, names=names)
     if not schema.action:
-        notice(f"No column of {source} is called action. If some columns are actions, name them with --actions.")
+        notice(
+            f"No column of {source} is called action. If some columns are actions, name them with --actions."
+        )
     transitions = transitions.select(slice(settings.steps))
     check_enough_steps(len(transitions.block), schema, settings, stages=settings.stages)
     return Dataset(source, schema, transitions)

@@ -101,7 +101,11 @@ def discover(
         source, schema, transitions = dataset
         num_steps = len(transitions.block)
         display.print(f"Discovering on {num_steps:,} steps of {source}")
-        for role, variables in (("state", schema.state), ("action", schema.action), ("outcomes", schema.outcomes)):
+        for role, variables in (
+            ("state", schema.state),
+            ("action", schema.action),
+            ("outcomes", schema.outcomes),
+        ):
             if variables:
                 display.print(f"      {role}: {', '.join(variable.name for variable in variables)}")
         with fitting_threads(schema, config.threads):

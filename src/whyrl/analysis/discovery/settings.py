@@ -12,6 +12,7 @@ DEFAULT_STEPS = 20_000
 
 class DiscoverySettings(CausalSettings):
     """The causal settings, and how `whyrl discover` gets its data and tests its world model."""
+
     faint_edges: bool = Field(
         default=True, description=CausalSettings.model_fields["faint_edges"].description
     )
@@ -25,7 +26,9 @@ class DiscoverySettings(CausalSettings):
     max_episode_steps: Count | None = Field(
         default=None, description="Truncate episodes after this many steps."
     )
-    agent: str | None = Field(default=None, description="The agent that collects the steps. Unset: random actions.")
+    agent: str | None = Field(
+        default=None, description="The agent that collects the steps. Unset: random actions."
+    )
     explore: Annotated[Float, Field(ge=0, le=1)] | None = Field(
         default=None, description="The agent's probability of a random action. Unset: drawn per episode."
     )
@@ -39,7 +42,10 @@ class DiscoverySettings(CausalSettings):
         default=0.1, gt=0, lt=1, description="Fraction of the steps held out to test the world model."
     )
     stages: Int = Field(
-        default=1, ge=1, le=1000, description="Repeat discovery and the fit on this many growing parts of the data."
+        default=1,
+        ge=1,
+        le=1000,
+        description="Repeat discovery and the fit on this many growing parts of the data.",
     )
     salience: Float = Field(
         default=0.1, gt=0, le=1, description="Minimum weight of a parent in the action influence model."

@@ -27,7 +27,9 @@ def regions_figure(plane: StatePlane, embedded: np.ndarray, explained: np.ndarra
         ranks = plane.coordinates.argsort(0, kind="stable").argsort(0)
         x_band, y_band = (ranks * _COLOUR_BANDS // len(ranks)).T
     whiteness = (0.6 * (1 - y_band / (_COLOUR_BANDS - 1)))[:, None]
-    colours = colormaps["turbo"](0.05 + 0.9 * x_band / (_COLOUR_BANDS - 1))[:, :3] * (1 - whiteness) + whiteness
+    colours = (
+        colormaps["turbo"](0.05 + 0.9 * x_band / (_COLOUR_BANDS - 1))[:, :3] * (1 - whiteness) + whiteness
+    )
     figure, (left, middle, right) = _make_figure(1, 3, three_d=[1], widths=[1, 1.25, 0.55])
     _draw_plane(left, plane, colours, "States, coloured by region")
     _draw_embedding(middle, embedded, explained, "Their latent states", c=colours)
@@ -91,9 +93,7 @@ def drift_figure(drift: Drift, *, unroll_steps: int) -> Figure:
         axes.plot(steps, middle, ".-" if len(steps) < 20 else "-", color=colour, label=label)
         axes.fill_between(steps, low, high, color=colour, alpha=0.2, linewidth=0)
     for axes in (left, right):
-        axes.axvline(
-            unroll_steps, color=INK, linestyle=":", linewidth=1, label="unroll_steps in training"
-        )
+        axes.axvline(unroll_steps, color=INK, linestyle=":", linewidth=1, label="unroll_steps in training")
         axes.set(xlim=(0, None), ylim=(0, None))
     _set_labels(
         left,

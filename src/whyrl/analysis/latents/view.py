@@ -1,10 +1,9 @@
 """Writing the page of pictures of a MuZero agent's latent space."""
 
-import contextlib
 import io
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from html import escape
+from html import unescape
 from pathlib import Path
 from typing import NamedTuple, TypedDict, cast
 
@@ -26,9 +25,7 @@ from whyrl.analysis.latents.measurements import (
 )
 from whyrl.catalog import find_algorithm, variable_names
 from whyrl.core.errors import InputError, notice
-from whyrl.core.seeding import derive_seed
 from whyrl.envs.factory import ENDLESS_EPISODE_STEPS
-from whyrl.envs.vector.vectorization import make_vec_env
 from whyrl.evaluation.episode_limit import MAX_EPISODE_STEPS
 from whyrl.evaluation.setup import EvalSetup
 from whyrl.evaluation.staleness import EnvChangeDetector
@@ -142,11 +139,10 @@ def _play(setup: EvalSetup, policy: MuZeroPolicy, num_episodes: int, step_limit:
     env_factory = setup.env_factory
     if step_limit != env_factory.max_episode_steps:
         env_factory = replace(env_factory, max_episode_steps=step_limit + 1)
-    first_seed = derive_seed(setup.settings.seed, "evaluate")
     episodes = []
-    with contextlib.closing(make_vec_env(env_factory, setup.env_spaces, setup.settings, num_envs=num_episodes)) as env:
+    with setup.open_vec_env(num_episodes, env_factory=env_factory) as env:
         # The environment may allow fewer parallel instances than were asked for.
-        for seed in range(first_seed, first_seed + num_episodes, env.num_envs):
+        for seed in range(setup.first_seed, setup.first_seed + num_episodes, env.num_envs):
             episodes += play_episodes(env, policy, first_seed=seed)
     return episodes
 
@@ -162,7 +158,7 @@ def _check_can_replace(folder: Path) -> None:
             content = path.read_bytes()
         if path.name == _PAGE_NAME:
             old_page = content.decode(errors="replace")
-            is_ours = f"<title>{escape(_TITLE_PREFIX)}" in old_page
+            is_ours = f"<title>{_TITLE_PREFIX}" in unescape(old_page)
         else:
             is_ours = f'"{png_data_url(content)}"' in old_page
         if not is_ours:
@@ -225,5 +221,7 @@ def _pictures(
             "decoded",
             "The imagined episode, decoded",
             f"The first episode, in the environment's units: up to {figures.MAX_DECODED_ENTRIES} entries that change.",
-            figures.decoded_figure(names, real, policy.decode_vector(encoded[0]), policy.decode_vector(unrolled[0])),
+            figures.decoded_figure(
+                names, real, policy.decode_vector(encoded[0]), policy.decode_vector(unrolled[0])
+            ),
         )

@@ -24,7 +24,9 @@ class LinearFits:
 
     def predictions(self, edges: np.ndarray) -> np.ndarray:
         """Return [rows, outputs]: the fit of each output on its parents in `edges` [outputs, inputs]."""
-        return np.column_stack([self._fit(self._data, output, parents) for output, parents in enumerate(edges)])
+        return np.column_stack(
+            [self._fit(self._data, output, parents) for output, parents in enumerate(edges)]
+        )
 
     def strength(self, output: int, parent: int, parents: np.ndarray, *, min_std: float = 0.0) -> float:
         """Return the information that `parent` adds to the other `parents` [inputs], in nats per step."""

@@ -48,7 +48,9 @@ class Influences(NamedTuple):
     """How much each state influences each output, under each action."""
 
     actions: list[str]  # such as "action=left" or "throttle=0.5"
-    weights: np.ndarray  # [actions, outputs, states]: relative to the action under which that parent matters most
+    weights: (
+        np.ndarray
+    )  # [actions, outputs, states]: relative to the action under which that parent matters most
     attention: np.ndarray | None  # [actions, outputs, states + 1], if the network has attention
 
     def action_influence_model(self, model: WorldModel, threshold: float) -> dict[str, Graph]:
@@ -97,7 +99,9 @@ def held_out_errors(model: WorldModel, held_out: Transitions) -> dict[str, Outpu
     baseline_mean = skip_connection(inputs, model.predicts_delta) + model.target_mean
     predicted_classes = iter(prediction.probabilities.mean(0).argmax(-1).T)
     errors = {}
-    for index, (variable, mask) in enumerate(zip(model.schema.outputs, model.loss_mask(outputs).T, strict=True)):
+    for index, (variable, mask) in enumerate(
+        zip(model.schema.outputs, model.loss_mask(outputs).T, strict=True)
+    ):
         rows = mask if mask.any() else np.ones_like(mask)
         target = outputs[rows, index]
         if variable.num_classes:
@@ -136,7 +140,9 @@ def has_learned(model: WorldModel, held_out: Transitions) -> bool:
     mean = prediction.mean.mean(0) - current
     probabilities = iter(prediction.probabilities.mean(0).swapaxes(0, 1))
     r_squared = []
-    for index, (variable, rows) in enumerate(zip(model.schema.outputs, model.loss_mask(outputs).T, strict=True)):
+    for index, (variable, rows) in enumerate(
+        zip(model.schema.outputs, model.loss_mask(outputs).T, strict=True)
+    ):
         target, predicted = (outputs - current)[rows, index, None], mean[rows, index, None]
         if variable.num_classes:
             target = (target == variable.first_index + np.arange(variable.num_classes)).astype(float)
@@ -174,7 +180,9 @@ def measure_influences(model: WorldModel, data: Transitions) -> Influences:
         effects.append(np.column_stack([_effects(model, inputs, state) for state in range(num_states)]))
         if model.has_attention:
             attention.append(model.attention(inputs).mean(0))
-    sizes = np.array(effects).reshape(len(actions), len(model.edges), num_states) * model.edges[:, :num_states]
+    sizes = (
+        np.array(effects).reshape(len(actions), len(model.edges), num_states) * model.edges[:, :num_states]
+    )
     # An effect that is lost in an output's own noise gets a small weight under every action.
     std = np.median(model.predict(data.subsample(_ROWS_PER_ACTION).inputs).std, axis=(0, 1))
     noise_floor = np.where(std > 0, std, _MIN_PROBABILITY_CHANGE)[:, None]

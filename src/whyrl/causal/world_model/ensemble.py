@@ -21,7 +21,12 @@ from whyrl.nets.flat_parameters import FlatModule
 from whyrl.nets.optimizer import Adam, warmup_cosine_decay
 from whyrl.system.memory import require_memory
 
-_ARCHITECTURES = {"attention": AttentionNetwork, "dense": AttentionNetwork, "mlp": SharedMLP, "recur": GRUNetwork}
+_ARCHITECTURES = {
+    "attention": AttentionNetwork,
+    "dense": AttentionNetwork,
+    "mlp": SharedMLP,
+    "recur": GRUNetwork,
+}
 _MIN_STD = 3e-3  # in target stds
 _STATE_SAMPLE_ROWS = 4000
 _BYTES_PER_ACTIVATION = 40  # including what its gradient needs
@@ -71,7 +76,11 @@ class WorldModel:
             fix="Lower model_hidden, model_batch_size or ensemble_size.",
         )
         shape = EnsembleShape(
-            self.ensemble_size, num_outputs, head_width(schema.outputs), num_states, self.encoder.column_variable
+            self.ensemble_size,
+            num_outputs,
+            head_width(schema.outputs),
+            num_states,
+            self.encoder.column_variable,
         )
         self.network = FlatModule(_ARCHITECTURES[settings.world_model](shape, hidden, rng), gpu=gpu)
         module = self.network.module

@@ -109,7 +109,9 @@ class GRUNetwork(nn.Module):
         inputs = columns.repeat_interleave(shape.num_outputs, 0).split(self._input_widths, 1)
         parent_masks = graph.repeat(shape.num_members, 1)[..., None, None].unbind(1)
         final_states = []
-        for direction, weights, recurrent in zip((1, -1), self.input_weights, self.recurrent_layers, strict=True):
+        for direction, weights, recurrent in zip(
+            (1, -1), self.input_weights, self.recurrent_layers, strict=True
+        ):
             state = columns.new_zeros(shape.num_networks, size, columns.shape[2])
             sequence = list(zip(inputs, weights.split(self._input_widths, 2), parent_masks, strict=True))
             for value, weight, is_parent in sequence[::direction]:

@@ -57,18 +57,24 @@ def error_ratios(x: np.ndarray, y: np.ndarray, z: np.ndarray, rng: np.random.Gen
     permutations = [rng.permutation(len(y)) for _ in range(_TUNING_SPLITS + _TEST_SPLITS)]
     tuning_splits, test_splits = permutations[:_TUNING_SPLITS], permutations[_TUNING_SPLITS:]
 
-    def held_out_errors(features: np.ndarray, min_samples_split: float, splits: list[np.ndarray]) -> np.ndarray:
+    def held_out_errors(
+        features: np.ndarray, min_samples_split: float, splits: list[np.ndarray]
+    ) -> np.ndarray:
         errors = []
         for permutation in splits:
             test, train = permutation[:num_held_out], permutation[num_held_out:]
-            tree = regressor(min_samples_split=min_samples_split, random_state=0).fit(features[train], y[train])
+            tree = regressor(min_samples_split=min_samples_split, random_state=0).fit(
+                features[train], y[train]
+            )
             errors.append(np.square(tree.predict(features[test]).reshape(num_held_out, -1) - y[test]).mean())
         return np.array(errors) + 1e-10
 
     def tuned_errors(features: np.ndarray) -> np.ndarray:
         if not features.shape[1]:
             features = np.zeros((len(y), 1))
-        best = min(_MIN_SAMPLES_SPLIT_GRID, key=lambda size: held_out_errors(features, size, tuning_splits).mean())
+        best = min(
+            _MIN_SAMPLES_SPLIT_GRID, key=lambda size: held_out_errors(features, size, tuning_splits).mean()
+        )
         return held_out_errors(features, best, test_splits)
 
     return tuned_errors(z) / tuned_errors(np.column_stack((x, z)))

@@ -58,7 +58,9 @@ def masked_test(
     changed = data.outputs != skip_connection(data.inputs, is_discrete_state)
     seldom_changes = is_discrete_state & changed.any(0) & (changed.mean(0) < _RARE_CHANGE_FRACTION)
 
-    def test_outputs(outputs: np.ndarray, offset: np.ndarray, assumed: np.ndarray, min_std: float) -> _EdgeTest:
+    def test_outputs(
+        outputs: np.ndarray, offset: np.ndarray, assumed: np.ndarray, min_std: float
+    ) -> _EdgeTest:
         """Test the masked `outputs` less an `offset` that uses the `assumed` edges, and update `evidence`."""
         variables = [schema.outputs[index] for index in np.flatnonzero(outputs)]
         residuals = data._replace(outputs=(data.outputs - offset)[:, outputs])

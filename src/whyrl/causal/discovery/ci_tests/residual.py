@@ -54,7 +54,11 @@ def residual_test(
     untested = excluded | is_categorical
     # Each input is tested twice: for a linear effect, and for a nonlinear one.
     min_z_score = -NormalDist().inv_cdf(_FAMILYWISE_ERROR_RATE / max(len(schema.inputs), _MIN_TESTS) / 2)
-    strength, stability, present = evidence.strength.copy(), evidence.stability.copy(), evidence.present.copy()
+    strength, stability, present = (
+        evidence.strength.copy(),
+        evidence.stability.copy(),
+        evidence.present.copy(),
+    )
     misfit = np.zeros(len(schema.outputs))
     needs_fit = fits.has_linear_residual(parents) & [variable.kind == "real" for variable in schema.outputs]
     needs_fit &= ~(parents | untested).all(1)
@@ -110,7 +114,9 @@ class _Refits:
         """Return [outputs] bool: the outputs that are not exactly linear in their parents."""
         return self._linear_residuals(parents).std(0) > self._linear_fits.resolution
 
-    def score_tests(self, outputs: np.ndarray, parents: np.ndarray) -> Iterator[tuple[int, ResidualScoreTest]]:
+    def score_tests(
+        self, outputs: np.ndarray, parents: np.ndarray
+    ) -> Iterator[tuple[int, ResidualScoreTest]]:
         """Fit the `outputs`, and yield the index and the test of each whose residuals are mostly noise."""
         if not len(outputs):
             return
@@ -150,4 +156,6 @@ class _Refits:
         """Return an untrained predictor of the linear residuals, and those residuals [outputs, rows]."""
         targets = self._linear_residuals(parents)[:, outputs]
         variables = [self._schema.outputs[output] for output in outputs]
-        return MaskedPredictor(variables, self._encoder, self._data._replace(outputs=targets), self._rng), targets.T
+        return MaskedPredictor(
+            variables, self._encoder, self._data._replace(outputs=targets), self._rng
+        ), targets.T

@@ -61,7 +61,9 @@ class ResidualScoreTest:
         """
         # An effect may be linear or quadratic, or may interact with the parents.
         linear = candidates[:, None]
-        terms = np.concatenate((linear, linear * linear, linear * self._principal_components), 1) * self._weight
+        terms = (
+            np.concatenate((linear, linear * linear, linear * self._principal_components), 1) * self._weight
+        )
         terms = _project_out(self._basis, terms)
         selected: list[int] = []
         while True:
