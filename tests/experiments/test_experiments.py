@@ -56,7 +56,7 @@ def test_a_grid_is_the_product_of_its_axes_variants_and_seeds():
         ({"grid": {"gamma": {"low": 1, "high": 0}}}, "needs low below high"),
         ({"grid": {"gamma": {"low": 0.5, "high": 2}}}, "gamma should be between 0 and 1"),
         ({"grid": {f"setting{n}": list(range(10)) for n in range(30)}}, "the limit is 100,000"),
-        ({"env": ["cartpole", "hex"]}, "hex has two"),
+        ({"env": ["cartpole", "hex"]}, "hex is a turn-based game"),
         ({"unroll_steps": 4}, "unroll_steps has no effect without"),
         ({"seeds": [1, 1]}, "should all differ"),
         ({"seeds": 0}, "or a count from 1"),
@@ -146,10 +146,11 @@ def test_no_run_is_lost_or_repeated_when_a_worker_or_the_job_is_killed():
         )
 
     def workers(process):
+        """Return the worker processes, without the resource trackers beside them."""
         return [
             child
             for child in psutil.Process(process.pid).children()
-            if "spawn_main" in " ".join(child.cmdline())
+            if "popen_loky" in " ".join(child.cmdline())
         ]
 
     with background(*write_job(data), "--jobs=1") as process:

@@ -391,7 +391,7 @@ def test_the_documented_slurm_recipe_lets_a_run_save_when_its_script_is_terminat
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     variables = os.environ | {"SLURM_ARRAY_TASK_ID": "2", "PATH": path}
 
-    with subprocess.Popen(["sh", "-c", wrapped], env=variables, start_forget_imports=True) as script:
+    with subprocess.Popen(["sh", "-c", wrapped], env=variables, start_new_session=True) as script:
         try:
             wait_until(lambda: has_metrics(run) or script.poll() is not None)
             script.terminate()
