@@ -121,6 +121,23 @@ def test_a_policy_file_holds_no_path_and_still_loads_for_its_author(algorithm, t
     assert whyrl.evaluate("alone.safetensors", episodes=3).returns == whyrl.evaluate(run, episodes=3).returns
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "is_edit"),
+    [("loss = -(", "loss = -2 * (", True), ("# With values", "# Given values", False)],
+)
+def test_a_resume_after_an_edit_of_the_algorithm_is_approximate(old, new, is_edit, algorithm, caplog):
+    train(algorithm)
+    file = Path("private/my_algorithm.py")
+    assert old in file.read_text()
+    file.write_text(file.read_text().replace(old, new))
+    forget_modules_in(Path.cwd())
+
+    whyrl.train(algorithm, "cartpole", steps=128, out="run", settings=SMALL, resume=True, progress=False)
+    assert ("has been edited since run was trained" in caplog.text) == is_edit
+    assert whyrl.resume("run", steps=192, progress=False).exact != is_edit
+    assert ("approximate: the source of its algorithm has been edited" in caplog.text) == is_edit
+
+
 def test_a_moved_file_is_named_again_on_resume(algorithm):
     straight = train(algorithm, "straight", steps=256)
     train(algorithm)
@@ -129,7 +146,9 @@ def test_a_moved_file_is_named_again_on_resume(algorithm):
 
     assert "--set algorithm=" in cli("resume", "run", "--steps=256").stderr
     assert "cannot change" in cli("resume", "run", "--steps=256", "--set=algorithm=ppo").stderr
-    cli_json("resume", "run", "--steps=256", "--set=algorithm=moved/my_algorithm.py:ALGORITHM")
+    assert cli_json("resume", "run", "--steps=256", "--set=algorithm=moved/my_algorithm.py:ALGORITHM")[
+        "exact"
+    ]
     assert_same_state(straight, "run")
     assert whyrl.load("run").steps > 0
 

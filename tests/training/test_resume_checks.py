@@ -95,6 +95,16 @@ def test_a_resume_that_may_differ_is_not_called_exact_then_or_later(env, setting
     assert not whyrl.resume("run", steps=192, progress=False).exact
 
 
+def test_a_resume_after_an_edit_of_the_encoder_is_approximate(caplog):
+    Path("edited_encoder.py").write_text("from sample_networks import Moody as Encoder\n")
+    train_tiny("ppo", "cartpole", steps=64, encoder="edited_encoder.py:Encoder")
+    assert whyrl.resume("run", steps=128, progress=False).exact
+    Path("edited_encoder.py").write_text("from sample_networks import Moody as Encoder\nSCALE = 2\n")
+
+    assert not whyrl.resume("run", steps=192, progress=False).exact
+    assert "the source of its encoder has been edited" in caplog.text
+
+
 def test_a_resume_with_other_software_is_not_called_exact():
     record = record_of(train_tiny("ppo", "cartpole", steps=64))
     Path("run/run.json").write_text(json.dumps(record | {"versions": record["versions"] | {"torch": "2.0"}}))

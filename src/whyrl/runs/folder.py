@@ -16,6 +16,7 @@ from whyrl.config.settings import Settings
 from whyrl.core.errors import InputError, short_repr
 from whyrl.core.version import FORMAT_VERSION, __version__
 from whyrl.runs.causal_files import CausalFiles
+from whyrl.runs.code_digests import code_digests
 from whyrl.runs.files import read_json, remove_partial_files, require_known_format, write_json
 from whyrl.runs.locks import is_locked, locked
 from whyrl.runs.saved_settings import parse_saved_settings
@@ -103,6 +104,7 @@ class RunFolder:
             "versions": versions(),
             "settings": settings.to_dict(),
             "fingerprint": fingerprint,
+            "code_digests": code_digests(settings),
         }
         write_json(self.run_json, record)
 

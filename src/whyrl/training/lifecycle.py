@@ -16,6 +16,7 @@ from whyrl.evaluation.episode_limit import cut_off_notice
 from whyrl.evaluation.sample import ReturnSample
 from whyrl.evaluation.tasks import make_scorer
 from whyrl.nets.threads import training_threads
+from whyrl.runs.code_digests import code_digests
 from whyrl.runs.folder import RunFolder
 from whyrl.runs.policy_file import read_policy_settings
 from whyrl.runs.tensor_files import read_arrays
@@ -63,7 +64,7 @@ def continue_run(
         if folder.checkpoint.exists():
             record_entries = restore_and_check(state, setup, folder)
         else:  # Its first save failed.
-            record_entries = {"fingerprint": setup.fingerprint}
+            record_entries = {"fingerprint": setup.fingerprint, "code_digests": code_digests(setup.settings)}
             _initialize(state, setup)
         with interrupts:
             folder.update(settings=setup.settings.to_dict(), status="running")

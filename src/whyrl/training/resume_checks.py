@@ -1,10 +1,11 @@
-"""Checks on resuming: whether the run continues exactly, and whether its environment has been edited."""
+"""Checks on resuming: whether the run continues exactly, and whether the user's code has been edited."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from whyrl.core.errors import notice
 from whyrl.envs.inspection.fingerprint import same_behaviour
+from whyrl.runs.code_digests import code_digests, edited_code
 from whyrl.runs.files import reading
 from whyrl.runs.folder import RunFolder, versions
 from whyrl.training.run_setup import RunSetup
@@ -14,7 +15,7 @@ _VERSIONS_THAT_AFFECT_RESULTS = ("torch", "numpy", "numba", "gymnasium", "proces
 
 
 def restore_and_check(state: TrainingState, setup: RunSetup, folder: RunFolder) -> dict[str, Any]:
-    """Load the checkpoint and compare the environment and the machine with those that wrote it.
+    """Load the checkpoint and compare the environment, the code and the machine with those that wrote it.
 
     If the environment has changed, stored experience is dropped. If the resume is not exact, the user is told
     why. Return the entries of run.json to update.
@@ -26,6 +27,7 @@ def restore_and_check(state: TrainingState, setup: RunSetup, folder: RunFolder) 
     with reading(folder.run_json):
         old_threads, old_versions = record["settings"].get("threads"), record.get("versions") or {}
         machine_changes = list(_machine_changes(setup, old_threads, old_versions))
+        edits = [f"the source of its {key} has been edited" for key in edited_code(record, setup.settings)]
         env_changed_at = list(record.get("env_changed_at") or ())
     follows_seed = setup.findings.follows_seed
     is_same_env = same_behaviour(record.get("fingerprint"), setup.fingerprint)  # None if it cannot be told
@@ -33,10 +35,14 @@ def restore_and_check(state: TrainingState, setup: RunSetup, folder: RunFolder) 
         # The best policy reaches states that the fingerprint's random steps do not.
         score_changed = state.evaluator.rescore_best(state.current_policy())
         state.source.after_evaluation()
-        if score_changed and follows_seed and record.get("fingerprint") and not machine_changes:
+        if score_changed and follows_seed and record.get("fingerprint") and not (machine_changes or edits):
             is_same_env = False
 
-    entries: dict[str, Any] = {"fingerprint": setup.fingerprint, "versions": versions()}
+    entries: dict[str, Any] = {
+        "fingerprint": setup.fingerprint,
+        "code_digests": code_digests(setup.settings),
+        "versions": versions(),
+    }
     if is_same_env is False:
         state.discard_experience()
         entries["env_changed_at"] = [*env_changed_at, state.source.steps]
@@ -50,7 +56,7 @@ def restore_and_check(state: TrainingState, setup: RunSetup, folder: RunFolder) 
         inexact_reasons.append("whyrl cannot tell whether the environment has changed")
     if setup.settings.steps is None:
         inexact_reasons.append("its schedules depend on elapsed time")
-    inexact_reasons += machine_changes
+    inexact_reasons += edits + machine_changes
     if inexact_reasons:
         notice(f"This resume is approximate: {inexact_reasons[0]}.")
     state.exact = state.exact and not inexact_reasons and record.get("exact", True) is True

@@ -10,9 +10,10 @@ from whyrl.catalog import declare_algorithm, find_algorithm
 from whyrl.config import user_code
 from whyrl.config.files import check_limits, merge
 from whyrl.config.settings import Settings
-from whyrl.core.errors import InputError, short_repr
+from whyrl.core.errors import InputError, notice, short_repr
 from whyrl.core.version import FORMAT_VERSION
 from whyrl.envs.inspection.fingerprint import same_behaviour
+from whyrl.runs.code_digests import edited_code
 from whyrl.runs.files import reading, require_writable
 from whyrl.runs.folder import RunFolder, require_plain_name, unused_name
 from whyrl.runs.migrations import migrate_settings, original_version
@@ -126,6 +127,8 @@ def _resume_existing(
         )
     if record.get("status") == "finished" and (is_same_env or not folder.checkpoint.exists()):
         with reading(folder.run_json):
+            for key in edited_code(record, setup.settings):
+                notice(f"The source of the {key} has been edited since {folder} was trained with it.")
             return Run.from_record(folder.path, {"episodes": setup.settings.eval_episodes} | record)
     if folder.checkpoint.exists():
         return resume_run(
