@@ -1,1 +1,1 @@
-"""Views into what an agent has learned."""
+"""Explanations of one decision: why this action, why not another, and how reliable the answer is."""

@@ -1,8 +1,12 @@
-"""Actions by name, and the ones that could have been taken instead. An action is one row."""
+"""Names, parses and enumerates the actions of a single-agent environment.
+
+An action here is one row in the layout of `ActionLayout`: discrete indices, then continuous values that are
+scaled to [-1, 1].
+"""
 
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,130 +17,158 @@ from whyrl.core.variables import Variable
 from whyrl.evaluation.setup import EvalSetup
 from whyrl.play.terminal import parse_move
 
-_LONGEST_TEXT = 10_000
+_MAX_TEXT_LENGTH = 10_000
 
 
 class IllegalAction(InputError):
-    pass
+    """An action that the environment has, but that is not legal at the step in question."""
 
 
-class Acting(Protocol):
-    @property
-    def actions(self) -> ActionLayout: ...
+class NamedActions(NamedTuple):
+    """An action space together with the names of its variables and of their values."""
 
-    @property
-    def action_variables(self) -> tuple[Variable, ...]: ...
+    layout: ActionLayout
+    variables: tuple[Variable, ...]
 
+    @staticmethod
+    def from_setup(eval_setup: EvalSetup) -> "NamedActions":
+        """Return the actions of an environment, under the names that it declares."""
+        layout = eval_setup.env_spaces.actions
+        return NamedActions(layout, action_variables(layout, eval_setup.declared_variables))
 
-class _Acting(NamedTuple):
-    actions: ActionLayout
-    action_variables: tuple[Variable, ...]
+    def values(self, action: np.ndarray) -> np.ndarray:
+        """Return the value of each action variable, in the environment's own units."""
+        return self.layout.to_env_values(action[None])[0]
 
+    def name(self, action: np.ndarray) -> str:
+        """Return the name of an action, such as `push_left` or `flow=0.5, horn=0`."""
+        pairs = zip(self.variables, self.values(action), strict=True)
+        texts = {variable.name: variable.format_value(value) for variable, value in pairs}
+        if len(self.variables) == 1 and self.variables[0].categories:
+            (category,) = texts.values()
+            if not re.fullmatch(r"-?\d+", category):
+                return category
+        return ", ".join(f"{name}={text}" for name, text in texts.items())
 
-def acting_in(eval_setup: EvalSetup) -> Acting:
-    actions = eval_setup.env_spaces.actions
-    return _Acting(actions, action_variables(actions, eval_setup.declared_variables))
+    def choice_names(self) -> list[str]:
+        """Return a name for each entry of the action mask: each value of each discrete variable."""
+        layout = self.layout
+        if layout.width == 1 and not layout.num_continuous:
+            return [self.name(np.array([index])) for index in range(layout.mask_size)]
+        names = []
+        for position, size in enumerate(layout.discrete_sizes.tolist()):
+            rows = np.zeros((size, layout.width), layout.dtype)
+            rows[:, position] = np.arange(size)
+            values = layout.to_env_values(rows)
+            column = np.ptp(values, axis=0).argmax()  # the variable that this position of a row controls
+            variable = self.variables[column]
+            names += [f"{variable.name}={variable.format_value(value)}" for value in values[:, column]]
+        return names
 
+    def alternatives(
+        self, chosen: np.ndarray, legal: np.ndarray, scores: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Return [alternatives, width]: the legal neighbours of `chosen`, sorted by the policy's `scores`.
 
-def action_name(subject: Acting, action: np.ndarray) -> str:
-    variables, values = subject.action_variables, subject.actions.to_env_values(action[None])[0]
-    texts = [variable.format_value(value) for variable, value in zip(variables, values, strict=True)]
-    if len(variables) == 1 and variables[0].categories and not re.fullmatch(r"-?\d+", texts[0]):
-        return texts[0]
-    return ", ".join(f"{variable.name}={text}" for variable, text in zip(variables, texts, strict=True))
+        A neighbour differs in one discrete variable, or by half the range in one or all continuous ones.
+        """
+        layout, candidates = self.layout, []
+        num_discrete = len(layout.discrete_sizes)
+        if layout.num_continuous:
+            discrete, continuous = chosen[:num_discrete], chosen[num_discrete:]
+            clipped = continuous.clip(-1, 1)
+            shifted = np.where(clipped > 0, clipped - 1, clipped + 1)
+            candidates.append(np.concatenate((discrete, shifted)))
+            if len(continuous) > 1:
+                one_shifted = np.where(np.eye(len(continuous), dtype=bool), shifted, continuous)
+                candidates += [np.concatenate((discrete, row)) for row in one_shifted]
+        for column, size in enumerate(layout.discrete_sizes.tolist()):
+            candidates += [np.where(np.arange(len(chosen)) == column, index, chosen) for index in range(size)]
+        rows = np.array(candidates, layout.dtype)
+        differs = (layout.to_env_values(rows) != self.values(chosen)).any(1)
+        rows = rows[differs & layout.is_legal(rows, np.tile(legal, (len(rows), 1)))]
+        return rows if scores is None else rows[np.argsort(-scores[rows[:, 0]], kind="stable")]
 
+    def parse(self, request: Any, chosen: np.ndarray, legal: np.ndarray) -> np.ndarray:
+        """Return the action that the user asked for, or raise InputError.
 
-def rivals(subject: Acting, chosen: np.ndarray, legal: np.ndarray, liking: np.ndarray | None) -> np.ndarray:
-    """Legal actions that differ in one choice, or by half the range of the quantities. Best liked first."""
-    actions, others = subject.actions, []
-    groups = len(actions.discrete_sizes)
-    if actions.num_continuous:
-        now = chosen[groups:].clip(-1, 1)
-        moved = np.where(now > 0, now - 1, now + 1)
-        singly = np.where(np.eye(len(now), dtype=bool), moved, chosen[groups:])[: len(now) * (len(now) > 1)]
-        others += [np.concatenate((chosen[:groups], numbers)) for numbers in (moved, *singly)]
-    for group, size in enumerate(actions.discrete_sizes.tolist()):
-        others += [np.where(np.arange(len(chosen)) == group, value, chosen) for value in range(size)]
-    rows = np.array(others, actions.dtype)
-    differs = (subject.actions.to_env_values(rows) != subject.actions.to_env_values(chosen[None])).any(1)
-    rows = rows[differs & actions.is_legal(rows, np.tile(legal, (len(rows), 1)))]
-    return rows if liking is None else rows[np.argsort(-liking[rows[:, 0]], kind="stable")]
-
-
-def parse_action(subject: Acting, given: Any, chosen: np.ndarray, legal: np.ndarray) -> np.ndarray:
-    """A name, numbers, or NAME=VALUE for some variables, which leaves the rest as they were `chosen`."""
-    variables, actions = subject.action_variables, subject.actions
-    values, names = subject.actions.to_env_values(chosen[None])[0], dict(enumerate(v.name for v in variables))
-    parts = _parts(subject, given)
-    if not parts or (len(parts) != len(variables) and not all(name for name, _ in parts)):
-        example = action_name(subject, chosen)
-        raise InputError(
-            f"{short_repr(given)} is not an action. Write one as in {example}. {_choices(subject)}"
-        )
-    for place, (name, text) in enumerate(parts):
-        if (column := parse_move(name, names) if name else place) is None:
-            hint = did_you_mean(name, names.values())
-            raise InputError(f"The action has no variable {short_repr(name)}.{hint} {_choices(subject)}")
-        if (value := _value(variables[column], text, *actions.bounds[:, column])) is None:
-            hint = did_you_mean(text, variables[column].categories)
-            raise InputError(
-                f"{short_repr(text)} is not a value of {names[column]}.{hint} {_choices(subject)}"
+        `request` is a member of the action space, a name, numbers, a dict, or `NAME=VALUE,...`. Variables
+        that it does not mention keep their values from `chosen`.
+        """
+        values = self.values(chosen)
+        names = dict(enumerate(variable.name for variable in self.variables))
+        assignments = self._split(request)
+        is_complete = len(assignments) == len(names) or all(name for name, _ in assignments)
+        if not assignments or not is_complete:
+            raise self._error(f"{short_repr(request)} is not an action. Write one as in {self.name(chosen)}.")
+        for position, (name, text) in enumerate(assignments):
+            column = parse_move(name, names) if name else position
+            if column is None:
+                hint = did_you_mean(name, names.values())
+                raise self._error(f"The action has no variable {short_repr(name)}.{hint}")
+            value = _parse_value(self.variables[column], text, *self.layout.bounds[:, column])
+            if value is None:
+                hint = did_you_mean(text, self.variables[column].categories)
+                raise self._error(f"{short_repr(text)} is not a value of {names[column]}.{hint}")
+            values[column] = value
+        action = self.layout.from_env_values(values[None])[0]
+        if not self.layout.is_legal(action[None], legal[None])[0]:
+            legal_names = [self.name(row) for row in (chosen, *self.alternatives(chosen, legal))]
+            raise IllegalAction(
+                f"{self.name(action)} is not legal at this step. "
+                f"These are: {join_truncated(legal_names, separator='; ')}."
             )
-        values[column] = value
-    action = actions.from_env_values(values[None])
-    if not actions.is_legal(action, legal[None])[0]:
-        allowed = [action_name(subject, row) for row in (chosen, *rivals(subject, chosen, legal, None))]
-        name = action_name(subject, action[0])
-        raise IllegalAction(
-            f"{name} is not legal at this step. These are: {join_truncated(allowed, separator='; ')}."
-        )
-    return action[0]
+        return action
 
-
-def _parts(subject: Acting, given: Any) -> list[tuple[str, str]]:
-    """Each a variable's name, or none, and a value."""
-    variables = subject.action_variables
-    if isinstance(given, Mapping) and set(given) <= {variable.name for variable in variables}:
-        return [(name, _plain_text(value)) for name, value in given.items()]
-    if not isinstance(given, str):
-        try:
-            return [("", repr(value)) for value in subject.actions.flatten(given).tolist()]
-        except InputError:
+    def _split(self, request: Any) -> list[tuple[str, str]]:
+        """Return (variable name or "", value as text) pairs. The list is empty if `request` is no action."""
+        variables = self.variables
+        if isinstance(request, Mapping) and set(request) <= {variable.name for variable in variables}:
+            return [(name, _scalar_text(value)) for name, value in request.items()]
+        if not isinstance(request, str):
+            try:
+                return [("", repr(value)) for value in self.layout.flatten(request).tolist()]
+            except InputError:
+                return []
+        text = request.strip()
+        if len(text) > _MAX_TEXT_LENGTH:
             return []
-    text = given.strip()
-    if len(text) > _LONGEST_TEXT:
-        return []
-    if len(variables) == 1 and parse_move(text, dict(enumerate(variables[0].categories))) is not None:
-        return [("", text)]
-    text = text[1:-1] if text[:1] + text[-1:] in ("[]", "()") else text
-    # The commas inside a name such as valve[0,1] do not part anything.
-    pieces = re.split(r",(?![\d,]*\])", text) if re.search("[,=]", text) else text.split()
-    return [(name.strip(), value.strip()) for name, _, value in (piece.rpartition("=") for piece in pieces)]
+        if len(variables) == 1 and parse_move(text, dict(enumerate(variables[0].categories))) is not None:
+            return [("", text)]
+        if text[:1] + text[-1:] in ("[]", "()"):
+            text = text[1:-1]
+        # A comma inside a name such as valve[0,1] is not a separator.
+        pieces = re.split(r",(?![\d,]*\])", text) if re.search("[,=]", text) else text.split()
+        assignments = [piece.rpartition("=") for piece in pieces]
+        return [(name.strip(), value.strip()) for name, _, value in assignments]
+
+    def _error(self, message: str) -> InputError:
+        """Return an error whose `message` is followed by the valid values of each variable."""
+        ranges = [
+            f"{variable.name} is one of {join_truncated(variable.categories)}"
+            if variable.categories
+            else f"{variable.name} is from {low:g} to {high:g}"
+            for variable, (low, high) in zip(self.variables, self.layout.bounds.T, strict=True)
+        ]
+        return InputError(f"{message} Here {join_truncated(ranges, separator='; ')}.")
 
 
-def _plain_text(value: Any) -> str:
-    return str(value.item() if getattr(value, "size", 0) == 1 else value)
+def _scalar_text(value: Any) -> str:
+    is_numpy_scalar = getattr(value, "size", 0) == 1
+    return str(value.item() if is_numpy_scalar else value)
 
 
-def _value(variable: Variable, text: str, low: float, high: float) -> float | None:
+def _parse_value(variable: Variable, text: str, low: float, high: float) -> float | None:
+    """Return the value that `text` names or spells, or None if the variable cannot take it."""
     names = ("false", "true") if variable.kind == "boolean" else variable.categories
-    if (named := parse_move(text, dict(enumerate(names, variable.first_index)))) is not None:
-        return named
+    if (index := parse_move(text, dict(enumerate(names, variable.first_index)))) is not None:
+        return index
     try:
         value = float(text)
     except ValueError:
         return None
-    # A bound of float32's is not quite the number that was typed for it.
-    slack = 1e-6 * abs(value) * (variable.kind == "real")
-    fits = np.isfinite(value) and low - slack <= value <= high + slack
-    return value if fits and (variable.kind == "real" or value % 1 == 0) else None
-
-
-def _choices(subject: Acting) -> str:
-    ranges = [
-        f"{variable.name} is one of {join_truncated(variable.categories)}"
-        if variable.categories
-        else f"{variable.name} is from {low:g} to {high:g}"
-        for variable, (low, high) in zip(subject.action_variables, subject.actions.bounds.T, strict=True)
-    ]
-    return f"Here {join_truncated(ranges, separator='; ')}."
+    is_real = variable.kind == "real"
+    # A float32 bound differs slightly from the decimal number that the user types for it.
+    tolerance = 1e-6 * abs(value) if is_real else 0.0
+    is_in_range = np.isfinite(value) and low - tolerance <= value <= high + tolerance
+    return value if is_in_range and (is_real or value % 1 == 0) else None

@@ -1,22 +1,30 @@
-"""`whyrl.explain`: one decision of an agent, or of any function from an observation to an action."""
+"""`whyrl.explain`: explains one decision of an agent, or of any function from observations to actions."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TextIO
 
-from whyrl.explanations.render.text import as_text
+from whyrl.config import user_code
+from whyrl.explanations.render.text import sections_to_text
 from whyrl.explanations.session import ExplainSession
 from whyrl.runs.players import PlayerLike
 
 
 @dataclass(frozen=True)
 class Explanation:
-    """What `whyrl.explain` returns. Printed, it is the answer in sentences.
+    """The result of `whyrl.explain`. Print it to read the answer in sentences.
 
-    `chain` holds nodes with a `variable` and a `step`, counted from the decision, and `links` join them by
-    their places. `return_gap` (chosen less alternative), its 90% `interval` and the `verdict` are None unless
-    an alternative was asked about. `data` is all that `whyrl explain --json` gives.
+    Attributes:
+        step: The step that is explained, counted from 0.
+        action: The action that the agent chose there.
+        chain: The nodes of the causal chain. Each has a `variable`, a `step` counted from the decision, a
+            `kind`, its `value`, and under `otherwise` the value that the alternative action would give.
+        links: The edges of the chain. `from` and `to` are indices into `chain`, and `effect` is signed.
+        return_gap: The return of the chosen action minus that of the alternative, or None without one.
+        interval: The 90% interval of `return_gap`, or None.
+        verdict: "right", "wrong", "no difference" or "cannot tell"; or None without an alternative.
+        data: Everything that `whyrl explain --json` prints.
     """
 
     step: int
@@ -29,9 +37,10 @@ class Explanation:
     data: dict[str, Any] = field(repr=False)
 
     def __str__(self) -> str:
-        return as_text(self.data["sentences"])
+        return sections_to_text(self.data["sentences"])
 
 
+@user_code.temporary_import_paths()
 def explain(
     agent: PlayerLike,
     env: str | Callable[..., Any] | None = None,
@@ -54,15 +63,34 @@ def explain(
     allow_import: bool = False,
     progress: bool | TextIO = True,
 ) -> Explanation:
-    """Plays the episode of this `seed`, and explains one `step` of it: by default the most decisive.
+    """Play one episode, and explain why the agent acted as it did at one step.
 
-    `agent` is a run, a policy file, a loaded agent, or a function from an observation to an action, which
-    needs an `env`. `why_not` is another action: a member of the space, its name, or a dict of some of its
-    variables. The first call fits a world model, which is kept beside the agent, or for as long as the
-    function lives. The other arguments are the flags of `whyrl explain`, and `whyrl list explain` shows the
-    `settings`.
+    For most single-agent environments, the first call fits a world model. It is cached beside the agent, or
+    in memory for a function.
+
+    Args:
+        agent: A run folder, a policy file, a loaded agent, or a function from an observation to an action.
+        env: The environment. It defaults to the agent's own, and a function needs one.
+        step: The step to explain, counted from 0. By default, the one at which the action matters most.
+        why_not: An alternative action to compare with: a member of the action space, its name, or a dict
+            of values for some of the action's variables.
+        horizon: The number of steps that the causal chain covers.
+        threshold: The smallest fraction of the total effect on a variable that makes a link of the chain.
+        rewards: The reward terms that the chain should lead to. By default, all of them.
+        minimal: Whether to leave out the middle of the chain.
+        verify: Whether to also play both actions in the real environment.
+        moments: Whether to list the most important steps of the episode.
+        seed: Selects the episode, which is the first that `whyrl.evaluate` plays with this seed.
+        moves: In a two-player game, the moves that open it, as in "4,1,4".
+        html: A file in which to write every step of the episode, as one page that works offline.
+        picture: A .png, .svg or .pdf file in which to draw the answer.
+        env_args: Arguments for the environment's constructor.
+        settings: Settings of the world model and its rollouts. `whyrl list explain` shows them.
+        refit: Whether to fit a new world model even if one is cached.
+        allow_import: Whether to import code that only the agent's files name. Use it only if you trust them.
+        progress: Whether to show progress, or a text stream to show it on.
     """
-    inquiry = ExplainSession(
+    session = ExplainSession(
         agent,
         env,
         question={
@@ -77,12 +105,20 @@ def explain(
         moves=moves,
         html=html,
         picture=picture,
-        env_args=env_args or {},
-        settings=settings or {},
+        env_args=env_args,
+        settings=settings,
         refit=refit,
         allow_import=allow_import,
         progress=progress,
     )
-    data = inquiry.answer(step, why_not, verify=verify, moments=moments)
-    compared = data.get("return_gap"), data.get("interval"), data.get("verdict")
-    return Explanation(data["step"], data["action"], data["chain"], data["links"], *compared, data)
+    data = session.explain(step, why_not, verify=verify, moments=moments).to_json()
+    return Explanation(
+        step=data["step"],
+        action=data["action"],
+        chain=data["chain"],
+        links=data["links"],
+        return_gap=data.get("return_gap"),
+        interval=data.get("interval"),
+        verdict=data.get("verdict"),
+        data=data,
+    )

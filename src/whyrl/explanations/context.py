@@ -1,69 +1,102 @@
-"""What is being explained: a policy in a one-player environment, in terms of its variables."""
+"""The policy and the single-agent environment that a world model explains, in terms of named variables."""
 
+import contextlib
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from whyrl.catalog import factorise, find_algorithm
-from whyrl.core.protocols import Policy
+from whyrl.core.protocols import Policy, VecEnv
 from whyrl.core.records import View
-from whyrl.core.rules import PlanningState
-from whyrl.envs.gym.checked_env import CheckedEnv
+from whyrl.core.rules import PlanningState, Rules
 from whyrl.evaluation.setup import EvalSetup
-from whyrl.explanations.horizons import steps_that_count
-from whyrl.explanations.settings import USUAL_GAMMA, ExplainSettings
+from whyrl.explanations.actions import NamedActions
+from whyrl.explanations.horizons import effective_horizon
+from whyrl.explanations.settings import DEFAULT_GAMMA, ExplainSettings
 from whyrl.players.function_policy import FunctionPolicy
 from whyrl.runs.trained_agent import TrainedAgent, saved_policy_of
+from whyrl.viz.progress import ProgressDisplay
+
+ExplainedPlayer = TrainedAgent | Callable[..., Any]
+"""A loaded agent, or a function from an observation to an action."""
 
 
 class ExplainContext:
-    def __init__(self, player: Any, eval_setup: EvalSetup, settings: ExplainSettings) -> None:
-        self.eval_setup, self.settings = eval_setup, settings
+    """A policy, its environment and the settings of the explanation.
+
+    Attributes:
+        variables: Converts between observations or actions and named variables, and holds the reward rules.
+        schema: The names and types of the world model's inputs and outputs.
+        function_policy: The same object as `policy` if the player is a function, else None.
+        policy_searches: Whether the policy runs a tree search, which makes each action expensive.
+        search_rules: The simulator that the policy searches in, if it needs one.
+    """
+
+    def __init__(self, player: ExplainedPlayer, eval_setup: EvalSetup, settings: ExplainSettings) -> None:
+        self.eval_setup, self.settings, self.env_factory = eval_setup, settings, eval_setup.env_factory
+        self.time_limit = self.env_factory.max_episode_steps
         self.variables, self.env_spaces = factorise(
-            eval_setup.env_factory, eval_setup.env_probe, eval_setup.env_spaces, settings
+            self.env_factory, eval_setup.env_probe, eval_setup.env_spaces, settings
         )
-        self.schema, self.actions = self.variables.schema, self.env_spaces.actions
-        self.action_variables = self.schema.action
-        self.env_factory, self.limit = eval_setup.env_factory, eval_setup.env_factory.max_episode_steps
-        self.saved = saved_policy_of(player) if isinstance(player, TrainedAgent) else None
-        self.policy: Policy = self.saved.policy if self.saved else FunctionPolicy(player, self.env_spaces)
-        own_gamma = self.saved.settings.gamma if self.saved else USUAL_GAMMA
-        self.gamma = own_gamma if settings.gamma is None else settings.gamma
-        self.name = f"The {eval_setup.settings.algorithm} agent" if self.saved else "The policy"
-        self.searches = hasattr(self.policy, "search")
-        self._rules = (
-            self.env_factory.planning_rules
-            if find_algorithm(eval_setup.settings.algorithm).needs_rules
-            else None
-        )
+        self.schema = self.variables.schema
+        self.actions = NamedActions(self.env_spaces.actions, self.schema.action)
+
+        self.policy: Policy
+        self.function_policy: FunctionPolicy | None = None
+        self.search_rules: Rules | None = None
+        if isinstance(player, TrainedAgent):
+            algorithm = find_algorithm(player.settings.algorithm)
+            self.policy, self.policy_searches = saved_policy_of(player).policy, algorithm.searches
+            if algorithm.needs_rules:
+                self.search_rules = self.env_factory.planning_rules
+            default_gamma = player.settings.gamma
+        else:
+            self.policy = self.function_policy = FunctionPolicy(player, self.env_spaces)
+            self.policy_searches, default_gamma = False, DEFAULT_GAMMA
+        self.gamma = default_gamma if settings.gamma is None else settings.gamma
 
     @property
-    def searches_only_for_real(self) -> bool:
-        """It plans from snapshots, which an imagined state does not have."""
-        return self._rules is not None and self.env_factory.rules is not None
+    def plans_from_snapshots(self) -> bool:
+        """Whether the policy searches from snapshots of the real environment, which imagined states lack."""
+        return self.search_rules is not None and self.env_factory.rules is not None
 
     @property
-    def shares_env(self) -> bool:
-        """Whether its search moves the only copy of the environment, in which the episode is played too."""
-        return self.searches_only_for_real and self.env_factory.single_instance is not None
+    def search_shares_env(self) -> bool:
+        """Whether the search steps the environment's only instance, in which the episode is played too."""
+        return self.plans_from_snapshots and self.env_factory.single_instance is not None
 
-    def try_out(self, view: View) -> None:
-        if isinstance(self.policy, FunctionPolicy):
-            self.policy.probe(view)
+    def effective_horizon(self, min_steps: int) -> float:
+        """Return the number of steps after which the discount is negligible, and at least `min_steps`."""
+        return effective_horizon(self.gamma, min_steps)
 
-    def look_ahead(self, horizon: int) -> float:
-        return steps_that_count(self.gamma, horizon)
-
-    def view(self, obs: np.ndarray, legal: np.ndarray) -> View:
-        """Of states that may never have happened."""
-        if self._rules is None or self.searches_only_for_real:
+    def imagined_view(self, obs: np.ndarray, legal: np.ndarray) -> View:
+        """Return the policy's input for a batch of observations that need not have really occurred."""
+        if self.search_rules is None or self.plans_from_snapshots:
             return View(obs, legal)
-        positions = self._rules.position_from(obs[:, -self.env_spaces.observations.frame_size :])
+        positions = self.search_rules.position_from(obs[:, -self.env_spaces.observations.frame_size :])
         assert positions is not None
-        return View(obs, legal, PlanningState(self._rules, positions))
+        return View(obs, legal, PlanningState(self.search_rules, positions))
 
-    def real_view(self, obs: np.ndarray, legal: np.ndarray, observation: Any, env: CheckedEnv) -> View:
-        if self._rules is None or not self.searches_only_for_real:
-            return self.view(obs, legal)
-        positions = self._rules.position_from(observation, env.mask, env.position())
-        return View(obs, legal, None if positions is None else PlanningState(self._rules, positions))
+    def open_vec_env(self, num_envs: int, time_limit: int | None) -> contextlib.closing[VecEnv]:
+        """Return a context manager for `num_envs` environments that truncate episodes at `time_limit`."""
+        env_factory = replace(self.env_factory, max_episode_steps=time_limit)
+        return self.eval_setup.open_vec_env(num_envs, env_factory=env_factory, env_spaces=self.env_spaces)
+
+    def policy_with_progress(self, display: ProgressDisplay, label: str, total_steps: int) -> Policy:
+        """Return the policy, wrapped so that its steps advance a progress bar."""
+        return _ProgressPolicy(self.policy, display, label, total_steps)
+
+
+class _ProgressPolicy:
+    """Passes on a policy's actions, and advances a progress bar by the number of them."""
+
+    def __init__(self, policy: Policy, display: ProgressDisplay, label: str, total_steps: int) -> None:
+        self._policy, self._display, self._label = policy, display, label
+        self._steps, self._total_steps = 0, total_steps
+
+    def act(self, view: View) -> np.ndarray:
+        self._steps += len(view.obs)
+        self._display.advance(self._label, min(self._steps / self._total_steps, 1))
+        return self._policy.act(view)

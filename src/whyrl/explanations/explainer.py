@@ -1,59 +1,72 @@
-"""What the command, the loop and the page ask of whoever explains: a world model, or a board's search."""
+"""The interface of an explainer, which the command, the interactive prompt and the HTML page all use."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
 from whyrl.core.errors import InputError, short_repr
-
-Answer = dict[str, Any]
-"""As JSON takes it. docs/explain.md lists the keys."""
+from whyrl.evaluation.setup import EvalSetup
+from whyrl.explanations.answers import Answer, ImportantStep
+from whyrl.runs.trained_agent import TrainedAgent
 
 
 class Explainer(Protocol):
+    """Plays one episode of an agent, and answers questions about its steps."""
+
     title: str
-    remark: str  # what a reader of the page must know besides, if anything
+    page_note: str  # a sentence for the top of the HTML page; may be empty
+    default_step: int | None  # the step to explain if none is asked for; None means the most important
 
     @property
-    def steps(self) -> int: ...
+    def episode_length(self) -> int:
+        """The number of steps that can be explained."""
 
-    def begin(self, seed: int) -> None:
-        """Plays another episode."""
+    def reset(self, seed: int) -> None:
+        """Play the episode of another seed."""
 
-    def glance(self, step: int) -> str:
-        """What was seen and done, in rich's markup."""
+    def describe_step(self, step: int) -> str:
+        """Return a short summary of the observation and the action at `step`, in rich's markup."""
 
-    def stakes(self) -> np.ndarray: ...
+    def importance(self) -> np.ndarray:
+        """Return [episode_length]: how much the choice of action matters at each step."""
 
-    def moments(self) -> list[dict[str, float]]: ...
+    def important_steps(self) -> list[ImportantStep]:
+        """Return the few most important steps, highest first."""
 
-    def describe_moments(self) -> list[str]:
-        """Return sentences on the moments, and on any steps that they leave out."""
+    def describe_important_steps(self) -> list[str]:
+        """Return a sentence on the most important steps, then any on steps that were not considered."""
 
-    def chooses(self, step: int, action: Any) -> bool:
-        """It refuses an action that is unknown, or not legal there."""
+    def is_chosen(self, step: int, action: Any) -> bool:
+        """Return whether the agent chose `action` at `step`. Raise InputError if it is unknown or illegal."""
 
-    def answer(self, step: int, why_not: Any = None, *, verify: bool = False) -> Answer: ...
+    def answer(self, step: int, why_not: Any = None, *, verify: bool = False) -> Answer:
+        """Explain `step`, and compare the chosen action with `why_not` if that is given.
+
+        `verify` also plays both actions in the real environment. Without `why_not`, it takes the agent's
+        second-best action as the alternative.
+        """
 
     def answers(self, steps: Sequence[int], why_not: Any = None) -> Iterator[Answer]:
-        """Each with a why-not: of the strongest rival, wherever `why_not` is none that could be asked."""
+        """Explain many steps for a page. Where `why_not` cannot be asked, use the second-best action."""
 
     def frames(self) -> tuple[Iterator[np.ndarray], float]:
-        """One before each step, and how many make a second."""
+        """Return an RGB frame from before each step, and the frames per second."""
 
 
-def require_step(step: Any, steps: int) -> int:
-    if isinstance(step, bool) or not isinstance(step, int | np.integer) or not 0 <= step < steps:
-        raise InputError(f"This episode has no step {short_repr(step)}. Its steps are 0 to {steps - 1}.")
+def episode_title(eval_setup: EvalSetup) -> str:
+    """Return a title such as "The ppo agent in cartpole"."""
+    player, env_name = eval_setup.player, Path(eval_setup.settings.env).name
+    if isinstance(player, TrainedAgent):
+        return f"The {player.settings.algorithm_label} agent in {env_name}"
+    return f"The policy in {env_name}"
+
+
+def require_step(step: Any, episode_length: int) -> int:
+    """Return `step` as an int, or raise InputError if the episode has no such step."""
+    if isinstance(step, bool) or not isinstance(step, int | np.integer) or not 0 <= step < episode_length:
+        raise InputError(
+            f"This episode has no step {short_repr(step)}. Its steps are 0 to {episode_length - 1}."
+        )
     return int(step)
-
-
-def preferences(found: Mapping[str, Any], names: Mapping[int, str]) -> Answer:
-    """What a policy's `inspect` found: its value, and its scores of the actions that have `names`."""
-    told = {"value": found["value"]} if "value" in found else {}
-    for key in ("probabilities", "q_values", "visit_counts"):
-        if names and key in found:
-            scores = np.hstack(found[key]).tolist()
-            told[key] = {name: scores[at] for at, name in names.items() if np.isfinite(scores[at])}
-    return told

@@ -1,4 +1,4 @@
-"""How long an episode is played, and how far a return is added up."""
+"""Limits on how long an episode is played, and on how many steps of a return are summed."""
 
 import math
 import numbers
@@ -7,24 +7,26 @@ from whyrl.core.errors import InputError
 from whyrl.envs.factory import ENDLESS_EPISODE_STEPS
 from whyrl.evaluation.episode_limit import MAX_EPISODE_STEPS
 
-MAX_STEPS = MAX_EPISODE_STEPS  # of an episode before the step that is explained, and of a future after it
+MAX_STEPS = MAX_EPISODE_STEPS  # applies both before the explained step, and to each rollout after it
 _NEGLIGIBLE_DISCOUNT = 1e-4
 
 
-def steps_that_count(gamma: float, horizon: int) -> float:
-    """Return the steps after which the discount is negligible: at least `horizon`, and infinite for 1."""
-    if gamma in (0, 1):
-        return math.inf if gamma else horizon
-    return max(horizon, math.ceil(math.log(_NEGLIGIBLE_DISCOUNT, gamma)))
+def effective_horizon(gamma: float, min_steps: int) -> float:
+    """Return the number of steps after which `gamma ** steps` is negligible. It is infinite for gamma = 1."""
+    if gamma == 0:
+        return min_steps
+    if gamma == 1:
+        return math.inf
+    return max(min_steps, math.ceil(math.log(_NEGLIGIBLE_DISCOUNT, gamma)))
 
 
-def steps_to_play(limit: int | None, step: object, look_ahead: float) -> int:
-    """Return where to stop an episode that has not ended, so that it holds `step` and its future."""
-    asked = int(step) if isinstance(step, numbers.Integral) else 0
-    if asked >= MAX_STEPS:
+def max_steps_to_play(time_limit: int | None, step: object, steps_after: float) -> int:
+    """Return where to stop an episode that does not end, so that it includes `step` and `steps_after` more.
+
+    `step` is the user's input. If it is not an integer it counts as 0 here, and is refused later.
+    """
+    explained_step = int(step) if isinstance(step, numbers.Integral) else 0
+    if explained_step >= MAX_STEPS:
         raise InputError(f"Only the first {MAX_STEPS:,} steps of an episode can be explained.")
-    return max(min(limit or ENDLESS_EPISODE_STEPS, MAX_STEPS), asked + int(min(look_ahead, MAX_STEPS)))
-
-
-def cut_remark(steps: int) -> str:
-    return f"The episode had not ended after {steps:,} steps. --step N explains a later one."
+    default = min(time_limit or ENDLESS_EPISODE_STEPS, MAX_STEPS)
+    return max(default, explained_step + int(min(steps_after, MAX_STEPS)))

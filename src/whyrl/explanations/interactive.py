@@ -1,88 +1,100 @@
-"""A person walks through an episode in the terminal, and asks."""
+"""The prompt at which a user steps through an episode in the terminal and asks questions."""
 
 import re
-from typing import Any
 
 from whyrl.core.errors import InputError, short_repr
 from whyrl.explanations.explainer import require_step
-from whyrl.explanations.render import text as sentences
+from whyrl.explanations.render.report import Report
 from whyrl.explanations.session import ExplainSession
 from whyrl.play.terminal import Quit, Terminal
 
 HELP = """\
-Enter, or N       go on one step, or N
-back [N], b       go back
+Enter, or N       go forward one step, or N steps
+back [N], b       go back one step, or N steps
 jump N, j         go to step N
 why, e            explain this step
 why not ACTION    compare with another action
-verify [ACTION]   the same, played for real too
-moments, m        the most decisive steps
-reset [SEED], r   another episode
-help, h           this list
+verify [ACTION]   compare, and play both actions in the real environment too
+moments, m        list the most important steps
+reset [SEED], r   play another episode
+help, h           show this list
 quit, q"""
-_SHORT = {"s": "step", "b": "back", "j": "jump", "go": "jump", "e": "why", "explain": "why", "m": "moments"}
-_SHORT |= {"r": "reset", "h": "help", "?": "help"}
+_ALIASES = {
+    "s": "step",
+    "b": "back",
+    "j": "jump",
+    "go": "jump",
+    "e": "why",
+    "explain": "why",
+    "m": "moments",
+    "r": "reset",
+    "h": "help",
+    "?": "help",
+}
 
 
-def run_interactive(
-    inquiry: ExplainSession, terminal: Terminal, *, step: int, seed: int
-) -> list[dict[str, Any]]:
-    """Returns the answers that were given."""
-    explainer, answers, shown = inquiry.explainer, [], None
+def run_interactive(session: ExplainSession, terminal: Terminal, *, step: int, seed: int) -> list[Report]:
+    """Read and run commands until the user quits, and return the reports that were printed."""
+    explainer = session.explainer
+    reports: list[Report] = []
     terminal.print(
-        f"{explainer.title}: {explainer.steps:,} steps. Enter goes on, why explains, help lists the rest."
+        f"{explainer.title}: {explainer.episode_length:,} steps. "
+        "Press Enter for the next step, type why to explain it, or help for the other commands."
     )
-    step = require_step(step, explainer.steps)
+    step, shown_step = require_step(step, explainer.episode_length), None
     while True:
-        if shown != (seed, step):
-            terminal.print_markup(explainer.glance(step), padded=False)
-            shown = seed, step
+        if step != shown_step:
+            terminal.print_markup(explainer.describe_step(step), padded=False)
+            shown_step = step
         try:
-            word, rest = _read(terminal.ask("> ", allow_blank=True))
-            if word in ("step", "back"):
-                wanted = step + _number(rest or "1") * (1 if word == "step" else -1)
-                step = min(max(wanted, 0), explainer.steps - 1)
-                if step != wanted:
-                    terminal.print(
-                        f"The episode's steps are 0 to {explainer.steps - 1}. reset begins another."
-                    )
-            elif word == "jump":
-                step = require_step(_number(rest), explainer.steps)
-            elif word == "reset":
-                if (wanted := _number(rest) if rest else seed + 1) < 0:
-                    raise InputError("A seed is 0 or more.")
-                explainer.begin(wanted)
-                seed, step, shown = wanted, 0, None
-                terminal.print(f"The episode of seed {seed}: {explainer.steps:,} steps.")
-            elif word in ("why not", "verify") or (word == "why" and not rest):
-                if word == "why not" and not rest:
+            command, argument = _parse_command(terminal.ask("> ", allow_blank=True))
+            if command in ("step", "back"):
+                distance, last_step = _parse_int(argument or "1"), explainer.episode_length - 1
+                target = step + distance if command == "step" else step - distance
+                step = min(max(target, 0), last_step)
+                if step != target:
+                    terminal.print(f"The episode's steps are 0 to {last_step}. Type reset to play another.")
+            elif command == "jump":
+                step = require_step(_parse_int(argument), explainer.episode_length)
+            elif command == "reset":
+                new_seed = _parse_int(argument) if argument else seed + 1
+                if new_seed < 0:
+                    raise InputError("A seed must be 0 or more.")
+                explainer.reset(new_seed)
+                seed, step, shown_step = new_seed, 0, None
+                terminal.print(f"The episode of seed {seed}: {explainer.episode_length:,} steps.")
+            elif command in ("why not", "verify") or (command == "why" and not argument):
+                if command == "why not" and not argument:
                     raise InputError("Name the other action: why not ACTION.")
-                answers.append(inquiry.answer(step, rest or None, verify=word == "verify"))
-                terminal.print(sentences.as_text(answers[-1]["sentences"]))
-            elif word == "moments":
-                terminal.print("\n".join(explainer.describe_moments()))
-            elif word == "help":
+                reports.append(session.explain(step, argument or None, verify=command == "verify"))
+                terminal.print(reports[-1].to_text())
+            elif command == "moments":
+                terminal.print("\n".join(explainer.describe_important_steps()))
+            elif command == "help":
                 terminal.print(HELP)
             else:
-                raise InputError(f"There is no command {short_repr(f'{word} {rest}'.strip())}. Type help.")
+                typed = f"{command} {argument}".strip()
+                raise InputError(f"There is no command {short_repr(typed)}. Type help.")
         except InputError as error:
             terminal.print(str(error), style="red")
         except Quit:
-            return answers
+            return reports
 
 
-def _read(text: str) -> tuple[str, str]:
-    if re.fullmatch(r"([-+]?\d+)?", text):
-        return "step", text
-    found = re.fullmatch(
-        r"(why[\s_-]*not\b|\S+)\s*(.*)", text if text == "?" else text.rstrip("?") or "?", re.I | re.S
-    )
-    assert found is not None
-    word = found[1].lower()
-    return "why not" if word.startswith("why") and word.endswith("not") else _SHORT.get(word, word), found[2]
+def _parse_command(line: str) -> tuple[str, str]:
+    """Return the full name of the command in a typed line, and its argument."""
+    if re.fullmatch(r"([-+]?\d+)?", line):
+        return "step", line
+    line = line.rstrip("?") or "?"  # A question may end in a question mark, and one alone asks for help.
+    match = re.fullmatch(r"(why[\s_-]*not\b|\S+)\s*(.*)", line, re.IGNORECASE | re.DOTALL)
+    assert match is not None
+    command, argument = match[1].lower(), match[2]
+    if command.startswith("why") and command.endswith("not"):
+        return "why not", argument
+    return _ALIASES.get(command, command), argument
 
 
-def _number(text: str) -> int:
+def _parse_int(text: str) -> int:
     if not re.fullmatch(r"[-+]?\d{1,15}", text):
         raise InputError(f"Give a whole number, not {short_repr(text)}.")
     return int(text)

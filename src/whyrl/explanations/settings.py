@@ -1,58 +1,69 @@
-"""What can be asked of a decision, and the settings of the model that answers."""
+"""The options of a question, and the settings of the world model that answers it."""
 
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from whyrl.causal.settings import CausalSettings
-from whyrl.config.settings import Count, Float, Int, split_commas
+from whyrl.config.types import Count, Float, Int, split_commas
 
-USUAL_GAMMA = 0.99
+DEFAULT_GAMMA = 0.99
 
 
 class Question(BaseModel):
+    """The episode to explain, and the options that shape the causal chain."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
-    horizon: Int = Field(default=5, ge=1, le=100)
-    threshold: Float = Field(default=0.1, ge=0, le=1)
-    rewards: tuple[str, ...] = ()
-    minimal: bool = False
+    horizon: Int = Field(default=5, ge=1, le=100)  # the steps that the chain covers
+    threshold: Float = Field(default=0.1, ge=0, le=1)  # the smallest fraction of an effect that makes a link
+    rewards: tuple[str, ...] = ()  # the reward terms that the chain leads to; all if empty
+    minimal: bool = False  # leave out the middle of the chain
     seed: Int = Field(default=0, ge=0, lt=2**63)
 
     @field_validator("rewards", mode="before")
     @classmethod
-    def _read_rewards(cls, value: Any) -> Any:
+    def _split_rewards(cls, value: Any) -> Any:
         return split_commas(value)
 
 
 class FitSettings(CausalSettings):
-    """A kept model remembers these, and is fitted anew if one is given another value."""
+    """The settings of a fit. They are saved with the cached model, which is refitted if one changes."""
 
-    steps: Annotated[Int, Field(ge=1, le=10**7)] = Field(default=40_000, description="Real steps to collect.")
-    data: str | None = Field(default=None, description="Logged transitions to fit to instead: CSV or NPZ.")
+    steps: Annotated[Int, Field(ge=1, le=10**7)] = Field(
+        default=40_000, description="Environment steps to collect for the world model."
+    )
+    data: str | None = Field(
+        default=None, description="A CSV or NPZ file of logged transitions to fit to, instead of collecting."
+    )
     model_updates: Annotated[Int, Field(ge=0, le=10**8)] | None = Field(
-        default=None, description="Of the fit. Unset: up to 7,000, for as long as they help."
+        default=None, description="Gradient steps of the fit. Unset: up to 7,000, with early stopping."
     )
     forecast_steps: Annotated[Int, Field(ge=0, le=10**7)] | None = Field(
         default=None,
-        description="Real steps for a forecaster. Unset: 16 times steps, given chance and sharp events.",
+        description="Environment steps to collect for a forecaster, a second model for abrupt events. "
+        "Unset: 16 times steps if the environment is stochastic and has such events, else none.",
     )
-    model_seed: Int = Field(default=0, ge=0, lt=2**63, description="Seeds the collecting and the fit.")
+    model_seed: Int = Field(default=0, ge=0, lt=2**63, description="The seed of data collection and the fit.")
 
 
 class ExplainSettings(FitSettings):
+    """All the settings of `whyrl explain`."""
+
     model_folder: str | None = Field(
-        default=None, description="Where to keep the model. Unset: by the agent."
+        default=None, description="The folder in which the world model is cached. Unset: beside the agent."
     )
     draws: Int = Field(
-        default=16, ge=2, le=1024, description="Futures that each member imagines of an action."
+        default=16, ge=2, le=1024, description="Imagined rollouts per action and ensemble member."
     )
     gamma: Annotated[Float, Field(ge=0, le=1)] | None = Field(
-        default=None, description=f"The discount. Unset: the agent's own, or {USUAL_GAMMA} for a function."
+        default=None,
+        description=f"The discount factor. Unset: the agent's own, or {DEFAULT_GAMMA} for a function.",
     )
     max_episode_steps: Count | None = Field(
-        default=None, description="Cut episodes off after this many steps."
+        default=None, description="Truncate episodes after this many steps."
     )
     threads: Annotated[Int, Field(ge=1, le=1024)] | None = Field(
-        default=None, description="PyTorch threads of the fit. Unset: one for few variables, else every core."
+        default=None,
+        description="PyTorch threads for the fit. Unset: one if there are few variables, else every core.",
     )

@@ -1,254 +1,247 @@
-"""Answers about a two-player game, from the agent's own search."""
+"""Explains the moves of a two-player game from the agent's own tree search."""
 
 import contextlib
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from rich.markup import escape
 
 from whyrl.core.errors import InputError, short_repr
-from whyrl.core.rules import PlanningState
+from whyrl.core.protocols import Policy
 from whyrl.evaluation.setup import EvalSetup
 from whyrl.evaluation.video import VideoRecorder
 from whyrl.explanations.actions import IllegalAction
-from whyrl.explanations.explainer import Answer, preferences, require_step
-from whyrl.explanations.render import text as sentences
+from whyrl.explanations.answers import (
+    Chain,
+    Comparison,
+    Decision,
+    ImportantStep,
+    Link,
+    Node,
+    Preferences,
+    Verdict,
+    most_important_steps,
+)
+from whyrl.explanations.board.answer import AlternativeLine, BoardAnswer, BoardVerification, Line
+from whyrl.explanations.board.lines import LinePlayer, Ply
+from whyrl.explanations.explainer import episode_title, require_step
+from whyrl.explanations.render import text
 from whyrl.explanations.settings import Question
-from whyrl.explanations.world_model import comparison
-from whyrl.explanations.world_model.importance import decisive
 from whyrl.play.terminal import parse_move
-from whyrl.players.baselines import Retracing
-from whyrl.players.games import Contender
+from whyrl.players.raw_actions import ReplayPolicy
 from whyrl.rollout.openings import sample_openings
 
-_OPENING_MOVES = 2
-_LEVEL = 0.1  # where a win is 1
-
-
-class Ply(NamedTuple):
-    position: np.ndarray
-    before: tuple[int, ...]  # the moves that led there
-    seat: int
-    action: int
-    found: dict[str, Any]  # by the search there, whatever was then played
-    reward: float  # the mover's
+_RANDOM_OPENING_MOVES = 2
+_NEGLIGIBLE_GAP = 0.1  # where a win is worth 1
+_STALE_VALUES_DOUBT = (
+    "The gap rests on values that were learned in another game. --verify plays both moves out."
+)
+_UNFINISHED_DOUBT = "The game was stopped before its end, so playing it out gives no result."
 
 
 class BoardExplainer:
-    """The agent plays both sides: from the start, or after the given `moves`, or from a seed's opening."""
+    """Explains one game in which the agent plays both sides.
+
+    The game opens with the user's `moves` if there are any, else with random moves unless the seed is 0.
+    `has_stale_values` says that the agent was trained in a different version of the game.
+    """
 
     def __init__(
         self,
-        contender: Contender,
+        policy: Policy,
         eval_setup: EvalSetup,
         question: Question,
         *,
-        name: str,
         moves: str | None,
-        stale: str | None,
+        has_stale_values: bool,
     ) -> None:
         assert eval_setup.env_factory.game is not None
-        self._contender, self._eval_setup, self._game = contender, eval_setup, eval_setup.env_factory.game
-        self._horizon, self._limit = (
-            question.horizon,
-            eval_setup.env_factory.max_episode_steps or self._game.move_limit,
-        )
-        self._given = re.findall(r"(?:\([^()]*\)|[^\s,;])+", moves or "")
-        self._stale = stale  # why the search's values may not hold in this game
-        self._searched: dict[Any, dict[str, Any]] = {}
-        self.title = f"{name} in {Path(eval_setup.settings.env).name}"
-        is_drawn = self._game.draw(self._game.start([0])) is not None
-        self.remark = "{} is blue, and {} amber".format(*self._game.seat_names) * is_drawn
-        self.begin(question.seed)
+        self._policy, self._eval_setup, self._game = policy, eval_setup, eval_setup.env_factory.game
+        self._horizon, self._has_stale_values = question.horizon, has_stale_values
+        self._move_limit = eval_setup.env_factory.max_episode_steps or self._game.move_limit
+        # Spaces, commas and semicolons separate moves, except inside parentheses as in x(1,2).
+        self._opening_texts = re.findall(r"(?:\([^()]*\)|[^\s,;])+", moves or "")
+        self.title, self.page_note = episode_title(eval_setup), ""
+        if self._game.draw(self._game.start([0])) is not None:
+            self.page_note = "{} is blue, and {} amber.".format(*self._game.seat_names)
+        self.reset(question.seed)
+        # After the user's moves, the question is presumably about the next one.
+        num_given = len(self._opening_texts)
+        self.default_step = num_given if 0 < num_given < self.episode_length else None
 
     @property
-    def steps(self) -> int:
+    def episode_length(self) -> int:
+        """The number of moves in the game."""
         return len(self._plies)
 
-    @property
-    def first_free_step(self) -> int | None:
-        """The one after the given moves, if any were and the game goes on."""
-        return len(self._given) if 0 < len(self._given) < self.steps else None
-
-    def begin(self, seed: int) -> None:
-        game, first = self._game, list[int]()
-        self._seed, position = seed, game.start([seed])
-        for text in self._given:
+    def reset(self, seed: int) -> None:
+        """Play the game of `seed`."""
+        game, opening = self._game, list[int]()
+        position = game.start([seed])
+        for move_text in self._opening_texts:
             if game.observe(position).terminal[0]:
-                raise InputError(f"The game is over after {len(first)} moves, before {short_repr(text)}.")
-            first.append(self._read(position, text))
-            position = game.play(position, np.array(first[-1:]))[0]
-        if seed and not first:
-            first = sample_openings(game, 1, seed=seed, length=_OPENING_MOVES).moves[0]
-        self._plies = self._line(game.start([seed]), (), first, self._limit)
+                raise InputError(
+                    f"The game is over after {len(opening)} moves, before {short_repr(move_text)}."
+                )
+            opening.append(self._parse_move(position, move_text))
+            position, _ = game.play(position, np.array(opening[-1:]))
+        if seed and not opening:
+            opening = sample_openings(game, 1, seed=seed, length=_RANDOM_OPENING_MOVES).moves[0]
+        self._seed, self._lines = seed, LinePlayer(self._policy, game)
+        self._plies = self._lines.play(game.start([seed]), (), opening, self._move_limit)
 
-    def glance(self, step: int) -> str:
-        ply, before = self._plies[step], self._plies[step - 1].position if step else None
-        played = f"step {step}  {self._game.seat_names[ply.seat]} plays {self._name(ply)}"
-        return f"{self._game.show(ply.position, before)}\n\n{escape(played)}"
+    def describe_step(self, step: int) -> str:
+        """Return the board before `step`, and the move that was played."""
+        ply, previous = self._plies[step], self._plies[step - 1].position if step else None
+        caption = f"step {step}  {self._seat_name(ply)} plays {self._move_name(ply)}"
+        return f"{self._game.show(ply.position, previous)}\n\n{escape(caption)}"
 
-    def stakes(self) -> np.ndarray:
-        """How far the best move that the search tried stands above the next."""
-        best = [
-            np.sort(values[np.isfinite(values)])[-2:] for values in (p.found["q_values"] for p in self._plies)
+    def importance(self) -> np.ndarray:
+        """Return, for each move, the difference between the two highest Q-values that the search found."""
+        q_values = (ply.search["q_values"] for ply in self._plies)
+        return np.array([np.ptp(np.sort(values[np.isfinite(values)])[-2:]) for values in q_values])
+
+    def important_steps(self) -> list[ImportantStep]:
+        """Return the few most important moves."""
+        return most_important_steps(self.importance(), min_distance=1)
+
+    def describe_important_steps(self) -> list[str]:
+        """Return a sentence on the most important moves, and a note if the game was stopped."""
+        sentences = [text.describe_important_steps(self.important_steps())]
+        if not self._lines.ends_game(self._plies):
+            sentences.append(f"The game was stopped after {self.episode_length:,} moves.")
+        return sentences
+
+    def is_chosen(self, step: int, action: Any) -> bool:
+        """Return whether the search chose `action` at `step`."""
+        ply = self._plies[step]
+        return self._parse_move(ply.position, action) == ply.choice
+
+    def answer(self, step: int, why_not: Any = None, *, verify: bool = False) -> BoardAnswer:
+        """Return the line that the search expects at `step`, and for a why-not the alternative's line."""
+        step = require_step(step, self.episode_length)
+        ply = self._plies[step]
+        line, names = self._line_from(ply, [], self._horizon), self._legal_move_names(ply.position)
+        nodes = [
+            Node(self._seat_name(move), time, "move", self._move_name(move)) for time, move in enumerate(line)
         ]
-        return np.array([np.ptp(two) for two in best])
-
-    def moments(self) -> list[dict[str, float]]:
-        return decisive(self.stakes(), least_apart=1)
-
-    def describe_moments(self) -> list[str]:
-        said = sentences.of_moments(self.moments())
-        return (
-            said if self._ends(self._plies) else [*said, f"The game was stopped after {self.steps:,} moves."]
+        answer = BoardAnswer(
+            decision=Decision(
+                step=step,
+                episode_length=self.episode_length,
+                seed=self._seed,
+                action=ply.choice,
+                action_name=names[ply.choice],
+                preferences=Preferences.from_outputs(ply.search, names),
+            ),
+            seat=self._seat_name(ply),
+            played=names[ply.action],
+            horizon=self._horizon,
+            chain=Chain(
+                nodes, [Link(index, index + 1, effect=None, attention=None) for index in range(len(line) - 1)]
+            ),
+            line=self._summarize(line),
         )
+        if why_not is None and verify:
+            why_not = self._best_alternative(ply)
+        if why_not is None:
+            return answer
+        alternative = self._parse_move(ply.position, why_not)
+        answer = self._with_comparison(answer, ply, alternative)
+        return replace(answer, verification=self._play_out(ply, alternative)) if verify else answer
 
-    def chooses(self, step: int, action: Any) -> bool:
-        here = self._plies[step]
-        return self._read(here.position, action) == here.found["choice"].item()
-
-    def answer(self, step: int, why_not: Any = None, *, verify: bool = False) -> Answer:
-        here = self._plies[require_step(step, self.steps)]
-        chosen, found = int(here.found["choice"].item()), here.found
-        line = self._line(here.position, here.before, [], self._horizon)
-        names = self._legal_names(here.position)
-        answer = {
-            "step": step,
-            "steps": self.steps,
-            "seed": self._seed,
-            "seat": self._game.seat_names[here.seat],
-            "action": chosen,
-            "action_name": names[chosen],
-            "played": names[here.action],
-            "horizon": self._horizon,
-            "chain": [
-                {
-                    "variable": self._game.seat_names[ply.seat],
-                    "step": at,
-                    "kind": "move",
-                    "value": self._name(ply),
-                }
-                for at, ply in enumerate(line)
-            ],
-            "links": [
-                {"from": at, "to": at + 1, "effect": None, "attention": None} for at in range(len(line) - 1)
-            ],
-            "line": self._told(line),
-            "preferences": preferences(found, names),
-        }
-        other = self._rival(here) if why_not is None and verify else why_not
-        if other is not None:
-            answer |= self._why_not(here, line, self._read(here.position, other), verify=verify)
-        return answer | {"sentences": sentences.of_board(answer)}
-
-    def answers(self, steps: Sequence[int], why_not: Any = None) -> Iterator[Answer]:
+    def answers(self, steps: Sequence[int], why_not: Any = None) -> Iterator[BoardAnswer]:
+        """Explain many moves, each with a why-not."""
         for step in steps:
-            other = self._rival(self._plies[step])
+            alternative = self._best_alternative(self._plies[step])
             with contextlib.suppress(IllegalAction):
-                other = other if why_not is None or self.chooses(step, why_not) else why_not
-            yield self.answer(step, other)
+                if why_not is not None and not self.is_chosen(step, why_not):
+                    alternative = why_not
+            yield self.answer(step, alternative)
 
     def frames(self) -> tuple[Iterator[np.ndarray], float]:
-        camera = VideoRecorder(self._eval_setup.env_factory, self._eval_setup.env_spaces.observations)
-        moves = Retracing([ply.action for ply in self._plies])
-        return camera.frames(moves, self._seed, max_frames=self.steps), camera.fps
+        """Return a picture of the board before each move, and the frames per second."""
+        recorder = VideoRecorder(self._eval_setup.env_factory, self._eval_setup.env_spaces)
+        policy = ReplayPolicy([ply.action for ply in self._plies])
+        return recorder.frames(policy, self._seed, max_frames=self.episode_length), recorder.fps
 
-    def _why_not(self, here: Ply, line: list[Ply], other: int, *, verify: bool) -> Answer:
-        """The interval is the range of the gap as both lines are searched again, move by move."""
-        instead = self._line(here.position, here.before, [other], max(2, self._horizon))
-        values = [
-            self._values(each)
-            for each in (self._line(here.position, here.before, [], max(2, self._horizon)), instead)
-        ]
+    def _with_comparison(self, answer: BoardAnswer, ply: Ply, alternative: int) -> BoardAnswer:
+        """Add the gap between two lines. Its interval is its range as the search is repeated along them."""
+        length = max(2, self._horizon)  # long enough to include the opponent's reply
+        alternative_line, chosen_line = (
+            self._line_from(ply, [alternative], length),
+            self._line_from(ply, [], length),
+        )
+        values = [self._lines.values(chosen_line), self._lines.values(alternative_line)]
         longest = max(map(len, values))
-        gaps = np.subtract(*(np.pad(each, (0, longest - len(each)), "edge") for each in values))
-        low, high = float(gaps.min()), float(gaps.max())
-        compared: Answer = {
-            "why_not": self._name(instead[0]),
-            "return_gap": float(gaps.mean()),
-            "interval": [low, high],
-            "verdict": comparison.UNSURE
-            if self._stale
-            else comparison.verdict_of(low, high, negligible=_LEVEL),
-            "doubt": self._stale
-            and "The gap rests on values that were learned in another game. --verify plays both moves out.",
-            "other_line": self._told(instead),
-            "refutation": next((self._name(ply) for ply in instead if ply.seat != here.seat), None),
-            "futures": {f"value for {self._game.seat_names[here.seat]}": values},
-        }
-        if verify:
-            played = [self._line(here.position, here.before, first, self._limit) for first in ([], [other])]
-            returns = [self._values(each)[-1] for each in played]
-            compared["verified"] = {"return_gap": returns[0] - returns[1], "returns": returns, "doubt": None}
-            if not all(map(self._ends, played)):
-                doubt = "The game was stopped before its end, so playing on cannot tell."
-                compared["verified"] = {"return_gap": None, "returns": None, "doubt": doubt}
-        return compared
+        # A line that ends the game keeps its final value.
+        chosen_values, alternative_values = (np.pad(row, (0, longest - len(row)), "edge") for row in values)
+        gaps = chosen_values - alternative_values
+        interval = float(gaps.min()), float(gaps.max())
+        doubt = _STALE_VALUES_DOUBT if self._has_stale_values else None
+        comparison = Comparison(
+            alternative=self._move_name(alternative_line[0]),
+            return_gap=float(gaps.mean()),
+            interval=interval,
+            verdict=Verdict.CANNOT_TELL
+            if doubt
+            else Verdict.from_interval(*interval, negligible=_NEGLIGIBLE_GAP),
+            doubt=doubt,
+        )
+        reply = next((self._move_name(move) for move in alternative_line if move.seat != ply.seat), None)
+        details = AlternativeLine(
+            self._summarize(alternative_line), reply, {f"value for {answer.seat}": values}
+        )
+        return replace(answer, comparison=comparison, alternative_line=details)
 
-    def _line(
-        self, position: np.ndarray, before: tuple[int, ...], first: Sequence[int], most: int
-    ) -> list[Ply]:
-        plies: list[Ply] = []
-        while len(plies) < most and not (observed := self._game.observe(position)).terminal[0]:
-            if self._game.is_truncated(position)[0]:
-                break
-            found = self._search(position, before)
-            action = first[len(plies)] if len(plies) < len(first) else int(found["choice"].item())
-            after, reward = self._game.play(position, np.array([action]))
-            plies.append(Ply(position, before, int(observed.to_play[0]), action, found, float(reward[0])))
-            position, before = after, (*before, action)
-        return plies
+    def _play_out(self, ply: Ply, alternative: int) -> BoardVerification:
+        """Return the results when the agent plays to the end after its own move and after the alternative."""
+        lines = [self._line_from(ply, forced_moves, self._move_limit) for forced_moves in ([], [alternative])]
+        if not all(map(self._lines.ends_game, lines)):
+            return BoardVerification(None, None, _UNFINISHED_DOUBT)
+        returns = [self._lines.values(line)[-1] for line in lines]
+        return BoardVerification(returns[0] - returns[1], returns, doubt=None)
 
-    def _search(self, position: np.ndarray, before: tuple[int, ...]) -> dict[str, Any]:
-        key = self._seed, before  # Positions that look alike may differ, as under a rule against repetition.
-        if key not in self._searched:
-            self._searched[key] = self._contender.ponder(PlanningState(self._game, position))
-        return self._searched[key]
+    def _line_from(self, ply: Ply, forced_moves: Sequence[int], max_moves: int) -> list[Ply]:
+        return self._lines.play(ply.position, ply.history, forced_moves, max_moves)
 
-    def _values(self, line: list[Ply]) -> list[float]:
-        """For the first to move, after each move: what it has won, plus what the search then expects."""
-        won, values = 0.0, []
-        for ply in line:
-            won += ply.reward if ply.seat == line[0].seat else -ply.reward
-            after = self._game.play(ply.position, np.array([ply.action]))[0]
-            observed = self._game.observe(after)
-            ahead = 0.0 if observed.terminal[0] else self._search(after, (*ply.before, ply.action))["value"]
-            values.append(won + (ahead if observed.to_play[0] == line[0].seat else -ahead))
-        return values
+    def _summarize(self, line: list[Ply]) -> Line:
+        moves = [f"{self._seat_name(ply)} {self._move_name(ply)}" for ply in line]
+        return Line(moves, self._lines.values(line)[-1], self._lines.ends_game(line))
 
-    def _told(self, line: list[Ply]) -> Answer:
-        moves = [f"{self._game.seat_names[ply.seat]} {self._name(ply)}" for ply in line]
-        return {"moves": moves, "value": self._values(line)[-1], "ends": self._ends(line)}
+    def _best_alternative(self, ply: Ply) -> int | None:
+        """Return the move played if the search did not choose it, else the most visited other move."""
+        if ply.action != ply.choice:
+            return ply.action
+        others = [action for action in self._legal_move_names(ply.position) if action != ply.choice]
+        return max(others, key=lambda action: ply.search["visit_counts"][action], default=None)
 
-    def _ends(self, line: list[Ply]) -> bool:
-        last = self._game.play(line[-1].position, np.array([line[-1].action]))[0]
-        return bool(self._game.observe(last).terminal[0])
-
-    def _rival(self, here: Ply) -> int | None:
-        chosen = here.found["choice"].item()
-        others = [action for action in self._legal_names(here.position) if action != chosen]
-        likeliest = max(others, key=lambda action: here.found["visit_counts"][action], default=None)
-        return here.action if here.action != chosen else likeliest
-
-    def _read(self, position: np.ndarray, given: Any) -> int:
-        """Text is a move's name, or else its number. An integer is its number."""
-        names = self._legal_names(position)
+    def _parse_move(self, position: np.ndarray, request: Any) -> int:
+        """Return the legal move that a string names or numbers, or that an integer numbers."""
+        names = self._legal_move_names(position)
         numbers = {action: str(action) for action in names}
-        # Where the names are numbers too, one that is not legal must not be taken for another move.
-        has_words = not any(name.isdecimal() for name in names.values())
-        for spelling in [names, *[numbers] * has_words] if isinstance(given, str) else [numbers]:
-            if (action := parse_move(str(given)[:100], spelling)) is not None:
+        if not isinstance(request, str):
+            spellings = [numbers]
+        elif any(name.isdecimal() for name in names.values()):
+            spellings = [names]  # An illegal move's name must not be taken for another move's number.
+        else:
+            spellings = [names, numbers]
+        for spelling in spellings:
+            if (action := parse_move(str(request)[:100], spelling)) is not None:
                 return action
         raise IllegalAction(
-            f"{short_repr(given)} is not a legal move here. These are: {', '.join(names.values())}."
+            f"{short_repr(request)} is not a legal move here. These are: {', '.join(names.values())}."
         )
 
-    def _legal_names(self, position: np.ndarray) -> dict[int, str]:
-        legal = np.flatnonzero(self._game.observe(position).legal[0]).tolist()
-        return {action: self._game.action_name(position, action) for action in legal}
+    def _legal_move_names(self, position: np.ndarray) -> dict[int, str]:
+        legal_actions = np.flatnonzero(self._game.observe(position).legal[0]).tolist()
+        return {action: self._game.action_name(position, action) for action in legal_actions}
 
-    def _name(self, ply: Ply) -> str:
+    def _move_name(self, ply: Ply) -> str:
         return self._game.action_name(ply.position, ply.action)
+
+    def _seat_name(self, ply: Ply) -> str:
+        return self._game.seat_names[ply.seat]

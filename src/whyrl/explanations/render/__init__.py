@@ -1,0 +1,1 @@
+"""Turns the typed answers into sentences, JSON, pictures and pages."""

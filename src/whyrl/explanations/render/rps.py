@@ -1,94 +1,96 @@
-"""An answer about a throw of Rock-Paper-Scissors, in words and as bars."""
+"""Sentences and bar charts for the answer of the Rock-Paper-Scissors explainer."""
 
-from whyrl.explanations.explainer import Answer
+from whyrl.explanations.answers import Comparison, Verdict
 from whyrl.explanations.render import text
-from whyrl.explanations.render.text import Sections, number
-from whyrl.explanations.world_model.comparison import LEVEL, RIGHT
+from whyrl.explanations.render.figures import Figures
+from whyrl.explanations.render.formatting import format_number, keys_by_value
+from whyrl.explanations.rps.answer import RPSAnswer
 from whyrl.viz.bars import bars_scene
-from whyrl.viz.scene import Scene
 
-PAST_THROWS, PREDICTORS = "past throws it attended to", "predictors it attended to"
-_MOST_NAMED = 3
-_TURNED = ("{}", "what beats {}", "what loses to {}")
-_percent = "{:.0%}".format
+_PAST_THROWS, _PREDICTORS = "past throws it attended to", "predictors it attended to"
+_MAX_LISTED = 3
+_ROTATION_NAMES = ("{}", "what beats {}", "what loses to {}")
 
 
-def of_throw(answer: Answer) -> Sections:
-    chosen = answer["action_name"]
-    sections = {
-        text.DECISION: [f"At step {answer['step']}, the agent threw {chosen} against {answer['opponent']}."],
-        text.WHY: _why(answer),
-    }
-    if "why_not" in answer:
-        sections[text.WHY_NOT] = _why_not(answer)
-    if real := answer.get("verified"):
+def describe(answer: RPSAnswer) -> text.Sections:
+    """Return the answer as sentences."""
+    decision = answer.decision
+    headline = f"At step {decision.step}, the agent threw {decision.action_name} against {answer.opponent}."
+    sections = {text.DECISION: [headline], text.WHY: _describe_choice(answer)}
+    if answer.comparison:
+        sections[text.WHY_NOT] = _describe_comparison(answer, answer.comparison)
+    if real := answer.verification:
         sections[text.VERIFIED] = [
-            f"The opponent threw {real['their_throw']}, so on this throw the gap was {real['return_gap']:+g}."
+            f"The opponent threw {real.opponent_throw}, so on this throw the gap was {real.return_gap:+g}."
         ]
-    for heading, weights in _attention(answer).items():
-        ranked = sorted(weights, key=lambda name: -weights[name])[:_MOST_NAMED]
-        sections[heading] = [f"{_percent(weights[name])}: {name}." for name in ranked]
-    trust = ["These are the agent's own beliefs. Attention shows where it looked, not always what swayed it."]
-    if answer["foreseen"] is not None:
-        trust.append(
-            f"So far it has foreseen {_percent(answer['foreseen'])} of the opponent's throws; chance is 33%."
+    for heading, weights in _attention_by_heading(answer).items():
+        sections[heading] = [f"{weights[name]:.0%}: {name}." for name in keys_by_value(weights)[:_MAX_LISTED]]
+    sections[text.LOOKED_AT] = text.describe_preferences(decision.preferences)
+    sections[text.TRUST] = [
+        "These are the agent's own estimates. A high attention weight does not prove that an input mattered."
+    ]
+    if answer.prediction_accuracy is not None:
+        sections[text.TRUST].append(
+            f"So far it has predicted {answer.prediction_accuracy:.0%} of the opponent's throws. "
+            "Random guesses would get 33%."
         )
-    return sections | {
-        text.LOOKED_AT: text.of_preferences(answer["preferences"]),
-        text.TRUST: trust,
-    }
+    return sections
 
 
-def scenes(answer: Answer) -> dict[str, Scene | None]:
+def draw(answer: RPSAnswer) -> Figures:
+    """Return bar charts of the attention weights."""
     return {
-        heading: bars_scene(weights, format_value=_percent) for heading, weights in _attention(answer).items()
+        heading: bars_scene(weights, format_value="{:.0%}".format)
+        for heading, weights in _attention_by_heading(answer).items()
     }
 
 
-def _attention(answer: Answer) -> dict[str, dict[str, float]]:
-    past = {
-        f"step {throw['step']}, {throw['mine']} against {throw['theirs']}": throw["attention"]
-        for throw in reversed(answer["past_throws"])
-    }
-    predictors = {
-        _TURNED[entry["rotation"]].format(entry["predictor"]): entry["attention"]
-        for entry in answer["predictors"]
-    }
-    return {
-        heading: weights for heading, weights in ((PREDICTORS, predictors), (PAST_THROWS, past)) if weights
-    }
+def _attention_by_heading(answer: RPSAnswer) -> dict[str, dict[str, float]]:
+    """Return the labelled attention weights on predictors and on past throws, where the agent has them."""
+    attention = {}
+    if answer.predictors:
+        attention[_PREDICTORS] = {
+            _ROTATION_NAMES[entry.rotation].format(entry.predictor): entry.attention
+            for entry in answer.predictors
+        }
+    if answer.past_throws:
+        attention[_PAST_THROWS] = {
+            f"step {throw.step}, {throw.agent_throw} against {throw.opponent_throw}": throw.attention
+            for throw in reversed(answer.past_throws)
+        }
+    return attention
 
 
-def _why(answer: Answer) -> list[str]:
-    chances, liking = answer["prediction"], answer["preferences"]["probabilities"]
-    ranked = sorted(chances, key=lambda throw: -chances[throw])
-    said = [f"It expected {', '.join(f'{throw} ({_percent(chances[throw])})' for throw in ranked)}."] * bool(
-        ranked
-    )
-    if answer["falling_back"]:
-        return [*said, "Its own choices had been losing, so it threw at random."]
-    if liking:
+def _describe_choice(answer: RPSAnswer) -> list[str]:
+    sentences = []
+    if predicted := answer.opponent_probabilities:
+        entries = ", ".join(f"{throw} ({predicted[throw]:.0%})" for throw in keys_by_value(predicted))
+        sentences.append(f"It expected the opponent to throw {entries}.")
+    probabilities = answer.decision.preferences.probabilities
+    if answer.falling_back:
+        sentences.append("Its own choices had been losing, so it threw uniformly at random.")
+    elif probabilities:
+        probability = probabilities[answer.decision.action_name]
+        sentences.append(f"It sampled its throw, and this one had a probability of {probability:.0%}.")
+    else:
+        sentences.append("It chose the throw with the highest Q-value.")
+    return sentences
+
+
+def _describe_comparison(answer: RPSAnswer, comparison: Comparison) -> list[str]:
+    chosen, alternative, gap = answer.decision.action_name, comparison.alternative, comparison.return_gap
+    if chosen == alternative:
+        return [f"{alternative} is what the agent threw."]
+    if comparison.verdict is Verdict.NO_DIFFERENCE:
         return [
-            *said,
-            f"It drew its throw by lot, with {_percent(liking[answer['action_name']])} on this one.",
+            f"Its Q-values for {chosen} and {alternative} were about equal (a gap of {format_number(gap)})."
         ]
-    return [*said, "It threw what it valued most."]
-
-
-def _why_not(answer: Answer) -> list[str]:
-    chosen, other, gap, now = (
-        answer[key] for key in ("action_name", "why_not", "return_gap", "gap_on_this_throw")
-    )
-    if chosen == other:
-        return [f"{other} is what the agent threw."]
-    if answer["verdict"] == LEVEL:
-        return [f"It valued {chosen} and {other} about the same (a gap of {number(gap)})."]
-    said = (
-        f"It valued {chosen} {number(abs(gap))} {'above' if answer['verdict'] == RIGHT else 'below'} {other}."
-    )
-    split = (
-        []
-        if now is None
-        else [f"Of the gap, {now:+.2f} is on this throw, and {gap - now:+.2f} on later ones."]
-    )
-    return [said, *split]
+    direction = "higher" if comparison.verdict is Verdict.RIGHT else "lower"
+    sentences = [
+        f"Its Q-value for {chosen} was {format_number(abs(gap))} {direction} than for {alternative}."
+    ]
+    if answer.immediate_gap and (immediate := answer.immediate_gap.value) is not None:
+        sentences.append(
+            f"Of the gap, {immediate:+.2f} is on this throw, and {gap - immediate:+.2f} on later ones."
+        )
+    return sentences

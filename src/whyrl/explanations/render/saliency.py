@@ -1,61 +1,104 @@
-"""An answer about an agent that sees pixels or has a memory, in words and as bars."""
+"""Sentences, figures and the heat map for the answer of the saliency explainer."""
 
 import numpy as np
+from PIL import Image, ImageColor
 
-from whyrl.explanations.explainer import Answer
+from whyrl.core.colours import ORANGE
+from whyrl.explanations.answers import Answer, Comparison
 from whyrl.explanations.render import text
-from whyrl.explanations.render.text import Sections, number
+from whyrl.explanations.render.figures import Figures
+from whyrl.explanations.render.formatting import format_number, keys_by_value, quote_action
+from whyrl.explanations.saliency.answer import SaliencyAnswer
 from whyrl.viz.bars import bars_scene
-from whyrl.viz.scene import Scene
 
-_PLACES = (
+_REGIONS = (
     ("top left", "top", "top right"),
     ("left", "middle", "right"),
     ("bottom left", "bottom", "bottom right"),
 )
-_MOST_NAMED, _MOST_BARS = 3, 18
+_MAX_LISTED, _MIN_LISTED_FRACTION, _MAX_BARS = 3, 0.005, 18
+_HEAT_MAP_PIXELS, _HEAT_MAP_OPACITY = 420, 0.75
 
 
-def of_replay(answer: Answer) -> Sections:
-    quoted = text.with_quoted_actions(answer)
+def describe(answer: SaliencyAnswer) -> text.Sections:
+    """Return the answer as sentences."""
     sections = {
-        text.DECISION: [f"At step {answer['step']}, the agent chose {quoted['action_name']}."],
-        text.WHY: text.of_preferences(answer["preferences"]),
+        text.DECISION: [text.describe_decision(answer.decision)],
+        text.WHY: text.describe_preferences(answer.decision.preferences),
     }
-    if answer.get("why_not") == answer["action_name"]:
-        sections[text.WHY_NOT] = [f"{quoted['why_not']} is what the agent chose."]
-    elif "why_not" in answer:
-        how = "once each" if answer["pairs"] == 1 else f"{answer['pairs']} times each"
-        sections[text.WHY_NOT] = [
-            text.of_verdict(quoted, "earns", "90% interval", judge="replays"),
-            f"Both were played for real, {how}, to the end or for up to {answer['look_ahead']:,} steps.",
-            *text.of_doubt(answer),
-        ]
-    trust = [
-        "There is no causal chain, since a world model holds no pixels, text, sequence, graph or memory."
+    if answer.comparison:
+        sections[text.WHY_NOT] = _describe_comparison(answer, answer.comparison)
+    sections[text.LOOKED_AT] = [_describe_saliency(answer.saliency)]
+    sections[text.TRUST] = [
+        "There is no causal chain, because the world model cannot represent images, text, sequences, "
+        "graphs or recurrent state."
     ]
-    return sections | {text.LOOKED_AT: _looked_at(answer["saliency"]), text.TRUST: trust}
+    return sections
 
 
-def scenes(answer: Answer) -> dict[str, Scene | None]:
-    liked = answer["preferences"]
-    scores = liked.get("q_values") or liked.get("probabilities")
-    return {
-        text.WHY: bars_scene(scores, format_value=number) if scores and len(scores) <= _MOST_BARS else None
-    }
+def draw(answer: SaliencyAnswer) -> Figures:
+    """Return a bar chart of the Q-values or probabilities, unless there are too many actions."""
+    preferences = answer.decision.preferences
+    scores = preferences.q_values or preferences.probabilities
+    if not scores or len(scores) > _MAX_BARS:
+        return {}
+    return {text.WHY: bars_scene(scores, format_value=format_number)}
 
 
-def _looked_at(saliency: dict[str, float] | list[list[float]]) -> list[str]:
+def heat_map_of(answer: Answer) -> np.ndarray | None:
+    """Return the saliency [rows, columns] over an image, or None if the answer has none."""
+    if isinstance(answer, SaliencyAnswer) and isinstance(answer.saliency, list):
+        return np.array(answer.saliency)
+    return None
+
+
+def overlay_heat_map(frame: np.ndarray, heat_map: np.ndarray) -> np.ndarray:
+    """Return an enlarged RGB frame that is tinted orange where the saliency is high."""
+    zoom = max(1, _HEAT_MAP_PIXELS // max(frame.shape[:2]))
+    frame = frame.repeat(zoom, 0).repeat(zoom, 1)
+    height, width = frame.shape[:2]
+    normalized = Image.fromarray((heat_map / (heat_map.max() or 1)).astype(np.float32))
+    resized = np.asarray(normalized.resize((width, height), Image.Resampling.BICUBIC))
+    alpha = _HEAT_MAP_OPACITY * resized.clip(0, 1)[..., None]
+    return (frame * (1 - alpha) + np.array(ImageColor.getrgb(ORANGE)) * alpha).astype(np.uint8)
+
+
+def _describe_comparison(answer: SaliencyAnswer, comparison: Comparison) -> list[str]:
+    if comparison.alternative == answer.decision.action_name:
+        return [f"{quote_action(comparison.alternative)} is what the agent chose."]
+    times = "once" if answer.num_pairs == 1 else f"{answer.num_pairs} times"
+    sentences = [
+        text.describe_verdict(
+            answer.decision, comparison, source="rollouts", verb="earns", interval_name="90% interval"
+        ),
+        f"Each action was played {times} in the real environment, "
+        f"to the end of the episode or for up to {answer.max_rollout_steps:,} steps.",
+    ]
+    if comparison.doubt:
+        sentences.append(comparison.doubt)
+    return sentences
+
+
+def _describe_saliency(saliency: dict[str, float] | list[list[float]]) -> str:
     if isinstance(saliency, dict):
-        weights = saliency
+        weights, parts = saliency, "inputs"
     else:
-        weights, grid = dict[str, float](), np.array(saliency)
-        for (row, column), weight in np.ndenumerate(grid):
-            place = f"the {_PLACES[3 * row // len(grid)][3 * column // grid.shape[1]]}"
-            weights[place] = weights.get(place, 0.0) + float(weight)
-    if not (total := sum(weights.values())):
-        return ["No one part of this observation sways it."]
-    ranked = sorted(weights, key=lambda name: -weights[name])[:_MOST_NAMED]
-    shares = [f"{name} ({weights[name] / total:.0%})" for name in ranked if weights[name] >= 0.005 * total]
-    where = "" if isinstance(saliency, dict) else " in the picture"
-    return [f"What sways it most{where}: {', '.join(shares)}."]
+        weights, parts = _sum_by_region(np.array(saliency)), "parts of the image"
+    total = sum(weights.values())
+    if not total:
+        return "No single part of this observation changes the agent's action scores."
+    entries = [
+        f"{name} ({weights[name] / total:.0%})"
+        for name in keys_by_value(weights)[:_MAX_LISTED]
+        if weights[name] >= _MIN_LISTED_FRACTION * total
+    ]
+    return f"The most salient {parts}: {', '.join(entries)}."
+
+
+def _sum_by_region(grid: np.ndarray) -> dict[str, float]:
+    """Return the total saliency in each ninth of the image, by its name."""
+    totals: dict[str, float] = {}
+    for (row, column), weight in np.ndenumerate(grid):
+        region = f"the {_REGIONS[3 * row // grid.shape[0]][3 * column // grid.shape[1]]}"
+        totals[region] = totals.get(region, 0.0) + float(weight)
+    return totals

@@ -1,7 +1,8 @@
-"""Answers about a match of Rock-Paper-Scissors, from the agent's own attention and values."""
+"""Explains a match of Rock-Paper-Scissors from the agent's own attention weights and Q-values."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,160 +15,209 @@ from whyrl.envs.rps.bots import bot_names
 from whyrl.envs.rps.game import NUM_BOTS, OPPONENT_KEY, PAYOFF, THROWS
 from whyrl.envs.rps.rendering import draw_throws
 from whyrl.evaluation.setup import EvalSetup
-from whyrl.explanations.explainer import Answer, require_step
-from whyrl.explanations.render import rps
-from whyrl.explanations.render import text as sentences
+from whyrl.explanations.answers import (
+    Chain,
+    Comparison,
+    Decision,
+    ImportantStep,
+    Preferences,
+    Verdict,
+    most_important_steps,
+)
+from whyrl.explanations.explainer import episode_title, require_step
+from whyrl.explanations.render import text
+from whyrl.explanations.rps.answer import (
+    ImmediateGap,
+    PastThrow,
+    PredictorAttention,
+    RPSAnswer,
+    RPSVerification,
+)
 from whyrl.explanations.settings import Question
-from whyrl.explanations.world_model import comparison
-from whyrl.explanations.world_model.importance import decisive
+from whyrl.explanations.simulator.inspection import PolicyOutputs, inspect_episode
 from whyrl.play.terminal import parse_move
-from whyrl.runs.trained_agent import TrainedAgent
+from whyrl.runs.trained_agent import TrainedAgent, saved_policy_of
 
-_LEVEL = 0.05  # of a throw's payoff
-_MOST_PREDICTORS = 8
-_LIKELY = 0.95
+_NEGLIGIBLE_GAP = 0.05  # where winning a throw pays 1
+_MAX_PREDICTORS = 8
+_MIN_PLAUSIBLE_PROBABILITY = 0.05
+_FPS = 4
 
 
 class RPSExplainer:
-    remark = "The upper row is the agent's, and the lower its opponent's"
+    """Explains an agent that predicts its opponent, over one match."""
+
+    page_note = "The upper row shows the agent's throws, and the lower row its opponent's."
+    default_step: int | None = None
 
     def __init__(self, agent: TrainedAgent, eval_setup: EvalSetup, question: Question) -> None:
-        self._agent, self._env_factory = agent, eval_setup.env_factory
-        self.begin(question.seed)
+        self._saved, self._eval_setup = saved_policy_of(agent), eval_setup
+        self.reset(question.seed)
 
     @property
-    def steps(self) -> int:
-        return len(self._found)
+    def episode_length(self) -> int:
+        """The number of throws in the match."""
+        return len(self._outputs)
 
-    def begin(self, seed: int) -> None:
-        self._seed, self._found, throws = seed, list[dict[str, Any]](), []
-        episode = derive_seed(seed, "evaluate")
-        self._agent.reset(seed=episode)
-        with contextlib.closing(CheckedEnv(self._env_factory)) as env:
-            last, ended = env.reset(episode), False
-            while not ended:
-                self._found.append(self._agent.inspect(last))
-                last, _, terminated, truncated = env.step(self._agent.act(last))
-                throws.append(last)
-                ended = terminated or truncated
-            number = int(env.outcome(OPPONENT_KEY))
-        self._throws = np.array(throws)
-        self._opponent = bot_names()[number] if number < NUM_BOTS else "a generated opponent"
-        self.title = f"The {self._agent.settings.algorithm} agent in rps, against {self._opponent}"
+    def reset(self, seed: int) -> None:
+        """Play the match of `seed`."""
+        self._seed, env_seed = seed, derive_seed(seed, "evaluate")
+        self._outputs: list[PolicyOutputs] = []
+        throws = []
+        with contextlib.closing(CheckedEnv(self._eval_setup.env_factory)) as checked_env:
+            env = self._eval_setup.single_env(checked_env)
+            for transition, outputs in inspect_episode(env, self._saved.fork(env_seed), env_seed):
+                assert transition.step.raw is not None
+                throws.append(transition.step.raw.observation)
+                self._outputs.append(outputs)
+            opponent_id = int(checked_env.outcome(OPPONENT_KEY))
+        self._throws = np.array(throws)  # [steps, 2]: the agent's throw and the opponent's
+        self._opponent = bot_names()[opponent_id] if opponent_id < NUM_BOTS else "a generated opponent"
+        self.title = f"{episode_title(self._eval_setup)}, against {self._opponent}"
 
-    def glance(self, step: int) -> str:
-        mine, theirs = (THROWS[throw] for throw in self._throws[step])
+    def describe_step(self, step: int) -> str:
+        """Return the score before `step`, and both throws."""
+        agent_throw, opponent_throw = (THROWS[throw] for throw in self._throws[step])
         return escape(
-            f"step {step}  lead {self._lead(step):+}  the agent throws {mine}, and {self._opponent} {theirs}"
+            f"step {step}  lead {self._lead(step):+}  "
+            f"the agent throws {agent_throw}, and {self._opponent} {opponent_throw}"
         )
 
-    def stakes(self) -> np.ndarray:
-        return np.array([np.ptp(np.sort(found["q_values"])[-2:]) for found in self._found])
+    def importance(self) -> np.ndarray:
+        """Return, for each step, the difference between the two highest Q-values."""
+        return np.array([np.ptp(np.sort(outputs["q_values"])[-2:]) for outputs in self._outputs])
 
-    def moments(self) -> list[dict[str, float]]:
-        return decisive(self.stakes(), least_apart=1)
+    def important_steps(self) -> list[ImportantStep]:
+        """Return the few most important steps."""
+        return most_important_steps(self.importance(), min_distance=1)
 
-    def describe_moments(self) -> list[str]:
-        return sentences.of_moments(self.moments())
+    def describe_important_steps(self) -> list[str]:
+        """Return a sentence on the most important steps."""
+        return [text.describe_important_steps(self.important_steps())]
 
-    def chooses(self, step: int, action: Any) -> bool:
-        return _read(action) == self._throws[step, 0]
+    def is_chosen(self, step: int, action: Any) -> bool:
+        """Return whether the agent threw `action` at `step`."""
+        return _parse_throw(action) == self._throws[step, 0]
 
-    def answer(self, step: int, why_not: Any = None, *, verify: bool = False) -> Answer:
-        found, chosen = self._found[require_step(step, self.steps)], int(self._throws[step, 0])
-        recalled = [
-            {"step": past, "mine": THROWS[mine], "theirs": THROWS[theirs], "attention": weight}
-            for past, weight in enumerate(
-                found.get("attention", np.empty(0)).tolist(), step - len(found.get("attention", ()))
-            )
-            if past >= 0
-            for mine, theirs in [self._throws[past]]
-        ]
-        answer = {
-            "step": step,
-            "steps": self.steps,
-            "seed": self._seed,
-            "opponent": self._opponent,
-            "action": chosen,
-            "action_name": THROWS[chosen],
-            "state": {"lead": self._lead(step)},
-            "falling_back": found.get("falling_back", False),
-            "prediction": _by_throw(found.get("opponent_probabilities")),
-            "past_throws": recalled,
-            "predictors": _most_attended(found),
-            "chain": [],
-            "links": [],
-            "preferences": {key: _by_throw(found.get(key)) for key in ("probabilities", "q_values")},
-            "foreseen": self._foreseen(step),
-        }
-        other = self._rival(step) if why_not is None and verify else why_not
-        if other is not None:
-            answer |= self._why_not(step, _read(other), verify=verify)
-        return answer | {"sentences": rps.of_throw(answer)}
+    def answer(self, step: int, why_not: Any = None, *, verify: bool = False) -> RPSAnswer:
+        """Return the agent's prediction and attention at `step`, and for a why-not its gap in Q-values."""
+        step = require_step(step, self.episode_length)
+        outputs, chosen = self._outputs[step], int(self._throws[step, 0])
+        preferences = Preferences(
+            probabilities=_by_throw(outputs.get("probabilities")), q_values=_by_throw(outputs.get("q_values"))
+        )
+        answer = RPSAnswer(
+            decision=Decision(
+                step=step,
+                episode_length=self.episode_length,
+                seed=self._seed,
+                state={"lead": self._lead(step)},
+                action=chosen,
+                action_name=THROWS[chosen],
+                preferences=preferences,
+            ),
+            chain=Chain([], []),
+            opponent=self._opponent,
+            falling_back=outputs.get("falling_back", False),
+            opponent_probabilities=_by_throw(outputs.get("opponent_probabilities")),
+            past_throws=self._attended_throws(step),
+            predictors=_top_predictors(outputs),
+            prediction_accuracy=self._prediction_accuracy(step),
+        )
+        if why_not is None and not verify:
+            return answer
+        alternative = self._best_alternative(step) if why_not is None else _parse_throw(why_not)
+        return self._with_comparison(answer, alternative, verify=verify)
 
-    def answers(self, steps: Sequence[int], why_not: Any = None) -> Iterator[Answer]:
+    def answers(self, steps: Sequence[int], why_not: Any = None) -> Iterator[RPSAnswer]:
+        """Explain many steps, each with a why-not."""
         for step in steps:
-            yield self.answer(
-                step, self._rival(step) if why_not is None or self.chooses(step, why_not) else why_not
-            )
+            can_ask = why_not is not None and not self.is_chosen(step, why_not)
+            yield self.answer(step, why_not if can_ask else self._best_alternative(step))
 
     def frames(self) -> tuple[Iterator[np.ndarray], float]:
-        return (draw_throws(self._throws[:step]) for step in range(self.steps)), 4
+        """Return a picture of the throws before each step, and the frames per second."""
+        return (draw_throws(self._throws[:step]) for step in range(self.episode_length)), _FPS
 
-    def _why_not(self, step: int, other: int, *, verify: bool) -> Answer:
-        """The interval spans the gaps of those throws of the opponent's that it cannot rule out."""
-        found, (chosen, theirs) = self._found[step], self._throws[step]
-        gap, by_their_throw = (
-            float(found["q_values"][chosen] - found["q_values"][other]),
-            PAYOFF[chosen] - PAYOFF[other],
+    def _with_comparison(self, answer: RPSAnswer, alternative: int, *, verify: bool) -> RPSAnswer:
+        """Add the gap in Q-values. Its interval spans the opponent's throws that the agent expects."""
+        outputs, (chosen, opponent_throw) = (
+            self._outputs[answer.decision.step],
+            self._throws[answer.decision.step],
         )
-        chances = found.get("opponent_probabilities")
-        now = None if chances is None else float(chances @ by_their_throw)
-        possible = by_their_throw if chances is None else by_their_throw[chances > 1 - _LIKELY]
-        later = 0.0 if now is None else gap - now
-        compared: Answer = {
-            "why_not": THROWS[other],
-            "return_gap": gap,
-            "gap_on_this_throw": now,
-            "interval": [min(gap, float(possible.min()) + later), max(gap, float(possible.max()) + later)],
-            "verdict": comparison.verdict_of(gap, gap, negligible=_LEVEL),
-        }
-        real = {"return_gap": float(by_their_throw[theirs]), "their_throw": THROWS[theirs]}
-        return compared | ({"verified": real} if verify else {})
+        gap = float(outputs["q_values"][chosen] - outputs["q_values"][alternative])
+        payoff_gaps = PAYOFF[chosen] - PAYOFF[alternative]  # for each throw of the opponent
+        immediate_gap, later_gap, plausible_gaps = None, 0.0, payoff_gaps
+        if (probabilities := outputs.get("opponent_probabilities")) is not None:
+            immediate_gap = float(probabilities @ payoff_gaps)
+            later_gap = gap - immediate_gap
+            plausible_gaps = payoff_gaps[probabilities > _MIN_PLAUSIBLE_PROBABILITY]
+        low, high = float(plausible_gaps.min()) + later_gap, float(plausible_gaps.max()) + later_gap
+        comparison = Comparison(
+            alternative=THROWS[alternative],
+            return_gap=gap,
+            interval=(min(gap, low), max(gap, high)),
+            verdict=Verdict.from_interval(gap, gap, negligible=_NEGLIGIBLE_GAP),
+            doubt=None,
+        )
+        verification = RPSVerification(float(payoff_gaps[opponent_throw]), THROWS[opponent_throw])
+        return replace(
+            answer,
+            comparison=comparison,
+            immediate_gap=ImmediateGap(immediate_gap),
+            verification=verification if verify else None,
+        )
 
-    def _rival(self, step: int) -> int:
-        ranked = np.argsort(-self._found[step]["q_values"]).tolist()
-        return next(throw for throw in ranked if throw != self._throws[step, 0])
+    def _attended_throws(self, step: int) -> list[PastThrow]:
+        """Return the earlier throws in the agent's attention window, oldest first."""
+        weights = self._outputs[step].get("attention", np.empty(0)).tolist()
+        return [
+            PastThrow(
+                step=past_step,
+                agent_throw=THROWS[self._throws[past_step, 0]],
+                opponent_throw=THROWS[self._throws[past_step, 1]],
+                attention=weight,
+            )
+            for past_step, weight in enumerate(weights, step - len(weights))
+            if past_step >= 0
+        ]
+
+    def _best_alternative(self, step: int) -> int:
+        by_q_value = np.argsort(-self._outputs[step]["q_values"]).tolist()
+        return next(throw for throw in by_q_value if throw != self._throws[step, 0])
 
     def _lead(self, step: int) -> int:
+        """Return the agent's wins minus its losses before `step`."""
         return int(PAYOFF[self._throws[:step, 0], self._throws[:step, 1]].sum())
 
-    def _foreseen(self, step: int) -> float | None:
-        """The share of the opponent's earlier throws that it held to be the likeliest."""
-        if not step or "opponent_probabilities" not in self._found[0]:
+    def _prediction_accuracy(self, step: int) -> float | None:
+        """Return the fraction of the opponent's throws before `step` that the agent ranked most likely."""
+        if step == 0 or "opponent_probabilities" not in self._outputs[0]:
             return None
-        guesses = [found["opponent_probabilities"].argmax() for found in self._found[:step]]
-        return float(np.mean(guesses == self._throws[:step, 1]))
+        predictions = [outputs["opponent_probabilities"].argmax() for outputs in self._outputs[:step]]
+        return float(np.mean(predictions == self._throws[:step, 1]))
 
 
 def _by_throw(values: np.ndarray | None) -> dict[str, float]:
     return {} if values is None else dict(zip(THROWS, values.tolist(), strict=True))
 
 
-def _most_attended(found: dict[str, Any]) -> list[Answer]:
-    weighed = [
-        {"predictor": name, "rotation": rotation, "attention": weight}
-        for name, weights in found.get("predictor_attention", {}).items()
+def _top_predictors(outputs: PolicyOutputs) -> list[PredictorAttention]:
+    entries = [
+        PredictorAttention(name, rotation, weight)
+        for name, weights in outputs.get("predictor_attention", {}).items()
         for rotation, weight in enumerate(weights.tolist())
     ]
-    return sorted(weighed, key=lambda entry: -entry["attention"])[:_MOST_PREDICTORS]
+    return sorted(entries, key=lambda entry: -entry.attention)[:_MAX_PREDICTORS]
 
 
-def _read(given: Any) -> int:
-    text = str(given)[:100]
+def _parse_throw(request: Any) -> int:
+    """Return the throw that is given by its name, its first letter or its number."""
+    typed = str(request)[:100]
     for names in (THROWS, [name[0] for name in THROWS], ["0", "1", "2"]):
-        if (throw := parse_move(text, dict(enumerate(names)))) is not None:
+        if (throw := parse_move(typed, dict(enumerate(names)))) is not None:
             return throw
     raise InputError(
-        f"{short_repr(given)} is not a throw.{did_you_mean(text, THROWS)} Choose from: {', '.join(THROWS)}."
+        f"{short_repr(request)} is not a throw.{did_you_mean(typed, THROWS)} "
+        f"Choose from: {', '.join(THROWS)}."
     )

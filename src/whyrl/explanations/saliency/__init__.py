@@ -1,0 +1,1 @@
+"""Explanations by saliency, for agents with images, recurrent state or inputs of variable length."""

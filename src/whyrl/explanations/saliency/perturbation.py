@@ -1,66 +1,71 @@
-"""Where in an observation a policy looks: how far its scores of the actions move when a part is spoiled.
+"""Perturbation-based saliency: how much a policy's action scores change when part of its input is removed.
 
-Parts of an image are blurred (Greydanus et al. 2018). An entry of a vector takes its mean over the episode.
+Regions of an image are blurred, as in Greydanus et al. (2018). An entry of a vector is replaced by its mean.
 """
 
 from collections.abc import Callable
 
 import numpy as np
-from PIL import Image, ImageColor
 
-from whyrl.core.colours import ORANGE
 from whyrl.core.spaces.observations import ObservationLayout
 
-Leanings = Callable[[np.ndarray], np.ndarray]
-_CELLS = 12  # along a side
-_AT_ONCE = 16 * 2**20  # bytes of spoiled observations
+ScoreFn = Callable[[np.ndarray], np.ndarray]
+"""Maps observations [batch, observation size] to logits or Q-values [batch, actions]."""
+
+_GRID_SIZE = 12  # cells along each side of an image
+_MAX_BATCH_BYTES = 16 * 2**20
 
 
-def image_saliency(leanings: Leanings, layout: ObservationLayout, obs: np.ndarray) -> np.ndarray:
-    """[rows, columns] over the first image of one observation, in all its stacked frames."""
+def image_saliency(action_scores: ScoreFn, layout: ObservationLayout, obs: np.ndarray) -> np.ndarray:
+    """Return saliency [rows, columns] over the first image of `obs`, blurred in all its stacked frames."""
     image = layout.images[0]
     _, height, width = image.shape
     frames = obs.reshape(layout.frames, -1)
-    pixels = frames[:, image.bytes].view(image.dtype).reshape(-1, height, width, (*image.stored_shape, 1)[3])
-    down, across = _bumps(height), _bumps(width)
-    blurring = [bumps.T @ bumps / (bumps.T @ bumps).sum(1, keepdims=True) for bumps in (down, across)]
-    change = np.einsum("ij,fjkc,lk->filc", blurring[0], pixels, blurring[1], optimize=True) - pixels
-    masks = (down[:, None, :, None] * across[None, :, None, :]).reshape(-1, 1, height, width, 1)
-
-    def spoiled(part: np.ndarray) -> np.ndarray:
-        blurred = pixels + part * change + 0.5 * (image.dtype.kind != "f")
-        rows = np.tile(frames, (len(part), 1, 1))
-        rows[..., image.bytes] = (
-            blurred.astype(image.dtype).reshape(len(part), len(frames), -1).view(np.uint8)
-        )
-        return rows.reshape(len(part), -1)
-
-    parts = np.array_split(masks, min(len(masks), 1 + len(masks) * change.nbytes // _AT_ONCE))
-    moved = np.concatenate([_moved(leanings, obs, spoiled(part)) for part in parts])
-    return moved.reshape(len(down), len(across))
-
-
-def entry_saliency(leanings: Leanings, obs: np.ndarray, usual: np.ndarray) -> np.ndarray:
-    """[entries] of a frame that is a vector."""
-    spoiled = np.where(np.eye(len(usual), dtype=bool)[:, None], usual, obs.reshape(1, -1, len(usual)))
-    return _moved(leanings, obs, spoiled.reshape(len(usual), -1).astype(obs.dtype))
-
-
-def overlaid(picture: np.ndarray, saliency: np.ndarray) -> np.ndarray:
-    shares = Image.fromarray((saliency / (saliency.max() or 1)).astype(np.float32))
-    glow = (
-        0.75 * np.asarray(shares.resize(picture.shape[1::-1], Image.Resampling.BICUBIC)).clip(0, 1)[..., None]
+    channels = image.stored_shape[-1] if image.channels_last else 1
+    pixels = frames[:, image.bytes].view(image.dtype).reshape(-1, height, width, channels)
+    row_masks, column_masks = _gaussian_masks(height), _gaussian_masks(width)
+    blurred = np.einsum(
+        "ij,fjkc,lk->filc", _blur_matrix(row_masks), pixels, _blur_matrix(column_masks), optimize=True
     )
-    return (picture * (1 - glow) + np.array(ImageColor.getrgb(ORANGE)) * glow).astype(np.uint8)
+    difference = blurred - pixels
+    masks = (row_masks[:, None, :, None] * column_masks[None, :, None, :]).reshape(-1, 1, height, width, 1)
+    rounding = 0.0 if image.dtype.kind == "f" else 0.5
+
+    def perturb(batch_masks: np.ndarray) -> np.ndarray:
+        count = len(batch_masks)
+        perturbed = (pixels + batch_masks * difference + rounding).astype(image.dtype)
+        rows = np.tile(frames, (count, 1, 1))
+        rows[..., image.bytes] = perturbed.reshape(count, len(frames), -1).view(np.uint8)
+        return rows.reshape(count, -1)
+
+    num_batches = min(len(masks), 1 + len(masks) * difference.nbytes // _MAX_BATCH_BYTES)
+    changes = [
+        _score_change(action_scores, obs, perturb(part)) for part in np.array_split(masks, num_batches)
+    ]
+    return np.concatenate(changes).reshape(len(row_masks), len(column_masks))
 
 
-def _bumps(side: int) -> np.ndarray:
-    """[cells, side]: a Gaussian on each cell."""
-    cell = side / min(side, _CELLS)
-    centres = np.arange(cell / 2, side, cell)[:, None]
-    return np.exp(-0.5 * ((np.arange(side) + 0.5 - centres) / (0.6 * cell)) ** 2).astype(np.float32)
+def vector_saliency(action_scores: ScoreFn, obs: np.ndarray, mean_frame: np.ndarray) -> np.ndarray:
+    """Return saliency [frame size]. Each entry in turn takes its mean, in all the stacked frames of `obs`."""
+    size = len(mean_frame)
+    perturbed = np.where(np.eye(size, dtype=bool)[:, None], mean_frame, obs.reshape(1, -1, size))
+    return _score_change(action_scores, obs, perturbed.reshape(size, -1).astype(obs.dtype))
 
 
-def _moved(leanings: Leanings, obs: np.ndarray, spoiled: np.ndarray) -> np.ndarray:
-    scores = leanings(np.concatenate((obs, spoiled)))
+def _gaussian_masks(length: int) -> np.ndarray:
+    """Return [cells, length]: along one axis of the image, a Gaussian that is centred on each cell."""
+    cell_size = length / min(length, _GRID_SIZE)
+    centres = np.arange(cell_size / 2, length, cell_size)[:, None]
+    return np.exp(-0.5 * ((np.arange(length) + 0.5 - centres) / (0.6 * cell_size)) ** 2).astype(np.float32)
+
+
+def _blur_matrix(masks: np.ndarray) -> np.ndarray:
+    """Return [length, length]: a blur along one axis, of about the width of a mask."""
+    overlap = masks.T @ masks
+    return overlap / overlap.sum(1, keepdims=True)
+
+
+def _score_change(action_scores: ScoreFn, obs: np.ndarray, perturbed: np.ndarray) -> np.ndarray:
+    """Return the squared distance between the scores of each perturbed observation and those of `obs`."""
+    scores = action_scores(np.concatenate((obs, perturbed)))
     return np.square(scores[1:] - scores[0]).sum(1)

@@ -1,0 +1,1 @@
+"""Episodes and counterfactual rollouts in the real environment."""

@@ -1,62 +1,88 @@
-"""Real episodes. A branch is an episode played again from its seed, since copying an environment can fail."""
+"""Records a real episode in terms of named variables, for the world-model explainer."""
 
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
 from whyrl.causal.transitions import Transitions
-from whyrl.core.errors import RunError
 from whyrl.core.records import Experience, View
 from whyrl.envs.gym.checked_env import CheckedEnv
-from whyrl.envs.vector.frame_stack import initial_stack, push_frame
 from whyrl.explanations.context import ExplainContext
-from whyrl.explanations.simulator.paired_rollouts import Draw
-from whyrl.players.function_policy import FunctionPolicy
+from whyrl.explanations.simulator.intervention import InterventionPolicy
+from whyrl.explanations.simulator.noise import NoiseSeeds
+from whyrl.rollout.episodes import play_episode
+from whyrl.rollout.single_env import SingleEnv
 
 
 class Episode(NamedTuple):
-    seed: int
-    rows: Experience
-    steps: Transitions
-    views: list[View]
-    has_ended: bool  # or else it was stopped while the environment would have gone on
+    """One episode in the real environment, with a row for each step."""
+
+    seed: int  # that `reset` was given
+    experience: Experience
+    transitions: Transitions  # the same steps, as inputs and outputs of a world model
+    views: list[View]  # what the policy acted on
+    has_ended: bool  # False if it was stopped while the environment would have continued
+
+    @property
+    def length(self) -> int:
+        """The number of steps."""
+        return len(self.views)
 
 
-def play(
-    subject: ExplainContext, env: CheckedEnv, draw: Draw, given: np.ndarray | tuple[()] = (), *, most: int
+def record_episode(
+    context: ExplainContext,
+    env: CheckedEnv,
+    noise: NoiseSeeds,
+    forced_actions: np.ndarray | tuple[()] = (),
+    *,
+    max_steps: int,
 ) -> Episode:
-    """Play up to `most` steps: the `given` actions, and then the policy's."""
-    layout, actions = subject.env_spaces.observations, subject.actions
+    """Play and return an episode of up to `max_steps`: first the `forced_actions`, and then the policy's."""
+    spaces = context.env_spaces
+    single_env = SingleEnv(
+        env, spaces.actions, spaces.observations, rules=context.search_rules, outcomes=spaces.outcomes
+    )
+    policy = InterventionPolicy(_GuardedPolicy(context, env), env, noise, forced_actions)
+    # An environment that has been restored from a snapshot does not enforce its time limit.
+    max_steps = min(max_steps, context.time_limit or max_steps)
+    views, actions, steps = zip(
+        *islice(play_episode(single_env, policy, noise.reset_seed), max_steps), strict=True
+    )
+    length = len(views)
+    experience = Experience(
+        first=np.arange(length) == 0,
+        obs=np.concatenate([view.obs for view in views]),
+        legal=np.concatenate([view.legal for view in views]),
+        action=np.concatenate(actions),
+        reward=np.concatenate([step.reward for step in steps]),
+        terminated=np.concatenate([step.terminated for step in steps]),
+        final_obs=np.concatenate([step.final_obs for step in steps]),
+        final_legal=np.concatenate([step.final_legal for step in steps]),
+        turn_passes=np.zeros(length, bool),
+        outcomes=np.concatenate([step.outcomes for step in steps])
+        if spaces.outcomes
+        else np.zeros((length, 0)),
+    )
+    transitions = context.variables.make_transitions(experience, num_envs=1)
+    has_ended = single_env.has_ended or length == context.time_limit
+    return Episode(noise.reset_seed, experience, transitions, list(views), has_ended)
 
-    def frame_of(observation: Any) -> np.ndarray:
-        frame = layout.encode_batch([observation])
-        if found := layout.find_non_finite(frame):
-            raise RunError(f"At step {env.elapsed} of an episode, {found[1]} is NaN or infinite.")
-        return frame
 
-    observation, ended = env.reset(draw.seed), False
-    obs, legal = initial_stack(frame_of(observation), layout.frames), actions.encode_mask(env.mask)[None]
-    rows: list[tuple[Any, ...]] = []
-    views: list[View] = []
-    while not ended and len(rows) != most:
-        if not actions.has_legal_action(legal[0]):
-            raise RunError("The action mask leaves no legal action, but the episode is not over.")
-        views.append(subject.real_view(obs, legal, observation, env))
-        snapshot = env.snapshot() if subject.shares_env else None
-        action = given[len(rows)][None] if len(rows) < len(given) else subject.policy.act(views[-1])
-        if isinstance(subject.policy, FunctionPolicy) and len(rows) >= len(given):
-            subject.policy.require_legal(action, legal)
-        if subject.shares_env:
-            env.restore(snapshot)
-        draw.before_step(env)
-        observation, reward, terminated, truncated = env.step(actions.decode(action)[0])
-        if not np.isfinite(reward):
-            raise RunError(f"At step {env.elapsed} of an episode, the reward is NaN or infinite.")
-        after, allowed = push_frame(obs, frame_of(observation)), actions.encode_mask(env.mask)[None]
-        outcomes = [env.outcome(name) for name in subject.env_spaces.outcomes]
-        rows.append(
-            (not rows, obs[0], legal[0], action[0], reward, terminated, after[0], allowed[0], False, outcomes)
-        )
-        obs, legal, ended = after, allowed, terminated or truncated or len(rows) == subject.limit
-    table = Experience(*map(np.array, zip(*rows, strict=True)))
-    return Episode(draw.seed, table, subject.variables.make_transitions(table, num_envs=1), views, ended)
+class _GuardedPolicy:
+    """Refuses a function's illegal actions, and undoes what a search does to a shared environment."""
+
+    def __init__(self, context: ExplainContext, env: CheckedEnv) -> None:
+        self._context, self._env = context, env
+
+    def act(self, view: View) -> np.ndarray:
+        context = self._context
+        if context.search_shares_env:
+            snapshot = self._env.snapshot()
+            action = context.policy.act(view)
+            self._env.restore(snapshot)
+        else:
+            action = context.policy.act(view)
+        if context.function_policy:
+            context.function_policy.require_legal(action, view.legal)
+        return action

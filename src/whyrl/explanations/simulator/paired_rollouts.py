@@ -1,191 +1,142 @@
-"""Chance in the real environment: whether there is any, and how to compare two actions without hindsight."""
+"""Compares two actions in the real environment, with common random numbers and without hindsight.
+
+A comparison has *hindsight* if all its rollouts share a random outcome that was sampled before the decision
+but hidden from the agent, such as the order of a shuffled deck. It then shows which action was lucky, and not
+which was better.
+"""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from whyrl.core.spaces.env_spaces import Spaces
-from whyrl.core.spaces.sampling import random_raw_action
 from whyrl.envs.gym.checked_env import CheckedEnv
 from whyrl.envs.gym.generators import GlobalGenerators
+from whyrl.explanations.simulator.noise import NoiseSeeds, replay_actions
 
 _Result = TypeVar("_Result")
-_PROBE_STEPS, _PROBES, _RANDOM_STEPS = 2000, 20, 30
-_TRIES_PER_PAIR = 4
-_MIN_EQUAL_PAIRS, _MIN_EQUAL_STEPS = 4, 20_000
-
-
-class Draw(NamedTuple):
-    """One way for chance to fall: the seed of `reset`, and new seeds for the generators before some steps."""
-
-    seed: int
-    needs_reseeding: Mapping[int, int] = {}
-
-    def before_step(self, env: CheckedEnv) -> None:
-        if env.elapsed in self.needs_reseeding:
-            env.reseed(self.needs_reseeding[env.elapsed])
+_ATTEMPTS_PER_PAIR = 4  # of rejection sampling
+# Identical pairs count as deterministic after this many. Other seeds are skipped after this many steps.
+_MIN_IDENTICAL_PAIRS, _ENOUGH_IDENTICAL_STEPS = 4, 20_000
 
 
 class History(NamedTuple):
-    """What the agent did and saw, up to a decision."""
+    """What the agent did and observed before a decision."""
 
     seed: int
-    actions: Sequence[Any]  # the environment's own
-    frames: np.ndarray  # [actions + 1, frame size]
+    actions: Sequence[Any]  # raw actions, as the environment takes them
+    frames: np.ndarray  # [len(actions) + 1, frame size]: encoded observations
 
 
-class Played(NamedTuple, Generic[_Result]):
-    result: _Result
+class BranchResult(NamedTuple, Generic[_Result]):
+    """One rollout of one of the two actions."""
+
+    result: _Result  # whatever the caller wants to keep
     rewards: list[float]  # from the decision on
 
 
-class Pairs(NamedTuple, Generic[_Result]):
-    results: list[list[_Result]]  # [pairs][branches]
-    is_hindsight: bool  # They share something that chance had decided, and that the agent could not see.
+class PairedResults(NamedTuple, Generic[_Result]):
+    """The results of all pairs of rollouts."""
 
-
-def has_chance(env: CheckedEnv, env_spaces: Spaces, seed: int, actions: Sequence[Any]) -> bool:
-    """Return whether one history can go on in two ways, along an episode's `actions` or off them."""
-    rng, left = np.random.default_rng(0), _PROBE_STEPS + len(actions)
-    for probe in range(_PROBES):
-        # Chance may lie behind an action that the policy never takes, or in another episode.
-        given = () if probe % 2 else actions[: int(rng.integers(len(actions))) if probe else None]
-        start = seed + probe * (probe % 2)
-        taken, seen = _trace(env, env_spaces, Draw(start), given, rng)
-        if not _repeats(env, env_spaces, Draw(start, {0: probe}), taken, seen):
-            return True
-        is_alike = np.array_equal(_frame(env_spaces, env.reset(other := seed + _PROBES + probe)), seen[0])
-        if is_alike and not _repeats(env, env_spaces, Draw(other), taken, seen):
-            return True
-        if (left := left - len(taken)) <= 0:
-            break
-    return False
+    pairs: list[list[_Result]]  # [pairs][2]
+    has_hindsight: bool
 
 
 def play_pairs(
     env: CheckedEnv,
     env_spaces: Spaces,
     history: History,
-    play: Callable[[Draw, int], Played[_Result]],
+    play_branch: Callable[[NoiseSeeds, int], BranchResult[_Result]],
     *,
-    count: int,
-    other_seeds: bool = True,
-) -> Pairs[_Result]:
-    """Play branches 0 and 1 under `count` draws of chance, and keep one if chance plays no part.
+    num_pairs: int,
+    try_other_seeds: bool = True,
+) -> PairedResults[_Result]:
+    """Play branches 0 and 1 under `num_pairs` samples of the noise. Return one pair if noise has no effect.
 
-    Every draw shows the agent the same history. Both branches of a pair have the same draw.
+    `play_branch(noise, branch)` must reset `env`, repeat the history and play on. Each sample of the noise
+    reproduces the history as the agent observed it, and both branches of a pair use the same sample.
     """
-    step, pairs, is_drawn, steps = len(history.actions), list[list[Played[_Result]]](), False, 0
-    starts, is_hindsight = _starts(env, env_spaces, history, count, other_seeds=other_seeds)
-    for number, start in enumerate(itertools.islice(itertools.cycle(starts), count)):
-        luck, pair = history.seed + number, []
+    decision_step = len(history.actions)
+    prefixes, has_hindsight = _sample_consistent_noise(env, env_spaces, history, num_pairs, try_other_seeds)
+    pairs: list[list[BranchResult[_Result]]] = []
+    used_random_numbers, total_steps = False, 0
+    for index, prefix in enumerate(itertools.islice(itertools.cycle(prefixes), num_pairs)):
+        seed, pair = history.seed + index, []
+        noise = NoiseSeeds(prefix.reset_seed, {**prefix.step_seeds, decision_step: seed})
         for branch in range(2):
-            shared = GlobalGenerators(("numpy", "random"), luck)  # A policy may draw from these too.
-            with shared:
-                pair.append(play(Draw(start.seed, {**start.needs_reseeding, step: luck}), branch))
-                after, steps = (env.draw_seed(), shared.draw()), steps + env.elapsed
-                env.reseed(luck)
-                shared.seed(luck)
-                is_drawn = is_drawn or after != (env.draw_seed(), shared.draw())
+            generators = GlobalGenerators(("numpy", "random"), seed)  # The policy may use these too.
+            with generators:
+                pair.append(play_branch(noise, branch))
+                total_steps += env.elapsed
+                used_random_numbers |= _have_advanced(env, generators, seed)
         pairs.append(pair)
-        is_enough = len(pairs) >= _MIN_EQUAL_PAIRS and (len(pairs) >= len(starts) or steps > _MIN_EQUAL_STEPS)
-        rewards = [[played.rewards for played in each] for each in pairs]
-        if not is_drawn and is_enough and rewards.count(rewards[0]) == len(rewards):
+        tried_enough = len(pairs) >= _MIN_IDENTICAL_PAIRS and (
+            len(pairs) >= len(prefixes) or total_steps > _ENOUGH_IDENTICAL_STEPS
+        )
+        rewards = [(first.rewards, second.rewards) for first, second in pairs]
+        if tried_enough and not used_random_numbers and rewards.count(rewards[0]) == len(rewards):
             del pairs[1:]
             break
-    return Pairs([[played.result for played in pair] for pair in pairs], is_hindsight)
+    return PairedResults([[first.result, second.result] for first, second in pairs], has_hindsight)
 
 
-def _starts(
-    env: CheckedEnv, env_spaces: Spaces, history: History, count: int, *, other_seeds: bool
-) -> tuple[list[Draw], bool]:
-    """Return draws that repeat the history, by rejection sampling, and whether hindsight remains in them.
+def _have_advanced(env: CheckedEnv, generators: GlobalGenerators, seed: int) -> bool:
+    """Return whether any random generator was used since it was given `seed`."""
+    next_numbers = env.draw_seed(), generators.draw()
+    env.reseed(seed)
+    generators.seed(seed)
+    return next_numbers != (env.draw_seed(), generators.draw())
 
-    An environment may roll its dice before they show: at reset, or a step ahead.
+
+def _sample_consistent_noise(
+    env: CheckedEnv, env_spaces: Spaces, history: History, count: int, try_other_seeds: bool
+) -> tuple[list[NoiseSeeds], bool]:
+    """Return up to `count` samples of the noise that reproduce the history, and whether hindsight remains.
+
+    An environment may sample an outcome before it is observed: at reset, or one step ahead. This resamples
+    such outcomes by rejection sampling.
     """
-    step, own = len(history.actions), Draw(history.seed)
+    decision_step, original = len(history.actions), NoiseSeeds(history.seed)
+    max_attempts = _ATTEMPTS_PER_PAIR * count
     env.reset(history.seed)
-    at_the_start = env.draw_seed()
-    _follow(env, env_spaces, history, own)
-    draws_in_steps = env.draw_seed() != at_the_start
-    alike, has_parted = list[Draw](), False
-    for number in range(1, 1 + _TRIES_PER_PAIR * count * other_seeds):
-        matched = _follow(env, env_spaces, history, draw := Draw(history.seed + number))
-        has_parted = has_parted or 0 <= matched < step
-        if matched == step:
-            alike.append(draw)
-        if len(alike) == count:
-            return alike, False
-    if not draws_in_steps:
-        return [own], has_parted
-    ahead = list[Draw]()
-    for number in range(_TRIES_PER_PAIR * count):
-        draw = Draw(history.seed, {step - 1: history.seed + count + number})
-        if _follow(env, env_spaces, history, draw) == step:
-            ahead.append(draw)
-        if len(ahead) == count or (not ahead and number == _TRIES_PER_PAIR):
+    generator_state_at_reset = env.draw_seed()
+    _last_matching_step(env, env_spaces, history, original)
+    samples_while_stepping = env.draw_seed() != generator_state_at_reset
+
+    # Outcomes that are sampled at reset: look for other episodes that show the same history.
+    accepted: list[NoiseSeeds] = []
+    has_hidden_start = False
+    for attempt in range(max_attempts if try_other_seeds else 0):
+        noise = NoiseSeeds(history.seed + 1 + attempt)
+        matched = _last_matching_step(env, env_spaces, history, noise)
+        if matched == decision_step:
+            accepted.append(noise)
+        elif matched >= 0:  # It started the same and diverged later.
+            has_hidden_start = True
+        if len(accepted) == count:
+            return accepted, False
+    if not samples_while_stepping:
+        return [original], has_hidden_start
+
+    # Outcomes that are sampled one step ahead: reseed before the last step of the history.
+    accepted = []
+    for attempt in range(max_attempts):
+        noise = NoiseSeeds(history.seed, {decision_step - 1: history.seed + count + attempt})
+        if _last_matching_step(env, env_spaces, history, noise) == decision_step:
+            accepted.append(noise)
+        if len(accepted) == count or (not accepted and attempt == _ATTEMPTS_PER_PAIR):
             break
-    return ahead or [own], False
+    return accepted or [original], False
 
 
-def _follow(env: CheckedEnv, env_spaces: Spaces, history: History, draw: Draw) -> int:
-    """Return the last step that looks as it did under this draw, or -1 if none does."""
-    if not np.array_equal(_frame(env_spaces, env.reset(draw.seed)), history.frames[0]):
-        return -1
-    matched = 0
-    for action, frame in zip(history.actions, history.frames[1:], strict=True):
-        if not _is_legal(env, env_spaces, action):
-            break
-        draw.before_step(env)
-        observation, _, *ends = env.step(action)
-        if any(ends) or not np.array_equal(_frame(env_spaces, observation), frame):
+def _last_matching_step(env: CheckedEnv, env_spaces: Spaces, history: History, noise: NoiseSeeds) -> int:
+    """Replay the history under `noise`. Return the last step whose observation matches, or -1 if none."""
+    matched = -1
+    replayed = replay_actions(env, env_spaces, noise, history.actions)
+    for frame, step in zip(history.frames, replayed, strict=False):
+        if step.done or not np.array_equal(step.frame, frame):
             break
         matched += 1
     return matched
-
-
-def _trace(
-    env: CheckedEnv, env_spaces: Spaces, draw: Draw, given: Sequence[Any], rng: np.random.Generator
-) -> tuple[list[Any], list[np.ndarray]]:
-    """Take the `given` actions and then some at random. Return all of them, and what came of each."""
-    taken, seen = list[Any](), [_frame(env_spaces, env.reset(draw.seed))]
-    while len(taken) < len(given) + _RANDOM_STEPS:
-        is_given = len(taken) < len(given) and _is_legal(env, env_spaces, given[len(taken)])
-        taken.append(given[len(taken)] if is_given else random_raw_action(env_spaces.actions, env.mask, rng))
-        observation, reward, *ends = env.step(taken[-1])
-        seen.append(np.hstack((_frame(env_spaces, observation), reward, ends)))
-        if any(ends):
-            break
-    return taken, seen
-
-
-def _repeats(
-    env: CheckedEnv, env_spaces: Spaces, draw: Draw, taken: Sequence[Any], seen: Sequence[np.ndarray]
-) -> bool:
-    if not np.array_equal(_frame(env_spaces, env.reset(draw.seed)), seen[0]):
-        return False
-    for action, expected in zip(taken, seen[1:], strict=True):
-        if not _is_legal(env, env_spaces, action):
-            return False
-        draw.before_step(env)
-        observation, reward, *ends = env.step(action)
-        if not np.array_equal(np.hstack((_frame(env_spaces, observation), reward, ends)), expected):
-            return False
-    return True
-
-
-def _is_legal(env: CheckedEnv, env_spaces: Spaces, action: Any) -> bool:
-    if env.mask is None:
-        return True
-    actions = env_spaces.actions
-    return bool(
-        actions.is_legal(
-            actions.from_env_values(actions.flatten(action)[None]), actions.encode_mask(env.mask)[None]
-        )[0]
-    )
-
-
-def _frame(env_spaces: Spaces, observation: Any) -> np.ndarray:
-    return env_spaces.observations.encode_batch([observation])[0]

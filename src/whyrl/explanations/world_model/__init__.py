@@ -1,0 +1,1 @@
+"""Explanations from a learned causal world model of a single-agent environment."""

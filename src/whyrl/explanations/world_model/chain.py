@@ -1,7 +1,10 @@
-"""The causal chain of an action: what would have been otherwise under a rival, and by which way.
+"""The causal chain of an action: what an alternative action would have changed, and along which paths.
 
-It follows the real steps, with the later actions as they were taken. The effect of a link is how far its
-child moves in the model when its parent alone is set to what it would have been.
+The chain follows the real episode, with the later actions fixed as they were taken. The effect of a link is
+the change that the world model predicts in its child when only its parent takes its counterfactual value.
+
+The model's inputs are the state variables and then the action variables. Its outputs are the next state and
+then the outcomes, such as a learned reward. A *column* indexes the inputs followed by the outputs.
 """
 
 from collections.abc import Callable, Collection
@@ -12,240 +15,355 @@ import numpy as np
 from whyrl.causal.factorisation import BoundRule, Factorisation
 from whyrl.causal.transitions import Transitions
 from whyrl.causal.world_model.ensemble import Prediction, WorldModel
+from whyrl.explanations.answers import Chain, Link, Node, Value
 
-ENDING = "episode ends"
-_FAINT = 0.02  # of a quantity's usual step, or of a probability
+_TERMINATION_NAME = "episode ends"
+_MIN_EFFECT = 0.02  # as a fraction of the std of a variable's one-step change, or as a probability
+_KIND_ORDER = ("action", "state", "outcome", "reward", "ending")
 
-Predict = Callable[[int, np.ndarray], Prediction]
-"""Of inputs [batch, inputs], so many steps after the decision."""
+PredictFn = Callable[[int, np.ndarray], Prediction]
+"""Maps the number of steps since the decision, and inputs [batch, inputs], to the model's prediction."""
 
 
-class Node(NamedTuple):
-    """`place` is among the inputs for a state or an action, the outputs for an outcome, or the terms."""
+class TraceNode(NamedTuple):
+    """One variable at one step after the decision."""
 
     step: int
-    kind: str  # action, state, outcome, reward or ending
-    column: int
+    kind: str  # one of _KIND_ORDER
+    column: int  # among the inputs for a state or action, the outputs for an outcome, or the reward terms
+
+    @property
+    def is_target(self) -> bool:
+        """Whether this is where a chain ends: a reward term or the termination of the episode."""
+        return self.kind in ("reward", "ending")
 
 
-class Link(NamedTuple):
-    parent: Node
-    child: Node
-    effect: float | None  # None where steps between the two are left out
+class TraceLink(NamedTuple):
+    """The effect of one node on another."""
+
+    parent: TraceNode
+    child: TraceNode
+    effect: float | None  # None where the steps between the two are left out
     attention: float | None = None
 
 
-class Chain(NamedTuple):
-    links: list[Link]
-    values: dict[Node, tuple[float, float]]  # what each was, and what it would have been
+class Trace(NamedTuple):
+    """A causal chain whose variables are still indices. `to_chain` names them."""
+
+    links: list[TraceLink]
+    values: dict[TraceNode, tuple[float, float]]  # the actual value and the counterfactual one
 
     @property
-    def nodes(self) -> list[Node]:
-        order = ["action", "state", "outcome", "reward", "ending"]
-        ends = {end for link in self.links for end in link[:2]}
-        return sorted(ends, key=lambda node: (node.step, order.index(node.kind), node.column))
+    def nodes(self) -> list[TraceNode]:
+        """The nodes that some link touches, in order of time."""
+        linked = {node for link in self.links for node in (link.parent, link.child)}
+        return sorted(linked, key=lambda node: (node.step, _KIND_ORDER.index(node.kind), node.column))
+
+    @property
+    def reaches_target(self) -> bool:
+        """Whether the chain leads to a reward or to termination."""
+        return any(link.child.is_target for link in self.links)
+
+    def minimal(self) -> "Trace":
+        """Return the minimally complete explanation of Madumal et al. (2020).
+
+        It keeps the start, the action's direct effects, the rewards and their direct causes. A path through
+        dropped nodes becomes one link with no effect.
+        """
+        parents = {link.parent for link in self.links}
+        retained = {node for node in self.nodes if node.step == 0 or node not in parents}
+        retained |= {link.child for link in self.links if link.parent.kind == "action"}
+        retained |= {link.parent for link in self.links if link.child.is_target}
+        links: dict[tuple[TraceNode, TraceNode], TraceLink] = {}
+        retained_ancestors = {node: {node} for node in retained}
+        for link in sorted(self.links, key=lambda link: link.child.step):
+            if link.child not in retained:
+                retained_ancestors.setdefault(link.child, set()).update(retained_ancestors[link.parent])
+            elif link.parent in retained:
+                links[link.parent, link.child] = link
+            else:
+                for ancestor in sorted(retained_ancestors[link.parent]):
+                    links.setdefault((ancestor, link.child), TraceLink(ancestor, link.child, None))
+        return Trace(list(links.values()), self.values)
+
+    def to_chain(self, variables: Factorisation) -> Chain:
+        """Return the chain with the names and value types that the environment declares."""
+        nodes = self.nodes
+        index = {node: position for position, node in enumerate(nodes)}
+        return Chain(
+            [self._named(node, variables) for node in nodes],
+            [Link(index[link.parent], index[link.child], link.effect, link.attention) for link in self.links],
+        )
+
+    def _named(self, node: TraceNode, variables: Factorisation) -> Node:
+        values: list[Value] = [float(value) for value in self.values[node]]
+        if node.kind == "ending":
+            name = _TERMINATION_NAME
+        elif node.kind == "reward":
+            name = variables.reward_terms[node.column].name
+        else:
+            schema = variables.schema
+            variable = (schema.outputs if node.kind == "outcome" else schema.inputs)[node.column]
+            name, values = variable.name, [variable.to_json(value) for value in self.values[node]]
+        return Node(name, node.step, node.kind, *values)
 
 
-def is_target(node: Node) -> bool:
-    return node.kind in ("reward", "ending")
+class _Columns(NamedTuple):
+    """The actual and counterfactual values of some columns at one step."""
+
+    actual: np.ndarray
+    counterfactual: np.ndarray
+    change_probability: np.ndarray  # that the column would have had its counterfactual value
 
 
 class ChainTracer:
+    """Propagates the effect of an alternative action through a world model, one real step at a time."""
+
     def __init__(
         self,
         model: WorldModel,
         variables: Factorisation,
         *,
         is_stochastic: bool,
-        predict: Predict | None = None,
+        predict: PredictFn | None = None,
     ) -> None:
+        """`predict` replaces the model's predictions, as when a benchmark traces the true dynamics."""
         self._model, self._variables, schema = model, variables, variables.schema
         self._predict = predict or (lambda step, inputs: model.predict(inputs))
-        self._states, self._inputs = len(schema.state), len(schema.inputs)
-        self._choices = np.flatnonzero([variable.num_classes for variable in schema.outputs])
-        self._is_count = np.array([variable.kind == "integer" for variable in schema.outputs])
-        # Without chance, a count moves by a whole unit or not at all.
-        self._is_whole = self._is_count & (not is_stochastic)
-        self._floor = np.maximum(_FAINT * model.target_std, np.where(self._is_whole, 0.5, 1e-12))
-        self._targets = [
-            (Node(0, "reward", place), term) for place, term in enumerate(variables.reward_terms)
-        ]
-        self._targets.append((Node(0, "ending", 0), variables.termination_rule))
-        self._learned = {self._output_of(term) for _, term in self._targets if term.is_learned}
+        self._num_states, self._num_inputs = len(schema.state), len(schema.inputs)
+        self._categorical = np.flatnonzero([variable.num_classes for variable in schema.outputs])
+        self._is_integer = np.array([variable.kind == "integer" for variable in schema.outputs])
+        # In a deterministic environment, an integer changes by a whole unit or not at all.
+        self._has_whole_changes = self._is_integer & (not is_stochastic)
+        self._min_effect = np.maximum(
+            _MIN_EFFECT * model.target_std, np.where(self._has_whole_changes, 0.5, 1e-12)
+        )
+        rules = (*variables.reward_terms, variables.termination_rule)
+        self._learned_targets = {self._output_of(rule) for rule in rules if rule.is_learned}
 
     def trace(
-        self, real: Transitions, rival: np.ndarray, *, threshold: float, terms: Collection[int] | None = None
-    ) -> Chain:
-        """`rival` holds the other action's values. With no `terms` it leads to all, and to the ending."""
-        chain, paid, states = Chain([], {}), list[Link](), self._states
-        other = np.concatenate((real.inputs[0, :states], rival))
-        weight = (other != real.inputs[0]).astype(float)  # the chance that each input would have differed
+        self,
+        real: Transitions,
+        alternative: np.ndarray,
+        *,
+        threshold: float,
+        reward_terms: Collection[int] | None = None,
+    ) -> Trace:
+        """Return the chain along the `real` steps, had the first action had the values `alternative`.
+
+        A link is kept if it carries `threshold` of the total effect on its child. The chain leads to the
+        given `reward_terms`, or by default to all of them and to termination.
+        """
+        num_states, num_inputs, targets = self._num_states, self._num_inputs, self._targets(reward_terms)
+        trace, target_links = Trace([], {}), list[TraceLink]()
         attention = self._model.attention(real.inputs) if self._model.has_attention else None
-        for step, (inputs, outputs) in enumerate(zip(real.inputs, real.outputs, strict=True)):
-            effects, others, weights = self._respond(step, inputs, outputs, other, weight)
-            salient = (np.abs(effects) >= np.maximum(threshold * np.abs(effects).sum(0), self._floor)).T
-            weights *= salient.any(1)
-            if step == 0:
-                effects[:states] = self._nudged(inputs, outputs)
-                matters = np.abs(effects[:states]) >= np.maximum(
-                    threshold * self._model.target_std, self._floor
-                )
-                salient[:, :states] = matters.T & (weights > 0)[:, None]
-            nodes = [self._node(step, place) for place in range(self._inputs + len(outputs))]
-            were, would_be = np.concatenate((inputs, outputs)), np.concatenate((other, others))
-            for node, pair in zip(nodes, zip(were.tolist(), would_be.tolist(), strict=True), strict=True):
-                chain.values.setdefault(node, pair)
-            for row, column in np.argwhere(salient).tolist():
-                if row not in self._learned:
-                    share = None if attention is None else float(attention[step, row, min(column, states)])
-                    chain.links.append(
-                        Link(nodes[column], nodes[self._inputs + row], float(effects[column, row]), share)
-                    )
-            differ = np.concatenate((weight, weights))
-            for target, term in self._targets:
-                if terms is None or (target.kind == "reward" and target.column in terms):
-                    target = target._replace(step=step + 1)
-                    found, chain.values[target] = self._payments(term, were, would_be, differ, effects)
-                    paid += [Link(nodes[source], target, effect) for source, effect in found.items()]
+        counterfactual = np.concatenate((real.inputs[0, :num_states], alternative))
+        inputs = _Columns(real.inputs[0], counterfactual, (counterfactual != real.inputs[0]).astype(float))
+        for step, actual_outputs in enumerate(real.outputs):
+            effects, outputs, is_linked = self._propagate(step, inputs, actual_outputs, threshold)
+            columns = _Columns(*map(np.concatenate, zip(inputs, outputs, strict=True)))
+            nodes = [self._node(step, column) for column in range(len(columns.actual))]
+            for node, actual, other in zip(nodes, columns.actual, columns.counterfactual, strict=True):
+                trace.values.setdefault(node, (float(actual), float(other)))
+            for child, parent in np.argwhere(is_linked).tolist():
+                if child in self._learned_targets:  # It is linked below, as a target.
+                    continue
+                # All the action variables share one attention weight, which follows those of the states.
+                weight = None if attention is None else float(attention[step, child, min(parent, num_states)])
+                effect = float(effects[parent, child])
+                trace.links.append(TraceLink(nodes[parent], nodes[num_inputs + child], effect, weight))
+            for kind, index, rule in targets:
+                target = TraceNode(step + 1, kind, index)
+                target_effects, trace.values[target] = self._effects_on_target(rule, columns, effects)
+                target_links += [
+                    TraceLink(nodes[column], target, effect) for column, effect in target_effects.items()
+                ]
             if step + 1 < len(real.inputs):
-                weight = np.pad(weights[:states], (0, len(rival)))
-                other = np.where(weight > 0, np.pad(others[:states], (0, len(rival))), real.inputs[step + 1])
-        paid = _worth_telling(paid, threshold)
-        return chain._replace(links=_leading_to(self._goals(chain, paid, terms), chain.links + paid))
+                inputs = self._next_inputs(outputs, real.inputs[step + 1])
+        target_links = _prune_target_links(target_links, threshold)
+        goals = {link.child for link in target_links} or self._may_lead_to(targets, trace.links)
+        return Trace(_links_leading_to(goals, trace.links + target_links), trace.values)
 
-    def _respond(
-        self, step: int, inputs: np.ndarray, outputs: np.ndarray, other: np.ndarray, weight: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Effects [inputs, outputs]; what each output would have been; and the chance that it would."""
-        reached, likely = np.flatnonzero(weight), weight >= 0.5
-        singly = np.where(np.arange(len(inputs)) == reached[:, None], other, inputs)
-        prediction = self._predict(step, np.vstack((inputs, np.where(likely, other, inputs), singly)))
-        levels, effects = self._levels(prediction, outputs), np.zeros((len(inputs), len(outputs)))
-        effects[reached] = weight[reached, None] * _agreed(levels[:, :1] - levels[:, 2:])
-        change = (levels[:, 0] - levels[:, 1]).mean(0) + effects[~likely].sum(0)
-        others = outputs - np.where(self._is_whole, change.round(), change)
-        weights, chances = np.ones(len(outputs)), prediction.probabilities.mean(0)
-        for index, row in enumerate(self._choices.tolist()):
-            variable = self._variables.schema.outputs[row]
-            gain = (chances[1, index] - chances[0, index])[: variable.num_classes]
-            gain[int(outputs[row]) - variable.first_index] = -np.inf
-            others[row] = variable.first_index + gain.argmax()
-            # Where the action made this value less likely, the rival would have led to it all the more.
-            weights[row] = np.clip(change[row] / max(levels[:, 0, row].mean(), 1e-9), 0, 1)
-        return effects, others, weights
+    def _targets(self, reward_terms: Collection[int] | None) -> list[tuple[str, int, BoundRule]]:
+        """Return the kind, the index and the rule of each target that the chain should lead to."""
+        rewards = [("reward", index, rule) for index, rule in enumerate(self._variables.reward_terms)]
+        if reward_terms is None:
+            return [*rewards, ("ending", 0, self._variables.termination_rule)]
+        return [(kind, index, rule) for kind, index, rule in rewards if index in reward_terms]
 
-    def _nudged(self, inputs: np.ndarray, outputs: np.ndarray) -> np.ndarray:
-        """[states, outputs]: the effect of one usual step upward, measured on the side where it is larger."""
-        states, (low, high) = self._states, self._variables.bounds
-        now, usual = inputs[:states], self._model.target_std[:states]
-        size = np.where(self._is_count[:states], np.maximum(usual.round(), 1), usual)
-        sides = [(now + sign * size).clip(np.minimum(low, now), np.maximum(high, now)) for sign in (1, -1)]
-        rows = np.tile(inputs, (2, states, 1))
-        rows[:, np.arange(states), np.arange(states)] = sides
-        levels = self._levels(self._predict(0, np.vstack((inputs, *rows))), outputs)
-        up, down = np.split(_agreed(levels[:, 1:] - levels[:, :1]), 2)
+    def _propagate(
+        self, step: int, inputs: _Columns, actual_outputs: np.ndarray, threshold: float
+    ) -> tuple[np.ndarray, _Columns, np.ndarray]:
+        """Return the effects [inputs, outputs], the outputs, and which links [outputs, inputs] to keep."""
+        effects, outputs = self._counterfactual_step(step, inputs, actual_outputs)
+        is_linked = (np.abs(effects) >= np.maximum(threshold * np.abs(effects).sum(0), self._min_effect)).T
+        outputs.change_probability[~is_linked.any(1)] = 0
+        if step == 0:
+            # The first state is the same under both actions. Link those of its variables on which the
+            # changed outputs depend.
+            states = slice(self._num_states)
+            effects[states] = self._state_effects(inputs.actual, actual_outputs)
+            is_large = np.abs(effects[states]) >= np.maximum(
+                threshold * self._model.target_std, self._min_effect
+            )
+            is_linked[:, states] = is_large.T & (outputs.change_probability > 0)[:, None]
+        return effects, outputs, is_linked
+
+    def _counterfactual_step(
+        self, step: int, inputs: _Columns, actual_outputs: np.ndarray
+    ) -> tuple[np.ndarray, _Columns]:
+        """Return the effect of each changed input on each output, and the counterfactual outputs."""
+        actual, counterfactual, probability = inputs
+        changed, is_likely = np.flatnonzero(probability), probability >= 0.5
+        all_changed = np.where(is_likely, counterfactual, actual)
+        one_changed = np.where(np.arange(len(actual)) == changed[:, None], counterfactual, actual)
+        prediction = self._predict(step, np.vstack((actual, all_changed, one_changed)))
+        expected = self._expectations(prediction, actual_outputs)
+        effects = np.zeros((len(actual), len(actual_outputs)))
+        effects[changed] = probability[changed, None] * _consensus(expected[:, :1] - expected[:, 2:])
+        # Likely changes are made jointly, and unlikely ones add their expected effects.
+        change = (expected[:, 0] - expected[:, 1]).mean(0) + effects[~is_likely].sum(0)
+        outputs = _Columns(
+            actual_outputs,
+            actual_outputs - np.where(self._has_whole_changes, change.round(), change),
+            np.ones(len(actual_outputs)),
+        )
+        class_probabilities = prediction.probabilities.mean(0)
+        for index, output in enumerate(self._categorical.tolist()):
+            # A categorical output's counterfactual is the other class that gains the most probability.
+            variable = self._variables.schema.outputs[output]
+            gain = (class_probabilities[1, index] - class_probabilities[0, index])[: variable.num_classes]
+            gain[int(actual_outputs[output]) - variable.first_index] = -np.inf
+            outputs.counterfactual[output] = variable.first_index + gain.argmax()
+            # If the alternative makes the actual class more likely, that class would not have changed.
+            relative_change = change[output] / max(expected[:, 0, output].mean(), 1e-9)
+            outputs.change_probability[output] = np.clip(relative_change, 0, 1)
+        return effects, outputs
+
+    def _next_inputs(self, outputs: _Columns, actual: np.ndarray) -> _Columns:
+        """Return the next step's inputs: the state that `outputs` led to, and the action that was taken."""
+        padding = 0, self._num_inputs - self._num_states
+        probability = np.pad(outputs.change_probability[: self._num_states], padding)
+        counterfactual = np.pad(outputs.counterfactual[: self._num_states], padding)
+        return _Columns(actual, np.where(probability > 0, counterfactual, actual), probability)
+
+    def _state_effects(self, inputs: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        """Return [states, outputs]: the effect of raising each state variable by a typical one-step change.
+
+        It takes the forward or the backward finite difference, whichever is larger.
+        """
+        num_states, (low, high) = self._num_states, self._variables.bounds
+        state, std = inputs[:num_states], self._model.target_std[:num_states]
+        delta = np.where(self._is_integer[:num_states], np.maximum(std.round(), 1), std)
+        shifted = [
+            (state + sign * delta).clip(np.minimum(low, state), np.maximum(high, state)) for sign in (1, -1)
+        ]
+        rows = np.tile(inputs, (2, num_states, 1))
+        rows[:, np.arange(num_states), np.arange(num_states)] = shifted
+        expected = self._expectations(self._predict(0, np.vstack((inputs, *rows))), outputs)
+        up, down = np.split(_consensus(expected[:, 1:] - expected[:, :1]), 2)
         return np.where(np.abs(up) >= np.abs(down), up, -down)
 
-    def _levels(self, prediction: Prediction, outputs: np.ndarray) -> np.ndarray:
-        """[members, batch, outputs]: a quantity's mean, or the probability of a choice's real value."""
-        levels, choices = prediction.mean.copy(), self._choices
-        taken = (outputs - self._model.target_mean)[choices].astype(int)
-        levels[..., choices] = prediction.probabilities[..., np.arange(len(choices)), taken]
-        return levels
+    def _expectations(self, prediction: Prediction, actual_outputs: np.ndarray) -> np.ndarray:
+        """Return [members, batch, outputs]: the mean, or if categorical the actual class's probability."""
+        expected, categorical = prediction.mean.copy(), self._categorical
+        actual_classes = (actual_outputs - self._model.target_mean)[categorical].astype(int)
+        expected[..., categorical] = prediction.probabilities[
+            ..., np.arange(len(categorical)), actual_classes
+        ]
+        return expected
 
-    def _payments(
-        self, term: BoundRule, were: np.ndarray, would_be: np.ndarray, differ: np.ndarray, effects: np.ndarray
+    def _effects_on_target(
+        self, rule: BoundRule, columns: _Columns, effects: np.ndarray
     ) -> tuple[dict[int, float], tuple[float, float]]:
-        """The effect on a term of each source that the action reaches, and the term's two values."""
-        if term.is_learned:
-            row = self._output_of(term)
-            sources = np.flatnonzero(self._model.present_edges[row] * differ[: self._inputs]).tolist()
-            value, found = were[self._inputs + row], effects[sources, row]
-            found *= np.abs(found) >= self._floor[row]
-            found *= -1 if row in self._choices and not value else 1
-            return dict(zip(sources, found.tolist(), strict=True)), (value, value - found.sum())
-        # A term that pays for a change reads a state twice. That is one cause, shown at the later step.
-        reached = [place for place in term.places.values() if differ[place]]
-        sources = [place for place in reached if place >= self._states or place + self._inputs not in reached]
-        twice = np.array(
-            [place - self._inputs if place < self._inputs + self._states else -1 for place in sources]
-        )
-        places = np.arange(len(were))
-        singly = np.where((places == np.array(sources)[:, None]) | (places == twice[:, None]), would_be, were)
-        rows = np.vstack((were, np.where(differ >= 0.5, would_be, were), singly))
-        paid = term(rows[:, : self._inputs], rows[:, self._inputs :])
-        found = differ[sources] * (paid[0] - paid[2:])
-        otherwise = paid[1] - found[differ[sources] < 0.5].sum()
-        return dict(zip(sources, found.tolist(), strict=True)), (paid[0], otherwise)
+        """Return the effect of each changed column on a target, and its actual and counterfactual values."""
+        if not rule.is_learned:
+            return self._effects_on_declared_rule(rule, columns)
+        output, num_inputs = self._output_of(rule), self._num_inputs
+        parents = np.flatnonzero(self._model.present_edges[output] * columns.change_probability[:num_inputs])
+        value, parent_effects = columns.actual[num_inputs + output], effects[parents, output]
+        parent_effects *= np.abs(parent_effects) >= self._min_effect[output]
+        if output in self._categorical and not value:
+            parent_effects *= -1  # They are effects on the probability of the actual value, which is false.
+        by_parent = dict(zip(parents.tolist(), parent_effects.tolist(), strict=True))
+        return by_parent, (value, value - parent_effects.sum())
 
-    def _goals(self, chain: Chain, paid: list[Link], terms: Collection[int] | None) -> set[Node]:
-        """The targets; or if the horizon holds none, whatever may lead to one later."""
-        if paid:
-            return {link.child for link in paid}
-        schema, leads = self._variables.schema, np.zeros(len(self._model.edges), bool)
-        for target, term in self._targets:
-            if terms is None or (target.kind == "reward" and target.column in terms):
-                for place in term.places.values():
-                    if not self._states <= place < self._inputs:
-                        leads[place if place < self._states else place - self._inputs] = True
-        for _ in schema.state:
-            leads[: self._states] |= self._model.present_edges[leads, : self._states].any(0)
-        return {
-            link.child for link in chain.links if leads[link.child.column] or not self._variables.reward_terms
-        }
+    def _effects_on_declared_rule(
+        self, rule: BoundRule, columns: _Columns
+    ) -> tuple[dict[int, float], tuple[float, float]]:
+        actual, counterfactual, probability = columns
+        num_states, num_inputs = self._num_states, self._num_inputs
+        changed = [column for column in rule.places.values() if probability[column]]
+        # A rule that rewards a change reads a variable before and after the step. That is one cause, which
+        # is shown at the later step.
+        parents = [column for column in changed if column >= num_states or column + num_inputs not in changed]
+        one_changed = np.tile(actual, (len(parents), 1))
+        for row, column in zip(one_changed, parents, strict=True):
+            row[column] = counterfactual[column]
+            if num_inputs <= column < num_inputs + num_states:
+                row[column - num_inputs] = counterfactual[column - num_inputs]
+        rows = np.vstack((actual, np.where(probability >= 0.5, counterfactual, actual), one_changed))
+        values = rule(rows[:, :num_inputs], rows[:, num_inputs:])
+        parent_effects = probability[parents] * (values[0] - values[2:])
+        counterfactual_value = values[1] - parent_effects[probability[parents] < 0.5].sum()
+        return dict(zip(parents, parent_effects.tolist(), strict=True)), (values[0], counterfactual_value)
 
-    def _node(self, step: int, place: int) -> Node:
-        """Of a place among the inputs followed by the outputs."""
-        if place < self._inputs:
-            return Node(step, "state" if place < self._states else "action", place)
-        row = place - self._inputs
-        return Node(step + 1, "state" if row < self._states else "outcome", row)
+    def _may_lead_to(
+        self, targets: list[tuple[str, int, BoundRule]], links: list[TraceLink]
+    ) -> set[TraceNode]:
+        """Return the changed nodes that are ancestors of a target in the causal graph."""
+        num_states, num_inputs = self._num_states, self._num_inputs
+        is_ancestor = np.zeros(len(self._model.edges), bool)  # [outputs]
+        for _, _, rule in targets:
+            for column in rule.places.values():
+                if column < num_states:
+                    is_ancestor[column] = True
+                elif column >= num_inputs:
+                    is_ancestor[column - num_inputs] = True
+        for _ in range(num_states):
+            is_ancestor[:num_states] |= self._model.present_edges[is_ancestor, :num_states].any(0)
+        has_rewards = bool(self._variables.reward_terms)
+        return {link.child for link in links if is_ancestor[link.child.column] or not has_rewards}
 
-    def _output_of(self, learned: BoundRule) -> int:
-        return next(iter(learned.places.values())) - self._inputs
+    def _node(self, step: int, column: int) -> TraceNode:
+        if column < self._num_inputs:
+            return TraceNode(step, "state" if column < self._num_states else "action", column)
+        output = column - self._num_inputs
+        return TraceNode(step + 1, "state" if output < self._num_states else "outcome", output)
+
+    def _output_of(self, learned_rule: BoundRule) -> int:
+        """Return the index of the model's output that predicts a learned reward or termination."""
+        return next(iter(learned_rule.places.values())) - self._num_inputs
 
 
-def _agreed(effects: np.ndarray) -> np.ndarray:
-    """The mean over the members, or zero where they differ by more than that."""
+def _consensus(effects: np.ndarray) -> np.ndarray:
+    """Return the mean over ensemble members (the first axis), or zero where their std exceeds it."""
     mean = effects.mean(0)
     return np.where(np.abs(mean) >= effects.std(0), mean, 0)
 
 
-def _worth_telling(paid: list[Link], threshold: float) -> list[Link]:
-    """A limit that is not crossed has no effect, yet it is what the action is for: its last links stay."""
-    kept = []
+def _prune_target_links(target_links: list[TraceLink], threshold: float) -> list[TraceLink]:
+    """Keep the links whose effect is at least `threshold` of the largest on a target of the same kind.
+
+    A limit that is not crossed within the horizon has no effect, yet avoiding it may be what the action is
+    for. So if all effects are zero, the links of the last step are kept.
+    """
+    pruned = []
     for kind in ("reward", "ending"):
-        links = [link for link in paid if link.child.kind == kind]
-        if largest := max((abs(link.effect or 0) for link in links), default=0):
-            kept += [link for link in links if link.effect and abs(link.effect) >= threshold * largest]
+        links = [link for link in target_links if link.child.kind == kind]
+        largest = max((abs(link.effect or 0) for link in links), default=0)
+        if largest:
+            pruned += [link for link in links if link.effect and abs(link.effect) >= threshold * largest]
         else:
-            last = {link.child.column: link.child for link in links}
-            kept += [link for link in links if link.child in last.values()]
-    return kept
+            last_nodes = {link.child.column: link.child for link in links}.values()
+            pruned += [link for link in links if link.child in last_nodes]
+    return pruned
 
 
-def _leading_to(goals: set[Node], links: list[Link]) -> list[Link]:
+def _links_leading_to(goals: set[TraceNode], links: list[TraceLink]) -> list[TraceLink]:
+    """Return the links that lie on a path to one of the `goals`."""
     needed = set(goals)
-    for link in sorted(links, key=lambda link: (link.child.step, is_target(link.child)), reverse=True):
+    for link in sorted(links, key=lambda link: (link.child.step, link.child.is_target), reverse=True):
         if link.child in needed:
             needed.add(link.parent)
     return [link for link in links if link.child in needed]
-
-
-def minimal(chain: Chain) -> Chain:
-    """The start, the action's direct effects, the rewards and their direct causes (Madumal et al. 2020)."""
-    parents = {link.parent for link in chain.links}
-    kept = {node for node in chain.nodes if node.step == 0 or node not in parents}
-    kept |= {link.child for link in chain.links if link.parent.kind == "action"}
-    kept |= {link.parent for link in chain.links if is_target(link.child)}
-    links: dict[tuple[Node, Node], Link] = {}
-    origins: dict[Node, set[Node]] = {node: {node} for node in kept}
-    for link in sorted(chain.links, key=lambda link: link.child.step):
-        if link.child not in kept:
-            origins.setdefault(link.child, set()).update(origins[link.parent])
-        elif link.parent in kept:
-            links[link.parent, link.child] = link
-        else:
-            for origin in sorted(origins[link.parent]):
-                links.setdefault((origin, link.child), Link(origin, link.child, None))
-    return chain._replace(links=list(links.values()))

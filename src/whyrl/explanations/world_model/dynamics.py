@@ -1,87 +1,158 @@
-"""Short futures from a forecaster, with its values for all that comes later."""
+"""The two models that can drive imagined rollouts, behind one interface."""
+
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
 
-from whyrl.envs.vector.frame_stack import push_frame
 from whyrl.explanations.context import ExplainContext
+from whyrl.explanations.rollouts import Rollouts
 from whyrl.explanations.simulator.episode import Episode
 from whyrl.explanations.world_model.fitting.fitted_model import FittedModel
-from whyrl.explanations.world_model.forecaster.history import LONGEST_COUNT, Recollection
-from whyrl.explanations.world_model.forecaster.model import MEMBERS, Forecaster
-from whyrl.explanations.world_model.rollouts import (
-    Futures,
-    blank_futures,
-    first_fates,
-    meet_danger,
-    time_limit,
-)
+from whyrl.explanations.world_model.forecaster.history import MAX_COUNTED_STEPS, HistoryFeatures
+from whyrl.explanations.world_model.forecaster.model import ENSEMBLE_SIZE, Forecaster
 
-# Steps after which the values take over. Early, they blur a near ending; late, the futures have drifted.
-_HANDOVERS = (1, 2, 4, 8, 16, 32)
+# The n of each n-step return. A small n blurs a nearby termination, and with a large n errors compound.
+_BOOTSTRAP_STEPS = (1, 2, 4, 8, 16, 32)
+FORECASTER_STEPS = _BOOTSTRAP_STEPS[-1] + 1
 
 
-@torch.no_grad()
-def forecast(
-    subject: ExplainContext,
-    knowledge: FittedModel,
-    episode: Episode,
-    at: np.ndarray,
-    first: np.ndarray,
-    *,
-    horizon: int,
-    draws: int,
-) -> Futures:
-    """As `imagine`."""
-    forecaster, variables, states = knowledge.forecaster, subject.variables, len(subject.schema.state)
-    assert forecaster is not None
-    shape, rng = (MEMBERS, len(at), draws), np.random.default_rng(episode.seed)
-    steps = max(horizon, _HANDOVERS[-1] + 1)
-    futures = blank_futures(subject, shape, horizon=horizon, steps=steps, traced=True)
-    bounds = variables.effective_bounds(
-        np.vstack((knowledge.model.state_sample, episode.steps.inputs[:, :states]))
-    )
-    member, branch, draw = np.indices(shape).reshape(3, -1)
-    obs, legal = episode.rows.obs[at][branch], episode.rows.legal[at][branch]
-    state, action, going = variables.obs_to_state(obs), first[branch], np.ones(len(obs), bool)
-    past = _recollected(forecaster, episode, at).rows(branch)
-    fate = first_fates(rng, MEMBERS, len(forecaster.endings), draws)[member, :, draw]
-    earned, handed_over = np.zeros((len(obs), len(variables.reward_terms))), []
-    limit = time_limit(subject, knowledge, episode)
-    for time in range(steps):
-        inputs = variables.make_inputs(state, action)
-        elapsed = forecaster.limit - (limit - at[branch] - time)  # It was fitted with as many steps left.
-        features = forecaster.features(inputs, past, elapsed).unflatten(0, (MEMBERS, -1))
-        if time in _HANDOVERS:
-            later = forecaster.worth(features).flatten(0, 1).numpy() * going[:, None]
-            handed_over.append(earned + subject.gamma**time * later)
-        normal = rng.standard_normal((MEMBERS, draws, len(forecaster.quantities)))[member, draw]
-        uniform = rng.random((MEMBERS, draws, 1 + len(forecaster.choices)))[member, draw]
-        outputs = forecaster.draw(features, inputs, normal, uniform)
-        outputs[:, :states] = variables.with_valid_mask(outputs[:, :states].clip(*bounds), state)
-        danger = forecaster.danger_logits(features).sigmoid().flatten(0, 1).numpy()
-        outputs[:, forecaster.endings], fate = meet_danger(fate, danger)
+class RolloutIndex(NamedTuple):
+    """Which rollout each row of a batch is. Rows are grouped by member, and each has equally many."""
 
-        live = member[going], branch[going], draw[going]
-        inputs, outputs = inputs[going], outputs[going]
-        earned[going] += futures.note(subject, time, live, inputs, outputs, horizon=horizon)
-        for whole, part in zip(past, forecaster.recollect(past.rows(going), inputs, outputs), strict=True):
-            whole[going] = part
-        state[going] = outputs[:, :states]
-        going[going] = ~futures.terminated[live] & (at[live[1]] + time + 1 < limit)
-        if not going.any():
-            break
-        obs = push_frame(obs, variables.state_to_obs(state))
-        legal = knowledge.masks.legal(state) if knowledge.masks else variables.legal_actions(state)
-        action[going] = subject.policy.act(subject.view(obs[going], legal[going]))
-    handed_over += [earned] * (len(_HANDOVERS) - len(handed_over))
-    valued = np.reshape(handed_over, (len(_HANDOVERS), *futures.within.shape))
-    return futures._replace(beyond=valued.mean(0) - futures.within, valued=valued)
+    member: np.ndarray
+    branch: np.ndarray
+    sample: np.ndarray
+
+    def select(self, rows: np.ndarray) -> "RolloutIndex":
+        """Return the index of some of the rows."""
+        return RolloutIndex(self.member[rows], self.branch[rows], self.sample[rows])
 
 
-def _recollected(forecaster: Forecaster, episode: Episode, at: np.ndarray) -> Recollection:
-    """Before each of these steps."""
-    pasts, start = [forecaster.blank(1)], max(0, int(at.min()) - LONGEST_COUNT - 1)
-    for step in range(start, at.max()):
-        pasts.append(forecaster.recollect(pasts[-1], *episode.steps.select(slice(step, step + 1))[:2]))
-    return Recollection(*map(np.concatenate, zip(*pasts, strict=True))).rows(at - start)
+class Dynamics(Protocol):
+    """An ensemble that samples the next step of one batch of rollouts."""
+
+    ensemble_size: int
+    can_drop_rows: bool  # whether finished rollouts may be removed from the batch
+
+    def sample(
+        self, time: int, inputs: np.ndarray, index: RolloutIndex, is_running: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return outputs [rows, outputs], and the probabilities [rows, flags] of the terminal flags.
+
+        Rows with the same member and sample get the same noise.
+        """
+
+    def observe(
+        self, is_running: np.ndarray, inputs: np.ndarray, outputs: np.ndarray, rewards: np.ndarray
+    ) -> None:
+        """Note the step that the running rows took, and its discounted `rewards` [running rows, terms]."""
+
+    def finish(self, rollouts: Rollouts) -> Rollouts:
+        """Return the rollouts, with an estimate of the return after their last step if there is one."""
+
+
+class WorldModelDynamics:
+    """The causal world model. It has no memory and no value function, so rollouts run to their end."""
+
+    can_drop_rows = True
+
+    def __init__(self, fitted: FittedModel, rng: np.random.Generator, *, num_samples: int) -> None:
+        self._rng = rng
+        self._model, self._noise_scales = fitted.model, np.array(fitted.noise_scales)
+        self.ensemble_size = self._model.ensemble_size
+        self._noise_shape = self.ensemble_size, num_samples, len(self._noise_scales)
+        is_categorical = [variable.num_classes > 0 for variable in self._model.schema.outputs]
+        self._is_terminal_flag = self._model.terminal_flags[is_categorical]  # among the categorical outputs
+
+    def sample(
+        self, time: int, inputs: np.ndarray, index: RolloutIndex, is_running: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return sampled outputs and the probabilities of the terminal flags."""
+        prediction = self._model.predict(inputs.reshape(self.ensemble_size, -1, inputs.shape[1]))
+        noise = (self._noise_scales * self._rng.standard_normal(self._noise_shape))[
+            index.member, index.sample
+        ]
+        outputs = self._model.sample(prediction, noise.reshape(prediction.mean.shape))
+        probabilities = prediction.probabilities[:, :, self._is_terminal_flag, 1]
+        return outputs.reshape(len(inputs), -1), probabilities.reshape(len(inputs), probabilities.shape[-1])
+
+    def observe(
+        self, is_running: np.ndarray, inputs: np.ndarray, outputs: np.ndarray, rewards: np.ndarray
+    ) -> None:
+        """Do nothing, since the model is Markov."""
+
+    def finish(self, rollouts: Rollouts) -> Rollouts:
+        """Return the rollouts unchanged."""
+        return rollouts
+
+
+class ForecasterDynamics:
+    """The forecaster. It keeps features of each rollout's history, and bootstraps from learned values."""
+
+    ensemble_size, can_drop_rows = ENSEMBLE_SIZE, False
+
+    def __init__(
+        self,
+        forecaster: Forecaster,
+        context: ExplainContext,
+        episode: Episode,
+        start_steps: np.ndarray,
+        rng: np.random.Generator,
+        *,
+        num_samples: int,
+        time_limit: float,
+    ) -> None:
+        self._forecaster, self._gamma, self._num_samples = forecaster, context.gamma, num_samples
+        self._rng = rng
+        _, branch, _ = np.indices((ENSEMBLE_SIZE, len(start_steps), num_samples)).reshape(3, -1)
+        self._history = _history_before(forecaster, episode, start_steps).select(branch)
+        self._steps_left = time_limit - start_steps[branch]
+        self._returns = np.zeros((len(branch), len(context.variables.reward_terms)))  # so far
+        self._n_step_returns: list[np.ndarray] = []
+
+    @torch.no_grad()
+    def sample(
+        self, time: int, inputs: np.ndarray, index: RolloutIndex, is_running: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return sampled outputs and the probabilities of the terminal flags."""
+        forecaster, shape = self._forecaster, (ENSEMBLE_SIZE, self._num_samples)
+        # The forecaster was trained with its own time limit. Give it the step that has as many left.
+        elapsed = forecaster.time_limit - (self._steps_left - time)
+        features = forecaster.features(inputs, self._history, elapsed).unflatten(0, (ENSEMBLE_SIZE, -1))
+        if time in _BOOTSTRAP_STEPS:
+            q_values = forecaster.q_values(features).flatten(0, 1).numpy() * is_running[:, None]
+            self._n_step_returns.append(self._returns + self._gamma**time * q_values)
+        normal = self._rng.standard_normal((*shape, len(forecaster.numeric_outputs)))
+        uniform = self._rng.random((*shape, 1 + len(forecaster.categorical_outputs)))
+        rows = index.member, index.sample
+        outputs = forecaster.sample(features, inputs, normal[rows], uniform[rows])
+        return outputs, forecaster.termination_logits(features).sigmoid().flatten(0, 1).numpy()
+
+    def observe(
+        self, is_running: np.ndarray, inputs: np.ndarray, outputs: np.ndarray, rewards: np.ndarray
+    ) -> None:
+        """Add the rewards to the returns so far, and the step to the history."""
+        self._returns[is_running] += rewards
+        updated = self._forecaster.update_history(self._history.select(is_running), inputs, outputs)
+        for column, updated_column in zip(self._history, updated, strict=True):
+            column[is_running] = updated_column
+
+    def finish(self, rollouts: Rollouts) -> Rollouts:
+        """Return the rollouts with their n-step returns, whose mean becomes the return of each."""
+        # If all rollouts ended early, the remaining n-step returns are the full returns.
+        missing = [self._returns] * (len(_BOOTSTRAP_STEPS) - len(self._n_step_returns))
+        shape = len(_BOOTSTRAP_STEPS), *rollouts.within_horizon.shape
+        n_step_returns = np.reshape(self._n_step_returns + missing, shape)
+        beyond_horizon = n_step_returns.mean(0) - rollouts.within_horizon
+        return rollouts._replace(beyond_horizon=beyond_horizon, n_step_returns=n_step_returns)
+
+
+def _history_before(forecaster: Forecaster, episode: Episode, steps: np.ndarray) -> HistoryFeatures:
+    """Return the history features of the real episode before each of its `steps`."""
+    first_step = max(0, int(steps.min()) - MAX_COUNTED_STEPS - 1)
+    histories = [forecaster.empty_history(1)]
+    for step in range(first_step, steps.max()):
+        transition = episode.transitions.select(slice(step, step + 1))
+        histories.append(forecaster.update_history(histories[-1], transition.inputs, transition.outputs))
+    return HistoryFeatures.concatenate(histories).select(steps - first_step)

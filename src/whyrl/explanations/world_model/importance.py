@@ -1,77 +1,72 @@
-"""How much hangs on each step of an episode."""
-
-from collections.abc import Callable
-from functools import partial
+"""The importance of each step of an episode: how much another action there would change the return."""
 
 import numpy as np
 
 from whyrl.explanations.context import ExplainContext
 from whyrl.explanations.simulator.episode import Episode
-from whyrl.explanations.world_model.dynamics import forecast
 from whyrl.explanations.world_model.fitting.fitted_model import FittedModel
-from whyrl.explanations.world_model.rollouts import imagine, steps_to_follow
+from whyrl.explanations.world_model.imagination import imagine_rollouts, max_rollout_steps
 
-_MOST_STEPS, _MOST_STEPS_OF_A_SEARCH, _LAST_STEPS = 500, 60, 20
-_MOST_RIVALS, _DRAWS, _LOOK_AHEAD, _BRANCHES_AT_ONCE = 4, 2, 100, 500
-_FOLLOWED_TO_THE_END = 12  # of the highest stakes, and as many along the episode
-_LISTED, _LEAST_APART = 3, 5
-
-
-def steps_looked_at(subject: ExplainContext, count: int) -> np.ndarray:
-    """Return the steps of an episode of `count` whose stakes are estimated."""
-    most = _MOST_STEPS_OF_A_SEARCH if subject.searches else _MOST_STEPS
-    return np.union1d(
-        np.linspace(0, count - 1, min(count, most)).astype(int), np.arange(count)[-_LAST_STEPS:]
-    )
+_MAX_STEPS_SCORED, _MAX_STEPS_SCORED_WITH_SEARCH, _LAST_STEPS_SCORED = 500, 60, 20
+_MAX_ALTERNATIVES, _NUM_SAMPLES, _BRANCHES_PER_BATCH = 4, 2, 500
+_SHORT_ROLLOUT_STEPS = 100
+_NUM_RESCORED = 12  # This many top steps, and as many evenly spaced ones, get rollouts of full length.
 
 
-def stakes_of(
-    subject: ExplainContext, knowledge: FittedModel, episode: Episode, rivals_at: Callable[[int], np.ndarray]
+def scored_steps(context: ExplainContext, episode_length: int) -> np.ndarray:
+    """Return the steps whose importance is estimated: evenly spaced ones, and the last few."""
+    limit = _MAX_STEPS_SCORED_WITH_SEARCH if context.policy_searches else _MAX_STEPS_SCORED
+    evenly_spaced = np.linspace(0, episode_length - 1, min(episode_length, limit)).astype(int)
+    return np.union1d(evenly_spaced, np.arange(episode_length)[-_LAST_STEPS_SCORED:])
+
+
+def estimate_importance(context: ExplainContext, fitted: FittedModel, episode: Episode) -> np.ndarray:
+    """Return [steps]: the largest absolute gap to another action, minus its standard error.
+
+    It is zero at steps that are not among `scored_steps`.
+    """
+    full_length = max_rollout_steps(context, episode, 1)
+    steps = scored_steps(context, episode.length)
+    importance = _importance_at(context, fitted, episode, steps, min(_SHORT_ROLLOUT_STEPS, full_length))
+    if min(full_length, episode.length) > _SHORT_ROLLOUT_STEPS and not fitted.forecaster:
+        # Short rollouts miss rewards that come late, and underestimate the gaps that they do find.
+        evenly_spaced = np.linspace(0, episode.length - 1, _NUM_RESCORED).astype(int)
+        rescored = np.union1d(evenly_spaced, np.argsort(-importance, kind="stable")[:_NUM_RESCORED])
+        importance[rescored] = _importance_at(context, fitted, episode, rescored, full_length)[rescored]
+    return importance
+
+
+def _importance_at(
+    context: ExplainContext, fitted: FittedModel, episode: Episode, steps: np.ndarray, max_steps: int
 ) -> np.ndarray:
-    """[steps]: the largest gap to another action, less its standard error. It may skip steps."""
-    count, far = len(episode.views), steps_to_follow(subject, episode, 1)
-    looked_at = steps_looked_at(subject, count)
-    estimate = partial(_stakes, subject, knowledge, episode, rivals_at)
-    stakes = estimate(looked_at, min(_LOOK_AHEAD, far))
-    if min(far, count) > _LOOK_AHEAD and not knowledge.forecaster:
-        # A short look misses what pays off late, and understates what it finds.
-        along = np.linspace(0, count - 1, _FOLLOWED_TO_THE_END).astype(int)
-        again = np.union1d(along, np.argsort(-stakes, kind="stable")[:_FOLLOWED_TO_THE_END])
-        stakes[again] = estimate(again, far)[again]
-    return stakes
+    actions_by_step = []
+    for step in steps:
+        chosen, legal = episode.experience.action[step], episode.experience.legal[step]
+        alternatives = context.actions.alternatives(chosen, legal)[:_MAX_ALTERNATIVES]
+        actions_by_step.append(np.vstack((chosen, alternatives)))
+    start_steps = steps.repeat([len(actions) for actions in actions_by_step])
+    first_actions = np.vstack(actions_by_step)
 
+    batch_returns = []
+    for start in range(0, len(start_steps), _BRANCHES_PER_BATCH):
+        batch = slice(start, start + _BRANCHES_PER_BATCH)
+        rollouts = imagine_rollouts(
+            context,
+            fitted,
+            episode,
+            start_steps[batch],
+            first_actions[batch],
+            horizon=1,
+            max_steps=max_steps,
+            num_samples=_NUM_SAMPLES,
+            record_inputs=False,
+        )
+        batch_returns.append(rollouts.returns)
+    returns = np.hstack(batch_returns)  # [members, branches, samples]
 
-def _stakes(
-    subject: ExplainContext,
-    knowledge: FittedModel,
-    episode: Episode,
-    rivals_at: Callable[[int], np.ndarray],
-    looked_at: np.ndarray,
-    steps: int,
-) -> np.ndarray:
-    actions = [
-        np.vstack((episode.rows.action[at], rivals_at(at)[:_MOST_RIVALS])) for at in looked_at.tolist()
-    ]
-    at, first = looked_at.repeat([len(rows) for rows in actions]), np.vstack(actions)
-    parts = (slice(start, start + _BRANCHES_AT_ONCE) for start in range(0, len(at), _BRANCHES_AT_ONCE))
-    look = forecast if knowledge.forecaster else partial(imagine, steps=steps, traced=False)
-    returns = np.hstack(
-        [
-            look(subject, knowledge, episode, at[part], first[part], horizon=1, draws=_DRAWS).returns
-            for part in parts
-        ]
-    )
-    gaps = returns[:, np.searchsorted(at, at)] - returns
-    sure = np.abs(gaps.mean((0, 2))) - gaps.std((0, 2)) / np.sqrt(len(gaps) * _DRAWS - 1)
-    stakes = np.zeros(len(episode.views))
-    np.maximum.at(stakes, at, sure)
-    return stakes
-
-
-def decisive(stakes: np.ndarray, *, least_apart: int = _LEAST_APART) -> list[dict[str, float]]:
-    """The highest few, from different parts of the episode."""
-    steps: list[int] = []
-    for step in np.argsort(-stakes, kind="stable").tolist():
-        if len(steps) < _LISTED and stakes[step] > 0 and all(abs(step - s) >= least_apart for s in steps):
-            steps.append(step)
-    return [{"step": step, "stakes": float(stakes[step])} for step in steps]
+    chosen_branch = np.searchsorted(start_steps, start_steps)  # the first branch of the same step
+    gaps = returns[:, chosen_branch] - returns
+    standard_error = gaps.std((0, 2)) / np.sqrt(len(gaps) * _NUM_SAMPLES - 1)
+    importance = np.zeros(episode.length)
+    np.maximum.at(importance, start_steps, np.abs(gaps.mean((0, 2))) - standard_error)
+    return importance

@@ -1,0 +1,1 @@
+"""Collects data for the world model, fits it and caches it."""

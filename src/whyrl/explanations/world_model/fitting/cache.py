@@ -1,13 +1,14 @@
-"""Where the model of an explanation is kept, and when it has to be fitted anew."""
+"""Stores the world model of an explanation, and decides when it must be refitted."""
 
 import contextlib
 import hashlib
 import json
 import os
 import weakref
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,220 +18,294 @@ from whyrl.config.validation import validate_fields
 from whyrl.core.errors import InputError, RunError, notice
 from whyrl.core.state import capture, nest, part_of, restore
 from whyrl.evaluation.setup import EvalSetup
-from whyrl.explanations.context import ExplainContext
+from whyrl.evaluation.staleness import EnvChangeDetector
+from whyrl.explanations.context import ExplainContext, ExplainedPlayer
 from whyrl.explanations.settings import ExplainSettings, FitSettings
 from whyrl.explanations.simulator.episode import Episode
-from whyrl.explanations.staleness import EnvCheck
-from whyrl.explanations.world_model.fitting.fitted_model import FittedModel, Lent, episode_steps_needed, learn
-from whyrl.explanations.world_model.fitting.provenance import (
-    Provenance,
-    is_same_env,
-    is_same_policy,
-    provenance_of,
-    weights_checksum,
-)
+from whyrl.explanations.world_model.fitting.fitted_model import FittedModel
+from whyrl.explanations.world_model.fitting.provenance import Provenance
+from whyrl.explanations.world_model.fitting.training import PretrainedModel, episode_steps_needed, fit_model
 from whyrl.explanations.world_model.forecaster.model import Forecaster
 from whyrl.rollout.imagined_env import ActionMaskModel
 from whyrl.runs.causal_files import CausalFiles
-from whyrl.runs.files import read_arrays, read_header, read_json, reading, require_writable
+from whyrl.runs.files import read_json, reading, require_writable
+from whyrl.runs.migrations import rename_settings
+from whyrl.runs.tensor_files import read_arrays, read_header
 from whyrl.runs.trained_agent import TrainedAgent, run_folder_of, saved_policy_of
 from whyrl.viz.progress import ProgressDisplay
 
-_FIT_KEYS = set(FitSettings.model_fields)
-_FACTS = ("errors", "noise", "has_learned", "has_chance", "time_limit", "episode_steps")
-_MOST_LOG_BYTES = 2**27
-_OF_ONE_ENV = ("data", "graph")  # settings that describe the environment as it was
-_Kept = tuple[FittedModel, Provenance]
-# A function has no folder, so its model lasts as long as it does.
-_in_memory: weakref.WeakKeyDictionary[Any, tuple[dict[str, Any], _Kept]] = weakref.WeakKeyDictionary()
+# The fields of FittedModel that are saved in the file's header.
+_HEADER_FIELDS = (
+    "held_out_errors",
+    "noise_scales",
+    "has_learned",
+    "is_stochastic",
+    "observed_time_limit",
+    "episode_steps_covered",
+)
+_ENV_SPECIFIC_SETTINGS = ("data", "graph")  # They describe the environment, and expire when it changes.
+_MAX_HASHED_LOG_BYTES = 2**27
+
+CacheKey = dict[str, Any]
+"""What a cached model must match, as JSON. Runs get shared, so it holds no secret and no full path."""
+
+
+class _Entry(NamedTuple):
+    key: CacheKey
+    fitted: FittedModel
+    provenance: Provenance
+
+
+# A function has no folder, so its model is cached for as long as the function exists.
+_memory_cache: weakref.WeakKeyDictionary[Any, _Entry] = weakref.WeakKeyDictionary()
 
 
 class ModelCache:
-    """Making one is quick, so a bad question can be refused before any model is fitted."""
+    """The cached world model of one policy in one environment.
+
+    Constructing it is cheap, so that a bad question can be refused before any model is fitted. It also
+    resolves the settings: the user's override those of the cached model, which override the agent's.
+    """
 
     def __init__(
-        self, player: Any, eval_setup: EvalSetup, check: EnvCheck, given: Mapping[str, Any], *, refit: bool
+        self,
+        player: ExplainedPlayer,
+        eval_setup: EvalSetup,
+        detector: EnvChangeDetector,
+        user_settings: Mapping[str, Any],
+        *,
+        refit: bool,
     ) -> None:
-        asked = validate_fields(ExplainSettings, given, owner="explain")
-        self.files = files = _files(player, eval_setup, asked.model_folder)
-        self._holder = getattr(player, "__self__", player)  # A bound method is made anew at every mention.
-        self._check, self._given, self._is_folder_given = check, set(given), asked.model_folder is not None
-        # Even a digest of an agent's own arguments would let a password be guessed.
-        is_at_home = isinstance(player, TrainedAgent) and _is_at_home(player, eval_setup)
-        self._env = _digest(_world(eval_setup)[: 1 if is_at_home else 2])
-        self._remembered, kept = None, dict[str, Any]()
-        if not refit and files and files.model.exists():
-            kept = _kept_about(files)
-        elif not refit and not files:
-            with contextlib.suppress(TypeError, KeyError):
-                kept, self._remembered = _in_memory[self._holder]
-        inherited = eval_setup.settings.model_dump(mode="json", include=set(CausalSettings.model_fields))
-        earlier = kept["fit"] if kept.get("env") == self._env else {}
-        if "steps" in given:
-            earlier = earlier | {"data": None}
-        elif files and isinstance(earlier.get("data"), str):
-            earlier = earlier | {"data": os.path.normpath(files.model.parent / earlier["data"])}
-        settings = validate_fields(ExplainSettings, {**inherited, **earlier, **given}, owner="explain")
-        self.subject, self._kept_about, self._has_earlier = (
-            ExplainContext(player, eval_setup, settings),
-            kept,
-            bool(earlier),
+        self._detector, self._user_settings = detector, user_settings
+        model_folder = validate_fields(ExplainSettings, user_settings, owner="explain").model_folder
+        self.files = _cache_files(player, eval_setup, model_folder)
+        # A bound method is a new object at each access, so its instance is the key.
+        self._memory_key = getattr(player, "__self__", player)
+        self._is_training_env = _is_training_env(player, eval_setup)
+        self._env_id = self._identify_env(eval_setup.settings.env, eval_setup.settings.env_args)
+        self._stored_key = {} if refit else self._read_key()
+        if self._stored_key.get("env") != self._env_id:
+            self._stored_key = {}
+
+        # An agent that learns a world model has settings for one. Other players give an empty dict.
+        agent_settings = eval_setup.settings.model_dump(mode="json", include=set(CausalSettings.model_fields))
+        merged = {**agent_settings, **self._stored_settings(), **user_settings}
+        self.context = ExplainContext(
+            player, eval_setup, validate_fields(ExplainSettings, merged, owner="explain")
         )
-        self._log = settings.data and (_checksum(settings.data) if "data" in given else kept.get("log"))
-        is_plain = self._about()["fit"] == FitSettings(**inherited).model_dump(mode="json")
+        self._log_checksum = self._stored_key.get("log")
+        if "data" in user_settings and self.context.settings.data:
+            self._log_checksum = _file_checksum(self.context.settings.data)  # The log may have grown.
+
+        # A run's own world model can be used only with the run's own settings and environment.
+        has_default_settings = self._fit_settings() == FitSettings(**agent_settings).model_dump(mode="json")
+        can_use_pretrained = has_default_settings and self._is_training_env and not refit
         run = run_folder_of(player)
-        self._own = run.causal if run and is_plain and not refit and is_at_home else None
+        self._pretrained_files = run.causal if run and can_use_pretrained else None
 
-    def knowledge(self, episode: Episode, display: ProgressDisplay) -> FittedModel:
-        """Return the kept model if it still holds, or else the run's, or a new one."""
-        subject, about, kept_about = self.subject, self._about(), self._kept_about
-        is_changed = self._check.stale_values is not None
-        if self._has_earlier and all(
-            kept_about.get(key) == about[key] for key in ("variables", "actions", "limit")
-        ):
-            knowledge, provenance = self._remembered or _read(subject, self.files)
-            is_changed = not is_same_env(subject, knowledge, provenance, self._check, display)
-            is_current = kept_about == about and knowledge.episode_steps >= episode_steps_needed(
-                subject, episode
-            )
-            if is_changed:
-                display.print("The environment has changed since the kept model was fitted")
-            elif is_current and is_same_policy(subject, knowledge, provenance):
-                return knowledge
-        if is_changed:
-            outdated = {key: None for key in _OF_ONE_ENV if key not in self._given}
-            subject.settings = subject.settings.model_copy(update=outdated)
+    def load_or_fit(self, episode: Episode, display: ProgressDisplay) -> FittedModel:
+        """Return the cached model if it is still valid, else the run's own model, else a newly fitted one."""
+        context, key = self.context, self._current_key()
+        is_agent_stale = self._detector.stale_values_warning is not None
+        env_has_changed = is_agent_stale
+        # A cached model can be checked against the environment only if it has the same variables and limit.
+        if all(self._stored_key.get(name) == key[name] for name in ("variables", "actions", "time_limit")):
+            _, fitted, provenance = self._read_entry()
+            env_has_changed = not provenance.is_same_env(context, fitted, self._detector, display)
+            if env_has_changed:
+                display.print("The environment has changed since the cached model was fitted")
+            elif (
+                self._stored_key == key
+                and fitted.episode_steps_covered >= episode_steps_needed(context, episode)
+                and provenance.is_same_policy(context, fitted)
+            ):
+                return fitted
+        if env_has_changed:
+            expired = {name: None for name in _ENV_SPECIFIC_SETTINGS if name not in self._user_settings}
+            context.settings = context.settings.model_copy(update=expired)
         if self.files:
-            _require_own(self.files)
-            if self._is_folder_given:
+            _require_no_foreign_files(self.files)
+            if context.settings.model_folder is not None:
                 require_writable(self.files.model.parent, is_folder=True)
-        own = None if is_changed or self._check.stale_values else self._lent()
-        knowledge, evidence, real = learn(subject, episode, display, own)
-        self._keep(knowledge, evidence, provenance_of(subject, real, self._check), display)
-        return knowledge
+        pretrained = None if env_has_changed or is_agent_stale else self._read_pretrained()
+        fitted, evidence, collected = fit_model(context, episode, display, pretrained)
+        provenance = Provenance.record(context, collected, self._detector)
+        self._write(_Entry(self._current_key(), fitted, provenance), evidence, display)
+        return fitted
 
-    def _lent(self) -> Lent | None:
-        if self._own is None or not self._own.model.exists():
-            return None
-        if (model := self._own.read_model()).schema != self.subject.schema:
-            return None
-        if not self._own.model_report.exists():
-            return Lent(model, None)
-        with reading(self._own.model_report):
-            errors = read_json(self._own.model_report)["held_out"]
-            return Lent(
-                model, {name: {"error": float(errors[name]["error"])} for name in model.schema.output_names}
-            )
+    def _identify_env(self, name: str, env_args: Mapping[str, Any]) -> str:
+        # A run's own arguments are left out, since even their digest would let a password be guessed.
+        return _digest([name] if self._is_training_env else [name, env_args])
 
-    def _keep(
-        self, knowledge: FittedModel, evidence: EdgeEvidence, provenance: Provenance, display: ProgressDisplay
-    ) -> None:
+    def _current_key(self) -> CacheKey:
+        context, layout = self.context, self.context.actions.layout
+        key = {
+            "env": self._env_id,
+            "time_limit": context.time_limit,
+            "weights": _weights_checksum(context),
+            "variables": context.schema.as_data(),
+            "actions": [layout.width, layout.mask_size, layout.dtype.name],
+            "fit": self._fit_settings(),
+            "log": self._log_checksum if context.settings.data else None,
+        }
+        return json.loads(json.dumps(key))  # as it would be read back from a file
+
+    def _fit_settings(self) -> dict[str, Any]:
+        """Return the settings of the fit, with the path of a log relative to the cache's folder."""
+        settings = self.context.settings.model_dump(mode="json", include=set(FitSettings.model_fields))
+        if self.files and settings["data"]:
+            try:
+                settings["data"] = os.path.relpath(settings["data"], self.files.model.parent)
+            except ValueError:  # On Windows, no relative path leads to another drive.
+                settings["data"] = Path(settings["data"]).name
+        return settings
+
+    def _stored_settings(self) -> dict[str, Any]:
+        """Return the settings of the cached model, which are the defaults for the next fit."""
+        settings = dict(self._stored_key.get("fit", {}))
+        if "steps" in self._user_settings:  # The user asks to collect steps, and not to read the earlier log.
+            settings["data"] = None
+        elif self.files and isinstance(settings.get("data"), str):
+            settings["data"] = os.path.normpath(self.files.model.parent / settings["data"])
+        return settings
+
+    def _read_key(self) -> CacheKey:
+        """Return the key of the cached model, or an empty one if there is none."""
         if self.files is None:
-            with contextlib.suppress(TypeError):
-                _in_memory[self._holder] = self._about(), (knowledge, provenance)
+            with contextlib.suppress(TypeError, KeyError):  # Some callables allow no weak reference.
+                return _memory_cache[self._memory_key].key
+            return {}
+        if not self.files.model.exists():
+            return {}
+        try:
+            header = read_header(self.files.model)
+            with reading(self.files.model):
+                if header["format_version"] == 1:
+                    return self._key_of_format_1(header)
+                return {**header["cache_key"], "fit": dict(header["cache_key"]["fit"])}
+        except InputError as error:
+            raise InputError(f"{error} Or fit a new model, with --refit.") from None
+
+    def _key_of_format_1(self, header: dict[str, Any]) -> CacheKey:
+        """Return only the settings of a model of format 1, which has no provenance and is refitted."""
+        name, env_args = header["about"]["env"]
+        settings = rename_settings(header["about"]["fit"], 1) | dict.fromkeys(_ENV_SPECIFIC_SETTINGS)
+        return {"env": self._identify_env(name, env_args), "fit": settings}
+
+    def _read_entry(self) -> _Entry:
+        if self.files is None:
+            return _memory_cache[self._memory_key]
+        model = self.files.read_model(extra_parts=("provenance", "mask_model", "forecaster"))
+        arrays, header = read_arrays(self.files.model)
+        mask_model, forecaster, rng = None, None, np.random.default_rng(0)
+        with reading(self.files.model):
+            if state := part_of(arrays, "mask_model"):
+                mask_model = ActionMaskModel(model, self.context.actions.layout, rng)
+                restore(mask_model, state)
+            if state := part_of(arrays, "forecaster"):
+                time_limit = header["fitted"]["observed_time_limit"] or self.context.time_limit
+                forecaster = Forecaster(self.context, model.terminal_flags, rng, time_limit=time_limit)
+                restore(forecaster, state)
+            fitted = FittedModel(
+                model=model, mask_model=mask_model, forecaster=forecaster, **header["fitted"]
+            )
+            provenance = Provenance.from_saved(part_of(arrays, "provenance"), header["provenance"])
+        return _Entry(self._stored_key, fitted, provenance)
+
+    def _read_pretrained(self) -> PretrainedModel | None:
+        """Return the world model that the run learned in training, if it has one for the same variables."""
+        files = self._pretrained_files
+        if files is None or not files.model.exists():
+            return None
+        model = files.read_model()
+        if model.schema != self.context.schema:
+            return None
+        if not files.model_report.exists():
+            return PretrainedModel(model, None)
+        with reading(files.model_report):
+            held_out = read_json(files.model_report)["held_out"]
+            errors = {name: float(held_out[name]["error"]) for name in model.schema.output_names}
+        return PretrainedModel(model, errors)
+
+    def _write(self, entry: _Entry, evidence: EdgeEvidence, display: ProgressDisplay) -> None:
+        if self.files is None:
+            with contextlib.suppress(TypeError):  # Some callables allow no weak reference.
+                _memory_cache[self._memory_key] = entry
             return
-        parts = {"masks": knowledge.masks, "forecaster": knowledge.forecaster}
-        arrays, origin = provenance.as_saved()
-        beside = nest(provenance=arrays, **{name: capture(part) for name, part in parts.items() if part})
-        facts = {key: getattr(knowledge, key) for key in _FACTS}
-        header = {"about": self._about(), "facts": facts, "provenance": origin}
+        fitted = entry.fitted
+        provenance_arrays, provenance_header = entry.provenance.to_saved()
+        arrays = nest(
+            provenance=provenance_arrays,
+            mask_model=capture(fitted.mask_model) if fitted.mask_model else {},
+            forecaster=capture(fitted.forecaster) if fitted.forecaster else {},
+        )
+        header = {
+            "cache_key": entry.key,
+            "fitted": {name: getattr(fitted, name) for name in _HEADER_FIELDS},
+            "provenance": provenance_header,
+        }
         try:
             self.files.write_graph(
-                self.subject.schema, evidence, evidence.possible, {"steps": knowledge.model.steps}
+                self.context.schema, evidence, evidence.possible, {"steps": fitted.model.steps}
             )
-            self.files.write_model(knowledge.model, extra_arrays=beside, metadata=header)
-            display.print(f"Kept as {self.files.model}")
+            self.files.write_model(fitted.model, extra_arrays=arrays, metadata=header)
+            display.print(f"Saved the model as {self.files.model}")
         except RunError as error:
-            notice(f"{error} To keep the model, choose a place with --set model_folder=DIR.")
-
-    def _about(self) -> dict[str, Any]:
-        """Return all that a kept model has to agree with, as JSON. Runs are shared, so it holds no secret."""
-        subject = self.subject
-        fit = subject.settings.model_dump(mode="json", include=_FIT_KEYS)
-        if self.files and fit["data"]:
-            try:
-                fit["data"] = os.path.relpath(fit["data"], self.files.model.parent)
-            except ValueError:  # On Windows, no relative path leads to another drive.
-                fit["data"] = Path(fit["data"]).name
-        about = {
-            "env": self._env,
-            "limit": subject.limit,
-            "weights": weights_checksum(subject),
-            "variables": subject.schema.as_data(),
-            "actions": [subject.actions.width, subject.actions.mask_size, subject.actions.dtype.name],
-            "fit": fit,
-            "log": fit["data"] and self._log,
-        }
-        return json.loads(json.dumps(about))
+            notice(f"{error} To cache the model, choose a folder with --set model_folder=DIR.")
 
 
-def _checksum(log: str) -> str | None:
-    """Of a log that is named again, since it may have grown. Whoever reads it says what is wrong with it."""
-    with contextlib.suppress(OSError), Path(log).open("rb") as file:
-        return hashlib.sha256(file.read(_MOST_LOG_BYTES)).hexdigest()
+def _cache_files(
+    player: ExplainedPlayer, eval_setup: EvalSetup, model_folder: str | None
+) -> CausalFiles | None:
+    """Return the files of the cache, or None for a function. Each policy and environment has its own."""
+    if model_folder is not None:
+        return CausalFiles(Path(model_folder), "explain-")
+    policy_path = saved_policy_of(player).path if isinstance(player, TrainedAgent) else None
+    if policy_path is None:
+        return None
+    run, prefix = run_folder_of(player), "explain-"
+    if run is None or policy_path != run.default_policy:
+        prefix += f"{policy_path.stem}-"
+    if not _is_training_env(player, eval_setup):
+        prefix += f"{_digest([eval_setup.settings.env, eval_setup.settings.env_args])}-"
+    return CausalFiles(run.path if run else policy_path.parent, prefix)
+
+
+def _is_training_env(player: ExplainedPlayer, eval_setup: EvalSetup) -> bool:
+    """Return whether the player is an agent that was trained in this environment, with these arguments."""
+    if not isinstance(player, TrainedAgent):
+        return False
+    trained, current = player.settings, eval_setup.settings
+    return (trained.env, trained.env_args) == (current.env, current.env_args)
+
+
+def _digest(env_description: list[Any]) -> str:
+    """Return a short identifier that shows neither the environment's path nor its arguments."""
+    return hashlib.sha256(json.dumps(env_description, sort_keys=True).encode()).hexdigest()[:8]
+
+
+def _weights_checksum(context: ExplainContext) -> int | None:
+    """Return a checksum of an agent's weights. Its file may have been replaced by one of as many steps."""
+    if context.function_policy:
+        return None
+    return zlib.crc32(b"".join(array.tobytes() for array in capture(context.policy).values()))
+
+
+def _file_checksum(path: str) -> str | None:
+    """Return a checksum of a log, or None if it is unreadable, which the reader of the log reports."""
+    with contextlib.suppress(OSError), Path(path).open("rb") as file:
+        return hashlib.sha256(file.read(_MAX_HASHED_LOG_BYTES)).hexdigest()
     return None
 
 
-def _world(eval_setup: EvalSetup) -> list[Any]:
-    return [eval_setup.settings.env, eval_setup.settings.env_args]
-
-
-def _digest(world: list[Any]) -> str:
-    """Return a name for an environment that shows neither its path nor its arguments."""
-    return hashlib.sha256(json.dumps(world, sort_keys=True).encode()).hexdigest()[:8]
-
-
-def _require_own(files: CausalFiles) -> None:
-    """Refuse to replace graph files that no earlier fit wrote. A fit writes the edges first."""
+def _require_no_foreign_files(files: CausalFiles) -> None:
+    """Raise InputError if a fit would overwrite graph files that no earlier fit wrote."""
     with contextlib.suppress(InputError):
+        # A fit writes the edges first, so they identify one that was interrupted.
         if files.model.exists() or "variables" in read_json(files.edges):
             return
-    for taken in filter(Path.exists, (files.edges, files.graph)):
-        raise InputError(f"This would overwrite {taken}. Choose another place with --set model_folder=DIR.")
-
-
-def _kept_about(files: CausalFiles) -> dict[str, Any]:
-    try:
-        header = read_header(files.model)
-        with reading(files.model):
-            about = {**header["about"], "fit": {**header["about"]["fit"]}}
-            if "provenance" in header:
-                return about
-            # Nothing can check a model of format 1, so only its settings are used.
-            return {"env": _digest(about["env"][:1]), "fit": about["fit"] | dict.fromkeys(_OF_ONE_ENV)}
-    except InputError as error:
-        raise InputError(f"{error} Or fit it anew, with --refit.") from None
-
-
-def _read(subject: ExplainContext, files: CausalFiles | None) -> _Kept:
-    assert files is not None
-    model, (arrays, header) = files.read_model(), read_arrays(files.model)
-    masks, forecaster, rng = None, None, np.random.default_rng(0)
-    with reading(files.model):
-        if saved := part_of(arrays, "masks"):
-            restore(masks := ActionMaskModel(model, subject.actions, rng), saved)
-        if saved := part_of(arrays, "forecaster"):
-            limit = header["facts"]["time_limit"] or subject.limit
-            restore(forecaster := Forecaster(subject, model.terminal_flags, rng, time_limit=limit), saved)
-        knowledge = FittedModel(model, masks, forecaster=forecaster, **header["facts"])
-        return knowledge, Provenance.from_saved(part_of(arrays, "provenance"), header["provenance"])
-
-
-def _files(player: Any, eval_setup: EvalSetup, chosen: str | None) -> CausalFiles | None:
-    """Each policy of a run, and each other environment, has files of its own."""
-    path, run = (
-        saved_policy_of(player).path if isinstance(player, TrainedAgent) else None,
-        run_folder_of(player),
-    )
-    if chosen is not None:
-        return CausalFiles(Path(chosen), "explain-")
-    if path is None:
-        return None
-    names = ["explain"] if run and path == run.default_policy else ["explain", path.stem]
-    if not _is_at_home(player, eval_setup):
-        names.append(_digest(_world(eval_setup)))
-    return CausalFiles(run.path if run else path.parent, "-".join(names) + "-")
-
-
-def _is_at_home(agent: TrainedAgent, eval_setup: EvalSetup) -> bool:
-    return [agent.settings.env, agent.settings.env_args] == _world(eval_setup)
+    for path in (files.edges, files.graph):
+        if path.exists():
+            raise InputError(
+                f"This would overwrite {path}. Choose another folder with --set model_folder=DIR."
+            )

@@ -1,152 +1,179 @@
-"""The real steps that a model is fitted to, with a transcript to check later that they still happen so."""
+"""Collects the transitions that a world model is fitted to, and replays them later to detect changes."""
 
-import contextlib
 import itertools
+import math
 import time
 import zlib
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from whyrl.analysis.discovery.datasets import COLLECTION_EPISODE_STEPS, open_envs
-from whyrl.causal.transitions import Transitions
+from whyrl.causal.transitions import COLLECTION_EPISODE_STEPS, Transitions
 from whyrl.core.protocols import VecEnv
 from whyrl.core.records import Experience, View
 from whyrl.core.seeding import derive_seed
+from whyrl.core.spaces.actions import ActionLayout
 from whyrl.explanations.context import ExplainContext
 from whyrl.rollout.exploration import collect_transitions
 from whyrl.viz.progress import ProgressDisplay
 
-MAX_COPIES = 16
-# An alternative is one stray action and then the policy again, so most steps should be near its course.
-_RANDOM_SHARES = (0.03, 0.1, 0.25, None)
-_SHARES_IN_LONG_EPISODES = (0.0, 0.1)
-_ENOUGH_ENDINGS = 300
+MAX_ENVS = 16
+# The probability of a random action in each part of the data; with None, each episode samples its own. A
+# why-not is one off-policy action followed by the policy, so most of the data should be nearly on-policy.
+_EPSILONS = (0.03, 0.1, 0.25, None)
+_LONG_EPISODE_EPSILONS = (0.0, 0.1)
+_MIN_TERMINATIONS = 300
 _REPLAY_SECONDS, _TIMED_STEPS = 10.0, 16
 
 
 class Transcript(NamedTuple):
+    """What is needed to repeat one part of the collection, and to check that it gives the same results."""
+
     seed: int
-    limit: int | None
-    actions: np.ndarray  # [time, copies, width]
-    checksums: np.ndarray  # [time], of all that the environment answered
+    time_limit: int | None
+    actions: np.ndarray  # [time, envs, action width]
+    checksums: np.ndarray  # [time]: of everything that the environments returned
+
+    @property
+    def num_envs(self) -> int:
+        """The number of environments that were stepped together."""
+        return self.actions.shape[1]
 
 
-class Rollouts(NamedTuple):
-    rows: Experience
+class CollectedData(NamedTuple):
+    """Steps in the real environment, as raw experience and as a table of variables."""
+
+    experience: Experience
     transitions: Transitions
     transcripts: list[Transcript]
-    episode_steps: int  # how far into an episode they reach
-    time_limit: int | None  # the longest episode that the environment truncated by itself
+    episode_steps_covered: int  # how far into an episode the data reaches
+    observed_time_limit: int | None  # the longest episode that the environment truncated by itself
 
 
-class _Diverged(Exception):
-    pass
+def collect_data(
+    context: ExplainContext, num_steps: int, display: ProgressDisplay, *, episode_steps: int = 0
+) -> CollectedData:
+    """Collect `num_steps` epsilon-greedy steps, and more to reach `episode_steps` into an episode."""
+    policy = context.policy_with_progress(display, "collecting steps", num_steps)
+    variables, parts, transcripts, truncated_lengths = context.variables, [], [], list[int]()
 
-
-def collect(
-    subject: ExplainContext, steps: int, display: ProgressDisplay, *, episode_steps: int = 0
-) -> Rollouts:
-    """Collect `steps` with the policy and some random actions, and more to reach `episode_steps`."""
-    each, limit = -(-steps // len(_RANDOM_SHARES)), subject.limit or COLLECTION_EPISODE_STEPS
-    parts, transcripts, truncations = list[Experience](), list[Transcript](), list[int]()
-    taken = 0
-
-    def act(view: View) -> np.ndarray:
-        nonlocal taken
-        display.advance("collecting steps", min((taken := taken + len(view.obs)) / steps, 1))
-        return subject.policy.act(view)
-
-    def add(env: VecEnv, count: int, share: float | None, limit: int | None, stream: str) -> None:
-        seed = derive_seed(subject.settings.model_seed, f"{stream} {share}")
-        rows = collect_transitions(env, subject.env_spaces, steps=count, seed=seed, player=act, epsilon=share)
-        actions = rows.action.reshape(-1, env.num_envs, rows.action.shape[1])
-        parts.append(rows)
-        transcripts.append(Transcript(seed, limit, actions, _checksums(rows, env.num_envs)))
-        truncations.extend(length for length in _truncations(rows, env.num_envs) if length != limit)
-
-    # Each copy needs the steps to see an episode out.
-    num_envs = min(MAX_COPIES, max(1, each // min(limit, COLLECTION_EPISODE_STEPS)))
-    with _open(subject, limit, num_envs) as env:
-        for share in (*_RANDOM_SHARES, 1.0):
-            # A good policy hardly ever fails, even when it strays. Random actions show what ends an episode.
-            endings = sum(int(part.terminated.sum()) for part in parts)
-            if share == 1 and (
-                endings >= _ENOUGH_ENDINGS or not subject.variables.termination_rule.is_learned
-            ):
-                break
-            add(env, each, share, limit, "straying")
-        transitions = subject.variables.make_transitions(_joined(parts), num_envs=env.num_envs)
-        reached = min(limit, each // env.num_envs)
-    if episode_steps > reached:
-        with _open(subject, subject.limit, 1) as env:
-            for share in _SHARES_IN_LONG_EPISODES:
-                add(env, episode_steps + 1, share, subject.limit, "long episodes")
-        late = subject.variables.make_transitions(
-            _joined(parts[-len(_SHARES_IN_LONG_EPISODES) :]), num_envs=1
+    def collect_part(
+        env: VecEnv, steps: int, epsilon: float | None, time_limit: int | None, label: str
+    ) -> None:
+        seed = derive_seed(context.settings.model_seed, f"{label} {epsilon}")
+        part = collect_transitions(
+            env, context.env_spaces, steps=steps, seed=seed, policy=policy, epsilon=epsilon
         )
-        transitions = transitions.concatenate(late)
-    subject.variables.check_declared_rules(rows := _joined(parts))
-    return Rollouts(
-        rows, transitions, transcripts, max(reached, episode_steps), max(truncations, default=None)
+        parts.append(part)
+        actions = part.action.reshape(-1, env.num_envs, part.action.shape[1])
+        transcripts.append(Transcript(seed, time_limit, actions, _checksums(part, env.num_envs)))
+        truncated_lengths.extend(
+            length for length in _truncated_lengths(part, env.num_envs) if length != time_limit
+        )
+
+    steps_per_part, time_limit = (
+        math.ceil(num_steps / len(_EPSILONS)),
+        context.time_limit or COLLECTION_EPISODE_STEPS,
     )
+    # Each environment needs enough steps to finish an episode.
+    num_envs = min(MAX_ENVS, max(1, steps_per_part // min(time_limit, COLLECTION_EPISODE_STEPS)))
+    with context.open_vec_env(num_envs, time_limit) as env:
+        for epsilon in _EPSILONS:
+            collect_part(env, steps_per_part, epsilon, time_limit, "straying")
+        # A good policy rarely fails even when it explores. Random actions show what ends an episode.
+        num_terminations = sum(int(part.terminated.sum()) for part in parts)
+        if variables.termination_rule.is_learned and num_terminations < _MIN_TERMINATIONS:
+            collect_part(env, steps_per_part, 1.0, time_limit, "straying")
+        transitions = variables.make_transitions(_concatenate(parts), num_envs=env.num_envs)
+        covered = min(time_limit, steps_per_part // env.num_envs)
+    if episode_steps > covered:
+        with context.open_vec_env(1, context.time_limit) as env:
+            for epsilon in _LONG_EPISODE_EPSILONS:
+                collect_part(env, episode_steps + 1, epsilon, context.time_limit, "long episodes")
+        long_episodes = _concatenate(parts[-len(_LONG_EPISODE_EPSILONS) :])
+        transitions = transitions.concatenate(variables.make_transitions(long_episodes, num_envs=1))
+        covered = episode_steps
+    experience = _concatenate(parts)
+    variables.check_declared_rules(experience)
+    return CollectedData(experience, transitions, transcripts, covered, max(truncated_lengths, default=None))
 
 
-def happen_again(subject: ExplainContext, transcripts: Sequence[Transcript]) -> bool:
-    """Return whether the same seeds and actions get the same answers. Of a slow environment, the first do."""
-    for (limit, num_envs), alike in itertools.groupby(transcripts, lambda t: (t.limit, t.actions.shape[1])):
-        with _open(subject, limit, num_envs) as env:
-            for transcript in alike:
+def are_reproduced(context: ExplainContext, transcripts: Sequence[Transcript]) -> bool:
+    """Return whether the same seeds and actions still give the same results.
+
+    It replays for about ten seconds at most, so in a slow environment it checks only the first steps.
+    """
+    groups = itertools.groupby(transcripts, lambda transcript: (transcript.time_limit, transcript.num_envs))
+    for (time_limit, num_envs), group in groups:
+        with context.open_vec_env(num_envs, time_limit) as env:
+            for transcript in group:
                 start = time.perf_counter()
-                if env.num_envs != num_envs or not _replays(subject, env, transcript, _TIMED_STEPS):
+                if env.num_envs != num_envs or not _matches(context, env, transcript, _TIMED_STEPS):
                     return False
-                times = _REPLAY_SECONDS / len(transcripts) / (time.perf_counter() - start)
-                if times > 1 and not _replays(subject, env, transcript, int(times * _TIMED_STEPS)):
+                seconds_per_step = (time.perf_counter() - start) / _TIMED_STEPS
+                affordable_steps = int(_REPLAY_SECONDS / len(transcripts) / seconds_per_step)
+                if affordable_steps > _TIMED_STEPS and not _matches(
+                    context, env, transcript, affordable_steps
+                ):
                     return False
     return True
 
 
-def _replays(subject: ExplainContext, env: VecEnv, transcript: Transcript, length: int) -> bool:
-    expected, actions = transcript.checksums[:length], iter(transcript.actions)
+class _IllegalRecordedAction(Exception):
+    """An action of a transcript is not legal when it is replayed."""
 
-    def act(view: View) -> np.ndarray:
-        if not subject.actions.is_legal(action := next(actions), view.legal).all():
-            raise _Diverged
+
+class _TranscriptPolicy:
+    """Repeats the actions of a transcript."""
+
+    def __init__(self, transcript: Transcript, layout: ActionLayout) -> None:
+        self._actions, self._layout = iter(transcript.actions), layout
+
+    def act(self, view: View) -> np.ndarray:
+        action = next(self._actions)
+        if not self._layout.is_legal(action, view.legal).all():
+            raise _IllegalRecordedAction
         return action.copy()
 
+
+def _matches(context: ExplainContext, env: VecEnv, transcript: Transcript, length: int) -> bool:
+    """Return whether replaying the first `length` steps of a transcript gives its checksums."""
+    expected, policy = transcript.checksums[:length], _TranscriptPolicy(transcript, context.actions.layout)
     steps = len(expected) * env.num_envs
     try:
-        rows = collect_transitions(
-            env, subject.env_spaces, steps=steps, seed=transcript.seed, player=act, epsilon=0
+        replayed = collect_transitions(
+            env, context.env_spaces, steps=steps, seed=transcript.seed, policy=policy, epsilon=0
         )
-    except _Diverged:
+    except _IllegalRecordedAction:
         return False
-    return np.array_equal(_checksums(rows, env.num_envs), expected)
+    return np.array_equal(_checksums(replayed, env.num_envs), expected)
 
 
-def _open(subject: ExplainContext, limit: int | None, num_envs: int) -> contextlib.closing[VecEnv]:
-    env_factory = replace(subject.env_factory, max_episode_steps=limit)
-    return open_envs(subject.eval_setup, env_factory, subject.env_spaces, num_envs)
-
-
-def _joined(parts: Sequence[Experience]) -> Experience:
+def _concatenate(parts: Sequence[Experience]) -> Experience:
     return Experience(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _checksums(rows: Experience, num_envs: int) -> np.ndarray:
-    columns = rows.first, rows.obs, rows.final_obs, rows.legal, rows.reward, rows.terminated, rows.outcomes
-    table = np.column_stack(columns).reshape(len(rows.first) // num_envs, -1)
+def _checksums(steps: Experience, num_envs: int) -> np.ndarray:
+    """Return [time]: a checksum of what all the environments returned at each step."""
+    columns = (
+        steps.first,
+        steps.obs,
+        steps.final_obs,
+        steps.legal,
+        steps.reward,
+        steps.terminated,
+        steps.outcomes,
+    )
+    table = np.column_stack(columns).reshape(len(steps.first) // num_envs, -1)
     return np.array([zlib.crc32(row.tobytes()) for row in table], np.int64)
 
 
-def _truncations(rows: Experience, num_envs: int) -> list[int]:
-    """Return the lengths of the episodes that ended without terminating."""
+def _truncated_lengths(steps: Experience, num_envs: int) -> list[int]:
+    """Return the lengths of the episodes that ended by truncation."""
     lengths = []
-    for first, terminated in zip(
-        rows.first.reshape(-1, num_envs).T, rows.terminated.reshape(-1, num_envs).T, strict=True
-    ):
-        starts = np.flatnonzero(first)
-        lengths += np.diff(starts)[~terminated[starts[1:] - 1]].tolist()
+    for env_index in range(num_envs):
+        starts = np.flatnonzero(steps.first[env_index::num_envs])
+        terminated = steps.terminated[env_index::num_envs][starts[1:] - 1]
+        lengths += np.diff(starts)[~terminated].tolist()
     return lengths

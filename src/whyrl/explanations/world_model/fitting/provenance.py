@@ -1,96 +1,105 @@
-"""What a kept model was fitted to, and whether the policy and the environment still agree with it."""
+"""What a cached model was fitted to, and checks that the environment and the policy are still the same."""
 
-import zlib
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from whyrl.core.state import State, capture
+from whyrl.core.state import State
 from whyrl.envs.inspection.fingerprint import Fingerprint
+from whyrl.evaluation.staleness import EnvChangeDetector
 from whyrl.explanations.context import ExplainContext
-from whyrl.explanations.staleness import EnvCheck
-from whyrl.explanations.world_model.fitting.collection import MAX_COPIES, Rollouts, Transcript, happen_again
-from whyrl.explanations.world_model.fitting.fitted_model import FittedModel, predicts_new_steps
-from whyrl.players.function_policy import FunctionPolicy
+from whyrl.explanations.world_model.fitting.collection import (
+    MAX_ENVS,
+    CollectedData,
+    Transcript,
+    are_reproduced,
+)
+from whyrl.explanations.world_model.fitting.fitted_model import FittedModel
+from whyrl.explanations.world_model.fitting.training import predicts_new_steps
 from whyrl.viz.progress import ProgressDisplay
 
-_PROBES = 1024
+_MAX_POLICY_SAMPLES = 1024
 
 
 class Provenance(NamedTuple):
-    fingerprint: Fingerprint
-    transcripts: list[Transcript]  # none if a seed does not repeat them
-    gamma: float
-    probes: State  # Of a function, which has no weights to compare: `obs`, `legal` and its `action` there.
+    """A record of the environment and the policy at the time of a fit."""
 
-    def as_saved(self) -> tuple[State, dict[str, Any]]:
-        """Return arrays, and the rest as JSON."""
-        arrays = dict(self.probes)
-        for place, transcript in enumerate(self.transcripts):
-            arrays |= {f"actions{place}": transcript.actions, f"checksums{place}": transcript.checksums}
-        starts = [transcript[:2] for transcript in self.transcripts]
-        return arrays, {"fingerprint": self.fingerprint, "transcripts": starts, "gamma": self.gamma}
+    fingerprint: Fingerprint
+    transcripts: list[Transcript]  # empty if the environment does not follow its seed
+    gamma: float
+    # For a function, which has no weights to compare: arrays "obs" and "legal", and its "action" for them.
+    policy_samples: State
+
+    @staticmethod
+    def record(
+        context: ExplainContext, collected: CollectedData, detector: EnvChangeDetector
+    ) -> "Provenance":
+        """Return the provenance of a model that has just been fitted to the `collected` data."""
+        samples: State = {}
+        if context.function_policy:
+            experience = collected.experience
+            stride = math.ceil(len(experience.obs) / _MAX_POLICY_SAMPLES)
+            obs, legal = experience.obs[::stride].copy(), experience.legal[::stride].copy()
+            samples = {
+                "obs": obs,
+                "legal": legal,
+                "action": context.policy.act(context.imagined_view(obs, legal)),
+            }
+        transcripts = collected.transcripts if are_reproduced(context, collected.transcripts) else []
+        return Provenance(detector.fingerprint, transcripts, context.gamma, samples)
+
+    def to_saved(self) -> tuple[State, dict[str, Any]]:
+        """Return the arrays to save, and the rest as JSON."""
+        arrays = dict(self.policy_samples)
+        for index, transcript in enumerate(self.transcripts):
+            arrays |= {f"actions{index}": transcript.actions, f"checksums{index}": transcript.checksums}
+        transcripts = [(transcript.seed, transcript.time_limit) for transcript in self.transcripts]
+        return arrays, {"fingerprint": self.fingerprint, "transcripts": transcripts, "gamma": self.gamma}
 
     @staticmethod
     def from_saved(arrays: State, header: dict[str, Any]) -> "Provenance":
-        transcripts = [
-            Transcript(
-                int(seed), limit and int(limit), arrays[f"actions{place}"], arrays[f"checksums{place}"]
+        """Return the provenance that `to_saved` wrote."""
+        transcripts = []
+        for index, (seed, time_limit) in enumerate(header["transcripts"]):
+            actions, checksums = arrays[f"actions{index}"], arrays[f"checksums{index}"]
+            if actions.ndim != 3 or len(actions) != len(checksums) or not 0 < actions.shape[1] <= MAX_ENVS:
+                raise ValueError("its recorded steps have the wrong shape")
+            transcripts.append(
+                Transcript(int(seed), int(time_limit) if time_limit else None, actions, checksums)
             )
-            for place, (seed, limit) in enumerate(header["transcripts"])
-        ]
-        for _, _, actions, checksums in transcripts:
-            if actions.ndim != 3 or len(actions) != len(checksums) or not 0 < actions.shape[1] <= MAX_COPIES:
-                raise ValueError("its steps have the wrong shape")
-        probes: State = {name: arrays[name] for name in ("obs", "legal", "action") if name in arrays}
-        return Provenance(header["fingerprint"], transcripts, header["gamma"], probes)
+        samples: State = {name: arrays[name] for name in ("obs", "legal", "action") if name in arrays}
+        return Provenance(header["fingerprint"], transcripts, header["gamma"], samples)
 
+    def is_same_env(
+        self,
+        context: ExplainContext,
+        fitted: FittedModel,
+        detector: EnvChangeDetector,
+        display: ProgressDisplay,
+    ) -> bool:
+        """Return whether the environment still behaves as it did during the fit.
 
-def provenance_of(subject: ExplainContext, real: Rollouts, check: EnvCheck) -> Provenance:
-    probes: State = {}
-    if isinstance(subject.policy, FunctionPolicy):
-        rows = slice(None, None, -(-len(real.rows.obs) // _PROBES))
-        obs, legal = real.rows.obs[rows].copy(), real.rows.legal[rows].copy()
-        probes = {"obs": obs, "legal": legal, "action": subject.policy.act(subject.view(obs, legal))}
-    transcripts = real.transcripts if happen_again(subject, real.transcripts) else []
-    return Provenance(check.fingerprint, transcripts, subject.gamma, probes)
+        The random steps of a fingerprint miss much of what the policy reaches, so the model's own training
+        data is replayed too.
+        """
+        if detector.differs_from(self.fingerprint):
+            return False
+        if not self.transcripts:
+            return predicts_new_steps(context, fitted, display)
+        return are_reproduced(context, self.transcripts)
 
-
-def weights_checksum(subject: ExplainContext) -> int | None:
-    """Return a checksum of a saved policy, whose file may have been replaced by one of as many steps."""
-    if subject.saved is None:
-        return None
-    return zlib.crc32(b"".join(array.tobytes() for array in capture(subject.saved.policy).values()))
-
-
-def is_same_env(
-    subject: ExplainContext,
-    knowledge: FittedModel,
-    provenance: Provenance,
-    check: EnvCheck,
-    display: ProgressDisplay,
-) -> bool:
-    """Return whether the model still describes the environment.
-
-    A fingerprint's random steps miss much of what the policy reaches, so the model's steps are replayed.
-    """
-    if check.differs_from(provenance.fingerprint):
-        return False
-    if not provenance.transcripts:
-        return predicts_new_steps(subject, knowledge, display)
-    return happen_again(subject, provenance.transcripts)
-
-
-def is_same_policy(subject: ExplainContext, knowledge: FittedModel, provenance: Provenance) -> bool:
-    """Return whether a function acts as it did, and a forecaster's values are of this discount."""
-    policy, probes = subject.policy, provenance.probes
-    if knowledge.forecaster and provenance.gamma != subject.gamma:
-        return False
-    if not isinstance(policy, FunctionPolicy):
-        return True
-    if not probes:
-        return False
-    if not policy.is_deterministic:  # Its actions cannot be compared, and only a forecaster depends on them.
-        return knowledge.forecaster is None
-    actions = policy.act(subject.view(probes["obs"], probes["legal"]))
-    return np.allclose(actions, probes["action"], atol=1e-4)
+    def is_same_policy(self, context: ExplainContext, fitted: FittedModel) -> bool:
+        """Return whether a function still acts as it did, and a forecaster's values have today's discount."""
+        if fitted.forecaster and self.gamma != context.gamma:
+            return False
+        if not context.function_policy:  # The checksum of an agent's weights is part of the cache key.
+            return True
+        if not self.policy_samples:
+            return False
+        if not context.function_policy.is_deterministic:
+            # Its actions cannot be compared, but only a forecaster depends on them.
+            return fitted.forecaster is None
+        samples = self.policy_samples
+        actions = context.policy.act(context.imagined_view(samples["obs"], samples["legal"]))
+        return np.allclose(actions, samples["action"], atol=1e-4)

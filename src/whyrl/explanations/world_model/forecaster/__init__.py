@@ -1,0 +1,1 @@
+"""A second dynamics model, with value functions, for environments with abrupt events such as a bounce."""

@@ -1,37 +1,52 @@
-"""What a state does not show and its past does: how long things have been still, and how they last moved."""
+"""Features of the recent past that one state does not show, such as how long a lander has been at rest."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-_STILL = np.array([0.03, 0.1, 0.2, 0.4, 1.0])  # spreads of a change
-LONGEST_COUNT = 50  # steps
-_MAGNIFIED = 10
+MAX_COUNTED_STEPS = 50
+_STILL_THRESHOLDS = np.array([0.03, 0.1, 0.2, 0.4, 1.0])  # in standard deviations of a one-step change
+_CHANGE_GAIN = 10  # magnifies small changes before arcsinh compresses large ones
 
 
-class Recollection(NamedTuple):
-    still: np.ndarray  # [rows, thresholds]: steps for which no state has changed by so much
-    held: np.ndarray  # [rows, 1]: steps for which the action has been the same
-    action: np.ndarray  # [rows, action variables]: the last
-    change: np.ndarray  # [rows, states]: the last, in spreads
+class HistoryFeatures(NamedTuple):
+    """A summary of the past of each rollout in a batch."""
+
+    steps_still: np.ndarray  # [rows, thresholds]: steps since any state variable changed by that much
+    action_repeats: np.ndarray  # [rows, 1]: steps for which the action has stayed the same
+    last_action: np.ndarray  # [rows, action variables]
+    last_change: np.ndarray  # [rows, state variables], in standard deviations
 
     @staticmethod
-    def blank(rows: int, *, states: int, actions: int) -> "Recollection":
-        return Recollection(*(np.zeros((rows, width)) for width in (len(_STILL), 1, actions, states)))
+    def zeros(num_rows: int, *, num_states: int, num_actions: int) -> "HistoryFeatures":
+        """Return the history at the start of an episode."""
+        widths = len(_STILL_THRESHOLDS), 1, num_actions, num_states
+        return HistoryFeatures(*(np.zeros((num_rows, width)) for width in widths))
 
-    def rows(self, chosen: np.ndarray) -> "Recollection":
-        return Recollection(*(part[chosen] for part in self))
+    @staticmethod
+    def concatenate(histories: Sequence["HistoryFeatures"]) -> "HistoryFeatures":
+        """Return the rows of all the histories as one batch."""
+        return HistoryFeatures(*map(np.concatenate, zip(*histories, strict=True)))
 
-    def after(self, action: np.ndarray, change: np.ndarray) -> "Recollection":
-        is_still = np.abs(change).max(1, keepdims=True) < _STILL
-        return Recollection((self.still + 1) * is_still, self._held_with(action), action, change)
+    def select(self, rows: np.ndarray) -> "HistoryFeatures":
+        """Return the history of some of the rows."""
+        return HistoryFeatures(*(column[rows] for column in self))
 
-    def forgetting(self, rows: np.ndarray) -> "Recollection":
-        return Recollection(*(part * ~rows[:, None] for part in self))
+    def updated(self, action: np.ndarray, change: np.ndarray) -> "HistoryFeatures":
+        """Return the history after a step with this action and this standardized change of state."""
+        is_still = np.abs(change).max(1, keepdims=True) < _STILL_THRESHOLDS
+        return HistoryFeatures((self.steps_still + 1) * is_still, self._repeats_after(action), action, change)
 
-    def features(self, action: np.ndarray) -> np.ndarray:
-        counts = np.hstack((self.still, self._held_with(action))).clip(max=LONGEST_COUNT)
-        return np.hstack((counts, np.log1p(counts), np.arcsinh(_MAGNIFIED * self.change)), dtype=np.float32)
+    def reset_where(self, episode_starts: np.ndarray) -> "HistoryFeatures":
+        """Return the history with zeros in the rows where a new episode starts."""
+        return HistoryFeatures(*(column * ~episode_starts[:, None] for column in self))
 
-    def _held_with(self, action: np.ndarray) -> np.ndarray:
-        return (self.held + 1) * (self.action == action).all(1, keepdims=True)
+    def encode(self, action: np.ndarray) -> np.ndarray:
+        """Return network inputs [rows, features], given the action that is about to be taken."""
+        counts = np.hstack((self.steps_still, self._repeats_after(action))).clip(max=MAX_COUNTED_STEPS)
+        change = np.arcsinh(_CHANGE_GAIN * self.last_change)
+        return np.hstack((counts, np.log1p(counts), change), dtype=np.float32)
+
+    def _repeats_after(self, action: np.ndarray) -> np.ndarray:
+        return (self.action_repeats + 1) * (self.last_action == action).all(1, keepdims=True)

@@ -1,7 +1,6 @@
-"""A forecaster from many real steps of the policy, with a stray action now and then."""
+"""Trains a forecaster on many steps of the policy, a few of which take a random action."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,226 +8,284 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from whyrl.analysis.discovery.datasets import open_envs
 from whyrl.causal.encoding import changes_slowly, skip_connection, target_mean_and_std
 from whyrl.causal.transitions import Transitions
+from whyrl.core.protocols import Policy
 from whyrl.core.records import View
 from whyrl.core.seeding import derive_seed
 from whyrl.explanations.context import ExplainContext
-from whyrl.explanations.world_model.forecaster.history import Recollection
-from whyrl.explanations.world_model.forecaster.model import MEMBERS, Forecaster
+from whyrl.explanations.world_model.forecaster.history import HistoryFeatures
+from whyrl.explanations.world_model.forecaster.model import ENSEMBLE_SIZE, Forecaster
 from whyrl.nets.flat_parameters import FlatModule
 from whyrl.nets.optimizer import Adam, warmup_cosine_decay
 from whyrl.rollout.exploration import collect_transitions
 from whyrl.viz.progress import ProgressDisplay
 
-_MOST_COPIES, _EPISODES_OF_A_COPY, _RANDOM_SHARE = 64, 10, 0.02
-_UPDATES, _BATCH, _ROWS_AT_ONCE = 3000, 256, 1024
-_AFTER_A_STRAY = 8 / np.arange(1, 7) ** 2  # how much more often those steps are drawn
-_WHEN_STILL, _STEPS_NEAR_AN_ENDING = 3, 30
-# Whole returns carry the values far at first. Shorter ones then take out their noise.
+_MAX_ENVS, _EPISODES_PER_ENV, _EPSILON = 64, 10, 0.02
+_DEFAULT_UPDATES, _BATCH_SIZE, _INFERENCE_BATCH_SIZE = 3000, 256, 1024
+# Extra sampling weight for an exploratory step and the steps after it, and for steps at rest.
+_EXPLORATION_WEIGHTS, _STILL_WEIGHT = 8 / np.arange(1, 7) ** 2, 3
+_STEPS_NEAR_TERMINATION = 30
+# The lambda of each round of TD(lambda). Monte Carlo returns first spread the values, and later rounds reduce
+# their variance.
 _LAMBDAS = (1, 0.97, 0.95, 0.9, 0.9, 0.9, 0.9, 0.9)
-_WEIGHT_OF_THE_TERMS = 0.1  # beside their sum, on which the verdict rests
-_UNFINISHED = 0.01  # the last share of the steps, whose returns are cut short
+_TERM_LOSS_WEIGHT = 0.1  # of each reward term, relative to their sum, on which the verdict rests
+_TRUNCATED_FRACTION = 0.01  # The last steps are not trained on, since their returns are cut short.
+
+LossFn = Callable[[Tensor], Tensor]
+"""Maps row indices [members, batch] to a scalar loss."""
 
 
-class _Log(NamedTuple):
-    """Rows take the copies in turn."""
+class _Dataset(NamedTuple):
+    """Collected steps. Their rows are [time, envs], flattened."""
 
-    steps: Transitions
-    preferred: np.ndarray  # [rows, inputs]: with the action that the policy wanted
-    first: np.ndarray  # [time, copies] bool
+    transitions: Transitions
+    on_policy_inputs: np.ndarray  # [rows, inputs]: with the policy's own action in place of any random one
+    episode_starts: np.ndarray  # [time, envs] bool
 
 
-def fitted_forecaster(
+class _RecordingPolicy:
+    """Passes on a policy's actions, and records them before exploration replaces any."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self.actions: list[np.ndarray] = []
+
+    def act(self, view: View) -> np.ndarray:
+        self.actions.append(self._policy.act(view))
+        return self.actions[-1].copy()
+
+
+def train_forecaster(
     forecaster: Forecaster,
-    subject: ExplainContext,
-    steps: int,
+    context: ExplainContext,
+    num_steps: int,
     rng: np.random.Generator,
     display: ProgressDisplay,
-) -> Forecaster:
-    fit = _Fit(forecaster, subject, _collect(subject, steps, forecaster.limit, display), rng, display)
-    updates = subject.settings.model_updates or _UPDATES
-    fit.dynamics(updates)
-    fit.dangers(2 * updates // 3)
-    fit.values(max(1, updates // 5))
-    return forecaster
+) -> None:
+    """Collect `num_steps` steps in the environment, and train the forecaster's three networks on them."""
+    dataset = _collect(context, num_steps, forecaster.time_limit, display)
+    trainer = _Trainer(forecaster, context, dataset, rng, display)
+    updates = context.settings.model_updates or _DEFAULT_UPDATES
+    trainer.fit_dynamics(updates)
+    trainer.fit_termination(2 * updates // 3)
+    trainer.fit_q_values(max(1, updates // 5))
 
 
-def _collect(subject: ExplainContext, steps: int, limit: int, display: ProgressDisplay) -> _Log:
-    variables, wanted = subject.variables, list[np.ndarray]()
-    num_envs = min(_MOST_COPIES, max(1, steps // (_EPISODES_OF_A_COPY * limit)))
-
-    def act(view: View) -> np.ndarray:
-        wanted.append(subject.policy.act(view))
-        display.advance("collecting steps to forecast from", min(len(wanted) * num_envs / steps, 1))
-        return wanted[-1].copy()
-
-    seed = derive_seed(subject.settings.model_seed, "forecasting")
-    with open_envs(
-        subject.eval_setup,
-        replace(subject.env_factory, max_episode_steps=limit),
-        subject.env_spaces,
-        num_envs,
-    ) as env:
-        num_envs = env.num_envs
-        rows = collect_transitions(
-            env, subject.env_spaces, steps=steps, seed=seed, player=act, epsilon=_RANDOM_SHARE
+def _collect(context: ExplainContext, num_steps: int, time_limit: int, display: ProgressDisplay) -> _Dataset:
+    variables = context.variables
+    policy = _RecordingPolicy(
+        context.policy_with_progress(display, "collecting steps for the forecaster", num_steps)
+    )
+    seed = derive_seed(context.settings.model_seed, "forecasting")
+    num_envs = min(_MAX_ENVS, max(1, num_steps // (_EPISODES_PER_ENV * time_limit)))
+    with context.open_vec_env(num_envs, time_limit) as env:
+        num_envs = env.num_envs  # Some environments allow fewer instances.
+        experience = collect_transitions(
+            env, context.env_spaces, steps=num_steps, seed=seed, policy=policy, epsilon=_EPSILON
         )
-    preferred = variables.make_inputs(variables.obs_to_state(rows.obs), np.concatenate(wanted))
-    return _Log(
-        variables.make_transitions(rows, num_envs=num_envs), preferred, rows.first.reshape(-1, num_envs)
+    return _Dataset(
+        variables.make_transitions(experience, num_envs=num_envs),
+        variables.make_inputs(variables.obs_to_state(experience.obs), np.concatenate(policy.actions)),
+        experience.first.reshape(-1, num_envs),
     )
 
 
-class _Fit:
+class _Trainer:
+    """Fits a forecaster's normalization to a dataset, and then each of its networks."""
+
     def __init__(
         self,
         forecaster: Forecaster,
-        subject: ExplainContext,
-        log: _Log,
+        context: ExplainContext,
+        dataset: _Dataset,
         rng: np.random.Generator,
         display: ProgressDisplay,
     ) -> None:
-        self._forecaster, self._subject, self._log = forecaster, subject, log
+        self._forecaster, self._context, self._dataset = forecaster, context, dataset
         self._rng, self._display = rng, display
-        inputs, outputs, _ = log.steps
-        self._ended = outputs[:, forecaster.endings].sum(1) > 0
-        going = log.steps.select(~self._ended | self._ended.all())
-        forecaster.code.fit(inputs)
-        forecaster.carries[:] = changes_slowly(subject.schema, going)
-        forecaster.centre[:], forecaster.spread[:] = target_mean_and_std(
-            subject.schema.outputs, going.outputs - skip_connection(going.inputs, forecaster.carries)
-        )
-        past, elapsed = self._pasts()
-        plain = forecaster.features(inputs, past, elapsed)[:, :-1].numpy()
-        forecaster.feature_centre[:] = plain.mean(0, dtype=float)
-        forecaster.feature_spread[:] = plain.std(0, dtype=float).clip(0.1)
-        self._features = forecaster.features(inputs, past, elapsed)
-        self._strayed = strayed = (log.preferred != inputs).any(1)
-        self._if_not_strayed = forecaster.features(
-            log.preferred[strayed], past.rows(strayed), elapsed[strayed]
-        )
-        # A why-not is about what follows a stray action, and stillness takes the most precision.
-        self._interest = 1 + _smeared(strayed.reshape(log.first.shape), _AFTER_A_STRAY).ravel()
-        self._interest *= 1 + _WHEN_STILL * (past.still[:, -2] > 0)
+        inputs, outputs = dataset.transitions.inputs, dataset.transitions.outputs
+        self._terminated = outputs[:, forecaster.terminal_outputs].sum(1) > 0
+        # The state after termination is not predicted, unless every step terminates.
+        self._has_next_state = ~self._terminated | self._terminated.all()
 
-    def dynamics(self, updates: int) -> None:
-        forecaster, (inputs, outputs, _) = self._forecaster, self._log.steps
-        scaled = outputs - skip_connection(inputs, forecaster.carries) - forecaster.centre
-        scaled /= np.where(forecaster.spread, forecaster.spread, 1)
-        quantities = torch.from_numpy(scaled[:, forecaster.quantities]).float()
-        choices = torch.from_numpy(scaled[:, forecaster.choices]).long()
+        continuing = dataset.transitions.select(self._has_next_state)
+        forecaster.encoder.fit(inputs)
+        forecaster.predicts_delta[:] = changes_slowly(context.schema, continuing)
+        targets = continuing.outputs - skip_connection(continuing.inputs, forecaster.predicts_delta)
+        forecaster.target_mean[:], forecaster.target_std[:] = target_mean_and_std(
+            context.schema.outputs, targets
+        )
+        history, elapsed = self._histories()
+        raw_features = forecaster.features(inputs, history, elapsed)[:, :-1].numpy()
+        forecaster.feature_mean[:] = raw_features.mean(0, dtype=float)
+        forecaster.feature_std[:] = raw_features.std(0, dtype=float).clip(0.1)
+
+        self._features = forecaster.features(inputs, history, elapsed)
+        self._explored = explored = (dataset.on_policy_inputs != inputs).any(1)
+        self._on_policy_features = forecaster.features(  # of the explored rows only
+            dataset.on_policy_inputs[explored], history.select(explored), elapsed[explored]
+        )
+        # A why-not question is about what follows an off-policy action, and rest needs the most precision.
+        explored_by_env = explored.reshape(dataset.episode_starts.shape)
+        self._sampling_weights = 1 + _convolve_in_time(explored_by_env, _EXPLORATION_WEIGHTS).ravel()
+        self._sampling_weights *= 1 + _STILL_WEIGHT * (history.steps_still[:, -2] > 0)
+
+    def fit_dynamics(self, updates: int) -> None:
+        """Fit the mixture density network by weighted maximum likelihood."""
+        forecaster, transitions = self._forecaster, self._dataset.transitions
+        targets = transitions.outputs - skip_connection(transitions.inputs, forecaster.predicts_delta)
+        targets -= forecaster.target_mean
+        targets /= np.where(forecaster.target_std, forecaster.target_std, 1)
+        numeric_targets = torch.from_numpy(targets[:, forecaster.numeric_outputs]).float()
+        class_targets = torch.from_numpy(targets[:, forecaster.categorical_outputs]).long()
 
         def loss(rows: Tensor) -> Tensor:
-            log_weights, mean, std, log_probabilities = forecaster.mixture(self._features[rows])
-            log_std, index = std.log(), choices[rows].mT[:, None, :, None].expand(-1, std.shape[1], -1, 1, -1)
-            misfit = log_std + 0.5 * ((quantities[rows].mT[:, None] - mean) / std).square()
-            likelihoods = log_weights - misfit.sum(2) + log_probabilities.gather(3, index).sum((2, 3))
-            # As in the causal model: plain likelihood would neglect the rows that are hard to predict.
-            weight = (0.5 * (likelihoods.softmax(1) * log_std.mean(2).nan_to_num()).sum(1)).detach().exp()
-            return -(likelihoods.logsumexp(1) * weight).mean() / weight.mean()
+            log_weights, mean, std, class_log_probs = forecaster.mixture(self._features[rows])
+            log_std, num_components = std.log(), std.shape[1]
+            classes = class_targets[rows].mT[:, None, :, None].expand(-1, num_components, -1, 1, -1)
+            gaussian_nll = log_std + 0.5 * ((numeric_targets[rows].mT[:, None] - mean) / std).square()
+            # [members, components, batch]
+            log_joint = log_weights - gaussian_nll.sum(2) + class_log_probs.gather(3, classes).sum((2, 3))
+            # Weigh rows by their predicted std, as beta-NLL does (Seitzer et al. 2022). The plain likelihood
+            # would neglect the rows that are hard to predict.
+            mean_log_std = (log_joint.softmax(1) * log_std.mean(2).nan_to_num()).sum(1)
+            weight = (0.5 * mean_log_std).detach().exp()
+            return -(log_joint.logsumexp(1) * weight).mean() / weight.mean()
 
-        odds = self._interest * (~self._ended | self._ended.all())
-        self._descend("steps", forecaster.dynamics, lambda _: loss, odds, updates=updates, rate=6e-3)
+        weights = self._sampling_weights * self._has_next_state
+        self._optimize(
+            "states", forecaster.dynamics_network, lambda _: loss, weights, updates, learning_rate=6e-3
+        )
 
-    def dangers(self, updates: int) -> None:
-        forecaster, usual = self._forecaster, max(self._ended.mean(), 1e-9)
-        forecaster.usual_log_danger = float(np.log(usual))
-        if not self._ended.any():
+    def fit_termination(self, updates: int) -> None:
+        """Fit the termination classifier. Steps near a termination are oversampled, and weighted back."""
+        forecaster, base_rate = self._forecaster, max(self._terminated.mean(), 1e-9)
+        forecaster.termination_bias = float(np.log(base_rate))
+        if not self._terminated.any():
             return
-        backwards = self._ended.reshape(self._log.first.shape)[::-1]
-        near = _smeared(backwards, 1 / np.arange(1, _STEPS_NEAR_AN_ENDING + 1))[::-1].ravel()
-        odds = (1 + near / near.mean()) / 2
-        weight = torch.from_numpy(1 / odds / usual).float()
-        truth = torch.from_numpy(self._log.steps.outputs[:, forecaster.endings]).float()
+        reversed_in_time = self._terminated.reshape(self._dataset.episode_starts.shape)[::-1]
+        kernel = 1 / np.arange(1, _STEPS_NEAR_TERMINATION + 1)
+        nearness = _convolve_in_time(reversed_in_time, kernel)[::-1].ravel()
+        weights = (1 + nearness / nearness.mean()) / 2
+        importance_weights = torch.from_numpy(1 / weights / base_rate).float()
+        labels = torch.from_numpy(self._dataset.transitions.outputs[:, forecaster.terminal_outputs]).float()
 
         def loss(rows: Tensor) -> Tensor:
-            logits = forecaster.danger_logits(self._features[rows])
-            return binary_cross_entropy_with_logits(logits, truth[rows], weight[rows][..., None])
+            logits = forecaster.termination_logits(self._features[rows])
+            return binary_cross_entropy_with_logits(logits, labels[rows], importance_weights[rows][..., None])
 
-        self._descend("endings", forecaster.dangers, lambda _: loss, odds, updates=updates, rate=1e-2)
+        self._optimize(
+            "terminations",
+            forecaster.termination_network,
+            lambda _: loss,
+            weights,
+            updates,
+            learning_rate=1e-2,
+        )
 
-    def values(self, updates: int) -> None:
-        forecaster, member = self._forecaster, torch.arange(MEMBERS)[:, None]
-        paid = self._subject.variables.term_rewards(*self._log.steps[:2]).astype(np.float32)
+    def fit_q_values(self, updates: int) -> None:
+        """Fit the Q-network to lambda-returns, which are recomputed for each round of `updates`."""
+        forecaster, transitions = self._forecaster, self._dataset.transitions
+        rewards = self._context.variables.term_rewards(transitions.inputs, transitions.outputs).astype(
+            np.float32
+        )
+        member = torch.arange(ENSEMBLE_SIZE)[:, None]
 
-        def loss_of(sweep: int) -> Callable[[Tensor], Tensor]:
-            returns = self._returns(paid, _LAMBDAS[sweep])
-            if not sweep:
+        def make_loss(round_index: int) -> LossFn:
+            returns = self._lambda_returns(rewards, _LAMBDAS[round_index])
+            if round_index == 0:
                 forecaster.value_scale = float(returns.sum(2).std()) or 1.0
 
             def loss(rows: Tensor) -> Tensor:
                 error = (
-                    forecaster.worth(self._features[rows]) - returns[rows, member]
+                    forecaster.q_values(self._features[rows]) - returns[rows, member]
                 ) / forecaster.value_scale
-                return (error.sum(2).square() + _WEIGHT_OF_THE_TERMS * error.square().sum(2)).mean()
+                return (error.sum(2).square() + _TERM_LOSS_WEIGHT * error.square().sum(2)).mean()
 
             return loss
 
-        odds = self._interest * (np.arange(len(paid)) <= (1 - _UNFINISHED) * len(paid))
-        self._descend(
-            "returns", forecaster.values, loss_of, odds, updates=updates, rate=5e-3, sweeps=len(_LAMBDAS)
+        has_full_return = np.arange(len(rewards)) <= (1 - _TRUNCATED_FRACTION) * len(rewards)
+        weights = self._sampling_weights * has_full_return
+        self._optimize(
+            "returns",
+            forecaster.q_network,
+            make_loss,
+            weights,
+            updates,
+            learning_rate=5e-3,
+            rounds=len(_LAMBDAS),
         )
 
-    def _returns(self, paid: np.ndarray, lambda_: float) -> Tensor:
-        """[rows, members, terms]. Unless they are whole, they stop at a stray action."""
-        first, strayed = self._log.first, self._strayed
-        taken = np.zeros((len(paid), MEMBERS, paid.shape[1]), np.float32)
-        preferred, trace = taken, np.ones(len(paid), np.float32)
+    def _lambda_returns(self, rewards: np.ndarray, lambda_: float) -> Tensor:
+        """Return the targets [rows, members, terms].
+
+        With lambda = 1 they are Monte Carlo returns. Otherwise the trace is cut at each exploratory action,
+        as in Watkins's Q(lambda).
+        """
+        episode_starts, explored = self._dataset.episode_starts, self._explored
+        q_taken = np.zeros((len(rewards), ENSEMBLE_SIZE, rewards.shape[1]), np.float32)
+        q_on_policy, trace = q_taken, np.ones(len(rewards), np.float32)
         if lambda_ < 1:
-            taken, trace = self._worth(self._features), lambda_ * trace * ~strayed
-            preferred = taken.copy()
-            preferred[strayed] = self._worth(self._if_not_strayed)
-        taken, preferred, trace, paid = (
-            part.reshape(*first.shape, *part.shape[1:])
-            for part in (taken, preferred, trace[:, None, None], paid[:, None])
+            q_taken, trace = self._predict_q_values(self._features), lambda_ * trace * ~explored
+            q_on_policy = q_taken.copy()
+            q_on_policy[explored] = self._predict_q_values(self._on_policy_features)
+        # Each becomes [time, envs, members or 1, terms or 1].
+        q_taken, q_on_policy, trace, rewards = (
+            array.reshape(*episode_starts.shape, *array.shape[1:])
+            for array in (q_taken, q_on_policy, trace[:, None, None], rewards[:, None])
         )
-        returns, discount = taken.copy(), np.float32(self._subject.gamma) * ~first[..., None, None]
-        for time in range(len(first) - 1, 0, -1):
-            later = preferred[time] + trace[time] * (returns[time] - taken[time])
-            returns[time - 1] = paid[time - 1] + discount[time] * later
+        returns, discount = q_taken.copy(), np.float32(self._context.gamma) * ~episode_starts[..., None, None]
+        for time in range(len(episode_starts) - 1, 0, -1):
+            next_value = q_on_policy[time] + trace[time] * (returns[time] - q_taken[time])
+            returns[time - 1] = rewards[time - 1] + discount[time] * next_value
         return torch.from_numpy(returns).flatten(0, 1)
 
     @torch.no_grad()
-    def _worth(self, features: Tensor) -> np.ndarray:
-        parts = (part.expand(MEMBERS, -1, -1) for part in features.split(_ROWS_AT_ONCE))
-        return np.concatenate([self._forecaster.worth(part).swapaxes(0, 1).numpy() for part in parts])
+    def _predict_q_values(self, features: Tensor) -> np.ndarray:
+        """Return [rows, members, terms] for `features` [rows, features]."""
+        batches = (batch.expand(ENSEMBLE_SIZE, -1, -1) for batch in features.split(_INFERENCE_BATCH_SIZE))
+        return np.concatenate([self._forecaster.q_values(batch).swapaxes(0, 1).numpy() for batch in batches])
 
-    def _pasts(self) -> tuple[Recollection, np.ndarray]:
-        """Before each row: what is recollected, and the steps into its episode."""
-        first, forecaster = self._log.first, self._forecaster
-        inputs, outputs = (part.reshape(*first.shape, -1) for part in self._log.steps[:2])
-        past, pasts, elapsed = forecaster.blank(first.shape[1]), [], np.zeros(first.shape)
-        for time, begins in enumerate(first):
-            pasts.append(past.forgetting(begins))
-            past = forecaster.recollect(pasts[-1], inputs[time], outputs[time])
-            elapsed[time] = (elapsed[time - 1] + 1) * ~begins
-        return Recollection(*map(np.concatenate, zip(*pasts, strict=True))), elapsed.ravel()
+    def _histories(self) -> tuple[HistoryFeatures, np.ndarray]:
+        """Return the history features before each row, and how many steps into its episode it is."""
+        forecaster, (transitions, _, episode_starts) = self._forecaster, self._dataset
+        inputs = transitions.inputs.reshape(*episode_starts.shape, -1)
+        outputs = transitions.outputs.reshape(*episode_starts.shape, -1)
+        history, histories = forecaster.empty_history(episode_starts.shape[1]), []
+        elapsed = np.zeros(episode_starts.shape)
+        for time, starts in enumerate(episode_starts):
+            histories.append(history.reset_where(starts))
+            history = forecaster.update_history(histories[-1], inputs[time], outputs[time])
+            elapsed[time] = np.where(starts, 0, elapsed[time - 1] + 1)
+        return HistoryFeatures.concatenate(histories), elapsed.ravel()
 
-    def _descend(
+    def _optimize(
         self,
-        what: str,
+        label: str,
         network: FlatModule,
-        loss_of: Callable[[int], Callable[[Tensor], Tensor]],
-        odds: np.ndarray,
-        *,
+        make_loss: Callable[[int], LossFn],
+        sampling_weights: np.ndarray,
         updates: int,
-        rate: float,
-        sweeps: int = 1,
+        *,
+        learning_rate: float,
+        rounds: int = 1,
     ) -> None:
-        """Each sweep has a loss of its own, and `updates` batches of rows that are drawn by their `odds`."""
-        optimizer, total = Adam(network, epsilon=1e-8, weight_decay=0.01), sweeps * updates
-        for sweep in range(sweeps):
-            loss = loss_of(sweep)
-            batches = self._rng.choice(len(odds), (updates, MEMBERS, _BATCH), p=odds / odds.sum())
-            for done, rows in enumerate(torch.from_numpy(batches), sweep * updates):
+        """Run `updates` steps of Adam in each round, on `make_loss(round)` and rows sampled by weight."""
+        optimizer, total = Adam(network, epsilon=1e-8, weight_decay=0.01), rounds * updates
+        probabilities = sampling_weights / sampling_weights.sum()
+        for round_index in range(rounds):
+            loss = make_loss(round_index)
+            batches = self._rng.choice(
+                len(probabilities), (updates, ENSEMBLE_SIZE, _BATCH_SIZE), p=probabilities
+            )
+            for step, rows in enumerate(torch.from_numpy(batches), round_index * updates):
                 optimizer.step(
-                    loss(rows), learning_rate=rate * warmup_cosine_decay(done, total), max_norm=1.0
+                    loss(rows), learning_rate=learning_rate * warmup_cosine_decay(step, total), max_norm=1.0
                 )
-                self._display.advance(f"learning to forecast {what}", (done + 1) / total)
+                self._display.advance(f"training the forecaster on {label}", (step + 1) / total)
 
 
-def _smeared(events: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """[time, copies]: each event adds the `weights` to its own step and the following."""
-    return np.column_stack([np.convolve(column, weights)[: len(events)] for column in events.T])
+def _convolve_in_time(events: np.ndarray, kernel: np.ndarray) -> np.ndarray:
+    """Return [time, envs], in which each event adds the `kernel` to its own step and the following ones."""
+    return np.column_stack([np.convolve(column, kernel)[: len(events)] for column in events.T])

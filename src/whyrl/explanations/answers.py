@@ -1,0 +1,161 @@
+"""The records that every kind of answer is built from.
+
+Throughout, a *gap* is the return of the chosen action minus the return of an alternative action.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Annotated, Any, Protocol
+
+import numpy as np
+
+from whyrl.explanations.render.json_format import JsonKey
+
+Value = float | bool | str
+"""The value of a variable: a number, a boolean, or the name of a category."""
+
+_NUM_IMPORTANT_STEPS = 3
+
+
+class Verdict(StrEnum):
+    """Whether the chosen action was better than the alternative."""
+
+    RIGHT = "right"
+    WRONG = "wrong"
+    NO_DIFFERENCE = "no difference"
+    CANNOT_TELL = "cannot tell"
+
+    @staticmethod
+    def from_interval(low: float, high: float, *, negligible: float) -> "Verdict":
+        """Return the verdict for an interval of the gap. Gaps up to `negligible` in size count as zero."""
+        if max(-low, high) <= negligible:
+            return Verdict.NO_DIFFERENCE
+        if low > 0:
+            return Verdict.RIGHT
+        return Verdict.WRONG if high < 0 else Verdict.CANNOT_TELL
+
+
+@dataclass(frozen=True)
+class Preferences:
+    """The outputs of a policy in one state. Scores of discrete actions are keyed by the action's name."""
+
+    value: float | None = None
+    probabilities: dict[str, float] | None = None
+    q_values: dict[str, float] | None = None
+    visit_counts: dict[str, int] | None = None
+    mean: list[float] | None = None  # of a Gaussian policy
+    std: list[float] | None = None
+
+    @staticmethod
+    def from_outputs(outputs: Mapping[str, Any], action_names: Mapping[int, str]) -> "Preferences":
+        """Return the value and the scores of the named actions, from the result of a policy's `inspect`."""
+
+        def by_name(key: str) -> dict[str, Any] | None:
+            if not action_names or key not in outputs:
+                return None
+            scores = np.hstack(outputs[key]).tolist()
+            return {name: scores[index] for index, name in action_names.items() if np.isfinite(scores[index])}
+
+        return Preferences(
+            outputs.get("value"), by_name("probabilities"), by_name("q_values"), by_name("visit_counts")
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decision:
+    """The step that is explained, and what the agent did there."""
+
+    step: int
+    episode_length: Annotated[int, JsonKey("steps")]
+    seed: int
+    state: dict[str, Value] | None = None
+    action: Any  # the environment's own action, as JSON
+    action_name: str
+    preferences: Preferences
+
+
+@dataclass(frozen=True)
+class Node:
+    """One variable at one step of a chain."""
+
+    variable: str
+    step: int  # counted from the decision
+    kind: str  # "action", "move", "state", "outcome", "reward" or "ending"
+    value: Value
+    counterfactual: Annotated[Value | None, JsonKey("otherwise")] = None  # under the alternative action
+
+    @property
+    def is_categorical(self) -> bool:
+        """Whether the value is a category or a boolean."""
+        return isinstance(self.value, str | bool)
+
+    @property
+    def difference(self) -> float:
+        """The value minus the counterfactual value, for a numeric variable."""
+        assert self.counterfactual is not None
+        return float(self.value) - float(self.counterfactual)
+
+
+@dataclass(frozen=True)
+class Link:
+    """An edge of a chain, between two indices into its nodes."""
+
+    parent: Annotated[int, JsonKey("from")]
+    child: Annotated[int, JsonKey("to")]
+    effect: float | None  # the change in the child that is due to this parent alone
+    attention: float | None  # the world model's attention weight on this parent
+
+
+@dataclass(frozen=True)
+class Chain:
+    """The causal chain from an action to the rewards, or in a board game the expected line of play."""
+
+    nodes: Annotated[list[Node], JsonKey("chain")]
+    links: list[Link]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """The answer to "why not this alternative action?"."""
+
+    alternative: Annotated[str, JsonKey("why_not")]
+    return_gap: float
+    interval: tuple[float, float]
+    verdict: Verdict
+    doubt: str | None  # why the verdict is "cannot tell", whatever the interval
+
+
+@dataclass(frozen=True)
+class ImportantStep:
+    """A step of the episode at which the choice of action matters most."""
+
+    step: int
+    importance: float
+
+
+class Answer(Protocol):
+    """What the answers of all explainers have in common."""
+
+    @property
+    def decision(self) -> Decision:
+        """The step and the action."""
+
+    @property
+    def chain(self) -> Chain:
+        """The causal chain. It is empty for explainers that have none."""
+
+    @property
+    def comparison(self) -> Comparison | None:
+        """The comparison with an alternative action, if one was asked for."""
+
+
+def most_important_steps(importance: np.ndarray, *, min_distance: int = 5) -> list[ImportantStep]:
+    """Return up to three steps of the highest positive `importance`, at least `min_distance` apart."""
+    steps: list[int] = []
+    for step in np.argsort(-importance, kind="stable").tolist():
+        if len(steps) == _NUM_IMPORTANT_STEPS:
+            break
+        if importance[step] > 0 and all(abs(step - other) >= min_distance for other in steps):
+            steps.append(step)
+    return [ImportantStep(step, float(importance[step])) for step in steps]

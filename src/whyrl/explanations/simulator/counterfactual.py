@@ -1,0 +1,83 @@
+"""Answers a why-not question by real rollouts alone, for an agent that has no world model."""
+
+import contextlib
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from whyrl.catalog import preset_name
+from whyrl.core.errors import RunError
+from whyrl.envs.atari.protocol import AtariProtocol
+from whyrl.envs.gym.checked_env import CheckedEnv
+from whyrl.evaluation.setup import EvalSetup
+from whyrl.explanations.simulator.intervention import InterventionPolicy
+from whyrl.explanations.simulator.noise import NoiseSeeds
+from whyrl.explanations.simulator.paired_rollouts import BranchResult, History, play_pairs
+from whyrl.rollout.episodes import play_episode
+
+_NUM_PAIRS = 8
+
+
+class RealGaps(NamedTuple):
+    """The differences in discounted return between two actions, over pairs of real rollouts."""
+
+    gaps: np.ndarray  # [pairs]
+    all_ended: bool  # whether every rollout reached the end of its episode
+    has_hindsight: bool  # whether they all share a random outcome that was hidden from the agent
+
+
+def is_atari(eval_setup: EvalSetup) -> bool:
+    """Return whether the environment is one of whyrl's Atari games."""
+    return preset_name(eval_setup.settings.env) == "atari"
+
+
+def measure_gaps(
+    eval_setup: EvalSetup,
+    seed: int,
+    past_actions: np.ndarray,
+    frames: np.ndarray,
+    branch_actions: tuple[np.ndarray, np.ndarray],
+    *,
+    gamma: float,
+    max_steps: int,
+    is_recurrent: bool,
+) -> RealGaps:
+    """Replay `past_actions` from `seed`, take each of the two `branch_actions`, and let the agent play on.
+
+    `frames` [len(past_actions) + 1, frame size] are the encoded observations that the replay must reproduce.
+    """
+    spaces, step = eval_setup.env_spaces, len(past_actions)
+    history = History(seed, [spaces.actions.decode(action[None])[0] for action in past_actions], frames)
+
+    def play_branch(noise: NoiseSeeds, branch: int) -> BranchResult[tuple[float, bool]]:
+        forced_actions = np.vstack((past_actions, branch_actions[branch]))
+        policy = InterventionPolicy(
+            eval_setup.make_policy(), env, noise, forced_actions, is_recurrent=is_recurrent
+        )
+        single_env = eval_setup.single_env(env)
+        transitions = islice(play_episode(single_env, policy, noise.reset_seed), step, step + max_steps)
+        first = next(transitions, None)
+        if first is None or not np.array_equal(first.view.obs[0, -frames.shape[1] :], frames[-1]):
+            raise RunError(
+                "The same seed and actions led to other observations, so no actions can be compared in this "
+                "episode."
+            )
+        rewards = [first.step.reward.item(), *(transition.step.reward.item() for transition in transitions)]
+        discounted_return = float(gamma ** np.arange(len(rewards)) @ rewards)
+        return BranchResult((discounted_return, single_env.has_ended), rewards)
+
+    # An Atari game hides nothing that it samples at reset, and without sticky actions it is deterministic.
+    atari = is_atari(eval_setup)
+    is_deterministic = atari and not AtariProtocol.from_env_args(eval_setup.settings.env_args).sticky
+    with contextlib.closing(CheckedEnv(eval_setup.env_factory)) as env:
+        pairs, has_hindsight = play_pairs(
+            env,
+            spaces,
+            history,
+            play_branch,
+            num_pairs=1 if is_deterministic else _NUM_PAIRS,
+            try_other_seeds=not atari,
+        )
+    gaps = np.array([chosen_return - other_return for (chosen_return, _), (other_return, _) in pairs])
+    return RealGaps(gaps, all(has_ended for pair in pairs for _, has_ended in pair), has_hindsight)
