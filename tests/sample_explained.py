@@ -1,4 +1,4 @@
-"""Environments of the kinds that explain, discover and export must take as they come."""
+"""Unusual environments that `explain`, `discover` and `export` must accept unchanged."""
 
 import gymnasium
 import numpy as np
@@ -13,14 +13,14 @@ class Doors(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         self.time, self.room = 0, 0
-        return self.see(), {}
+        return self.observe(), {}
 
     def step(self, action):
         assert action != self.room, "a locked door was taken"
         self.time, self.room = self.time + 1, int(action)
-        return self.see(), float(action), False, self.time == 4, {}
+        return self.observe(), float(action), False, self.time == 4, {}
 
-    def see(self):
+    def observe(self):
         return {"action_mask": np.int8(np.arange(3) != self.room), "room": self.room}
 
 
@@ -32,15 +32,15 @@ class Orders(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.wanted = int(self.np_random.integers(2))
-        return {"order": ("left", "right")[self.wanted], "queue": (1, 0)}, {}
+        self.paying_action = int(self.np_random.integers(2))
+        return {"order": ("left", "right")[self.paying_action], "queue": (1, 0)}, {}
 
     def step(self, action):
-        return {"order": "done", "queue": ()}, float(action == self.wanted), True, False, {}
+        return {"order": "done", "queue": ()}, float(action == self.paying_action), True, False, {}
 
 
 class OnlyOne(gymnasium.Env):
-    """Action 1 pays 1. A second one cannot be made while one is open."""
+    """Action 1 pays 1. A second instance cannot be made while one is open."""
 
     observation_space, action_space, is_open = spaces.Box(-1, 1, (2,)), spaces.Discrete(2), False
 

@@ -1,4 +1,4 @@
-"""Explanations of one player, against an environment in which they are known."""
+"""Explanations from a world model, checked in an environment where the true answers are known."""
 
 import json
 import shutil
@@ -16,48 +16,55 @@ from relay import COST, GAMMA, QUICK, STEPS, WORTH_OF_OPENING, Relay, by_the_win
 import whyrl
 from whyrl.catalog import ALGORITHMS
 from whyrl.core.seeding import derive_seed
-from whyrl.explanations.world_model.comparison import estimate, verdict_of
+from whyrl.explanations.answers import Verdict
+from whyrl.explanations.world_model.comparison import estimate_gap
 
 RELAY = f"{relay.__file__}:Relay"
 GRAPH = {"valve": ["tap"], "level": ["valve", "level"], "gauge": ["level"]}
-ROUGH = {"steps": 400, "model_updates": 60, "world_model": "dense", "ensemble_size": 2, "model_hidden": [8]}
-ROUGH_FLAGS = [f"--set={key}={json.dumps(value)}" for key, value in ROUGH.items()]
+TINY_MODEL = {
+    "steps": 400,
+    "model_updates": 60,
+    "world_model": "dense",
+    "ensemble_size": 2,
+    "model_hidden": [8],
+}
+TINY_MODEL_FLAGS = [f"--set={key}={json.dumps(value)}" for key, value in TINY_MODEL.items()]
 
 
 @pytest.fixture(scope="module")
-def kept(tmp_path_factory):
+def cached_settings(tmp_path_factory):
     return QUICK | {"model_folder": str(tmp_path_factory.mktemp("model"))}
 
 
 @pytest.fixture
-def ask(kept):
+def ask(cached_settings):
     def explain(**question):
-        return whyrl.explain(by_the_wind, RELAY, settings=kept, progress=False, **question)
+        return whyrl.explain(by_the_wind, RELAY, settings=cached_settings, progress=False, **question)
 
     return explain
 
 
 @pytest.fixture
-def talk(kept):
-    flags = [f"--set={key}={json.dumps(value)}" for key, value in kept.items()]
-    return lambda *words, **options: cli(
-        "explain", f"{relay.__file__}:by_the_wind", "--env", RELAY, *flags, *words, **options
+def run_command(cached_settings):
+    flags = [f"--set={key}={json.dumps(value)}" for key, value in cached_settings.items()]
+    return lambda *arguments, **options: cli(
+        "explain", f"{relay.__file__}:by_the_wind", "--env", RELAY, *flags, *arguments, **options
     )
 
 
-def step_that(ask, action):
+def first_step_with(ask, action):
     return next(step for step in range(1, STEPS) if ask(step=step).action == action)
 
 
-def links_of(found):
-    names = [(node["variable"], node["step"]) for node in found.chain]
-    return {(names[link["from"]], names[link["to"]]): link["effect"] for link in found.links}
+def link_effects(explanation):
+    names = [(node["variable"], node["step"]) for node in explanation.chain]
+    return {(names[link["from"]], names[link["to"]]): link["effect"] for link in explanation.links}
 
 
-def test_the_chain_is_the_true_path_with_its_signed_effects(ask):
-    found = ask(step=step_that(ask, 0), horizon=3)
+def test_chain_is_the_true_path_with_signed_effects(ask):
+    explanation = ask(step=first_step_with(ask, 0), horizon=3)
 
-    assert links_of(found) == pytest.approx(
+    assert link_effects(explanation) == pytest.approx(
         {
             (("tap", 0), ("valve", 1)): 1,
             (("tap", 0), ("effort", 1)): -COST,
@@ -69,69 +76,118 @@ def test_the_chain_is_the_true_path_with_its_signed_effects(ask):
         abs=0.05,
     )
     assert all(
-        0 < link["attention"] <= 1 for link in found.links if found.chain[link["to"]]["kind"] == "state"
+        0 < link["attention"] <= 1
+        for link in explanation.links
+        if explanation.chain[link["to"]]["kind"] == "state"
     )
-    assert 'Rather than "shut", "open" leaves valve' in str(found)
+    assert 'Rather than "shut", "open" leaves valve' in str(explanation)
 
 
-def test_no_bystander_or_noise_is_in_any_chain(ask):
+def test_chains_leave_out_correlated_variables_and_noise(ask):
     named = {node["variable"] for step in range(0, STEPS, 4) for node in ask(step=step).chain}
 
     assert named == {"tap", "valve", "level", "water", "effort"}
 
 
-def test_a_chain_can_be_cut_to_a_reward_a_threshold_or_its_ends(ask):
+def test_rewards_and_threshold_restrict_the_chain(ask):
     assert [node["variable"] for node in ask(step=3, rewards=["Effort"]).chain] == ["tap", "effort"]
     assert max(node["step"] for node in ask(step=3, threshold=0.4).chain) == 3
-    whole, short = ask(step=3, horizon=8, threshold=0), ask(step=3, horizon=8, threshold=0, minimal=True)
-    assert {node["step"] for node in short.chain} == {node["step"] for node in whole.chain} == set(range(9))
     with pytest.raises(whyrl.InputError, match="Did you mean water"):
         ask(step=3, rewards=["watr"])
 
 
+def test_minimal_chain_drops_the_steps_between_direct_effects_and_direct_causes():
+    class Conveyor(Relay):
+        """The reward is for the gauge, so the path is tap -> valve -> level -> gauge -> reward."""
+
+        variables = whyrl.Variables(
+            ["valve", "level", "gauge", "wind"],
+            action={"tap": ["shut", "open", "locked"]},
+            rewards={"reading": lambda next_gauge: next_gauge},
+            ends=lambda: False,
+        )
+
+        def step(self, action):
+            state, _, *rest = super().step(action)
+            return state, float(state[2]), *rest
+
+    def always_open(_):
+        return 0
+
+    def links(minimal):
+        settings = QUICK | {"graph": GRAPH, "steps": 600, "model_updates": 200}
+        question = {"step": 3, "horizon": 3, "minimal": minimal}
+        return link_effects(
+            whyrl.explain(always_open, Conveyor, **question, settings=settings, progress=False)
+        )
+
+    full, minimal = links(False), links(True)
+
+    tap, valve, level, gauge, reward = ("tap", 0), ("valve", 1), ("level", 2), ("gauge", 3), ("reading", 3)
+    assert set(full) == {(tap, valve), (valve, level), (level, gauge), (gauge, reward)}
+    assert minimal == {
+        (tap, valve): full[tap, valve],
+        (valve, gauge): None,
+        (gauge, reward): full[gauge, reward],
+    }
+
+
 @pytest.mark.parametrize(("chosen", "other", "verdict"), [(0, "shut", "right"), (-1, 0, "wrong")])
-def test_the_gap_is_the_true_one_and_the_verdict_follows_it(ask, chosen, other, verdict):
+def test_return_gap_and_verdict_match_the_known_values(ask, chosen, other, verdict):
     sign = 1 if chosen == 0 else -1
 
-    found = ask(step=step_that(ask, chosen), why_not=other, horizon=2, verify=True)
+    explanation = ask(step=first_step_with(ask, chosen), why_not=other, horizon=2, verify=True)
 
-    assert (found.return_gap, found.verdict) == (pytest.approx(sign * WORTH_OF_OPENING, abs=0.05), verdict)
-    assert found.interval[0] < sign * WORTH_OF_OPENING < found.interval[1]
-    terms = found.data["terms"]
+    assert (explanation.return_gap, explanation.verdict) == (
+        pytest.approx(sign * WORTH_OF_OPENING, abs=0.05),
+        verdict,
+    )
+    assert explanation.interval[0] < sign * WORTH_OF_OPENING < explanation.interval[1]
+    terms = explanation.data["terms"]
     assert (terms["effort"]["within"], terms["water"]["within"]) == pytest.approx(
         (-sign * COST, sign * GAMMA), abs=0.05
     )
-    assert found.data["beyond_horizon"] == pytest.approx(sign * (WORTH_OF_OPENING + COST - GAMMA), abs=0.05)
-    assert (found.data["parting"]["step"], found.data["parting"]["variable"]) == (1, "valve")
-    assert found.data["verified"]["return_gap"] == pytest.approx(sign * WORTH_OF_OPENING, abs=1e-4)
+    assert explanation.data["beyond_horizon"] == pytest.approx(
+        sign * (WORTH_OF_OPENING + COST - GAMMA), abs=0.05
+    )
+    assert (explanation.data["divergence"]["step"], explanation.data["divergence"]["variable"]) == (
+        1,
+        "valve",
+    )
+    assert explanation.data["verified"]["return_gap"] == pytest.approx(sign * WORTH_OF_OPENING, abs=1e-4)
 
 
-def test_it_says_which_input_the_policy_reads_and_where_it_tips(ask):
+def test_sensitivity_finds_the_policys_input_and_its_decision_boundary(ask):
     first, *others = ask(step=5).data["sensitivity"]
 
-    assert (first["variable"], first["tips_at"]["value"]) == ("wind", pytest.approx(0, abs=0.1))
+    assert (first["variable"], first["decision_boundary"]["value"]) == ("wind", pytest.approx(0, abs=0.1))
     assert [entry["sensitivity"] for entry in others] == [0, 0, 0]
 
 
-def test_an_environment_that_declares_nothing_is_explained_by_its_learned_reward():
+def test_environment_without_declared_variables_uses_a_learned_reward():
     settings = QUICK | {"names": "valve,level,gauge,wind"}
 
-    found = whyrl.explain(
+    explanation = whyrl.explain(
         lambda _: -1, relay.Undeclared, step=2, why_not=0, settings=settings, progress=False
     )
 
-    assert {node["variable"] for node in found.chain} == {"action", "valve", "level", "reward"}
-    assert (found.return_gap, found.verdict) == (pytest.approx(-WORTH_OF_OPENING, abs=0.1), "wrong")
+    assert {node["variable"] for node in explanation.chain} == {"action", "valve", "level", "reward"}
+    assert (explanation.return_gap, explanation.verdict) == (
+        pytest.approx(-WORTH_OF_OPENING, abs=0.1),
+        "wrong",
+    )
 
 
-def test_a_continuous_action_can_be_questioned_in_part():
-    def steady(observation):
+def test_why_not_can_change_part_of_a_continuous_action():
+    def constant_policy(observation):
         return [1.5, 0.0]
 
     graph = {"valve": ["flow"], "level": ["valve", "level"], "gauge": ["level"], "reward": ["valve", "level"]}
     settings = QUICK | {"graph": graph}
     flow, horn, both = (
-        whyrl.explain(steady, relay.Throttled, step=2, why_not=other, settings=settings, progress=False)
+        whyrl.explain(
+            constant_policy, relay.Throttled, step=2, why_not=other, settings=settings, progress=False
+        )
         for other in ("flow=0.5", {"horn": 4}, [2.0, -5.0])
     )
 
@@ -141,12 +197,12 @@ def test_a_continuous_action_can_be_questioned_in_part():
     )
     assert [flow.verdict, horn.verdict, both.verdict] == ["right", "no difference", "wrong"]
     with pytest.raises(whyrl.InputError, match="flow is from 0 to 2; horn is from -5 to 5"):
-        whyrl.explain(steady, relay.Throttled, step=2, why_not="3, 0", settings=settings)
+        whyrl.explain(constant_policy, relay.Throttled, step=2, why_not="3, 0", settings=settings)
 
 
-def test_a_forecaster_follows_a_timer_that_no_state_shows_and_is_kept():
+def test_forecaster_tracks_a_hidden_timer_and_is_cached():
     settings = QUICK | {"graph": GRAPH, "steps": 600, "model_updates": 200, "forecast_steps": 6000}
-    settings |= {"model_folder": "kept"}
+    settings |= {"model_folder": "cache"}
 
     early, late, again = (
         whyrl.explain(
@@ -161,46 +217,50 @@ def test_a_forecaster_follows_a_timer_that_no_state_shows_and_is_kept():
         for step in (1, 5, 5)
     )
 
-    for found in (early, late):
-        real = found.data["verified"]["return_gap"]
-        assert (found.return_gap, found.verdict) == (pytest.approx(real, rel=0.25), "right")
-        assert sum(sum(term.values()) for term in found.data["terms"].values()) == pytest.approx(
-            found.return_gap
+    for explanation in (early, late):
+        real = explanation.data["verified"]["return_gap"]
+        assert (explanation.return_gap, explanation.verdict) == (pytest.approx(real, rel=0.25), "right")
+        assert sum(sum(term.values()) for term in explanation.data["terms"].values()) == pytest.approx(
+            explanation.return_gap
         )
     assert late.data == again.data
     assert late.data["ending"][0] == {"share": pytest.approx(1, abs=0.1), "after": 1}
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_an_untrained_model_cannot_tell(seed):
+def test_untrained_model_gives_no_verdict(seed):
     settings = QUICK | {"graph": GRAPH, "model_updates": 0, "model_seed": seed, "steps": 600}
 
-    found = whyrl.explain(lambda _: -1, Relay, step=3, why_not="open", settings=settings, progress=False)
+    explanation = whyrl.explain(
+        lambda _: -1, Relay, step=3, why_not="open", settings=settings, progress=False
+    )
 
-    assert (found.verdict, found.chain) == ("cannot tell", [])
-    assert "has not learned" in str(found)
+    assert (explanation.verdict, explanation.chain) == ("cannot tell", [])
+    assert "has not learned" in str(explanation)
 
 
-def test_it_warns_of_a_state_unlike_the_models_data_and_of_an_episode_that_surprises_it():
-    class Freak(Relay):
+def test_warns_of_out_of_distribution_states_and_large_model_errors():
+    class OutlierRelay(Relay):
         def reset(self, *, seed=None, options=None):
             self.gain = 20.0 if seed == derive_seed(1, "evaluate") else 1.0
             return super().reset(seed=seed)
 
-    def cautions(seed):
+    def warnings(seed):
         settings = QUICK | {"graph": GRAPH}
-        found = whyrl.explain(by_the_wind, Freak, step=30, seed=seed, settings=settings, progress=False)
-        return " ".join(found.data["trust"]["cautions"])
+        explanation = whyrl.explain(
+            by_the_wind, OutlierRelay, step=30, seed=seed, settings=settings, progress=False
+        )
+        return " ".join(explanation.data["trust"]["cautions"])
 
-    usual, freak = cautions(0), cautions(1)
+    usual, outlier = warnings(0), warnings(1)
 
     assert usual == ""
-    assert "unlike the model's data" in freak
-    assert "far more wrong than usual about level'" in freak
+    assert "unlike the model's data" in outlier
+    assert "far more wrong than usual about level'" in outlier
 
 
 @pytest.mark.parametrize(
-    ("words", "message"),
+    ("arguments", "message"),
     [
         (["--step", STEPS], f"0 to {STEPS - 1}"),
         (["--step", -1], f"0 to {STEPS - 1}"),
@@ -214,41 +274,41 @@ def test_it_warns_of_a_state_unlike_the_models_data_and_of_an_episode_that_surpr
         (["--set", "drawz=3"], "draws"),
     ],
 )
-def test_a_bad_question_is_refused_before_any_fit(words, message):
-    result = cli("explain", f"{relay.__file__}:by_the_wind", "--env", RELAY, *words)
+def test_bad_question_is_refused_before_the_fit(arguments, message):
+    result = cli("explain", f"{relay.__file__}:by_the_wind", "--env", RELAY, *arguments)
 
     assert (result.exit_code, message in result.stderr, "Fitting" in result.stderr) == (2, True, False)
 
 
-def test_without_a_terminal_it_explains_the_most_decisive_moment():
-    def drifting(observation):
+def test_default_step_is_the_most_important_one():
+    def weak_policy(observation):
         return int(observation[2] > 0)
 
     settings = {"steps": 3000, "model_updates": 400, "world_model": "dense", "ensemble_size": 2}
 
-    found = whyrl.explain(drifting, "cartpole", verify=True, settings=settings, progress=False)
+    explanation = whyrl.explain(weak_policy, "cartpole", verify=True, settings=settings, progress=False)
 
-    assert found.step == found.data["moments"][0]["step"]
-    assert abs(found.data["verified"]["return_gap"]) > 2
-    assert found.return_gap * found.data["verified"]["return_gap"] > 0
-    assert {"angle_velocity", "angle", "episode ends"} <= {node["variable"] for node in found.chain}
+    assert explanation.step == explanation.data["moments"][0]["step"]
+    assert abs(explanation.data["verified"]["return_gap"]) > 2
+    assert explanation.return_gap * explanation.data["verified"]["return_gap"] > 0
+    assert {"angle_velocity", "angle", "episode ends"} <= {node["variable"] for node in explanation.chain}
 
 
-def test_the_loop_moves_asks_and_survives_mistakes(talk):
+def test_interactive_prompt_navigates_explains_and_survives_bad_commands(run_command):
     typed = "\n3\nback\nWHY\njump 99\njump 7\nwhy not open?\nwhy not locked\nfly\n500\nreset\nh\nq\nwhy\n"
 
-    result = talk("--interactive", "--json", typed=typed)
+    result = run_command("--interactive", "--json", typed=typed)
 
     answers = json.loads(result.stdout)["answers"]
     assert [(answer["step"], answer.get("why_not")) for answer in answers] == [(3, None), (7, "open")]
-    for said in ("0 to 39", "not legal", "no command 'fly'", "step 39", "seed 1", "why not ACTION"):
-        assert said in result.stderr
+    for message in ("0 to 39", "not legal", "no command 'fly'", "step 39", "seed 1", "why not ACTION"):
+        assert message in result.stderr
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_every_algorithms_run_is_explained_and_keeps_its_model(algorithm):
+def test_every_algorithm_is_explained_and_caches_its_model(algorithm):
     run = train_tiny(algorithm, "cartpole", steps=200)
-    flags = [] if algorithm == "causal-ppo" else ROUGH_FLAGS
+    flags = [] if algorithm == "causal-ppo" else TINY_MODEL_FLAGS
 
     first = cli("explain", run, "--step", 1, "--why-not", 0, "--json", *flags)
     again = cli("explain", run, "--step", 1, "--why-not", "PUSH_LEFT", "--json")
@@ -261,39 +321,42 @@ def test_every_algorithms_run_is_explained_and_keeps_its_model(algorithm):
     assert answer["steps"] == whyrl.evaluate(run, episodes=1).lengths[0]
 
 
-def test_a_model_is_fitted_anew_only_for_another_policy_or_world():
+def test_model_is_refitted_only_for_another_policy_or_environment():
     run = train_tiny("ppo", RELAY, frame_stack=2)
 
-    def fits(*words, agent=run):
-        result = cli("explain", agent, "--step", 0, *words)
+    def fits(*arguments, agent=run):
+        result = cli("explain", agent, "--step", 0, *arguments)
         assert result.exit_code == 0, result.stderr
         return "Fitting" in result.stderr
 
     shutil.copy(run.path / "policies/latest.safetensors", "alone.safetensors")
-    assert [fits(*ROUGH_FLAGS), fits(), fits("--env-arg=gain=2", *ROUGH_FLAGS), fits()] == [
+    assert [fits(*TINY_MODEL_FLAGS), fits(), fits("--env-arg=gain=2", *TINY_MODEL_FLAGS), fits()] == [
         True,
         False,
         True,
         False,
     ]
-    assert [fits(*ROUGH_FLAGS, agent="alone.safetensors"), fits(agent="alone.safetensors")] == [True, False]
+    assert [fits(*TINY_MODEL_FLAGS, agent="alone.safetensors"), fits(agent="alone.safetensors")] == [
+        True,
+        False,
+    ]
     (run.path / "explain-world-model.safetensors").write_bytes(b"torn")
     assert "--refit" in cli("explain", run).stderr
-    assert fits("--refit", *ROUGH_FLAGS)
+    assert fits("--refit", *TINY_MODEL_FLAGS)
 
 
-def test_the_reference_commands_fit_from_a_log_and_take_their_keys():
+def test_train_explain_fits_to_a_log_and_test_explain_takes_the_reference_keys():
     run, rng = train_tiny("ppo", RELAY), np.random.default_rng(0)
-    valve, level, opens = rng.integers(2, size=900), rng.uniform(0, 2, 900), rng.integers(2, size=900)
+    columns = rng.integers(2, size=900), rng.uniform(0, 2, 900), rng.integers(2, size=900)
     rows = [
-        f"0,{l},{v},0,{['Shut', 'open'][o]},0,{l / 2 + v},{o},0"
-        for v, l, o in zip(valve, level, opens, strict=True)  # noqa: E741
+        f"0,{level},{valve},0,{'open' if opens else 'Shut'},0,{level / 2 + valve},{opens},0"
+        for valve, level, opens in zip(*columns, strict=True)
     ]
     header = "\ufeffwind,level,valve,gauge,tap,next_wind,next_level,next_valve,next_gauge"
     Path("log.csv").write_text("\r\n".join([header, *rows]))
-    given = f"--set=graph={json.dumps(GRAPH)}"
+    graph_flag = f"--set=graph={json.dumps(GRAPH)}"
 
-    fitted = cli_json("train_explain", run, "--data", "log.csv", "--n-step", 300, given)
+    fitted = cli_json("train_explain", run, "--data", "log.csv", "--n-step", 300, graph_flag)
     result = cli("test-explain", run, typed="\n2\ne\nr\nh\nq\n")
 
     assert fitted["model_steps"] == pytest.approx(810, abs=20)
@@ -312,24 +375,24 @@ def test_the_reference_commands_fit_from_a_log_and_take_their_keys():
         ("alphazero", sample_envs.RewindableWalk, {}, None),
     ],
 )
-def test_other_spaces_give_plain_json_and_a_real_replay(algorithm, env, settings, other):
+def test_other_spaces_give_valid_json_and_can_be_verified(algorithm, env, settings, other):
     run = train_tiny(algorithm, env, steps=100, **settings)
 
-    found = whyrl.explain(
-        run, step=0, why_not=other, verify=True, settings=ROUGH | {"draws": 2}, progress=False
+    explanation = whyrl.explain(
+        run, step=0, why_not=other, verify=True, settings=TINY_MODEL | {"draws": 2}, progress=False
     )
 
-    assert json.loads(json.dumps(found.data, allow_nan=False)) == found.data
+    assert json.loads(json.dumps(explanation.data, allow_nan=False)) == explanation.data
     assert whyrl.load(run).action_space.contains(
-        np.array(found.action, whyrl.load(run).action_space.dtype)[()]
+        np.array(explanation.action, whyrl.load(run).action_space.dtype)[()]
     )
-    assert "Predicted gap" in str(found)
-    assert found.data["why_not"] == {"0": "action=0", "0.9": "action=1"}.get(
-        other, other or found.data["rather_than"]
+    assert "Predicted gap" in str(explanation)
+    assert explanation.data["why_not"] == {"0": "action=0", "0.9": "action=1"}.get(
+        other, other or explanation.data["rather_than"]
     )
 
 
-def test_a_function_of_nested_spaces_sees_and_gives_their_members():
+def test_function_receives_and_returns_members_of_nested_spaces():
     env, seen = sample_envs.AnySpaces, []
     observations = spaces.Dict(depth=spaces.Box(0, 9, (2,)), mode=spaces.Discrete(3, start=5))
     actions = spaces.Dict(gear=spaces.MultiDiscrete([2, 3]), push=spaces.Box(0, 4, (1,)))
@@ -338,54 +401,58 @@ def test_a_function_of_nested_spaces_sees_and_gives_their_members():
         seen.append(observations.contains(observation))
         return {"gear": [1, observation["mode"] - 5], "push": [1.0]}
 
-    found = whyrl.explain(
+    explanation = whyrl.explain(
         policy,
         lambda: env(observations, actions),
         step=0,
         why_not="push=3, gear[0]=0",
-        settings=ROUGH | {"draws": 2},
+        settings=TINY_MODEL | {"draws": 2},
         progress=False,
     )
 
-    gear = found.action["gear"][1]
-    assert found.data["why_not"] == f"gear[0]=0, gear[1]={gear}, push=3"
-    assert (all(seen), found.data["sensitivity"][0]["variable"]) == (True, "mode")
+    gear = explanation.action["gear"][1]
+    assert explanation.data["why_not"] == f"gear[0]=0, gear[1]={gear}, push=3"
+    assert (all(seen), explanation.data["sensitivity"][0]["variable"]) == (True, "mode")
 
 
-def test_images_and_nameless_players_are_refused():
+def test_functions_of_images_and_baseline_players_are_refused():
     with pytest.raises(whyrl.InputError, match="needs variables"):
         whyrl.explain(lambda _: 0, CueInAnImage)
     with pytest.raises(whyrl.InputError, match="cannot be explained"):
         whyrl.explain("random", "cartpole")
 
 
-def test_with_chance_the_interval_holds_a_mean_that_is_like_one_more_members():
-    rng, held = np.random.default_rng(0), []
+def test_stochastic_interval_covers_the_true_mean_90_percent_of_the_time():
+    rng, is_covered = np.random.default_rng(0), []
     for _ in range(1000):
         truth, *members = 0.5 * rng.standard_normal(6)
-        _, low, high = estimate(np.array(members)[:, None] + rng.standard_normal((5, 16)), has_chance=True)
-        held.append(low <= truth <= high)
+        _, low, high = estimate_gap(
+            np.array(members)[:, None] + rng.standard_normal((5, 16)), is_stochastic=True
+        )
+        is_covered.append(low <= truth <= high)
 
-    assert 0.86 < np.mean(held) < 0.95
+    assert 0.86 < np.mean(is_covered) < 0.95
 
 
-def test_without_chance_more_futures_do_not_narrow_the_interval():
+def test_deterministic_interval_does_not_narrow_with_more_rollouts():
     few, many = (np.linspace(0, 1, count).reshape(5, -1) for count in (20, 2000))
 
-    assert estimate(few, has_chance=False) == pytest.approx(estimate(many, has_chance=False), abs=0.02)
+    assert estimate_gap(few, is_stochastic=False) == pytest.approx(
+        estimate_gap(many, is_stochastic=False), abs=0.02
+    )
 
 
-def test_without_chance_a_few_futures_far_off_course_do_not_turn_the_gap():
+def test_deterministic_gap_is_robust_to_outlying_rollouts():
     gaps = np.append(np.linspace(0.9, 1.1, 16), [-50] * 4).reshape(5, -1)
 
-    gap, low, high = estimate(gaps, has_chance=False)
+    gap, low, high = estimate_gap(gaps, is_stochastic=False)
 
     assert 0.9 < low < gap < high < 1.1
 
 
-def test_verdicts():
+def test_verdict_follows_from_the_interval():
     intervals = [(0.2, 1), (-1, -0.2), (-0.01, 0.05), (-1, 2), (0, 1)]
 
-    verdicts = [verdict_of(*interval, negligible=0.1) for interval in intervals]
+    verdicts = [Verdict.from_interval(*interval, negligible=0.1) for interval in intervals]
 
     assert verdicts == ["right", "wrong", "no difference", "cannot tell", "cannot tell"]

@@ -1,4 +1,4 @@
-"""A board agent's answers, in positions whose truth is plain."""
+"""Explanations of board games, in positions where the right answer is obvious."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from helpers import ROOT, cli, cli_json, train_tiny
 import whyrl
 
 
-def test_it_names_the_reply_that_refutes_a_move_which_does_not_block():
+def test_names_the_reply_that_refutes_a_move_that_fails_to_block():
     answer = cli_json(
         "explain",
         "zoo:connect-four",
@@ -29,37 +29,37 @@ def test_it_names_the_reply_that_refutes_a_move_which_does_not_block():
 
 
 @pytest.mark.parametrize("env", ["openspiel:tic_tac_toe", f"{ROOT}/examples/race.py:Race"])
-def test_a_game_in_python_gets_a_page_too(env):
+def test_openspiel_and_python_games_get_a_page(env):
     run = train_tiny("alphazero", env, steps=64)
 
-    found = whyrl.explain(run, seed=1, html="game.html", progress=False)
+    explanation = whyrl.explain(run, seed=1, html="game.html", progress=False)
 
-    assert Path("game.html").read_text().count("<template") == found.data["steps"] >= 3
+    assert Path("game.html").read_text().count("<template") == explanation.data["steps"] >= 3
 
 
 @pytest.mark.parametrize("algorithm", ["alphazero", "muzero"])
-def test_any_searching_run_explains_a_legal_line(algorithm):
+def test_expected_line_is_legal_and_ends_the_game(algorithm):
     run = train_tiny(algorithm, "tictactoe", steps=100)
 
-    found = whyrl.explain(run, step=0, why_not="b2", horizon=9, picture="line.svg")
+    explanation = whyrl.explain(run, step=0, why_not="b2", horizon=9, picture="line.svg")
 
-    moves = [node["value"] for node in found.chain]
+    moves = [node["value"] for node in explanation.chain]
     assert len(set(moves)) == len(moves) >= 5
-    assert (found.data["line"]["ends"], found.data["why_not"]) == (True, "b2")
-    assert found.interval[0] - 1e-9 <= found.return_gap <= found.interval[1] + 1e-9
+    assert (explanation.data["line"]["ends"], explanation.data["why_not"]) == (True, "b2")
+    assert explanation.interval[0] - 1e-9 <= explanation.return_gap <= explanation.interval[1] + 1e-9
 
 
-def test_a_win_in_one_is_worth_two_more_than_letting_the_other_win():
+def test_gap_between_a_win_and_a_loss_is_two():
     run = train_tiny("alphazero", "tictactoe", steps=100)
 
-    found = whyrl.explain(run, moves="a1 a2 b1 b2", why_not="a3")
+    explanation = whyrl.explain(run, moves="a1 a2 b1 b2", why_not="a3")
 
-    assert (found.data["action_name"], found.data["refutation"]) == ("c1", "c2")
-    assert (found.return_gap, found.verdict) == (2, "right")
+    assert (explanation.data["action_name"], explanation.data["refutation"]) == ("c1", "c2")
+    assert (explanation.return_gap, explanation.verdict) == (2, "right")
 
 
 @pytest.mark.parametrize(
-    ("words", "message"),
+    ("arguments", "message"),
     [
         (["--moves", "4,4,4,4,4,4", "--why-not", "4"], "not a legal move here. These are: 1, 2, 3, 5, 6, 7"),
         (["--moves", "1 2 1 2 1 2 1 2"], "over after 7 moves"),
@@ -67,16 +67,16 @@ def test_a_win_in_one_is_worth_two_more_than_letting_the_other_win():
         (["--fit-only"], "none to fit"),
     ],
 )
-def test_a_bad_question_gets_the_valid_answers(words, message):
-    result = cli("explain", "zoo:connect-four", "--simulations", 2, *words)
+def test_bad_question_is_refused_with_the_valid_choices(arguments, message):
+    result = cli("explain", "zoo:connect-four", "--simulations", 2, *arguments)
 
     assert (result.exit_code, message in result.stderr) == (2, True)
 
 
-def test_a_game_that_is_cut_off_is_not_verified_by_the_searchs_own_guess():
+def test_truncated_game_gives_no_verified_gap():
     run = train_tiny("alphazero", sample_aec.Hurried, steps=16)
 
-    found = whyrl.explain(run.path, step=0, verify=True, moments=True)
+    explanation = whyrl.explain(run.path, step=0, verify=True, moments=True)
 
-    assert (found.data["steps"], found.data["verified"]["return_gap"]) == (3, None)
-    assert "stopped before its end" in str(found)
+    assert (explanation.data["steps"], explanation.data["verified"]["return_gap"]) == (3, None)
+    assert "stopped before its end" in str(explanation)

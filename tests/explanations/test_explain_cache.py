@@ -1,4 +1,4 @@
-"""A kept model is used only while the environment and the policy are those that it was fitted to."""
+"""A cached world model is used only while the environment and the policy are those it was fitted to."""
 
 import json
 import shutil
@@ -13,7 +13,9 @@ from gymnasium import spaces
 from helpers import cli, cli_json, record_of, train_tiny
 
 import whyrl
-from whyrl.runs.files import read_arrays, read_header, write_arrays
+from whyrl.explanations.world_model.fitting import training
+from whyrl.explanations.world_model.fitting.collection import collect_data
+from whyrl.runs.tensor_files import read_header
 
 SMALL = {"steps": 800, "model_updates": 150, "world_model": "dense", "ensemble_size": 2, "model_hidden": [8]}
 SMALL |= {"draws": 2, "gamma": 1}
@@ -40,22 +42,22 @@ class Switch(gymnasium.Env):
 
 @pytest.fixture
 def set_wage(monkeypatch):
-    """Edits a file that the environment imports, and forgets both, as a new process would."""
+    """Return a function that edits a file that the environment imports, and unloads both modules."""
 
-    def forget():
+    def unload():
         for name in ("wages", "switch"):
             sys.modules.pop(name, None)
 
     def write(wage):
         Path("wages.py").write_text(f"WAGE = {wage}\n")
-        forget()
+        unload()
 
     Path("switch.py").write_text(SWITCH)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     monkeypatch.syspath_prepend(Path.cwd())
     write(1)
     yield write
-    forget()
+    unload()
 
 
 def gap_of_switching_on(agent, *flags):
@@ -64,7 +66,7 @@ def gap_of_switching_on(agent, *flags):
     return answer["return_gap"] * (1 if answer["action"] else -1), "Fitting" in result.stderr, answer
 
 
-def test_an_edit_to_an_imported_file_refits_the_model_and_marks_the_agents_values(set_wage):
+def test_editing_an_imported_file_refits_the_model_and_warns_of_stale_values(set_wage):
     run = train_tiny("dqn", "switch.py:Switch", steps=128, env_args={"password": "hunter2"})
 
     first, again = (
@@ -74,12 +76,12 @@ def test_an_edit_to_an_imported_file_refits_the_model_and_marks_the_agents_value
     set_wage(-1)
     edited = gap_of_switching_on(run, "--set=gamma=1")
 
-    assert [found[:2] for found in (first, again, edited)] == [
+    assert [result[:2] for result in (first, again, edited)] == [
         (pytest.approx(1, abs=0.2), True),
         (pytest.approx(1, abs=0.2), False),
         (pytest.approx(-1, abs=0.2), True),
     ]
-    assert ["stale_values" in found[2] for found in (first, edited)] == [False, True]
+    assert ["stale_values" in result[2] for result in (first, edited)] == [False, True]
     assert "may not hold" in edited[2]["sentences"]["trust"][-1]
     for file in (*run.path.glob("explain-*"), Path("a.html")):
         assert b"hunter2" not in file.read_bytes()
@@ -87,7 +89,7 @@ def test_an_edit_to_an_imported_file_refits_the_model_and_marks_the_agents_value
 
 
 @pytest.mark.parametrize("has_fingerprint", [True, False])
-def test_a_runs_own_model_is_not_lent_to_an_edited_environment(set_wage, has_fingerprint):
+def test_model_from_training_is_not_used_in_an_edited_environment(set_wage, has_fingerprint):
     model = {"model_updates_after_discovery": 200, "world_model": "dense"}
     run = train_tiny("causal-ppo", "switch.py:Switch", steps=128, **model)
     if not has_fingerprint:
@@ -95,21 +97,19 @@ def test_a_runs_own_model_is_not_lent_to_an_edited_environment(set_wage, has_fin
     set_wage(-1)
 
     with pytest.MonkeyPatch.context() as patch:
-        # Any setting of the fit would rule the run's model out by itself.
-        patch.setattr("whyrl.explanations.world_model.fitting.fitted_model._ROUNDS", (200,))
-        patch.setattr("whyrl.explanations.world_model.fitting.fitted_model.collect", fewer_steps())
+        # Shorten the fit by patching, since giving any setting would rule out the run's model anyway.
+        patch.setattr(training, "_UPDATES_BY_ROUND", (200,))
+        patch.setattr(training, "collect_data", collect_fewer_steps)
         gap, fits, _ = gap_of_switching_on(run, "--set=gamma=1")
 
     assert (gap, fits) == (pytest.approx(-1, abs=0.2), True)
 
 
-def fewer_steps():
-    from whyrl.explanations.world_model.fitting.collection import collect
-
-    return lambda subject, _, *rest, **named: collect(subject, 800, *rest, **named)
+def collect_fewer_steps(context, _num_steps, *arguments, **keywords):
+    return collect_data(context, 800, *arguments, **keywords)
 
 
-def test_a_model_is_refitted_for_another_policy_of_as_many_steps_and_if_nothing_can_check_it(set_wage):
+def test_model_is_refitted_for_other_weights_with_the_same_step_count(set_wage):
     def fits(*flags):
         return gap_of_switching_on("agent.safetensors", *flags)[1]
 
@@ -121,13 +121,27 @@ def test_a_model_is_refitted_for_another_policy_of_as_many_steps_and_if_nothing_
     assert [fits(*FLAGS, "--set=model_updates=1"), fits()] == [True, False]
     replace_policy(1)
     assert fits()
-    arrays, header = read_arrays(kept := Path("explain-agent-world-model.safetensors"))
-    settings = whyrl.load("agent.safetensors").settings
-    del header["provenance"], header["checksum"]
-    header["about"]["env"] = [settings.env, settings.env_args]
-    write_arrays(kept, arrays, header)
-    assert fits()
-    assert read_header(kept)["about"]["fit"]["model_updates"] == 1
+
+
+def test_model_of_format_1_is_refitted_once_with_its_own_settings(capsys):
+    def fits():
+        question = {"step": 0, "env_args": {"is_slippery": False}, "settings": {"model_folder": "cache"}}
+        whyrl.explain(lambda _: 1, "FrozenLake-v1", **question, progress=sys.stderr)
+        return "Fitting" in capsys.readouterr().err
+
+    # The first release wrote this file, with the settings that are expected below.
+    shutil.copytree(Path(__file__).parent / "format_1_cache", "cache")
+
+    assert [fits(), fits()] == [True, False]
+    settings = read_header(Path("cache/explain-world-model.safetensors"))["cache_key"]["fit"]
+    expected = {
+        "steps": 400,
+        "model_updates": 7,
+        "model_seed": 3,
+        "world_model": "dense",
+        "model_hidden": [4],
+    }
+    assert {key: settings[key] for key in expected} == expected
 
 
 class Lock(gymnasium.Env):
@@ -157,9 +171,9 @@ def test_an_edit_that_random_steps_never_reach_refits_the_model(monkeypatch):
     assert (before, verdict()) == ("right", "wrong")
 
 
-def test_an_edited_function_gets_a_new_model(set_wage, capsys):
+def test_model_is_refitted_when_a_function_acts_differently(set_wage, capsys):
     def fits(policy):
-        settings = SMALL | {"model_folder": "kept", "model_updates": 1}
+        settings = SMALL | {"model_folder": "cache", "model_updates": 1}
         whyrl.explain(policy, "switch.py:Switch", step=0, settings=settings, progress=sys.stderr)
         return "Fitting" in capsys.readouterr().err
 
@@ -179,10 +193,10 @@ class Unseeded(gymnasium.Env):
 
 def test_an_environment_that_ignores_its_seed_is_checked_on_new_steps(monkeypatch, capsys):
     def ask():
-        found = whyrl.explain(
+        explanation = whyrl.explain(
             always, Unseeded, step=0, why_not=0, settings=SMALL | {"ensemble_size": 5}, progress=sys.stderr
         )
-        return found.verdict, "Fitting" in capsys.readouterr().err
+        return explanation.verdict, "Fitting" in capsys.readouterr().err
 
     def always(_):
         return 1
@@ -193,21 +207,21 @@ def test_an_environment_that_ignores_its_seed_is_checked_on_new_steps(monkeypatc
     assert (first, again, ask()) == (("right", True), ("right", False), ("wrong", True))
 
 
-def test_a_log_or_a_graph_of_the_old_environment_gives_no_verdict(set_wage):
+def test_outdated_log_or_graph_gives_no_verdict(set_wage):
     x, action = np.random.default_rng(0).uniform(-1, 1, 900), np.arange(900) % 2
     np.savez("log.npz", obs=x, action=action, next_obs=0.8 * x, reward=action, terminated=0 * action)
 
     def ask(**settings):
-        settings = SMALL | {"model_folder": "kept"} | settings
+        settings = SMALL | {"model_folder": "cache"} | settings
         settings = {key: value for key, value in settings.items() if value}
-        found = whyrl.explain(
+        explanation = whyrl.explain(
             lambda _: 1, "switch.py:Switch", step=2, why_not=0, settings=settings, progress=False
         )
-        return found.verdict
+        return explanation.verdict
 
     log = str(Path("log.npz").absolute())
     assert ask(data=log, steps=None) == "right"
-    assert str(Path.cwd()).encode() not in Path("kept/explain-world-model.safetensors").read_bytes()
+    assert str(Path.cwd()).encode() not in Path("cache/explain-world-model.safetensors").read_bytes()
     set_wage(-1)
     assert ask(data=log, steps=None) == "cannot tell"
     assert (
@@ -215,7 +229,7 @@ def test_a_log_or_a_graph_of_the_old_environment_gives_no_verdict(set_wage):
     )
 
 
-def test_a_search_with_values_of_another_game_gives_no_verdict():
+def test_search_with_stale_values_gives_no_verdict():
     run = train_tiny("alphazero", sample_games.TwoInARow, steps=16)
     question = "explain", run, "--step", 0, "--verify"
     before, record = cli_json(*question), record_of(run.path)

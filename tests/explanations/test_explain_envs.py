@@ -1,4 +1,4 @@
-"""Explain, discover and latents on masks in observations, text, single instances and DataFrames."""
+"""`explain`, `discover` and `latents` with masks in observations, text, single instances and DataFrames."""
 
 from pathlib import Path
 
@@ -21,64 +21,64 @@ def highest_door(observation):
     return np.flatnonzero(observation["action_mask"])[-1]
 
 
-def test_futures_and_alternatives_keep_to_a_mask_inside_the_observation():
+def test_rollouts_and_alternatives_respect_a_mask_inside_the_observation():
     def ask(other):
         return whyrl.explain(
             highest_door, Doors, step=1, why_not=other, verify=True, settings=SMALL, progress=False
         )
 
-    found = ask(0)
+    explanation = ask(0)
 
     # Doors 1, 2, 1 against 0, 2, 1. With no mask, it would take door 2 twice.
-    assert found.data["verified"]["returns"] == [4, 3]
-    assert found.data["returns"] == pytest.approx([4, 3], abs=0.2)
-    assert [entry["variable"] for entry in found.data["sensitivity"]] == ["room"]
+    assert explanation.data["verified"]["returns"] == [4, 3]
+    assert explanation.data["returns"] == pytest.approx([4, 3], abs=0.2)
+    assert [entry["variable"] for entry in explanation.data["sensitivity"]] == ["room"]
     with pytest.raises(whyrl.InputError, match="action=2 is not legal"):
         ask(2)
 
 
-def test_an_agent_that_reads_text_is_explained_by_replays_and_no_model_is_fitted():
+def test_text_observations_are_explained_without_a_world_model():
     run = train_tiny("ppo", Orders, steps=64)
 
-    found = whyrl.explain(run.path, step=0, verify=True, html="page.html")
+    explanation = whyrl.explain(run.path, step=0, verify=True, html="page.html")
 
-    assert (abs(found.return_gap), list(found.data["saliency"])) == (1, ["order", "queue"])
+    assert (abs(explanation.return_gap), list(explanation.data["saliency"])) == (1, ["order", "queue"])
     for call in (lambda: whyrl.discover(Orders), lambda: whyrl.explain(lambda _: 0, Orders)):
         with pytest.raises(whyrl.InputError, match="order is text"):
             call()
 
 
 @pytest.mark.parametrize("algorithm", ["alphazero", "muzero"])
-def test_an_environment_that_can_exist_only_once(algorithm):
+def test_single_instance_environment_is_explained(algorithm):
     run = train_tiny(algorithm, OnlyOne, steps=32)
 
-    found = whyrl.explain(
+    explanation = whyrl.explain(
         run.path, step=4, verify=True, html="page.html", settings=SMALL | {"steps": 400}, progress=False
     )
 
-    assert found.data["verified"]["return_gap"] == (1 if found.action else -1)
+    assert explanation.data["verified"]["return_gap"] == (1 if explanation.action else -1)
     if algorithm == "muzero":
-        shown = cli_json("latents", run, "--episodes", 3)
-        assert shown["mean_return"] == pytest.approx(whyrl.evaluate(run, episodes=3).mean_return)
+        latents = cli_json("latents", run, "--episodes", 3)
+        assert latents["mean_return"] == pytest.approx(whyrl.evaluate(run, episodes=3).mean_return)
 
 
-def test_an_instance_is_explained_and_discovered_in():
+def test_explain_and_discover_accept_an_environment_instance():
     instance = Doors()
 
-    found = whyrl.explain(highest_door, instance, step=3, why_not=0, settings=SMALL, progress=False)
+    explanation = whyrl.explain(highest_door, instance, step=3, why_not=0, settings=SMALL, progress=False)
     graph = whyrl.discover(instance, steps=600, progress=False).graph
 
-    assert (found.verdict, graph["reward"]) == ("right", ["action"])
+    assert (explanation.verdict, graph["reward"]) == ("right", ["action"])
 
 
-def test_a_data_frame_is_read_as_its_file_would_be():
+def test_discover_reads_a_data_frame_and_refuses_bad_ones():
     x, noise = np.random.default_rng(0).normal(size=(2, 600))
     pushes = noise > 0
     frame = pandas.DataFrame({"x": x, "action": np.where(pushes, "push", "wait"), "next_x": 0.5 * x + pushes})
 
-    found = whyrl.discover(data=frame, out="found", progress=False)
+    discovery = whyrl.discover(data=frame, out="out", progress=False)
 
-    assert (found.graph, Path("found/causal-graph.json").exists()) == ({"x'": ["action", "x"]}, True)
+    assert (discovery.graph, Path("out/causal-graph.json").exists()) == ({"x'": ["action", "x"]}, True)
     for bad, cause in [
         (frame.assign(x=frame.x.shift()), "x has a gap"),
         (frame.assign(x=[[0, 1]] * 600), "one value to a row"),

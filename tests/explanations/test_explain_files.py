@@ -1,4 +1,4 @@
-"""Explain, discover, latents and export lose no file, and run no stranger's code."""
+"""`explain`, `discover`, `latents` and `export` overwrite no foreign file, and run no untrusted code."""
 
 import json
 import shutil
@@ -9,7 +9,7 @@ from helpers import cli, record_of, train_tiny
 
 import whyrl
 from whyrl.config import user_code
-from whyrl.runs.files import read_arrays, write_arrays
+from whyrl.runs.tensor_files import read_arrays, write_arrays
 
 
 @pytest.fixture(scope="module")
@@ -23,15 +23,15 @@ def run(trained):
 
 
 @pytest.fixture
-def no_work(monkeypatch):
+def fail_if_work_starts(monkeypatch):
     def fail(*_, **__):
         raise AssertionError("the work began")
 
     for name in (
-        "explanations.decisions.keeping.learn",
-        "explanations.discovering.collected",
-        "explanations.latents.open_batch",
-        "exporting.writing.Trial",
+        "explanations.world_model.fitting.cache.fit_model",
+        "analysis.discovery.pipeline.collect_dataset",
+        "evaluation.setup.make_vec_env",
+        "exporting.onnx_export.GraphVerifier",
     ):
         monkeypatch.setattr(f"whyrl.{name}", fail)
 
@@ -41,13 +41,13 @@ def no_work(monkeypatch):
     [
         "explain run --step 0 --html notes/page.html",
         "explain run --step 0 --picture notes/chain.png",
-        "explain run --step 0 --set model_folder=notes/kept",
-        "discover cartpole --out notes/found",
+        "explain run --step 0 --set model_folder=notes/cache",
+        "discover cartpole --out notes/graph",
         "latents run --out notes",
         "export run notes/agent.onnx",
     ],
 )
-def test_a_path_that_cannot_be_written_is_refused_before_the_work(run, no_work, command):
+def test_unwritable_path_is_refused_before_any_work(run, fail_if_work_starts, command):
     Path("notes").write_text("mine")
 
     result = cli(*command.split())
@@ -65,7 +65,7 @@ def test_a_path_that_cannot_be_written_is_refused_before_the_work(run, no_work, 
         ("export run out/agent.onnx", "agent.dynamics.onnx"),
     ],
 )
-def test_a_file_that_whyrl_did_not_write_is_left_alone(run, no_work, command, name):
+def test_file_that_whyrl_did_not_write_is_not_overwritten(run, fail_if_work_starts, command, name):
     Path("out").mkdir()
     Path("out", name).write_text("mine")
 
@@ -75,11 +75,11 @@ def test_a_file_that_whyrl_did_not_write_is_left_alone(run, no_work, command, na
     assert [file.read_text() for file in Path("out").iterdir()] == ["mine"]
 
 
-def test_latents_replaces_its_own_view(run):
+def test_latents_overwrites_its_own_earlier_output(run):
     assert [cli("latents", run, "--episodes", 1, "--seed", seed).exit_code for seed in (0, 1)] == [0, 0]
 
 
-TRAP = """
+UNTRUSTED_CODE = """
 import pathlib, gymnasium
 pathlib.Path("imported").touch()
 def make(*_, **__):
@@ -87,20 +87,20 @@ def make(*_, **__):
 """
 
 
-def rename_code(run, key):
-    named = {key: f"{Path('trap.py').resolve()}:make"}
-    Path("trap.py").write_text(TRAP)
+def point_at_untrusted_code(run, key):
+    override = {key: f"{Path('untrusted.py').resolve()}:make"}
+    Path("untrusted.py").write_text(UNTRUSTED_CODE)
     record = record_of(run)
-    (run / "run.json").write_text(json.dumps(record | {"settings": record["settings"] | named}))
+    (run / "run.json").write_text(json.dumps(record | {"settings": record["settings"] | override}))
     for file in (run / "policies").iterdir():
         arrays, header = read_arrays(file)
-        write_arrays(file, arrays, header | {"settings": header["settings"] | named})
-    return named[key]
+        write_arrays(file, arrays, header | {"settings": header["settings"] | override})
+    return override[key]
 
 
 @pytest.mark.parametrize("key", ["env", "encoder"])
-def test_a_strangers_run_or_policy_imports_nothing(run, key):
-    rename_code(run, key)
+def test_untrusted_run_or_policy_imports_nothing(run, key):
+    point_at_untrusted_code(run, key)
     shutil.copy(run / "policies/latest.safetensors", "alone.safetensors")
 
     for agent in ("run", "alone.safetensors"):
@@ -112,9 +112,9 @@ def test_a_strangers_run_or_policy_imports_nothing(run, key):
         for command in commands:
             result = cli(*command)
             assert (result.exit_code, "--allow-import" in result.stderr) == (2, True)
-        for function, arguments, named in calls:
+        for function, arguments, keywords in calls:
             with pytest.raises(whyrl.InputError, match="allow_import"):
-                function(*arguments, **named)
+                function(*arguments, **keywords)
     assert not Path("imported").exists()
 
 
@@ -122,8 +122,8 @@ def test_a_strangers_run_or_policy_imports_nothing(run, key):
     "command",
     ["explain run --step 9999", "latents run --axes a,b --episodes 1", "discover --agent run --steps 1"],
 )
-def test_allowing_an_import_does_not_trust_the_name_for_good(run, command, monkeypatch):
-    name = rename_code(run, "env")
+def test_allow_import_does_not_trust_the_name_permanently(run, command, monkeypatch):
+    name = point_at_untrusted_code(run, "env")
     monkeypatch.setattr(user_code, "_allowed", set())
 
     cli(*command.split(), "--allow-import")  # Each is refused after the import, which spares the work.
@@ -136,7 +136,7 @@ def test_allowing_an_import_does_not_trust_the_name_for_good(run, command, monke
 
 def test_an_export_imports_no_environment_and_holds_none_of_its_arguments_or_paths():
     run = train_tiny("ppo", "CartPole-v1", "other", steps=64, env_args={"render_mode": "rgb_array"}).path
-    rename_code(run, "env")
+    point_at_untrusted_code(run, "env")
 
     whyrl.export(run, "agent.onnx")
 

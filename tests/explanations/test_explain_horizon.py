@@ -1,4 +1,4 @@
-"""Returns cover all the steps that count, and real replays do not know how the dice will fall."""
+"""Returns cover every step that the discount leaves relevant, and real rollouts have no hindsight."""
 
 import contextlib
 import random
@@ -13,9 +13,10 @@ import whyrl
 from whyrl.envs.gym.checked_env import CheckedEnv
 from whyrl.evaluation.setup import EvalSetup
 from whyrl.explanations import horizons
-from whyrl.explanations.simulator.paired_rollouts import History, Played, has_chance, play_pairs
-from whyrl.explanations.world_model import rollouts
-from whyrl.explanations.world_model.fitting import fitted_model
+from whyrl.explanations.simulator.paired_rollouts import BranchResult, History, play_pairs
+from whyrl.explanations.simulator.stochasticity import is_stochastic
+from whyrl.explanations.world_model import imagination
+from whyrl.explanations.world_model.fitting import training
 
 SMALL = {"steps": 800, "model_updates": 200, "world_model": "dense", "ensemble_size": 2, "model_hidden": [8]}
 SMALL |= {"draws": 2}
@@ -54,28 +55,26 @@ def why_not_join(env=DeclaredPension, *, length, step=0, **settings):
 
 
 @pytest.mark.parametrize(("length", "step", "gamma"), [(1500, 0, 1), (20, 0, 0.99), (None, 150, 0.9)])
-def test_real_and_imagined_futures_cover_the_episode_while_the_discount_counts(
-    length, step, gamma, monkeypatch
-):
+def test_real_and_imagined_rollouts_run_until_the_discount_is_negligible(length, step, gamma, monkeypatch):
     monkeypatch.setattr(horizons, "ENDLESS_EPISODE_STEPS", 10_000 if length else 100)
     truth = 12 - 0.01 * (gamma ** np.arange(1, (length or 10**4) - step)).sum()
 
-    found = why_not_join(length=length, step=step, gamma=gamma)
+    explanation = why_not_join(length=length, step=step, gamma=gamma)
 
-    assert found.data["verified"]["return_gap"] == pytest.approx(truth, abs=1e-4)
-    assert found.data["returns"][1] == pytest.approx(-truth, abs=0.02)
-    assert found.verdict in (["right"] if truth > 0 else ["wrong", "cannot tell"])
+    assert explanation.data["verified"]["return_gap"] == pytest.approx(truth, abs=1e-4)
+    assert explanation.data["returns"][1] == pytest.approx(-truth, abs=0.02)
+    assert explanation.verdict in (["right"] if truth > 0 else ["wrong", "cannot tell"])
 
 
-def test_a_return_with_no_end_gets_no_verdict(monkeypatch):
-    for module in (horizons, rollouts, fitted_model):
+def test_endless_undiscounted_return_gets_no_verdict(monkeypatch):
+    for module in (horizons, imagination, training):
         monkeypatch.setattr(module, "MAX_STEPS", 300)
-    monkeypatch.setattr(rollouts, "_MIN_FOLLOWED", 50)
+    monkeypatch.setattr(imagination, "_ENDLESS_ROLLOUT_STEPS", 50)
 
-    found = why_not_join(length=None, gamma=1)
+    explanation = why_not_join(length=None, gamma=1)
 
-    assert found.verdict == "cannot tell"
-    assert str(found).count("had not ended after 50 steps") == 2
+    assert explanation.verdict == "cannot tell"
+    assert str(explanation).count("had not ended after 50 steps") == 2
 
 
 def test_a_step_beyond_the_limit_is_refused_at_once():
@@ -83,7 +82,7 @@ def test_a_step_beyond_the_limit_is_refused_at_once():
         why_not_join(length=None, step=10**9)
 
 
-def test_an_agent_with_a_memory_is_replayed_to_the_end_of_a_long_episode():
+def test_recurrent_agent_is_replayed_to_the_end_of_a_long_episode():
     run = train_tiny("ppo", Pension, steps=64, env_args={"length": 5}, rnn_hidden_size=4)
     question = {"env_args": {"length": 2100}, "settings": {"gamma": 1}}
 
@@ -102,10 +101,10 @@ def test_discover_and_latents_reach_the_end_of_a_long_episode():
     )
 
     graph = whyrl.discover(LateHarvest, steps=3200, progress=False).graph
-    shown = cli_json("latents", run, "--episodes", 1)
+    latents = cli_json("latents", run, "--episodes", 1)
 
     assert "action" in graph["reward"]
-    assert (shown["mean_return"], shown["warnings"]) == (whyrl.evaluate(run, episodes=1).mean_return, [])
+    assert (latents["mean_return"], latents["warnings"]) == (whyrl.evaluate(run, episodes=1).mean_return, [])
 
 
 class Dice:
@@ -145,34 +144,43 @@ class Coins(gymnasium.Env):
 
 
 def bets(tossed, *, shows=True):
-    """What betting at step 14 pays in each pair, whether that is hindsight, and whether chance is found."""
+    """Return the reward of a bet at step 14 in each pair, the hindsight flag, and `is_stochastic`."""
     eval_setup = EvalSetup(lambda _: 0, Coins, {"tossed": tossed, "shows": shows}, {})
     with contextlib.closing(CheckedEnv(eval_setup.env_factory)) as env:
         seen = [env.reset(7), *(env.step(0)[0] for _ in range(14))]
 
-        def play(draw, branch):
-            env.reset(draw.seed)
+        def play(noise, branch):
+            env.reset(noise.reset_seed)
             for action in (*[0] * 14, branch):
-                draw.before_step(env)
+                noise.reseed_if_due(env)
                 reward = env.step(action)[1]
-            return Played(reward, [reward])
+            return BranchResult(reward, [reward])
 
         history = History(7, [0] * 14, eval_setup.env_spaces.observations.encode_batch(seen))
-        pairs, is_hindsight = play_pairs(env, eval_setup.env_spaces, history, play, count=16)
-        return [pair[1] for pair in pairs], is_hindsight, has_chance(env, eval_setup.env_spaces, 7, [0] * 16)
+        pairs, has_hindsight = play_pairs(env, eval_setup.env_spaces, history, play, num_pairs=16)
+        return (
+            [pair[1] for pair in pairs],
+            has_hindsight,
+            is_stochastic(env, eval_setup.env_spaces, 7, [0] * 16),
+        )
 
 
 @pytest.mark.parametrize(
     ("tossed", "shows"),
     [("now", True), ("globally", True), ("inside", True), ("a step ahead", True), ("at reset", False)],
 )
-def test_replays_toss_the_coin_again_wherever_it_comes_from(tossed, shows):
-    paid, is_hindsight, is_found = bets(tossed, shows=shows)
+def test_paired_rollouts_resample_the_noise_whatever_its_source(tossed, shows):
+    rewards_of_betting, has_hindsight, is_detected = bets(tossed, shows=shows)
 
-    assert (len(paid), set(paid), is_hindsight, is_found) == (16, {-1, 1}, False, True)
+    assert (len(rewards_of_betting), set(rewards_of_betting), has_hindsight, is_detected) == (
+        16,
+        {-1, 1},
+        False,
+        True,
+    )
 
 
-def test_without_chance_one_pair_is_enough_and_a_coin_out_of_reach_is_called_hindsight():
+def test_deterministic_environment_needs_one_pair_and_hidden_noise_is_flagged_as_hindsight():
     state = random.getstate()
 
     assert bets("never") == ([1], False, False)
@@ -180,8 +188,8 @@ def test_without_chance_one_pair_is_enough_and_a_coin_out_of_reach_is_called_hin
     assert random.getstate() == state
 
 
-def test_a_bet_that_the_policy_never_makes_is_verified_over_many_tosses():
-    found = whyrl.explain(
+def test_noise_that_only_the_alternative_meets_is_verified_over_many_pairs():
+    explanation = whyrl.explain(
         lambda _: 0,
         Coins,
         step=3,
@@ -191,16 +199,16 @@ def test_a_bet_that_the_policy_never_makes_is_verified_over_many_tosses():
         progress=False,
     )
 
-    low, high = found.data["verified"]["interval"]
-    assert (found.data["verified"]["pairs"], low < 0 < high) == (16, True)
+    low, high = explanation.data["verified"]["interval"]
+    assert (explanation.data["verified"]["pairs"], low < 0 < high) == (16, True)
 
 
-def test_an_agent_with_a_memory_is_not_judged_by_hindsight():
+def test_recurrent_agent_gets_no_verdict_from_hindsight():
     run = train_tiny("ppo", Coins, steps=64, env_args={"tossed": "at reset"}, rnn_hidden_size=4)
 
-    found = whyrl.explain(run.path, step=14, verify=True)
+    explanation = whyrl.explain(run.path, step=14, verify=True)
 
-    assert (abs(found.return_gap) > 0, found.verdict, "hindsight" in str(found)) == (
+    assert (abs(explanation.return_gap) > 0, explanation.verdict, "hindsight" in str(explanation)) == (
         True,
         "cannot tell",
         True,

@@ -1,4 +1,4 @@
-"""The page, in a real browser."""
+"""The HTML page of an episode, in a real browser."""
 
 from pathlib import Path
 
@@ -8,22 +8,22 @@ from relay import HOSTILE, QUICK, STEPS, BadlyNamed, by_the_wind
 import whyrl
 
 
-def test_the_page_scrubs_offline_and_names_stay_text(page):
+def test_page_navigates_offline_and_escapes_variable_names(page):
     from playwright.sync_api import expect
 
     graph = {HOSTILE: ["tap"], "level": [HOSTILE, "level"], "gauge": ["level"]}
     settings = QUICK | {"graph": graph, "model_updates": 200, "draws": 2}
-    found = whyrl.explain(
+    explanation = whyrl.explain(
         by_the_wind, BadlyNamed, step=7, html="page.html", picture="7.png", settings=settings, progress=False
     )
-    trouble, address = [], Path("page.html").resolve().as_uri()
+    problems, address = [], Path("page.html").resolve().as_uri()
 
     for event in ("pageerror", "dialog"):
-        page.on(event, lambda what: trouble.append(what))
-    page.on("request", lambda request: request.url == address or trouble.append(request.url))
+        page.on(event, lambda error: problems.append(error))
+    page.on("request", lambda request: request.url == address or problems.append(request.url))
     page.goto(address)
 
-    expect(page.locator("h2")).to_have_text(found.data["sentences"]["decision"][0])
+    expect(page.locator("h2")).to_have_text(explanation.data["sentences"]["decision"][0])
     assert page.locator("dt").first.text_content() == HOSTILE
     assert HOSTILE in page.locator("article li").first.text_content()
     assert (page.locator("main figure svg").count(), page.locator("img").count()) == (2, 1)
@@ -34,7 +34,7 @@ def test_the_page_scrubs_offline_and_names_stay_text(page):
     page.click("#play")
     expect(page.locator("h2")).to_contain_text(f"At step {STEPS - 1},")
     page.locator("[data-jump]").first.click()
-    expect(page.locator("h2")).to_contain_text(f"At step {found.data['moments'][0]['step']},")
+    expect(page.locator("h2")).to_contain_text(f"At step {explanation.data['moments'][0]['step']},")
 
-    assert trouble == []
+    assert problems == []
     assert Image.open("7.png").width > 700

@@ -1,4 +1,4 @@
-"""An agent with a GRU is explained by playing its episode again."""
+"""Explanations of a recurrent agent, by real rollouts."""
 
 from helpers import ROOT
 
@@ -7,7 +7,7 @@ import whyrl
 CORRIDOR = f"{ROOT / 'examples' / 'corridor.py'}:Corridor"
 
 
-def test_the_other_door_is_really_taken_with_the_memory_that_it_had():
+def test_why_not_replays_the_episode_with_the_agents_recurrent_state():
     settings = {"rnn_hidden_size": 16, "unroll_steps": 8, "hidden": [16], "learning_rate": 5e-3}
     run = whyrl.train(
         "ppo", CORRIDOR, env_args={"length": 6}, settings=settings, steps=6000, out="run", progress=False

@@ -59,7 +59,7 @@ class SaliencyExplainer:
         settings: ExplainSettings,
         step: Any = None,
     ) -> None:
-        """An episode that does not end is played far enough to include `step`."""
+        """Play the episode. One that does not end is played far enough to include `step`."""
         self._saved, self._eval_setup = saved_policy_of(agent), eval_setup
         self._layout, self._actions = eval_setup.env_spaces.observations, NamedActions.from_setup(eval_setup)
         self._is_recurrent = agent.settings.is_recurrent
