@@ -68,14 +68,3 @@ def run_experiment(
         allow_import=allow_import,
         display=display,
     )
-
-
-# OLD API
-class Experiment:
-    def __init__(self, job: Job, out: Path, *, stream: TextIO, **options: Any) -> None:
-        self._job, self._options = job, options | {"out": out, "progress": stream}
-
-    def run(self, overrides: Mapping[str, Any]) -> dict[str, Any]:
-        return run_experiment(
-            [], base=self._job.model_dump(mode="json"), overrides=overrides, **self._options
-        )

@@ -134,15 +134,3 @@ def _save_results(out: Path, results: TournamentResults) -> str:
     except RunError as error:
         return str(error)
     return ""
-
-
-# OLD API
-def prepare_tournament(job: Tournament, *, allow_import: bool) -> Any:
-    return _prepare(job, allow_import)
-
-
-def play_tournament(config: Any, entrants: Any, *, ray: str | None, say: Any) -> TournamentResults:
-    return _play(config, entrants, ray=ray, jobs=None, display=ProgressDisplay.on(True))
-
-
-save_results = _save_results
