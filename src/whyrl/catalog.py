@@ -13,6 +13,7 @@ from whyrl.causal.settings import CausalSettings
 from whyrl.config import user_code
 from whyrl.config.env_settings import EnvSettings
 from whyrl.core.errors import InputError, did_you_mean, short_repr
+from whyrl.core.spaces.actions import NotDiscreteError
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.spaces.observations import ObservationLayout
 from whyrl.core.task import SINGLE_AGENT_TASK, TURN_BASED_TASK, Task, TaskKind
@@ -148,13 +149,22 @@ def adapt_to_algorithm(
             f"{env_factory.name} is a {task.kind.value}, which this algorithm does not support. "
             f"Use {' or '.join(suitable)}."
         )
-    return adapt_environment(
-        env_factory,
-        env_probe,
-        settings,
-        needs_discrete_action=algorithm.needs_discrete_action,
-        needs_rules=algorithm.needs_rules,
-    )
+    try:
+        return adapt_environment(
+            env_factory,
+            env_probe,
+            settings,
+            needs_discrete_action=algorithm.needs_discrete_action,
+            needs_rules=algorithm.needs_rules,
+        )
+    except NotDiscreteError as error:
+        suitable = [
+            name
+            for name, other in ALGORITHMS.items()
+            if other.supports(task) and not other.needs_discrete_action
+        ]
+        advice = f" Use {' or '.join(suitable)} to take these actions as they are." if suitable else ""
+        raise InputError(f"{error}{advice}") from None
 
 
 def adapt_environment(

@@ -106,7 +106,7 @@ def test_nested_spaces_of_every_kind_train_and_load(algorithm):
 
 
 def test_dqn_refuses_a_box_without_a_grid_and_states_the_grid(capsys):
-    with pytest.raises(whyrl.InputError, match=r"Use ppo.*action_grid"):
+    with pytest.raises(whyrl.InputError, match=r"action_grid.*Use ppo"):
         train_tiny("dqn", "Pendulum-v1")
     run = whyrl.train("dqn", "Pendulum-v1", steps=64, settings=TINY["dqn"] | {"action_grid": 5}, out="run")
 

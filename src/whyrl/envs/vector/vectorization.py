@@ -4,7 +4,6 @@ from whyrl.config.env_settings import EnvSettings
 from whyrl.core.protocols import VecEnv
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.envs.factory import EnvFactory, VecEnvOptions
-from whyrl.envs.inspection.probe import probe_env  # noqa: F401
 from whyrl.envs.vector.frame_stack import VecFrameStack
 
 
