@@ -18,6 +18,7 @@ class CausalPPOSettings(CausalSettings, BasePPOSettings):
     """The settings of causal discovery, of the world model, and of PPO inside that model."""
 
     LIVE = (*BasePPOSettings.LIVE, "horizon", "explore", "terminal_penalty_scale")
+    FILES = (*BasePPOSettings.FILES, "graph")
     FOREIGN_NAMES = BasePPOSettings.FOREIGN_NAMES | {
         "caution": "terminal_penalty_scale",
         "imagined_copies": "imagined_envs",

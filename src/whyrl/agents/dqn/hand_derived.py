@@ -38,7 +38,7 @@ class DQNGradient:
 
     def check_cases(self, rng: np.random.Generator, batch: TDBatch) -> Iterator[CheckCase]:
         """Yield random batches with TD errors of several sizes, and one in which every weight is zero."""
-        batch = batch._make(column[np.arange(_CHECK_BATCH_SIZE) % len(column)] for column in batch)
+        batch = TDBatch._make(column[np.arange(_CHECK_BATCH_SIZE) % len(column)] for column in batch)
         for error_std in _CHECK_ERROR_STDS:
             yield self._random_case(rng, batch, error_std, rng.random(_CHECK_BATCH_SIZE))
         # The known gradient is exactly zero here, so an added term shows however small it is.

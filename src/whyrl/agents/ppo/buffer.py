@@ -19,7 +19,7 @@ class RolloutBuffer(NamedTuple):
 
     def take(self, rows: np.ndarray) -> "RolloutBuffer":
         """Return a copy of the given rows."""
-        return self._make([column.take(rows, 0) for column in self])
+        return RolloutBuffer(*[column.take(rows, 0) for column in self])
 
 
 class MinibatchSampler:

@@ -52,7 +52,7 @@ class PPOGradient:
     ) -> Iterator[CheckCase]:
         """Yield random batches at several scales, under the current coefficients and under nonzero ones."""
         batch = batch.take(np.arange(_CHECK_BATCH_SIZE) % len(batch.obs))
-        nonzero = coefficients._make(rng.uniform(0.1, 0.5, len(coefficients)).tolist())
+        nonzero = Coefficients._make(rng.uniform(0.1, 0.5, len(coefficients)).tolist())
         for log_ratio_std, error_std in _CHECK_SCALES:
             yield self._random_case(rng, batch, coefficients, log_ratio_std, error_std)
             yield self._random_case(rng, batch, nonzero, log_ratio_std, error_std)
