@@ -16,7 +16,7 @@ import whyrl
 from whyrl.causal.log_transitions import table_to_transitions
 from whyrl.data.logs.tables import read_table
 from whyrl.evaluation.setup import EvalSetup
-from whyrl.explanations.actions import acting_in, parse_action
+from whyrl.explanations.actions import NamedActions
 from whyrl.runs.tensor_files import read_arrays, write_arrays
 from whyrl.training.run_setup import merge_user_settings, resolve_setup
 
@@ -210,7 +210,7 @@ def test_play_survives_fuzzed_moves(env, move):
 
 @pytest.mark.parametrize("action", ["valve[0]=0.5, gear.0=-1", "[0, 1, 1, 0.5, 3]"])
 def test_fuzzed_why_not_actions(action):
-    acting = acting_in(EvalSetup("random", sample_envs.everything, {}, {}))
-    chosen, legal = np.zeros(acting.actions.width, np.float32), np.ones(acting.actions.mask_size, bool)
+    actions = NamedActions.from_setup(EvalSetup("random", sample_envs.everything, {}, {}))
+    chosen, legal = np.zeros(actions.layout.width, np.float32), np.ones(actions.layout.mask_size, bool)
 
-    assert_some_are_refused(mangled(action, 300), lambda text: parse_action(acting, text, chosen, legal))
+    assert_some_are_refused(mangled(action, 300), lambda text: actions.parse(text, chosen, legal))

@@ -71,7 +71,6 @@ def command(
 
     def work() -> CommandResult:
         from whyrl.explanations.interactive import run_interactive
-        from whyrl.explanations.render.text import as_text
         from whyrl.explanations.session import ExplainSession
         from whyrl.play.terminal import Terminal
 
@@ -102,10 +101,11 @@ def command(
         has_question = step is not None or why_not is not None or verify or moments or html or moves
         is_terminal = sys.stdin.isatty() and sys.stdout.isatty()
         if interactive or (is_terminal and not has_question and not as_json):
-            answers = run_interactive(session, Terminal(), step=step or 0, seed=seed)
-            return CommandResult({"answers": answers}, "")
-        answer = session.answer(step, why_not, verify=verify, moments=moments)
-        written = [f"{kind.title()}: {answer[kind]}" for kind in ("picture", "page") if kind in answer]
-        return CommandResult(answer, "\n".join([as_text(answer["sentences"]), *written]))
+            reports = run_interactive(session, Terminal(), step=step or 0, seed=seed)
+            return CommandResult({"answers": [report.to_json() for report in reports]}, "")
+        report = session.explain(step, why_not, verify=verify, moments=moments)
+        files = {"Picture": report.picture, "Page": report.page}
+        file_lines = [f"{label}: {path}" for label, path in files.items() if path]
+        return CommandResult(report.to_json(), "\n".join([report.to_text(), *file_lines]))
 
     run_command(work, as_json=as_json)

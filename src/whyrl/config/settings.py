@@ -6,11 +6,11 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import AfterValidator, Field, field_validator
 
 from whyrl.config.base import Requirement
-from whyrl.config.env_settings import DEFAULT_TIMEOUT, EnvSettings  # noqa: F401
+from whyrl.config.env_settings import EnvSettings
 from whyrl.config.network_settings import NetworkSettings
 from whyrl.config.player_names import normalize_baseline_name
 from whyrl.config.run_settings import LiveChange, RunSettings
-from whyrl.config.types import Count, Float, Int, scheduled, split_commas  # noqa: F401
+from whyrl.config.types import Float, Int, scheduled, split_commas
 from whyrl.core.schedules import Schedule
 from whyrl.core.spaces.env_spaces import Spaces
 
