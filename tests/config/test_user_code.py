@@ -75,7 +75,7 @@ def test_a_wrong_encoder_gets_a_clear_error(settings, message):
 
 
 def test_a_nan_loss_stops_the_run_and_the_checkpoint_stays_good():
-    with pytest.raises(whyrl.RunError, match=r"(?s)loss \(nan\).*stopped at step 128"):
+    with pytest.raises(whyrl.RunError, match=r"(?s)loss is NaN.*stopped at step 128"):
         train_tiny("ppo", "cartpole", encoder=sample_networks.GoesNaN)
 
     assert all(np.isfinite(array).all() for array in state_of("run").values())

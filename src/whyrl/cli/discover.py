@@ -1,8 +1,7 @@
 """`whyrl discover`: learn a causal graph."""
 
 import sys
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -12,6 +11,7 @@ from whyrl.config.train_flags import parse_env_args
 
 if TYPE_CHECKING:
     from whyrl.analysis.discovery.pipeline import Discovery
+    from whyrl.causal.world_model.diagnostics import ModelReport
 
 _Edges = list[str] | None
 
@@ -107,7 +107,7 @@ def _describe_parents(discovery: "Discovery", child: str) -> str:
     return ", ".join(present + undecided) or "nothing"
 
 
-def _describe_model(model: Mapping[str, Any]) -> list[str]:
+def _describe_model(model: "ModelReport") -> list[str]:
     errors = [
         (name, f"{row['error']:.3g}", f"{row['baseline']:.3g}", f"{row['log_likelihood']:.2f}")
         for name, row in model["held_out"].items()
