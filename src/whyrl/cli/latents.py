@@ -44,6 +44,8 @@ def command(
             seed=seed,
             allow_import=allow_import,
         )
-        return CommandResult(result, f"Page: {result['page']}\nPictures: {', '.join(result['pictures'])}")
+        return CommandResult(
+            dict(result), f"Page: {result['page']}\nPictures: {', '.join(result['pictures'])}"
+        )
 
     run_command(work, as_json=as_json)
