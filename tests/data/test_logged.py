@@ -34,6 +34,8 @@ def npz(**arrays):
         "sep=;\n" + PLAIN.replace(",", ";").replace(".", ","),
         "# from the plant\n\n" + PLAIN.replace(",", ", ") + ",,,,,\n",
         PLAIN.replace("action", "ACTION").replace("next_level", "Level'").replace("reward", "Rewards"),
+        PLAIN.replace("next_level", "Next Level"),
+        PLAIN.replace("1.5,shut", "1.5,shut\0\0"),
         f"```csv\n{PLAIN}```\n",
         PLAIN.replace("1,1.25,shut", "1,1.25,\uff53hut"),
         "".join(f"{index},{line}\n" for index, line in zip(["", 0, 1], PLAIN.split(), strict=True)),
@@ -64,7 +66,9 @@ def test_a_log_of_states_alone_has_no_step_across_a_reset(column, values):
         ("log.csv", PLAIN.replace("1.25", "NaN"), "next_level is empty, NaN or infinite on line 3"),
         ("log.csv", PLAIN.replace(",0.5", ""), "line 2 has 5 values for 6 columns"),
         ("log.csv", "# note\n\n" + PLAIN.replace("-1", "-1,7"), "Expected 6 fields in line 5, saw 7"),
-        ("log.csv", PLAIN.replace("1.25", "1\x0025"), "on line 3, among numbers"),
+        ("log.csv", PLAIN.replace("1.25", "1\x0025"), "NUL characters"),
+        ("log.csv", PLAIN.replace("1.5", "#N/A"), "level is empty, NaN or infinite on line 2"),
+        ("log.csv", PLAIN.replace("1.5", "#DIV/0!"), "'#DIV/0!' on line 2, among numbers"),
         ("log.csv", PLAIN.replace("1.25", "high"), "'high' on line 3, among numbers"),
         ("log.csv", PLAIN.replace("1.25,shut", "1.25,OPEN"), "'OPEN' on line 3, and 'open' before"),
         ("log.csv", "Plant 7,\nx,y\n1,2\n3,4\n", "Only one line may stand above the data"),
@@ -80,7 +84,7 @@ def test_a_log_of_states_alone_has_no_step_across_a_reset(column, values):
         ("log.npz", npz(obs=np.array([{}])), "Object arrays cannot be loaded"),
         ("log.npz", npz(obs=np.array([[0, np.inf]])), r"obs\[1\] is NaN or infinite in row 0"),
     ],
-    ids=range(18),
+    ids=range(20),
 )
 def test_a_bad_file_is_refused_with_its_cause(name, content, message):
     with pytest.raises(InputError, match=message):

@@ -54,7 +54,7 @@ def assign_roles(table: Table, *, actions: Sequence[str] = ()) -> ColumnRoles:
 
     next_state = {}
     for name in table:
-        for spelling in (f"{name}'", f"next_{name}", f"{name}_next"):
+        for spelling in (f"{name}'", f"next_{name}", f"next {name}", f"{name}_next"):
             if spelling.lower() in by_lowercase and name not in action:
                 next_state[name] = by_lowercase[spelling.lower()]
     assigned = {*action, *next_state, *next_state.values()}

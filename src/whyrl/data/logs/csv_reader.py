@@ -4,6 +4,7 @@ Cells are parsed as text and then converted column by column, so that an error c
 """
 
 import io
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,7 +15,9 @@ from whyrl.config.files import decode_text
 from whyrl.core.errors import short_repr
 from whyrl.data.logs.limits import check_width
 
-_COMMENT_PREFIXES = ("#", "sep=", "```")  # a comment, Excel's delimiter hint, a Markdown fence
+# A comment (but not a spreadsheet's error value), Excel's delimiter hint, or a Markdown fence.
+_COMMENT = re.compile(r"\s*(#(?!N/A\b|DIV/0!|NAME\?|(NULL|NUM|REF|VALUE)!)|sep=|```)", re.IGNORECASE)
+_NUL_PADDING = re.compile(r'(?<!\0)\0+(?![^\t;,"\n])')  # at the end of a cell, as fixed-width exports leave
 _DELIMITERS = "\t;,"
 _SPECIAL_VALUES = {"true": "1", "false": "0"} | dict.fromkeys(("", "na", "n/a", "#n/a", "null"), "nan")
 _MAX_LABEL_LENGTH = 100
@@ -22,7 +25,9 @@ _MAX_LABEL_LENGTH = 100
 
 def read_csv_columns(path: Path) -> Iterator[tuple[str, np.ndarray]]:
     """Yield the name and values of each column, or raise ValueError naming the line that is wrong."""
-    text = decode_text(path.read_bytes()).replace("\0", "\ufffd")  # pandas would end a cell at a NUL
+    text = _NUL_PADDING.sub("", decode_text(path.read_bytes()))
+    if "\0" in text:  # pandas would silently cut the cell off there.
+        raise ValueError("it holds NUL characters. If it is UTF-16, save it as UTF-8")
     all_lines = dict(enumerate(text.split("\n"), start=1))
     lines = {number: line.strip(" ") for number, line in all_lines.items() if _holds_data(line)}
     if not lines:
@@ -39,7 +44,8 @@ def read_csv_columns(path: Path) -> Iterator[tuple[str, np.ndarray]]:
         lines = {first_number - 1: header} | lines
 
     cells = _parse_lines(lines, delimiter)
-    _check_no_short_rows(cells, lines, delimiter)
+    if len(cells) == len(lines):  # Otherwise a quoted cell spans lines, and a short row shows as a gap.
+        _check_no_short_rows(cells, lines, delimiter)
     for _, column in cells.items():
         name = column.iloc[0].strip()
         # A column without a name is a saved index, or follows a trailing delimiter.
@@ -48,7 +54,7 @@ def read_csv_columns(path: Path) -> Iterator[tuple[str, np.ndarray]]:
 
 
 def _holds_data(line: str) -> bool:
-    return bool(line.strip(' \t,;"')) and not line.lstrip().lower().startswith(_COMMENT_PREFIXES)
+    return bool(line.strip(' \t,;"')) and not _COMMENT.match(line)
 
 
 def _parse_lines(lines: dict[int, str], delimiter: str) -> pd.DataFrame:
