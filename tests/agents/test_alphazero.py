@@ -59,10 +59,10 @@ def test_stopping_and_resuming_changes_nothing(env, settings):
 
 
 def test_a_board_run_extended_in_a_new_process_equals_one_that_never_stopped():
-    uninterrupted = train_tiny("alphazero", "othello", "a", steps=400, **SMALL_TOWER)
-    train_tiny("alphazero", "othello", "b", steps=220, **SMALL_TOWER)
+    uninterrupted = train_tiny("alphazero", "othello", "a", steps=256, **SMALL_TOWER)
+    train_tiny("alphazero", "othello", "b", steps=156, **SMALL_TOWER)
 
-    assert new_process("resume", "b", "--steps", 400).returncode == 0
+    assert new_process("resume", "b", "--steps", 256).returncode == 0
     assert_same_state(uninterrupted, "b")
 
 
@@ -170,12 +170,14 @@ CHANGED_SETTINGS = {
 
 def test_each_setting_changes_what_is_learned():
     def changes_weights(baseline, key, value, **common):
-        changed = train_tiny("alphazero", "tictactoe", f"{baseline.path}-{key}", **common | {key: value})
+        changed = train_tiny(
+            "alphazero", "tictactoe", f"{baseline.path}-{key}", steps=200, **common | {key: value}
+        )
         return any("policy/network/module" in name for name in differing_state(baseline, changed))
 
     baseline, puct = (
-        train_tiny("alphazero", "tictactoe", "a"),
-        train_tiny("alphazero", "tictactoe", "b", search="puct"),
+        train_tiny("alphazero", "tictactoe", "a", steps=200),
+        train_tiny("alphazero", "tictactoe", "b", steps=200, search="puct"),
     )
 
     assert [key for key, value in CHANGED_SETTINGS.items() if not changes_weights(baseline, key, value)] == []
@@ -196,9 +198,9 @@ def test_gating_promotes_a_better_network_and_rejects_a_worse_one():
     )
     diverged = train_tiny("alphazero", "tictactoe", "b", **common, steps=128, learning_rate=1, start_from="a")
 
-    weights = "job/agent/policy/network/module/prediction.layers.0.weight"
-    assert state_of(parent)["job/agent/promotions"] > 0
-    assert state_of(diverged)["job/agent/gate_points"] < 0.5
+    weights = "training/agent/policy/network/module/prediction.layers.0.weight"
+    assert state_of(parent)["training/agent/promotions"] > 0
+    assert state_of(diverged)["training/agent/gate_points"] < 0.5
     assert np.array_equal(state_of(diverged)[weights], state_of(parent)[weights])
     assert not np.array_equal(
         state_of(diverged)[weights.replace("policy", "challenger")], state_of(parent)[weights]
@@ -239,9 +241,9 @@ def test_openspiel_bot_plays_from_any_position(env):
 
 def test_agent_of_a_game_that_openspiel_lacks_cannot_be_a_bot():
     with pytest.raises(whyrl.InputError, match="its Othello is 8x8"):
-        whyrl.load(train_tiny("alphazero", "othello", "a", **SMALL_TOWER)).as_bot(0)
+        whyrl.load(train_tiny("alphazero", "othello", "a", steps=4, **SMALL_TOWER)).as_bot(0)
     with pytest.raises(whyrl.InputError, match="Only an agent for a game"):
-        whyrl.load(train_tiny("ppo", "cartpole", "b")).as_bot(0)
+        whyrl.load(train_tiny("ppo", "cartpole", "b", steps=4)).as_bot(0)
 
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "MountainCar-v0", "Pendulum-v1", "Acrobot-v1"])

@@ -225,10 +225,10 @@ def test_learns_a_game_whose_turns_do_not_alternate(search):
     ids=["puct", "residual"],
 )
 def test_stopping_and_resuming_a_game_changes_nothing(env, settings):
-    uninterrupted = train_tiny("muzero", env, "a", **settings)
+    uninterrupted = train_tiny("muzero", env, "a", steps=256, **settings)
 
     with ctrl_c_at(Collector, "step", call=37):
-        train_tiny("muzero", env, "b", **settings)
+        train_tiny("muzero", env, "b", steps=256, **settings)
     with ctrl_c_at(Adam, "step", call=3):
         whyrl.resume("b", progress=False)
 
@@ -264,11 +264,11 @@ CHANGED_SETTINGS = {
 
 def test_each_setting_changes_what_is_learned():
     def changes_weights(env, key, value):
-        changed = train_tiny("muzero", env, key, steps=200, **{key: value})
+        changed = train_tiny("muzero", env, key, steps=128, **{key: value})
         return any("policy/network/module" in name for name in differing_state(env, changed))
 
     for env in ("pendulum", "tictactoe"):
-        train_tiny("muzero", env, env, steps=200)
+        train_tiny("muzero", env, env, steps=128)
 
     assert [
         key for key, value in CHANGED_SETTINGS.items() if not changes_weights("pendulum", key, value)

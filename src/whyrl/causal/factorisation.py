@@ -67,8 +67,8 @@ class BoundRule:
         known = [_parameter_name(variable.name) for variable in self._variables]
         if parameter not in known:
             raise InputError(
-                f"The rule {self.name} takes {parameter}, which is no variable.{did_you_mean(parameter, known)} "
-                f"It can take: {', '.join(known)}."
+                f"The rule {self.name} takes {parameter}, which is no variable."
+                f"{did_you_mean(parameter, known)} It can take: {', '.join(known)}."
             )
         if known.count(parameter) > 1:
             raise InputError(
@@ -239,9 +239,9 @@ class Factorisation:
             if num_wrong > 1 + _MAX_MISMATCH_FRACTION * np.count_nonzero(actual):
                 row = is_wrong.argmax()
                 raise InputError(
-                    f"The declared {rule} disagree with the environment on {num_wrong:,} of {len(is_wrong):,} "
-                    f"steps. On one, they give {declared[row]} where {quantity} was {actual[row]}. "
-                    f"Correct {rule}, or leave it out to have it learned."
+                    f"The declared {rule} disagree with the environment on {num_wrong:,} of "
+                    f"{len(is_wrong):,} steps. On one, they give {declared[row]} where {quantity} was "
+                    f"{actual[row]}. Correct {rule}, or leave it out to have it learned."
                 )
 
     def _learned_rule(self, outcome: Variable) -> BoundRule:

@@ -29,7 +29,7 @@ class EdgeEvidence(NamedTuple):
         return EdgeEvidence(np.zeros(shape), np.zeros(shape), np.zeros(shape, bool), np.zeros(shape, bool))
 
     def with_verdict(self, edges: np.ndarray, verdict: bool | None) -> "EdgeEvidence":
-        """Return a copy in which the masked `edges` are present (True), absent (False) or undecided (None)."""
+        """Return a copy with the masked `edges` present (True), absent (False) or undecided (None)."""
         return EdgeEvidence(
             self.strength,
             np.where(edges, 0.5 if verdict is None else verdict, self.stability),

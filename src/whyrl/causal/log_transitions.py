@@ -27,7 +27,8 @@ def table_to_transitions(
     roles = assign_roles(table, actions=actions)
     if names and len(names) != len(roles.state):
         raise InputError(
-            f"The state has {len(roles.state)} entries ({', '.join(roles.state)}), but {len(names)} are named."
+            f"The state has {len(roles.state)} entries ({', '.join(roles.state)}), "
+            f"but {len(names)} are named."
         )
 
     rows = np.arange(len(table[roles.state[0]])) if roles.next_state else rows_with_successor(table)

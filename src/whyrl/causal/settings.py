@@ -65,7 +65,7 @@ class CausalSettings(BaseModel):
 
     @field_validator("names", "force", "forbid", "model_hidden", mode="before")
     @classmethod
-    def _split_commas(cls, value: Any) -> Any:
+    def _split_causal_lists(cls, value: Any) -> Any:
         return split_commas(value)
 
     @field_validator("graph", mode="before")

@@ -25,7 +25,7 @@ class SearchAlgorithm(NamedTuple):
 
 
 class NodeOutput(NamedTuple):
-    """A model's output for one new node of each tree. A node with no legal action is terminal, and worth 0."""
+    """A model's output for one new node of each tree. One with no legal action is terminal, and worth 0."""
 
     logits: np.ndarray  # [roots, actions] float32
     value: np.ndarray  # [roots] float32, for the player to move
@@ -45,7 +45,7 @@ class SearchModel(Protocol):
         """Return the output for node 0, and allocate `num_nodes` states for each tree."""
 
     def expand(self, parent: np.ndarray, action: np.ndarray, node: int) -> NodeOutput:
-        """Take `action` [roots] in the nodes `parent` [roots], store the states as `node`, and evaluate them."""
+        """Take `action` [roots] in the nodes `parent` [roots], and return the output for the new `node`."""
 
 
 class SearchResult(NamedTuple):

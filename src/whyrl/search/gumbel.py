@@ -121,7 +121,7 @@ def _begin_phase(tree: Tree, algorithm: SearchAlgorithm, root: int, num_consider
 
 @inline_kernel
 def _move_best_to_front(tree: Tree, root: int, num_ranked: int, top_k: int) -> None:
-    """Partly sort the first `num_ranked` of `tree.ranking` by `tree.scratch`. A tie goes to the lower action."""
+    """Partly sort the first `num_ranked` of `tree.ranking` by `tree.scratch`. Lower actions win ties."""
     ranking, score = tree.ranking, tree.scratch
     for rank in range(top_k):
         for later in range(rank + 1, num_ranked):

@@ -103,7 +103,7 @@ def initialize_roots(
 
 @kernel
 def select_leaves(tree: Tree, algorithm: SearchAlgorithm) -> None:
-    """Descend each tree to an unvisited action or a terminal node, and write that edge to `tree.leaf_edge`."""
+    """Descend each tree to an unvisited action or a terminal node, and store the edge in `tree.leaf_edge`."""
     for root in range(len(tree.prior)):
         node = 0
         while True:  # not recursion, because a game that repeats can make the tree very deep

@@ -32,7 +32,7 @@ def select(tree: Tree, algorithm: SearchAlgorithm, root: int, node: int) -> int:
 
 @inline_kernel
 def add_dirichlet_noise(tree: Tree, algorithm: SearchAlgorithm, root: int, noise: np.ndarray) -> None:
-    """Mix Dirichlet noise into the root's prior. `noise` [roots, actions] holds unnormalised gamma variates."""
+    """Mix Dirichlet noise into the root's prior. `noise` [roots, actions] holds gamma variates."""
     prior, fraction, total = tree.prior, algorithm.dirichlet_fraction, 0.0
     for action in range(prior.shape[2]):
         if prior[root, 0, action] > 0:

@@ -15,8 +15,8 @@ class RulesModel:
     """A `SearchModel` over real positions.
 
     Rewards are divided by `scale`, the unit of the values that `evaluate` gives. `allowed` [roots, actions]
-    restricts the actions at the roots. With `take_wins`, a player who can win at once has no other legal move,
-    if the rules can list winning moves.
+    restricts the actions at the roots. With `take_wins`, a player who can win at once has no other legal
+    move, if the rules can list winning moves.
     """
 
     compiled_simulations = None

@@ -1,4 +1,4 @@
-"""AlphaZero's self-play and training (Silver et al. 2018), by default with Gumbel search (Danihelka et al. 2022).
+"""AlphaZero's self-play and training, by default with Gumbel search (Danihelka et al. 2022).
 
 Differences from the paper: a value target mixes the return with the search's root value; a game that is
 unfinished or truncated is bootstrapped from the network; and self-play and training alternate in one process.
@@ -38,8 +38,8 @@ from whyrl.nets.optimizer import Adam
 class AlphaZero:
     """The AlphaZero learner.
 
-    With gating, as in AlphaGo Zero, `challenger` is trained, and replaces `policy` only by beating it. Without,
-    `policy` itself is trained. In either case `policy` plays the training games and is the one that is saved.
+    With gating, as in AlphaGo Zero, `challenger` is trained, and replaces `policy` only by beating it.
+    Otherwise `policy` itself is trained. In both cases `policy` plays the training games, and is saved.
     """
 
     def __init__(self, env_spaces: Spaces, settings: AlphaZeroSettings, rules: Rules) -> None:
@@ -66,7 +66,7 @@ class AlphaZero:
         return {"learning_rate": self._learning_rate, "temperature": self._temperature}
 
     def act(self, view: View) -> np.ndarray:
-        """Return self-play actions [num_envs, 1] from a noisy search, and record its statistics as targets."""
+        """Return self-play actions [num_envs, 1] from a noisy search, and record its statistics."""
         assert view.planning_state is not None
         temperature = self._settings.temperatures(self._temperature, view.elapsed)
         result = self.policy.search(

@@ -68,7 +68,7 @@ class AlphaZeroPolicy:
         return self.search(view.planning_state, allowed=view.legal).action[:, None]
 
     def inspect(self, view: View) -> dict[str, Any]:
-        """Return the network's prediction for a batch of one, and the statistics of a search if it can run."""
+        """Return the network's prediction for a batch of one, and a search's statistics if it can run."""
         logits, value = self.predict(view.obs)
         prediction = inspect_prediction(logits[0], view.legal[0], float(value[0]) * self.return_scale)
         if view.planning_state is None:

@@ -96,7 +96,7 @@ class MuZero:
             self.updates_due = settings.updates_per_rollout
 
     def update(self, *, report: bool) -> UpdateReport | None:
-        """Take one gradient step on a batch of sampled sequences, and return its metrics if `report` is set."""
+        """Take one gradient step on sampled sequences, and return its metrics if `report` is set."""
         settings, policy = self._settings, self.policy
         if self.updates % settings.target_update_every == 0:
             restore(self.target, capture(policy))

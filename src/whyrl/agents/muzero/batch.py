@@ -1,4 +1,4 @@
-"""The targets of an unroll of K steps, built from the replay buffer (`make_target` in the paper's pseudocode)."""
+"""The targets of an unroll of K steps, built from the replay buffer (the paper's `make_target`)."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,10 +11,10 @@ from whyrl.agents.search_based.targets import SearchReplayBuffer
 
 
 class UnrollBatch(NamedTuple):
-    """Sequences of K + 1 states and the K steps between them. Rewards and values are in the environment's units.
+    """Sequences of K + 1 states and the K steps between them, in the environment's reward units.
 
     A terminal state is absorbing: after it come random actions with rewards and values of zero, because a
-    search cannot tell that it has passed one. After a truncation, or the newest stored step, there is no target.
+    search cannot tell that it has passed one. There is no target after a truncation or the newest step.
     """
 
     obs: np.ndarray  # [K + 1, batch, observation size]

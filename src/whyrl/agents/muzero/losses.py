@@ -37,7 +37,7 @@ def cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
 
 
 def scalar_loss(output: Tensor, target: np.ndarray, support: Support) -> Tensor:
-    """Return [rows]: the loss of a value or reward head's `output` [rows, bins] for scalar `target` [rows]."""
+    """Return [rows]: the loss of a value or reward head's `output` [rows, bins] for `target` [rows]."""
     if support.num_bins == 1:
         return (output[:, 0] - output.new_tensor(target)).square() * _SQUARED_ERROR_WEIGHT
     return cross_entropy(output, torch.from_numpy(support.two_hot(target)).to(output.device))
@@ -80,7 +80,7 @@ def loss_terms(
         turn_loss = F.binary_cross_entropy_with_logits(unroll.turn_logit, turn_passes, reduction="none")
         terms["turn"] = LossTerm(turn_loss[:, 0], batch.has_obs[1:])
 
-    # Illegal actions stay in the softmax, because below the root only the prior keeps a search away from them.
+    # Illegal actions stay in the softmax: below the root, only the prior keeps a search away from them.
     target_policy = tensor(_apply_temperature(batch.policy, settings.policy_target_temperature))
     terms["policy"] = LossTerm(
         cross_entropy(unroll.policy_logits, target_policy), np.asarray(batch.policy.any(-1))

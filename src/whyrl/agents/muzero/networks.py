@@ -36,7 +36,7 @@ class PlaneNorm(nn.Module):
     """Layer normalisation of latent planes, without which convolutions would soon drive them to the clip."""
 
     def forward(self, planes: Tensor) -> Tensor:
-        """Return `planes` [batch, channels, height, width] with a mean of 0 and a variance of 1 per sample."""
+        """Return `planes` [batch, channels, height, width] with mean 0 and variance 1 in each sample."""
         cells = planes.permute(0, 2, 3, 1)
         return nn.functional.layer_norm(cells, cells.shape[1:]).permute(0, 3, 1, 2)
 
@@ -49,9 +49,9 @@ class VectorDynamics(nn.Module):
         self.mlp, self._output_sizes, self._num_actions = mlp, [latent_size, num_outputs], num_actions
 
     def forward(self, latent: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the next latent states, and [batch, outputs]: the reward logits, then in a game a turn logit.
+        """Return the next latent states, and [batch, outputs]: reward logits, and any turn logit.
 
-        The turn logit says whether the other player moves next.
+        The turn logit exists in two-player games, and predicts whether the other player moves next.
         """
         one_hot = latent.new_zeros(action.shape[0], self._num_actions).scatter_(1, action[:, None], 1.0)
         change, output = self.mlp.forward(torch.cat((latent, one_hot), 1)).split_with_sizes(
@@ -86,7 +86,7 @@ class PlaneDynamics(nn.Module):
         self.norm = PlaneNorm()
 
     def forward(self, latent: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the next latent planes, and [batch, outputs]: the reward logits, then in a game a turn logit."""
+        """Return the next latent planes, and [batch, outputs]: reward logits, and any turn logit."""
         # Not plain indexing, whose gradient is summed in an order that varies between runs.
         planes = self.action_planes.index_select(0, action).permute(0, 3, 1, 2)
         features = self.tower(torch.cat((latent, planes), 1))

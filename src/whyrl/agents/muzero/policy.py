@@ -1,7 +1,7 @@
 """MuZero's learned model, and the search in it.
 
-A latent state is the paper's hidden state. As an array it is [batch, size] or [batch, height, width, channels];
-as a tensor its channels come first.
+A latent state is the paper's hidden state. As an array it is [batch, size] or [batch, height, width,
+channels]; as a tensor its channels come first.
 """
 
 from typing import Any, NamedTuple
@@ -74,7 +74,7 @@ class MuZeroPolicy:
 
     @property
     def latent_networks(self) -> LatentNetworks:
-        """The dynamics and prediction functions on arrays. Rewards and values are in units of `return_scale`."""
+        """The dynamics and prediction functions on arrays, with outputs in units of `return_scale`."""
         value_bins = self._support.bins
         reward_bins = value_bins * np.float32(self.reward_scale / self.return_scale)
         if self._compiled_layers:
@@ -116,7 +116,7 @@ class MuZeroPolicy:
     # Training
 
     def unroll(self, obs: np.ndarray, actions: np.ndarray) -> Unroll:
-        """Encode `obs` [batch, observation size], then apply the dynamics for each of `actions` [K, batch]."""
+        """Encode `obs` [batch, observation size], then apply the dynamics for `actions` [K, batch]."""
         latents, step_outputs = [clip_latent(self.network.forward(obs)[0])], []
         for action in self.network.tensor(actions):
             latent, step_output = self._dynamics(latents[-1], action)
@@ -184,7 +184,7 @@ class MuZeroPolicy:
         return outputs
 
     def latent_step(self, latent: np.ndarray, action: np.ndarray) -> dict[str, np.ndarray]:
-        """Return the numeric outputs of `trace_step` as a search computes them, to check an export against."""
+        """Return the numeric outputs of `trace_step` as a search computes them, to verify an export."""
         networks = self.latent_networks
         next_latent, reward, _ = networks.step(np.ascontiguousarray(latent), action)
         logits, value = networks.predict(next_latent)

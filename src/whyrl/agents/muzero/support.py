@@ -26,7 +26,7 @@ def inverse_value_transform(y: np.ndarray) -> np.ndarray:
 
 
 class Support:
-    """The `2 * size + 1` bins of a value or reward head. With a size of 0, the head outputs a plain scalar."""
+    """The `2 * size + 1` bins of a value or reward head. With a size of 0, the head outputs a scalar."""
 
     def __init__(self, size: int) -> None:
         limit = value_transform(np.array(_SUPPORT_LIMIT * _TRANSFORM_SCALE))

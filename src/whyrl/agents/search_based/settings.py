@@ -151,7 +151,7 @@ class SearchSettings(GameSettings):
         return self.is_residual(env_spaces.observations)
 
     def is_residual(self, layout: ObservationLayout) -> bool:
-        """Return whether these observations get the residual network, or raise if it was asked for in vain."""
+        """Return whether these observations get the residual network. Raise if they must but cannot."""
         is_one_image = len(layout.images) == 1 and not layout.vector_size
         fits = is_one_image and max(layout.images[0].shape[1:]) <= self.MAX_RESIDUAL_SIDE
         if self.network == "residual" and not fits:

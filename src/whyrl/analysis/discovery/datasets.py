@@ -1,6 +1,5 @@
 """The transitions that discovery runs on: collected in an environment, or read from a log."""
 
-import contextlib
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -11,11 +10,10 @@ import numpy as np
 from whyrl.analysis.discovery.settings import DEFAULT_STEPS, DiscoverySettings
 from whyrl.catalog import factorise
 from whyrl.causal.discovery.discoverer import check_enough_steps
-from whyrl.causal.log_transitions import read_log_for_schema, table_to_transitions  # noqa: F401
+from whyrl.causal.log_transitions import table_to_transitions
 from whyrl.causal.transitions import COLLECTION_EPISODE_STEPS, Schema, Transitions
 from whyrl.core.errors import InputError, notice
 from whyrl.data.logs.tables import dataframe_to_table, read_table
-from whyrl.envs.vector.vectorization import make_vec_env
 from whyrl.evaluation.setup import EvalSetup
 from whyrl.nets.threads import inference_threads
 from whyrl.rollout.exploration import collect_transitions
@@ -65,21 +63,10 @@ def collect_dataset(env: Any, settings: DiscoverySettings, *, allow_import: bool
         transitions = transitions.select(slice(total_steps - total_steps // 2)).concatenate(long_episode)
     if not episode_starts[1:].any():
         notice(
-            f"No episode ended within {len(episode_starts):,} steps, so the graph holds only that far into one."
+            f"No episode ended within {len(episode_starts):,} steps, "
+            "so the graph describes only that part of an episode."
         )
     return Dataset(Path(setup.settings.env).name, variables.schema, transitions)
-
-
-def open_envs(setup: Any, env_factory: Any, env_spaces: Any, num_envs: int) -> Any:
-    return contextlib.closing(
-        make_vec_env(
-            env_factory,
-            env_spaces,
-            setup.settings,
-            num_envs=num_envs,
-            recommended_workers=setup.recommended_workers,
-        )
-    )
 
 
 def read_dataset(data: Any, env: Any, settings: DiscoverySettings, *, allow_import: bool) -> Dataset:

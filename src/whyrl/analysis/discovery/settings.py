@@ -53,5 +53,5 @@ class DiscoverySettings(CausalSettings):
 
     @field_validator("actions", mode="before")
     @classmethod
-    def _split_commas(cls, value: Any) -> Any:
+    def _split_actions(cls, value: Any) -> Any:
         return split_commas(value)

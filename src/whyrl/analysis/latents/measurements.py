@@ -122,7 +122,7 @@ def make_state_plane(
 
 
 def unroll_open_loop(policy: MuZeroPolicy, latent: np.ndarray, actions: np.ndarray) -> np.ndarray:
-    """Return the latent states [steps + 1, batch, size] from `latent` [batch, size] by `actions` [steps, batch]."""
+    """Return [steps + 1, batch, size]: `latent`, then its successors under `actions` [steps, batch]."""
     latents, networks = [latent], policy.latent_networks
     for action in actions:
         latents.append(networks.step(latents[-1], action)[0])

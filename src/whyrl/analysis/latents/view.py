@@ -24,6 +24,7 @@ from whyrl.analysis.latents.measurements import (
     unroll_open_loop,
 )
 from whyrl.catalog import find_algorithm, variable_names
+from whyrl.config import user_code
 from whyrl.core.errors import InputError, notice
 from whyrl.envs.factory import ENDLESS_EPISODE_STEPS
 from whyrl.evaluation.episode_limit import MAX_EPISODE_STEPS
@@ -63,6 +64,7 @@ class _Picture(NamedTuple):
     figure: Figure
 
 
+@user_code.temporary_import_paths()
 @inference_threads()
 def show_latents(
     agent: str,
@@ -135,7 +137,7 @@ def show_latents(
 
 
 def _play(setup: EvalSetup, policy: MuZeroPolicy, num_episodes: int, step_limit: int) -> list[Episode]:
-    """Play the evaluation's episodes. One that the environment has not ended by `step_limit` is a step longer."""
+    """Play the evaluation's episodes. One that has not ended by `step_limit` is cut off a step later."""
     env_factory = setup.env_factory
     if step_limit != env_factory.max_episode_steps:
         env_factory = replace(env_factory, max_episode_steps=step_limit + 1)
@@ -220,7 +222,8 @@ def _pictures(
         yield _Picture(
             "decoded",
             "The imagined episode, decoded",
-            f"The first episode, in the environment's units: up to {figures.MAX_DECODED_ENTRIES} entries that change.",
+            f"The first episode, in the environment's units: "
+            f"up to {figures.MAX_DECODED_ENTRIES} entries that change.",
             figures.decoded_figure(
                 names, real, policy.decode_vector(encoded[0]), policy.decode_vector(unrolled[0])
             ),

@@ -85,7 +85,7 @@ def is_constant(values: np.ndarray) -> np.ndarray:
 
 
 def data_cautions(schema: Schema, data: Transitions, evidence: EdgeEvidence) -> list[str]:
-    """Return a sentence for each thing that the data cannot show: constants, collinearity, undecided edges."""
+    """Return a sentence for each limit of the data: constants, collinearity, undecided edges."""
     cautions = []
     constant_inputs = is_constant(data.inputs)
     constant_outcomes = is_constant(data.outputs)[len(schema.state) :]

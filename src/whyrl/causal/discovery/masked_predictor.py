@@ -67,7 +67,7 @@ class MaskedPredictor:
         return clone
 
     def train(self, visibility: np.ndarray, *, updates: int, learning_rate: float) -> None:
-        """Train with a fixed mask, or with masks drawn from the probabilities `visibility` [networks, inputs]."""
+        """Train with `visibility` [networks, inputs]: a fixed mask, or probabilities to draw masks from."""
         rng, num_rows = self._rng, len(self._train_data.block)
         probability = visibility[..., None].astype(np.float32)
         fraction = _MAX_EPOCHS_PER_1000_UPDATES * num_rows / _BATCH_SIZE / 1000
@@ -106,7 +106,7 @@ class MaskedPredictor:
     def activations_and_std(
         self, network: int, encoded: np.ndarray, mask: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return one network's hidden activations [units, rows], and the standardised std [rows] it predicts."""
+        """Return one network's hidden activations [units, rows], and its standardised std [rows]."""
         activations = [self._apply_mask(encoded, mask[[network]])[0]]
         for weight, bias in zip(self._layers.weights, self._layers.biases, strict=True):
             output = torch.addmm(bias[network], weight[network], activations[-1])

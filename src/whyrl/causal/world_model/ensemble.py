@@ -134,12 +134,12 @@ class WorldModel:
         self.target_mean[:], self.target_std[:] = target_mean_and_std(self._schema.outputs, targets)
 
     def loss_mask(self, outputs: np.ndarray) -> np.ndarray:
-        """Return [..., outputs] bool: the targets that count. The state after a crash would only add noise."""
+        """Return [..., outputs] bool: the targets that count. The state after a crash is only noise."""
         is_outcome = np.arange(len(self.terminal_flags)) >= len(self._schema.state)
         return is_outcome | ~outputs[..., self.terminal_flags].any(-1, keepdims=True)
 
     def predict(self, inputs: np.ndarray) -> Prediction:
-        """Return the prediction for `inputs` [members, batch, inputs], or [batch, inputs] for every member."""
+        """Return the prediction for `inputs` [members, batch, inputs], or [batch, inputs] for all members."""
         heads, _ = self._heads_and_graph()
         mean, std, probabilities = heads.distributions(self._infer(inputs))
         mean = skip_connection(inputs, self.predicts_delta) + self.target_mean + self.target_std * mean
@@ -161,7 +161,7 @@ class WorldModel:
 
     @torch.no_grad()
     def attention(self, inputs: np.ndarray) -> np.ndarray:
-        """Return the members' mean attention [batch, outputs, states + 1]. The last weight is the action's."""
+        """Return the members' mean attention [batch, outputs, states + 1]. The last is the action's."""
         module = self.network.module
         if not isinstance(module, AttentionNetwork):
             raise InputError(f"world_model={self._settings.world_model} has no attention.")
@@ -169,7 +169,7 @@ class WorldModel:
         return module.attention(self._encode(inputs), graph).mean(0).permute(2, 0, 1).cpu().numpy()
 
     def losses(self, inputs: np.ndarray, outputs: np.ndarray) -> tuple[Tensor, Tensor]:
-        """Return the negative log-likelihoods and log stds of standardised targets, [members, outputs, batch]."""
+        """Return the standardised negative log-likelihoods and log stds, each [members, outputs, batch]."""
         centred = outputs - skip_connection(inputs, self.predicts_delta) - self.target_mean
         scaled = centred / np.where(self.target_std, self.target_std, 1)
         target = self.network.tensor(np.ascontiguousarray(scaled.swapaxes(-1, -2), np.float32))
@@ -201,7 +201,7 @@ class WorldModel:
         return self.network.tensor(self.encoder.encode(inputs)).expand(self.ensemble_size, -1, -1)
 
     def _heads_and_graph(self) -> tuple[OutputHeads, Tensor]:
-        """Return the heads and the graph as a tensor. The cache is keyed by value, to notice a restore too."""
+        """Return the heads and the graph as a tensor. The cache is keyed by value, to notice a restore."""
         key = self.target_std.tobytes() + self.edges.tobytes()
         if self._cache is None or self._cache[0] != key:
             graph = self.network.tensor(self.edges.astype(np.float32))

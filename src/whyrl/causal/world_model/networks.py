@@ -1,7 +1,7 @@
 """The architectures of a world model.
 
-Each maps encoded inputs [members, columns, batch] and a float graph [outputs, inputs] to the parameters of the
-output distributions [members, outputs, width, batch]. `members` are the ensemble's.
+Each maps encoded inputs [members, columns, batch] and a float graph [outputs, inputs] to the parameters of
+the output distributions [members, outputs, width, batch]. `members` are the ensemble's.
 """
 
 from collections.abc import Sequence
@@ -104,7 +104,7 @@ class GRUNetwork(nn.Module):
         self.decoder = StackedMLP(num_networks, [2 * size, *hidden[1:], shape.head_width], rng)
 
     def forward(self, columns: Tensor, graph: Tensor) -> Tensor:
-        """Return [members, outputs, width, batch]. An input that is no parent leaves the GRU's state as it is."""
+        """Return [members, outputs, width, batch]. The GRU skips every input that is not a parent."""
         shape, size = self._shape, self._hidden_size
         inputs = columns.repeat_interleave(shape.num_outputs, 0).split(self._input_widths, 1)
         parent_masks = graph.repeat(shape.num_members, 1)[..., None, None].unbind(1)

@@ -3,6 +3,7 @@
 Cells are parsed as text and then converted column by column, so that an error can name its line.
 """
 
+import contextlib
 import io
 import re
 from collections.abc import Iterator
@@ -62,7 +63,7 @@ def _parse_lines(lines: dict[int, str], delimiter: str) -> pd.DataFrame:
     # Blank lines stand in for the others, so that pandas' own errors give line numbers of the file.
     text = "\n".join(lines.get(number, "") for number in range(1, max(lines) + 1))
     cells = pd.read_csv(
-        io.StringIO(text), sep=delimiter, header=None, dtype=str, na_filter=False, skipinitialspace=True
+        io.StringIO(text), sep=delimiter, header=None, dtype=object, na_filter=False, skipinitialspace=True
     )
     return cells.set_axis(list(lines)[: len(cells)])
 
@@ -78,6 +79,8 @@ def _check_no_short_rows(cells: pd.DataFrame, lines: dict[int, str], delimiter: 
 
 def _to_numbers(cells: pd.Series, delimiter: str) -> tuple[np.ndarray, np.ndarray]:
     """Return the cells as floats, and a mask of those that are not text. A missing value is NaN."""
+    with contextlib.suppress(ValueError):  # Most columns hold only plain numbers.
+        return cells.astype(float).to_numpy(), np.ones(len(cells), bool)
     words = cells.str.strip().str.lower().replace(_SPECIAL_VALUES)
     if delimiter != ",":
         words = words.str.replace(",", ".")  # a decimal comma

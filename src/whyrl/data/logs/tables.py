@@ -21,14 +21,17 @@ Table = dict[str, np.ndarray]
 
 def read_table(path: Path) -> Table:
     """Read a CSV, TSV or NPZ file, or raise InputError with the cause."""
-    from whyrl.data.logs.csv_reader import read_csv_columns  # pandas is slow to import
-
     suffix = path.suffix.lower()
     if suffix not in (".csv", ".tsv", ".txt", ".npz"):
         raise InputError(f"{path}: logged data should end in .csv, .tsv or .npz.")
     try:
         check_size(path.stat().st_size)
-        table = _make_table(read_npz_columns(path) if suffix == ".npz" else read_csv_columns(path))
+        if suffix == ".npz":
+            table = _make_table(read_npz_columns(path))
+        else:
+            from whyrl.data.logs.csv_reader import read_csv_columns  # pandas is slow to import
+
+            table = _make_table(read_csv_columns(path))
         if not table:
             raise ValueError("it holds no data")
     except OSError as error:

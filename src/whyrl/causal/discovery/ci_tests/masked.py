@@ -111,7 +111,7 @@ def masked_test(
 
 
 class _EdgeTest:
-    """The rounds of training and masking for some outputs. `visible` holds the inputs that each still uses."""
+    """The rounds of training and masking for some outputs. `visible` marks the inputs that each uses."""
 
     def __init__(
         self,

@@ -80,7 +80,7 @@ def residual_test(
             parents[output, candidates[is_clear]] = True
             needs_fit[output] = is_clear.any()
 
-    # A missing parent can pass for noise. If no noise is left once it has joined, the earlier rounds are void.
+    # A missing parent can pass for noise. If none is left once it has joined, the earlier rounds are void.
     is_noisy = np.isfinite(misfit)[:, None]
     present = np.where(is_noisy, present, evidence.present)
     # The score test sees only simple shifts of the mean. An edge that acts otherwise shows in a refit.
@@ -141,7 +141,7 @@ class _Refits:
             outputs, targets = outputs[underfit], targets[underfit]
 
     def held_out_gain(self, outputs: np.ndarray, more: np.ndarray, fewer: np.ndarray) -> np.ndarray:
-        """Return [outputs]: the gain of the edges `more` over `fewer`, or zero where it is not significant."""
+        """Return [outputs]: the gain of the edges `more` over `fewer`, or zero if it is not significant."""
         predictor = self._new_predictor(outputs, fewer)[0].clone(np.tile(np.arange(len(outputs)), 2))
         mask = np.concatenate((fewer[outputs], more[outputs]))
         predictor.train(mask, updates=2 * _UPDATES, learning_rate=_LEARNING_RATE)
