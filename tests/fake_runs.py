@@ -2,6 +2,10 @@
 
 import json
 from pathlib import Path
+from unittest import mock
+
+without_figures = mock.patch("whyrl.experiments.report.document._saved", lambda *_, **__: b"")
+"""Decorates a test that does not look at a report's figures, which take most of its time."""
 
 
 def fake_run(path, score, *, status="finished", curve=None, record=None, **settings):

@@ -9,6 +9,7 @@ from helpers import cli, cli_json, record_of, tiny_flags
 from whyrl.compat.causal_rl.config import Config, dotted_keys
 from whyrl.compat.causal_rl.translation import Translation
 from whyrl.compat.command_line import CAUSAL_COMMANDS, rewrite
+from whyrl.config.files import merge, nest_dotted_key
 
 OPTIM = {"lr": 0.003, "algorithm": "SGD", "alg_args": {"momentum": 0.5}, "batchsize": 32}
 OPTIM |= {"use_grad_clip": True, "max_grad_norm": 2}
@@ -47,23 +48,17 @@ def another_value(value):
 
 
 @pytest.mark.parametrize("command", CAUSAL_COMMANDS)
-@pytest.mark.parametrize("key", dotted_keys(Config(**FULL_CONFIG)))
-def test_every_key_changes_a_setting_or_is_reported_as_ignored(command, key):
-    def track(data):
+def test_every_key_changes_a_setting_or_is_reported_as_ignored(command):
+    def translate(data):
         return Translation(Config(**data), command, ablation=None, epoch_steps=100, overrides={}).tracker
 
-    changed = table = json.loads(json.dumps(FULL_CONFIG))
-    *tables, last = key.split(".")
-    for name in tables:
-        table = table[name]
-    table[last] = another_value(table[last])
+    original_settings = translate(FULL_CONFIG).settings
+    for key, value in dotted_keys(Config(**FULL_CONFIG)).items():
+        tracker = translate(merge(FULL_CONFIG, nest_dotted_key(key, another_value(value))))
 
-    after = track(changed)
-
-    assert not after.pending
-    assert after.settings != track(FULL_CONFIG).settings or any(
-        key in keys for keys in after.without_effect.values()
-    )
+        is_reported = any(key in keys for keys in tracker.without_effect.values())
+        assert not tracker.pending
+        assert tracker.settings != original_settings or is_reported, key
 
 
 def test_model_based_runs_from_a_config_file(caplog):

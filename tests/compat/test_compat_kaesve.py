@@ -17,7 +17,7 @@ from whyrl.compat.kaesve.model_config import Args, ModelConfig, NetArgs, Optimiz
 from whyrl.compat.kaesve.translation import Translation
 from whyrl.compat.tables import parse_table
 from whyrl.core.schedules import Progress, parse_schedule, value_at
-from whyrl.runs.files import read_arrays
+from whyrl.runs.tensor_files import read_arrays
 
 EXAMPLES = ROOT / "examples/Configurations"
 SHORT_RUN = [

@@ -137,7 +137,7 @@ def has_trained_a_while(run):
 @posix_only
 @pytest.mark.usefixtures("in_this_process")
 def test_no_run_is_lost_or_repeated_when_a_worker_or_the_job_is_killed():
-    data = LONG_JOB | {"steps": 9000}
+    data = LONG_JOB
     runs = planned_runs(data)
 
     def total_steps():

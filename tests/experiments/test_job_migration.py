@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from fake_runs import without_figures
 from helpers import ROOT, cli, cli_json, record_of, state_of
 from sample_jobs import planned_runs
 
@@ -135,9 +136,8 @@ def test_a_job_that_has_also_changed_is_refused(name, old, new):
     assert "another job" in result.stderr
 
 
-def test_a_report_shows_the_current_names(monkeypatch):
-    monkeypatch.setattr("whyrl.experiments.report.document.ReportDocument.add_figure", lambda *_, **__: None)
-
+@without_figures
+def test_a_report_shows_the_current_names():
     report = cli_json("report", "grid", "finished-search", "interrupted-search", "tournament")
 
     titles = " ".join(run["setting"] for run in report["runs"])

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from fake_runs import fake_experiment, fake_run
+from fake_runs import fake_experiment, fake_run, without_figures
 from helpers import cli, cli_json, train_tiny
 from scipy import stats
 
@@ -73,6 +73,7 @@ def test_configurations_are_grouped_and_ranked_and_the_effect_of_each_setting_is
         assert [row["value"] for row in csv.DictReader(file)] == ["2", f"'{HOSTILE}"]
 
 
+@without_figures
 def test_environments_count_equally_whatever_their_scale():
     for env, scores in (("small", (1, 0)), ("tiny", (0.1, 0)), ("huge", (0, 1e6))):
         for algorithm, score in zip(("ppo", "dqn"), scores, strict=True):
@@ -84,6 +85,7 @@ def test_environments_count_equally_whatever_their_scale():
     assert [row["iqm"] for row in report["overall"]] == pytest.approx([2 / 3, 1 / 3])
 
 
+@without_figures
 def test_a_real_run_is_reported_after_it_was_moved():
     run = train_tiny("ppo", "cartpole")
     shutil.move(run, "moved")
@@ -92,6 +94,7 @@ def test_a_real_run_is_reported_after_it_was_moved():
     assert "There is no run, experiment or tournament" in cli("report", "moved/policies").stderr
 
 
+@without_figures
 def test_the_best_checkpoint_and_the_last_evaluation_are_both_shown():
     fake_run("all/a", -104, seed=0, curve=[(10, -100), (20, -360)])
     fake_run("all/b", -104, seed=1, curve=[(10, -380)])
@@ -127,6 +130,7 @@ def test_a_long_curve_is_downsampled_and_keeps_its_ends():
         ({}, {"env": "FrozenLake-v1"}, None),
     ],
 )
+@without_figures
 def test_a_score_that_was_or_may_be_truncated_is_marked(record, settings, note):
     fake_run("run", 1, record=record, **{"env": "/envs.py:Long"} | settings)
 
@@ -134,6 +138,7 @@ def test_a_score_that_was_or_may_be_truncated_is_marked(record, settings, note):
     assert note is None or f"1 ({note})" in cli("report", "run").stdout
 
 
+@without_figures
 def test_an_untrusted_run_is_reported_without_importing_its_code():
     Path("untrusted.py").write_text("open('imported', 'w').close()")
     file = Path("untrusted.py").resolve()
@@ -147,6 +152,7 @@ def test_an_untrusted_run_is_reported_without_importing_its_code():
     assert not Path("imported").exists()
 
 
+@without_figures
 def test_a_tournament_of_a_few_episodes_has_no_interval():
     cli_json("tournament", "cartpole", "random", "first", "--games=3", "--out=few")
 
