@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from unittest import mock
 
-without_figures = mock.patch("whyrl.experiments.report.document._saved", lambda *_, **__: b"")
+without_figures = mock.patch("whyrl.experiments.report.document._saved", mock.Mock(return_value=b""))
 """Decorates a test that does not look at a report's figures, which take most of its time."""
 
 

@@ -317,6 +317,15 @@ def test_a_users_algorithm_is_checked_for_edits_and_needs_allow_import_when_inhe
     assert_refused(cli(*(word for word in command if word != "--allow-import")), "--allow-import")
 
 
+def test_a_changed_graph_file_is_noticed():
+    Path("graph.json").write_text('{"x": ["x", "push"]}')
+    data = TINY["causal-ppo"] | {"algorithm": "causal-ppo", "env": "cartpole", "steps": 64, "graph": "graph.json"}
+    cli_json(*write_job(data))
+    Path("graph.json").write_text('{"x": ["x"]}')
+
+    assert_refused(cli(*write_job(data)), "graph.json has changed")
+
+
 def test_no_command_overwrites_a_tournament_json():
     Path("out").mkdir()
     Path("out/tournament.json").write_text("mine")
