@@ -318,10 +318,15 @@ def test_a_users_algorithm_is_checked_for_edits_and_needs_allow_import_when_inhe
 
 
 def test_a_changed_graph_file_is_noticed():
-    Path("graph.json").write_text('{"x": ["x", "push"]}')
-    data = TINY["causal-ppo"] | {"algorithm": "causal-ppo", "env": "cartpole", "steps": 64, "graph": "graph.json"}
+    Path("graph.json").write_text('{"angle": ["angle", "velocity"]}')
+    data = TINY["causal-ppo"] | {
+        "algorithm": "causal-ppo",
+        "env": "cartpole",
+        "steps": 64,
+        "graph": "graph.json",
+    }
     cli_json(*write_job(data))
-    Path("graph.json").write_text('{"x": ["x"]}')
+    Path("graph.json").write_text('{"angle": ["angle"]}')
 
     assert_refused(cli(*write_job(data)), "graph.json has changed")
 
