@@ -17,6 +17,7 @@ import whyrl
 from whyrl.catalog import ALGORITHMS
 from whyrl.core.seeding import derive_seed
 from whyrl.explanations.answers import Verdict
+from whyrl.explanations.session import ExplainSession
 from whyrl.explanations.world_model.comparison import estimate_gap
 
 RELAY = f"{relay.__file__}:Relay"
@@ -52,8 +53,15 @@ def run_command(cached_settings):
     )
 
 
-def first_step_with(ask, action):
-    return next(step for step in range(1, STEPS) if ask(step=step).action == action)
+def first_step_with(action):
+    """Return the first step after 0 at which `by_the_wind` takes `action`, in the episode of seed 0."""
+    env = Relay()
+    observation, _ = env.reset(seed=derive_seed(0, "evaluate"))
+    for step in range(1, STEPS):
+        observation, *_ = env.step(by_the_wind(observation))
+        if by_the_wind(observation) == action:
+            return step
+    raise AssertionError(f"the policy never takes {action}")
 
 
 def link_effects(explanation):
@@ -62,7 +70,7 @@ def link_effects(explanation):
 
 
 def test_chain_is_the_true_path_with_signed_effects(ask):
-    explanation = ask(step=first_step_with(ask, 0), horizon=3)
+    explanation = ask(step=first_step_with(0), horizon=3)
 
     assert link_effects(explanation) == pytest.approx(
         {
@@ -83,10 +91,12 @@ def test_chain_is_the_true_path_with_signed_effects(ask):
     assert 'Rather than "shut", "open" leaves valve' in str(explanation)
 
 
-def test_chains_leave_out_correlated_variables_and_noise(ask):
-    named = {node["variable"] for step in range(0, STEPS, 4) for node in ask(step=step).chain}
+def test_chains_leave_out_correlated_variables_and_noise(cached_settings):
+    explainer = ExplainSession(by_the_wind, RELAY, settings=cached_settings, progress=False).explainer
 
-    assert named == {"tap", "valve", "level", "water", "effort"}
+    variables = {node.variable for step in range(0, STEPS, 4) for node in explainer.answer(step).chain.nodes}
+
+    assert variables == {"tap", "valve", "level", "water", "effort"}
 
 
 def test_rewards_and_threshold_restrict_the_chain(ask):
@@ -136,7 +146,7 @@ def test_minimal_chain_drops_the_steps_between_direct_effects_and_direct_causes(
 def test_return_gap_and_verdict_match_the_known_values(ask, chosen, other, verdict):
     sign = 1 if chosen == 0 else -1
 
-    explanation = ask(step=first_step_with(ask, chosen), why_not=other, horizon=2, verify=True)
+    explanation = ask(step=first_step_with(chosen), why_not=other, horizon=2, verify=True)
 
     assert (explanation.return_gap, explanation.verdict) == (
         pytest.approx(sign * WORTH_OF_OPENING, abs=0.05),
@@ -183,7 +193,7 @@ def test_why_not_can_change_part_of_a_continuous_action():
         return [1.5, 0.0]
 
     graph = {"valve": ["flow"], "level": ["valve", "level"], "gauge": ["level"], "reward": ["valve", "level"]}
-    settings = QUICK | {"graph": graph}
+    settings = QUICK | {"graph": graph, "steps": 1000}
     flow, horn, both = (
         whyrl.explain(
             constant_policy, relay.Throttled, step=2, why_not=other, settings=settings, progress=False
@@ -246,7 +256,7 @@ def test_warns_of_out_of_distribution_states_and_large_model_errors():
             return super().reset(seed=seed)
 
     def warnings(seed):
-        settings = QUICK | {"graph": GRAPH}
+        settings = QUICK | {"graph": GRAPH, "steps": 1000, "model_updates": 250}
         explanation = whyrl.explain(
             by_the_wind, OutlierRelay, step=30, seed=seed, settings=settings, progress=False
         )

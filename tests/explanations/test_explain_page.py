@@ -12,7 +12,7 @@ def test_page_navigates_offline_and_escapes_variable_names(page):
     from playwright.sync_api import expect
 
     graph = {HOSTILE: ["tap"], "level": [HOSTILE, "level"], "gauge": ["level"]}
-    settings = QUICK | {"graph": graph, "model_updates": 200, "draws": 2}
+    settings = QUICK | {"graph": graph, "steps": 1000, "model_updates": 200, "draws": 2}
     explanation = whyrl.explain(
         by_the_wind, BadlyNamed, step=7, html="page.html", picture="7.png", settings=settings, progress=False
     )

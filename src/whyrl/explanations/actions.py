@@ -172,6 +172,3 @@ def _parse_value(variable: Variable, text: str, low: float, high: float) -> floa
     tolerance = 1e-6 * abs(value) if is_real else 0.0
     is_in_range = np.isfinite(value) and low - tolerance <= value <= high + tolerance
     return value if is_in_range and (is_real or value % 1 == 0) else None
-
-
-acting_in, parse_action = NamedActions.from_setup, NamedActions.parse  # TEMP

@@ -116,10 +116,6 @@ class ExplainSession:
             report.page, self._page_path = str(self._page_path), None
         return report
 
-    def answer(self, *args: Any, **kwargs: Any) -> dict[str, Any]:  # TEMP
-        """Return the report as JSON."""
-        return self.explain(*args, **kwargs).to_json()
-
     def describe_model(self) -> tuple[dict[str, Any], str]:
         """Return the quality and the files of the world model, as JSON and as text."""
         if not isinstance(self.explainer, WorldModelExplainer):

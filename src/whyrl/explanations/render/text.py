@@ -98,6 +98,3 @@ def unfinished_rollouts_doubt(num_steps: int, gamma: float) -> str:
         f"The rollouts had not ended after {num_steps:,} steps, and with a discount factor of {gamma} later "
         "rewards still matter, so the gap covers those steps only. Set a lower gamma, or max_episode_steps."
     )
-
-
-as_text = sections_to_text  # TEMP

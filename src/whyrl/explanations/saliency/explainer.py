@@ -104,8 +104,9 @@ class SaliencyExplainer:
 
     def describe_step(self, step: int) -> str:
         """Return the agent's value and action at `step`."""
-        value, action = self._outputs[step]["value"], self._actions.name(self._chosen[step])
-        return escape(f"step {step}  value {value:.3g}  chooses {action}")
+        outputs, action = self._outputs[step], self._actions.name(self._chosen[step])
+        value = f"  value {outputs['value']:.3g}" if "value" in outputs else ""
+        return escape(f"step {step}{value}  chooses {action}")
 
     def importance(self) -> np.ndarray:
         """Return, for each step, the range of the agent's Q-values or action probabilities."""

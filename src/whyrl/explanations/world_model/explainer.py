@@ -75,6 +75,7 @@ class WorldModelExplainer:
             episode_title(context.eval_setup),
             f"All this is {caveat}." if caveat else "",
         )
+        self._importance: np.ndarray | None = None  # computed on first use
         self._analyze_episode()
 
     @property
@@ -164,7 +165,7 @@ class WorldModelExplainer:
             context.function_policy.probe(View(self.episode.experience.obs, self.episode.experience.legal))
 
     def _analyze_episode(self) -> None:
-        self._importance: np.ndarray | None = None
+        self._importance = None
         self._why_not = WhyNotAnalysis(
             self.context, self.fitted, self.episode, horizon=self._question.horizon, seed=self._seed
         )
