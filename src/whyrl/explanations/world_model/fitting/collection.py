@@ -61,6 +61,7 @@ def collect_data(
     def collect_part(
         env: VecEnv, steps: int, epsilon: float | None, time_limit: int | None, label: str
     ) -> None:
+        # The label only selects a random stream. Rewording it would change every answer.
         seed = derive_seed(context.settings.model_seed, f"{label} {epsilon}")
         part = collect_transitions(
             env, context.env_spaces, steps=steps, seed=seed, policy=policy, epsilon=epsilon
