@@ -68,9 +68,7 @@ class CausalFiles:
         header = {"variables": model.schema.as_data(), "settings": settings, **(metadata or {})}
         write_arrays(self.model, capture(model) | (extra_arrays or {}), header)
 
-    def read_model(
-        self, *, extra_parts: Collection[str] = ("provenance", "masks", "forecaster")
-    ) -> "WorldModel":
+    def read_model(self, *, extra_parts: Collection[str] = ()) -> "WorldModel":
         """Load the world model. `extra_parts` are the prefixes of the arrays that the caller reads itself."""
         from whyrl.causal.world_model.ensemble import WorldModel
 

@@ -167,13 +167,3 @@ def _rename_over(source: Path, target: Path) -> None:
             if sys.platform != "win32" or time.monotonic() > deadline:
                 raise
             time.sleep(0.05)
-
-
-def __getattr__(name: str) -> Any:
-    from whyrl.runs import metrics, tensor_files
-
-    if name in ("read_arrays", "write_arrays", "read_header"):
-        return getattr(tensor_files, name)
-    if name == "read_metrics":
-        return metrics.read_metrics
-    raise AttributeError(name)
