@@ -43,13 +43,14 @@ class BoundRule:
 
     def __call__(self, inputs: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         """Return the rule's value [rows] on `inputs` [rows, inputs] and `outputs` [rows, outputs]."""
-        arguments, num_inputs = {}, inputs.shape[1]
+        arguments: dict[str, np.ndarray] = {}
+        num_inputs = inputs.shape[1]
         for parameter, column in self.places.items():
             values = inputs[:, column] if column < num_inputs else outputs[:, column - num_inputs]
             arguments[parameter] = values.astype(_python_type(self._variables[column]))
         try:
             try:
-                result = np.asarray(self._rule(**arguments), float)
+                result = np.asarray(self._rule(**arguments), np.float64)
                 if result.shape != (len(inputs),):
                     result = np.broadcast_to(result, len(inputs))
             except (TypeError, ValueError):  # The rule was written for scalars.

@@ -115,7 +115,7 @@ def discover(
     files, cautions = CausalFiles(folder), data_cautions(schema, transitions, evidence)
     if model and report:
         files.write_model(model)
-        write_json(files.model_report, report)
+        write_json(files.model_report, dict(report))
     files.draw(schema, evidence, title=f"What causes what in {source}, from {num_steps:,} steps")
     metadata = {
         "steps": num_steps,
