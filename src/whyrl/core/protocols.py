@@ -4,7 +4,6 @@ An optional ability is a small protocol of its own, tested with `isinstance`. Th
 make it once, outside any loop over steps. docs/architecture.md gives the reasons for this design.
 """
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -16,8 +15,6 @@ from whyrl.core.state import State
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-Act = Callable[[View], np.ndarray]
 
 
 class Steppable(Protocol):

@@ -124,18 +124,6 @@ class EvalSetup:
             needs_rules=needs_rules,
         )
 
-    def batched_player(self) -> Any:  # TEMP
-        return self.make_policy().act if self.plays_batches else None
-
-    def single_player(self) -> Any:  # TEMP
-        seed = derive_seed(self.settings.seed, "player")
-        return TrainedAgent(saved_policy_of(self.player), self.env_factory.planning_rules, seed=seed)
-
-
-class _Temp(EnvSettings):  # TEMP
-    algorithm: str = "ppo"
-    is_recurrent: bool = False
-
 
 def _settings(
     player: LoadedPlayer, env: object, env_args: Mapping[str, Any], overrides: Mapping[str, Any]
@@ -148,7 +136,7 @@ def _settings(
         )
     defaults = {"action_grid": _SEARCH_ACTION_GRID} if is_search_baseline(player) else {}
     data = {**defaults, "env": declare_environment(env), "env_args": dict(env_args), **overrides}
-    return validate_fields(_Temp, data, owner="eval")
+    return validate_fields(EnvSettings, data, owner="eval")
 
 
 def _agent_settings(

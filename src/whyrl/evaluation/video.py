@@ -28,11 +28,6 @@ class VideoRecorder:
     """Records episodes with the environment's `render`, or by drawing the observations if that fails."""
 
     def __init__(self, env_factory: EnvFactory, env_spaces: Spaces) -> None:
-        if not isinstance(env_spaces, Spaces):  # TEMP
-            from whyrl.core.spaces.actions import ActionLayout
-
-            with contextlib.closing(CheckedEnv(env_factory)) as checked:
-                env_spaces = Spaces(env_spaces, ActionLayout(checked.env.action_space))
         self._env_factory, self._env_spaces = env_factory, env_spaces
         self.fps = _DEFAULT_FPS
         try:
@@ -73,11 +68,6 @@ class VideoRecorder:
         max_frames: int = MAX_FRAMES,
     ) -> Iterator[np.ndarray]:
         """Yield an RGB frame [height, width, 3] after the reset and after each step of one episode."""
-        if hasattr(policy, "as_bot"):  # TEMP
-            from whyrl.players.user_function import RawFunctionPolicy
-
-            policy.reset()
-            policy = RawFunctionPolicy(policy.act, policy.action_space)
         observations, actions = self._env_spaces.observations, self._env_spaces.actions
         picture = ObservationPicture(observations)
         with contextlib.closing(CheckedEnv(self._env_factory, render=self._can_render)) as checked:

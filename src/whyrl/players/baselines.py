@@ -45,6 +45,3 @@ class FirstActionPolicy:
     def act(self, view: View) -> np.ndarray:
         """Return the lowest legal value of each discrete choice, and the lower bound of each other entry."""
         return lowest_actions(self._actions, view.legal)
-
-
-from whyrl.players.raw_actions import ReplayPolicy as Retracing  # noqa

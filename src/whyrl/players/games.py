@@ -184,6 +184,3 @@ class GameFunctionPolicy:
                 )
             moves.append(move)
         return np.array(moves)[:, None]
-
-
-Contender = Any  # TEMP

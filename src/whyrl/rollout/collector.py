@@ -130,5 +130,4 @@ class Collector:
 
     def _act(self, policy: Policy) -> np.ndarray:
         planning_state = self._planning_state_of(self.obs) if self._planning_state_of else None
-        view = View(self.obs, self.legal, planning_state, self._elapsed)
-        return policy(view) if callable(policy) else policy.act(view)
+        return policy.act(View(self.obs, self.legal, planning_state, self._elapsed))

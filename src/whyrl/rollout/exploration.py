@@ -1,8 +1,6 @@
 """Collecting real transitions to fit a model to."""
 
 import math
-from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +10,6 @@ from whyrl.core.seeding import derive_seed
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.players.baselines import RandomPolicy
 from whyrl.players.random_explorer import ExploringPolicy
-from whyrl.players.random_explorer import RandomExplorer as RandomExplorer
 from whyrl.rollout.collector import Collector
 from whyrl.system.memory import require_memory
 
@@ -24,7 +21,6 @@ def collect_transitions(
     steps: int,
     seed: int,
     policy: Policy | None = None,
-    player: Any = None,
     epsilon: float | None = None,
 ) -> Experience:
     """Return at least `steps` transitions, ordered by time and then by environment.
@@ -32,7 +28,6 @@ def collect_transitions(
     Without a `policy`, every action is random. With one, a fraction `epsilon` of them are. If `epsilon` is
     None, each episode samples its own.
     """
-    policy = SimpleNamespace(act=player) if player else policy
     require_memory(8 * steps * env_spaces.transition_bytes, what=f"{steps:,} steps", fix="Take fewer.")
     rng = np.random.default_rng(derive_seed(seed, "exploring"))
     if policy is None:

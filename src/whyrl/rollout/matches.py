@@ -1,6 +1,6 @@
 """The loop that plays many turn-based games at once over their rules, and matches made of such games."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +9,6 @@ from whyrl.core.protocols import Policy
 from whyrl.core.records import View
 from whyrl.core.rules import PlanningState, Rules
 from whyrl.rollout.openings import Openings
-
-Choose = Callable[[PlanningState], np.ndarray]
 
 
 class GameResults(NamedTuple):
@@ -93,7 +91,7 @@ def play_games(
                 continue
             planning_state = PlanningState(rules, positions[games], [histories[game] for game in games])
             view = View(np.empty((len(games), 0)), observed.legal[games], planning_state)
-            action = policy(planning_state) if callable(policy) else policy.act(view)[:, 0]
+            action = policy.act(view)[:, 0]
             positions[games], reward = rules.play(positions[games], action)
             returns[games] += np.where(observed.to_play[games], -reward, reward)
             lengths[games] += 1

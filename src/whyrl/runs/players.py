@@ -207,13 +207,3 @@ def _as_agent_observes(env_factory: EnvFactory, agent: TrainedAgent) -> EnvFacto
 
 def _trained_elsewhere(agent: TrainedAgent, env_factory: EnvFactory) -> InputError:
     return InputError(f"The agent was trained on {agent.settings.env}, so it cannot play {env_factory.name}.")
-
-
-def contender_for(player: Any, env_factory: Any, *, seed: int) -> Any:  # TEMP
-    from types import SimpleNamespace
-
-    from whyrl.core.protocols import inspect_policy
-    from whyrl.core.records import game_view
-
-    policy = make_policy(player, env_factory, [seed])
-    return SimpleNamespace(ponder=lambda state: inspect_policy(policy, game_view(state)))

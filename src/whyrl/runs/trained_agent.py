@@ -33,8 +33,9 @@ class TrainedAgent:
     It acts greedily, except in Rock-Paper-Scissors, where it samples its throws. It never learns.
     """
 
-    def __init__(self, saved: SavedPolicy, rules: Rules | None = None, *, seed: int | None = None) -> None:
-        self._saved, self._rules = saved, rules
+    def __init__(self, saved: SavedPolicy, *, seed: int | None = None) -> None:
+        self._saved = saved
+        self._rules: Rules | None = None  # loaded when they are first needed
         self._observations, self._actions = saved.env_spaces.observations, saved.env_spaces.actions
         self._task = task_of(saved.settings.env, saved.env_spaces.num_players)
         self._is_turn_based = self._task.kind is TaskKind.TURN_BASED_GAME

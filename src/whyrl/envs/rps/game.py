@@ -6,7 +6,6 @@ from gymnasium import spaces
 from whyrl.core.records import View
 from whyrl.core.task import Task, TaskKind
 
-RPS = "rps"
 THROWS = ("rock", "paper", "scissors")  # Each beats the one before it.
 TASK = Task(TaskKind.REPEATED_MATRIX_GAME, THROWS, payoffs=((0, -1, 1), (1, 0, -1), (-1, 1, 0)))
 PAYOFF = np.array(TASK.payoffs, np.float32)  # [own throw, opponent's throw]
