@@ -81,6 +81,7 @@ def test_evaluation_logging_and_saving_do_not_change_what_is_learned(algorithm):
     }
 
     assert_same_state(quiet, train_tiny(algorithm, sample_envs.RewindableWalk, "b", **busy, **common))
+    assert list(Path("b/videos").glob("step-*.gif"))
 
 
 @posix_only
