@@ -135,9 +135,10 @@ def _describe_targets(
     for name, kind in {node.variable: node.kind for node in targets}.items():
         difference = sum(node.difference for node in targets if node.variable == name)
         opening = f"Through {causes[name]}," if name in causes else f"Compared with {alternative},"
-        if name in causes and not difference:
+        if not difference:
             target = "Whether the episode ends" if kind == "ending" else f'The reward "{name}"'
-            sentences.append(f"{target} depends on {causes[name]}, but does not change {within_horizon}.")
+            dependence = f" depends on {causes[name]}, but" if name in causes else ""
+            sentences.append(f"{target}{dependence} does not change {within_horizon}.")
         elif kind == "ending":
             amount = f"{format_percent(min(abs(difference), 1))} {'more' if difference > 0 else 'less'}"
             sentences.append(
