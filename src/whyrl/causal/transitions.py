@@ -110,9 +110,7 @@ class Transitions(NamedTuple):
 
     inputs: np.ndarray  # [rows, inputs] float64
     outputs: np.ndarray  # [rows, outputs] float64
-    block: (
-        np.ndarray
-    )  # [rows]: consecutive steps are correlated, so they share a block and are split together
+    block: np.ndarray  # [rows]: consecutive steps are correlated, so they are held out in blocks
 
     def select(self, rows: np.ndarray | slice) -> "Transitions":
         """Return the rows that an index array, a mask or a slice picks."""

@@ -203,7 +203,7 @@ class MuZeroPolicy:
 
 
 class TorchLatentNetworks:
-    """The dynamics and prediction functions on arrays, run by PyTorch. It serves where no kernel does."""
+    """Dynamics and prediction on arrays, run by PyTorch: for residual, large or GPU networks."""
 
     def __init__(self, network: Network, reward_bins: np.ndarray, value_bins: np.ndarray) -> None:
         self._network, self._reward_bins, self._value_bins = network, reward_bins, value_bins
@@ -228,6 +228,5 @@ class TorchLatentNetworks:
 
 
 def _to_tensor(network: Network, latent: np.ndarray) -> Tensor:
-    return network.tensor(latent).movedim(
-        -1, 1
-    )  # The tensors are channels-last in memory, so this copies nothing.
+    # The tensors are channels-last in memory, so moving the axis copies nothing.
+    return network.tensor(latent).movedim(-1, 1)

@@ -53,9 +53,7 @@ class StatePlane(NamedTuple):
 class Drift(NamedTuple):
     """The errors of an open-loop unroll. Each is [3, horizon]: the quartiles after 1, 2, ... steps."""
 
-    latent: (
-        np.ndarray
-    )  # the distance to the real observation's latent state, over the std of the latent states
+    latent: np.ndarray  # the distance to the real observation's latent state, in stds of the latent states
     standing_still: np.ndarray  # the same for a baseline whose latent state never changes
     value: np.ndarray  # the absolute difference between the values of the two latent states
 

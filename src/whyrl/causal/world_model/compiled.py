@@ -18,6 +18,7 @@ _kernel = njit_without_allocation(cache=True, error_model="numpy", fastmath={"co
 def _attend(scores: np.ndarray, is_parent: np.ndarray, num_states: int, total: np.ndarray) -> None:
     """Turn `scores` in place into attention times the number of parents. The action's weight comes last."""
     num_parents = _ONE
+    # A softmax in which the action's score is 0. `total` holds the maximum first, and then the sum.
     for lane in range(WIDTH):
         scores[num_states * WIDTH + lane] = total[lane] = 0
     for state in range(num_states):

@@ -48,9 +48,7 @@ class Influences(NamedTuple):
     """How much each state influences each output, under each action."""
 
     actions: list[str]  # such as "action=left" or "throttle=0.5"
-    weights: (
-        np.ndarray
-    )  # [actions, outputs, states]: relative to the action under which that parent matters most
+    weights: np.ndarray  # [actions, outputs, states]: relative to that edge's largest effect under any action
     attention: np.ndarray | None  # [actions, outputs, states + 1], if the network has attention
 
     def action_influence_model(self, model: WorldModel, threshold: float) -> dict[str, Graph]:
