@@ -1,6 +1,6 @@
-"""A ladder of tiny environments with known answers. Each rung needs one more thing than the last.
+"""Probe environments: a ladder of tiny tasks with known answers, each needing one more ability than the last.
 
-The lowest rung that an agent fails names the part of it that is broken. Every rung's discount is 0.9.
+The lowest rung that an agent fails points to the part of it that is broken. Every rung's discount is 0.9.
 """
 
 from dataclasses import dataclass, field
@@ -13,11 +13,15 @@ GAMMA = 0.9
 
 
 def at(*values):
+    """Return an observation with the given entries."""
     return np.array(values, np.float32)
 
 
 class Probe(gymnasium.Env):
-    """`cue` is a coin toss for each episode. A rung says what is seen, and what a step earns."""
+    """The base of the probes. A subclass overrides `see`, the observation, and `earn`, the result of a step.
+
+    `cue` is a coin toss that is made for each episode.
+    """
 
     observation_space = spaces.Box(-1, 1, (1,))
     action_space = spaces.Discrete(2)
@@ -47,11 +51,15 @@ class Probe(gymnasium.Env):
 
 
 class ConstantReward(Probe):
+    """One step with a reward of 1: the value loss and the optimiser work."""
+
     def earn(self, action):
         return 1.0, True, False
 
 
 class RewardIsSeen(Probe):
+    """One step whose reward is the observation: the value depends on the observation."""
+
     def see(self):
         return at(2 * self.cue - 1)
 
@@ -60,6 +68,8 @@ class RewardIsSeen(Probe):
 
 
 class RewardComesLater(Probe):
+    """A reward of 1 on the third step: discounting works."""
+
     def see(self):
         return at(self.time / 3)
 
@@ -74,11 +84,13 @@ class TimeLimit(Probe):
         self.pretend_it_ends = pretend_it_ends
 
     def earn(self, action):
-        over = self.time == 4
-        return 1.0, over and self.pretend_it_ends, over
+        is_over = self.time == 4
+        return 1.0, is_over and self.pretend_it_ends, is_over
 
 
 class Bandit(Probe):
+    """One step in which one action pays: the policy learns."""
+
     action_space = spaces.Discrete(3, start=-1)
 
     def earn(self, action):
@@ -86,6 +98,8 @@ class Bandit(Probe):
 
 
 class MatchTheCue(RewardIsSeen):
+    """One step in which the observed action pays: the policy depends on the observation."""
+
     def earn(self, action):
         return float(action == self.cue), True, False
 
@@ -101,8 +115,11 @@ class Patience(Probe):
 
 
 class ForbiddenPrize(Probe):
-    """Half the episodes begin in the last state, where action 2 pays 10. The rest begin a step earlier,
-    and find it forbidden when they arrive. A target that ignores the mask values their start at 9."""
+    """Half the episodes begin in the last state, where action 2 pays 10.
+
+    The rest begin a step earlier, and find that action illegal when they arrive. A target that ignores the action
+    mask values their start at 9, not 0.9.
+    """
 
     action_space = spaces.Discrete(3)
 
@@ -115,10 +132,13 @@ class ForbiddenPrize(Probe):
     def earn(self, action):
         assert self.info()["action_mask"][action], "an illegal action"
         is_last = bool(self.cue or self.time)
-        return (0.0, 1.0, 10.0)[action] * is_last, is_last, False
+        reward = (0.0, 1.0, 10.0)[action] if is_last else 0.0
+        return reward, is_last, False
 
 
 class RememberTheCue(Probe):
+    """The action that pays on the second step is observed only on the first."""
+
     def see(self):
         return at(2 * self.cue - 1 if self.time == 0 else 0)
 
@@ -141,6 +161,8 @@ class CueOnAHugeOffset(MatchTheCue):
 
 
 class CueInAnImage(MatchTheCue):
+    """The action that pays is the bright half of an image."""
+
     observation_space = spaces.Box(0, 255, (6, 6, 3), np.uint8)
 
     def see(self):
@@ -160,25 +182,28 @@ class HitTheCorner(Probe):
 
 @dataclass(frozen=True)
 class Rung:
+    """A probe environment, its known answers, and what an agent needs to find them."""
+
     env: type
     best_return: float | None  # None where it depends on the cue
     values: list = field(default_factory=list)  # (observation, value) under the best policy
+    steps: int = 1600  # of training
     settings: dict = field(default_factory=dict)
     tolerance: float = 0.05
-    mask: list | None = None
+    mask: list | None = None  # under which the values hold
 
 
 LADDER = [
     Rung(ConstantReward, 1, [(at(0), 1)]),
     Rung(RewardIsSeen, None, [(at(-1), -1), (at(1), 1)]),
-    Rung(RewardComesLater, 1, [(at(0), 0.81), (at(1 / 3), 0.9), (at(2 / 3), 1)]),
-    Rung(TimeLimit, 5, [(at(0), 10)]),
+    Rung(RewardComesLater, 1, [(at(0), 0.81), (at(1 / 3), 0.9), (at(2 / 3), 1)], steps=3200),
+    Rung(TimeLimit, 5, [(at(0), 10)], steps=6400),
     Rung(Bandit, 1, [(at(0), 1)]),
     Rung(MatchTheCue, 1, [(at(-1), 1), (at(1), 1)]),
-    Rung(Patience, 1, [(at(0), 0.9)]),
-    # A critic is not shown the mask, so it overrates the last state where a stretch ends on it.
-    Rung(ForbiddenPrize, None, [(at(0), 0.9)], tolerance=0.5, mask=[1, 1, 0]),
-    Rung(RememberTheCue, 1, settings={"frame_stack": 2}),
+    Rung(Patience, 1, [(at(0), 0.9)], steps=3200),
+    # A critic does not see the mask, so it overrates the last state when a rollout ends on it.
+    Rung(ForbiddenPrize, None, [(at(0), 0.9)], steps=3200, tolerance=0.5, mask=[1, 1, 0]),
+    Rung(RememberTheCue, 1, steps=3200, settings={"frame_stack": 2}),
     Rung(CueOnAHugeOffset, 1),
     Rung(CueInAnImage, 1),
     Rung(HitTheCorner, 1),

@@ -1,4 +1,4 @@
-"""Encoders as users write them."""
+"""Custom encoders, as users write them."""
 
 import torch
 from torch import nn
@@ -20,6 +20,8 @@ class Moody(nn.Module):
 
 
 class Lazy(nn.Module):
+    """Takes no input shape, and learns it from its first batch."""
+
     def __init__(self):
         super().__init__()
         self.layer = nn.LazyLinear(16)
@@ -29,6 +31,8 @@ class Lazy(nn.Module):
 
 
 class ManyParts(nn.Module):
+    """Takes a dict of two images and a vector."""
+
     def __init__(self, input_shape):
         super().__init__()
         assert input_shape == {"camera": (3, 9, 7), "depth": (2, 5, 5), "vector": (14,)}
@@ -38,11 +42,15 @@ class ManyParts(nn.Module):
 
 
 class NotFlat(nn.Module):
+    """Returns features of the wrong shape."""
+
     def forward(self, inputs):
         return inputs[:, None]
 
 
 class GoesNaN(Lazy):
+    """Returns NaN from its eleventh training pass on."""
+
     calls = 0
 
     def forward(self, inputs):

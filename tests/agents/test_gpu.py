@@ -1,11 +1,11 @@
-"""`--gpu 0`. These are skipped where PyTorch sees no CUDA device."""
+"""Training with `--gpu 0`. These tests are skipped where PyTorch sees no CUDA device."""
 
 import probes
 import pytest
 import sample_envs
 import torch
 from helpers import train_tiny
-from test_probe_ladder import climb
+from test_probe_ladder import train_on_probe
 
 import whyrl
 from whyrl.catalog import ALGORITHMS
@@ -18,7 +18,7 @@ def test_it_learns_on_the_gpu_and_plays_on_the_cpu(algorithm):
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
 
-    run, agent = climb(algorithm, probes.Patience, gpu=0)
+    run, agent = train_on_probe(algorithm, probes.Patience, gpu=0)
 
     assert torch.cuda.max_memory_allocated() > before
     assert (run.mean_return, agent.settings.gpu) == (1, -1)

@@ -40,7 +40,7 @@ def agent_after_a_rollout(agent_class, action_space=THREE_ACTIONS, *, legal=True
         settings = whyrl.PPOSettings(**settings)
     else:
         settings = whyrl.DQNSettings(learning_starts=0, buffer_size=21, batch_size=21, **settings)
-    env_spaces = Spaces(ObservationLayout(spaces.Box(-9, 9, (4,))), ActionLayout(action_space), 1)
+    env_spaces = Spaces(ObservationLayout(spaces.Box(-9, 9, (4,))), ActionLayout(action_space))
     agent, rollout = agent_class(env_spaces, settings), env_spaces.empty_experience(7, 3)
     agent.apply_schedules(settings, Progress(0, 1))
     rng, weights = np.random.default_rng(0), agent.policy.network.flat

@@ -1,4 +1,4 @@
-"""Every algorithm in the catalog climbs every rung of probes.py."""
+"""Every algorithm in the catalog solves every probe environment in probes.py."""
 
 import probes
 import pytest
@@ -8,6 +8,9 @@ from probes import GAMMA, LADDER, at
 import whyrl
 from whyrl.catalog import ALGORITHMS
 
+RUNGS = {rung.env: rung for rung in LADDER}
+MAX_STEPS = max(rung.steps for rung in LADDER)
+STEP_FACTORS = {"causal-ppo": 2, "muzero": 4}  # A model has to be learned before its values can be right.
 _COMMON = {
     "gamma": GAMMA,
     "num_envs": 8,
@@ -17,8 +20,8 @@ _COMMON = {
     "eval_every": 10**6,
     "workers": 0,
 }
-CLIMBING_GEAR = {
-    # With lambda 1, a value depends on the rewards seen rather than on other states' values.
+PROBE_SETTINGS = {
+    # With lambda 1, a value depends on the observed rewards rather than on other states' values.
     "ppo": _COMMON | {"rollout_steps": 16, "epochs": 4, "entropy_weight": 0, "gae_lambda": 1},
     "dqn": _COMMON
     | {
@@ -34,7 +37,7 @@ CLIMBING_GEAR = {
     | {"rollout_steps": 4, "updates_per_rollout": 2, "n_step": 3, "buffer_size": 1000, "action_grid": 3}
     | {"simulations": 4, "play_simulations": 4, "eval_episodes": 10, "temperature": 1},
 }
-CLIMBING_GEAR["causal-ppo"] = CLIMBING_GEAR["ppo"] | {
+PROBE_SETTINGS["causal-ppo"] = PROBE_SETTINGS["ppo"] | {
     "rollout_steps": 100,
     "rediscover_growth": 100,
     "ensemble_size": 1,
@@ -44,8 +47,8 @@ CLIMBING_GEAR["causal-ppo"] = CLIMBING_GEAR["ppo"] | {
     "imagined_envs": 8,
     "imagined_steps": 16,
 }
-CLIMBING_GEAR["attention-dqn"] = CLIMBING_GEAR["dqn"] | {"frame_stack": 1, "width": 16, "heads": 2}
-CLIMBING_GEAR["muzero"] = CLIMBING_GEAR["alphazero"] | {
+PROBE_SETTINGS["attention-dqn"] = PROBE_SETTINGS["dqn"] | {"frame_stack": 1, "width": 16, "heads": 2}
+PROBE_SETTINGS["muzero"] = PROBE_SETTINGS["alphazero"] | {
     "latent_size": 8,
     "unroll_steps": 2,
     "batch_size": 32,
@@ -57,12 +60,14 @@ CLIMBING_GEAR["muzero"] = CLIMBING_GEAR["alphazero"] | {
 }
 
 
-def climb(algorithm, env, *, env_args=None, **settings):
+def train_on_probe(algorithm, env, *, env_args=None, **settings):
+    """Train with the probe's own budget of steps, and return the run and its loaded agent."""
     if env is probes.CueInAnImage:
         settings |= {"learning_rate": 1e-3, "threads": 1}
-    settings = CLIMBING_GEAR[algorithm] | settings
+    settings = PROBE_SETTINGS[algorithm] | settings
+    steps = min(RUNGS[env].steps * STEP_FACTORS.get(algorithm, 1), MAX_STEPS)
     run = whyrl.train(
-        algorithm, env, env_args=env_args, steps=6400, settings=settings, out="run", progress=False
+        algorithm, env, env_args=env_args, steps=steps, settings=settings, out="run", progress=False
     )
     return run, whyrl.load(run)
 
@@ -72,31 +77,41 @@ def assert_values(agent, values, tolerance=0.05, mask=None):
         assert agent.inspect(observation, mask)["value"] == pytest.approx(value, rel=0.03, abs=tolerance)
 
 
+OTHER_RUNGS = [rung for rung in LADDER if rung.env is not probes.ForbiddenPrize]
+
+
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-@pytest.mark.parametrize("rung", LADDER, ids=lambda rung: rung.env.__name__)
-def test_climbs_the_rung(algorithm, rung):
+@pytest.mark.parametrize("rung", OTHER_RUNGS, ids=lambda rung: rung.env.__name__)
+def test_each_algorithm_solves_each_probe(algorithm, rung):
     if "frame_stack" in rung.settings and algorithm not in WITHOUT_RULES:
         pytest.skip("A search is given the whole state, so it has nothing to remember.")
-    if rung.env is probes.ForbiddenPrize and algorithm == "muzero":
-        pytest.skip("Below the root a learned model sees no mask, and nothing observed here foretells it.")
-    if algorithm == "causal-ppo" and rung.env in (
-        probes.RememberTheCue,
-        probes.CueInAnImage,
-        probes.ForbiddenPrize,
-    ):
-        pytest.skip(
-            "A causal model needs the whole state as variables, and all that decides a mask among them."
-        )
-    run, agent = climb(algorithm, rung.env, **rung.settings)
+    if algorithm == "causal-ppo" and rung.env in (probes.RememberTheCue, probes.CueInAnImage):
+        pytest.skip("A causal model needs the whole state as variables.")
 
-    assert_values(agent, rung.values, rung.tolerance, rung.mask)
+    run, agent = train_on_probe(algorithm, rung.env, **rung.settings)
+
+    assert_values(agent, rung.values, rung.tolerance)
     if rung.best_return is not None:
         assert run.mean_return == pytest.approx(rung.best_return)
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_without_bootstrapping_the_time_limit_rung_fails(algorithm):
-    _, agent = climb(algorithm, probes.TimeLimit, env_args={"pretend_it_ends": True})
+def test_each_algorithm_respects_the_action_mask_in_acting_and_in_its_targets(algorithm):
+    rung = RUNGS[probes.ForbiddenPrize]
+
+    _, agent = train_on_probe(algorithm, rung.env)
+
+    assert agent.act(at(1), action_mask=[1, 1, 1]) == 2
+    assert agent.act(at(1), action_mask=[1, 1, 0]) == 1
+    assert agent.inspect(at(1), action_mask=[1, 0, 0])["action"] == 0
+    # A learned model cannot predict this mask, since nothing that is observed decides it.
+    if algorithm not in ("muzero", "causal-ppo"):
+        assert_values(agent, rung.values, rung.tolerance, rung.mask)
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_the_time_limit_probe_fails_without_bootstrapping(algorithm):
+    _, agent = train_on_probe(algorithm, probes.TimeLimit, env_args={"pretend_it_ends": True})
 
     assert agent.inspect(at(0))["value"] < 5
 
@@ -110,16 +125,16 @@ def test_without_bootstrapping_the_time_limit_rung_fails(algorithm):
         (probes.Patience, {"gamma": 0}),
     ],
 )
-def test_without_what_a_rung_is_about_it_fails(algorithm, env, handicap):
+def test_a_probe_fails_without_the_ability_that_it_tests(algorithm, env, handicap):
     if algorithm == "causal-ppo" and env is probes.RememberTheCue:
-        pytest.skip("It does not climb that rung.")
-    run, _ = climb(algorithm, env, eval_episodes=50, **handicap)
+        pytest.skip("A causal model needs the whole state as variables.")
+    run, _ = train_on_probe(algorithm, env, eval_episodes=50, **handicap)
 
     assert run.mean_return < 0.75
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "switch"),
+    ("algorithm", "option"),
     [
         ("ppo", {"clip_range": None, "kl_penalty": 1.0}),
         ("ppo", {"clip_range": None, "kl_penalty": 1.0, "kl_target": 0.02}),
@@ -135,8 +150,8 @@ def test_without_what_a_rung_is_about_it_fails(algorithm, env, handicap):
     ],
     ids=str,
 )
-def test_learns_with_each_part_switched(algorithm, switch):
-    run, agent = climb(algorithm, probes.Patience, **switch)
+def test_it_still_learns_with_each_option_changed(algorithm, option):
+    run, agent = train_on_probe(algorithm, probes.Patience, **option)
 
     assert run.mean_return == 1
     assert_values(agent, [(at(0), 0.9)])
@@ -151,24 +166,17 @@ def test_learns_with_each_part_switched(algorithm, switch):
         ("ppo", {"rnn_hidden_size": 8, "unroll_steps": 4, "gae_lambda": 0.5}),
     ],
 )
-def test_several_steps_at_once_reach_the_same_values(algorithm, settings, env, value):
-    _, agent = climb(algorithm, env, **settings)
+def test_multi_step_targets_and_sequences_reach_the_same_values(algorithm, settings, env, value):
+    _, agent = train_on_probe(algorithm, env, **settings)
 
     assert_values(agent, [(at(0), value)])
 
 
 @pytest.mark.parametrize("algorithm", ["ppo", "attention-dqn"])
 def test_a_gru_remembers_the_cue_without_stacked_frames(algorithm):
-    run, agent = climb(algorithm, probes.RememberTheCue, frame_stack=1, rnn_hidden_size=8, unroll_steps=4)
+    run, agent = train_on_probe(
+        algorithm, probes.RememberTheCue, frame_stack=1, rnn_hidden_size=8, unroll_steps=4
+    )
 
     assert run.mean_return == 1
     assert whyrl.evaluate(agent, episodes=40, seed=3).mean_return == 1
-
-
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_the_favourite_action_is_not_chosen_when_it_is_illegal(algorithm):
-    _, agent = climb(algorithm, probes.ForbiddenPrize)
-
-    assert agent.act(at(1), action_mask=[1, 1, 1]) == 2
-    assert agent.act(at(1), action_mask=[1, 1, 0]) == 1
-    assert agent.inspect(at(1), action_mask=[1, 0, 0])["action"] == 0

@@ -88,7 +88,7 @@ def test_frames_kept_once_give_the_stacks_that_were_seen(capacity, num_envs, fra
 
         assert np.array_equal(replay.obs(stored % capacity), rows.flat().obs[stored])
         assert np.array_equal(replay.final_obs(stored % capacity), rows.flat().final_obs[stored])
-    assert len(saved["frames/aside/pages/rows"]) <= min(capacity, rows.first.sum())
+    assert len(saved["frames/final_frames/pages/rows"]) <= min(capacity, rows.first.sum())
     assert len(saved["frames/ring/pages/rows"]) <= capacity + frames * num_envs
 
 
