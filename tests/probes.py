@@ -117,8 +117,8 @@ class Patience(Probe):
 class ForbiddenPrize(Probe):
     """Half the episodes begin in the last state, where action 2 pays 10.
 
-    The rest begin a step earlier, and find that action illegal when they arrive. A target that ignores the action
-    mask values their start at 9, not 0.9.
+    The rest begin a step earlier, and find that action illegal when they arrive. A target that ignores the
+    action mask values their start at 9, not 0.9.
     """
 
     action_space = spaces.Discrete(3)
