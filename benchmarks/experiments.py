@@ -17,7 +17,7 @@ from results_file import record
 from tasks import FIRST_SEED
 
 import whyrl
-from whyrl.experiments.report.sections import write_report
+from whyrl.experiments.report.api import write_report
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 

@@ -21,7 +21,7 @@ from results_file import record
 from safetensors.numpy import load_file
 
 import whyrl
-from whyrl.catalog import ALGORITHMS
+from whyrl.catalog.algorithms import ALGORITHMS
 
 
 class Case(NamedTuple):

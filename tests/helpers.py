@@ -16,13 +16,9 @@ import pytest
 from typer.testing import CliRunner
 
 import whyrl
-from whyrl.catalog import (
-    ALGORITHMS,
-    adapt_to_algorithm,
-    declare_environment,
-    find_algorithm,
-    find_environment,
-)
+from whyrl.catalog.adaptation import adapt_to_algorithm
+from whyrl.catalog.algorithms import ALGORITHMS, find_algorithm
+from whyrl.catalog.environments import declare_environment, find_environment
 from whyrl.cli.app import app
 from whyrl.envs.inspection.probe import probe_env
 from whyrl.envs.vector.vectorization import make_vec_env

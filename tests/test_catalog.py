@@ -6,7 +6,8 @@ import sample_games
 from helpers import open_env
 
 import whyrl
-from whyrl.catalog import ALGORITHMS, declare_algorithm, declare_environment, find_environment, task_of
+from whyrl.catalog.algorithms import ALGORITHMS, declare_algorithm
+from whyrl.catalog.environments import declare_environment, find_environment, task_of
 from whyrl.core.task import TaskKind
 
 

@@ -26,9 +26,9 @@ if TYPE_CHECKING:
     from whyrl.explanations.api import Explanation, explain
     from whyrl.exporting.onnx_export import export
     from whyrl.runs.trained_agent import TrainedAgent, load
+    from whyrl.training.launch.resume import resume
+    from whyrl.training.launch.train import train
     from whyrl.training.result import Interrupted, Run
-    from whyrl.training.resume import resume
-    from whyrl.training.train import train
 
 __all__ = [
     "AlphaZeroSettings",
@@ -71,8 +71,8 @@ _NAMES_BY_MODULE = {
     "runs.trained_agent": ("TrainedAgent", "load"),
     "evaluation.api": ("Evaluation", "evaluate"),
     "training.result": ("Interrupted", "Run"),
-    "training.resume": ("resume",),
-    "training.train": ("train",),
+    "training.launch.resume": ("resume",),
+    "training.launch.train": ("train",),
 }
 
 redirect_caches()  # Numba looks for its cache as soon as a kernel's module is imported.

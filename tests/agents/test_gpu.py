@@ -8,7 +8,7 @@ from helpers import train_tiny
 from test_probe_ladder import train_on_probe
 
 import whyrl
-from whyrl.catalog import ALGORITHMS
+from whyrl.catalog.algorithms import ALGORITHMS
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 

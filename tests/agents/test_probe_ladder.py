@@ -6,7 +6,7 @@ from helpers import WITHOUT_RULES
 from probes import GAMMA, LADDER, at
 
 import whyrl
-from whyrl.catalog import ALGORITHMS
+from whyrl.catalog.algorithms import ALGORITHMS
 
 RUNGS = {rung.env: rung for rung in LADDER}
 MAX_STEPS = max(rung.steps for rung in LADDER)

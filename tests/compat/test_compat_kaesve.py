@@ -8,7 +8,7 @@ import pytest
 import typer
 from helpers import ROOT, cli, cli_json, metrics_of, record_of
 
-from whyrl.catalog import find_environment
+from whyrl.catalog.environments import find_environment
 from whyrl.cli.app import app
 from whyrl.compat.arguments import SWITCHES
 from whyrl.compat.command_line import rewrite

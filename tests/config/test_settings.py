@@ -6,7 +6,8 @@ from helpers import assert_same_state, cli_json, metrics_of, record_of, tiny_fla
 from sample_envs import Walk
 
 import whyrl
-from whyrl.catalog import ALGORITHMS, ENVIRONMENTS
+from whyrl.catalog.algorithms import ALGORITHMS
+from whyrl.catalog.environments import ENVIRONMENTS
 from whyrl.config.env_settings import EnvSettings
 from whyrl.config.network_settings import NetworkSettings
 from whyrl.config.run_settings import RunSettings

@@ -14,7 +14,7 @@ import sample_networks
 from helpers import SAMPLES, cli, cli_json, new_process, state_of, tiny_flags, train_tiny
 
 import whyrl
-from whyrl.catalog import ALGORITHMS
+from whyrl.catalog.algorithms import ALGORITHMS
 from whyrl.config import user_code
 
 MARK_IMPORT = "\nopen('imported', 'w').close()\n"

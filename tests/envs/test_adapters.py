@@ -23,7 +23,7 @@ from helpers import (
 
 import whyrl
 from whyrl.analysis.env_checker import check_env
-from whyrl.catalog import declare_environment, find_environment
+from whyrl.catalog.environments import declare_environment, find_environment
 from whyrl.core.spaces.observations import ObservationLayout
 from whyrl.core.spaces.tree import space_from_json, space_to_json
 

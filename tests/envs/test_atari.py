@@ -12,7 +12,7 @@ from helpers import assert_same_state, cli, cli_json, metrics_of, open_env, reco
 
 import whyrl
 from whyrl.agents.dqn.policy import QPolicy
-from whyrl.catalog import find_environment
+from whyrl.catalog.environments import find_environment
 from whyrl.core.spaces.observations import ObservationLayout
 from whyrl.core.state import part_of, restore
 from whyrl.data.replay.packed import PackedFrames

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from helpers import WHYRL, cli, cli_json, variables_of
 
-from whyrl.catalog import find_environment
+from whyrl.catalog.environments import find_environment
 from whyrl.envs import aimtest
 
 BEST_ORDER = [1, 1, 1, 2, 4, 1, 1, 1, 1, 1, 3, 3, 2, 4, 2, 4, 2, 4] + [2] * 12

@@ -7,7 +7,7 @@ import sample_games
 from helpers import cli, cli_json, game_of, open_env, position_after
 
 import whyrl
-from whyrl.catalog import ALGORITHMS
+from whyrl.catalog.algorithms import ALGORITHMS
 from whyrl.core.rules import Rules, sample_legal_actions
 
 ALSO_IN_OPENSPIEL = [

@@ -11,7 +11,7 @@ from helpers import TINY, WITHOUT_RULES, assert_same_state, open_env, record_of,
 from sample_envs import Counter, Faulty, Walk
 
 import whyrl
-from whyrl.catalog import ALGORITHMS
+from whyrl.catalog.algorithms import ALGORITHMS
 from whyrl.envs.vector import gym_vec_env
 
 

@@ -8,7 +8,7 @@ import pytest
 from helpers import cli, cli_json, game_of, open_env, train_tiny
 
 import whyrl
-from whyrl.catalog import find_environment
+from whyrl.catalog.environments import find_environment
 from whyrl.core.rules import sample_legal_actions
 from whyrl.core.spaces.sampling import random_actions
 from whyrl.search.minimax import minimax

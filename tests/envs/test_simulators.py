@@ -6,7 +6,7 @@ import pytest
 from helpers import open_env
 
 import whyrl
-from whyrl.catalog import ENVIRONMENTS, find_environment
+from whyrl.catalog.environments import ENVIRONMENTS, find_environment
 from whyrl.core.spaces.sampling import random_actions
 
 COMPILED = [name for name, env in ENVIRONMENTS.items() if env.physics and env.gymnasium_id]

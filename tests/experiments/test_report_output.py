@@ -62,7 +62,7 @@ def test_an_unusable_output_path_is_refused_before_any_run_is_read(out, monkeypa
     fake_run("run", 1)
     Path("file").touch()
     monkeypatch.setattr(
-        "whyrl.experiments.report.sections.find_results", lambda _: pytest.fail("The runs were read.")
+        "whyrl.experiments.report.api.find_results", lambda _: pytest.fail("The runs were read.")
     )
 
     assert cli("report", "run", f"--out={out}").exit_code == 2

@@ -14,7 +14,7 @@ from probes import CueInAnImage
 from relay import COST, GAMMA, QUICK, STEPS, WORTH_OF_OPENING, Relay, by_the_wind
 
 import whyrl
-from whyrl.catalog import ALGORITHMS
+from whyrl.catalog.algorithms import ALGORITHMS
 from whyrl.core.seeding import derive_seed
 from whyrl.explanations.answers import Verdict
 from whyrl.explanations.session import ExplainSession

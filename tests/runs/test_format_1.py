@@ -12,7 +12,7 @@ import pytest
 from helpers import ROOT, cli_json, record_of, state_of
 
 import whyrl
-from whyrl.catalog import ALGORITHMS
+from whyrl.catalog.algorithms import ALGORITHMS
 from whyrl.runs.folder import RunFolder, versions
 from whyrl.runs.format_1_names import RENAMED_SETTINGS
 from whyrl.runs.metrics import read_metrics

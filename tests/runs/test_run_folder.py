@@ -13,7 +13,7 @@ from helpers import cli, metrics_of, new_process, record_of, train_tiny
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import whyrl
-from whyrl.catalog import ALGORITHMS
+from whyrl.catalog.algorithms import ALGORITHMS
 from whyrl.core.state import capture, restore, stateful
 from whyrl.core.version import FORMAT_VERSION
 from whyrl.runs.folder import RunFolder

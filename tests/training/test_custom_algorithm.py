@@ -10,7 +10,7 @@ import pytest
 from helpers import ROOT, assert_same_state, cli, cli_json, new_process, record_of
 
 import whyrl
-from whyrl.catalog import ENVIRONMENTS, BuiltInEnv
+from whyrl.catalog.environments import ENVIRONMENTS, BuiltInEnv
 from whyrl.config import user_code
 from whyrl.runs.tensor_files import read_header
 

@@ -25,7 +25,7 @@ from helpers import (
 )
 
 import whyrl
-from whyrl.catalog import ALGORITHMS
+from whyrl.catalog.algorithms import ALGORITHMS
 from whyrl.runs.tensor_files import read_arrays, read_header
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="signals and resource limits")

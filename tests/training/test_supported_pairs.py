@@ -8,7 +8,7 @@ import sample_envs
 from helpers import ROOT, assert_same_state, ctrl_c_at, metrics_of, state_of, train_tiny
 
 import whyrl
-from whyrl.catalog import ALGORITHMS
+from whyrl.catalog.algorithms import ALGORITHMS
 from whyrl.rollout.collector import Collector
 from whyrl.runs.policy_file import read_policy
 from whyrl.training.evaluator import Evaluator

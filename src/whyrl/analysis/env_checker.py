@@ -9,16 +9,10 @@ from typing import Any
 import numpy as np
 
 from whyrl.agents.algorithm import Algorithm
-from whyrl.catalog import (
-    ALGORITHMS,
-    action_names,
-    adapt_to_algorithm,
-    declare_environment,
-    declared_variables,
-    factorise,
-    find_environment,
-    variable_names,
-)
+from whyrl.catalog.adaptation import adapt_to_algorithm
+from whyrl.catalog.algorithms import ALGORITHMS
+from whyrl.catalog.environments import declare_environment, find_environment
+from whyrl.catalog.variables import action_names, declared_variables, factorise, variable_names
 from whyrl.causal.settings import CausalSettings
 from whyrl.config.env_settings import EnvSettings
 from whyrl.config.validation import validate_fields

@@ -20,12 +20,14 @@ _MIN_MODE_WIDTH = 0.003
 class InputEncoder:
     """Encodes a numeric or boolean variable as one standardised column, and a categorical one as one-hot.
 
-    Each real among the first `magnified` variables gets a second column. If its data has a sharp mode, as a
+    Each real among the first `num_log_scaled` variables gets a second column. If its data has a sharp mode, as a
     height has at the ground, that column is the signed log distance from the mode. Otherwise it is zero.
     """
 
-    def __init__(self, variables: Sequence[Variable], *, magnified: int = 0) -> None:
-        self._log_variables = np.flatnonzero([variable.kind == "real" for variable in variables[:magnified]])
+    def __init__(self, variables: Sequence[Variable], *, num_log_scaled: int = 0) -> None:
+        self._log_variables = np.flatnonzero(
+            [variable.kind == "real" for variable in variables[:num_log_scaled]]
+        )
         widths = np.array([max(1, len(variable.categories)) for variable in variables], np.int64)
         widths[self._log_variables] = 2
         self._column_variable = np.repeat(np.arange(len(variables)), widths)

@@ -29,23 +29,23 @@ _MAX_MISMATCH_FRACTION = 0.02  # A rounded observation can fall on the other sid
 class BoundRule:
     """A rule whose parameters are bound to columns of a transition.
 
-    `places` maps each parameter to its index among the inputs followed by the outputs. It is passed only for
+    `columns` maps each parameter to its index among the inputs followed by the outputs. It is passed only for
     a rule that reads a learned outcome; otherwise the parameters are matched to the variables by name.
     """
 
     def __init__(
-        self, name: str, rule: Rule, schema: Schema, places: Mapping[str, int] | None = None
+        self, name: str, rule: Rule, schema: Schema, columns: Mapping[str, int] | None = None
     ) -> None:
         self.name, self._rule = name, rule
         self._variables = (*schema.inputs, *schema.outputs)
-        self.is_learned = places is not None
-        self.places = places or {parameter: self._column_of(parameter) for parameter in input_names(rule)}
+        self.is_learned = columns is not None
+        self.columns = columns or {parameter: self._column_of(parameter) for parameter in input_names(rule)}
 
     def __call__(self, inputs: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         """Return the rule's value [rows] on `inputs` [rows, inputs] and `outputs` [rows, outputs]."""
         arguments: dict[str, np.ndarray] = {}
         num_inputs = inputs.shape[1]
-        for parameter, column in self.places.items():
+        for parameter, column in self.columns.items():
             values = inputs[:, column] if column < num_inputs else outputs[:, column - num_inputs]
             arguments[parameter] = values.astype(_python_type(self._variables[column]))
         try:

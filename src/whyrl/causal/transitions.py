@@ -72,7 +72,7 @@ class Schema:
         """The names of `outputs`. The next value of `x` is written `x'`."""
         return [variable.name for variable in self.outputs]
 
-    def as_data(self) -> dict[str, list[VariableData]]:
+    def to_dict(self) -> dict[str, list[VariableData]]:
         """Return the schema in the form that JSON files hold."""
 
         def encode(variables: tuple[Variable, ...]) -> list[VariableData]:
@@ -84,8 +84,8 @@ class Schema:
         return {"state": encode(self.state), "action": encode(self.action), "outcomes": encode(self.outcomes)}
 
     @staticmethod
-    def from_data(data: dict[str, list[VariableData]]) -> "Schema":
-        """Return the schema that `as_data` wrote."""
+    def from_dict(data: dict[str, list[VariableData]]) -> "Schema":
+        """Return the schema that `to_dict` wrote."""
 
         def decode(variables: list[VariableData]) -> tuple[Variable, ...]:
             return tuple(

@@ -23,7 +23,8 @@ def command(
 
 
 def _list_catalog() -> CommandResult:
-    from whyrl.catalog import ALGORITHMS, ENVIRONMENTS
+    from whyrl.catalog.algorithms import ALGORITHMS
+    from whyrl.catalog.environments import ENVIRONMENTS
     from whyrl.presets import named_presets_of, presets_of
     from whyrl.zoo import PREFIX, shipped_agents
 
@@ -66,7 +67,7 @@ def _list_settings(name: str) -> CommandResult:
     from pydantic import BaseModel
 
     from whyrl.analysis.discovery.settings import DiscoverySettings
-    from whyrl.catalog import declare_algorithm, find_algorithm
+    from whyrl.catalog.algorithms import declare_algorithm, find_algorithm
     from whyrl.experiments.job import Job
     from whyrl.explanations.settings import ExplainSettings
 

@@ -26,7 +26,7 @@ def command(
     """Compare runs: a table, and a page with curves and statistics."""
 
     def work() -> CommandResult:
-        from whyrl.experiments.report.sections import write_report
+        from whyrl.experiments.report.api import write_report
 
         paths = [Path(folder) for folder in folders]
         default_out = paths[0] / "report" if len(paths) == 1 else Path("report")

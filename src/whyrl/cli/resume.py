@@ -30,7 +30,7 @@ def command(
     """Continue a stopped run, or extend a finished one."""
 
     def work() -> CommandResult:
-        from whyrl.training.resume import resume
+        from whyrl.training.launch.resume import resume
 
         return train_and_summarize(
             lambda: resume(

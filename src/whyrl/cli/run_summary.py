@@ -21,7 +21,7 @@ class _TaskSummary(NamedTuple):
 
 def train_and_summarize(train: Callable[[], "Run"]) -> CommandResult:
     """Call `train`, and return the run's score, its files and the commands to try next."""
-    from whyrl.catalog import score_caveat, task_of
+    from whyrl.catalog.environments import score_caveat, task_of
     from whyrl.runs.folder import RunFolder
     from whyrl.runs.policy_file import read_policy_settings
     from whyrl.training.result import Interrupted
@@ -106,4 +106,4 @@ def _describe_interval(interval: tuple[float, float] | None) -> str:
 
 
 def _to_json(run: "Run") -> dict[str, Any]:
-    return {"run": str(run.path)} | run.as_data()
+    return {"run": str(run.path)} | run.to_dict()

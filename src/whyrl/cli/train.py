@@ -30,7 +30,7 @@ def command(
     """
 
     def work() -> CommandResult:
-        from whyrl.training.train import train
+        from whyrl.training.launch.train import train
 
         is_env_only = env is None and algorithm is not None and not _is_algorithm(algorithm)
         return train_and_summarize(
@@ -53,7 +53,7 @@ def command(
 def _is_algorithm(name: str) -> bool:
     """Return whether the command's only argument names an algorithm, and not an environment."""
     from whyrl.agents.algorithm import Algorithm
-    from whyrl.catalog import ALGORITHMS
+    from whyrl.catalog.algorithms import ALGORITHMS
     from whyrl.config import user_code
 
     if user_code.is_code_name(name) and name.rpartition(":")[2].isidentifier():  # not module:GymnasiumId-v0

@@ -1,7 +1,7 @@
 """Saving and restoring an object's state as named arrays.
 
 A class declares its saved names with `@stateful(...)`. Those names are the file format, so changing one needs
-a migration, while the attribute behind it may be renamed or moved freely. Nothing can be left out by accident:
+a migration, while the attribute behind it may be renamed or moved freely. Nothing is left out by accident:
 a public attribute that is not declared is an error, and so is a saved array that nothing reads.
 """
 

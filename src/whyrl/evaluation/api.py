@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from whyrl.catalog import score_caveat
+from whyrl.catalog.environments import score_caveat
 from whyrl.config import user_code
 from whyrl.config.env_settings import EnvSettings
 from whyrl.config.types import parse_int

@@ -5,15 +5,10 @@ import weakref
 from collections.abc import Mapping
 from typing import Any
 
-from whyrl.catalog import (
-    adapt_environment,
-    adapt_to_algorithm,
-    declare_environment,
-    declared_variables,
-    find_algorithm,
-    open_environment,
-    task_of,
-)
+from whyrl.catalog.adaptation import adapt_environment, adapt_to_algorithm, open_environment
+from whyrl.catalog.algorithms import find_algorithm
+from whyrl.catalog.environments import declare_environment, task_of
+from whyrl.catalog.variables import declared_variables
 from whyrl.config import user_code
 from whyrl.config.env_settings import EnvSettings
 from whyrl.config.validation import validate, validate_fields

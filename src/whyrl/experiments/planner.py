@@ -6,7 +6,8 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from whyrl.catalog import find_algorithm, preset_name
+from whyrl.catalog.algorithms import find_algorithm
+from whyrl.catalog.environments import preset_name
 from whyrl.config import user_code
 from whyrl.config.files import merge, nest_dotted_key
 from whyrl.config.train_flags import parse_train_flags

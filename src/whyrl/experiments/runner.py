@@ -18,7 +18,7 @@ from whyrl.experiments.run_spec import RunSpec
 from whyrl.experiments.run_status import FINISHED, read_status
 from whyrl.runs.folder import RunFolder
 from whyrl.runs.tensor_files import read_header
-from whyrl.training.train import train
+from whyrl.training.launch.train import train
 from whyrl.viz.progress import ProgressDisplay
 
 _LOCK_TIMEOUT_SECONDS = 150.0

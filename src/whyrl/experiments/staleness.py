@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from whyrl.catalog import find_environment
+from whyrl.catalog.environments import find_environment
 from whyrl.config import user_code
 from whyrl.core.errors import InputError, join_truncated, notice
 from whyrl.envs.inspection.diagnosis import diagnose_env

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from whyrl.catalog import factorise, find_algorithm
+from whyrl.catalog.algorithms import find_algorithm
+from whyrl.catalog.variables import factorise
 from whyrl.core.protocols import Policy, VecEnv
 from whyrl.core.records import View
 from whyrl.core.rules import PlanningState, Rules

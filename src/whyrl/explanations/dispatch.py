@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TextIO
 
 from whyrl.agents.algorithm import Algorithm
-from whyrl.catalog import ALGORITHMS, find_algorithm
+from whyrl.catalog.algorithms import ALGORITHMS, find_algorithm
 from whyrl.core.errors import InputError, notice
 from whyrl.core.task import TaskKind
 from whyrl.evaluation.setup import EvalSetup

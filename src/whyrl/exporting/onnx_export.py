@@ -10,7 +10,7 @@ from typing import Any
 from torch import Tensor
 
 from whyrl.agents.abilities import SamplesActions
-from whyrl.catalog import find_algorithm
+from whyrl.catalog.algorithms import find_algorithm
 from whyrl.config import user_code
 from whyrl.core.errors import InputError, import_extra, notice
 from whyrl.core.protocols import TraceableDynamics, TraceablePolicy

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from whyrl import zoo
-from whyrl.catalog import declare_environment, find_environment
+from whyrl.catalog.environments import declare_environment, find_environment
 from whyrl.core.errors import InputError
 from whyrl.envs.factory import EnvFactory
 from whyrl.play.sessions.setup import FALLBACK_PLAYER, SessionSetup

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from whyrl.catalog import score_caveat
+from whyrl.catalog.environments import score_caveat
 from whyrl.config import user_code
 from whyrl.core.errors import notice
 from whyrl.core.intervals import mean_interval

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 from functools import cached_property, partial
 from typing import Any
 
-from whyrl.catalog import declare_environment, find_environment
+from whyrl.catalog.environments import declare_environment, find_environment
 from whyrl.config import user_code
 from whyrl.core.errors import InputError
 from whyrl.core.protocols import Policy

@@ -38,7 +38,7 @@ class CausalFiles:
     ) -> None:
         """Write the graph that has these `edges`, and the evidence for each edge with `metadata`."""
         write_json(
-            self.edges, metadata | {"variables": schema.as_data(), "edges": edge_list(schema, evidence)}
+            self.edges, metadata | {"variables": schema.to_dict(), "edges": edge_list(schema, evidence)}
         )
         write_json(self.graph, edges_to_graph(schema, edges))
 
@@ -65,7 +65,7 @@ class CausalFiles:
     ) -> None:
         """Write a world model. The caller may add arrays, under prefixes of its own, and header entries."""
         settings = model.settings.model_dump(mode="json", include=set(CausalSettings.model_fields))
-        header = {"variables": model.schema.as_data(), "settings": settings, **(metadata or {})}
+        header = {"variables": model.schema.to_dict(), "settings": settings, **(metadata or {})}
         write_arrays(self.model, capture(model) | (extra_arrays or {}), header)
 
     def read_model(self, *, extra_parts: Collection[str] = ()) -> "WorldModel":
@@ -75,7 +75,7 @@ class CausalFiles:
         arrays, header = read_arrays(self.model)
         with reading(self.model):
             settings = CausalSettings.model_validate(header["settings"])
-            model = WorldModel(Schema.from_data(header["variables"]), settings, np.random.default_rng(0))
+            model = WorldModel(Schema.from_dict(header["variables"]), settings, np.random.default_rng(0))
             prefixes = tuple(f"{part}/" for part in extra_parts)
             restore(model, {name: array for name, array in arrays.items() if not name.startswith(prefixes)})
         return model

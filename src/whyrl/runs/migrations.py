@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from whyrl.catalog import ENVIRONMENTS
+from whyrl.catalog.environments import ENVIRONMENTS
 from whyrl.config.constructor_args import escape_boolean_words
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.spaces.variable_length import DEFAULT_MAX_ITEMS

@@ -7,7 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from whyrl.catalog import adapt_to_algorithm, find_algorithm, find_environment
+from whyrl.catalog.adaptation import adapt_to_algorithm
+from whyrl.catalog.algorithms import find_algorithm
+from whyrl.catalog.environments import find_environment
 from whyrl.config import user_code
 from whyrl.config.player_names import is_baseline_name, normalize_baseline_name, parse_blind_name
 from whyrl.core.errors import InputError, short_repr

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any, Protocol, cast
 
 from whyrl import zoo
-from whyrl.catalog import find_algorithm, task_of
+from whyrl.catalog.algorithms import find_algorithm
+from whyrl.catalog.environments import task_of
 from whyrl.config.settings import Settings
 from whyrl.core.errors import InputError
 from whyrl.core.protocols import Policy, fork_policy

@@ -4,7 +4,7 @@ import contextlib
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from whyrl.catalog import preset_name
+from whyrl.catalog.environments import preset_name
 from whyrl.config import user_code
 from whyrl.config.constructor_args import WITHHELD
 from whyrl.config.settings import Settings

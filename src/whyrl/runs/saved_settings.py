@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from whyrl.catalog import find_algorithm
+from whyrl.catalog.algorithms import find_algorithm
 from whyrl.config import user_code
 from whyrl.config.settings import Settings
 from whyrl.config.validation import validate

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from whyrl.catalog import adapt_to_algorithm, built_in_name, find_algorithm, find_environment, task_of
+from whyrl.catalog.adaptation import adapt_to_algorithm
+from whyrl.catalog.algorithms import find_algorithm
+from whyrl.catalog.environments import built_in_name, find_environment, task_of
 from whyrl.config import user_code
 from whyrl.config.player_names import require_refresh, require_simulations
 from whyrl.config.settings import Settings

@@ -43,7 +43,7 @@ class Run:
             cut_episodes=record.get("cut_episodes", 0),
         )
 
-    def as_data(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Any]:
         """Return every field but the path, as run.json holds them."""
         return {key: value for key, value in asdict(self).items() if key != "path"}
 

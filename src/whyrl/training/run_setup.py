@@ -11,20 +11,16 @@ from pathlib import Path
 from typing import Any
 
 from whyrl.agents.algorithm import Algorithm
-from whyrl.catalog import (
+from whyrl.catalog.adaptation import adapt_to_algorithm, open_environment
+from whyrl.catalog.algorithms import (
     DEFAULT_ALGORITHM,
     GAME_ALGORITHM,
-    adapt_to_algorithm,
     declare_algorithm,
-    declare_environment,
     default_algorithm,
-    factorise,
     find_algorithm,
-    find_environment,
-    open_environment,
-    preset_name,
-    task_of,
 )
+from whyrl.catalog.environments import declare_environment, find_environment, preset_name, task_of
+from whyrl.catalog.variables import factorise
 from whyrl.causal.factorisation import Factorisation
 from whyrl.causal.settings import CausalSettings
 from whyrl.config import user_code

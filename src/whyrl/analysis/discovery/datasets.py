@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from whyrl.analysis.discovery.settings import DEFAULT_STEPS, DiscoverySettings
-from whyrl.catalog import factorise
+from whyrl.catalog.variables import factorise
 from whyrl.causal.discovery.discoverer import check_enough_steps
 from whyrl.causal.log_transitions import table_to_transitions
 from whyrl.causal.transitions import COLLECTION_EPISODE_STEPS, Schema, Transitions

@@ -23,7 +23,8 @@ from whyrl.analysis.latents.measurements import (
     play_episodes,
     unroll_open_loop,
 )
-from whyrl.catalog import find_algorithm, variable_names
+from whyrl.catalog.algorithms import find_algorithm
+from whyrl.catalog.variables import variable_names
 from whyrl.config import user_code
 from whyrl.core.errors import InputError, notice
 from whyrl.envs.factory import ENDLESS_EPISODE_STEPS

@@ -65,7 +65,7 @@ class WorldModel:
         num_states, num_outputs = len(schema.state), len(schema.outputs)
         self._discrete_outputs = np.flatnonzero([variable.num_classes for variable in schema.outputs])
         self._is_count = np.array([variable.kind == "integer" for variable in schema.outputs])
-        self.encoder = InputEncoder(schema.inputs, magnified=num_states)
+        self.encoder = InputEncoder(schema.inputs, num_log_scaled=num_states)
 
         is_shared = settings.world_model == "mlp"
         hidden = settings.model_hidden or ((256, 256) if is_shared else (32, 32))

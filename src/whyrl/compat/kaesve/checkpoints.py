@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from whyrl.catalog import built_in_name
+from whyrl.catalog.environments import built_in_name
 from whyrl.compat.kaesve.model_config import ModelConfig
 from whyrl.core.errors import InputError, notice
 from whyrl.runs.folder import RunFolder

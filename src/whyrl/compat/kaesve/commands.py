@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from whyrl.catalog import ALGORITHMS, declare_environment, find_environment
+from whyrl.catalog.algorithms import ALGORITHMS
+from whyrl.catalog.environments import declare_environment, find_environment
 from whyrl.compat.arguments import Arguments
 from whyrl.compat.kaesve.checkpoints import find_policy
 from whyrl.compat.kaesve.games import BOARD_SIZE, DEFAULT_GAME, Game, parse_game

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from whyrl.catalog import declare_environment, find_environment
+from whyrl.catalog.environments import declare_environment, find_environment
 from whyrl.compat.arguments import Arguments, Flag
 from whyrl.compat.kaesve import commands, rendered
 from whyrl.compat.kaesve.checkpoints import find_policy

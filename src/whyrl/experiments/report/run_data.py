@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from whyrl.catalog import preset_name, score_caveat
+from whyrl.catalog.environments import preset_name, score_caveat
 from whyrl.core.errors import InputError
 from whyrl.envs.games import openspiel
 from whyrl.envs.inspection.fingerprint import Fingerprint, valid_fingerprint

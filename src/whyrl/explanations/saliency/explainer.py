@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from rich.markup import escape
 
-from whyrl.catalog import variable_names
+from whyrl.catalog.variables import variable_names
 from whyrl.core.errors import InputError
 from whyrl.core.intervals import t_margin
 from whyrl.core.protocols import ActionScorer

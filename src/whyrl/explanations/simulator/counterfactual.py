@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from whyrl.catalog import preset_name
+from whyrl.catalog.environments import preset_name
 from whyrl.core.errors import RunError
 from whyrl.envs.atari.protocol import AtariProtocol
 from whyrl.envs.gym.checked_env import CheckedEnv

@@ -293,7 +293,7 @@ class ChainTracer:
     ) -> tuple[dict[int, float], tuple[float, float]]:
         actual, counterfactual, probability = columns
         num_states, num_inputs = self._num_states, self._num_inputs
-        changed = [column for column in rule.places.values() if probability[column]]
+        changed = [column for column in rule.columns.values() if probability[column]]
         # A rule that rewards a change reads a variable before and after the step. That is one cause, which
         # is shown at the later step.
         parents = [column for column in changed if column >= num_states or column + num_inputs not in changed]
@@ -315,7 +315,7 @@ class ChainTracer:
         num_states, num_inputs = self._num_states, self._num_inputs
         is_ancestor = np.zeros(len(self._model.edges), bool)  # [outputs]
         for _, _, rule in targets:
-            for column in rule.places.values():
+            for column in rule.columns.values():
                 if column < num_states:
                     is_ancestor[column] = True
                 elif column >= num_inputs:
@@ -333,7 +333,7 @@ class ChainTracer:
 
     def _output_of(self, learned_rule: BoundRule) -> int:
         """Return the index of the model's output that predicts a learned reward or termination."""
-        return next(iter(learned_rule.places.values())) - self._num_inputs
+        return next(iter(learned_rule.columns.values())) - self._num_inputs
 
 
 def _consensus(effects: np.ndarray) -> np.ndarray:

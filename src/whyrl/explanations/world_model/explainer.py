@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from rich.markup import escape
 
-from whyrl.catalog import score_caveat
+from whyrl.catalog.environments import score_caveat
 from whyrl.core.errors import InputError, did_you_mean, short_repr
 from whyrl.core.protocols import InspectablePolicy
 from whyrl.core.records import View

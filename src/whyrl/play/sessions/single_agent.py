@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from whyrl.catalog import action_names
+from whyrl.catalog.variables import action_names
 from whyrl.config.files import parse_assignments
 from whyrl.core.errors import InputError, join_truncated, short_repr
 from whyrl.core.protocols import Policy

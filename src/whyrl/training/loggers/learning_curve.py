@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from whyrl.catalog import score_caveat
+from whyrl.catalog.environments import score_caveat
 from whyrl.config.settings import Settings
 from whyrl.evaluation.turn_based import POINTS_PREFIX
 from whyrl.runs.files import atomic_write

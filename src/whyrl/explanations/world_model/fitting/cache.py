@@ -143,7 +143,7 @@ class ModelCache:
             "env": self._env_id,
             "time_limit": context.time_limit,
             "weights": _weights_checksum(context),
-            "variables": context.schema.as_data(),
+            "variables": context.schema.to_dict(),
             "actions": [layout.width, layout.mask_size, layout.dtype.name],
             "fit": self._fit_settings(),
             "log": self._log_checksum if context.settings.data else None,

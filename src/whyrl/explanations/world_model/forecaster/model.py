@@ -90,7 +90,7 @@ class Forecaster:
         num_numeric = len(self.numeric_outputs)
         self._head_sizes = [1, num_numeric, num_numeric, len(self.categorical_outputs) * self._max_classes]
 
-        self.encoder = InputEncoder(schema.inputs, magnified=self._num_states)
+        self.encoder = InputEncoder(schema.inputs, num_log_scaled=self._num_states)
         self.predicts_delta = np.zeros(len(outputs), bool)
         self.target_mean, self.target_std = np.zeros(len(outputs)), np.ones(len(outputs))
         history_size = self.empty_history(1).encode(np.zeros((1, self._num_actions))).shape[1]

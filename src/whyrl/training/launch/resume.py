@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
-from whyrl.catalog import declare_algorithm, declare_environment
+from whyrl.catalog.algorithms import declare_algorithm
+from whyrl.catalog.environments import declare_environment
 from whyrl.config import user_code
 from whyrl.config.settings import Settings
 from whyrl.config.validation import check_change_applies, validate, validate_change
@@ -89,7 +90,9 @@ def resume(
         _require_resumable(setup, is_migrated=original_version(record) < FORMAT_VERSION)
         check_change_applies(new, changes, setup.env_spaces)
 
-        from whyrl.training.lifecycle import continue_run  # Bad input is refused before PyTorch is imported.
+        from whyrl.training.launch.lifecycle import (
+            continue_run,  # Bad input is refused before PyTorch is imported.
+        )
 
         return continue_run(setup, folder, callbacks=callback_list, progress=progress)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from whyrl.agents.algorithm import Algorithm
-from whyrl.catalog import declare_algorithm, find_algorithm
+from whyrl.catalog.algorithms import declare_algorithm, find_algorithm
 from whyrl.config import user_code
 from whyrl.config.files import check_limits, merge
 from whyrl.config.settings import Settings
@@ -18,8 +18,8 @@ from whyrl.runs.files import reading, require_writable
 from whyrl.runs.folder import RunFolder, require_plain_name, unused_name
 from whyrl.runs.migrations import migrate_settings, original_version
 from whyrl.training.callbacks import Callback, CallbackList
+from whyrl.training.launch.resume import resume as resume_run
 from whyrl.training.result import Run
-from whyrl.training.resume import resume as resume_run
 from whyrl.training.run_setup import MACHINE_SETTINGS, RunSetup, merge_user_settings, resolve_setup
 
 _DEFAULTS_CHANGED_SINCE_FORMAT_1 = ("buffer_size", "image_layout", "num_envs", "rollout_steps")
@@ -100,7 +100,7 @@ def train(
     if run_exists and (run := _resume_existing(folder, setup, user_settings, callback_list, progress)):
         return run
 
-    from whyrl.training.lifecycle import start_run  # Bad input is refused before PyTorch is imported.
+    from whyrl.training.launch.lifecycle import start_run  # Bad input is refused before PyTorch is imported.
 
     name = run_name or folder.path.resolve().name
     return start_run(setup, folder, name=name, callbacks=callback_list, progress=progress)

@@ -24,12 +24,12 @@ from whyrl.system.interrupts import InterruptFlag
 from whyrl.training.callbacks import CallbackList
 from whyrl.training.evaluator import Evaluator
 from whyrl.training.experience import LocalSource
+from whyrl.training.launch.resume_checks import restore_and_check
 from whyrl.training.loggers.learning_curve import write_learning_curve
 from whyrl.training.loggers.metrics_logger import MetricsLogger
 from whyrl.training.loggers.world_model import write_world_model_report
 from whyrl.training.loop import TrainingLoop
 from whyrl.training.result import Interrupted, Run
-from whyrl.training.resume_checks import restore_and_check
 from whyrl.training.run_setup import RunSetup
 from whyrl.training.state import TrainingState
 from whyrl.training.torch_rng import fork_torch_rng, seed_torch_rng
@@ -143,7 +143,7 @@ def _train(
 
     run = _make_result(state, folder, score)
     folder.update(
-        **run.as_data(), gave_up=state.evaluator.gave_up, stopped_by_callback=callbacks.stop_requested
+        **run.to_dict(), gave_up=state.evaluator.gave_up, stopped_by_callback=callbacks.stop_requested
     )
     if run.status == "interrupted":
         raise Interrupted(f"Interrupted and saved at step {steps:,}. To continue: whyrl resume {folder}", run)

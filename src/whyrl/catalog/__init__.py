@@ -1,0 +1,1 @@
+"""Looks up algorithms and environments by name, and adapts an environment to an algorithm."""

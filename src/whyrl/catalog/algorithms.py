@@ -1,0 +1,60 @@
+"""Looks up an algorithm by name: a built-in one, or one in the user's file."""
+
+from pkgutil import resolve_name
+
+from whyrl.agents.algorithm import Algorithm
+from whyrl.config import user_code
+from whyrl.core.errors import InputError, did_you_mean, short_repr
+from whyrl.envs.factory import EnvFactory
+from whyrl.envs.games import openspiel
+
+DEFAULT_ALGORITHM = "ppo"
+GAME_ALGORITHM = "alphazero"  # the default for two players
+ALGORITHMS: dict[str, Algorithm] = {
+    "ppo": resolve_name("whyrl.agents.ppo.settings:ALGORITHM"),
+    "dqn": resolve_name("whyrl.agents.dqn.settings:ALGORITHM"),
+    "attention-dqn": resolve_name("whyrl.agents.attention_dqn.settings:ALGORITHM"),
+    "causal-ppo": resolve_name("whyrl.agents.causal_ppo.settings:ALGORITHM"),
+    "alphazero": resolve_name("whyrl.agents.alphazero.settings:ALGORITHM"),
+    "muzero": resolve_name("whyrl.agents.muzero.settings:ALGORITHM"),
+}
+
+
+def declare_algorithm(algorithm: object) -> str:
+    """Return the name that a run records for an algorithm that the user gives, and trust its code.
+
+    It may be a built-in name, `file.py:NAME`, `module:NAME` or an `Algorithm`.
+    """
+    if isinstance(algorithm, Algorithm):
+        for name, built_in in ALGORITHMS.items():
+            if algorithm is built_in:
+                return name
+        return user_code.declare_instance(algorithm, defined_with=algorithm.settings)
+    if not isinstance(algorithm, str):
+        raise _unknown_algorithm(algorithm)
+    if algorithm.endswith(".py"):
+        raise InputError(f"Say which name in the file is the algorithm: {algorithm}:ALGORITHM.")
+    return user_code.declare(algorithm) if user_code.is_code_name(algorithm) else algorithm.lower()
+
+
+def find_algorithm(name: object) -> Algorithm:
+    """Return the algorithm of a recorded name. The user's own is imported only if its name is trusted."""
+    if isinstance(name, str) and name in ALGORITHMS:
+        return ALGORITHMS[name]
+    if isinstance(name, str) and user_code.is_code_name(name):
+        return user_code.resolve(name, expect=Algorithm)
+    raise _unknown_algorithm(name)
+
+
+def _unknown_algorithm(name: object) -> InputError:
+    hint = did_you_mean(str(name), ALGORITHMS)
+    return InputError(
+        f"There is no algorithm {short_repr(name)}.{hint} Choose from: {', '.join(ALGORITHMS)}. "
+        "Give your own as file.py:ALGORITHM."
+    )
+
+
+def default_algorithm(env_factory: EnvFactory) -> str:
+    """Return the algorithm that trains in an environment when none is named."""
+    is_searchable = env_factory.game is not None and env_factory.name.startswith(openspiel.PREFIX)
+    return GAME_ALGORITHM if env_factory.num_players == 2 or is_searchable else DEFAULT_ALGORITHM
