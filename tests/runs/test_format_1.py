@@ -45,7 +45,7 @@ def test_a_released_run_gives_the_same_value_and_resumes_to_the_same_weights(nam
     assert outputs.get("network_value", outputs["value"]) == pytest.approx(expected["value"], abs=1e-4)
     assert (resumed.status, resumed.steps, resumed.exact) == ("finished", 256, expected.get("exact", True))
     assert [run["status"] for run in cli_json("report", "run")["runs"]] == ["finished"]
-    if resumed.exact:
+    if name != "dqn-pixels":  # Atari begins new games.
         weights, _ = read_arrays(Path("run/policies/latest.safetensors"))
         released_weights, _ = read_arrays(RELEASED / f"resumed/{name}.safetensors")
         assert weights.keys() == released_weights.keys()

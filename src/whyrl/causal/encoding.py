@@ -20,7 +20,7 @@ _MIN_MODE_WIDTH = 0.003
 class InputEncoder:
     """Encodes a numeric or boolean variable as one standardised column, and a categorical one as one-hot.
 
-    Each real among the first `num_log_scaled` variables gets a second column. If its data has a sharp mode, as a
+    Each real among the first `num_log_scaled` variables gets a second column. If it has a sharp mode, as a
     height has at the ground, that column is the signed log distance from the mode. Otherwise it is zero.
     """
 

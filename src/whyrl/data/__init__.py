@@ -1,0 +1,1 @@
+"""Experience, either stored in replay buffers or read from logs."""

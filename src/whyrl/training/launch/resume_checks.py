@@ -8,6 +8,7 @@ from whyrl.envs.inspection.fingerprint import same_behaviour
 from whyrl.runs.code_digests import code_digests, edited_code
 from whyrl.runs.files import reading
 from whyrl.runs.folder import RunFolder, versions
+from whyrl.runs.migrations import rounds_differently
 from whyrl.training.run_setup import RunSetup
 from whyrl.training.state import TrainingState
 
@@ -27,6 +28,8 @@ def restore_and_check(state: TrainingState, setup: RunSetup, folder: RunFolder) 
     with reading(folder.run_json):
         old_threads, old_versions = record["settings"].get("threads"), record.get("versions") or {}
         machine_changes = list(_machine_changes(setup, old_threads, old_versions))
+        if rounds_differently(record["format_version"], setup.settings, state.agent.policy):
+            machine_changes.append("the whyrl that began it rounded this network's gradients differently")
         edits = [f"the source of its {key} has been edited" for key in edited_code(record, setup.settings)]
         env_changed_at = list(record.get("env_changed_at") or ())
     follows_seed = setup.findings.follows_seed
