@@ -1,3 +1,5 @@
+"""`python -m whyrl`, which is the same as the `whyrl` command."""
+
 import os
 import sys
 

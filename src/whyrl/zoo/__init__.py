@@ -10,11 +10,12 @@ _FOLDER = Path(__file__).parent
 
 
 def shipped_agents() -> dict[str, str]:
-    """Each one's name, and the command that made it."""
+    """Return the command that trained each shipped agent, by the agent's name."""
     return tomllib.loads((_FOLDER / "agents.toml").read_text(encoding="utf-8"))
 
 
 def shipped_policy(name: str) -> Path:
+    """Return the policy file of a shipped agent, or raise InputError with the names that exist."""
     known = shipped_agents()
     if name.lower() not in known:
         choices = ", ".join(PREFIX + agent for agent in known) or "none"
