@@ -17,6 +17,7 @@ STEPS = 5_000_000
 
 
 def speed(seed: int) -> int:
+    """Return the environment steps per second of collecting rollouts."""
     chosen = {"env": "cartpole", "num_envs": 64, "hidden": [64, 64], "activation": "tanh", "seed": seed}
     setup = resolve_setup(merge_user_settings([], chosen | {"normalize_observations": True}))
     agent = setup.algorithm.make_agent(setup.env_spaces, setup.settings)

@@ -17,6 +17,7 @@ import whyrl
 
 
 def tictactoe(seed: int) -> dict[str, Any]:
+    """Train the preset, and count the lines of play that it loses, beside an untrained agent."""
     with tempfile.TemporaryDirectory() as folder:
         figures = train_and_weigh(["alphazero", "tictactoe", "--seed", str(seed)], Path(folder, "run"))
         untrained = whyrl.train(
@@ -30,6 +31,7 @@ def tictactoe(seed: int) -> dict[str, Any]:
 
 
 def cartpole(seed: int) -> dict[str, Any]:
+    """Train the preset, and return its scores and the step at which it first reached 475."""
     with tempfile.TemporaryDirectory() as folder:
         run = Path(folder, "run")
         figures = train_and_weigh(["alphazero", "cartpole", "--seed", str(seed)], run)

@@ -36,6 +36,7 @@ _PACKED_GAMES = (
 
 
 def scores(agent: str | Path) -> dict[str, float]:
+    """Return an agent's mean score without and with sticky actions."""
     return {
         name: whyrl.evaluate(agent, env_args={"sticky": sticky}, episodes=GAMES, seed=FIRST_SEED).mean_return
         for name, sticky in (("score", 0.0), ("sticky_score", STICKY))
@@ -43,6 +44,7 @@ def scores(agent: str | Path) -> dict[str, float]:
 
 
 def ours(algorithm: str, game: str, seed: int, *flags: str, minutes: float = MINUTES) -> dict[str, Any]:
+    """Train whyrl for `minutes`, and return its cost, its scores and its learning curve."""
     folder = Path(
         "runs", "-".join(["benchmark", algorithm, game, str(seed), *(f.partition("=")[2] for f in flags)])
     )
@@ -57,6 +59,7 @@ def ours(algorithm: str, game: str, seed: int, *flags: str, minutes: float = MIN
 
 
 def theirs(algorithm: str, game: str, seed: int) -> dict[str, Any]:
+    """Train Stable-Baselines3 for `MINUTES`, and return its steps and its scores."""
     import sb3_atari
 
     model = sb3_atari.train(algorithm, game, seed, MINUTES)
@@ -65,7 +68,7 @@ def theirs(algorithm: str, game: str, seed: int) -> dict[str, Any]:
 
 
 def nature_speed() -> dict[str, float]:
-    """Steps a second once learning has begun."""
+    """Return each side's steps per second with the Nature DQN settings, once learning has begun."""
     import sb3_atari
     import torch
 
@@ -94,7 +97,7 @@ def nature_speed() -> dict[str, float]:
 
 
 def million() -> dict[str, float]:
-    """The peak of a run that fills a million transitions at 84x84 and saves them."""
+    """Return the peak memory of a run that stores and saves a million transitions at 84x84."""
     with tempfile.TemporaryDirectory(dir=".") as out:
         flags = [
             "--preset=nature",
@@ -107,7 +110,7 @@ def million() -> dict[str, float]:
 
 
 def frame_bytes(steps: int = 5000) -> dict[str, int]:
-    """What the replay takes for a frame of 84x84, in random play."""
+    """Return the bytes that the replay buffer takes for a frame of 84x84, in random play of each game."""
     figures = {}
     for game in _PACKED_GAMES:
         with tempfile.TemporaryDirectory() as out:
@@ -120,7 +123,7 @@ def frame_bytes(steps: int = 5000) -> dict[str, int]:
 
 
 def replay_share() -> dict[str, float]:
-    """The percentage of training time in sampling and in updating priorities."""
+    """Return the percentage of training time that is spent on sampling and on updating priorities."""
     spent = []
 
     def timed(method: Callable[..., Any]) -> Callable[..., Any]:

@@ -28,7 +28,10 @@ OURS = {
 
 
 def run(side: str, task: str, seed: int, caches: str) -> dict[str, Any]:
-    """In a new process. The clock runs from its start until it says that an evaluation reached the goal."""
+    """Run one side in a new process, and return its time to the goal or its steps per second.
+
+    The clock runs from the start of the process until it prints an evaluation that reached the goal.
+    """
     variables = {key: value for key, value in os.environ.items() if key != "PYTHONDONTWRITEBYTECODE"}
     variables |= {"NUMBA_CACHE_DIR": caches, "JAX_COMPILATION_CACHE_DIR": caches}
     variables["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"

@@ -16,7 +16,10 @@ from whyrl.envs.buildmarine.simulator import (
 
 
 def best_build_order(*, tick_step: int = 32, width: int = 1) -> tuple[int, list[int]]:
-    """Its marines and its actions. The beam keeps the `width` richest of each economy and time."""
+    """Return the most marines found, and the actions that build them.
+
+    The beam keeps the `width` richest states for each combination of economy and time.
+    """
     actions = macros.ACTION_SPACE.n
     state, orders, best = np.array([PHYSICS.start_low], float), np.zeros((1, 0), np.int8), (0, [])
     for _ in range(macros.MAX_EPISODE_STEPS):

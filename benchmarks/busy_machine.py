@@ -48,11 +48,13 @@ class Noise(gymnasium.Env):
         self.observation_space = gymnasium.spaces.Box(0, 255, (side, side, 3), np.uint8)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple:
+        """Start an episode of 20 steps."""
         super().reset(seed=seed)
         self.steps = 0
         return self._image(), {}
 
     def step(self, action: int) -> tuple:
+        """Return a new random image, and a reward of 1 for action 0."""
         self.steps += 1
         return self._image(), float(action == 0), self.steps == 20, False, {}
 
@@ -67,21 +69,25 @@ class Chain(gymnasium.Env):
     action_space = gymnasium.spaces.Discrete(2)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple:
+        """Start an episode of 20 steps from a random state."""
         super().reset(seed=seed)
         self.steps, self.state = 0, self.np_random.standard_normal(20, np.float32)
         return self.state, {}
 
     def step(self, action: int) -> tuple:
+        """Move the first variable by the action, and each other variable by the one before it."""
         self.steps += 1
         self.state = 0.5 * self.state + 0.4 * np.tanh(np.float32([action - 0.5, *self.state[:-1]]))
         return self.state, -float(self.state[1] ** 2), self.steps == 20, False, {}
 
 
 def follow(observation: np.ndarray) -> int:
+    """Return the action that moves the first variable of `Chain` towards zero."""
     return int(observation[0] < 0)
 
 
 def train(env: Any, steps: int, settings: dict, folder: Path, **env_args: int) -> Result:
+    """Train PPO, and return the seconds taken and a digest of the weights."""
     settings = settings | {"eval_episodes": 2, "final_episodes": 2}
     run = whyrl.train(
         "ppo", env, steps=steps, env_args=env_args, settings=settings, out=folder / "run", progress=False
@@ -90,6 +96,7 @@ def train(env: Any, steps: int, settings: dict, folder: Path, **env_args: int) -
 
 
 def fit(folder: Path) -> Result:
+    """Fit the world model for an explanation, and return the seconds taken and a digest of the weights."""
     settings = {"steps": 2000, "model_updates": 60, "model_folder": str(folder), "draws": 2}
     start = time.perf_counter()
     whyrl.explain(follow, Chain, step=0, settings=settings, progress=False)
@@ -97,6 +104,7 @@ def fit(folder: Path) -> Result:
 
 
 def digest(folder: Path) -> str:
+    """Return a hash of all the weights that are saved under `folder`."""
     files = [file for file in sorted(folder.rglob("*.safetensors")) if file.stem != "checkpoint"]
     arrays = [array for file in files for _, array in sorted(load_file(file).items())]
     assert arrays, "Nothing was learned."
@@ -113,6 +121,7 @@ CASES: dict[str, Callable[[Path], Result]] = {
 
 @contextlib.contextmanager
 def busy_process(cores: list[int] | None) -> Iterator[None]:
+    """Run a process that spins on `cores` during the block, or none if `cores` is None."""
     if cores is None:
         yield
         return
@@ -126,11 +135,13 @@ def busy_process(cores: list[int] | None) -> Iterator[None]:
 
 
 def once(case: str, cores: list[int] | None) -> Result:
+    """Run a case once, beside a busy process on `cores`."""
     with tempfile.TemporaryDirectory() as folder, busy_process(cores):
         return CASES[case](Path(folder))
 
 
 def measure(case: str, repeats: int) -> dict[str, Any]:
+    """Return a case's seconds and slowdown under each load, and whether the weights were always the same."""
     once(case, None)  # compiles and imports
     rounds = [{load: once(case, cores) for load, cores in LOADS.items()} for _ in range(repeats)]
     seconds = {load: [round(results[load][0], 2) for results in rounds] for load in LOADS}

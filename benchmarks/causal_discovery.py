@@ -33,16 +33,19 @@ SAMPLED_EDGES, SHIFT_IN_SPREADS = 8, 6
 
 
 def discover(env: str, steps: int, seed: int, **settings: Any) -> whyrl.Discovery:
+    """Run `whyrl.discover` without keeping its files."""
     with tempfile.TemporaryDirectory() as out:
         return whyrl.discover(env, steps=steps, seed=seed, out=out, settings=settings, progress=False)
 
 
 def aimtest(seed: int) -> dict[str, Any]:
+    """Return the held-out errors of the world model that is fitted to AimTest."""
     found = discover("aimtest", 20_000, seed, fit=True)
     return found.model["stages"][0] | {"seconds": round(found.seconds, 1)}
 
 
 def cartpole(seed: int) -> dict[str, Any]:
+    """Return how many true and false edges are found in CartPole."""
     found = discover("cartpole", 10_000, seed)
     return {
         "found": sum(len(parents & set(found.graph[child])) for child, parents in CARTPOLE.items()),
@@ -52,6 +55,7 @@ def cartpole(seed: int) -> dict[str, Any]:
 
 
 def random(variables: int, seed: int, *, scaled: bool) -> dict[str, Any]:
+    """Return how well the graph of a random system is recovered."""
     system, settings = RandomSystem(variables, seed, scaled=scaled), DiscoverySettings()
     data, true, start = system.run(20_000), system.edges, time.perf_counter()
     found = Discoverer(system.schema, settings).discover(data, np.random.default_rng(seed)).present
@@ -73,7 +77,10 @@ def random(variables: int, seed: int, *, scaled: bool) -> dict[str, Any]:
 
 
 def speed(seed: int) -> dict[str, Any]:
-    """FCIT is timed on a random sample of the edges that both tests look at."""
+    """Return the seconds that discovery and FCIT take on LunarLander.
+
+    FCIT is timed on a random sample of the edges that both tests look at, and scaled up.
+    """
     settings, rng = DiscoverySettings(steps=20_000, seed=seed), np.random.default_rng(seed)
     _, schema, data = collect_dataset("lunarlander", settings, allow_import=False)
     start = time.perf_counter()
@@ -92,7 +99,7 @@ def speed(seed: int) -> dict[str, Any]:
 
 
 def shift(seed: int) -> dict[str, Any]:
-    """Each output's error, averaged, before and after all that truly are not its parents are shifted."""
+    """Return each world model's mean error before and after the non-parents of each output are shifted."""
     system = RandomSystem(10, seed, scaled=True)
     schema, data, true = system.schema, system.run(20_000), system.edges
     (learned, held_out), figures = data.split(0.1), {}

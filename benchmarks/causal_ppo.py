@@ -23,6 +23,7 @@ PPO_TUNED_FOR_MARINES = ["--set=rollout_steps=32", "--set=learning_rate=0.003", 
 
 
 def trained(algorithm: str, env: str, seed: int, goal: float, flags: Sequence[str] = ()) -> dict[str, Any]:
+    """Train on one thread, and return the cost, the score and the step at which `goal` was first reached."""
     with tempfile.TemporaryDirectory() as folder:
         run = Path(folder)
         figures = train_and_weigh([algorithm, env, "--seed", str(seed), "--set", "threads=1", *flags], run)
@@ -31,11 +32,15 @@ def trained(algorithm: str, env: str, seed: int, goal: float, flags: Sequence[st
 
 
 def cartpole(seed: int) -> dict[str, Any]:
+    """Return the results of causal-ppo's CartPole preset."""
     return trained("causal-ppo", "CartPole-v1", seed, 475)
 
 
 def lander(env: str, seed: int) -> dict[str, Any]:
-    """ppo's learning rate falls over the steps that it is given, as its preset's does over more."""
+    """Return the results of causal-ppo and of ppo on a LunarLander.
+
+    ppo's learning rate decays over the steps that it is given, as its preset's does over a longer run.
+    """
     falling = '--set=learning_rate=[[0, 3e-3], ["100%", 1e-4]]'
     ppo = [trained("ppo", env, seed, 100, [f"--steps={steps}", falling]) for steps in PPO_LANDER_STEPS]
     return trained("causal-ppo", env, seed, 100) | {"ppo": ppo}
@@ -43,11 +48,16 @@ def lander(env: str, seed: int) -> dict[str, Any]:
 
 @cache
 def most_marines() -> int:
+    """Return the number of marines of the best build order that beam search finds."""
     return best_build_order()[0]
 
 
 def buildmarine(seed: int) -> dict[str, Any]:
-    """The simulator has no chance, so an evaluation is exact. Both sides are evaluated equally often."""
+    """Return the results of causal-ppo, ppo and beam search on Build-Marine.
+
+    The simulator is deterministic, so one episode is an exact evaluation. Both sides are evaluated equally
+    often.
+    """
     run = partial(trained, env="buildmarine", seed=seed, goal=GOOD_SHARE * most_marines())
     flags = ["--steps=40000", "--set=eval_every=400", "--set=eval_episodes=1"]
     ppo = {"ppo": run("ppo", flags=flags), "ppo_tuned": run("ppo", flags=flags + PPO_TUNED_FOR_MARINES)}

@@ -28,7 +28,7 @@ def _job(folder: Path, **job: Any) -> list[str]:
 
 
 def overhead(folder: Path) -> dict[str, float]:
-    """20 runs of 10 s on 2 jobs. It needs an idle machine."""
+    """Time 20 runs of 10 s on 2 jobs, and compare that with their training time. It needs an idle machine."""
     figures = weigh(
         [*_job(folder, minutes=10 / 60, seeds=list(range(FIRST_SEED, FIRST_SEED + 20))), "--jobs=2"]
     )
@@ -40,13 +40,13 @@ def overhead(folder: Path) -> dict[str, float]:
 
 
 def dry_run(folder: Path) -> dict[str, float]:
-    """10,000 cells that all differ in their settings."""
+    """Time the planning of 10,000 runs that all differ in their settings."""
     grid = {"learning_rate": [n / 1e4 for n in range(1, 101)], "gamma": [1 - n / 1e3 for n in range(100)]}
     return weigh([*_job(folder, grid=grid), "--dry-run"])
 
 
 def report(runs: int, folder: Path) -> dict[str, float]:
-    """Five seeds to a setting. Each has the record and metrics of one real run, but its own score."""
+    """Time a report on `runs` copies of one real run, with made-up scores and five seeds to a setting."""
     real = whyrl.train("ppo", "cartpole", out=folder / "real", progress=False).path
     run = json.loads((real / "run.json").read_text())
     for number in range(runs):
@@ -59,6 +59,7 @@ def report(runs: int, folder: Path) -> dict[str, float]:
 
 
 def example(job: str, folder: Path) -> dict[str, Any]:
+    """Run an example job, and return its cost, its scores and the effects that its report finds."""
     figures = weigh(["experiment", "-c", job, "--out", str(folder)], folder=EXAMPLES)
     found, _ = write_report([folder], Path("runs", f"report-{Path(job).stem}"), pdf=False)
     scores: dict[str, list[float]] = {}

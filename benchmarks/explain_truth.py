@@ -39,6 +39,7 @@ FOLDER = tempfile.TemporaryDirectory()
 
 @cache
 def trained(env: Any, steps: int, seed: int = FIRST_SEED) -> Path:
+    """Train PPO once for these arguments, and return the run folder."""
     out = Path(tempfile.mkdtemp(dir=FOLDER.name))
     return whyrl.train(
         "ppo", env, steps=steps, seed=seed, out=out, settings={"threads": 1}, progress=False
@@ -46,13 +47,17 @@ def trained(env: Any, steps: int, seed: int = FIRST_SEED) -> Path:
 
 
 def explainer_of(agent: Any, env: Any = None, **settings: Any) -> WorldModelExplainer:
+    """Return the world-model explainer of an agent."""
     return ExplainSession(
         agent, env, settings={"model_seed": FIRST_SEED} | settings, progress=False
     ).explainer
 
 
 def questions(explainer: WorldModelExplainer, rng: np.random.Generator) -> Iterator[tuple[int, int]]:
-    """Steps and other actions, none twice. Every second step is near the end of its episode."""
+    """Yield distinct pairs of a step and an alternative action, with the explainer at their episode.
+
+    Every second step is near the end of its episode.
+    """
     asked, choices = set(), explainer.context.actions.mask_size
     for seed in range(FIRST_SEED, FIRST_SEED + 500):
         explainer.begin(seed)
@@ -66,7 +71,7 @@ def questions(explainer: WorldModelExplainer, rng: np.random.Generator) -> Itera
 
 
 def in_turn(env: str) -> Iterator[tuple[int, WorldModelExplainer, int, int]]:
-    """A question of each policy, again and again."""
+    """Yield questions for the policies of `env` in rotation: training steps, explainer, step and action."""
     explainers = {steps: explainer_of(trained(env, steps, seed)) for steps, seed in POLICIES[env]}
     streams = [questions(explainer, np.random.default_rng(FIRST_SEED)) for explainer in explainers.values()]
     for asked in itertools.zip_longest(*streams):
@@ -76,6 +81,7 @@ def in_turn(env: str) -> Iterator[tuple[int, WorldModelExplainer, int, int]]:
 
 
 def gaps(env: str) -> dict[str, Any]:
+    """Return how often the verdicts and intervals of why-not answers agree with the true return gaps."""
     rng, rows = np.random.default_rng(FIRST_SEED), []
     real_gap = real_gaps.Lander().gap if env == "lunarlander" else partial(real_gaps.simulated_gap, env)
     for steps, explainer, step, other in in_turn(env):
@@ -120,6 +126,7 @@ def gaps(env: str) -> dict[str, Any]:
 
 
 def links(env: str) -> dict[str, Any]:
+    """Return the precision and recall of the links in causal chains, and of those that attention gives."""
     if env == "aimtest":
         explainer = explainer_of(lambda observation: int(observation[0] * 10) % 4, env)
         asked = (
@@ -147,11 +154,13 @@ class Cluttered(gymnasium.ObservationWrapper):
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (6,))
 
     def observation(self, observation: np.ndarray) -> np.ndarray:
+        """Append the noise and the gauge."""
         noise, jitter = self.np_random.standard_normal(2)
         return np.float32([*observation, noise, observation[2] + 0.005 * jitter])
 
 
 def bystanders() -> dict[str, Any]:
+    """Count the causal chains that include the noise, the gauge and the true angle."""
     names, chains = "position,velocity,angle,spin,noise,gauge", []
     for steps in (4000, 40_000):
         explainer = explainer_of(trained(Cluttered, steps), names=names)
@@ -163,6 +172,7 @@ def bystanders() -> dict[str, Any]:
 
 
 def untrained() -> dict[str, Any]:
+    """Count how often an untrained world model answers "cannot tell"."""
     verdicts = []
     for env, seed in itertools.product(POLICIES, range(FIRST_SEED, FIRST_SEED + 3)):
         kept = {"model_folder": tempfile.mkdtemp(dir=FOLDER.name), "world_model": "dense"}
@@ -175,7 +185,7 @@ def untrained() -> dict[str, Any]:
 
 
 def speed() -> list[dict[str, Any]]:
-    """The command from its start, and then answers with the model loaded."""
+    """Return the seconds of the first `whyrl explain`, and of an answer once the model is loaded."""
     figures = []
     for seed in range(FIRST_SEED, FIRST_SEED + 3):
         out = Path(tempfile.mkdtemp(dir=FOLDER.name))

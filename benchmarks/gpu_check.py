@@ -25,6 +25,8 @@ from whyrl.catalog.algorithms import ALGORITHMS
 
 
 class Case(NamedTuple):
+    """A short run of one algorithm."""
+
     algorithm: str
     env: str
     steps: int  # before the resume, which takes as many again
@@ -115,11 +117,13 @@ def using(gpu: int) -> Iterator[None]:
 
 
 def optimizer_steps(run: whyrl.Run) -> float:
+    """Return the number of optimizer steps in the run's checkpoint."""
     arrays = load_file(run.path / "checkpoint.safetensors")
     return sum(float(array) for name, array in arrays.items() if name.endswith("optimizer/steps"))
 
 
 def main() -> None:
+    """Run the cases that the command line names, and exit with status 1 if any failed."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
     parser.add_argument("--gpu", type=int, default=0)

@@ -77,7 +77,7 @@ def trials_for(quantiles: Quantiles) -> dict[tuple[str, ...], tuple[Trial, Seque
         ]
 
     def of_rps(rng: np.random.Generator, matches: int) -> list[Interval]:
-        """The bots tie, which is the hardest case for the least of their means."""
+        """Return the intervals of bots that tie, which is the hardest case for the minimum of their means."""
         summary = summarize_population({str(bot): rng.choice(everyone, matches) for bot in range(BOTS)})
         return [summary["bots"]["0"]["interval"], *(summary[name]["interval"] for name in POPULATION_METRICS)]
 

@@ -16,6 +16,8 @@ COPIES, EPOCHS, GAMMA, LAMBDA, CLIP, LIMIT, GOAL, EPISODES = 16, 4, 0.99, 0.95, 
 
 
 class Recipe(NamedTuple):
+    """The hyperparameters of one task."""
+
     hidden: tuple[int, ...]
     rollout_steps: int
     batch_size: int
@@ -31,6 +33,7 @@ RECIPES = {
 
 
 def network(key: jax.Array, widths: list[int], last_gain: float) -> list[Any]:
+    """Return the orthogonally initialised weights and biases of an MLP."""
     gains = [2**0.5] * (len(widths) - 2) + [last_gain]
     return [
         (jax.nn.initializers.orthogonal(gain)(own, (inputs, outputs)), jnp.zeros(outputs))
@@ -41,6 +44,7 @@ def network(key: jax.Array, widths: list[int], last_gain: float) -> list[Any]:
 
 
 def apply(layers: list[Any], obs: jax.Array) -> jax.Array:
+    """Return the outputs of an MLP for observations [..., 4]."""
     features = obs / jnp.array([1.0, 1.0, 0.1, 1.0])  # in lieu of running statistics
     for weight, bias in layers[:-1]:
         features = jnp.tanh(features @ weight + bias)
@@ -48,10 +52,12 @@ def apply(layers: list[Any], obs: jax.Array) -> jax.Array:
 
 
 def start(key: jax.Array, copies: int) -> jax.Array:
+    """Return initial states [num_envs, 4]."""
     return jax.random.uniform(key, (copies, 4), minval=-0.05, maxval=0.05)
 
 
 def physics(state: jax.Array, action: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Return the next states [num_envs, 4], and whether each episode terminated."""
     _, speed, angle, spin = state.T
     push = (20.0 * action - 10 + 0.05 * spin**2 * jnp.sin(angle)) / 1.1
     turn = (9.8 * jnp.sin(angle) - jnp.cos(angle) * push) / (0.5 * (4 / 3 - 0.1 * jnp.cos(angle) ** 2 / 1.1))
@@ -60,6 +66,7 @@ def physics(state: jax.Array, action: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 def loss(weights: Any, batch: Any) -> jax.Array:
+    """Return the PPO loss of a minibatch."""
     obs, action, old, advantage, target = batch
     logs = jax.nn.log_softmax(apply(weights[0], obs))
     ratio = jnp.exp(jnp.where(action, logs[:, 1], logs[:, 0]) - old)
@@ -70,6 +77,8 @@ def loss(weights: Any, batch: Any) -> jax.Array:
 
 @jax.jit
 def score(actor: Any, key: jax.Array) -> jax.Array:
+    """Return the mean return of the greedy policy."""
+
     def step(carry: Any, _: None) -> Any:
         state, alive = carry
         state, fell = physics(state, apply(actor, state).argmax(1))
@@ -79,6 +88,7 @@ def score(actor: Any, key: jax.Array) -> jax.Array:
 
 
 def programs(recipe: Recipe) -> tuple[Any, Any]:
+    """Return two compiled functions: one makes the training state from a seed, and one advances it."""
     rows = COPIES * recipe.rollout_steps
     rate = optax.linear_schedule(recipe.learning_rate, 1e-4, EPOCHS * recipe.steps // recipe.batch_size)
     optimizer = optax.chain(optax.clip_by_global_norm(0.5), optax.adam(rate, eps=1e-5))

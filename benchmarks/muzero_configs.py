@@ -19,6 +19,7 @@ EXAMPLES = Path(__file__).parent.parent / "examples/Configurations/ModelConfigs"
 
 
 def measure(name: str, file: Path, flags: list[str]) -> None:
+    """Train from a ModelConfig file, and record the cost and the score under `name`."""
     game = "hex" if "Board" in file.name else "gym_MountainCar-v0" if "MC" in file.name else "gym_CartPole-v1"
     runs = []
     for seed in range(FIRST_SEED, FIRST_SEED + (3 if file.stem == "MuzeroCartpole" else 1)):

@@ -31,6 +31,7 @@ REFRESHES = (10, 50, 200)  # The last is the whole of a MountainCar episode.
 
 
 def control(name: str, run: Path, seed: int) -> dict[str, Any]:
+    """Train on a control task, and return the cost and the scores."""
     env, goal, _ = CONTROL[name]
     figures: dict[str, Any] = train([env], run, seed)
     figures["first_evaluation_at_goal"] = first_step_at(goal, run)
@@ -42,6 +43,7 @@ def control(name: str, run: Path, seed: int) -> dict[str, Any]:
 
 
 def board(name: str, run: Path, seed: int) -> dict[str, Any]:
+    """Train on a board game, and return the cost and the results against fixed opponents."""
     if name == "tictactoe":
         return train([name], run, seed) | {"lines_lost": lines_lost(whyrl.load(run))}
     figures: dict[str, Any] = train([name, "--boardsize", "5"], run, seed)
@@ -51,6 +53,7 @@ def board(name: str, run: Path, seed: int) -> dict[str, Any]:
 
 
 def train(arguments: list[str], run: Path, seed: int) -> dict[str, Any]:
+    """Train MuZero on one thread, and return the cost."""
     return {"seed": seed} | train_and_weigh(
         ["muzero", *arguments, "--seed", str(seed), "--set", "threads=1"], run
     )

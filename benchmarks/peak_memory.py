@@ -19,7 +19,7 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
 def weigh(arguments: list[str], *, folder: Path | None = None) -> dict[str, float]:
-    """A command of whyrl's in a process of its own. Its wall time includes start-up."""
+    """Run a whyrl command in a new process, and return its wall time (with start-up) and peak memory."""
     start = time.perf_counter()
     command = [sys.executable, "-c", _WEIGH, sys.executable, "-m", "whyrl", *arguments]
     kibibytes = subprocess.check_output(command, cwd=folder)
@@ -30,11 +30,13 @@ def weigh(arguments: list[str], *, folder: Path | None = None) -> dict[str, floa
 
 
 def train_and_weigh(arguments: list[str], out: Path) -> dict[str, float]:
+    """Run `whyrl train`, and return its steps, training time, wall time and peak memory."""
     figures, run = weigh(["train", *arguments, "--out", str(out)]), json.loads((out / "run.json").read_text())
     return {"steps": run["steps"], "train_seconds": round(run["train_seconds"], 1)} | figures
 
 
 def peak_megabytes(algorithm: str, steps: int) -> float:
+    """Return the peak memory of training on CartPole for `steps`."""
     with tempfile.TemporaryDirectory() as out:
         flags = ["--steps", str(steps), "--seed", str(FIRST_SEED)]
         return train_and_weigh([algorithm, "cartpole", *flags], Path(out))["megabytes"]

@@ -8,7 +8,7 @@ import whyrl
 
 
 def lines_lost(agent: whyrl.TrainedAgent) -> int:
-    """Against every possible line of the opponent's, from both seats, on OpenSpiel's own rules."""
+    """Count the opponent's lines of play that beat the agent, from both seats, on OpenSpiel's own rules."""
 
     def lost_below(state: Any, seat: int, bot: Any) -> int:
         if state.is_terminal():

@@ -34,10 +34,12 @@ SB3_DEFAULTS = whyrl.PPOSettings(
 
 
 def make_peer(seed: int = 0) -> PPO:
+    """Return Stable-Baselines3's PPO with its default settings."""
     return PPO("MlpPolicy", "CartPole-v1", seed=seed, device="cpu")
 
 
 def peer_speed(seed: int) -> int:
+    """Return Stable-Baselines3's training steps per second."""
     model = make_peer(seed)
     start = time.perf_counter()
     model.learn(STEPS)
@@ -45,6 +47,7 @@ def peer_speed(seed: int) -> int:
 
 
 def our_speed(seed: int) -> int:
+    """Return whyrl's training steps per second."""
     with tempfile.TemporaryDirectory() as out:
         run = whyrl.train(
             "ppo", "CartPole-v1", steps=STEPS, seed=seed, settings=SB3_DEFAULTS, out=out, progress=False

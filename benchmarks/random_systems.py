@@ -33,6 +33,7 @@ class RandomSystem:
             self._unit = np.sqrt(self._unit * size)  # half way, since the size depends on the unit
 
     def run(self, steps: int) -> Transitions:
+        """Simulate the system, and return `steps` transitions from after a burn-in."""
         state = np.zeros((_SETTLING_STEPS + steps + 1, len(self._kept)))
         for time in range(1, len(state)):
             noise = _NOISE * self._rng.standard_normal(len(self._kept))
@@ -41,7 +42,10 @@ class RandomSystem:
         return Transitions(state[:-1], state[1:], block_indices(np.arange(steps), num_envs=1))
 
     def true_strengths(self, states: np.ndarray) -> np.ndarray:
-        """Of the edges between variables, in nats a step. What the others do not tell of one is shuffled."""
+        """Return the strength of each edge between variables, in nats per step.
+
+        It is measured by shuffling the part of the parent that the other variables do not predict.
+        """
         precision = np.linalg.inv(np.cov(states.T))
         untold, strengths = (states - states.mean(0)) @ precision / precision.diagonal(), []
         for row, column in np.argwhere(self._parents):

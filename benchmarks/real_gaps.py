@@ -21,6 +21,8 @@ _NEGLIGIBLE_DISCOUNT = 0.005
 
 
 class Case(NamedTuple):
+    """A decision in an episode, and the action to compare it with."""
+
     policy: Any
     gamma: float
     seed: int
@@ -29,21 +31,26 @@ class Case(NamedTuple):
 
 
 class Gap(NamedTuple):
+    """The return of the chosen action minus that of the other one, and whether it exceeds the noise."""
+
     value: float
     is_beyond_noise: bool
 
 
 def act(policy: Any, obs: np.ndarray, choices: int) -> np.ndarray:
+    """Return the policy's actions [batch, 1] when all are legal."""
     return policy.act(View(obs, np.ones((len(obs), choices), bool)))
 
 
 def advance(env: str, state: np.ndarray, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Step the simulator's states in place, and return the rewards and which episodes terminated."""
     physics, reward, ended = SIMULATORS[env], np.empty(len(state)), np.empty(len(state), bool)
     physics.advance(state, action, physics.parameter_values({}), reward, ended)
     return reward, ended
 
 
 def state_after(env: str, seed: int, actions: list[int]) -> np.ndarray:
+    """Return the state [1, size] that `actions` lead to in the episode of `seed`."""
     state = np.zeros((1, len(SIMULATORS[env].start_low)))
     sample_initial_state(state[0], seed, SIMULATORS[env].start_bounds)
     for action in actions:
@@ -52,7 +59,10 @@ def state_after(env: str, seed: int, actions: list[int]) -> np.ndarray:
 
 
 def simulated_gap(env: str, case: Case, rng: np.random.Generator) -> Gap:
-    """The exact gap. Its noise is its spread over starts that differ by a nudge, or in what is hidden."""
+    """Return the exact gap in a deterministic simulator.
+
+    Its noise is its standard deviation over starts that are slightly perturbed or differ in hidden state.
+    """
     physics = SIMULATORS[env]
     starts = state_after(env, case.seed, case.actions[:-1]).repeat(1 + NUDGED_PAIRS, 0)
     if env == "cartpole":
@@ -81,7 +91,7 @@ class Lander:
         self._envs = [gymnasium.make("LunarLander-v3").unwrapped for _ in range(2 * MEASURING_PAIRS)]
 
     def gap(self, case: Case, rng: np.random.Generator) -> Gap:
-        """A few pairs say whether it is three standard errors from zero. Others then measure it."""
+        """Return the gap. A few pairs test whether it is 3 standard errors from 0, and others measure it."""
         gaps = self._gaps(case, SCREENING_PAIRS, rng)
         if abs(gaps.mean()) <= max(LEAST_GAP, 3 * gaps.std(ddof=1) / np.sqrt(len(gaps))):
             return Gap(float(gaps.mean()), False)

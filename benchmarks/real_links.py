@@ -17,6 +17,7 @@ Links = set[tuple[str, int, str]]
 
 
 def links_of(answer: dict[str, Any]) -> Links:
+    """Return the links between state variables in an answer's causal chain."""
     pairs = ((answer["chain"][link["from"]], answer["chain"][link["to"]]) for link in answer["links"])
     return {
         (one["variable"], one["step"], other["variable"]) for one, other in pairs if other["kind"] == "state"
@@ -24,7 +25,7 @@ def links_of(answer: dict[str, Any]) -> Links:
 
 
 def true_links(env: str, explainer: WorldModelExplainer, step: int, other: int) -> Links:
-    """The same interventions and threshold, with the real step in place of the model."""
+    """Return the links that the same interventions find with the real step in place of the model."""
     episode, subject = explainer.episode, explainer.context
 
     def really(later: int, inputs: np.ndarray) -> Prediction:
@@ -60,7 +61,7 @@ def _aimtest_step(inputs: np.ndarray) -> np.ndarray:
 
 
 def attended_links(explainer: WorldModelExplainer, step: int) -> Links:
-    """The paper's chain: forward over the weights that reach the threshold, then back from the rewards."""
+    """Return the paper's chain: forward over the large attention weights, then back from the rewards."""
     model, variables = explainer.fitted.model, explainer.context.variables
     names, states = variables.schema.input_names, len(variables.schema.state)
     salient = model.attention(explainer.episode.steps.inputs[step : step + HORIZON]) >= THRESHOLD

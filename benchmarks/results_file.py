@@ -11,6 +11,7 @@ RESULTS = Path(__file__).parent / "results"
 
 
 def recorded(benchmark: str, part: str = "figures") -> dict[str, Any]:
+    """Return one part of a benchmark's results file, or nothing if there is no file."""
     path = RESULTS / f"{benchmark}.json"
     return dict(json.loads(path.read_text())[part]) if path.exists() else {}
 
@@ -18,7 +19,7 @@ def recorded(benchmark: str, part: str = "figures") -> dict[str, Any]:
 def record(
     benchmark: str, name: str, figures: object, *, peers: tuple[str, ...] = ("stable-baselines3",)
 ) -> None:
-    """Replaces one entry, so that a long benchmark can be run in parts."""
+    """Replace one entry of a benchmark's results file, so that a long benchmark can be run in parts."""
     packages = ("torch", "numba", "gymnasium", *peers)
     machine = f"{_processor()}, {os.cpu_count()} cores, {platform.system()}"
     content = {

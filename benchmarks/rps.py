@@ -32,6 +32,7 @@ TRAINING = {
 
 
 def score(player: str | Path, task: str) -> dict[str, Any]:
+    """Evaluate a player against the task's bots, and return the population metrics and each bot's mean."""
     episodes = EPISODES_FOR_A_PART if task.startswith("parts/") else EPISODES
     pool = list(HELD_OUT) if task == "held-out" else "all"
     began = time.perf_counter()
@@ -43,7 +44,7 @@ def score(player: str | Path, task: str) -> dict[str, Any]:
 
 
 def throughput() -> dict[str, float]:
-    """Of the preset as it comes, on an idle machine."""
+    """Return the training speed of the unchanged preset. It needs an idle machine."""
     with tempfile.TemporaryDirectory() as out:
         command = ["attention-dqn", "rps", f"--seed={FIRST_SEED}", "--steps=600000", "--set=eval_episodes=1"]
         figures = train_and_weigh(command, Path(out))

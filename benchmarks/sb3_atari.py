@@ -29,14 +29,14 @@ class _Until(BaseCallback):
         return self.share < 1
 
 
-def games(game: str, num_envs: int, seed: int, *, sticky: float = 0.0, **wrapper: Any) -> VecFrameStack:
+def games(game: str, n_envs: int, seed: int, *, sticky: float = 0.0, **wrapper: Any) -> VecFrameStack:
+    """Return Atari environments with the standard wrappers and four stacked frames."""
     name, arguments = f"{game.title()}NoFrameskip-v4", {"repeat_action_probability": sticky}
-    return VecFrameStack(
-        make_atari_env(name, num_envs, seed, env_kwargs=arguments, wrapper_kwargs=wrapper), 4
-    )
+    return VecFrameStack(make_atari_env(name, n_envs, seed, env_kwargs=arguments, wrapper_kwargs=wrapper), 4)
 
 
 def dqn(game: str, seed: int, *, learning_starts: int) -> DQN:
+    """Return a DQN with RL Zoo's Atari settings."""
     settings = {
         "buffer_size": 100_000,
         "learning_rate": 1e-4,
@@ -48,6 +48,7 @@ def dqn(game: str, seed: int, *, learning_starts: int) -> DQN:
 
 
 def train(algorithm: str, game: str, seed: int, minutes: float) -> DQN | PPO:
+    """Train for `minutes`, and return the model."""
     clock = _Until(60 * minutes)
     model: DQN | PPO
     if algorithm == "dqn":
@@ -63,7 +64,7 @@ def train(algorithm: str, game: str, seed: int, minutes: float) -> DQN | PPO:
 
 
 def score(model: DQN | PPO, game: str, *, episodes: int, seed: int, sticky: float) -> float:
-    """Of whole games, as its monitor counts them. It explores a little, as RL Zoo has it do on Atari."""
+    """Return the mean score of whole games. Actions are not deterministic, as in RL Zoo on Atari."""
     env, returns = games(game, 1, seed, sticky=sticky), []
     obs = env.reset()
     while len(returns) < episodes:

@@ -15,19 +15,19 @@ from tasks import TASKS, score
 
 ZOO: dict[str, dict[str, Any]] = {
     "ppo-cartpole": {
-        "budget": 100_000, "num_envs": 8, "n_steps": 32, "batch_size": 256, "n_epochs": 20, "gamma": 0.98,
+        "budget": 100_000, "n_envs": 8, "n_steps": 32, "batch_size": 256, "n_epochs": 20, "gamma": 0.98,
         "gae_lambda": 0.8, "learning_rate": lambda left: 1e-3 * left, "clip_range": lambda left: 0.2 * left,
     },
     "ppo-pendulum": {
-        "budget": 100_000, "num_envs": 4, "n_steps": 1024, "n_epochs": 10, "gamma": 0.9, "gae_lambda": 0.95,
+        "budget": 100_000, "n_envs": 4, "n_steps": 1024, "n_epochs": 10, "gamma": 0.9, "gae_lambda": 0.95,
         "learning_rate": 1e-3, "use_sde": True, "sde_sample_freq": 4,
     },
     "ppo-acrobot": {
-        "budget": 1_000_000, "num_envs": 16, "normalize": True, "n_steps": 256, "n_epochs": 4, "gamma": 0.99,
+        "budget": 1_000_000, "n_envs": 16, "normalize": True, "n_steps": 256, "n_epochs": 4, "gamma": 0.99,
         "gae_lambda": 0.94,
     },
     "ppo-lunarlander": {
-        "budget": 1_000_000, "num_envs": 16, "n_steps": 1024, "n_epochs": 4, "gamma": 0.999, "gae_lambda": 0.98,
+        "budget": 1_000_000, "n_envs": 16, "n_steps": 1024, "n_epochs": 4, "gamma": 0.999, "gae_lambda": 0.98,
         "ent_coef": 0.01,
     },
     "dqn-cartpole": {
@@ -46,16 +46,17 @@ ZOO: dict[str, dict[str, Any]] = {
 
 
 def build(name: str, seed: int) -> PPO | DQN:
+    """Return an untrained model for a task, with RL Zoo's settings."""
     task, settings = TASKS[name], dict(ZOO[name])
     del settings["budget"]
-    envs: Any = make_vec_env(task.gymnasium_id, settings.pop("num_envs", 1), seed=seed)
+    envs: Any = make_vec_env(task.gymnasium_id, settings.pop("n_envs", 1), seed=seed)
     if settings.pop("normalize", False):
         envs = VecNormalize(envs, gamma=settings["gamma"])
     return (PPO if task.algorithm == "ppo" else DQN)("MlpPolicy", envs, seed=seed, device="cpu", **settings)
 
 
 def best_thread_count(make_model: Callable[[], PPO | DQN]) -> int:
-    """Times a short run with one thread and with all of them."""
+    """Return whichever is faster in a short run: one thread, or as many as there are cores."""
 
     def seconds(threads: int) -> float:
         torch.set_num_threads(threads)
@@ -69,6 +70,7 @@ def best_thread_count(make_model: Callable[[], PPO | DQN]) -> int:
 
 
 def time_to_goal(name: str, seed: int, threads: int) -> dict[str, Any]:
+    """Train until the task's goal or the end of the budget, and return the seconds and steps taken."""
     torch.set_num_threads(threads)
     watch = _Watch(name, seed)
     model = build(name, seed)

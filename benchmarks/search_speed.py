@@ -25,6 +25,7 @@ Layers = list[tuple[np.ndarray, np.ndarray]]
 
 
 def random_mlp(widths: list[int], rng: np.random.Generator) -> Layers:
+    """Return random weights and zero biases for an MLP."""
     return [
         (rng.normal(0, inputs**-0.5, (inputs, outputs)).astype(np.float32), np.zeros(outputs, np.float32))
         for inputs, outputs in pairwise(widths)
@@ -34,6 +35,7 @@ def random_mlp(widths: list[int], rng: np.random.Generator) -> Layers:
 def ours(
     dynamics: Layers, prediction: Layers, latent: np.ndarray, simulations: int, gumbel: bool
 ) -> Callable[[], Any]:
+    """Return a function that runs one batched search in whyrl, and returns its actions."""
     layers = dynamics + prediction
     starts = np.cumsum([0] + [part.size for layer in layers for part in layer])
     table = np.array([(*matrix.shape, *starts[2 * at : 2 * at + 2]) for at, (matrix, _) in enumerate(layers)])
@@ -53,6 +55,8 @@ def ours(
 def theirs(
     dynamics: Layers, prediction: Layers, latent: np.ndarray, simulations: int, gumbel: bool
 ) -> Callable[[], Any]:
+    """Return a function that runs one batched search in mctx, and returns its actions."""
+
     def forward(layers: Layers, inputs: Any) -> Any:
         (first, first_bias), (last, last_bias) = layers
         return jax.nn.relu(inputs @ first + first_bias) @ last + last_bias
@@ -79,6 +83,7 @@ def theirs(
 
 
 def searches_a_second(run: Callable[[], Any]) -> float:
+    """Return how many times per second `run` can be called."""
     start, count = time.perf_counter(), 0
     while (seconds := time.perf_counter() - start) < 0.3:
         run()

@@ -17,6 +17,7 @@ MOVES = 40  # of every copy, so that games end and begin again
 
 
 def share_outside(seed: int) -> float:
+    """Return the percentage of self-play time that is spent outside the network."""
     network = {"network": "residual", "blocks": 4, "channels": 32, "num_envs": 128, "rollout_steps": 2}
     setup = resolve_setup(merge_user_settings([], {"env": "connect-four", "seed": seed, **network}))
     settings = setup.settings

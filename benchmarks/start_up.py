@@ -17,13 +17,17 @@ WHYRL = str(Path(sys.executable).with_name("whyrl"))
 
 
 def help_seconds() -> float:
+    """Return the seconds that `whyrl --help` takes."""
     start = time.perf_counter()
     subprocess.run([WHYRL, "--help"], check=True, capture_output=True)
     return time.perf_counter() - start
 
 
 def train_seconds(algorithm: str, *, until: str, cold: bool = False) -> float:
-    """The first line of progress is printed just after the first step."""
+    """Return the seconds from the start to the first step, or from SIGTERM to the exit.
+
+    The first step is timed by the first line of progress, which is printed just after it.
+    """
     with tempfile.TemporaryDirectory() as folder:
         command = [WHYRL, "train", algorithm, "cartpole", "--steps", "1e8", "--out", f"{folder}/run"]
         variables = os.environ | ({"NUMBA_CACHE_DIR": f"{folder}/cache"} if cold else {})
@@ -41,6 +45,7 @@ def train_seconds(algorithm: str, *, until: str, cold: bool = False) -> float:
 
 
 def report(name: str, measure: Callable[[], float], repeats: int = 5) -> None:
+    """Repeat a measurement, and record its seconds and their median."""
     seconds = [round(measure(), 3) for _ in range(repeats)]
     record("start_up", name, {"seconds": seconds, "median": median(seconds)})
 

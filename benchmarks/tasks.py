@@ -15,6 +15,8 @@ FIRST_SEED = 101  # Presets are tuned on seeds below 100.
 
 @dataclass(frozen=True)
 class Task:
+    """An algorithm, an environment under each side's name, and the return to reach."""
+
     algorithm: str
     gymnasium_id: str
     whyrl_env: str
@@ -24,6 +26,7 @@ class Task:
 
     @property
     def seeds(self) -> range:
+        """The seeds that are reported."""
         return range(FIRST_SEED, FIRST_SEED + self.seed_count)
 
 
@@ -43,13 +46,13 @@ UNTIMED_TASKS = {
 
 
 def first_step_at(goal: float, run: Path) -> int | None:
-    """Of the run's own evaluations."""
+    """Return the step of the run's first evaluation that reached `goal`, or None."""
     rows = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
     return next((row["step"] for row in rows if row.get("eval_return", goal - 1) >= goal), None)
 
 
 def score(task: Task, act: Callable[[np.ndarray], Sequence[Any]], *, key: Sequence[int]) -> float:
-    """The mean return of `act` on Gymnasium's own environment. Each `key` gives other episodes."""
+    """Return the mean return of `act` on Gymnasium's own environment. Each `key` gives other episodes."""
     seeds = np.random.SeedSequence(list(key)).generate_state(EPISODES)
     envs = [gymnasium.make(task.gymnasium_id, disable_env_checker=True) for _ in seeds]
     live = {env: env.reset(seed=int(seed))[0] for env, seed in zip(envs, seeds, strict=True)}

@@ -15,6 +15,7 @@ SIDES = ("sb3", "whyrl", "whyrl-on-gymnasium")
 
 
 def measure(name: str, side: str) -> None:
+    """Record one side's time to the goal for each seed of a task."""
     task = TASKS[name]
     if side == "sb3":
         import sb3_peer
@@ -32,6 +33,7 @@ def measure(name: str, side: str) -> None:
 
 
 def summarize(name: str) -> None:
+    """Print each side's median time for a task, and its speed relative to Stable-Baselines3."""
     figures = recorded(BENCHMARK)
     sides = {side: figures[f"{name}/{side}"] for side in SIDES if f"{name}/{side}" in figures}
     medians = {side: median(run["seconds"] for run in runs) for side, runs in sides.items()}

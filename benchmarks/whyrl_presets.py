@@ -13,7 +13,10 @@ import whyrl
 
 
 def time_to_goal(task: Task, env: str, seed: int) -> dict[str, Any]:
-    """Runs the whole preset, keeping a policy as often as the peer is scored, and scores those in order."""
+    """Return the seconds and steps to the first policy that reaches the goal.
+
+    The whole preset is run, and keeps a policy as often as the peer is scored.
+    """
     often = {"eval_every": task.score_every, "eval_episodes": 1, "kept_policies": 10**9}
     with tempfile.TemporaryDirectory() as folder:
         run = whyrl.train(task.algorithm, env, seed=seed, settings=often, out=folder, progress=False)
@@ -26,7 +29,7 @@ def time_to_goal(task: Task, env: str, seed: int) -> dict[str, Any]:
 
 
 def final_scores(task: Task, seed: int) -> dict[str, Any]:
-    """Runs the preset untouched, and scores the policy that `whyrl.load` gives and the very last one."""
+    """Run the preset unchanged, and score both the policy that `whyrl.load` returns and the last one."""
     with tempfile.TemporaryDirectory() as folder:
         run = whyrl.train(task.algorithm, task.whyrl_env, seed=seed, out=folder, progress=False)
         policies = {"score": run.path, "last_policy_score": run.path / "policies/latest.safetensors"}

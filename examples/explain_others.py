@@ -11,11 +11,12 @@ import whyrl
 
 
 def lean_into_it(observation: np.ndarray) -> int:
-    """It ignores how fast the pole is falling, and so it overshoots."""
+    """Push the cart the way that the pole leans. This ignores the pole's speed, and so it overshoots."""
     return int(observation[2] > 0)
 
 
 def explain_stable_baselines() -> None:
+    """Train a Stable-Baselines3 model briefly, and explain one of its decisions."""
     from stable_baselines3 import PPO
 
     model = PPO("MlpPolicy", "CartPole-v1", seed=0).learn(4096)

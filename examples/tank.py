@@ -30,11 +30,13 @@ class Tank(gymnasium.Env):
     )
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
+        """Start an episode at a random level."""
         super().reset(seed=seed)
         self.level, self.demand, self.clock = self.np_random.uniform(0.2, 0.8), 0.05, 0
         return self._observe(), {}
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
+        """Run the pump for one step. `info` reports the outcome `power`, which the reward depends on."""
         self.level = max(self.level + 0.05 * action - self.demand, 0)
         self.demand = np.clip(self.demand + self.np_random.normal(0, 0.01), 0, 0.1)
         self.clock += 1

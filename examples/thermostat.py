@@ -29,18 +29,21 @@ class Thermostat(gymnasium.Env):
         self.target = target
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[dict, dict]:
+        """Start an episode with random temperatures and the heater off."""
         super().reset(seed=seed)
         self.room, self.outside = self.np_random.uniform(14, 26), self.np_random.uniform(-10, 15)
         self.heater, self.time = 0, 0
         return self._observe(), {}
 
     def step(self, action: int) -> tuple[dict, float, bool, bool, dict]:
+        """Adjust the heater. The reward is minus the distance from the target temperature."""
         self.heater += action
         self.room += 0.5 * self.heater - 0.05 * (self.room - self.outside) + self.np_random.normal(0, 0.05)
         self.time += 1
         return self._observe(), -abs(self.room - self.target), False, self.time == 60, {}
 
     def action_masks(self) -> list[bool]:
+        """Return whether each of the actions -1, 0 and 1 is legal."""
         return [self.heater > 0, True, self.heater < 4]
 
     def _observe(self) -> dict:
@@ -48,5 +51,6 @@ class Thermostat(gymnasium.Env):
 
 
 def by_hand(observation: dict, action_mask: list[bool]) -> int:
+    """Turn the heater down if the room is too warm, and up otherwise."""
     action = -1 if observation["too_warm_by"] > 0 else 1
     return action if action_mask[action + 1] else 0

@@ -8,6 +8,7 @@ session = onnxruntime.InferenceSession("vat.onnx")
 
 
 def control(readings: dict, allowed: list[bool]) -> int:
+    """Return the policy's action for one set of readings and the action mask."""
     inputs = {
         f"observation.{part}.{name}": np.array([value])
         for part, values in readings.items()

@@ -31,12 +31,14 @@ class Fermenter(gymnasium.Env):
         self.target, self.dropout = target, dropout
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[dict, dict]:
+        """Start an episode near the target temperature, with the valve closed."""
         super().reset(seed=seed)
         self.vat = self.jacket = self.target + self.np_random.uniform(-3, 3)
         self.watts, self.notch, self.minute = self.np_random.uniform(1000, 5000), 0, 0
         return self._readings(self.vat), {}
 
     def step(self, action: int) -> tuple[dict, float, bool, bool, dict]:
+        """Turn the valve, and simulate one minute."""
         passed = 0.1 * (self.vat - self.jacket)
         self.vat += self.watts / 10_000 - passed
         self.notch += action
@@ -48,6 +50,7 @@ class Fermenter(gymnasium.Env):
         return self._readings(thermometer), reward, False, self.minute == MINUTES, {}
 
     def action_masks(self) -> list[bool]:
+        """Return whether each of the actions -1, 0 and 1 is legal."""
         return [self.notch > 0, True, self.notch < NOTCHES]
 
     def _readings(self, thermometer: float) -> dict:
@@ -58,12 +61,13 @@ class Fermenter(gymnasium.Env):
 
 
 class Held(gymnasium.ObservationWrapper):
-    """When the thermometer drops out, its last reading stands."""
+    """The fermenter, with each missing temperature replaced by the previous reading."""
 
     def __init__(self, **plant: float) -> None:
         super().__init__(Fermenter(**plant))
 
     def observation(self, observation: dict) -> dict:
+        """Fill in the temperature if it is missing."""
         if np.isnan(observation["vat"]["kelvin"]):
             observation["vat"]["kelvin"] = self.last
         self.last = observation["vat"]["kelvin"]
@@ -71,7 +75,7 @@ class Held(gymnasium.ObservationWrapper):
 
 
 def by_hand(observation: dict, action_mask: list[bool]) -> int:
-    """Opens the valve in proportion to how much too warm the vat is."""
+    """Open the valve in proportion to how far the vat is above 291 K."""
     wanted = round(2 + 2 * (observation["vat"]["kelvin"] - 291))
     action = int(np.sign(wanted - observation["jacket"]["notch"]))
     return action if action_mask[action + 1] else 0
