@@ -57,6 +57,23 @@ def test_variables_limit_threads_and_cores_separately(variables, cores, threads,
     assert (usable_cores(), usable_threads()) == (cores, threads)
 
 
+@pytest.mark.parametrize(
+    ("version", "path", "root", "files", "cores"),
+    [
+        (2, "/", "/", {"cpu.max": "max 100000"}, 16),
+        (2, "/", "/", {"cpu.max": "50000 100000"}, 1),
+        (2, "/job/step", "/", {"job/cpu.max": "250000 100000", "job/step/cpu.max": "800000 100000"}, 3),
+        (1, "/job", "/", {"job/cpu.cfs_quota_us": -1, "job/cpu.cfs_period_us": 100000}, 16),
+        (1, "/job/step", "/", {"job/cpu.cfs_quota_us": 200000, "job/cpu.cfs_period_us": 50000}, 4),
+        (1, "/docker/ab", "/docker/ab", {"cpu.cfs_quota_us": 200000, "cpu.cfs_period_us": 100000}, 2),
+    ],
+)
+def test_the_tightest_cpu_quota_holds(version, path, root, files, cores, groups):
+    groups(version, path, files, root=root)
+
+    assert usable_cores() == cores
+
+
 def test_a_container_sees_its_own_group_at_the_mount_point(groups):
     groups(1, "/docker/ab", {"memory.limit_in_bytes": 500, "memory.usage_in_bytes": 200}, root="/docker/ab")
 
@@ -87,7 +104,7 @@ def test_memory_that_a_group_uses_is_not_free_but_its_cache_is(version, limit, u
 
 
 def test_no_control_groups_are_no_limit():
-    assert cgroups.free_memory() == math.inf
+    assert cgroups.free_memory() == cgroups.cpu_quota() == math.inf
 
 
 @pytest.mark.parametrize(("name", "cpus"), [("SLURM_MEM_PER_NODE", 1), ("SLURM_MEM_PER_CPU", 4)])

@@ -1,4 +1,4 @@
-"""The memory limits of Linux control groups (v1 and v2), as containers and schedulers set them."""
+"""The CPU and memory limits of Linux control groups (v1 and v2), as containers and schedulers set them."""
 
 import math
 import os
@@ -13,10 +13,22 @@ _MEMORY_FILES = (  # the limit, the usage, and the prefix of the keys in memory.
 )
 
 
+def cpu_quota() -> float:
+    """Return how many cores' worth of time this process's groups allow; infinity if none has a limit."""
+    cores = math.inf
+    for group in _groups("cpu"):
+        quota, _, period = _read(group / "cpu.max").partition(" ")
+        if not quota:  # v1 has a file for each.
+            quota, period = _read(group / "cpu.cfs_quota_us"), _read(group / "cpu.cfs_period_us")
+        if quota.isdecimal() and period.isdecimal():  # No limit is "max" or -1.
+            cores = min(cores, int(quota) / int(period))
+    return cores
+
+
 def free_memory() -> float:
     """Return the bytes that this process's groups can still take; infinity if none has a limit."""
     free = math.inf
-    for group in _memory_groups():
+    for group in _groups("memory"):
         stat = dict(line.split(maxsplit=1) for line in _read(group / "memory.stat").splitlines())
         for limit_file, usage_file, prefix in _MEMORY_FILES:
             if (limit := _read(group / limit_file)).isdecimal():
@@ -27,17 +39,17 @@ def free_memory() -> float:
     return free
 
 
-def _memory_groups() -> Iterator[Path]:
+def _groups(controller: str) -> Iterator[Path]:
     """Yield the folder of this process's group and of each visible ancestor, since all their limits apply."""
     paths = {}
     for line in _read(_PROCESS / "cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
-        if not controllers or "memory" in controllers.split(","):
+        if not controllers or controller in controllers.split(","):
             paths["cgroup" if controllers else "cgroup2"] = Path(path)
     for line in _read(_PROCESS / "mountinfo").splitlines():
         mount, _, filesystem = line.partition(" - ")
         kind, *_, options = filesystem.split()
-        if kind in paths and (kind == "cgroup2" or "memory" in options.split(",")):
+        if kind in paths and (kind == "cgroup2" or controller in options.split(",")):
             root, mount_point = mount.split()[3:5]
             # A container may be shown only its own group, under a name that the host gave it.
             inner = paths[kind].relative_to(root) if paths[kind].is_relative_to(root) else Path()

@@ -1,6 +1,9 @@
 """The number of cores and threads that this process may use."""
 
+import math
 import os
+
+from whyrl.system import cgroups
 
 CORES_VARIABLE = "WHYRL_CORES"  # overrides the number of cores
 
@@ -12,7 +15,8 @@ def usable_cores() -> int:
         return max(1, int(override))
     import joblib
 
-    cores = joblib.cpu_count()  # It respects CPU affinity and a container's quota.
+    # joblib knows CPU affinity, but reads only the topmost control group, not a Slurm job's or a service's.
+    cores = math.ceil(min(joblib.cpu_count(), cgroups.cpu_quota()))
     # Not every Slurm cluster enforces what it grants.
     slurm_cores = int_from_environ("SLURM_CPUS_PER_TASK") or int_from_environ("SLURM_CPUS_ON_NODE")
     return min(cores, slurm_cores or cores)
