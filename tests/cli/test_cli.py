@@ -138,7 +138,9 @@ def test_a_failure_exits_with_1():
     assert "the valve is stuck" in result.stderr
 
 
-def test_a_table_aligns_wide_characters_and_neither_wraps_nor_reads_markup():
+def test_a_table_aligns_wide_characters_and_neither_wraps_nor_reads_markup(monkeypatch):
+    monkeypatch.setenv("TERM", "dumb")  # rich takes such a terminal to be 80 columns wide.
+    monkeypatch.setenv("FORCE_COLOR", "1")
     long = "x " * 200 + "x"
 
     assert format_table([("[bold]a", long), ("猫", "b")]) == f"  [bold]a  {long}\n  猫       b"

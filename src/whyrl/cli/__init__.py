@@ -1,1 +1,1 @@
-"""The command line. Each command has a file, which parses its arguments, calls the API and prints."""
+"""The command line. Each command has a file, whose `command` calls the API and returns what to print."""

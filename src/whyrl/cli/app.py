@@ -1,7 +1,6 @@
 """The `whyrl` command. Commands import the library only when they run, which keeps `--help` instant."""
 
 import gc
-from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -23,7 +22,7 @@ from whyrl.cli import (
     tournament,
     train,
 )
-from whyrl.cli.output import CommandResult, run_command
+from whyrl.cli.output import PrintingCommand, error_result, print_and_exit
 from whyrl.compat.command_line import CAUSAL_COMMANDS, rewrite
 from whyrl.core.errors import InputError
 from whyrl.core.version import __version__
@@ -39,12 +38,8 @@ class _CompatGroup(TyperGroup):
         try:
             args = rewrite(args)
         except (InputError, OSError) as error:
-            run_command(partial(_reraise, error), as_json="--json" in args)
+            print_and_exit(error_result(error), as_json="--json" in args)
         return super().parse_args(ctx, args)
-
-
-def _reraise(error: Exception) -> CommandResult:
-    raise error
 
 
 app = typer.Typer(
@@ -56,20 +51,24 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-app.command("train")(train.command)
-app.command("resume")(resume.command)
-app.command("set")(set_live.command)
-app.command("eval")(evaluate.command)
-app.command("play")(play.command)
-app.command("tournament")(tournament.command)
-app.command("experiment")(experiment.command)
-app.command("report")(report.command)
-app.command("discover")(discover.command)
-app.command("explain")(explain.command)
-app.command("latents")(latents.command)
-app.command("export")(export.command)
-app.command("check")(check.command)
-app.command("list")(listing.command)
+_COMMANDS = {
+    "train": train.command,
+    "resume": resume.command,
+    "set": set_live.command,
+    "eval": evaluate.command,
+    "play": play.command,
+    "tournament": tournament.command,
+    "experiment": experiment.command,
+    "report": report.command,
+    "discover": discover.command,
+    "explain": explain.command,
+    "latents": latents.command,
+    "export": export.command,
+    "check": check.command,
+    "list": listing.command,
+}
+for _name, _command in _COMMANDS.items():
+    app.command(_name, cls=PrintingCommand)(_command)
 
 
 def _print_version(requested: bool) -> None:

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from whyrl.cli import options
-from whyrl.cli.output import EXIT_BAD_INPUT, EXIT_OK, CommandResult, format_table, run_command
+from whyrl.cli.output import EXIT_BAD_INPUT, EXIT_OK, CommandResult, format_table
 from whyrl.config.train_flags import parse_env_args
 from whyrl.core.errors import join_truncated
 
@@ -18,23 +18,19 @@ def command(
     env_arg: options.EnvArgs = None,
     boardsize: options.BoardSize = None,
     as_json: options.Json = False,
-) -> None:
+) -> CommandResult:
     """Check an environment: spaces, speed, seeding and errors."""
+    from dataclasses import asdict
 
-    def work() -> CommandResult:
-        from dataclasses import asdict
+    from whyrl.analysis.env_checker import check_env
 
-        from whyrl.analysis.env_checker import check_env
-
-        report = check_env(env, parse_env_args(env_arg, boardsize))
-        return CommandResult(
-            {"ok": not report.problems} | asdict(report),
-            _describe(report),
-            EXIT_BAD_INPUT if report.problems else EXIT_OK,
-            "\n".join(f"Problem: {problem}" for problem in report.problems),
-        )
-
-    run_command(work, as_json=as_json)
+    report = check_env(env, parse_env_args(env_arg, boardsize))
+    return CommandResult(
+        {"ok": not report.problems} | asdict(report),
+        _describe(report),
+        EXIT_BAD_INPUT if report.problems else EXIT_OK,
+        "\n".join(f"Problem: {problem}" for problem in report.problems),
+    )
 
 
 def _describe(report: "EnvCheckReport") -> str:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from whyrl.cli import options
-from whyrl.cli.output import CommandResult, format_table, run_command
+from whyrl.cli.output import CommandResult, format_table
 from whyrl.config.train_flags import parse_env_args
 
 if TYPE_CHECKING:
@@ -53,33 +53,29 @@ def command(
     boardsize: options.BoardSize = None,
     allow_import: options.AllowImport = False,
     as_json: options.Json = False,
-) -> None:
+) -> CommandResult:
     """Learn the causal graph of an environment or a log."""
+    from dataclasses import asdict
 
-    def work() -> CommandResult:
-        from dataclasses import asdict
+    from whyrl.analysis.discovery.pipeline import discover
 
-        from whyrl.analysis.discovery.pipeline import discover
-
-        discovery = discover(
-            env,
-            data=data,
-            steps=options.parse_steps(steps),
-            seed=seed,
-            out=out,
-            env_args=parse_env_args(env_arg, boardsize) or None,
-            settings=options.parse_settings(
-                assignments, agent=agent, names=names, actions=actions, force=force, forbid=forbid, fit=fit
-            ),
-            allow_import=allow_import,
-            progress=sys.stdout,
-        )
-        notes = "\n".join(f"Note: {caution}" for caution in discovery.cautions)
-        return CommandResult(
-            asdict(discovery) | {"path": str(discovery.path)}, _describe(discovery), stderr=notes
-        )
-
-    run_command(work, as_json=as_json)
+    discovery = discover(
+        env,
+        data=data,
+        steps=options.parse_steps(steps),
+        seed=seed,
+        out=out,
+        env_args=parse_env_args(env_arg, boardsize) or None,
+        settings=options.parse_settings(
+            assignments, agent=agent, names=names, actions=actions, force=force, forbid=forbid, fit=fit
+        ),
+        allow_import=allow_import,
+        progress=sys.stdout,
+    )
+    notes = "\n".join(f"Note: {caution}" for caution in discovery.cautions)
+    return CommandResult(
+        asdict(discovery) | {"path": str(discovery.path)}, _describe(discovery), stderr=notes
+    )
 
 
 def _describe(discovery: "Discovery") -> str:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from whyrl.cli import options
-from whyrl.cli.output import CommandResult, run_command
+from whyrl.cli.output import CommandResult
 from whyrl.config.train_flags import parse_env_args
 from whyrl.core.errors import InputError, notice
 
@@ -47,51 +47,45 @@ def command(
     ] = None,
     allow_import: options.AllowImport = False,
     as_json: options.Json = False,
-) -> None:
+) -> CommandResult:
     """Evaluate a player on fresh episodes."""
+    from whyrl.cli import population_summary
+    from whyrl.evaluation.api import evaluate
+    from whyrl.runs.files import require_writable
+    from whyrl.viz.scene import PICTURE_FORMATS
 
-    def work() -> CommandResult:
-        from whyrl.cli import population_summary
-        from whyrl.evaluation.api import evaluate
-        from whyrl.runs.files import require_writable
-        from whyrl.viz.scene import PICTURE_FORMATS
-
-        if chart and Path(chart).suffix.lower() not in PICTURE_FORMATS:
-            raise InputError(
-                f"The name of a chart should end in {' or '.join(PICTURE_FORMATS)}, not be {chart}."
-            )
-        if chart:
-            require_writable(Path(chart), is_folder=False)
-        result = evaluate(
-            player,
-            env,
-            env_args=parse_env_args(env_arg, boardsize),
-            opponent=opponent,
-            simulations=simulations,
-            refresh=refresh,
-            episodes=episodes,
-            seed=seed,
-            max_episode_steps=max_episode_steps,
-            video=video,
-            allow_import=allow_import,
-        )
-        data = {name: getattr(result, name) for name in _JSON_FIELDS} | {"video": video}
-        if result.population:
-            data |= result.population
-            lines = [population_summary.describe(result.population, episodes=episodes)]
-        else:
-            lines = _describe(result)
-        if chart and result.population:
-            population_summary.draw_chart(Path(chart), result.population, player=player)
-            data["chart"] = chart
-            lines.append(f"Chart: {chart}")
-        elif chart:
-            notice("Only an evaluation against a population of bots has a chart, so none was drawn.")
-        if video:
-            lines.append(f"Video: {video}")
-        return CommandResult(data, "\n".join(lines))
-
-    run_command(work, as_json=as_json)
+    if chart and Path(chart).suffix.lower() not in PICTURE_FORMATS:
+        raise InputError(f"The name of a chart should end in {' or '.join(PICTURE_FORMATS)}, not be {chart}.")
+    if chart:
+        require_writable(Path(chart), is_folder=False)
+    result = evaluate(
+        player,
+        env,
+        env_args=parse_env_args(env_arg, boardsize),
+        opponent=opponent,
+        simulations=simulations,
+        refresh=refresh,
+        episodes=episodes,
+        seed=seed,
+        max_episode_steps=max_episode_steps,
+        video=video,
+        allow_import=allow_import,
+    )
+    data = {name: getattr(result, name) for name in _JSON_FIELDS} | {"video": video}
+    if result.population:
+        data |= result.population
+        lines = [population_summary.describe(result.population, episodes=episodes)]
+    else:
+        lines = _describe(result)
+    if chart and result.population:
+        population_summary.draw_chart(Path(chart), result.population, player=player)
+        data["chart"] = chart
+        lines.append(f"Chart: {chart}")
+    elif chart:
+        notice("Only an evaluation against a population of bots has a chart, so none was drawn.")
+    if video:
+        lines.append(f"Video: {video}")
+    return CommandResult(data, "\n".join(lines))
 
 
 def _describe(result: "Evaluation") -> list[str]:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from whyrl.cli import options
-from whyrl.cli.output import EXIT_FAILED, EXIT_OK, CommandResult, format_table, run_command
+from whyrl.cli.output import EXIT_FAILED, EXIT_OK, CommandResult, format_table, stdout_to_stderr
 from whyrl.core.errors import InputError
 
 
@@ -36,21 +36,18 @@ def command(
     accept_edit: Annotated[
         bool, Option("--accept-edit", help="Keep old results although your code has been edited since.")
     ] = False,
-    translated: Annotated[
-        str | None, Option(hidden=True)
-    ] = None,  # a job that `compat` has converted, as JSON
+    translated: Annotated[str | None, Option(hidden=True)] = None,  # a job from `compat`, as JSON
     allow_import: options.AllowImport = False,
     as_json: options.Json = False,
-) -> None:
+) -> CommandResult:
     """Run a grid, a hyperparameter search or a tournament.
 
     Run it again to skip what is finished and resume the rest. `whyrl list experiment` shows a job's keys.
     kaesve/muzero's JobConfig files work too.
     """
+    from whyrl.experiments.experiment import run_experiment
 
-    def work() -> CommandResult:
-        from whyrl.experiments.experiment import run_experiment
-
+    with stdout_to_stderr(enabled=commands):
         result = run_experiment(
             [Path(file) for file in config or ()],
             base=json.loads(translated or "{}"),
@@ -63,18 +60,16 @@ def command(
             allow_import=allow_import,
             progress=True,
         )
-        if commands and not result["runs"]:
-            raise InputError("--commands works only for a grid, not for a search or a tournament.")
-        if commands:
-            return CommandResult(result, "\n".join(run["command"] for run in result["runs"]))
-        return CommandResult(result, _describe_plan(result)) if dry_run else _summarize(result)
-
-    run_command(work, as_json=as_json, machine_readable=commands)
+    if commands and not result["runs"]:
+        raise InputError("--commands works only for a grid, not for a search or a tournament.")
+    if commands:
+        return CommandResult(result, "\n".join(run["command"] for run in result["runs"]))
+    return CommandResult(result, _describe_plan(result)) if dry_run else _summarize(result)
 
 
 def _describe_plan(result: dict[str, Any]) -> str:
     if "entrants" in result:
-        return "\n".join([*result["entrants"], f"{len(result['entrants']):,} entrants, all fit to play."])
+        return "\n".join([*result["entrants"], f"{len(result['entrants']):,} entrants, all valid."])
     if "trials" in result:
         return f"A search of {result['trials']:,} trials. The ends of its ranges are valid."
     rows = [(run["title"], run["status"], run["run"]) for run in result["runs"]]

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from whyrl.cli import options
-from whyrl.cli.output import CommandResult, run_command
+from whyrl.cli.output import CommandResult
 from whyrl.config.train_flags import parse_env_args
 
 
@@ -66,46 +66,42 @@ def command(
     simulations: options.Simulations = None,
     allow_import: options.AllowImport = False,
     as_json: options.Json = False,
-) -> None:
+) -> CommandResult:
     """Explain why an agent chose an action, and not another."""
+    from whyrl.explanations.interactive import run_interactive
+    from whyrl.explanations.session import ExplainSession
+    from whyrl.play.terminal import Terminal
 
-    def work() -> CommandResult:
-        from whyrl.explanations.interactive import run_interactive
-        from whyrl.explanations.session import ExplainSession
-        from whyrl.play.terminal import Terminal
-
-        session = ExplainSession(
-            agent,
-            env,
-            question={
-                "horizon": horizon,
-                "threshold": threshold,
-                "rewards": reward or (),
-                "minimal": minimal,
-                "seed": seed,
-            },
-            step=step,
-            why_not=why_not,
-            moves=moves,
-            html=html,
-            picture=picture,
-            env_args=parse_env_args(env_arg, boardsize),
-            settings=options.parse_settings(assignments, names=names, data=data),
-            simulations=simulations,
-            refit=refit,
-            allow_import=allow_import,
-            progress=sys.stderr,
-        )
-        if fit_only:
-            return CommandResult(*session.describe_model())
-        has_question = step is not None or why_not is not None or verify or moments or html or moves
-        is_terminal = sys.stdin.isatty() and sys.stdout.isatty()
-        if interactive or (is_terminal and not has_question and not as_json):
-            reports = run_interactive(session, Terminal(), step=step or 0, seed=seed)
-            return CommandResult({"answers": [report.to_json() for report in reports]}, "")
-        report = session.explain(step, why_not, verify=verify, moments=moments)
-        files = {"Picture": report.picture, "Page": report.page}
-        file_lines = [f"{label}: {path}" for label, path in files.items() if path]
-        return CommandResult(report.to_json(), "\n".join([report.to_text(), *file_lines]))
-
-    run_command(work, as_json=as_json)
+    session = ExplainSession(
+        agent,
+        env,
+        question={
+            "horizon": horizon,
+            "threshold": threshold,
+            "rewards": reward or (),
+            "minimal": minimal,
+            "seed": seed,
+        },
+        step=step,
+        why_not=why_not,
+        moves=moves,
+        html=html,
+        picture=picture,
+        env_args=parse_env_args(env_arg, boardsize),
+        settings=options.parse_settings(assignments, names=names, data=data),
+        simulations=simulations,
+        refit=refit,
+        allow_import=allow_import,
+        progress=sys.stderr,
+    )
+    if fit_only:
+        return CommandResult(*session.describe_model())
+    has_question = step is not None or why_not is not None or verify or moments or html or moves
+    is_terminal = sys.stdin.isatty() and sys.stdout.isatty()
+    if interactive or (is_terminal and not has_question and not as_json):
+        reports = run_interactive(session, Terminal(), step=step or 0, seed=seed)
+        return CommandResult({"answers": [report.to_json() for report in reports]}, "")
+    report = session.explain(step, why_not, verify=verify, moments=moments)
+    files = {"Picture": report.picture, "Page": report.page}
+    file_lines = [f"{label}: {path}" for label, path in files.items() if path]
+    return CommandResult(report.to_json(), "\n".join([report.to_text(), *file_lines]))

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument
 
 from whyrl.cli import options
-from whyrl.cli.output import CommandResult, format_table, run_command
+from whyrl.cli.output import CommandResult, format_table
 
 
 def command(
@@ -15,25 +15,21 @@ def command(
     file: Annotated[str, Argument(metavar="FILE.onnx", help="The file to write.", show_default=False)],
     allow_import: options.AllowImport = False,
     as_json: options.Json = False,
-) -> None:
+) -> CommandResult:
     """Export a policy to ONNX, from raw observation to action."""
+    from whyrl.exporting.onnx_export import export
 
-    def work() -> CommandResult:
-        from whyrl.exporting.onnx_export import export
-
-        result = export(agent, file, allow_import=allow_import)
-        lines = []
-        for path, signature in result["files"].items():
-            rows = []
-            for direction, tensors in signature.items():  # "inputs" and "outputs"
-                for name, tensor in tensors.items():
-                    shape = ", ".join(map(str, tensor["shape"]))
-                    rows.append((direction.removesuffix("s"), name, tensor["type"], f"[{shape}]"))
-            lines += [f"Wrote {path}", format_table(rows)]
-        lines.append(
-            f"In onnxruntime it agrees with the agent on {result['cases']} random observations, "
-            f"to within {result['largest_error']:.1g}."
-        )
-        return CommandResult(result, "\n".join(lines))
-
-    run_command(work, as_json=as_json)
+    result = export(agent, file, allow_import=allow_import)
+    lines = []
+    for path, signature in result["files"].items():
+        rows = []
+        for direction, tensors in signature.items():  # "inputs" and "outputs"
+            for name, tensor in tensors.items():
+                shape = ", ".join(map(str, tensor["shape"]))
+                rows.append((direction.removesuffix("s"), name, tensor["type"], f"[{shape}]"))
+        lines += [f"Wrote {path}", format_table(rows)]
+    lines.append(
+        f"In onnxruntime it agrees with the agent on {result['cases']} random observations, "
+        f"to within {result['largest_error']:.1g}."
+    )
+    return CommandResult(result, "\n".join(lines))

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from whyrl.cli import options
-from whyrl.cli.output import CommandResult, run_command
+from whyrl.cli.output import CommandResult
 
 
 def command(
@@ -29,23 +29,17 @@ def command(
     ] = 0,
     allow_import: options.AllowImport = False,
     as_json: options.Json = False,
-) -> None:
+) -> CommandResult:
     """Plot a MuZero agent's latent space and its model's drift."""
+    from whyrl.analysis.latents.view import show_latents
 
-    def work() -> CommandResult:
-        from whyrl.analysis.latents.view import show_latents
-
-        result = show_latents(
-            run,
-            out=Path(out) if out else None,
-            episodes=episodes,
-            horizon=horizon,
-            axes=[name.strip() for name in axes.split(",")] if axes else (),
-            seed=seed,
-            allow_import=allow_import,
-        )
-        return CommandResult(
-            dict(result), f"Page: {result['page']}\nPictures: {', '.join(result['pictures'])}"
-        )
-
-    run_command(work, as_json=as_json)
+    result = show_latents(
+        run,
+        out=Path(out) if out else None,
+        episodes=episodes,
+        horizon=horizon,
+        axes=[name.strip() for name in axes.split(",")] if axes else (),
+        seed=seed,
+        allow_import=allow_import,
+    )
+    return CommandResult(dict(result), f"Page: {result['page']}\nPictures: {', '.join(result['pictures'])}")

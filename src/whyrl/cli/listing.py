@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument
 
 from whyrl.cli import options
-from whyrl.cli.output import CommandResult, format_table, run_command
+from whyrl.cli.output import CommandResult, format_table
 
 
 def command(
@@ -17,9 +17,9 @@ def command(
         ),
     ] = None,
     as_json: options.Json = False,
-) -> None:
+) -> CommandResult:
     """Show algorithms, environments and settings."""
-    run_command(lambda: _list_settings(algorithm) if algorithm else _list_catalog(), as_json=as_json)
+    return _list_settings(algorithm) if algorithm else _list_catalog()
 
 
 def _list_catalog() -> CommandResult:

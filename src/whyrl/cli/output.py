@@ -4,16 +4,15 @@ import contextlib
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, NoReturn
 
 import typer
+from typer.core import TyperCommand
 
 from whyrl.core.errors import InputError, RunError
 
 EXIT_OK, EXIT_FAILED, EXIT_BAD_INPUT = 0, 1, 2
-
-_UNLIMITED_WIDTH = 10**6  # A wrapped cell would break a command that the user is meant to copy.
 
 
 class CommandResult(NamedTuple):
@@ -25,22 +24,32 @@ class CommandResult(NamedTuple):
     stderr: str = ""  # printed either way
 
 
-def run_command(work: Callable[[], CommandResult], *, as_json: bool, machine_readable: bool = False) -> None:
-    """Call `work`, print its result or its error, and exit.
+class PrintingCommand(TyperCommand):
+    """A command whose function returns a `CommandResult`, and has the parameter `as_json`."""
 
-    If stdout is meant for a program, whatever `work` itself prints goes to stderr.
-    """
-    from whyrl.config.user_code import temporary_import_paths
+    def invoke(self, ctx: Any) -> NoReturn:
+        """Call the function, print its result or its error, and exit."""
+        from whyrl.config.user_code import temporary_import_paths
 
-    redirect = _stdout_to_stderr() if as_json or machine_readable else contextlib.nullcontext()
-    with redirect, temporary_import_paths():
-        try:
-            result = work()
-        except (InputError, RunError, OSError) as error:
-            status = EXIT_BAD_INPUT if isinstance(error, InputError) else EXIT_FAILED
-            result = CommandResult({"error": str(error)}, "", status, f"Error: {error}")
-        except KeyboardInterrupt:
-            result = CommandResult({"error": "Interrupted."}, "", EXIT_FAILED, "Interrupted.")
+        as_json = ctx.params["as_json"]
+        with stdout_to_stderr(enabled=as_json), temporary_import_paths():
+            try:
+                result = super().invoke(ctx)
+            except (InputError, RunError, OSError) as error:
+                result = error_result(error)
+            except KeyboardInterrupt:
+                result = CommandResult({"error": "Interrupted."}, "", EXIT_FAILED, "Interrupted.")
+        print_and_exit(result, as_json=as_json)
+
+
+def error_result(error: Exception) -> CommandResult:
+    """Return the result of a command that raised `error`."""
+    status = EXIT_BAD_INPUT if isinstance(error, InputError) else EXIT_FAILED
+    return CommandResult({"error": str(error)}, "", status, f"Error: {error}")
+
+
+def print_and_exit(result: CommandResult, *, as_json: bool) -> NoReturn:
+    """Print a command's result, and exit with its status."""
     output = json.dumps(result.data) if as_json else result.text
     if output:
         print(output, flush=True)
@@ -50,21 +59,22 @@ def run_command(work: Callable[[], CommandResult], *, as_json: bool, machine_rea
 
 
 def format_table(rows: Sequence[Sequence[str]], *, indent: int = 2) -> str:
-    """Return the rows as plain text in left-aligned columns. Cells are never read as markup."""
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
+    """Return the rows as plain text in left-aligned columns.
 
-    table = Table.grid(padding=(0, 2))
-    for row in rows:
-        table.add_row(*map(Text, row))
-    lines = Console(width=_UNLIMITED_WIDTH).render_lines(table, pad=False)
-    return "\n".join(" " * indent + "".join(segment.text for segment in line).rstrip() for line in lines)
+    rich's `Table` would cut cells short on a dumb terminal, and take seconds over the runs of a large grid.
+    """
+    from rich.cells import cell_len, set_cell_size
+
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(" " * indent + "  ".join(map(set_cell_size, row, widths)).rstrip() for row in rows)
 
 
 @contextlib.contextmanager
-def _stdout_to_stderr() -> Iterator[None]:
-    """Redirect stdout's file descriptor too, which covers workers and an environment's C code."""
+def stdout_to_stderr(*, enabled: bool) -> Iterator[None]:
+    """Keep stdout clean for a program that reads it, even of what workers and C code print."""
+    if not enabled:
+        yield
+        return
     sys.stdout.flush()
     original = os.dup(1)
     os.dup2(2, 1)

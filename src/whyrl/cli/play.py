@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from whyrl.cli import options
-from whyrl.cli.output import CommandResult, run_command
+from whyrl.cli.output import CommandResult
 from whyrl.config.train_flags import parse_env_args
 
 
@@ -35,26 +35,22 @@ def command(
     boardsize: options.BoardSize = None,
     allow_import: options.AllowImport = False,
     as_json: options.Json = False,
-) -> None:
+) -> CommandResult:
     """Play a game, or watch players play.
 
     Type a move as it is written on the board (c4, or a column's number), or undo, hint, moves or quit.
     In rps, press r, p or s.
     """
+    from whyrl.play.session import play
 
-    def work() -> CommandResult:
-        from whyrl.play.session import play
-
-        env_args = parse_env_args(env_arg, boardsize)
-        result = play(
-            env,
-            first,
-            second,
-            env_args=env_args,
-            simulations=simulations,
-            seed=seed,
-            allow_import=allow_import,
-        )
-        return CommandResult(result, result["verdict"])
-
-    run_command(work, as_json=as_json)
+    env_args = parse_env_args(env_arg, boardsize)
+    result = play(
+        env,
+        first,
+        second,
+        env_args=env_args,
+        simulations=simulations,
+        seed=seed,
+        allow_import=allow_import,
+    )
+    return CommandResult(result, result["verdict"])

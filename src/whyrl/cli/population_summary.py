@@ -25,7 +25,7 @@ def describe(population: dict[str, Any], *, episodes: int) -> str:
     lines = [
         format_table(rows, indent=0),
         "",
-        f"Over {episodes:,} matches a bot:",
+        f"Over {episodes:,} matches per bot:",
         *_metric_lines(population),
     ]
     if adaptive_bots := population.get("without_fixed_sequences"):

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from whyrl.cli import options
-from whyrl.cli.output import CommandResult, format_table, run_command
+from whyrl.cli.output import CommandResult, format_table
 
 _MAX_ROWS = 40
 
@@ -22,24 +22,18 @@ def command(
     ] = None,
     pdf: Annotated[bool, Option("--pdf", help="Write the figures as PDF too.")] = False,
     as_json: options.Json = False,
-) -> None:
+) -> CommandResult:
     """Compare runs: a table, and a page with curves and statistics."""
+    from whyrl.experiments.report.api import write_report
 
-    def work() -> CommandResult:
-        from whyrl.experiments.report.api import write_report
-
-        paths = [Path(folder) for folder in folders]
-        default_out = paths[0] / "report" if len(paths) == 1 else Path("report")
-        data, tables = write_report(paths, Path(out or default_out), pdf=pdf)
-        lines = []
-        for title, ((header, *rows), notes) in tables.items():
-            lines += [title, format_table([header, *rows[:_MAX_ROWS]])]
-            if len(rows) > _MAX_ROWS:
-                lines.append(f"  and {len(rows) - _MAX_ROWS:,} more, on the page")
-            lines += [
-                textwrap.fill(note, 110, initial_indent="  ", subsequent_indent="    ") for note in notes
-            ]
-            lines.append("")
-        return CommandResult(data, "\n".join([*lines, f"Page: {data['page']}"]))
-
-    run_command(work, as_json=as_json)
+    paths = [Path(folder) for folder in folders]
+    default_out = paths[0] / "report" if len(paths) == 1 else Path("report")
+    data, tables = write_report(paths, Path(out or default_out), pdf=pdf)
+    lines = []
+    for title, ((header, *rows), notes) in tables.items():
+        lines += [title, format_table([header, *rows[:_MAX_ROWS]])]
+        if len(rows) > _MAX_ROWS:
+            lines.append(f"  and {len(rows) - _MAX_ROWS:,} more, on the page")
+        lines += [textwrap.fill(note, 110, initial_indent="  ", subsequent_indent="    ") for note in notes]
+        lines.append("")
+    return CommandResult(data, "\n".join([*lines, f"Page: {data['page']}"]))

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from whyrl.cli import options
-from whyrl.cli.output import CommandResult, run_command
+from whyrl.cli.output import CommandResult
 from whyrl.cli.run_summary import train_and_summarize
 
 
@@ -26,22 +26,18 @@ def command(
     ] = None,
     allow_import: options.AllowImport = False,
     as_json: options.Json = False,
-) -> None:
+) -> CommandResult:
     """Continue a stopped run, or extend a finished one."""
+    from whyrl.training.launch.resume import resume
 
-    def work() -> CommandResult:
-        from whyrl.training.launch.resume import resume
-
-        return train_and_summarize(
-            lambda: resume(
-                run,
-                steps=options.parse_steps(steps),
-                minutes=minutes,
-                settings=options.parse_settings(assignments),
-                env=moved_env,
-                allow_import=allow_import,
-                progress=sys.stdout,
-            )
+    return train_and_summarize(
+        lambda: resume(
+            run,
+            steps=options.parse_steps(steps),
+            minutes=minutes,
+            settings=options.parse_settings(assignments),
+            env=moved_env,
+            allow_import=allow_import,
+            progress=sys.stdout,
         )
-
-    run_command(work, as_json=as_json)
+    )

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument
 
 from whyrl.cli import options
-from whyrl.cli.output import CommandResult, run_command
+from whyrl.cli.output import CommandResult
 
 
 def command(
@@ -16,23 +16,17 @@ def command(
     ],
     allow_import: options.AllowImport = False,
     as_json: options.Json = False,
-) -> None:
+) -> CommandResult:
     """Change a live setting of a run in progress.
 
     `whyrl list ALGO` marks the settings that are live. A number replaces a schedule.
     """
+    from whyrl.runs.change_requests import request_change
+    from whyrl.runs.folder import RunFolder
 
-    def work() -> CommandResult:
-        from whyrl.runs.change_requests import request_change
-        from whyrl.runs.folder import RunFolder
-
-        change, step = request_change(
-            RunFolder(Path(run)), options.parse_settings(changes), allow_import=allow_import
-        )
-        values = ", ".join(f"{key}={value}" for key, value in change.items())
-        when = (
-            "as soon as the run, which is busy, reads the request" if step is None else f"from step {step:,}"
-        )
-        return CommandResult({"run": run, "changed": change, "step": step}, f"{values} {when}.")
-
-    run_command(work, as_json=as_json)
+    change, step = request_change(
+        RunFolder(Path(run)), options.parse_settings(changes), allow_import=allow_import
+    )
+    values = ", ".join(f"{key}={value}" for key, value in change.items())
+    when = "as soon as the run, which is busy, reads the request" if step is None else f"from step {step:,}"
+    return CommandResult({"run": run, "changed": change, "step": step}, f"{values} {when}.")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from whyrl.cli import options
-from whyrl.cli.output import EXIT_FAILED, CommandResult, format_table, run_command
+from whyrl.cli.output import EXIT_FAILED, CommandResult, format_table
 from whyrl.config.train_flags import parse_env_args
 from whyrl.core.errors import InputError, RunError
 
@@ -49,48 +49,40 @@ def command(
     boardsize: options.BoardSize = None,
     allow_import: options.AllowImport = False,
     as_json: options.Json = False,
-) -> None:
+) -> CommandResult:
     """Rank players by Elo, or by return on the same episodes."""
+    from dataclasses import asdict
 
-    def work() -> CommandResult:
-        from dataclasses import asdict
+    from whyrl.experiments.tournaments import run_tournament
+    from whyrl.runs.files import require_writable
 
-        from whyrl.experiments.tournaments import run_tournament
-        from whyrl.runs.files import require_writable
-
-        if plot:
-            if not (checkpoints and Path(plot).suffix.lower() in (".png", ".svg")):
-                raise InputError("--plot needs --checkpoints, and a file name that ends in .png or .svg.")
-            require_writable(Path(plot), is_folder=False)
-        tournament = {
-            "env": env,
-            "env_args": parse_env_args(env_arg, boardsize),
-            "players": players,
-            "games": games,
-            "checkpoints": checkpoints,
-            "simulations": simulations,
-            "seed": seed,
-            "opponents": opponents,
-            "opening_moves": opening_moves,
-        }
-        results, error = run_tournament(
-            tournament, out=Path(out) if out else None, ray=ray, allow_import=allow_import
-        )
-        data, text = asdict(results), describe_standings(results)
-        if plot:
-            try:
-                results.plot(Path(plot))
-                data["plot"] = plot
-                text += f"\nPlot: {plot}"
-            except (
-                RunError
-            ) as plot_error:  # The games may have taken an hour, so their results are still shown.
-                error = f"{error} {plot_error}".strip()
-        return (
-            CommandResult(data, text, EXIT_FAILED, f"Error: {error}") if error else CommandResult(data, text)
-        )
-
-    run_command(work, as_json=as_json)
+    if plot:
+        if not (checkpoints and Path(plot).suffix.lower() in (".png", ".svg")):
+            raise InputError("--plot needs --checkpoints, and a file name that ends in .png or .svg.")
+        require_writable(Path(plot), is_folder=False)
+    tournament = {
+        "env": env,
+        "env_args": parse_env_args(env_arg, boardsize),
+        "players": players,
+        "games": games,
+        "checkpoints": checkpoints,
+        "simulations": simulations,
+        "seed": seed,
+        "opponents": opponents,
+        "opening_moves": opening_moves,
+    }
+    results, error = run_tournament(
+        tournament, out=Path(out) if out else None, ray=ray, allow_import=allow_import
+    )
+    data, text = asdict(results), describe_standings(results)
+    if plot:
+        try:
+            results.plot(Path(plot))
+            data["plot"] = plot
+            text += f"\nPlot: {plot}"
+        except RunError as plot_error:  # The games may have taken an hour, so show their results anyway.
+            error = f"{error} {plot_error}".strip()
+    return CommandResult(data, text, EXIT_FAILED, f"Error: {error}") if error else CommandResult(data, text)
 
 
 def describe_standings(results: "TournamentResults") -> str:

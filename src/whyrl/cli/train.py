@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument
 
 from whyrl.cli import options
-from whyrl.cli.output import CommandResult, run_command
+from whyrl.cli.output import CommandResult
 from whyrl.cli.run_summary import train_and_summarize
 from whyrl.config.train_flags import TRAIN_FLAGS, Flag, settings_from_flags
 
@@ -21,33 +21,29 @@ def command(
     algorithm: Annotated[str | None, Argument(metavar="[ALGO]", help=_ALGORITHM_HELP)] = None,
     env: Annotated[str | None, Argument(metavar="[ENV]", help=options.ENV_HELP)] = None,
     **flags: Any,
-) -> None:
+) -> CommandResult:
     """Train an agent.
 
     Settings come in layers, and later ones override earlier ones: defaults, the environment's preset, each
     -c file, --set, and the other flags. kaesve/muzero's ModelConfig files, --game and --run_name work too,
     and so do --episodes, --recall, --save_path and the other flags of the reference attention DQN.
     """
+    from whyrl.training.launch.train import train
 
-    def work() -> CommandResult:
-        from whyrl.training.launch.train import train
-
-        is_env_only = env is None and algorithm is not None and not _is_algorithm(algorithm)
-        return train_and_summarize(
-            lambda: train(
-                None if is_env_only else algorithm,
-                algorithm if is_env_only else env,
-                settings=settings_from_flags(flags),
-                config=flags["config"] or (),
-                out=flags["out"],
-                run_name=flags["run_name"],
-                resume=flags["resume"],
-                allow_import=flags["allow_import"],
-                progress=sys.stdout,
-            )
+    is_env_only = env is None and algorithm is not None and not _is_algorithm(algorithm)
+    return train_and_summarize(
+        lambda: train(
+            None if is_env_only else algorithm,
+            algorithm if is_env_only else env,
+            settings=settings_from_flags(flags),
+            config=flags["config"] or (),
+            out=flags["out"],
+            run_name=flags["run_name"],
+            resume=flags["resume"],
+            allow_import=flags["allow_import"],
+            progress=sys.stdout,
         )
-
-    run_command(work, as_json=flags["as_json"])
+    )
 
 
 def _is_algorithm(name: str) -> bool:

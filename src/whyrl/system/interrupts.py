@@ -1,4 +1,4 @@
-"""A flag that Ctrl-C and the other stop signals set, so that a loop can stop at a safe point."""
+"""Ctrl-C and the other stop signals, and a flag that they set so that a loop can stop at a safe point."""
 
 import signal
 import threading
@@ -6,9 +6,18 @@ import time
 from types import FrameType
 from typing import Any
 
-from whyrl.system.signals import stop_signals
-
 _DUPLICATE_SIGNAL_SECONDS = 2.0  # Launchers often forward a signal, so that one Ctrl-C arrives twice.
+# A closed terminal sends SIGHUP, and schedulers warn of a time limit with SIGUSR1. Windows has neither.
+_POSIX_SIGNALS = [number for number in signal.Signals if number.name in ("SIGHUP", "SIGUSR1")]
+
+
+def stop_signals() -> list[signal.Signals]:
+    """Return the signals that a training process and its workers handle, so that the run can be saved.
+
+    SIGHUP and SIGUSR1 are left out if they are ignored, as under `nohup`.
+    """
+    not_ignored = [number for number in _POSIX_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
+    return [signal.SIGINT, signal.SIGTERM, *not_ignored]
 
 
 class InterruptFlag:

@@ -22,8 +22,8 @@ from whyrl.core.errors import InputError, RunError
 from whyrl.core.records import Step, View
 from whyrl.envs.factory import EnvFactory
 from whyrl.envs.vector.env_group import EnvGroup
+from whyrl.system.interrupts import stop_signals
 from whyrl.system.processes import parent_is_alive, start_worker
-from whyrl.system.signals import stop_signals
 
 _START_SECONDS = 60.0  # Imports and constructors may take far longer than a step.
 _CLOSE_SECONDS = 1.0

@@ -11,8 +11,8 @@ from concurrent.futures.process import BrokenProcessPool
 from typing import Any
 
 from whyrl.system.cpu import CORES_VARIABLE, usable_threads
+from whyrl.system.interrupts import stop_signals
 from whyrl.system.processes import make_worker_pool, parent_is_alive
-from whyrl.system.signals import stop_signals
 
 _SIGNAL_INTERVAL_SECONDS = 0.25
 _SAVE_TIMEOUT_SECONDS = 120.0
