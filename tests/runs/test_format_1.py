@@ -57,7 +57,7 @@ def test_a_released_replay_of_frames_is_read_in_place_under_its_new_names():
     path = RELEASED / "dqn-pixels/checkpoint.safetensors"
     expected, _ = read_arrays(path)
     name = "training/agent/replay/frames/ring/pages/rows"
-    buffer = np.zeros((len(expected[name]) + 2**16, *expected[name].shape[1:]), np.uint8)
+    buffer = np.zeros((len(expected[name]) + 2**16, *expected[name].shape[1:]), expected[name].dtype)
 
     arrays, _ = read_arrays(path, into={name: buffer})
 

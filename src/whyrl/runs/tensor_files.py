@@ -42,8 +42,8 @@ def read_header(path: Path) -> dict[str, Any]:
 def read_arrays(path: Path, *, into: State | None = None) -> tuple[State, dict[str, Any]]:
     """Return a file's arrays, under their current names, and its header.
 
-    A large array of bytes is read into the leading rows of the buffer of the same name in `into`, so that
-    the frames of a replay buffer are never in memory twice.
+    A large array is read into the leading rows of the buffer of the same name in `into`, so that a replay
+    buffer is never in memory twice.
     """
     header = read_header(path)
     buffers = into or {}
@@ -63,11 +63,9 @@ def _rows_to_fill(buffer: np.ndarray | None, saved: Any) -> np.ndarray | None:
     """Return the leading rows of `buffer` if the saved array should be read into them, or else None."""
     if buffer is None or buffer.nbytes < _MIN_IN_PLACE_BYTES:
         return None
-    if buffer.dtype != np.uint8 or saved.get_dtype() != "U8":
-        return None
     shape = tuple(saved.get_shape())
     rows = buffer[: shape[0]]
-    return rows if rows.shape == shape and rows.size else None
+    return rows if rows.shape == shape and rows.size and rows.dtype == saved[:1].dtype else None
 
 
 def _read_in_chunks(path: Path, name: str, target: np.ndarray) -> np.ndarray:
