@@ -8,6 +8,7 @@ A page's examples run in order in one empty folder, with a copy of examples/ in 
   the output, except where that is just "...". They must not depend on an `sh` block.
 - `sh`: commands whose output is not shown. They may take long, so only the tests run them, cut short.
 - `python`: code that shares one namespace with the page's other Python blocks.
+- `py`: an excerpt of source code, which is not run.
 - `toml`, whose first line is a comment with a file name: a file that is written for later commands.
 """
 
