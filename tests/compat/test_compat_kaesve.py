@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import typer
-from helpers import ROOT, cli, cli_json, metrics_of, record_of
+from helpers import ROOT, SAMPLES, cli, cli_json, metrics_of, record_of
 
 from whyrl.catalog.environments import find_environment
 from whyrl.cli.app import app
@@ -211,6 +211,18 @@ def test_boards_default_to_size_six_and_the_deterministic_player_takes_the_first
     played = cli_json("play", "--game", "tictactoe", "--p1", "deterministic", "--p2", "deterministic")
 
     assert played["moves"][:7] == ["a1", "b1", "c1", "d1", "e1", "f1", "a2"]
+
+
+def test_an_environment_may_import_its_neighbours_while_a_file_is_translated():
+    Path("envs").mkdir()
+    shutil.copy(SAMPLES, "envs/neighbour_in_translation.py")
+    Path("envs/plant.py").write_text(
+        "def make():\n    import neighbour_in_translation\n    return neighbour_in_translation.Walk()"
+    )
+
+    rewritten = rewrite(["train", "envs/plant.py:make", "-c", save("a.json", {"args": {"K": 3}})])
+
+    assert "--set=unroll_steps=3" in rewritten
 
 
 def test_game_names_map_to_environments_in_any_letter_case():

@@ -1,6 +1,7 @@
 """A command line split into flags and positional arguments, so that it can be edited and joined again."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 
 from whyrl.config import train_flags
 
@@ -56,6 +57,11 @@ class Arguments:
     def add_default(self, name: str, value: object) -> None:
         """Add a flag before all others, so that a value that the user gave overrides it."""
         self.flags.insert(0, (name, str(value)))
+
+    def add_default_assignments(self, name: str, values: Mapping[str, object]) -> None:
+        """Add a flag such as `--set` once for each of `values`, as KEY=VALUE."""
+        for key, value in values.items():
+            self.add_default(name, f"{key}={json.dumps(value)}")
 
     def flag_tokens(self) -> list[str]:
         """Return the flags, each as one token such as `--steps=100`."""

@@ -1,6 +1,5 @@
 """Translates the flags and settings of the reference attention DQN for Rock-Paper-Scissors."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -52,8 +51,7 @@ def rewrite_train(arguments: Arguments) -> None:
         if arguments.values("--out"):
             raise InputError("Give the place to save once: as --save_path or as --out.")
         arguments.add_default("--out", path)
-    for key, value in settings.items():
-        arguments.add_default("--set", f"{key}={json.dumps(value)}")
+    arguments.add_default_assignments("--set", settings)
 
 
 def _pop_reference_configs(arguments: Arguments) -> list[dict[str, Any]]:

@@ -1,6 +1,5 @@
 """Rewrites kaesve/muzero's flags, player names and ModelConfig files in `whyrl train` and `whyrl play`."""
 
-import json
 import re
 import time
 from collections.abc import Mapping, Sequence
@@ -19,7 +18,7 @@ from whyrl.config import user_code
 from whyrl.config.files import merge, parse_assignments, read_config, read_user_config
 from whyrl.core.errors import InputError, notice
 
-_PLAYERS = {"manual": "human", "deterministic": "first"}
+BASELINE_PLAYERS = {"random": "random", "deterministic": "first", "manual": "human"}
 _MIN_RELIABLE_LATENT_SIZE = 4
 _SMALL_LATENT_FIX = (
     "--set latent_size=32 --set hidden=64,64 --set learning_rate=0.003 --set consistency_weight=1"
@@ -29,6 +28,7 @@ ConfigFile = tuple[str, dict[str, Any]]
 """A file's name and its contents."""
 
 
+@user_code.temporary_import_paths()
 def rewrite_train(arguments: Arguments, base_files: Sequence[ConfigFile] = ()) -> None:
     """Replace `--game` and each ModelConfig file by whyrl's flags. `base_files` come before `--config`'s."""
     files = [*base_files, *((name, read_config(Path(name))) for name in arguments.values("--config"))]
@@ -64,8 +64,7 @@ def rewrite_train(arguments: Arguments, base_files: Sequence[ConfigFile] = ()) -
         env_args = whyrl_settings["env_args"] | env_args
     translation = Translation(config, find_environment(env, env_args))
     settings = {key: value for key, value in translation.settings.items() if key not in overrides}
-    for key, value in settings.items():
-        arguments.add_default("--set", f"{key}={json.dumps(value)}")
+    arguments.add_default_assignments("--set", settings)
     if config.args.load_model and not arguments.values("--from"):
         arguments.add_default("--from", find_policy(config, source, env, env_args))
     _add_run_folder(arguments, config, game_name or env)
@@ -106,7 +105,7 @@ def rewrite_play(arguments: Arguments) -> None:
         elif player is None and is_board:
             player = "human"
         if player is not None:
-            arguments.add_default(seat, _PLAYERS.get(kind, player))
+            arguments.add_default(seat, BASELINE_PLAYERS.get(kind, player))
     if is_board and not has_trained_agent:  # An agent brings the board size that it was trained on.
         arguments.add_default("--env-arg", f"boardsize={BOARD_SIZE}")
 

@@ -18,7 +18,7 @@ class Game(NamedTuple):
 
     env: str
     is_board: bool = False
-    action_grid: int | None = None  # how many discrete values its continuous action is cut into
+    action_grid: int | None = None  # how many discrete values its continuous action is discretized into
 
 
 def parse_game(name: str) -> Game:

@@ -17,6 +17,7 @@ from whyrl.compat.kaesve.checkpoints import find_policy
 from whyrl.compat.kaesve.games import BOARD_SIZE, parse_game
 from whyrl.compat.kaesve.translation import Translation
 from whyrl.compat.tables import Count, KeyTracker, Lower, Table, known_keys, parse_table
+from whyrl.config import user_code
 from whyrl.config.files import merge, nest_dotted_key, read_user_config
 from whyrl.core.errors import InputError, deduplicate_notices, notice, short_repr
 from whyrl.envs.factory import EnvFactory
@@ -25,7 +26,6 @@ from whyrl.experiments.run_spec import format_labels
 
 _MAX_COMBINATIONS = 2000
 _PER_RUN_FLAGS = ("--gpu", "--debug", "--lograte", "--render")  # given to `experiment`, but meant for `train`
-_BASELINE_PLAYERS = {"random": "random", "deterministic": "first", "manual": "human"}
 
 
 class _EnvironmentArgs(Table):
@@ -79,6 +79,7 @@ class JobConfig(Table):
     players: list[_Player] | None = None
 
 
+@user_code.temporary_import_paths()
 def rewrite_experiment(arguments: Arguments, data: dict[str, Any]) -> None:
     """Replace `--config` by the translation of `data`, the contents of the first file that it names."""
     source, *other_files = arguments.values("--config")
@@ -151,8 +152,7 @@ def _train_arguments(config: JobConfig, per_run_flags: Sequence[Flag], source: s
     if not arguments.values("--game") and config.environment:
         env, env_args = _translate_environment(config.environment, source)
         arguments.positionals.append(env)
-        for key, value in env_args.items():
-            arguments.add_default("--env-arg", f"{key}={json.dumps(value)}")
+        arguments.add_default_assignments("--env-arg", env_args)
     return arguments
 
 
@@ -165,8 +165,8 @@ def _translate_tournament(config: JobConfig, source: str) -> dict[str, Any]:
     with_checkpoints = config.experiment == "checkpoint_tourney"
     players, iteration_steps = [], []
     for player in config.players:
-        if player.name in _BASELINE_PLAYERS:
-            players.append(_BASELINE_PLAYERS[player.name])
+        if player.name in commands.BASELINE_PLAYERS:
+            players.append(commands.BASELINE_PLAYERS[player.name])
         else:
             name, steps = _translate_trained_player(player, env_factory, env_args, source, with_checkpoints)
             players.append(name)

@@ -125,9 +125,7 @@ class Translation:
         if len({value for _, value in points}) == 1:
             self.settings["temperature"] = points[0][1]
         elif schedule.by_weight_update:
-            if (
-                schedule.method == "stepwise"
-            ):  # A value holds up to its update, and there the next takes over.
+            if schedule.method == "stepwise":  # A value holds up to its update, where the next takes over.
                 jumps = [
                     ((update, value), (update, following))
                     for (update, value), (_, following) in pairwise(points)
