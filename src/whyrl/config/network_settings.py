@@ -48,10 +48,7 @@ class NetworkSettings(SettingsModel):
     )
     gpu: Int = Field(default=-1, ge=-1, description="Index of the CUDA device; -1 is the CPU.")
 
-    @field_validator("hidden", mode="before")
-    @classmethod
-    def _split_hidden(cls, value: Any) -> Any:
-        return split_commas(value)
+    _split_hidden = field_validator("hidden", mode="before")(split_commas)
 
     @field_validator("encoder", mode="before")
     @classmethod

@@ -7,7 +7,6 @@ import tomllib
 from collections.abc import Iterable
 from typing import Any
 
-from whyrl.config.duplicate_keys import DuplicateKey, find_in_json, find_in_yaml
 from whyrl.core.errors import short_repr
 
 MAX_DEPTH = 16
@@ -15,6 +14,18 @@ MAX_VALUES = 20_000
 TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
 TOO_MANY_VALUES = f"it holds more than {MAX_VALUES:,} values, counting each use of an alias"
 
+_JSON_TOKEN = re.compile(
+    r"""
+    //[^\n]*+ | /\*.*?\*/              # comments, which are skipped
+    | (?P<token>
+        "(?:[^"\\]|\\.)*+"             # strings
+        | '(?:[^'\\]|\\.)*+'
+        | [{}:]
+        | [^\s{}\[\]:,/"']++           # numbers and unquoted keys
+    )
+    """,
+    re.DOTALL | re.VERBOSE,
+)
 _TOML_KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
 _TOO_DEEP_TOML_KEY = re.compile(
     rf"(?:^|[\[{{,])[ \t]*+(?:{_TOML_KEY_PART}[ \t]*+\.[ \t]*+){{{MAX_DEPTH + 1}}}", re.MULTILINE
@@ -37,7 +48,7 @@ def parse_json(text: str) -> Any:
             raise ValueError("it begins with a key, so its opening brace { is missing") from None
         position = line_and_column(text, stream.tell() - 1)
         raise ValueError(f"it is not valid JSON at {position}, near {error.character!r}") from None
-    _refuse_duplicate(find_in_json(text), text)
+    _check_json_keys(text)
     return data
 
 
@@ -56,7 +67,7 @@ def parse_yaml(text: str) -> Any:
 
     try:
         _check_yaml_limits(YAML(typ="safe", pure=True).parse(text))
-        _refuse_duplicate(find_in_yaml(YAML(typ="safe", pure=True).parse(text)), text)
+        _check_yaml_keys(YAML(typ="safe", pure=True).parse(text), text)
         yaml = YAML(typ="safe", pure=True)
         # Any date is refused later by its key, which ruamel.yaml's error for a 13th month would lack.
         any_date = {"tag:yaml.org,2002:timestamp": lambda *_: datetime.date.min}
@@ -77,10 +88,49 @@ def line_and_column(text: str, index: int) -> str:
     return f"line {len(lines)}, column {len(lines[-1]) + 1}"
 
 
-def _refuse_duplicate(duplicate: DuplicateKey | None, text: str) -> None:
-    if duplicate:
-        position = line_and_column(text, duplicate.offset)
-        raise ValueError(f"there is a duplicate key, {short_repr(duplicate.key)}, at {position}")
+def _duplicate_key_error(key: str, text: str, index: int) -> ValueError:
+    return ValueError(f"there is a duplicate key, {short_repr(key)}, at {line_and_column(text, index)}")
+
+
+def _check_json_keys(text: str) -> None:
+    """Refuse a duplicate key in valid JSON5 text, of which pyjson5 would silently keep the last."""
+    import pyjson5
+
+    open_tables: list[set[str]] = []
+    tokens = [token for token in _JSON_TOKEN.finditer(text) if token["token"]]
+    for index, token in enumerate(tokens):
+        if token[0] == "{":
+            open_tables.append(set())
+        elif token[0] == "}":
+            open_tables.pop()
+        elif token[0] == ":":
+            key_token = tokens[index - 1]
+            (key,) = pyjson5.decode(f"{{{key_token[0]}: 0}}")  # This undoes its quotes and escapes.
+            if key in open_tables[-1]:
+                raise _duplicate_key_error(key, text, key_token.start())
+            open_tables[-1].add(key)
+
+
+def _check_yaml_keys(events: Iterable[Any], text: str) -> None:
+    """Refuse a duplicate key in the events of YAML text. ruamel.yaml misses those beside a merge key (<<)."""
+    from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent, MappingStartEvent, ScalarEvent
+
+    open_collections: list[tuple[Any, list[Any]]] = [(None, [])]  # each one's start event and children
+    for event in events:
+        if not isinstance(event, CollectionEndEvent):
+            open_collections[-1][1].append(event)
+            if isinstance(event, CollectionStartEvent):
+                open_collections.append((event, []))
+            continue
+        start, children = open_collections.pop()
+        if not isinstance(start, MappingStartEvent):
+            continue
+        seen = set()
+        for key in children[::2]:  # Keys and values alternate.
+            if isinstance(key, ScalarEvent):
+                if key.value in seen:
+                    raise _duplicate_key_error(key.value, text, key.start_mark.index)
+                seen.add(key.value)
 
 
 def _check_yaml_limits(events: Iterable[Any]) -> None:

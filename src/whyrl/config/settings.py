@@ -129,10 +129,7 @@ class GameSettings(Settings):
         description="Opponents in the evaluation of a two-player game: random, first, mcts:N, minimax.",
     )
 
-    @field_validator("opponents", mode="before")
-    @classmethod
-    def _split_opponents(cls, value: Any) -> Any:
-        return split_commas(value)
+    _split_opponents = field_validator("opponents", mode="before")(split_commas)
 
     def requirements(self, env_spaces: Spaces) -> Iterator[Requirement]:
         """Yield the inherited requirements, and that of the settings for two players."""

@@ -41,7 +41,10 @@ def _int_adapter(minimum: int, maximum: int | None) -> TypeAdapter[int]:
 
 
 def scheduled(low: float, high: float) -> BeforeValidator:
-    """Return the validator of a `Schedule` whose values lie between `low` and `high`."""
+    """Return the validator of a `Schedule` whose values lie between `low` and `high`.
+
+    Declare a setting with it as `Annotated[Schedule, scheduled(0, 1)]`, and add its name to `LIVE`.
+    """
     return BeforeValidator(partial(parse_schedule, low=low, high=high))
 
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Steppable(Protocol):
-    """What a policy can be run in: a `VecEnv`, or anything else with its `reset` and `step`."""
+    """The part of a `VecEnv` that running a policy needs: `reset` and `step`."""
 
     @property
     def num_envs(self) -> int:
@@ -108,8 +108,8 @@ class ActionScorer(Protocol):
 
 
 @runtime_checkable
-class TraceablePolicy(Protocol):
-    """A learned policy that can be exported, because it can run in PyTorch operations alone."""
+class TraceablePolicy(ActionScorer, Protocol):
+    """A learned policy that can be exported: `trace` runs it in PyTorch, and `action_scores` checks that."""
 
     network: Any
 
@@ -121,8 +121,14 @@ class TraceablePolicy(Protocol):
 class TraceableDynamics(Protocol):
     """A policy with learned dynamics that can be exported too."""
 
-    def trace_step(self, latent: "Tensor", action: "Tensor", /) -> dict[str, "Tensor"]:
+    def represent(self, obs: np.ndarray, /) -> np.ndarray:
+        """Return the latent state [batch, ...] of each observation."""
+
+    def latent_step(self, latent: np.ndarray, action: np.ndarray, /) -> dict[str, np.ndarray]:
         """Return the model's predictions for one imagined step, by name."""
+
+    def trace_step(self, latent: "Tensor", action: "Tensor", /) -> dict[str, "Tensor"]:
+        """Return what `latent_step` does, in PyTorch operations alone."""
 
 
 def fork_policy(policy: Policy, seed: int | None) -> Policy:
@@ -153,7 +159,7 @@ class Agent(Protocol):
         """The policy that is evaluated. Its saved state is a policy file."""
 
     def apply_schedules(self, settings: Any, progress: Progress) -> dict[str, float]:
-        """Take the current values of the live settings and schedules, and return the scheduled ones."""
+        """Adopt the live `settings`, evaluate their schedules at `progress`, and return the values to log."""
 
     def act(self, view: View) -> np.ndarray:
         """Return an action for each environment, with exploration."""

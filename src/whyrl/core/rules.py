@@ -76,7 +76,7 @@ class Rules(Protocol):
         return None
 
     def random_rollout(self, positions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Play random moves to the end, and return the return [batch] of each position's player to move."""
+        """Play random moves to the end, and return the total reward [batch] of the player to move first."""
         observed = self.observe(positions)
         returns, rows, player = np.zeros(len(positions)), np.arange(len(positions)), observed.to_play
         for _ in range(self.move_limit):

@@ -29,7 +29,7 @@ class Progress(NamedTuple):
 
 
 def value_at(schedule: Schedule, progress: Progress) -> float:
-    """Return the schedule's value at this point of the run, by linear interpolation."""
+    """Return the value of `schedule` at the point `progress` of a run, by linear interpolation."""
     if not isinstance(schedule, tuple):
         return schedule
     step, total_steps = progress.step, progress.total_steps

@@ -24,8 +24,8 @@ _DECLARED: dict[type, dict[str, str]] = {}
 def stateful(*names: str, **paths: str) -> Callable[[_Class], _Class]:
     """Declare what a class saves in checkpoints and policy files.
 
-    Each of `names` is saved from the attribute of the same name. A keyword maps a saved name to another
-    attribute, as in `optimizer="learner.adam"`. A value may be an array, a tensor, a number, a NumPy
+    Each of `names` is saved from the attribute of the same name. Each keyword of `paths` maps a saved name to
+    another attribute, as in `optimizer="learner.adam"`. A value may be an array, a tensor, a number, a NumPy
     generator, a PyTorch module, a named tuple of arrays, another stateful object, or None. Attributes that
     are not state must start with an underscore.
     """

@@ -32,8 +32,9 @@ def export(
 ) -> dict[str, Any]:
     """Write an agent as an ONNX graph from raw observations to the environment's actions.
 
-    `agent` is a loaded agent, or anything that `load` takes. An agent with learned dynamics gets a second
-    graph, NAME.dynamics.onnx. Nothing is written unless onnxruntime gives the same results as the agent.
+    `agent` is a loaded agent, or anything that `load` takes, and `file` is the path to write, NAME.onnx. An
+    agent with learned dynamics gets a second graph, NAME.dynamics.onnx. Nothing is written unless onnxruntime
+    gives the same results as the agent. `allow_import` permits importing the code that a saved agent names.
 
     The result has `files`, each with the type and shape of its `inputs` and `outputs`; the number of `cases`
     that were compared; and their `largest_error`. docs/export.md says how to call the graph.
@@ -74,7 +75,8 @@ def _verified_models(saved: SavedPolicy, path: Path) -> tuple[dict[Path, Any], f
         raise InputError("A blind agent cannot be exported. Load it without refresh.")
     if not isinstance(policy, TraceablePolicy):
         raise InputError(
-            f"The policy of {saved.settings.algorithm_label} has no `trace` method, so it cannot be exported."
+            f"The policy of {saved.settings.algorithm_label} cannot be exported. "
+            "That takes a `network`, and the methods `trace` and `action_scores`."
         )
     ports.require_fixed_size(env_spaces.observations)
     ports.require_distinct_ports(ports.OBSERVATION, env_spaces.observations.space)

@@ -2,13 +2,13 @@
 
 import copy
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol, cast
+from typing import Any, cast
 
 import numpy as np
 
 from whyrl.agents.abilities import HasRecurrentState
 from whyrl.core.errors import RunError
-from whyrl.core.protocols import ActionScorer, InspectablePolicy, TraceablePolicy
+from whyrl.core.protocols import ActionScorer, InspectablePolicy, TraceableDynamics, TraceablePolicy
 from whyrl.core.records import View
 from whyrl.core.spaces.observations import ObservationLayout
 from whyrl.core.spaces.tree import leaves, unflatten
@@ -30,14 +30,6 @@ from whyrl.runs.policy_file import SavedPolicy
 NUM_CASES = 64
 _LEGAL_PROBABILITY = 0.7
 _TOLERANCE = 1e-3  # relative to the largest number in an output, or to 1 if all are smaller
-
-
-class _LatentModel(Protocol):
-    """The NumPy side of a policy with `trace_step`, which its dynamics graph is compared with."""
-
-    def represent(self, obs: np.ndarray, /) -> np.ndarray: ...
-
-    def latent_step(self, latent: np.ndarray, action: np.ndarray, /) -> Arrays: ...
 
 
 class GraphVerifier:
@@ -101,14 +93,14 @@ class GraphVerifier:
 
     def dynamics_inputs(self) -> Arrays:
         """Return inputs for the dynamics graph: the latent states of the observations, and random actions."""
-        latent = cast(_LatentModel, self._policy).represent(self._obs)
+        latent = cast(TraceableDynamics, self._policy).represent(self._obs)
         return {"latent": latent, "choice": self._rng.integers(self._actions.mask_size, size=NUM_CASES)}
 
     def check_dynamics(self, model: bytes) -> float:
         """Return the dynamics graph's largest relative error, or raise RunError if it is too large."""
         inputs = self.dynamics_inputs()
         latent = np.ascontiguousarray(inputs["latent"])
-        expected = cast(_LatentModel, self._policy).latent_step(latent, inputs["choice"])
+        expected = cast(TraceableDynamics, self._policy).latent_step(latent, inputs["choice"])
         return _largest_error(_load_graph(model)(inputs), expected)
 
     def _sample_masks(self) -> np.ndarray:

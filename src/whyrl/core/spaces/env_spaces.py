@@ -19,7 +19,12 @@ _FRAME_OVERHEAD_FRACTION, _FRAME_OVERHEAD_BYTES = 0.05, 280
 
 @dataclass(frozen=True)
 class Spaces:
-    """The layouts of an environment's observations and actions, and the kind of task that it poses."""
+    """The layouts of an environment's observations and actions, and the kind of task that it poses.
+
+    An observation is a row of `observations.size` entries. An action is a row of `actions.width`: an index
+    for each of `actions.discrete_sizes`, then `actions.num_continuous` numbers from -1 to 1. An action mask
+    has `actions.mask_size` entries.
+    """
 
     observations: ObservationLayout
     actions: ActionLayout

@@ -10,7 +10,8 @@ from whyrl.core.spaces.actions import ActionLayout
 def masked_argmax(scores: np.ndarray, legal: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """Return [batch, groups]: in each group of columns, the first legal one with the highest score.
 
-    `scores` and `legal` are [batch, sum(sizes)], with one group of `sizes` columns per discrete entry.
+    `scores` (float32) and the action mask `legal` are [batch, sum(sizes)]. `sizes` [groups] holds the number
+    of values of each discrete action dimension, which is `env_spaces.actions.discrete_sizes`.
     """
     chosen = np.zeros((len(scores), len(sizes)), np.int64)
     for row in range(len(scores)):
@@ -31,7 +32,8 @@ def masked_sample(
 ) -> np.ndarray:
     """Return [batch, groups]: in each group of columns, a sample from the softmax of the legal scores.
 
-    `uniform` [batch, groups] holds the random numbers in [0, 1) for inverse-CDF sampling.
+    `scores`, `legal` and `sizes` are as in `masked_argmax`. The scores are divided by `temperature`, which
+    must be positive. `uniform` [batch, groups] holds the random numbers in [0, 1) for inverse-CDF sampling.
     """
     chosen = masked_argmax(scores, legal, sizes)
     cumulative = np.empty(legal.shape[1])
@@ -54,7 +56,10 @@ def masked_sample(
 
 
 def masked_softmax(scores: np.ndarray, legal: np.ndarray, temperature: float) -> np.ndarray:
-    """Return the softmax [batch, actions] of the legal scores. At temperature 0, the best share it."""
+    """Return the softmax of `scores / temperature` over the actions that the mask `legal` allows.
+
+    All three arrays are [batch, actions]. At temperature 0, the best legal actions are equally likely.
+    """
     scores = np.where(legal, scores, -np.inf).astype(float)
     weights = np.exp((scores - scores.max(1, keepdims=True)) / max(temperature, 1e-30))
     return weights / weights.sum(1, keepdims=True)
