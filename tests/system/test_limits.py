@@ -17,7 +17,7 @@ GIB = 2**30
 @pytest.fixture(autouse=True)
 def groups(tmp_path, monkeypatch):
     """Simulate a machine of 16 cores, and return a function that creates its control groups."""
-    monkeypatch.setattr("joblib.cpu_count", lambda: 16)
+    monkeypatch.setattr("loky.cpu_count", lambda: 16)
     monkeypatch.setattr(cgroups, "_PROCESS", tmp_path)
     monkeypatch.delenv("OMP_NUM_THREADS")
 

@@ -13,10 +13,10 @@ def usable_cores() -> int:
     override = os.environ.get(CORES_VARIABLE, "")
     if override.isdecimal():
         return max(1, int(override))
-    import joblib
+    import loky
 
-    # joblib knows CPU affinity, but reads only the topmost control group, not a Slurm job's or a service's.
-    cores = math.ceil(min(joblib.cpu_count(), cgroups.cpu_quota()))
+    # loky knows CPU affinity, but reads only the topmost control group, not a Slurm job's or a service's.
+    cores = math.ceil(min(loky.cpu_count(), cgroups.cpu_quota()))
     # Not every Slurm cluster enforces what it grants.
     slurm_cores = int_from_environ("SLURM_CPUS_PER_TASK") or int_from_environ("SLURM_CPUS_ON_NODE")
     return min(cores, slurm_cores or cores)

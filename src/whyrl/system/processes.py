@@ -1,7 +1,7 @@
 """Worker processes that neither re-run the user's script nor import from the current folder.
 
 `multiprocessing`'s own spawn method imports `__main__` again, which in a script without a main guard would
-start a second training. joblib's loky does not. The current folder may hold a stranger's run, so it is kept
+start a second training. loky does not. The current folder may hold a stranger's run, so it is kept
 off the import path while Python starts.
 """
 
@@ -34,7 +34,7 @@ def make_worker_pool(
     initializer: Callable[..., object], initargs: tuple, *, env: Mapping[str, str]
 ) -> ProcessPoolExecutor:
     """Return a pool of one worker, which starts with the additional environment variables in `env`."""
-    from joblib.externals.loky.backend.context import LokyContext
+    from loky.backend.context import LokyContext
 
     _start_resource_trackers()
     context = LokyContext()
@@ -51,7 +51,7 @@ def parent_is_alive() -> bool:
 
 
 def _make_process(*, target: Callable[..., object], args: tuple, env: Mapping[str, str]) -> BaseProcess:
-    from joblib.externals.loky.backend.process import LokyProcess
+    from loky.backend.process import LokyProcess
 
     startup = {_SAFE_PATH: "1"}
     if sys.flags.utf8_mode:  # loky does not pass the interpreter's flags on.
@@ -71,7 +71,7 @@ def _run_worker(target: Callable[..., object], args: tuple, startup_variables: l
 
 def _start_resource_trackers() -> None:
     """Start the helper processes that loky needs. They run as `python -c`, with this process's variables."""
-    from joblib.externals.loky.backend import resource_tracker
+    from loky.backend import resource_tracker
 
     previous = os.environ.get(_SAFE_PATH)
     os.environ[_SAFE_PATH] = "1"
