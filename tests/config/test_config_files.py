@@ -132,7 +132,7 @@ def test_modest_aliases_and_empty_files_are_fine(read):
 
 
 @settings(
-    max_examples=200,
+    max_examples=300,
     deadline=None,
     derandomize=True,
     suppress_health_check=[HealthCheck.function_scoped_fixture],

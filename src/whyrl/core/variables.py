@@ -62,13 +62,16 @@ class Variable(NamedTuple):
 class Variables:
     """The names and types of an environment's variables. Assign one to its attribute `variables`.
 
-    Every argument is optional. `state` and `action` name the entries of the two spaces in order, or select
-    entries by their keys in a Dict space. `outcomes` are keys of the `info` that `step` returns. Each is a
-    list of names, or a dict from a name to `float`, `int`, `bool` or the names of a categorical's values.
+    `state`, `action` and `outcomes` are each a list of names, or a dict from a name to `float`, `int`, `bool`
+    or the names of a categorical's values. The parameters of the functions in `rewards` and `ends` are named
+    after their inputs: a variable, or `next_NAME` for a state variable after the step.
 
-    `rewards` are named functions that add up to the reward, and the function `ends` says whether a step
-    terminates the episode. Their parameters are named after their inputs: a variable, or `next_NAME` for a
-    state variable after the step. The world model learns whichever of the two is left out.
+    Args:
+        state: Names the entries of the observation in order, or selects them by their keys in a Dict space.
+        action: The same for the entries of the action.
+        outcomes: Keys of the `info` that `step` returns.
+        rewards: Named functions that add up to the reward. Without them, the world model learns the reward.
+        ends: A function that says whether a step terminates the episode. Without it, the model learns that.
     """
 
     def __init__(

@@ -32,12 +32,16 @@ def export(
 ) -> dict[str, Any]:
     """Write an agent as an ONNX graph from raw observations to the environment's actions.
 
-    `agent` is a loaded agent, or anything that `load` takes, and `file` is the path to write, NAME.onnx. An
-    agent with learned dynamics gets a second graph, NAME.dynamics.onnx. Nothing is written unless onnxruntime
-    gives the same results as the agent. `allow_import` permits importing the code that a saved agent names.
+    An agent with learned dynamics gets a second graph, NAME.dynamics.onnx. Nothing is written unless
+    onnxruntime gives the same results as the agent.
 
     The result has `files`, each with the type and shape of its `inputs` and `outputs`; the number of `cases`
     that were compared; and their `largest_error`. docs/export.md says how to call the graph.
+
+    Args:
+        agent: A loaded agent, or anything that `load` takes.
+        file: The path to write, which must end in .onnx.
+        allow_import: Whether to import the code that the agent's policy file names.
     """
     path = Path(file)
     if path.suffix.lower() != _SUFFIX or path.is_dir():
