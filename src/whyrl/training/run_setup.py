@@ -208,7 +208,7 @@ def _image_layout(setup: RunSetup, *, strict: bool) -> str | None:
     if effective != "auto":
         return None
     if declared:
-        guessed = {"hwc" if image.channels_last else "chw" for image in observations.images}
+        guessed = {"hwc" if image.channels_last else "chw" for image in observations.images} or {"flat"}
         return declared if guessed != {declared} else None
     if strict and (messages := ambiguous_layout_messages(observations)):
         raise InputError(messages[0])
