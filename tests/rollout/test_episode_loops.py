@@ -6,12 +6,16 @@ from itertools import islice
 import gymnasium
 import numpy as np
 import pytest
+from gymnasium import spaces
 from helpers import open_env
 
 import whyrl
+from whyrl.core.records import RawObservation, View
+from whyrl.core.spaces.actions import ActionLayout
+from whyrl.core.spaces.sampling import random_actions
 from whyrl.envs.gym.checked_env import CheckedEnv
 from whyrl.evaluation.setup import EvalSetup
-from whyrl.players.baselines import FirstActionPolicy
+from whyrl.players.baselines import EpisodeSeededRandomPolicy, FirstActionPolicy
 from whyrl.players.matrix_games import ThrowFunctionPolicy
 from whyrl.players.raw_actions import RecordingPolicy, ReplayPolicy
 from whyrl.rollout.episodes import play_episode, run_policy
@@ -76,3 +80,14 @@ def test_each_player_of_a_matrix_game_sees_its_own_throw_first():
 )
 def test_a_seed_gives_the_baselines_the_same_returns_as_in_the_first_release(player, env, env_args, expected):
     assert whyrl.evaluate(player, env, env_args=env_args, episodes=6).returns == expected
+
+
+@pytest.mark.parametrize("space", [spaces.Discrete(7), spaces.Box(-2, 3, (3,))], ids=str)
+def test_the_random_baselines_fast_paths_equal_the_general_sampler(space):
+    actions, rng = ActionLayout(space), np.random.default_rng([5, 1])
+    policy, legal = EpisodeSeededRandomPolicy(actions, 5), actions.encode_mask(None)[None]
+
+    for step in range(200):
+        action = policy.act(View(np.empty((1, 0)), legal, None, np.array([step]), RawObservation(None)))
+
+        np.testing.assert_array_equal(action, random_actions(actions, legal, rng), strict=True)

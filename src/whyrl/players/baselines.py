@@ -26,6 +26,7 @@ class EpisodeSeededRandomPolicy:
 
     def __init__(self, actions: ActionLayout, seed: int) -> None:
         self._actions, self._seed, self._episode = actions, seed, 0
+        self._is_one_choice = actions.width == 1 and not actions.num_continuous
 
     def act(self, view: View) -> np.ndarray:
         """Return a random legal action."""
@@ -33,6 +34,11 @@ class EpisodeSeededRandomPolicy:
         if view.elapsed[0] == 0:
             self._episode += 1
             self._rng = np.random.default_rng([self._seed, self._episode])
+        # The two common cases give what `random_actions` would, several times as quickly.
+        if not self._actions.mask_size:
+            return self._rng.uniform(-1, 1, (1, self._actions.width)).astype(np.float32)
+        if self._is_one_choice and view.raw and view.raw.action_mask is None:
+            return np.array([[int(self._rng.random() * self._actions.mask_size)]])
         return random_actions(self._actions, view.legal, self._rng)
 
 

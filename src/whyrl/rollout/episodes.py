@@ -31,7 +31,8 @@ def run_policy(env: Steppable, policy: Policy, view: View) -> Iterator[Transitio
 
     Nothing is computed until the next transition is asked for.
     """
-    planning_state_of = env.planning_state if isinstance(env, SupportsPlanning) else None
+    # `SingleEnv` comes first, since it starts here at every episode and checking a protocol is slow.
+    planning_state_of = env.planning_state if isinstance(env, (SingleEnv, SupportsPlanning)) else None
     obs, legal, raw = view.obs, view.legal, view.raw
     elapsed = np.zeros(env.num_envs, np.int64)
     while True:
