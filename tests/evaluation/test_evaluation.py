@@ -115,3 +115,25 @@ def test_render_without_a_display_records_each_evaluation():
 def test_a_failed_video_never_ends_training(caplog):
     assert train_tiny("ppo", sample_envs.RenderBreaks, render=True).status == "finished"
     assert "the camera fell off" in caplog.text
+
+
+class GoesNaN(gymnasium.Env):
+    """Its 600-step episodes observe NaN at step 590, which is later than whyrl's checks reach."""
+
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (1,), np.float32)
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.steps += 1
+        observation = np.array([np.nan if self.steps == 590 else 1], np.float32)
+        return observation, 1.0, self.steps == 600, False, {}
+
+
+def test_a_baseline_is_recorded_though_an_observation_is_nan():
+    assert whyrl.evaluate("random", GoesNaN, episodes=1, video="a.mp4").returns == [600]
+    assert imageio_ffmpeg.count_frames_and_secs("a.mp4")[0] == 601

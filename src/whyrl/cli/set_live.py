@@ -21,8 +21,8 @@ def command(
 
     `whyrl list ALGO` marks the settings that are live. A number replaces a schedule.
     """
-    from whyrl.runs.change_requests import request_change
     from whyrl.runs.folder import RunFolder
+    from whyrl.training.change_requests import request_change
 
     change, step = request_change(
         RunFolder(Path(run)), options.parse_settings(changes), allow_import=allow_import

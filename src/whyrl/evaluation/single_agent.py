@@ -141,7 +141,9 @@ def evaluate_single_agent(eval_setup: EvalSetup, request: EvalRequest) -> EvalRe
     else:
         sample = play_in_turn(eval_setup, eval_setup.make_policy, request.episodes)
     if request.video:
-        recorder = VideoRecorder(eval_setup.env_factory, eval_setup.env_spaces)
+        recorder = VideoRecorder(
+            eval_setup.env_factory, eval_setup.env_spaces, encode=eval_setup.plays_batches
+        )
         recorder.record(request.video, eval_setup.make_policy(), seed=eval_setup.first_seed)
     return EvalResult(sample)
 

@@ -44,7 +44,8 @@ class _StoppablePolicy:
 class MatchScorer(Scorer):
     """Scores a policy by `eval_episodes` games against each baseline in the setting `opponents`."""
 
-    def __init__(self, env_factory: EnvFactory, env_spaces: Spaces, settings: GameSettings) -> None:
+    def __init__(self, env_factory: EnvFactory, env_spaces: Spaces, settings: Settings, _: int) -> None:
+        assert isinstance(settings, GameSettings)
         self._env_factory, self._layout, self._settings = env_factory, env_spaces.observations, settings
         self._openings: dict[int, Openings] = {}  # by seed
 
@@ -68,14 +69,6 @@ class MatchScorer(Scorer):
         sample = reduce(operator.add, (sample_from_match(match, name) for name, match in matches.items()))
         points = {f"{POINTS_PREFIX}{name}": match.points for name, match in matches.items()}
         return ScoreResult({"eval_return": sample.mean} | points, sample)
-
-
-def make_match_scorer(
-    env_factory: EnvFactory, env_spaces: Spaces, settings: Settings, recommended_workers: int
-) -> Scorer:
-    """Return the scorer of a run on a turn-based game, which needs no workers."""
-    assert isinstance(settings, GameSettings)
-    return MatchScorer(env_factory, env_spaces, settings)
 
 
 def evaluate_turn_based(eval_setup: EvalSetup, request: EvalRequest) -> EvalResult:

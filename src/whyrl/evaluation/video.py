@@ -25,10 +25,14 @@ _DEFAULT_FPS = 20.0
 
 
 class VideoRecorder:
-    """Records episodes with the environment's `render`, or by drawing the observations if that fails."""
+    """Records episodes with the environment's `render`, or by drawing the observations if that fails.
 
-    def __init__(self, env_factory: EnvFactory, env_spaces: Spaces) -> None:
-        self._env_factory, self._env_spaces = env_factory, env_spaces
+    `encode` is for a policy that needs encoded observations or the rules: a network or a search. Other
+    policies can be recorded whatever the observations hold, even NaN.
+    """
+
+    def __init__(self, env_factory: EnvFactory, env_spaces: Spaces, *, encode: bool = False) -> None:
+        self._env_factory, self._env_spaces, self._encode = env_factory, env_spaces, encode
         self.fps = _DEFAULT_FPS
         try:
             with contextlib.closing(CheckedEnv(env_factory, render=True)) as checked:
@@ -76,7 +80,10 @@ class VideoRecorder:
                 assert raw is not None
                 return _render(checked.env) if self._can_render else picture.draw(raw.observation)
 
-            env = SingleEnv(checked, actions, observations, rules=self._env_factory.planning_rules)
+            if self._encode:
+                env = SingleEnv(checked, actions, observations, rules=self._env_factory.planning_rules)
+            else:
+                env = SingleEnv(checked, actions)
             view = env.reset(seed)
             yield frame_of(view.raw)
             for transition in islice(finish_episode(env, policy, view), max_frames - 1):

@@ -24,12 +24,9 @@ def migrate_run(run: RunSpec, version: int) -> RunSpec:
     """Return a run that experiment.json lists, with the current names in its settings and labels."""
     if version >= 2:
         return run
-    labels = {
-        RENAMED_SETTINGS.get(key, key)
-        if key in run.settings
-        else key: value  # A variant's label is free text.
-        for key, value in run.labels.items()
-    }
+    # A label that is not a setting, such as a variant's, is free text.
+    new_names = {old: new for old, new in RENAMED_SETTINGS.items() if old in run.settings}
+    labels = {new_names.get(key, key): value for key, value in run.labels.items()}
     return run._replace(labels=labels, settings=rename_settings(run.settings, version))
 
 

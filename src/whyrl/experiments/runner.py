@@ -4,7 +4,7 @@ import contextlib
 import logging
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from whyrl.experiments.run_spec import RunSpec
 from whyrl.experiments.run_status import FINISHED, read_status
 from whyrl.runs.folder import RunFolder
 from whyrl.runs.tensor_files import read_header
+from whyrl.system.interrupts import InterruptFlag
 from whyrl.training.launch.train import train
 from whyrl.viz.progress import ProgressDisplay
 
@@ -44,13 +45,15 @@ def train_runs(
     *,
     gpus: Sequence[int],
     display: ProgressDisplay,
-    should_stop: Callable[[], bool],
+    interrupts: InterruptFlag,
 ) -> None:
     """Train each unfinished run in its folder under `out`. A run that fails does not stop the others."""
     pending = unfinished_runs(runs, out)
     tasks = [RunTask(run, (out / run.name).resolve(), gpus) for run in pending]
     progress = JobProgress(display, pending, out, already_finished=len(runs) - len(pending))
-    results = map_unordered(executor, _train_in_worker, tasks, should_stop=should_stop, on_poll=progress.show)
+    results = map_unordered(
+        executor, _train_in_worker, tasks, should_stop=lambda: interrupts.pending, on_poll=progress.show
+    )
     for index, result in results:
         if isinstance(result, WorkerLost):
             _record_failure(tasks[index].path, str(result))

@@ -1,8 +1,7 @@
 """Runs a job that trains: a grid, or a hyperparameter search."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -61,32 +60,41 @@ class Sweep:
 
     def run(self, *, ray: str | None, display: ProgressDisplay) -> dict[str, Any]:
         """Train whatever has not finished. Return each run's status, and a search's best point."""
+        folder, runs = self._folder, dict[str, RunSpec]()
+        gpus = self._job.gpus if ray is None else (0,)  # Ray shows a task only the GPU that it was assigned.
         with (
-            self._folder.locked(),
+            folder.locked(),
             self._make_executor(ray) as executor,
             InterruptFlag() as interrupts,
             contextlib.closing(display),
         ):
-            # Ray shows a task only the GPU that it has assigned to it.
-            gpus = self._job.gpus if ray is None else (0,)
-            trainer = _Trainer(
-                self._folder, executor, interrupts, display, gpus, accept_edit=self._accept_edit
-            )
+            staleness = StalenessCheck(folder, accept_edit=self._accept_edit)
+            earlier_runs = {run.name: run for run in folder.read()[0]}
             fields: dict[str, Any] = {"identity": self._identity}
+
+            def train(planned: list[RunSpec]) -> list[Path] | None:
+                """List runs in experiment.json and train them. Return their folders, unless interrupted."""
+                named = folder.with_existing_names(planned)
+                batch = list({run.name: run for run in named}.values())  # A search can sample a point twice.
+                staleness.check_runs(batch)
+                runs.update((run.name, run) for run in batch)
+                folder.write(list((earlier_runs | runs).values()), **fields, **staleness.record_fields)
+                train_runs(executor, batch, self._out, gpus=gpus, display=display, interrupts=interrupts)
+                return None if interrupts.pending else [self._out / run.name for run in named]
+
             search_result = {}
             if self._planner.is_search:
-                search = HyperparameterSearch(self._job, self._planner, self._folder)
+                search = HyperparameterSearch(self._job, self._planner, folder)
                 fields["trials"] = search.trials  # The search adds to this list before each batch.
-                best = search.run(partial(trainer.train, **fields))
+                search_result["search"] = best = search.run(train)
                 if best:
-                    trainer.save(list(trainer.runs.values()), **fields, search=best)
-                search_result = {"search": best}
+                    folder.write(list(runs.values()), **fields, search=best, **staleness.record_fields)
             else:
-                num_added = len(self._planned) - len(trainer.earlier_runs)
-                if trainer.earlier_runs and num_added > 0:
+                num_added = len(self._planned) - len(earlier_runs)
+                if earlier_runs and num_added > 0:
                     notice(f"The job has {num_added:,} more runs than before. The old ones are kept.")
-                trainer.train(self._planned, **fields)
-        rows = [self._describe(run) for run in trainer.runs.values()]
+                train(self._planned)
+        rows = [self._describe(run) for run in runs.values()]
         return {"runs": rows, "interrupted": interrupts.pending} | search_result
 
     def _make_executor(self, ray: str | None) -> contextlib.AbstractContextManager[JobExecutor]:
@@ -111,47 +119,3 @@ class Sweep:
         path = self._out / run.name
         row = {"run": str(path), "title": run.title, "labels": run.labels, "seed": run.settings["seed"]}
         return row | read_status(path)._asdict()
-
-
-class _Trainer:
-    """Trains batches of runs in a locked experiment folder, and lists them in experiment.json first."""
-
-    def __init__(
-        self,
-        folder: ExperimentFolder,
-        executor: JobExecutor,
-        interrupts: InterruptFlag,
-        display: ProgressDisplay,
-        gpus: Sequence[int],
-        *,
-        accept_edit: bool,
-    ) -> None:
-        self._folder = folder
-        self._executor = executor
-        self._interrupts = interrupts
-        self._display = display
-        self._gpus = gpus
-        self._staleness = StalenessCheck(folder, accept_edit=accept_edit)
-        self.earlier_runs = {run.name: run for run in folder.read()[0]}
-        self.runs: dict[str, RunSpec] = {}  # all that `train` has been given, by name
-
-    def train(self, planned: list[RunSpec], **record_fields: Any) -> list[Path] | None:
-        """Train runs, and return their folders, or None if it was interrupted."""
-        named = self._folder.with_existing_names(planned)
-        distinct = {run.name: run for run in named}  # A search can sample a point twice.
-        batch = list(distinct.values())
-        self._staleness.check_runs(batch)
-        self.runs |= distinct
-        self.save(list((self.earlier_runs | self.runs).values()), **record_fields)
-        train_runs(
-            self._executor,
-            batch,
-            self._folder.path,
-            gpus=self._gpus,
-            display=self._display,
-            should_stop=lambda: self._interrupts.pending,
-        )
-        return None if self._interrupts.pending else [self._folder.path / run.name for run in named]
-
-    def save(self, runs: Sequence[RunSpec], **record_fields: Any) -> None:
-        self._folder.write(runs, **record_fields, **self._staleness.record_fields)

@@ -80,7 +80,7 @@ def _rank_by_return(
 ) -> TournamentResults:
     rows = {}
     for index, row in map_unordered(partial(play_alone, config), entrants):
-        rows[index] = _identity(entrants[index]) | row
+        rows[index] = _player_fields(entrants[index]) | row
         log(f"{entrants[index].name}: {row['mean_return']:.4g}")
     standings = sorted((rows[index] for index in sorted(rows)), key=lambda row: -row["mean_return"])
     standings = [row | _gap_to_best(standings[0], row) for row in standings]
@@ -122,7 +122,8 @@ def _rank_by_elo(
         notice("Some games repeated others move for move. The ratings count each of them once.")
     ratings = fit_elo(points)
     standings: list[Row] = [
-        _identity(entrant) | {"elo": elo, "interval": [elo - margin, elo + margin], **_with_points(counts)}
+        _player_fields(entrant)
+        | {"elo": elo, "interval": [elo - margin, elo + margin], **_with_points(counts)}
         for entrant, counts, elo, margin in zip(
             entrants, totals, ratings.elo.tolist(), ratings.margin.tolist(), strict=True
         )
@@ -169,7 +170,7 @@ def _gap_to_best(best: Row, row: Row) -> Row:
     return {"behind": float(gaps.mean()), "behind_interval": interval}
 
 
-def _identity(entrant: Entrant) -> Row:
+def _player_fields(entrant: Entrant) -> Row:
     return {"player": entrant.name, "run": entrant.run, "steps": entrant.steps}
 
 

@@ -69,7 +69,7 @@ def require_entrants_fit(config: TournamentConfig, entrants: Sequence[Entrant]) 
     is_single_agent = config.env_factory.task.kind is TaskKind.SINGLE_AGENT
     if not is_single_agent and len(entrants) < 2:
         raise InputError(
-            f"{config.env} has two players, so a tournament needs two entrants or more. Add random, say."
+            f"{config.env} has two players, so a tournament needs two entrants or more. Try adding random."
         )
     for entrant in entrants:
         try:

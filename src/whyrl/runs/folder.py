@@ -16,7 +16,6 @@ from whyrl.config.settings import Settings
 from whyrl.core.errors import InputError, short_repr
 from whyrl.core.version import FORMAT_VERSION, __version__
 from whyrl.runs.causal_files import CausalFiles
-from whyrl.runs.code_digests import code_digests
 from whyrl.runs.files import read_json, remove_partial_files, require_known_format, write_json
 from whyrl.runs.locks import is_locked, locked
 from whyrl.runs.saved_settings import parse_saved_settings
@@ -93,8 +92,8 @@ class RunFolder:
         record = self.read_record()
         return parse_saved_settings(record, self.run_json, allow_import=allow_import), record
 
-    def create(self, settings: Settings, *, name: str, fingerprint: dict[str, Any] | None = None) -> None:
-        """Write the run.json of a new run."""
+    def create(self, settings: Settings, *, name: str, **entries: Any) -> None:
+        """Write the run.json of a new run, with any further `entries`."""
         record = {
             "format_version": FORMAT_VERSION,
             "name": name,
@@ -103,8 +102,7 @@ class RunFolder:
             "status": "running",
             "versions": versions(),
             "settings": settings.to_dict(),
-            "fingerprint": fingerprint,
-            "code_digests": code_digests(settings),
+            **entries,
         }
         write_json(self.run_json, record)
 

@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from whyrl.catalog.adaptation import adapt_to_algorithm
 from whyrl.catalog.algorithms import find_algorithm
-from whyrl.catalog.environments import built_in_name, find_environment, task_of
+from whyrl.catalog.environments import built_in_name, find_environment
 from whyrl.config import user_code
 from whyrl.config.player_names import require_refresh, require_simulations
 from whyrl.config.settings import Settings
@@ -28,6 +28,8 @@ from whyrl.envs.vector.frame_stack import initial_stack, push_frame
 from whyrl.runs.folder import RunFolder
 from whyrl.runs.policy_file import SavedPolicy, locate_policy, read_policy, read_policy_settings
 
+_PETTINGZOO_KEYS = {"observation", "action_mask"}
+
 
 class TrainedAgent:
     """A saved policy that acts on one environment's own observations. `whyrl.load` returns one.
@@ -39,7 +41,7 @@ class TrainedAgent:
         self._saved = saved
         self._rules: Rules | None = None  # loaded when they are first needed
         self._observations, self._actions = saved.env_spaces.observations, saved.env_spaces.actions
-        self._task = task_of(saved.settings.env, saved.env_spaces.num_players)
+        self._task = saved.env_spaces.task
         self._is_turn_based = self._task.kind is TaskKind.TURN_BASED_GAME
         # A built-in board's rules give the legal moves, so an agent that does not search uses them too.
         is_built_in_board = self._is_turn_based and built_in_name(saved.settings.env) is not None
@@ -75,7 +77,9 @@ class TrainedAgent:
         """Start an episode.
 
         This matters only to an agent with a memory: stacked frames, a recurrent network, or a blind MuZero.
-        An agent that samples its actions repeats them only if it is given a `seed`.
+
+        Args:
+            seed: Makes an agent that samples its actions repeat them.
         """
         if seed is not None:
             self._policy = self._saved.fork(seed)
@@ -85,8 +89,11 @@ class TrainedAgent:
     def act(self, observation: Any, action_mask: Any = None, *, position: Any = None) -> Any:
         """Return the best action among those that `action_mask`, or a mask inside the observation, allows.
 
-        To search in an environment that is not built in, the agent also needs the `position`: your game's
-        own state, an OpenSpiel state, or what your environment's `snapshot()` returns.
+        Args:
+            observation: What the environment's `reset` or `step` returned, not a batch.
+            action_mask: 1 for each legal action and 0 for the others.
+            position: Your game's own state, an OpenSpiel state, or what your environment's `snapshot()`
+                returns. An agent needs it to search in an environment that is not built in.
         """
         view = self._view(observation, action_mask, position)
         self._stack, self._elapsed = view.obs, self._elapsed + 1
@@ -95,9 +102,9 @@ class TrainedAgent:
     def inspect(self, observation: Any, action_mask: Any = None, *, position: Any = None) -> dict[str, Any]:
         """Return the action that `act` would take and the numbers behind it, without changing any memory.
 
-        The keys are `action`, `value`, and whichever the agent has of `q_values`, `probabilities` and
-        `visit_counts` (each in the order of `actions`), `mean` and `std`. docs/rps.md lists the keys that
-        attention-dqn adds.
+        The arguments are those of `act`. The keys are `action`, `value`, and whichever the agent has of
+        `q_values`, `probabilities` and `visit_counts` (each in the order of `actions`), `mean` and `std`.
+        docs/rps.md lists the keys that attention-dqn adds.
         """
         return describe_decision(self._policy, self._view(observation, action_mask, position), self._actions)
 
@@ -144,10 +151,7 @@ class TrainedAgent:
 
     def _split_mask(self, observation: Any) -> tuple[Any, Any]:
         """Return the observation to encode, and the action mask that was inside it, or None."""
-        is_pettingzoo = isinstance(observation, Mapping) and set(observation) == {
-            "observation",
-            "action_mask",
-        }
+        is_pettingzoo = isinstance(observation, Mapping) and set(observation) == _PETTINGZOO_KEYS
         if is_pettingzoo and self._is_turn_based and isinstance(self._observations.space, spaces.Box):
             return observation["observation"], observation["action_mask"]
         return observation, extract_mask(observation, self._saved.env_spaces.mask_path)

@@ -22,9 +22,8 @@ from whyrl.training.run_setup import RunSetup
 from whyrl.training.torch_rng import fork_torch_rng
 
 _MIN_EVALUATIONS = 10
-_FIRST_INTERVAL_STEPS = (
-    10_000  # The interval grows with the run, so that a long run is not mostly evaluation.
-)
+# The interval grows with the run, so that a long run is not mostly evaluation.
+_FIRST_INTERVAL_STEPS = 10_000
 _FINAL_EPISODES = 100
 # The final score may always take this much, however short the training was.
 _FINAL_STEPS = 200_000
@@ -45,7 +44,9 @@ class Evaluator:
         self._settings, self._folder = setup.settings, folder
         self._scorer, self._is_interrupted = scorer, is_interrupted
         self._first_seed = derive_seed(setup.settings.seed, "periodic evaluation")
-        self._recorder = VideoRecorder(setup.env_factory, setup.env_spaces) if setup.settings.render else None
+        self._recorder: VideoRecorder | None = None
+        if setup.settings.render:
+            self._recorder = VideoRecorder(setup.env_factory, setup.env_spaces, encode=True)
         self._can_open_window = True
         self.last_step = 0
         self.last_time_fraction = 0.0

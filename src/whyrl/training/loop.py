@@ -12,11 +12,11 @@ from whyrl.core.errors import InputError, notice
 from whyrl.core.records import UpdateReport
 from whyrl.core.schedules import Progress
 from whyrl.evaluation.turn_based import POINTS_PREFIX
-from whyrl.runs.change_requests import pending_requests
 from whyrl.runs.files import read_json
 from whyrl.runs.folder import RunFolder
 from whyrl.system.interrupts import InterruptFlag
 from whyrl.training.callbacks import CallbackList
+from whyrl.training.change_requests import pending_requests
 from whyrl.training.experience import Rollout, require_on_policy
 from whyrl.training.loggers.metrics_logger import MetricsLogger
 from whyrl.training.state import TrainingState

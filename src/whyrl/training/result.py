@@ -13,6 +13,7 @@ class Run:
     path: Path
     """The run folder."""
     status: Literal["finished", "interrupted"]
+    """Whether training reached its end, or was stopped by a signal."""
     steps: int
     """The environment steps taken, over the whole run."""
     train_seconds: float

@@ -124,6 +124,6 @@ class _HumanPolicy:
         if (probabilities := self._opponent.probabilities) is not None:
             prediction = int(probabilities.argmax())
             self.was_predicted.append(prediction == own_throw)
-            remark = ", hardly a guess" if probabilities[prediction] < _MIN_CONFIDENCE else ""
+            remark = ", close to chance" if probabilities[prediction] < _MIN_CONFIDENCE else ""
             line += f"  it predicted {names[prediction]} ({probabilities[prediction]:.0%}{remark})"
         self._terminal.print(line, style=style)

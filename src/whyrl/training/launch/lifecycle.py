@@ -14,9 +14,8 @@ from whyrl.core.task import TaskKind
 from whyrl.envs.vector.vectorization import make_vec_env, worker_count
 from whyrl.evaluation.episode_limit import cut_off_notice
 from whyrl.evaluation.sample import ReturnSample
-from whyrl.evaluation.tasks import make_scorer
+from whyrl.evaluation.tasks import SCORING
 from whyrl.nets.threads import training_threads
-from whyrl.runs.code_digests import code_digests
 from whyrl.runs.folder import RunFolder
 from whyrl.runs.policy_file import read_policy_settings
 from whyrl.runs.tensor_files import read_arrays
@@ -24,6 +23,7 @@ from whyrl.system.interrupts import InterruptFlag
 from whyrl.training.callbacks import CallbackList
 from whyrl.training.evaluator import Evaluator
 from whyrl.training.experience import LocalSource
+from whyrl.training.launch.code_digests import code_entries
 from whyrl.training.launch.resume_checks import restore_and_check
 from whyrl.training.loggers.learning_curve import write_learning_curve
 from whyrl.training.loggers.metrics_logger import MetricsLogger
@@ -45,7 +45,7 @@ def start_run(
         _initialize(state, setup)
         with folder.locked(), interrupts:
             folder.require_unused()
-            folder.create(setup.settings, name=name, fingerprint=setup.fingerprint)
+            folder.create(setup.settings, name=name, **code_entries(setup))
             try:
                 return _train(setup, state, folder, interrupts, callbacks, progress, record_entries={})
             except InputError:
@@ -64,7 +64,7 @@ def continue_run(
         if folder.checkpoint.exists():
             record_entries = restore_and_check(state, setup, folder)
         else:  # Its first save failed.
-            record_entries = {"fingerprint": setup.fingerprint, "code_digests": code_digests(setup.settings)}
+            record_entries = code_entries(setup)
             _initialize(state, setup)
         with interrupts:
             folder.update(settings=setup.settings.to_dict(), status="running")
@@ -93,7 +93,7 @@ def _open_training_state(
             env_factory, env_spaces, settings, num_envs=settings.num_envs, recommended_workers=workers
         )
         cleanup.callback(env.close)
-        scorer = make_scorer(env_factory, env_spaces, settings, recommended_workers=workers)
+        scorer = SCORING[env_factory.task.kind].make_scorer(env_factory, env_spaces, settings, workers)
         cleanup.callback(scorer.close)
         evaluator = Evaluator(setup, folder, scorer, lambda: interrupts.pending)
         seed_torch_rng(settings.gpu, derive_seed(settings.seed, "torch"))

@@ -51,15 +51,19 @@ def resume(
 ) -> Run:
     """Continue a run from its last checkpoint, with the same result as if it had never stopped.
 
-    `steps` is the run's new total of environment steps, and `minutes` is how much longer it may train from
-    now. A finished run is extended only if one of them is given.
+    A finished run is extended only if `steps` or `minutes` is given. Otherwise it is only scored again.
 
-    `settings` may change the live settings, such as `learning_rate`, and those that do not affect learning,
-    such as `workers`, `gpu` and `debug`. Give `env`, or `encoder` or `algorithm` in `settings`, only if that
-    code of yours has moved or has no importable name.
-
-    `callbacks` and `progress` are as in `train`; callbacks are not saved with a run. `allow_import` permits
-    importing code that the run names and you have not named before.
+    Args:
+        run: The run folder.
+        steps: The run's new total of environment steps.
+        minutes: How much longer it may train, from now.
+        settings: Changes to the live settings, such as `learning_rate`, and to those that do not affect
+            learning, such as `workers`, `gpu` and `debug`. Give `encoder` or `algorithm` only if that code
+            of yours has moved or has no importable name.
+        env: The environment, only if its code has moved or has no importable name.
+        callbacks: As in `train`. Callbacks are not saved with a run.
+        allow_import: Whether to import code that the run names and that you have not named before.
+        progress: A stream to show progress on, True for stderr, or False for none.
     """
     callback_list = CallbackList(callbacks)
     folder = RunFolder(Path(run))
@@ -90,9 +94,8 @@ def resume(
         _require_resumable(setup, is_migrated=original_version(record) < FORMAT_VERSION)
         check_change_applies(new, changes, setup.env_spaces)
 
-        from whyrl.training.launch.lifecycle import (
-            continue_run,  # Bad input is refused before PyTorch is imported.
-        )
+        # Bad input has been refused before this imports PyTorch.
+        from whyrl.training.launch.lifecycle import continue_run
 
         return continue_run(setup, folder, callbacks=callback_list, progress=progress)
 

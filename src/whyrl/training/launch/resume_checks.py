@@ -5,10 +5,10 @@ from typing import Any
 
 from whyrl.core.errors import notice
 from whyrl.envs.inspection.fingerprint import same_behaviour
-from whyrl.runs.code_digests import code_digests, edited_code
 from whyrl.runs.files import reading
 from whyrl.runs.folder import RunFolder, versions
 from whyrl.runs.migrations import rounds_differently
+from whyrl.training.launch.code_digests import code_entries, edited_code
 from whyrl.training.run_setup import RunSetup
 from whyrl.training.state import TrainingState
 
@@ -41,11 +41,7 @@ def restore_and_check(state: TrainingState, setup: RunSetup, folder: RunFolder) 
         if score_changed and follows_seed and record.get("fingerprint") and not (machine_changes or edits):
             is_same_env = False
 
-    entries: dict[str, Any] = {
-        "fingerprint": setup.fingerprint,
-        "code_digests": code_digests(setup.settings),
-        "versions": versions(),
-    }
+    entries = code_entries(setup) | {"versions": versions()}
     if is_same_env is False:
         state.discard_experience()
         entries["env_changed_at"] = [*env_changed_at, state.source.steps]

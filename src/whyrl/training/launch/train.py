@@ -13,11 +13,11 @@ from whyrl.config.settings import Settings
 from whyrl.core.errors import InputError, notice, short_repr
 from whyrl.core.version import FORMAT_VERSION
 from whyrl.envs.inspection.fingerprint import same_behaviour
-from whyrl.runs.code_digests import edited_code
 from whyrl.runs.files import reading, require_writable
 from whyrl.runs.folder import RunFolder, require_plain_name, unused_name
 from whyrl.runs.migrations import migrate_settings, original_version
 from whyrl.training.callbacks import Callback, CallbackList
+from whyrl.training.launch.code_digests import edited_code
 from whyrl.training.launch.resume import resume as resume_run
 from whyrl.training.result import Run
 from whyrl.training.run_setup import MACHINE_SETTINGS, RunSetup, merge_user_settings, resolve_setup
@@ -49,24 +49,34 @@ def train(
 ) -> Run:
     """Train an agent, and return the finished `Run`.
 
-    `algorithm` is a built-in name such as "ppo", or your own: an `Algorithm`, or its name as "file.py:NAME"
-    or "module:NAME". `env` is a built-in name, a Gymnasium id, "file.py:Class", an environment, or a class or
-    function that makes one. `env_args` are the arguments of its constructor.
-
     Settings come in layers, of which later ones win: the defaults, the environment's preset, the `config`
-    files in order, `settings`, and the other arguments. Training ends after `steps` environment steps, after
-    `minutes`, or at the first evaluation that reaches `stop_at_return`. `start_from` is a run or a policy
-    file to take the initial weights from.
+    files in order, `settings`, and the other arguments.
 
-    The run is written to the folder `out` (by default runs/<run_name>), which must not hold a run already.
-    With `resume`, it may hold a run with the same settings, which is continued, or returned if finished.
+    Args:
+        algorithm: A built-in name such as "ppo", or your own: an `Algorithm`, or its name as "file.py:NAME"
+            or "module:NAME". The default depends on the environment.
+        env: A built-in name, a Gymnasium id, "file.py:Class", an environment, or a class or function that
+            makes one.
+        settings: Hyperparameters and other settings, as a dict or as an object such as `PPOSettings`.
+        config: A file of settings, or several.
+        env_args: Arguments of the environment's constructor.
+        steps: Ends training after this many environment steps.
+        minutes: Ends training after this many minutes.
+        seed: Seeds the weights, the exploration and the episodes.
+        stop_at_return: Ends training at the first evaluation that reaches this mean return.
+        start_from: A run or a policy file to take the initial weights from.
+        out: The folder to write the run to, by default runs/<run_name>. It must not hold a run already.
+        run_name: The run's name. The default is made from the algorithm, the environment and the time.
+        resume: Lets `out` hold a run with the same settings, which is continued, or returned if finished.
+        callbacks: Functions that are called with each row of metrics, as a dict. If one returns True, the
+            run ends there, and is saved and scored as usual.
+        allow_import: Whether to import the code that `start_from`, or a run given as `config`, names.
+        progress: A stream to show progress on, True for stderr, or False for none.
 
-    Each of `callbacks` is called with each row of metrics, as a dict. If one returns True, the run ends
-    there, and is saved and scored as usual. `progress` is a stream to show progress on, True for stderr, or
-    False. `allow_import` permits importing the code that `start_from`, or a run given as `config`, names.
-
-    Raises `InputError` for bad input, `RunError` if training fails, and `Interrupted`, after saving, on
-    Ctrl-C or SIGTERM.
+    Raises:
+        InputError: If the input is bad.
+        RunError: If training fails.
+        Interrupted: On Ctrl-C or SIGTERM, after the run has been saved.
     """
     callback_list = CallbackList(callbacks)
     algorithm_name = None if algorithm is None else declare_algorithm(algorithm)
