@@ -236,6 +236,21 @@ def test_saliency_peaks_where_the_policy_looks():
     assert saliency[6:, :6].max() == 0
 
 
+@pytest.mark.parametrize(
+    ("env", "args", "expected"),
+    [
+        (BREAKOUT, {}, (True, True)),
+        (BREAKOUT, {"sticky": 0.25}, (True, False)),
+        ("ALE/Breakout-v5", {}, (True, False)),
+        ("CartPole-v1", {}, (False, False)),
+    ],
+)
+def test_a_game_declares_that_its_episodes_repeat(env, args, expected):
+    traits = find_environment(env, args).traits
+
+    assert (traits.has_few_starts, traits.is_deterministic) == expected
+
+
 def test_an_ale_id_of_gymnasium_trains():
     run = train(
         "dqn", "run", TINY_DQN | {"max_episode_steps": 10, "workers": 0}, env="ALE/Breakout-v5", steps=48

@@ -69,7 +69,12 @@ def test_aimtests_stated_influences_are_those_of_its_equations(action):
 def test_aimtests_accuracies_match_known_answers():
     states_alone = {child: sorted(set(parents) - {"action"}) for child, parents in aimtest.TRUE_GRAPH.items()}
 
-    assert aimtest.accuracies({}, {}) == pytest.approx({"graph_accuracy": 0.6, "influence_accuracy": 0.74})
+    no_edges = {child: [] for child in aimtest.TRUE_GRAPH}
+
+    assert aimtest.accuracies({"renamed'": []}, {}) == {}
+    assert aimtest.accuracies(no_edges, {}) == pytest.approx(
+        {"graph_accuracy": 0.6, "influence_accuracy": 0.74}
+    )
     assert aimtest.accuracies(aimtest.TRUE_GRAPH, dict.fromkeys(aimtest.TRUE_INFLUENCES, states_alone)) == (
         pytest.approx({"graph_accuracy": 1, "influence_accuracy": 0.9})
     )

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 
+import cloudpickle
 import psutil
 import pytest
 import sample_envs
@@ -16,12 +17,14 @@ from helpers import (
     assert_same_state,
     background,
     has_metrics,
+    open_env,
     tiny_flags,
     train_tiny,
     wait_until,
 )
 
 import whyrl
+from whyrl.envs.vector import gym_vec_env
 
 
 def living_pids(pid_folder):
@@ -113,6 +116,15 @@ def test_workers_start_from_a_script_or_a_notebook_without_running_it_again(argu
     result = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, timeout=240)
 
     assert result.stdout.split("\n") == ["the script runs", "64", "64", ""], result.stderr
+
+
+def test_workers_are_not_sent_the_compiled_simulator_that_a_search_uses(monkeypatch):
+    sent = []
+    monkeypatch.setattr(gym_vec_env, "WorkerPool", lambda env_factory, *_: sent.append(env_factory))
+
+    open_env("CartPole-v1", algorithm="alphazero", workers=2)
+
+    assert b"numba" not in cloudpickle.dumps(sent[0])
 
 
 def test_a_slow_environment_gets_workers_by_default_unless_it_cannot_be_pickled(capsys, caplog):

@@ -5,18 +5,13 @@ from pkgutil import resolve_name
 
 from whyrl.agents.algorithm import Algorithm
 from whyrl.catalog.algorithms import ALGORITHMS
-from whyrl.catalog.environments import (
-    ENVIRONMENTS,
-    built_in_name,
-    find_environment,
-)
+from whyrl.catalog.environments import ENVIRONMENTS, built_in_name, find_environment
 from whyrl.config.env_settings import EnvSettings
 from whyrl.core.errors import InputError
 from whyrl.core.spaces.actions import NotDiscreteError
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.task import TaskKind
 from whyrl.envs.factory import EnvFactory
-from whyrl.envs.games import openspiel
 from whyrl.envs.inspection.diagnosis import EnvDiagnosis, diagnose_env
 from whyrl.envs.inspection.probe import EnvProbe, probe_env
 
@@ -93,8 +88,7 @@ def adapt_environment(
 def _with_planning_rules(env_factory: EnvFactory, env_spaces: Spaces) -> EnvFactory:
     """Return the factory with rules for a search: a game's own, a compiled simulator's, or snapshots."""
     game = env_factory.game
-    # An OpenSpiel game that is stochastic comes as a plain environment, with no `game`.
-    is_stochastic = game.is_stochastic if game else env_factory.name.startswith(openspiel.PREFIX)
+    is_stochastic = game.is_stochastic if game else env_factory.traits.has_chance_nodes
     if is_stochastic:
         problem = (
             f"{env_factory.name} is stochastic or has hidden information, so a search in its positions would "

@@ -6,7 +6,6 @@ from whyrl.agents.algorithm import Algorithm
 from whyrl.config import user_code
 from whyrl.core.errors import InputError, did_you_mean, short_repr
 from whyrl.envs.factory import EnvFactory
-from whyrl.envs.games import openspiel
 
 DEFAULT_ALGORITHM = "ppo"
 GAME_ALGORITHM = "alphazero"  # the default for two players
@@ -56,5 +55,6 @@ def _unknown_algorithm(name: object) -> InputError:
 
 def default_algorithm(env_factory: EnvFactory) -> str:
     """Return the algorithm that trains in an environment when none is named."""
-    is_searchable = env_factory.game is not None and env_factory.name.startswith(openspiel.PREFIX)
-    return GAME_ALGORITHM if env_factory.num_players == 2 or is_searchable else DEFAULT_ALGORITHM
+    game = env_factory.game
+    is_openspiel_game = game is not None and game.openspiel_name is not None  # It has rules to search in.
+    return GAME_ALGORITHM if env_factory.num_players == 2 or is_openspiel_game else DEFAULT_ALGORITHM

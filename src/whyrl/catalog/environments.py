@@ -1,5 +1,6 @@
 """Looks up an environment by name. Heavy modules are named by strings, and imported on first use."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Any
@@ -7,10 +8,10 @@ from typing import Any
 from whyrl.config import user_code
 from whyrl.core.errors import InputError, short_repr
 from whyrl.core.task import SINGLE_AGENT_TASK, TURN_BASED_TASK, Task
+from whyrl.envs import buildmarine
 from whyrl.envs.atari import protocol as atari
 from whyrl.envs.factory import EnvFactory
 from whyrl.envs.games import openspiel
-from whyrl.envs.games.openspiel.factory import openspiel_factory
 from whyrl.envs.games.user_games import as_game_factory
 from whyrl.envs.gym.factories import gymnasium_factory, user_code_factory
 from whyrl.envs.rps import game as rps
@@ -18,13 +19,15 @@ from whyrl.envs.rps import game as rps
 
 @dataclass(frozen=True)
 class BuiltInEnv:
-    """An entry of `ENVIRONMENTS`. `physics` and `env_factory` are names of the form "module:attribute"."""
+    """An entry of `ENVIRONMENTS`. A string that refers to code has the form "module:attribute"."""
 
     summary: str
     gymnasium_id: str = ""  # The same task in Gymnasium, which shares this one's presets.
     physics: str | None = None  # its compiled simulator
     env_factory: str | None = None  # a function of (name, args, max_episode_steps); it serves the id too
     task: Task = SINGLE_AGENT_TASK  # as its factory declares it, for `task_of`
+    score_caveat: Callable[[dict[str, Any]], str] | None = None  # from the constructor's arguments
+    accuracies: str | None = None  # a function that compares a discovered causal graph with the true one
 
 
 _SIMULATORS, _LANDER = "whyrl.envs.simulators", "whyrl.envs.lunarlander:env_factory"
@@ -42,9 +45,12 @@ ENVIRONMENTS = {
         "Build marines in a simulator of StarCraft II's mini-game",
         physics="whyrl.envs.buildmarine.simulator:PHYSICS",
         env_factory="whyrl.envs.buildmarine.backends:env_factory",
+        score_caveat=buildmarine.score_caveat,
     ),
     "aimtest": BuiltInEnv(
-        "Five drifting variables with a known causal graph", env_factory="whyrl.envs.aimtest:env_factory"
+        "Five drifting variables with a known causal graph",
+        env_factory="whyrl.envs.aimtest:env_factory",
+        accuracies="whyrl.envs.aimtest:accuracies",
     ),
     "rps": BuiltInEnv(
         "1,000 throws of Rock-Paper-Scissors against 43 bots (extra games)",
@@ -57,6 +63,15 @@ ENVIRONMENTS = {
     ),
     "hex": BuiltInEnv("Join your two edges (two players, 7x7)", env_factory=_BOARD, task=TURN_BASED_TASK),
     "othello": BuiltInEnv("End with more discs (two players, 6x6)", env_factory=_BOARD, task=TURN_BASED_TASK),
+}
+# Each of these stands for every name that begins with its key.
+_FAMILIES = {
+    atari.PREFIX: BuiltInEnv(
+        "Atari games", env_factory="whyrl.envs.atari.env:env_factory", score_caveat=atari.score_caveat
+    ),
+    openspiel.PREFIX: BuiltInEnv(
+        "OpenSpiel's games", env_factory="whyrl.envs.games.openspiel.factory:openspiel_factory"
+    ),
 }
 
 
@@ -82,14 +97,10 @@ def declare_environment(env: object) -> str:
 
 def find_environment(name: str, args: dict[str, Any], max_episode_steps: int | None = None) -> EnvFactory:
     """Return the factory of the environment with a recorded name and these constructor arguments."""
-    if name.startswith(openspiel.PREFIX):
-        return openspiel_factory(name, args, max_episode_steps)
-    if name.startswith(atari.PREFIX):
-        return resolve_name("whyrl.envs.atari.env:env_factory")(name, args, max_episode_steps)
     if user_code.is_code_name(name):
         env_factory = user_code_factory(name, args, max_episode_steps)
         return as_game_factory(env_factory) or env_factory
-    built_in = ENVIRONMENTS.get(built_in_name(name) or "")
+    built_in = _find_built_in(name)
     if built_in and built_in.env_factory:
         return resolve_name(built_in.env_factory)(built_in.gymnasium_id or name, args, max_episode_steps)
     if built_in is None or name not in ENVIRONMENTS:
@@ -122,7 +133,13 @@ def preset_name(env: str) -> str | None:
 
 def score_caveat(env: str, args: dict[str, Any]) -> str:
     """Return the conditions to print beside a score in this environment, or "" if there are none."""
-    if env.startswith(atari.PREFIX):
-        return atari.AtariProtocol.from_env_args(args).describe()
-    is_simulated = env == "buildmarine" and str(args.get("backend")).lower() != "sc2"
-    return "in whyrl's simulator, not StarCraft II" if is_simulated else ""
+    built_in = _find_built_in(env)
+    return built_in.score_caveat(args) if built_in and built_in.score_caveat else ""
+
+
+def _find_built_in(name: str) -> BuiltInEnv | None:
+    """Return the entry of a built-in name, of its Gymnasium id, or of the family that it belongs to."""
+    for prefix, family in _FAMILIES.items():
+        if name.startswith(prefix):
+            return family
+    return ENVIRONMENTS.get(built_in_name(name) or "")

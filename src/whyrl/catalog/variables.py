@@ -5,6 +5,7 @@ from pkgutil import resolve_name
 
 from whyrl.catalog.environments import ENVIRONMENTS, built_in_name
 from whyrl.causal.factorisation import Factorisation
+from whyrl.causal.graph import Graph
 from whyrl.causal.settings import CausalSettings
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.spaces.observations import ObservationLayout
@@ -33,6 +34,12 @@ def factorise(
     declared = declared_variables(env_factory, env_probe) if settings.declarations else None
     variables = Factorisation(env_spaces, declared, settings.names)
     return variables, replace(env_spaces, outcomes=variables.outcome_keys)
+
+
+def discovery_accuracies(env: str, graph: Graph, influences: dict[str, Graph]) -> dict[str, float]:
+    """Return the accuracies of a discovered graph and action influence model, if the true ones are known."""
+    built_in = ENVIRONMENTS.get(env)
+    return resolve_name(built_in.accuracies)(graph, influences) if built_in and built_in.accuracies else {}
 
 
 def variable_names(declared: Variables | None, layout: ObservationLayout) -> list[str]:

@@ -38,9 +38,8 @@ class InputEncoder:
                 for variable, width in zip(variables, widths, strict=True)
             ]
         )
-        self._is_one_hot = np.array([bool(variable.categories) for variable in variables])[
-            self._column_variable
-        ]
+        is_categorical = np.array([bool(variable.categories) for variable in variables])
+        self._is_one_hot = is_categorical[self._column_variable]
         self._is_boolean = np.array([variable.kind == "boolean" for variable in variables])
         self.mode, self.log_scale = np.zeros((2, len(self._log_variables)))
         self.mean, self.std = np.zeros(len(variables)), np.ones(len(variables))

@@ -225,14 +225,9 @@ class Factorisation:
         inputs, outputs, _ = self.make_transitions(experience, num_envs=1)
         reward, terminated = self.reward(inputs, outputs), self.terminated(inputs, outputs)
         tolerance = _REWARD_TOLERANCE * max(np.abs(experience.reward).max(), np.abs(reward).max())
+        wrong_reward = np.abs(reward - experience.reward) > tolerance
         checks = (
-            (
-                "rewards",
-                "the reward",
-                reward,
-                experience.reward,
-                np.abs(reward - experience.reward) > tolerance,
-            ),
+            ("rewards", "the reward", reward, experience.reward, wrong_reward),
             ("ends", "terminated", terminated, experience.terminated, terminated != experience.terminated),
         )
         for rule, quantity, declared, actual, is_wrong in checks:

@@ -65,7 +65,12 @@ class AimTest(gymnasium.Env):
 def accuracies(
     graph: Mapping[str, list[str]], influences: Mapping[str, Mapping[str, list[str]]]
 ) -> dict[str, float]:
-    """Return the accuracy of a discovered graph (30 possible edges) and action influence model (100)."""
+    """Return the accuracy of a discovered graph (30 possible edges) and action influence model (100).
+
+    It is empty if the graph is over other variables, as when the user has renamed them.
+    """
+    if list(graph) != list(TRUE_GRAPH):
+        return {}
 
     def num_wrong(discovered: Mapping[str, list[str]], true: Mapping[str, list[str]]) -> int:
         return sum(len(set(discovered.get(child, ())) ^ set(parents)) for child, parents in true.items())

@@ -24,6 +24,18 @@ ENDLESS_EPISODE_STEPS = 10_000  # where an episode with no time limit is truncat
 
 
 @dataclass(frozen=True)
+class EnvTraits:
+    """Facts that an environment declares for evaluation, search and explanations. False means not known."""
+
+    has_few_starts: bool = False  # A greedy policy repeats whole episodes, so they are not independent.
+    truncates_by_protocol: bool = False  # Published scores truncate too, so that needs no warning.
+    has_chance_nodes: bool = False  # It is a game with dice or hidden cards, so a search would cheat.
+    is_deterministic: bool = False  # After the reset, the actions alone determine an episode.
+    start_is_observed: bool = False  # The reset samples nothing that stays hidden from the agent.
+    renders_observation: bool = False  # A rendered frame lines up with the observed image.
+
+
+@dataclass(frozen=True)
 class VecEnvOptions:
     """How to run a vectorized environment. Each kind of environment reads the options that apply to it."""
 
@@ -53,6 +65,7 @@ class EnvFactory:
     _: KW_ONLY
     vectorize: Vectorize
     task: Task = SINGLE_AGENT_TASK
+    traits: EnvTraits = EnvTraits()
 
     # How it runs.
     is_compiled: bool = False  # One Numba call steps all instances.
@@ -82,12 +95,6 @@ class EnvFactory:
     def num_players(self) -> int:
         """The number of players that the agent moves for: 2 in a turn-based game, and otherwise 1."""
         return self.task.num_players
-
-    @property
-    def is_atari(self) -> bool:
-        """Whether it is an Atari game, by whyrl's name or by ale-py's id."""
-        spec = gymnasium.registry.get(self.name)
-        return self.name.startswith("atari:") or (spec is not None and "ale_py" in str(spec.entry_point))
 
     def make(self, *, render: bool = False) -> Any:
         """Return a new environment with Gymnasium's spaces. With `render`, it can draw RGB frames."""

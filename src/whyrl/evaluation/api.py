@@ -119,7 +119,7 @@ def evaluate(
 
     with contextlib.closing(env_factory), limit_threads_for(player, loaded_opponent):
         sample, population = scoring.evaluate(eval_setup, EvalRequest(episodes, loaded_opponent, video_path))
-    if sample.cut_episodes and not env_factory.is_atari:
+    if sample.cut_episodes and not env_factory.traits.truncates_by_protocol:
         notice(cut_off_notice(sample.cut_episodes, len(sample.returns)))
     return Evaluation(
         env=settings.env,

@@ -54,8 +54,7 @@ def sample_from_episodes(
 ) -> ReturnSample:
     """Return the sample of episodes that were played with the time limit `limit`."""
     returns, lengths, truncated = results
-    if env_factory.is_atari:
-        # Without sticky actions a game has a few dozen starts, and a greedy policy repeats itself from each.
+    if env_factory.traits.has_few_starts:
         distinct: dict[Hashable, float] = {
             (score, length): score for score, length in zip(returns, lengths, strict=True)
         }

@@ -12,6 +12,7 @@ import numpy as np
 
 from whyrl.analysis.discovery.datasets import Dataset, collect_dataset, read_dataset
 from whyrl.analysis.discovery.settings import DiscoverySettings
+from whyrl.catalog.variables import discovery_accuracies
 from whyrl.causal.discovery.discoverer import Discoverer, data_cautions
 from whyrl.causal.graph import Edge, EdgeEvidence, Graph, edge_list, edges_to_graph
 from whyrl.causal.threads import fitting_threads
@@ -22,7 +23,6 @@ from whyrl.config.files import merge
 from whyrl.config.validation import validate_fields
 from whyrl.core.errors import InputError
 from whyrl.core.seeding import derive_seed
-from whyrl.envs import aimtest
 from whyrl.runs.causal_files import CausalFiles
 from whyrl.runs.files import require_writable, write_json
 from whyrl.runs.folder import unused_name
@@ -143,7 +143,6 @@ def _run_stages(dataset: Dataset, settings: DiscoverySettings, display: Progress
     fits_model = settings.fit or settings.stages > 1
     if fits_model and not 0 < len(held_out.block) < len(transitions.block):
         raise InputError(f"held_out={settings.held_out} leaves no steps to train on, or none to test on.")
-    has_true_graph = source == "aimtest" and schema.output_names == list(aimtest.TRUE_GRAPH)
     summaries = []
     for stage in range(1, settings.stages + 1):
         data = transitions.select(slice(len(transitions.block) * stage // settings.stages))
@@ -157,9 +156,7 @@ def _run_stages(dataset: Dataset, settings: DiscoverySettings, display: Progress
         model = fit_world_model(schema, settings, train_data, evidence, rng, updates=settings.model_updates)
         report = report_on_model(model, train_data, held_out, salience=settings.salience)
         summary = {"steps": len(data.block), "log_likelihood": report["log_likelihood"]}
-        if has_true_graph:
-            graph = edges_to_graph(schema, evidence.present)
-            summary |= aimtest.accuracies(graph, report["action_influence_model"])
-        summaries.append(summary)
+        graph = edges_to_graph(schema, evidence.present)
+        summaries.append(summary | discovery_accuracies(source, graph, report["action_influence_model"]))
     report["stages"] = summaries
     return _Findings(evidence, seconds, model, report)

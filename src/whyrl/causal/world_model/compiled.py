@@ -90,10 +90,8 @@ def attention_forward(
                 affine(weights, score_layers[network, 0], source, target)
                 _attend(target, graph[output], num_states, total)
                 for column in range(num_columns):
-                    is_parent, attention_offset = (
-                        graph[output, column_variable[column]],
-                        min(column_variable[column], num_states) * WIDTH,
-                    )
+                    is_parent = graph[output, column_variable[column]]
+                    attention_offset = min(column_variable[column], num_states) * WIDTH
                     for lane in range(WIDTH):
                         offset = column * WIDTH + lane
                         source[offset] = is_parent * inputs[offset] * target[attention_offset + lane]

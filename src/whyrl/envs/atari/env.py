@@ -1,6 +1,7 @@
 """One Atari game on a single emulator, which renders in colour and has snapshots, and its factory."""
 
 import copy
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,7 @@ from whyrl.core.errors import InputError
 from whyrl.core.seeding import SEED_LIMIT
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.variables import Variables
-from whyrl.envs.atari.protocol import PREFIX, AtariProtocol, EpisodeTracker, ale_module, find_game
+from whyrl.envs.atari.protocol import ALE_TRAITS, PREFIX, AtariProtocol, EpisodeTracker, ale_module, find_game
 from whyrl.envs.atari.vec_env import AtariVecEnv
 from whyrl.envs.factory import EnvFactory, VecEnvOptions
 
@@ -73,13 +74,8 @@ class AtariEnv(gymnasium.Env):
                 break
         terminated, lives = emulator.game_over(), emulator.lives()
         _, truncated = self._tracker.update(np.array([reward]), np.array([lives]), np.array([terminated]))
-        return (
-            self._resize(np.max(screens, 0)),
-            float(reward),
-            terminated,
-            bool(truncated[0]),
-            {"lives": lives},
-        )
+        frame = self._resize(np.max(screens, 0))
+        return frame, float(reward), terminated, bool(truncated[0]), {"lives": lives}
 
     def render(self) -> Any:
         """Return the screen in colour, [height, width, 3] uint8."""
@@ -96,9 +92,8 @@ class AtariEnv(gymnasium.Env):
         self._emulator.restoreState(state)
 
     def _resize(self, screen: np.ndarray) -> np.ndarray:
-        return (
-            (self._row_weights @ screen.astype(np.float32) @ self._column_weights.T).round().astype(np.uint8)
-        )
+        resized = self._row_weights @ screen.astype(np.float32) @ self._column_weights.T
+        return resized.round().astype(np.uint8)
 
 
 def _area_weights(old_size: int, new_size: int) -> np.ndarray:
@@ -119,4 +114,9 @@ def env_factory(name: str, args: dict[str, Any], max_episode_steps: int | None) 
         )
 
     constructor = partial(AtariEnv, game, protocol, limit)
-    return EnvFactory(name, constructor, {}, limit, vectorize=vectorize, is_natively_vectorized=True)
+    traits = replace(
+        ALE_TRAITS, is_deterministic=not protocol.sticky, start_is_observed=True, renders_observation=True
+    )
+    return EnvFactory(
+        name, constructor, {}, limit, vectorize=vectorize, traits=traits, is_natively_vectorized=True
+    )

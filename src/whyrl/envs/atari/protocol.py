@@ -8,9 +8,14 @@ from typing import Any
 import numpy as np
 
 from whyrl.core.errors import InputError, did_you_mean, import_extra, short_repr
+from whyrl.envs.arguments import require_known_arguments, require_whole_number
+from whyrl.envs.factory import EnvTraits
 
 PREFIX = "atari:"
+# Without sticky actions a game has a few dozen starts, one for each number of no-ops.
+ALE_TRAITS = EnvTraits(has_few_starts=True, truncates_by_protocol=True)
 _MAX_FRAMES = 108_000  # half an hour, as in van Hasselt et al. 2016
+_ALE_ARGUMENTS = {"repeat_action_probability": "sticky", "repeat_action": "sticky"}
 _RANGES = {"size": (16, 256), "frame_skip": (1, 60), "noop_max": (0, 1000), "patience": (1, 10**9)}
 
 
@@ -48,22 +53,14 @@ class AtariProtocol:
     def from_env_args(env_args: dict[str, Any]) -> "AtariProtocol":
         """Return the protocol that `env_args` describe, or raise InputError for a bad key or value."""
         types = {field.name: field.type for field in fields(AtariProtocol)}
+        require_known_arguments("An Atari game", env_args, types, synonyms=_ALE_ARGUMENTS)
         for key, value in env_args.items():
-            if key not in types:
-                hint = did_you_mean("sticky" if key.startswith("repeat_action") else key, types)
-                raise InputError(
-                    f"An Atari game has no argument {short_repr(key)}.{hint} It takes: {', '.join(types)}."
-                )
-            low, high = _RANGES.get(key, (0, 1))
-            if types[key] is bool and type(value) is not bool:
+            if key in _RANGES:
+                require_whole_number(key, value, *_RANGES[key])
+            elif types[key] is bool and type(value) is not bool:
                 raise InputError(f"{key} should be true or false, not {short_repr(value)}.")
-            if type(value) not in (types[key], int) or not low <= value <= high:
-                expected = (
-                    "a probability such as 0.25"
-                    if key == "sticky"
-                    else f"a whole number from {low} to {high:,}"
-                )
-                raise InputError(f"{key} should be {expected}, not {short_repr(value)}.")
+            elif key == "sticky" and (type(value) not in (float, int) or not 0 <= value <= 1):
+                raise InputError(f"sticky should be a probability such as 0.25, not {short_repr(value)}.")
         return AtariProtocol(**env_args)
 
     @property
@@ -71,10 +68,12 @@ class AtariProtocol:
         """The number of agent steps in half an hour of play."""
         return _MAX_FRAMES // self.frame_skip
 
-    def describe(self) -> str:
-        """Return the conditions that a reader needs in order to compare a score with a paper's."""
-        sticky = f"sticky actions at {self.sticky:g}" if self.sticky else "no sticky actions"
-        return f"unclipped, over all lives, with {sticky} and up to {self.noop_max} no-ops first"
+
+def score_caveat(env_args: dict[str, Any]) -> str:
+    """Return the conditions that a reader needs in order to compare a score with a paper's."""
+    protocol = AtariProtocol.from_env_args(env_args)
+    sticky = f"sticky actions at {protocol.sticky:g}" if protocol.sticky else "no sticky actions"
+    return f"unclipped, over all lives, with {sticky} and up to {protocol.noop_max} no-ops first"
 
 
 class EpisodeTracker:

@@ -16,15 +16,9 @@ def env_factory(name: str, args: dict[str, Any], max_episode_steps: int | None) 
     backend_args = {key: value for key, value in args.items() if key != "backend"}
     backend = str(args.get("backend", "simulator")).lower()
     if backend == "sc2":
+        limit = max_episode_steps or MAX_EPISODE_STEPS
         # Each instance is a whole StarCraft II.
-        return EnvFactory(
-            name,
-            StarCraftEnv,
-            backend_args,
-            max_episode_steps or MAX_EPISODE_STEPS,
-            vectorize=vectorize_gym_env,
-            max_envs=1,
-        )
+        return EnvFactory(name, StarCraftEnv, backend_args, limit, vectorize=vectorize_gym_env, max_envs=1)
     if backend != "simulator":
         raise InputError(f"The backend of {name} is simulator or sc2, not {short_repr(args['backend'])}.")
     return simulator_factory(name, PHYSICS, backend_args, max_episode_steps)

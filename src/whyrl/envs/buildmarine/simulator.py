@@ -49,9 +49,8 @@ def _apply_macro_action(state: np.ndarray, action: int) -> None:
         builders = num_made if action in (BARRACKS, DEPOT) else 0
         finish_tick = int(state[TICK]) + WALK_TICKS[action] + BUILD_TICKS[action] if num_made else 0
         state[MONEY] -= num_made * COSTS[action]
-        if (
-            num_made or not num_ordered
-        ):  # An order that the game does not offer is dropped, and takes no time.
+        # An order that the game does not offer is dropped, and takes no time.
+        if num_made or not num_ordered:
             _mine(state, workers - idle - builders)
     if idle:
         _mine(state, workers - idle - builders)  # Selecting them takes a tick.
@@ -73,10 +72,8 @@ def advance(
     for row in range(len(state)):
         previous_marines = state[row, MARINES]
         _apply_macro_action(state[row], action[row, 0])
-        reward[row], terminated[row] = (
-            state[row, MARINES] - previous_marines,
-            state[row, TICK] >= macros.LAST_TICK,
-        )
+        reward[row] = state[row, MARINES] - previous_marines
+        terminated[row] = state[row, TICK] >= macros.LAST_TICK
 
 
 def observe(state: np.ndarray) -> np.ndarray:

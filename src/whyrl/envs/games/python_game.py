@@ -36,10 +36,12 @@ class _CachedPosition:
 
 @dataclass(frozen=True)
 class PositionHooks:
-    """How an adapter's positions are exchanged with users and shown to them. The defaults change nothing."""
+    """What one of whyrl's adapters adds to the methods of a plain Python game. The defaults add nothing."""
 
+    # These two convert from and to the `position` that users give to an agent's `act`.
     from_native: Callable[[Any, Any, Any], Any] = lambda position, observation, mask: position
     to_native: Callable[[Any], Any] = lambda position: position
+    is_truncated: Callable[[Any], bool] = lambda position: False
     text: Callable[[Any], str] | None = None  # in place of the game's own `show`
     picture: Callable[[Any], np.ndarray | None] = lambda position: None
 
@@ -73,7 +75,6 @@ class PythonGame(Game):
                     f"The {key} of {name} should be from 1 to {maximum:,}, not {short_repr(value)}."
                 )
         self.action_space = spaces.Discrete(game.action_count)
-        self.openspiel_name = getattr(game, "openspiel_name", None)
         self._takes_seed = "seed" in inspect.signature(game.start).parameters
         self.observation_space = observation_space
         if self._is_array:
@@ -153,9 +154,8 @@ class PythonGame(Game):
         return np.array([number(cached) for cached in positions])
 
     def is_truncated(self, positions: np.ndarray) -> np.ndarray:
-        """Return where the game's optional `is_cut_off` says that time is up, [batch] bool."""
-        is_cut_off = getattr(self._game, "is_cut_off", lambda _: False)
-        return np.array([is_cut_off(cached.position) for cached in positions], bool)
+        """Return where the wrapped environment has reached its own time limit, [batch] bool."""
+        return np.array([self._hooks.is_truncated(cached.position) for cached in positions], bool)
 
     def action_name(self, position: np.ndarray, action: int) -> str:
         """Return the game's own name for a move, or else the move's number."""

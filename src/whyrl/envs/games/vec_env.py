@@ -101,7 +101,6 @@ class GameVecEnv:
 
     def close(self) -> None:
         """Do nothing, since rules hold no resources."""
-        pass
 
     def _view(self) -> View:
         observed = self._rules.observe(self._positions)
@@ -109,10 +108,8 @@ class GameVecEnv:
         return View(self._obs, observed.legal)
 
     def _start_games(self, env_indices: np.ndarray) -> None:
-        self._positions[env_indices], self._elapsed[env_indices] = (
-            self._opening_positions(self._seeds[env_indices]),
-            0,
-        )
+        self._positions[env_indices] = self._opening_positions(self._seeds[env_indices])
+        self._elapsed[env_indices] = 0
         for env_index in env_indices:
             self._moves[env_index] = []
 

@@ -172,9 +172,7 @@ class CheckedEnv:
     def close(self) -> None:
         """Close the environment, unless it is a shared single instance, and stop its timer."""
         if not self._single_instance:
-            with contextlib.suppress(
-                Exception
-            ):  # An error here must not hide the result or an earlier error.
+            with contextlib.suppress(Exception):  # It must not hide the result or an earlier error.
                 self._call("close", self._instance.close)
         if self._timer:
             self._timer.close()

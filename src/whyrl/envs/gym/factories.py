@@ -16,8 +16,8 @@ import gymnasium
 from whyrl.config import user_code
 from whyrl.config.constructor_args import coerce_arguments
 from whyrl.core.errors import InputError, did_you_mean, short_repr
-from whyrl.envs.atari.protocol import ale_module
-from whyrl.envs.factory import EnvFactory
+from whyrl.envs.atari.protocol import ALE_TRAITS, ale_module
+from whyrl.envs.factory import EnvFactory, EnvTraits
 from whyrl.envs.gym.adapters import EnvMixture, adapt, from_env_fns, innermost, is_vector_env
 from whyrl.envs.gym.single_instance import SingleInstance
 from whyrl.envs.vector.gym_vec_env import vectorize_gym_env
@@ -63,8 +63,9 @@ def gymnasium_factory(
         )
     # The spec is sent to the workers, whose registry may not know an id that a script registered.
     constructor = partial(gymnasium.make, spec, disable_env_checker=True, max_episode_steps=max_episode_steps)
+    traits = ALE_TRAITS if "ale_py" in str(spec.entry_point) else EnvTraits()
     env_factory = EnvFactory(
-        name, constructor, args, limit, vectorize=vectorize_gym_env, takes_render_mode=True
+        name, constructor, args, limit, vectorize=vectorize_gym_env, traits=traits, takes_render_mode=True
     )
     return env_factory if is_stock and not spec.additional_wrappers else _detect_single_instance(env_factory)
 
@@ -82,17 +83,8 @@ def user_code_factory(name: str, args: dict[str, Any], max_episode_steps: int | 
     is_in_file = module.endswith(".py") and getattr(code, "__module__", None) != "__main__"
     constructor = partial(_call_by_name, name) if is_in_file else code
     args, takes_render_mode = coerce_arguments(code, args), _takes_render_mode(code)
-    return _detect_single_instance(
-        EnvFactory(
-            name,
-            constructor,
-            args,
-            max_episode_steps,
-            vectorize=vectorize_gym_env,
-            takes_render_mode=takes_render_mode,
-            source=name,
-        )
-    )
+    env_factory = EnvFactory(name, constructor, args, max_episode_steps, vectorize=vectorize_gym_env)
+    return _detect_single_instance(replace(env_factory, takes_render_mode=takes_render_mode, source=name))
 
 
 def _instance_factory(
@@ -158,23 +150,17 @@ def _detect_single_instance(env_factory: EnvFactory) -> EnvFactory:
 
 def _is_game(instance: Any) -> bool:
     """Return whether this is a PettingZoo environment, or anything else that is no Gym-style one."""
-    is_pettingzoo = hasattr(instance, "possible_agents") and callable(
-        getattr(instance, "observation_space", None)
-    )
-    return (
-        is_pettingzoo
-        or hasattr(instance, "agent_iter")
-        or not (hasattr(instance, "step") or isinstance(instance, EnvMixture))
-    )
+    has_space_per_agent = callable(getattr(instance, "observation_space", None))
+    if hasattr(instance, "agent_iter") or (hasattr(instance, "possible_agents") and has_space_per_agent):
+        return True
+    return not (hasattr(instance, "step") or isinstance(instance, EnvMixture))
 
 
 def _is_old_atari_id(name: str) -> bool:
     """Return whether this may be an id such as Breakout-v4, which ale-py registers."""
     is_installed = "NoFrameskip" in name or importlib.util.find_spec("ale_py") is not None
-    return (
-        is_installed
-        and re.fullmatch(r"[A-Za-z0-9]+(-ram)?(NoFrameskip|-v[04]|NoFrameskip-v[04])", name) is not None
-    )
+    pattern = r"[A-Za-z0-9]+(-ram)?(NoFrameskip|-v[04]|NoFrameskip-v[04])"
+    return is_installed and re.fullmatch(pattern, name) is not None
 
 
 def _call_by_name(name: str, /, **args: Any) -> Any:

@@ -70,9 +70,6 @@ class _SnapshotGame:
     def observe(self, position: SnapshotPosition) -> Any:
         return position.observation
 
-    def is_cut_off(self, position: SnapshotPosition) -> bool:
-        return position.truncated
-
     def _position(
         self, observation: Any, terminated: bool = False, truncated: bool = False
     ) -> SnapshotPosition:
@@ -104,7 +101,7 @@ def with_snapshot_rules(env_factory: EnvFactory, env_spaces: Spaces) -> EnvFacto
 
     def make_rules(*, fresh_noise: bool) -> PythonGame:
         game = _SnapshotGame(env, env_spaces, limit or ENDLESS_EPISODE_STEPS, fresh_noise=fresh_noise)
-        hooks = PositionHooks(from_native=SnapshotPosition)
+        hooks = PositionHooks(from_native=SnapshotPosition, is_truncated=lambda position: position.truncated)
         return PythonGame(
             game, env_factory.name, observation_space=env_spaces.observations.space, hooks=hooks
         )

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
-from whyrl.core.errors import InputError, did_you_mean, short_repr
+from whyrl.core.errors import InputError, short_repr
+from whyrl.envs.arguments import require_known_arguments, require_whole_number
 from whyrl.envs.rps.bots import ALL, parse_bot_pool, require_length_for_bots
 from whyrl.envs.rps.game import THROWS_PER_MATCH
 
@@ -22,21 +23,11 @@ class RPSArguments:
     @staticmethod
     def read(env_args: dict[str, Any], max_episode_steps: int | None = None) -> "RPSArguments":
         """Return the checked arguments. `max_episode_steps` takes the place of `throws`."""
-        names = [field.name for field in fields(RPSArguments)]
-        for key in env_args:
-            if key not in names:
-                raise InputError(
-                    f"rps has no argument {short_repr(key)}.{did_you_mean(key, names)} "
-                    f"It takes: {', '.join(names)}."
-                )
+        require_known_arguments("rps", env_args, [field.name for field in fields(RPSArguments)])
         if max_episode_steps:
             env_args = env_args | {"throws": max_episode_steps}
         arguments = RPSArguments(**env_args)
-        if type(arguments.throws) is not int or not 1 <= arguments.throws <= _MAX_THROWS:
-            raise InputError(
-                f"throws should be a whole number from 1 to {_MAX_THROWS:,}, "
-                f"not {short_repr(arguments.throws)}."
-            )
+        require_whole_number("throws", arguments.throws, 1, _MAX_THROWS)
         for key, fraction in (("generated", arguments.generated), ("self_play", arguments.self_play)):
             if type(fraction) not in (int, float) or not 0 <= fraction <= 1:
                 raise InputError(f"{key} should be a fraction from 0 to 1, not {short_repr(fraction)}.")

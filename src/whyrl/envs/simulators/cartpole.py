@@ -23,12 +23,8 @@ def advance(
     """Take one Euler step of every cart and pole, in place."""
     sutton_barto_reward = parameters[0] != 0
     for row in range(len(state)):
-        position, velocity, angle, angular_velocity = (
-            state[row, 0],
-            state[row, 1],
-            state[row, 2],
-            state[row, 3],
-        )
+        position, velocity = state[row, 0], state[row, 1]
+        angle, angular_velocity = state[row, 2], state[row, 3]
         sine, cosine = math.sin(angle), math.cos(angle)
         force = FORCE if action[row, 0] == 1 else -FORCE
         force_per_mass = (force + POLE_MASS * HALF_LENGTH * angular_velocity**2 * sine) / TOTAL_MASS

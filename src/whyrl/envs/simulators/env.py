@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 
 from whyrl.core.errors import InputError, short_repr
+from whyrl.envs.arguments import require_known_arguments
 from whyrl.envs.factory import EnvFactory
 from whyrl.envs.simulators.initial_states import sample_initial_state
 from whyrl.envs.simulators.physics import Physics
@@ -48,10 +49,8 @@ def simulator_factory(
     name: str, physics: Physics, args: dict[str, Any], max_episode_steps: int | None
 ) -> EnvFactory:
     """Return the factory of a compiled simulator, or raise InputError for a bad argument."""
-    known = [*physics.parameters, "max_episode_steps"]
+    require_known_arguments(name, args, [*physics.parameters, "max_episode_steps"])
     for key, value in args.items():
-        if key not in known:
-            raise InputError(f"{name} has no argument {short_repr(key)}. It takes: {', '.join(known)}.")
         if not isinstance(value, int | float) or not math.isfinite(value):
             raise InputError(f"The argument {key} of {name} should be a number, not {short_repr(value)}.")
     parameters = dict(args)

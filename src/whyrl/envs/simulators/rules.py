@@ -12,7 +12,7 @@ from whyrl.core.rules import ObservedPositions, PlanningState, Rules
 from whyrl.core.spaces.actions import ActionLayout
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.state import State
-from whyrl.envs.factory import EnvFactory, VecEnvOptions, Vectorize
+from whyrl.envs.factory import EnvFactory, VecEnvOptions
 from whyrl.envs.simulators.initial_states import sample_initial_state
 from whyrl.envs.simulators.physics import Physics
 
@@ -63,10 +63,11 @@ def _positions(state: np.ndarray, terminated: np.ndarray | bool) -> np.ndarray:
 
 def with_simulator_rules(env_factory: EnvFactory, rules: SimulatorRules) -> EnvFactory:
     """Return a factory whose environments step as before, and let a search look ahead with `rules`."""
-    vectorize_plain: Vectorize = env_factory.vectorize
 
     def vectorize(factory: EnvFactory, env_spaces: Spaces, options: VecEnvOptions) -> VecEnv:
-        return _VecEnvWithRules(vectorize_plain(factory, env_spaces, options), rules)
+        # Workers receive the factory, and would compile the simulator again if it held the rules.
+        plain = replace(factory, vectorize=env_factory.vectorize, planning_rules=None)
+        return _VecEnvWithRules(plain.vectorize(plain, env_spaces, options), rules)
 
     return replace(env_factory, vectorize=vectorize, planning_rules=rules)
 

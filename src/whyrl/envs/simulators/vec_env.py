@@ -61,4 +61,3 @@ class SimulatorVecEnv:
 
     def close(self) -> None:
         """Do nothing, since a simulator holds no resources."""
-        pass

@@ -77,9 +77,8 @@ class GymVecEnv:
             else:
                 self._returns[env_index] += reward
                 if len(self._episode_actions[env_index]) < MAX_REPLAY_STEPS * size:
-                    self._episode_actions[env_index] += action_bytes[
-                        env_index * size : (env_index + 1) * size
-                    ]
+                    start = env_index * size
+                    self._episode_actions[env_index] += action_bytes[start : start + size]
         return step
 
     def snapshot(self) -> State:

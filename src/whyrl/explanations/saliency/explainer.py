@@ -37,7 +37,7 @@ from whyrl.explanations.render import text
 from whyrl.explanations.saliency.answer import SaliencyAnswer
 from whyrl.explanations.saliency.perturbation import image_saliency, vector_saliency
 from whyrl.explanations.settings import ExplainSettings, Question
-from whyrl.explanations.simulator.counterfactual import is_atari, measure_gaps
+from whyrl.explanations.simulator.counterfactual import measure_gaps
 from whyrl.explanations.simulator.inspection import PolicyOutputs, inspect_episode
 from whyrl.players.raw_actions import ReplayPolicy
 from whyrl.runs.trained_agent import TrainedAgent, saved_policy_of
@@ -156,8 +156,8 @@ class SaliencyExplainer:
     def frames(self) -> tuple[Iterator[np.ndarray], float]:
         """Return a frame from before each step, and the frames per second."""
         recorder = VideoRecorder(self._eval_setup.env_factory, self._eval_setup.env_spaces)
-        # Only Atari's rendering is known to line up with the observation, as a heat map needs.
-        if self._layout.images and not is_atari(self._eval_setup):
+        # A heat map needs frames that line up with the observation.
+        if self._layout.images and not self._eval_setup.env_factory.traits.renders_observation:
             return map(ObservationPicture(self._layout).draw_row, self._frames), recorder.fps
         policy = ReplayPolicy(self._raw_actions)
         return recorder.frames(policy, self._env_seed, max_frames=self.episode_length), recorder.fps

@@ -6,9 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from whyrl.catalog.environments import preset_name
 from whyrl.core.errors import RunError
-from whyrl.envs.atari.protocol import AtariProtocol
 from whyrl.envs.gym.checked_env import CheckedEnv
 from whyrl.evaluation.setup import EvalSetup
 from whyrl.explanations.simulator.intervention import InterventionPolicy
@@ -25,11 +23,6 @@ class RealGaps(NamedTuple):
     gaps: np.ndarray  # [pairs]
     all_ended: bool  # whether every rollout reached the end of its episode
     has_hindsight: bool  # whether they all share a random outcome that was hidden from the agent
-
-
-def is_atari(eval_setup: EvalSetup) -> bool:
-    """Return whether the environment is one of whyrl's Atari games."""
-    return preset_name(eval_setup.settings.env) == "atari"
 
 
 def measure_gaps(
@@ -67,17 +60,15 @@ def measure_gaps(
         discounted_return = float(gamma ** np.arange(len(rewards)) @ rewards)
         return BranchResult((discounted_return, single_env.has_ended), rewards)
 
-    # An Atari game hides nothing that it samples at reset, and without sticky actions it is deterministic.
-    atari = is_atari(eval_setup)
-    is_deterministic = atari and not AtariProtocol.from_env_args(eval_setup.settings.env_args).sticky
+    traits = eval_setup.env_factory.traits
     with contextlib.closing(CheckedEnv(eval_setup.env_factory)) as env:
         pairs, has_hindsight = play_pairs(
             env,
             spaces,
             history,
             play_branch,
-            num_pairs=1 if is_deterministic else _NUM_PAIRS,
-            try_other_seeds=not atari,
+            num_pairs=1 if traits.is_deterministic else _NUM_PAIRS,
+            try_other_seeds=not traits.start_is_observed,
         )
     gaps = np.array([chosen_return - other_return for (chosen_return, _), (other_return, _) in pairs])
     return RealGaps(gaps, all(has_ended for pair in pairs for _, has_ended in pair), has_hindsight)

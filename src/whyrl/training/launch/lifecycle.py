@@ -147,7 +147,7 @@ def _train(
     )
     if run.status == "interrupted":
         raise Interrupted(f"Interrupted and saved at step {steps:,}. To continue: whyrl resume {folder}", run)
-    if run.cut_episodes and not setup.env_factory.is_atari:
+    if run.cut_episodes and not setup.env_factory.traits.truncates_by_protocol:
         notice(cut_off_notice(run.cut_episodes, run.episodes))
     if not state.updates:
         notice(

@@ -5,6 +5,7 @@ clear winner joins the parents and the fit is repeated, or its proxies would be 
 effects. Masks of edges are [outputs, inputs], and strengths and misfits are in nats per step.
 """
 
+import copy
 from collections.abc import Iterator
 from statistics import NormalDist
 
@@ -54,11 +55,7 @@ def residual_test(
     untested = excluded | is_categorical
     # Each input is tested twice: for a linear effect, and for a nonlinear one.
     min_z_score = -NormalDist().inv_cdf(_FAMILYWISE_ERROR_RATE / max(len(schema.inputs), _MIN_TESTS) / 2)
-    strength, stability, present = (
-        evidence.strength.copy(),
-        evidence.stability.copy(),
-        evidence.present.copy(),
-    )
+    strength, stability, present, _ = copy.deepcopy(evidence)
     misfit = np.zeros(len(schema.outputs))
     needs_fit = fits.has_linear_residual(parents) & [variable.kind == "real" for variable in schema.outputs]
     needs_fit &= ~(parents | untested).all(1)
@@ -156,6 +153,5 @@ class _Refits:
         """Return an untrained predictor of the linear residuals, and those residuals [outputs, rows]."""
         targets = self._linear_residuals(parents)[:, outputs]
         variables = [self._schema.outputs[output] for output in outputs]
-        return MaskedPredictor(
-            variables, self._encoder, self._data._replace(outputs=targets), self._rng
-        ), targets.T
+        residuals = self._data._replace(outputs=targets)
+        return MaskedPredictor(variables, self._encoder, residuals, self._rng), targets.T

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from whyrl.core.errors import InputError, short_repr
+from whyrl.core.errors import InputError
 from whyrl.core.rules import ObservedPositions, Symmetries
+from whyrl.envs.arguments import require_known_arguments, require_whole_number
 from whyrl.envs.factory import EnvFactory
 from whyrl.envs.games.boards import board_picture, kernels
 from whyrl.envs.games.boards.board import (
@@ -144,15 +145,9 @@ def env_factory(name: str, args: dict[str, Any], max_episode_steps: int | None) 
 def _board_game(name: str, args: dict[str, Any]) -> BoardGame:
     kind, default_size, min_size = _GAMES[name]
     known_args = ["boardsize", "rows"] if kind == CONNECT_FOUR else ["boardsize"]
+    require_known_arguments(name, args, known_args)
     for key, value in args.items():
-        if key not in known_args:
-            raise InputError(f"{name} has no argument {short_repr(key)}. It takes: {', '.join(known_args)}.")
-        minimum = 2 if key == "rows" else min_size
-        if type(value) is not int or not minimum <= value <= MAX_BOARD_SIZE:
-            raise InputError(
-                f"The {key} of {name} should be a whole number from {minimum} to {MAX_BOARD_SIZE}, "
-                f"not {short_repr(value)}."
-            )
+        require_whole_number(f"The {key} of {name}", value, 2 if key == "rows" else min_size, MAX_BOARD_SIZE)
     side = args.get("boardsize", default_size)
     if kind == OTHELLO and side % 2:
         raise InputError(f"The boardsize of othello should be even, to give it a centre, not {side}.")

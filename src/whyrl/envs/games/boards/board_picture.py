@@ -39,9 +39,9 @@ def as_text(kind: int, cells: np.ndarray, *, just_placed: np.ndarray, legal_cell
     return "\n".join(lines)
 
 
-def _cell_text(stone: int, just_placed: bool, legal_cells: bool) -> str:
+def _cell_text(stone: int, just_placed: bool, is_legal: bool) -> str:
     if not stone:
-        return "[green]+[/]" if legal_cells else "[dim].[/]"
+        return "[green]+[/]" if is_legal else "[dim].[/]"
     letter, style = _STONES[stone]
     if just_placed:
         style += " reverse"

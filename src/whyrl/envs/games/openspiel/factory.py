@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from whyrl.core.errors import InputError, short_repr
-from whyrl.envs.factory import EnvFactory
+from whyrl.envs.factory import EnvFactory, EnvTraits
 from whyrl.envs.games import openspiel
 from whyrl.envs.games.env import game_factory
 from whyrl.envs.games.game import board_layout
@@ -37,9 +37,11 @@ def openspiel_factory(name: str, args: dict[str, Any], max_episode_steps: int | 
             {},
             max_episode_steps,
             vectorize=vectorize_gym_env,
+            traits=EnvTraits(has_chance_nodes=True),
             image_layout=layout,
         )
     rules = PythonGame(OpenSpielGame(game, observe_legal_moves=with_legal_moves), name)
+    rules.openspiel_name = str(game)
     rules.image_layout = board_layout(rules.observation_space.shape, "chw")
     return game_factory(name, rules, max_episode_steps)
 

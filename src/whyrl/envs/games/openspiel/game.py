@@ -12,7 +12,6 @@ class OpenSpielGame:
     """An OpenSpiel game with the methods that `PythonGame` wraps. A position is an OpenSpiel state."""
 
     def __init__(self, game: Any, *, observe_legal_moves: bool) -> None:
-        self.openspiel_name = str(game)
         self.players, self.action_count = game.num_players(), game.num_distinct_actions()
         self.move_limit = max(game.max_game_length(), DEFAULT_MOVE_LIMIT)
         self._shape, self._observe_legal_moves = observation_shape(game), observe_legal_moves

@@ -100,10 +100,6 @@ class AECGame:
         """Return what identifies a position: its moves."""
         return position.moves
 
-    def is_cut_off(self, position: Position) -> bool:
-        """Return whether the environment has truncated the game."""
-        return position.truncated
-
     def play(self, position: Position, action: int) -> tuple[Position, float]:
         """Return the next position and the mover's reward, which is half its lead over the other player's."""
         moves = (*position.moves, action)
@@ -152,10 +148,8 @@ class AECGame:
             except (AssertionError, ValueError) as error:  # A move that was legal before is refused.
                 raise self.stochastic_error() from error
             env = self._idle.pop()
-        if (
-            self._read_position(env, position.moves, position.returns, previous=position).information_state
-            != position.information_state
-        ):
+        reached = self._read_position(env, position.moves, position.returns, previous=position)
+        if reached.information_state != position.information_state:
             raise self.stochastic_error()
         return env
 

@@ -43,6 +43,7 @@ def pettingzoo_factory(env: Any, source: EnvFactory) -> EnvFactory:
     hooks = PositionHooks(
         from_native=lambda moves, observation, mask: game.position_after(moves),
         to_native=lambda position: list(position.moves),
+        is_truncated=lambda position: position.truncated,
         text=display.text,
         picture=display.picture,
     )
