@@ -91,6 +91,32 @@ def test_a_bad_file_is_refused_with_its_cause(name, content, message):
         read(content, name)
 
 
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("x;y\n950;2\n1,250;3\n", "'1,250' on line 3"),
+        ("x\ty\n0.5\t-1,250\n", "'-1,250' on line 2"),
+        ('x,y\n"1,250",2\n"2,500",3\n', "'1,250' on line 2"),
+        ("x;y\n0,5;2\n\n0,25;1.250\n", "'1.250' on line 4"),
+        ("x;y\n1.250,5;0,5\n", "'1.250,5' on line 2"),
+        ("x;y\n1,250.5;2\n", "'1,250.5' on line 2"),
+        ("x;y\n1,250,000;0,5\n", "'1,250,000' on line 2"),
+    ],
+)
+def test_a_number_that_may_have_a_thousands_separator_is_refused(content, message):
+    with pytest.raises(InputError, match=f"{message} may have a thousands separator"):
+        read(content)
+
+
+@pytest.mark.parametrize(
+    "row", ["1,250;0,5", "1,250;0,500", "1,250;1234,567", "1,250;1,5E-3", "1.250;0.5", "1.250;7"]
+)
+def test_three_decimals_are_read_where_the_decimal_mark_is_clear(row):
+    Path("log.csv").write_text(f"x;y\n{row}\n")
+
+    assert read_table(Path("log.csv"))["x"].tolist() == [1.25]
+
+
 def test_numbers_are_read_to_the_last_bit():
     values = np.random.default_rng(0).standard_normal(200)
     Path("log.csv").write_text("x\n" + "\n".join(map(repr, values.tolist())))

@@ -133,11 +133,11 @@ def test_a_million_updates_leave_no_drift_and_no_empty_slot_is_sampled(capacity)
     used = capacity // 2 + 1
     tree.set(rng.integers(used, size=10**6), 10.0 ** rng.uniform(-12, 12, 10**6))
     twin[:used] = rng.random(used) * 1e-6
-    tree.set(np.arange(used), twin[:used].env_index())
+    tree.set(np.arange(used), twin[:used].copy())
 
     sampled = tree.find(np.linspace(0, 1, 400_001))
 
-    assert tree.total == pytest.approx(twin.sum(), rel=1e-12, abs=0)
+    assert tree.nodes[1, 0] == pytest.approx(twin.sum(), rel=1e-12, abs=0)
     assert tree.largest == twin.max()
     assert sampled.max() < used
     np.testing.assert_allclose(

@@ -23,6 +23,14 @@ _DELIMITERS = "\t;,"
 _SPECIAL_VALUES = {"true": "1", "false": "0"} | dict.fromkeys(("", "na", "n/a", "#n/a", "null"), "nan")
 _MAX_LABEL_LENGTH = 100
 
+# Patterns for whole cells.
+_LEADING_GROUP = r"[-+]?[1-9]\d{0,2}"
+_AMBIGUOUS_COMMA = rf"{_LEADING_GROUP},\d{{3}}"  # 1,250
+_AMBIGUOUS_POINT = rf"{_LEADING_GROUP}\.\d{{3}}"  # 1.250
+_DECIMAL_COMMA = rf"(?!{_AMBIGUOUS_COMMA}\s*\0)[-+]?\d*,\d+([eE][-+]?\d+)?"  # 1,25 or 0,250
+# 1,250,000 or 1,250.5 or 1.250,5
+_GROUPED_DIGITS = rf"{_LEADING_GROUP}((,\d{{3}}){{2,}}|(,\d{{3}})+\.\d+|(\.\d{{3}})+,\d+)"
+
 
 def read_csv_columns(path: Path) -> Iterator[tuple[str, np.ndarray]]:
     """Yield the name and values of each column, or raise ValueError naming the line that is wrong."""
@@ -47,6 +55,7 @@ def read_csv_columns(path: Path) -> Iterator[tuple[str, np.ndarray]]:
     cells = _parse_lines(lines, delimiter)
     if len(cells) == len(lines):  # Otherwise a quoted cell spans lines, and a short row shows as a gap.
         _check_no_short_rows(cells, lines, delimiter)
+    _check_no_thousands_separators(cells.iloc[1:], delimiter)
     for _, column in cells.items():
         name = column.iloc[0].strip()
         # A column without a name is a saved index, or follows a trailing delimiter.
@@ -75,6 +84,33 @@ def _check_no_short_rows(cells: pd.DataFrame, lines: dict[int, str], delimiter: 
         num_values = lines[number].count(delimiter) + 1
         if num_values < num_columns:
             raise ValueError(f"line {number} has {num_values} values for {num_columns} columns")
+
+
+def _check_no_thousands_separators(cells: pd.DataFrame, delimiter: str) -> None:
+    """Refuse a number that may have a thousands separator.
+
+    1,250 is a decimal only if another cell, such as 0,5, shows that the file uses decimal commas. In such a
+    file it is 1.250 that may mean 1250.
+    """
+    values = cells.to_numpy()
+    text = "\0".join(["", *values.ravel().tolist(), ""])  # One search is far faster than one for each cell.
+    if "," not in text:
+        return
+
+    def find_cell(pattern: str) -> re.Match[str] | None:
+        return re.search(rf"\0\s*({pattern})\s*\0", text)
+
+    suspects = [_GROUPED_DIGITS]
+    if not find_cell(_DECIMAL_COMMA):
+        suspects.append(_AMBIGUOUS_COMMA)
+    elif delimiter != ",":
+        suspects.append(_AMBIGUOUS_POINT)
+    if match := find_cell("|".join(suspects)):
+        row = text.count("\0", 0, match.start()) // values.shape[1]
+        raise ValueError(
+            f"{short_repr(match[1])} on line {cells.index[row]} may have a thousands separator. "
+            "Write all numbers with a decimal point and without separators, as in 1250 or 1.25"
+        )
 
 
 def _to_numbers(cells: pd.Series, delimiter: str) -> tuple[np.ndarray, np.ndarray]:

@@ -49,11 +49,6 @@ class SumTree:
         self.nodes = np.zeros((2 * capacity, 2))
 
     @property
-    def total(self) -> float:
-        """The sum of all weights."""
-        return float(self.nodes[1, _SUM])
-
-    @property
     def largest(self) -> float:
         """The largest weight."""
         return float(self.nodes[1, _MAX])
