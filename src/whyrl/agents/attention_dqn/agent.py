@@ -15,62 +15,26 @@ from whyrl.agents.attention_dqn.policy import AttentionPolicy
 from whyrl.agents.attention_dqn.recurrent_state import RecurrentState, StepContext
 from whyrl.agents.attention_dqn.sampler import SequenceBatch, SequenceSampler
 from whyrl.agents.attention_dqn.settings import AttentionDQNSettings
-from whyrl.agents.dqn.actor import QActor
+from whyrl.agents.dqn.base import SAVED_NAMES, BaseDQN
 from whyrl.agents.dqn.losses import TDBatch, td_loss, td_target
-from whyrl.agents.dqn.metrics import q_learning_report
-from whyrl.agents.dqn.replay import make_replay_buffer
 from whyrl.core.records import Experience, UpdateReport, View
-from whyrl.core.schedules import Progress, value_at
-from whyrl.core.seeding import derive_seed
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.state import stateful
-from whyrl.data.replay.returns import ReturnScale
 from whyrl.envs.rps.game import last_throws
-from whyrl.nets.optimizer import Adam
 
 
-@stateful(
-    "policy",
-    "target",
-    "recurrent_state",
-    "replay",
-    "sampler",
-    "optimizer",
-    "rng",
-    "returns",
-    "updates",
-    "updates_due",
-    explorer="actor.epsilon_greedy",
-)
-class AttentionDQN:
-    """The attention DQN learner: it stores each rollout, and then learns from sampled sequences."""
+@stateful(*SAVED_NAMES, "recurrent_state", "sampler", explorer="actor.epsilon_greedy")
+class AttentionDQN(BaseDQN):
+    """The attention DQN learner, which samples sequences of consecutive steps."""
+
+    policy: AttentionPolicy
+    _settings: AttentionDQNSettings
 
     def __init__(self, env_spaces: Spaces, settings: AttentionDQNSettings) -> None:
-        self._settings = settings
-        self.policy = AttentionPolicy(env_spaces, settings)
-        normalizer = self.policy.network.normalizer
-        self.target = (
-            AttentionPolicy(env_spaces, settings, normalizer) if settings.target_update_every else None
-        )
-        self.actor = QActor(env_spaces.actions, settings)
         context_bytes = sum(column.nbytes for column in StepContext.zeros(settings, 1))
-        self.replay = make_replay_buffer(env_spaces, settings, extra_bytes=context_bytes)
+        super().__init__(env_spaces, settings, AttentionPolicy, extra_bytes=context_bytes)
         self.sampler = SequenceSampler(self.replay, settings)
         self.recurrent_state = RecurrentState(settings, settings.num_envs)
-        self.optimizer = Adam(self.policy.network, epsilon=1e-6)
-        self.rng = np.random.default_rng(derive_seed(settings.seed, "agent"))
-        self.returns = ReturnScale(settings.num_envs)
-        self.updates = 0
-        self.updates_due = 0
-
-    def apply_schedules(self, settings: AttentionDQNSettings, progress: Progress) -> dict[str, float]:
-        """Set the scheduled hyperparameters for this point of the run, and return them for logging."""
-        self._learning_rate = value_at(settings.learning_rate, progress)
-        self._priority_beta = value_at(settings.priority_beta, progress)
-        scheduled = {"learning_rate": self._learning_rate} | self.actor.apply_schedules(settings, progress)
-        if settings.prioritized:
-            scheduled["priority_beta"] = self._priority_beta
-        return scheduled
 
     def act(self, view: View) -> np.ndarray:
         """Return an exploring action for each environment, and record the context that it was chosen in."""
@@ -79,23 +43,12 @@ class AttentionDQN:
         self.sampler.record(context._replace(elapsed=view.elapsed))
         return self.actor.act(q_values, view.legal, self.rng)
 
-    def observe(self, rollout: Experience) -> None:
-        """Add a rollout [time, num_envs] to the replay buffer and to the running statistics."""
-        settings, policy = self._settings, self.policy
-        if settings.normalize_rewards:
-            policy.return_scale = self.returns.update(rollout.reward, rollout.first, settings.gamma)
-        policy.network.update_normalizer(policy.newest_frames(rollout.flat().obs))
+    def _store(self, rollout: Experience) -> None:
+        self.policy.network.update_normalizer(self.policy.newest_frames(rollout.flat().obs))
         self.sampler.add(rollout)
-        if self.replay.added >= settings.learning_starts:
-            self.updates_due = settings.updates_per_rollout
 
-    @np.errstate(all="ignore")  # The optimiser raises an error if the loss is not finite.
-    def update(self, *, report: bool) -> UpdateReport | None:
-        """Take one gradient step on sampled sequences, and return its metrics if `report` is set."""
+    def _learn(self, *, report: bool) -> UpdateReport | None:
         settings, policy, tensor = self._settings, self.policy, self.policy.network.tensor
-        if self.target and self.updates % settings.target_update_every == 0:
-            self.target.network.copy_weights(policy.network)
-
         batch = self.sampler.sample(self.rng, beta=self._priority_beta)
         obs, context = batch.steps(slice(settings.unroll_steps))
         output = policy.unroll(obs, context, tensor(context.rnn_state), training=True)
@@ -116,19 +69,15 @@ class AttentionDQN:
         # The steps of a sequence are sampled together, so they share one priority.
         priority = np.abs(td_error).reshape(settings.unroll_steps, -1).mean(0)
         self.replay.update_priorities(batch.slot, np.tile(priority, settings.unroll_steps))
-        self.updates += 1
-        self.updates_due -= 1
         if not report:
             return None
-        return q_learning_report(
-            policy.network,
+        return self._report(
             TDBatch(batch.action, target, batch.weight),
-            q=predicted,
-            td_error=td_error,
+            predicted,
+            td_error,
             loss=loss.item(),
             terms={name: term.item() for name, term in terms.items()},
             gradient_norm=norm,
-            replay_size=self.replay.rows_in_use,
         )
 
     @torch.no_grad()

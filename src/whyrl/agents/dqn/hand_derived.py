@@ -48,13 +48,10 @@ class DQNGradient:
         self, rng: np.random.Generator, batch: TDBatch, error_std: float, weight: np.ndarray
     ) -> CheckCase:
         size = len(weight)
-        outputs = self._split_by_head(
-            max(1.0, error_std) * rng.standard_normal((size, self._width), np.float32)
-        )
-        action = rng.integers(self._num_actions, size=(size, 1))
-        target = self._policy.q_of_actions(outputs, action) + error_std * rng.standard_normal(
-            size, np.float32
-        )
+        output = max(1.0, error_std) * rng.standard_normal((size, self._width), np.float32)
+        outputs, action = self._split_by_head(output), rng.integers(self._num_actions, size=(size, 1))
+        td_error = error_std * rng.standard_normal(size, np.float32)
+        target = self._policy.q_of_actions(outputs, action) + td_error
         return CheckCase(outputs, (batch._replace(action=action, target=target, weight=weight),))
 
     def _split_by_head(self, array: np.ndarray) -> list[np.ndarray]:
