@@ -16,8 +16,8 @@ from whyrl.agents.dqn.losses import td_loss, td_target
 from whyrl.agents.dqn.policy import QPolicy
 from whyrl.agents.ppo import agent as ppo_agent
 from whyrl.agents.ppo import losses as ppo_losses
-from whyrl.agents.ppo.agent import PPO, approximate_kl
-from whyrl.agents.ppo.losses import clipped_surrogate_loss, kl_penalty, ppo_loss
+from whyrl.agents.ppo.agent import PPO
+from whyrl.agents.ppo.losses import approximate_kl, clipped_surrogate_loss, ppo_loss
 from whyrl.core.errors import RunError
 from whyrl.core.records import View
 from whyrl.core.schedules import Progress
@@ -126,12 +126,11 @@ def test_an_infinite_td_error_is_an_error_although_the_huber_gradient_is_bounded
         agent.update(report=False)
 
 
-def test_the_kl_estimates_are_exact_on_a_sample_in_exact_proportion():
+def test_the_kl_estimate_is_exact_on_a_sample_in_exact_proportion():
     old, new = np.array([0.25, 0.75]), np.array([0.6, 0.4])
     log_ratio = np.log(new / old)[[0, 1, 1, 1]]
 
-    assert approximate_kl(log_ratio) == pytest.approx(old @ np.log(old / new))
-    assert kl_penalty(torch.from_numpy(log_ratio)).item() == pytest.approx(old @ np.log(old / new))
+    assert approximate_kl(torch.from_numpy(log_ratio)).item() == pytest.approx(old @ np.log(old / new))
 
 
 def test_double_q_selects_a_legal_action_with_one_network_and_values_it_with_the_other():
@@ -220,7 +219,7 @@ EDITS = {
     "clip higher": (PPO, ppo_losses, "clipped_surrogate_loss", clip_higher),
     "dual clip": (PPO, ppo_losses, "clipped_surrogate_loss", dual_clip),
     "clip advantages": (PPO, ppo_losses, "clipped_surrogate_loss", clip_advantages),
-    "other KL estimate": (PPO, ppo_losses, "kl_penalty", lambda log_ratio: log_ratio.square().mean() / 2),
+    "other KL estimate": (PPO, ppo_losses, "approximate_kl", lambda log_ratio: (log_ratio**2).mean() / 2),
     "double entropy": (PPO, ppo_agent, "ppo_loss", double_entropy),
     "tiny term": (PPO, ppo_agent, "ppo_loss", add_tiny_term),
     "wider Huber": (DQN, dqn_agent, "td_loss", wider_huber),

@@ -1,5 +1,9 @@
 """Proximal policy optimisation (Schulman et al. 2017), with generalised advantage estimation.
 
+This is the paper's Algorithm 1. The training loop calls `act` for `rollout_steps` (T) steps of `num_envs` (N)
+environments, then `observe` to compute the advantages, and then `update` for each minibatch of `epochs` (K)
+passes over the rollout. The loss is in `losses.py`.
+
 Deviations from the usual implementation:
 - Advantages are standardised over the whole rollout, not over each minibatch.
 - The old log-probabilities are computed when the rollout is complete, just after the observation normaliser
@@ -9,16 +13,17 @@ Deviations from the usual implementation:
 from functools import partial
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from whyrl.agents.ppo.actor import FeedForwardActor, RecurrentActor
 from whyrl.agents.ppo.buffer import MinibatchSampler, RolloutBuffer
 from whyrl.agents.ppo.hand_derived import PPOGradient
-from whyrl.agents.ppo.losses import Coefficients, ppo_loss
+from whyrl.agents.ppo.losses import Coefficients, approximate_kl, ppo_loss
 from whyrl.agents.ppo.policy import PPOPolicy
 from whyrl.agents.ppo.recurrent_policy import RecurrentPPOPolicy
 from whyrl.agents.ppo.settings import BasePPOSettings, PPOSettings
-from whyrl.agents.ppo.unroll import FeedForwardUnroller, RecurrentUnroller, Unroller
+from whyrl.agents.ppo.unroll import FeedForwardUnroller, RecurrentUnroller
 from whyrl.core.records import Experience, UpdateReport, View
 from whyrl.core.schedules import Progress, value_at
 from whyrl.core.seeding import derive_seed
@@ -64,7 +69,7 @@ class PPO:
         self._settings, self._actions = settings, env_spaces.actions
         self.policy = policy = make_policy(env_spaces, settings)
         self.actor: FeedForwardActor | RecurrentActor
-        self.unroller: Unroller
+        self.unroller: FeedForwardUnroller | RecurrentUnroller
         if isinstance(policy, PPOPolicy):
             self.actor, self.unroller = FeedForwardActor(policy), FeedForwardUnroller(policy)
             hand_derived = PPOGradient(self._actions)
@@ -127,14 +132,15 @@ class PPO:
             self._gamma,
             settings.gae_lambda,
         )
-        target = value + advantage
-        self.explained_variance = float(1 - advantage.var() / target.var()) if target.var() > 0 else 0.0
+        value_target = value + advantage
+        target_variance = value_target.var()
+        self.explained_variance = float(1 - advantage.var() / target_variance) if target_variance > 0 else 0.0
         if settings.normalize_advantages and advantage.size > 1:
             advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
 
         buffer.obs[:], buffer.legal[:], buffer.action[:] = rows.obs, rows.legal, rows.action
         buffer.old_log_probability[:] = self._log_probabilities()
-        buffer.advantage[:], buffer.value_target[:] = advantage.ravel(), target.ravel()
+        buffer.advantage[:], buffer.value_target[:] = advantage.ravel(), value_target.ravel()
         self.updates_due = self.updates_per_rollout
 
     @np.errstate(all="ignore")  # The optimiser raises an error if the gradient is not finite.
@@ -150,6 +156,7 @@ class PPO:
             entropy_weight=self._entropy_weight,
             kl_weight=self._kl_penalty * self.kl_factor,
         )
+        # One step of Adam on `self._loss(network(batch.obs), batch, coefficients)`.
         result = self._minimizer.step(
             batch.obs,
             batch,
@@ -190,13 +197,15 @@ class PPO:
 
     def _adapt_kl_factor(self, kl_target: float) -> None:
         """Double or halve the KL penalty if the last rollout's updates missed the target (section 4)."""
-        kl = approximate_kl(self._log_probabilities() - self.buffer.old_log_probability)
+        log_ratio = self._log_probabilities() - self.buffer.old_log_probability
+        kl = approximate_kl(torch.from_numpy(log_ratio)).item()
         if kl > 1.5 * kl_target:
             self.kl_factor = min(self.kl_factor * 2, 1e4)
         elif kl < kl_target / 1.5:
             self.kl_factor = max(self.kl_factor / 2, 1e-4)
 
     def _report(self, result: StepResult, batch: RolloutBuffer, coefficients: Coefficients) -> UpdateReport:
+        """Return the metrics of one minibatch, as the network saw it before the step."""
         actor_output, value, log_std = result.outputs
         likelihood = Likelihood(self._actions, actor_output, batch.legal, log_std, batch.action)
         log_ratio = likelihood.log_probability - batch.old_log_probability
@@ -204,7 +213,7 @@ class PPO:
         scalars = {
             "loss": sum(result.terms.values()),
             "entropy": float(likelihood.entropy.mean()),
-            "kl": float(approximate_kl(log_ratio)),
+            "kl": approximate_kl(torch.from_numpy(log_ratio)).item(),
             "gradient_norm": result.gradient_norm,
             "explained_variance": self.explained_variance,
         }
@@ -221,8 +230,3 @@ class PPO:
             **dict(self.policy.network.histograms()),
         }
         return UpdateReport(scalars, {"kl_loss": 0.0, "entropy_loss": 0.0} | result.terms, histograms)
-
-
-def approximate_kl(log_ratio: np.ndarray) -> np.floating:
-    """Return an unbiased estimate of KL(old || new), from the log ratios of the old policy's actions."""
-    return (np.expm1(log_ratio) - log_ratio).mean()

@@ -38,7 +38,7 @@ def ppo_loss(
     if coefficients.entropy_weight:
         terms["entropy_loss"] = -coefficients.entropy_weight * entropy.mean()
     if coefficients.kl_weight:
-        terms["kl_loss"] = coefficients.kl_weight * kl_penalty(log_ratio)
+        terms["kl_loss"] = coefficients.kl_weight * approximate_kl(log_ratio)
     return terms
 
 
@@ -55,6 +55,6 @@ def value_loss(value: Tensor, value_target: Tensor) -> Tensor:
     return torch.nn.functional.mse_loss(value, value_target)
 
 
-def kl_penalty(log_ratio: Tensor) -> Tensor:
+def approximate_kl(log_ratio: Tensor) -> Tensor:
     """Return an estimate of KL(old || new) from the old policy's actions: unbiased, and never negative."""
     return (log_ratio.expm1() - log_ratio).mean()

@@ -1,7 +1,5 @@
 """Running PPO's network over a stored rollout: each step alone, or in sequences for an RNN."""
 
-from typing import Protocol
-
 import numpy as np
 from torch import Tensor
 
@@ -13,34 +11,17 @@ from whyrl.core.records import Experience
 from whyrl.core.state import stateful
 
 
-class Unroller(Protocol):
-    """Runs the actor and the critic over the latest rollout."""
-
-    @property
-    def sequence_length(self) -> int:
-        """The number of consecutive steps of one environment that are learned from together."""
-
-    def values(self, rollout: Experience) -> tuple[np.ndarray, np.ndarray]:
-        """Return the values [time, num_envs] of `obs` and of `final_obs`. Call it first for each rollout."""
-
-    def actor_outputs(self, obs: np.ndarray) -> np.ndarray:
-        """Return the actor's output for `obs`, which holds every row of the rollout."""
-
-    def forward(self, obs: np.ndarray, rows: np.ndarray) -> list[Tensor]:
-        """Return the actor's and the critic's outputs, with gradients, for the `rows` [time, sequences]."""
-
-
 @stateful()
 class FeedForwardUnroller:
-    """The `Unroller` of a policy without an RNN."""
+    """Runs the actor and the critic of a policy without an RNN over the latest rollout."""
 
-    sequence_length = 1
+    sequence_length = 1  # consecutive steps of one environment that are learned from together
 
     def __init__(self, policy: PPOPolicy) -> None:
         self._policy = policy
 
     def values(self, rollout: Experience) -> tuple[np.ndarray, np.ndarray]:
-        """Return the values [time, num_envs] of `obs` and of `final_obs`."""
+        """Return the values [time, num_envs] of the observations before and after each action."""
         value = self._policy.value(rollout.flat().obs).reshape(rollout.reward.shape)
         final_value, is_last = np.roll(value, -1, axis=0), _is_last_step(rollout)
         final_value[is_last] = self._policy.value(rollout.final_obs[is_last])
@@ -51,13 +32,16 @@ class FeedForwardUnroller:
         return self._policy.action_scores(obs)
 
     def forward(self, obs: np.ndarray, rows: np.ndarray) -> list[Tensor]:
-        """Return the actor's and the critic's outputs, with gradients."""
+        """Return the actor's and the critic's outputs, with gradients. Only an RNN needs the `rows`."""
         return self._policy.network.forward(obs)
 
 
 @stateful("rnn_states", "first")
 class RecurrentUnroller:
-    """The `Unroller` of a recurrent policy: truncated backpropagation through time from stored states."""
+    """Runs a recurrent policy over the latest rollout, for truncated backpropagation through time.
+
+    Call `values` first for each rollout, since the other methods start from the hidden states that it stores.
+    """
 
     def __init__(self, policy: RecurrentPPOPolicy, actor: RecurrentActor, settings: PPOSettings) -> None:
         self._policy, self._actor = policy, actor
@@ -73,7 +57,7 @@ class RecurrentUnroller:
         return self._sequence_length
 
     def values(self, rollout: Experience) -> tuple[np.ndarray, np.ndarray]:
-        """Return the values [time, num_envs] of `obs` and of `final_obs`, and store the hidden states.
+        """Return the values [time, num_envs] before and after each action, and store the hidden states.
 
         The states are recomputed, since the normaliser has changed, and the actor goes on from the last.
         """
