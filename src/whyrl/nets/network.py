@@ -27,7 +27,7 @@ _INFERENCE_BATCH_SIZE = 256  # bounds the memory of a pass over a whole rollout 
 class Head(NamedTuple):
     """The description of an MLP head, whose hidden layers come from the settings."""
 
-    outputs: int
+    outputs: int  # the width of the last layer
     gain: float = 1.0  # of the last layer's orthogonal initialisation
 
 

@@ -30,6 +30,11 @@ class Adam:
 
     Several optimisers may share a network. A step changes the weights in place, so each loss needs a forward
     pass of its own.
+
+    Args:
+        network: The network whose parameters are trained.
+        epsilon: Added to the denominator of each step, for numerical stability.
+        weight_decay: The coefficient of the decoupled weight decay; 0 is off.
     """
 
     def __init__(self, network: Network | FlatModule, *, epsilon: float, weight_decay: float = 0.0) -> None:
@@ -49,7 +54,13 @@ class Adam:
         self.steps = torch.zeros((), device=network.flat.device)
 
     def step(self, loss: Tensor, *, learning_rate: float, max_norm: float | None) -> float:
-        """Backpropagate `loss`, take one step, and return the norm of the gradient before clipping."""
+        """Backpropagate `loss`, take one step, and return the norm of the gradient before clipping.
+
+        Args:
+            loss: The scalar to minimise.
+            learning_rate: The size of this step.
+            max_norm: The gradient is scaled down to this norm if it is larger. None turns clipping off.
+        """
         self._zero_gradient()
         with self._backward_context():
             loss.backward()

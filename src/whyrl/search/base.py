@@ -68,6 +68,11 @@ class SearchResult(NamedTuple):
         }
 
 
-def inspect_prediction(logits: np.ndarray, legal: np.ndarray, value: float) -> dict[str, Any]:
-    """Return the entries for `Policy.inspect` that the network gives for one state, without a search."""
-    return {"probabilities": masked_softmax(logits[None], legal[None], 1.0)[0], "value": value}
+def inspect_state(
+    logits: np.ndarray, value: np.ndarray, legal: np.ndarray, result: SearchResult | None, *, scale: float
+) -> dict[str, Any]:
+    """Return `Policy.inspect` for a batch of one state, from a network's prediction and any search there."""
+    prediction = {"probabilities": masked_softmax(logits, legal, 1.0)[0], "value": float(value[0]) * scale}
+    if result is None:
+        return prediction
+    return prediction | {"network_value": prediction["value"]} | result.inspect_first_root(scale)

@@ -78,9 +78,8 @@ class AlphaZero:
     def observe(self, rollout: Experience) -> None:
         """Store a rollout, update the scales of observations and returns, and set `updates_due`."""
         settings, learner = self._settings, self._learner
-        if (
-            self.challenger and not self._replay.added
-        ):  # `start_from` may have loaded weights into the policy.
+        # `start_from` may have loaded weights into the policy since the challenger was copied from it.
+        if self.challenger and not self._replay.added:
             restore(self.challenger, capture(self.policy))
         learner.network.update_normalizer(rollout.flat().obs)
         if settings.normalize_rewards:

@@ -14,7 +14,7 @@ from whyrl.core.state import stateful
 from whyrl.nets.layers.residual import BoardHead, ResidualTower
 from whyrl.nets.network import Head, Network, ObservationTensors
 from whyrl.search import mcts
-from whyrl.search.base import SearchAlgorithm, SearchResult, inspect_prediction
+from whyrl.search.base import SearchAlgorithm, SearchResult, inspect_state
 from whyrl.search.rules_model import RulesModel
 
 _HEAD = "prediction"  # It outputs the policy logits, then the value.
@@ -70,13 +70,8 @@ class AlphaZeroPolicy:
     def inspect(self, view: View) -> dict[str, Any]:
         """Return the network's prediction for a batch of one, and a search's statistics if it can run."""
         logits, value = self.predict(view.obs)
-        prediction = inspect_prediction(logits[0], view.legal[0], float(value[0]) * self.return_scale)
-        if view.planning_state is None:
-            return prediction
-        result = self.search(view.planning_state, allowed=view.legal)
-        return (
-            prediction | {"network_value": prediction["value"]} | result.inspect_first_root(self.return_scale)
-        )
+        result = None if view.planning_state is None else self.search(view.planning_state, allowed=view.legal)
+        return inspect_state(logits, value, view.legal, result, scale=self.return_scale)
 
     def action_scores(self, obs: np.ndarray) -> np.ndarray:
         """Return the policy logits [batch, actions], without a search."""

@@ -35,7 +35,9 @@ class AlphaZeroSettings(SearchSettings):
         """Yield the inherited requirements, and those of gating and `take_wins`."""
         yield from super().requirements(env_spaces)
         yield Requirement(("gate_games", "gate_threshold"), bool(self.gate_every), "gate_every", "gate_every")
-        yield Requirement(("take_wins",), env_spaces.num_players == 2, "a compiled board", warn_only=True)
+        yield Requirement(
+            ("take_wins",), env_spaces.num_players == 2, "a built-in board game", warn_only=True
+        )
 
     @model_validator(mode="after")
     def _check_no_frame_stack(self) -> "AlphaZeroSettings":

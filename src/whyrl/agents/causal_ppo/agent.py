@@ -68,7 +68,8 @@ class CausalPPO:
         self.explorer = RandomExplorer(
             env_spaces.actions, settings.num_envs, max_repeat=settings.exploration_repeat
         )
-        self.saw_masks = self.discovery_due = False
+        self.saw_masks = False  # whether any real action has been illegal
+        self.discovery_due = False
         self.discovered_at = 0  # the number of real steps at the latest discovery
         self.model_updates_planned = self.model_updates_due = self.rounds_due = 0
         self.imagined_steps = 0

@@ -3,6 +3,9 @@
 By default it searches as Gumbel MuZero does (Danihelka et al. 2022). The main difference from the papers is
 the value target. Old and exploratory actions make an n-step return too low, so a fraction of each action's
 regret, as estimated by the latest search of that state, is added back. docs/muzero.md lists the others.
+
+`act` is a move of self-play, `observe` stores it, and `update` is a step of training: it samples positions,
+reanalyses some of them, builds the targets of the next K steps, unrolls the model, and minimises the loss.
 """
 
 import numpy as np
@@ -103,7 +106,8 @@ class MuZero:
         slots, importance_weight = self._replay.sample_slots(
             settings.batch_size, self.rng, beta=self._priority_beta
         )
-        self._reanalyse(self.rng.permutation(slots)[: round(settings.reanalyse * len(slots))])
+        num_reanalysed = round(settings.reanalyse * len(slots))
+        self._reanalyse(self.rng.permutation(slots)[:num_reanalysed])
         batch = make_unroll_batch(self.buffer, slots, settings, self._bootstrap_value, self.rng)
         if self._symmetries:
             batch = batch.augmented(RandomSymmetry(self._symmetries, len(slots), self.rng))
@@ -116,7 +120,8 @@ class MuZero:
         )
 
         value = policy.to_scalar(unroll.value).reshape(batch.value.shape) * policy.return_scale
-        self._replay.update_priorities(slots, (value[0] - batch.value[0]) / policy.return_scale)
+        root_value_error = (value[0] - batch.value[0]) / policy.return_scale
+        self._replay.update_priorities(slots, root_value_error)
         self.updates += 1
         self.updates_due -= 1
         if not report:
@@ -139,9 +144,9 @@ class MuZero:
         policy, table = self.policy, self._replay.table
         latent = policy.represent(self._replay.obs(slots))
         result = policy.search(latent, table.legal[slots], self._train_search, rng=self.rng)
-        self.buffer.overwrite_targets(
-            slots, make_search_targets(result, table.action[slots, 0], policy.return_scale)
-        )
+        targets = make_search_targets(result, table.action[slots, 0], policy.return_scale)
+        self.buffer.targets.write(slots, targets)
 
     def _bootstrap_value(self, obs: np.ndarray) -> np.ndarray:
+        """Return the target network's values [batch], at which the n-step returns end."""
         return self.target.value(self.target.represent(obs))

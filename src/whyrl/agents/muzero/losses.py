@@ -17,9 +17,8 @@ from whyrl.agents.muzero.policy import MuZeroPolicy, Unroll
 from whyrl.agents.muzero.settings import MuZeroSettings
 from whyrl.agents.muzero.support import Support
 
-_SQUARED_ERROR_WEIGHT = (
-    10.0  # Targets lie in about [-1, 1], so squared errors are small beside cross-entropies.
-)
+# Targets lie in about [-1, 1], so squared errors are small beside cross-entropies.
+_SQUARED_ERROR_WEIGHT = 10.0
 _MIN_LATENT_VARIANCE = 0.1  # Dividing by less would push similar latent states to collapse into one.
 
 
@@ -71,26 +70,25 @@ def loss_terms(
 ) -> dict[str, LossTerm]:
     """Return each term of the loss, by name, for the model's `unroll` along `batch`."""
     tensor, support = policy.network.tensor, policy.support
-    batch_size = batch.action.shape[1]
-    obs = batch.obs.reshape(len(unroll.latent), -1)  # [(K + 1) * batch, observation size]
-    terms = {}
-
-    if unroll.turn_logit is not None:
-        turn_passes = tensor(batch.turn_passes.reshape(-1, 1).astype(np.float32))
-        turn_loss = F.binary_cross_entropy_with_logits(unroll.turn_logit, turn_passes, reduction="none")
-        terms["turn"] = LossTerm(turn_loss[:, 0], batch.has_obs[1:])
 
     # Illegal actions stay in the softmax: below the root, only the prior keeps a search away from them.
     target_policy = tensor(_apply_temperature(batch.policy, settings.policy_target_temperature))
-    terms["policy"] = LossTerm(
-        cross_entropy(unroll.policy_logits, target_policy), np.asarray(batch.policy.any(-1))
-    )
-
+    policy_loss = cross_entropy(unroll.policy_logits, target_policy)
     value_loss = scalar_loss(unroll.value, batch.value.ravel() / policy.return_scale, support)
-    terms["value"] = LossTerm(value_loss, batch.has_value, settings.value_weight)
-
     reward_loss = scalar_loss(unroll.reward, batch.reward.ravel() / policy.reward_scale, support)
-    terms["reward"] = LossTerm(reward_loss, batch.has_value[:-1])
+    terms = {
+        "policy": LossTerm(policy_loss, np.asarray(batch.policy.any(-1))),
+        "value": LossTerm(value_loss, batch.has_value, settings.value_weight),
+        "reward": LossTerm(reward_loss, batch.has_value[:-1]),
+    }
+
+    # The remaining terms are not in the paper.
+    batch_size = batch.action.shape[1]
+    obs = batch.obs.reshape(len(unroll.latent), -1)  # [(K + 1) * batch, observation size]
+    if unroll.turn_logit is not None:  # Players need not alternate, so the model predicts who moves next.
+        turn_passes = tensor(batch.turn_passes.reshape(-1, 1).astype(np.float32))
+        turn_loss = F.binary_cross_entropy_with_logits(unroll.turn_logit, turn_passes, reduction="none")
+        terms["turn"] = LossTerm(turn_loss[:, 0], batch.has_obs[1:])
 
     if settings.consistency_weight:
         target_latent = policy.represent(obs[batch_size:])  # an array, so no gradient flows into it

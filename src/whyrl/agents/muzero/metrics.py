@@ -28,9 +28,8 @@ def unroll_metrics(
         steps = zip(predictions, targets, terms[name].mask, strict=True)
         for step, (prediction, target, mask) in enumerate(steps, num_states - len(targets)):
             if mask.any():
-                report.details[f"{name}_squared_error/{step}"] = float(
-                    np.square(prediction - target)[mask].mean()
-                )
+                squared_error = np.square(prediction - target)
+                report.details[f"{name}_squared_error/{step}"] = float(squared_error[mask].mean())
                 report.histograms[f"{name}/{step}"] = prediction[mask]
                 report.histograms[f"{name}_target/{step}"] = target[mask]
     return report

@@ -54,10 +54,9 @@ class VectorDynamics(nn.Module):
         The turn logit exists in two-player games, and predicts whether the other player moves next.
         """
         one_hot = latent.new_zeros(action.shape[0], self._num_actions).scatter_(1, action[:, None], 1.0)
-        change, output = self.mlp.forward(torch.cat((latent, one_hot), 1)).split_with_sizes(
-            self._output_sizes, 1
-        )
-        return clip_latent(latent + change), output
+        output = self.mlp.forward(torch.cat((latent, one_hot), 1))
+        change, step_output = output.split_with_sizes(self._output_sizes, 1)
+        return clip_latent(latent + change), step_output
 
 
 class PlaneDynamics(nn.Module):
@@ -69,11 +68,9 @@ class PlaneDynamics(nn.Module):
         super().__init__()
         channels, height, width = shape
         planes = 0.3 * torch.randn(num_actions, 1, 1, _ACTION_PLANES).repeat(1, height, width, 1)
-        if num_actions in (
-            height * width,
-            height * width + 1,
-        ):  # The actions are the cells, and perhaps a pass.
-            cell_marks = torch.eye(num_actions, height * width).view(-1, height, width, 1)
+        num_cells = height * width
+        if num_actions in (num_cells, num_cells + 1):  # The actions are the cells, and perhaps a pass.
+            cell_marks = torch.eye(num_actions, num_cells).view(-1, height, width, 1)
             planes = cell_marks.repeat(1, 1, 1, _ACTION_PLANES)
         elif num_actions == width:  # The actions may be the columns, as in Connect Four.
             planes[..., 0] = torch.eye(width)[:, None]

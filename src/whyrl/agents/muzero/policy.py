@@ -1,7 +1,11 @@
 """MuZero's learned model, and the search in it.
 
-A latent state is the paper's hidden state. As an array it is [batch, size] or [batch, height, width,
-channels]; as a tensor its channels come first.
+The representation function h encodes an observation as a latent state (the paper's hidden state). The
+dynamics function g maps a latent state and an action to the next one and a reward. The prediction function f
+maps a latent state to a policy and a value.
+
+As an array, a latent state is [batch, size] or [batch, height, width, channels]. As a tensor, its channels
+come first.
 """
 
 from typing import Any, NamedTuple
@@ -26,7 +30,7 @@ from whyrl.core.spaces.observations import ObservationLayout
 from whyrl.core.state import stateful
 from whyrl.nets.network import MAX_COMPILED_WEIGHTS, Network, ObservationTensors
 from whyrl.search import mcts
-from whyrl.search.base import SearchAlgorithm, SearchResult, inspect_prediction
+from whyrl.search.base import SearchAlgorithm, SearchResult, inspect_state
 from whyrl.search.latent_model import (
     LATENT_LIMIT,
     CompiledLatentNetworks,
@@ -84,7 +88,7 @@ class MuZeroPolicy:
     # Acting
 
     def represent(self, obs: np.ndarray) -> np.ndarray:
-        """Return the latent states of flat observations [batch, observation size], without gradients."""
+        """Return the latent states h(obs) for `obs` [batch, obs_size], without gradients."""
         latent = np.moveaxis(self.network.infer(REPRESENTATION, obs), 1, -1)
         return latent.clip(-LATENT_LIMIT, LATENT_LIMIT)
 
@@ -116,7 +120,7 @@ class MuZeroPolicy:
     # Training
 
     def unroll(self, obs: np.ndarray, actions: np.ndarray) -> Unroll:
-        """Encode `obs` [batch, observation size], then apply the dynamics for `actions` [K, batch]."""
+        """Apply h to `obs` [batch, obs_size], g for each of `actions` [K, batch], and f to each state."""
         latents, step_outputs = [clip_latent(self.network.forward(obs)[0])], []
         for action in self.network.tensor(actions):
             latent, step_output = self._dynamics(latents[-1], action)
@@ -158,9 +162,7 @@ class MuZeroPolicy:
     def inspect_latent(self, latent: np.ndarray, legal: np.ndarray) -> dict[str, Any]:
         """Return what `inspect` does, for a batch of one latent state."""
         logits, value = self.latent_networks.predict(latent)
-        prediction = inspect_prediction(logits[0], legal[0], float(value[0]) * self.return_scale)
-        statistics = self.search(latent, legal).inspect_first_root(self.return_scale)
-        return prediction | {"network_value": prediction["value"]} | statistics
+        return inspect_state(logits, value, legal, self.search(latent, legal), scale=self.return_scale)
 
     @torch.no_grad()
     def decode_vector(self, latent: np.ndarray) -> np.ndarray:

@@ -82,7 +82,3 @@ class SearchReplayBuffer:
         # A rollout that is longer than the buffer leaves only its last rows there.
         self.targets.write(slots, SearchTargets(*(column[-len(slots) :] for column in self.pending.rows)))
         self.stored.filled, self.pending.filled = self.replay.rows_in_use, 0
-
-    def overwrite_targets(self, slots: np.ndarray, targets: SearchTargets) -> None:
-        """Replace the targets of `slots` by those of a newer search."""
-        self.targets.write(slots, targets)

@@ -134,7 +134,15 @@ class ReplayBuffer:
     def sample(
         self, size: int, rng: np.random.Generator, *, n_step: int, gamma: float, beta: float
     ) -> ReplayBatch:
-        """Return `size` n-step transitions. `beta` is the exponent of the importance-sampling weights."""
+        """Return a batch of n-step transitions, sampled with replacement.
+
+        Args:
+            size: The number of transitions.
+            rng: The source of randomness.
+            n_step: The most rewards that are summed before bootstrapping.
+            gamma: The discount factor.
+            beta: The exponent of the importance-sampling weights, if the buffer is prioritised.
+        """
         slots, weight = self.sample_slots(size, rng, beta=beta)
         reward, discount, last = self.n_step_returns(slots, n_step=n_step, gamma=gamma)
         obs, action = self.obs(slots), self.table.action.take(slots, 0)

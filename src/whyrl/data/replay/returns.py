@@ -24,8 +24,16 @@ def generalized_advantages(
 ) -> np.ndarray:
     """Return the generalised advantage estimates (GAE, Schulman et al. 2016).
 
-    Every array is [time, num_envs]. `final_value` is the value of the observation that each action led to,
-    and `first` says where an episode begins.
+    The result and every array argument are [time, num_envs].
+
+    Args:
+        reward: The reward of each step, as float64.
+        value: The value of the observation that each action was taken in, as float64.
+        final_value: The value of the observation that each action led to, as float64.
+        terminated: Whether the step ended its episode, other than by a time limit.
+        first: Whether the step is the first of its episode.
+        gamma: The discount factor.
+        gae_lambda: 0 gives the one-step TD error, and 1 the Monte Carlo return minus the value.
     """
     advantage = np.empty(reward.shape)
     for time in range(len(reward) - 1, -1, -1):

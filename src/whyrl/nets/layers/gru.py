@@ -22,9 +22,8 @@ class GRU(nn.Module):
         cell, width, states = self.cell, state.shape[1], []
         sizes = (2 * width, width)  # the reset and update gates, and the candidate state
         # The inputs' contribution does not depend on the state, so it is one product for all steps.
-        input_gates, input_candidates = nn.functional.linear(inputs, cell.weight_ih, cell.bias_ih).split(
-            sizes, 2
-        )
+        projected = nn.functional.linear(inputs, cell.weight_ih, cell.bias_ih)
+        input_gates, input_candidates = projected.split(sizes, 2)
         weight = cell.weight_hh.T
         for time, (input_gate, input_candidate) in enumerate(zip(input_gates, input_candidates, strict=True)):
             if continues is not None:
