@@ -1,6 +1,7 @@
 """The `whyrl` command. Commands import the library only when they run, which keeps `--help` instant."""
 
 import gc
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
@@ -22,7 +23,7 @@ from whyrl.cli import (
     tournament,
     train,
 )
-from whyrl.cli.output import PrintingCommand, error_result, print_and_exit
+from whyrl.cli.output import CommandResult, PrintingCommand, error_result, print_and_exit
 from whyrl.compat.command_line import CAUSAL_COMMANDS, rewrite
 from whyrl.core.errors import InputError
 from whyrl.core.version import __version__
@@ -51,7 +52,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-_COMMANDS = {
+_COMMANDS: dict[str, Callable[..., CommandResult]] = {
     "train": train.command,
     "resume": resume.command,
     "set": set_live.command,
