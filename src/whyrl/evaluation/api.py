@@ -28,26 +28,31 @@ _MAX_EPISODES = 10**6
 
 @dataclass(frozen=True)
 class Evaluation:
-    """The result of `whyrl.evaluate`."""
+    """The result of `whyrl.evaluate`.
+
+    Attributes:
+        env: The environment's name.
+        returns: The return of each episode, in the order of their seeds.
+        lengths: The number of steps in each episode.
+        opponent: The other player, in a two-player game.
+        caveat: The conditions to quote with these scores, such as that they come from a simulator.
+        population: In rps, `population_return`, `exploitability`, `aggregate`, and the returns against each
+            of the `bots`.
+        interval: The 95% confidence interval of the mean return. None with under 30 independent scores.
+        independent: The number of independent scores. Identical Atari games count once, and so does a pair
+            of games that share an opening.
+        cut_episodes: The number of episodes that had not ended when whyrl cut them off.
+    """
 
     env: str
-    """The environment's name."""
     returns: list[float]
-    """The return of each episode, in the order of their seeds."""
     lengths: list[int]
-    """The number of steps in each episode."""
     opponent: str | None = None
-    """The other player, in a two-player game."""
     caveat: str = ""
-    """The conditions to quote with these scores, such as that they come from a simulator."""
     population: dict[str, Any] | None = None
-    """In rps: `population_return`, `exploitability`, `aggregate`, and the returns against the `bots`."""
     interval: tuple[float, float] | None = None
-    """The 95% confidence interval of the mean return, or None with fewer than 30 independent scores."""
     independent: int | None = None
-    """The number of independent scores. Identical Atari games count once, and so does a pair of games."""
     cut_episodes: int = 0
-    """The number of episodes that had not ended when whyrl cut them off."""
 
     @property
     def mean_return(self) -> float:

@@ -15,10 +15,9 @@ from whyrl.config import user_code
 from whyrl.config.player_names import require_refresh, require_simulations
 from whyrl.config.settings import Settings
 from whyrl.core.errors import InputError, notice
-from whyrl.core.protocols import Policy, inspect_policy
+from whyrl.core.protocols import inspect_policy
 from whyrl.core.records import View
 from whyrl.core.rules import PlanningState, Rules
-from whyrl.core.spaces.actions import ActionLayout
 from whyrl.core.spaces.tree import extract_mask
 from whyrl.core.task import TaskKind
 from whyrl.envs.factory import EnvFactory
@@ -106,7 +105,12 @@ class TrainedAgent:
         `q_values`, `probabilities` and `visit_counts` (each in the order of `actions`), `mean` and `std`.
         docs/rps.md lists the keys that attention-dqn adds.
         """
-        return describe_decision(self._policy, self._view(observation, action_mask, position), self._actions)
+        actions = self._actions
+        details = dict(inspect_policy(self._policy, self._view(observation, action_mask, position)))
+        decision = {"action": actions.decode(details.pop("choice"))[0], **details}
+        if actions.width == 1 and not actions.num_continuous:
+            decision["actions"] = actions.decode(np.arange(actions.mask_size)[:, None])
+        return decision
 
     def as_bot(self, player_id: int) -> Any:
         """Return a `pyspiel.Bot` that plays this agent's game as `player_id`, from any state."""
@@ -219,15 +223,6 @@ def load(
                 f"Only muzero has a model to play blind with, and {agent} is {settings.algorithm_label}."
             )
     return TrainedAgent(replace(read_policy(path, **overrides), refresh=refresh))
-
-
-def describe_decision(policy: Policy, view: View, actions: ActionLayout) -> dict[str, Any]:
-    """Return what `TrainedAgent.inspect` does, for any policy and a view of one environment."""
-    details = dict(inspect_policy(policy, view))
-    decision = {"action": actions.decode(details.pop("choice"))[0], **details}
-    if actions.width == 1 and not actions.num_continuous:
-        decision["actions"] = actions.decode(np.arange(actions.mask_size)[:, None])
-    return decision
 
 
 def saved_policy_of(agent: TrainedAgent) -> SavedPolicy:

@@ -8,26 +8,30 @@ from typing import Any, Literal
 
 @dataclass(frozen=True)
 class Run:
-    """The result of `whyrl.train` or `whyrl.resume`. It can be passed wherever the run's path can."""
+    """The result of `whyrl.train` or `whyrl.resume`. It can be passed wherever the run's path can.
+
+    Attributes:
+        path: The run folder.
+        status: "finished", or "interrupted" if a signal stopped training.
+        steps: The environment steps taken, over the whole run.
+        train_seconds: The time spent training, over the whole run, without start-up and evaluation.
+        mean_return: The mean return on fresh episodes of the policy that `whyrl.load` opens. None if
+            training was interrupted.
+        exact: Whether the weights are known to equal those of a run that never stopped. False on a GPU.
+        interval: The 95% confidence interval of `mean_return`. None if too few episodes were played.
+        episodes: The number of episodes that `mean_return` is the mean of.
+        cut_episodes: How many of those episodes whyrl cut off before they had ended.
+    """
 
     path: Path
-    """The run folder."""
     status: Literal["finished", "interrupted"]
-    """Whether training reached its end, or was stopped by a signal."""
     steps: int
-    """The environment steps taken, over the whole run."""
     train_seconds: float
-    """The time spent training, over the whole run, without start-up and evaluation."""
     mean_return: float | None
-    """The mean return on fresh episodes of the policy that `whyrl.load` opens. None if interrupted."""
     exact: bool
-    """Whether the weights are known to equal those of a run that never stopped. Always False on a GPU."""
     interval: tuple[float, float] | None = None
-    """The 95% confidence interval of `mean_return`. None if too few episodes were played."""
     episodes: int = 0
-    """The number of episodes that `mean_return` is the mean of."""
     cut_episodes: int = 0
-    """How many of those episodes whyrl cut off before they had ended."""
 
     @classmethod
     def from_record(cls, path: Path, record: Mapping[str, Any]) -> "Run":

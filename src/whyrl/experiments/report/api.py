@@ -29,16 +29,13 @@ def write_report(
     folder = ReportFolder(out, pdf=pdf)
     sources = find_results(paths)
     document = ReportDocument(pdf=folder.pdf)
-    data: dict[str, Any] = {"runs": [], "summary": []}
-    tables: dict[str, TerminalTable] = {}
-    if sources.runs:
-        data, tables = add_run_sections(document, sources.runs)
+    data = add_run_sections(document, sources.runs) if sources.runs else {"runs": [], "summary": []}
     data["tournaments"] = []
     for number, (file, results) in enumerate(sources.tournaments.items(), 1):
         with reading(file):
             standings = read_standings(results)
             table = add_tournament(document, f"tournament-{number}", results, standings)
-        tables[f"Tournament in {file.parent}"] = table
+        document.terminal_tables[f"Tournament in {file.parent}"] = table
         data["tournaments"].append({"folder": str(file.parent), "standings": standings})
 
     folder_names = [path.resolve().name for path in paths[:_MAX_FOLDERS_IN_TITLE]]
@@ -46,4 +43,5 @@ def write_report(
         folder_names.append("...")
     document.finish(", ".join(folder_names))
     folder.write(document.files)
-    return data | {"page": str(out / PAGE), "files": [str(out / name) for name in document.files]}, tables
+    data |= {"page": str(out / PAGE), "files": [str(out / name) for name in document.files]}
+    return data, document.terminal_tables

@@ -10,7 +10,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from whyrl.experiments.report.output import PAGE
-from whyrl.experiments.report.tables import Table
+from whyrl.experiments.report.tables import Table, TerminalTable
 from whyrl.viz.page import render
 
 _MAX_UNFOLDED_ROWS = 30  # A longer table is hidden until it is clicked.
@@ -25,12 +25,18 @@ class _Section:
 
 
 class ReportDocument:
-    """Collects a report's sections. `files` holds the content of each file by its name."""
+    """Collects a report's sections.
+
+    Attributes:
+        files: The content of each file, by its name.
+        terminal_tables: The tables to print in the terminal, by their headings.
+    """
 
     def __init__(self, *, pdf: bool) -> None:
         self._pdf = pdf
         self._sections: list[_Section] = []
         self.files: dict[str, bytes] = {}
+        self.terminal_tables: dict[str, TerminalTable] = {}
 
     def add_section(self, heading: str, *paragraphs: str) -> None:
         """Begin a section, to which later tables and figures belong."""

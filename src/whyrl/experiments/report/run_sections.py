@@ -32,10 +32,8 @@ _MAX_ENVS_PLOTTED = 12
 _MAX_PRINTED_ERROR_LENGTH = 100
 
 
-def add_run_sections(
-    document: ReportDocument, runs: Sequence[RunData]
-) -> tuple[dict[str, Any], dict[str, TerminalTable]]:
-    """Add all sections on runs. Return their numbers as `--json` gives them, and the tables to print."""
+def add_run_sections(document: ReportDocument, runs: Sequence[RunData]) -> dict[str, Any]:
+    """Add all sections on runs, and return their numbers as `--json` gives them."""
     comparison = Comparison(runs)
     overall = comparison.overall()
     data = {
@@ -52,8 +50,8 @@ def add_run_sections(
     env_names = _short_env_names(runs)
     unit = "normalised score" if len(comparison.envs) > 1 else "return"
 
-    tables = {"Scores": _add_scores(document, runs, data["summary"], env_names)}
-    tables |= _add_uncounted_runs(document, runs)
+    _add_scores(document, runs, data["summary"], env_names)
+    _add_uncounted_runs(document, runs)
     _add_learning_curves(document, comparison, data["summary"], env_names)
     if len(overall) > 1:
         _add_interquartile_means(document, comparison, overall, unit)
@@ -62,7 +60,7 @@ def add_run_sections(
         _add_effects(document, data["effects"], unit)
     if data["confounded"]:
         _add_confounded(document, data["confounded"])
-    return data, tables
+    return data
 
 
 def _run_row(run: RunData) -> Row:
@@ -87,7 +85,7 @@ def _short_env_names(runs: Sequence[RunData]) -> dict[str, str]:
 
 def _add_scores(
     document: ReportDocument, runs: Sequence[RunData], summary: Sequence[Row], env_names: Mapping[str, str]
-) -> TerminalTable:
+) -> None:
     iqm = estimate_heading("IQM", (estimate_in(row, "iqm") for row in summary))
     table: Table = [("env", "setting", "finished", "steps", "best", iqm, "seeds' range", "last", "seconds")]
     table += [(env_names[row["env"]], row["setting"], *_score_cells(row)) for row in summary]
@@ -109,7 +107,7 @@ def _add_scores(
     tally = ", ".join(f"{count:,} {status}" for status, count in counts.items())
     document.add_section("Scores", f"Runs: {tally}.", *notes)
     document.add_table(table)
-    return TerminalTable(table, notes)
+    document.terminal_tables["Scores"] = TerminalTable(table, notes)
 
 
 def _score_cells(row: Row) -> tuple[str, ...]:
@@ -134,30 +132,23 @@ def _score_cells(row: Row) -> tuple[str, ...]:
     )
 
 
-def _add_uncounted_runs(document: ReportDocument, runs: Sequence[RunData]) -> dict[str, TerminalTable]:
-    """List the runs that are in no statistic, and return those tables by their headings."""
-    tables = {}
+def _add_uncounted_runs(document: ReportDocument, runs: Sequence[RunData]) -> None:
+    """List the runs that are in no statistic."""
     if unscored := [run for run in runs if not run.is_finished and not run.repeat_of]:
+        heading = "Runs with no score"
         table: Table = [("run", "status", "cause")]
         table += [(str(run.path), run.result.status, run.result.error or "") for run in unscored]
-        document.add_section(
-            "Runs with no score", "They are in no statistic, which may flatter their settings."
-        )
+        document.add_section(heading, "They are in no statistic, which may flatter their settings.")
         document.add_table(table)
-        tables["Runs with no score"] = TerminalTable(
-            [
-                (run, status, cause.partition("\n")[0][:_MAX_PRINTED_ERROR_LENGTH])
-                for run, status, cause in table
-            ]
+        document.terminal_tables[heading] = TerminalTable(
+            [(*cells, cause.partition("\n")[0][:_MAX_PRINTED_ERROR_LENGTH]) for *cells, cause in table]
         )
     if repeats := [(str(run.path), str(run.repeat_of)) for run in runs if run.repeat_of]:
-        repeated = TerminalTable(
-            [("run", "has the settings and seed of"), *repeats], ["Each seed counts once."]
-        )
-        document.add_section("Repeated runs", *repeated.notes)
-        document.add_table(repeated.rows)
-        tables["Repeated runs"] = repeated
-    return tables
+        heading, note = "Repeated runs", "Each seed counts once."
+        table = [("run", "has the settings and seed of"), *repeats]
+        document.add_section(heading, note)
+        document.add_table(table)
+        document.terminal_tables[heading] = TerminalTable(table, [note])
 
 
 def _add_learning_curves(
@@ -242,14 +233,8 @@ def _add_effects(document: ReportDocument, effects: Sequence[Row], unit: str) ->
     for row in effects:
         effect = format_estimate(estimate_in(row, "effect"))
         probability = Estimate(row["probability"], row["probability_low"], row["probability_high"])
-        table.append(
-            (
-                _describe_change(row),
-                effect,
-                format_estimate(probability, "{:.0%}".format),
-                _verdict(probability),
-            )
-        )
+        percentage = format_estimate(probability, "{:.0%}".format)
+        table.append((_describe_change(row), effect, percentage, _verdict(probability)))
     document.add_table(table)
 
 

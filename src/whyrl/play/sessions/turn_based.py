@@ -1,7 +1,6 @@
 """One turn-based game in the terminal, between people, programs or one of each."""
 
 import contextlib
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +10,9 @@ from whyrl.core.protocols import Policy, inspect_policy
 from whyrl.core.records import game_view
 from whyrl.core.rules import PlanningState
 from whyrl.core.seeding import SEED_LIMIT, derive_seed
-from whyrl.envs.games.game import Game
 from whyrl.play.human import legal_move_names
 from whyrl.play.sessions.setup import FALLBACK_PLAYER, SessionSetup
-from whyrl.play.terminal import Quit, Terminal, parse_move
+from whyrl.play.terminal import Quit, parse_move
 from whyrl.players.games import baseline_game_policy
 from whyrl.runs.trained_agent import TrainedAgent
 
@@ -22,21 +20,8 @@ _MAX_VISIT_COUNTS_SHOWN = 5
 
 
 def play_turn_based(setup: SessionSetup) -> dict[str, Any]:
-    """Play one game, and return its result. Hints come from the first trained agent, or from plain MCTS."""
-    assert setup.env_factory.game is not None
-    seed = setup.seed or 0
-    policies = setup.make_policies(seed)
-    agent_policies = [
-        policy
-        for policy, player in zip(policies, setup.players, strict=True)
-        if policy is not None and isinstance(player, TrainedAgent)
-    ]
-    if agent_policies:
-        hint_policy = agent_policies[0]
-    else:
-        hint_policy = baseline_game_policy(FALLBACK_PLAYER, derive_seed(seed, "hints"))
-    game = setup.env_factory.game
-    return TurnBasedSession(game, setup.names, policies, hint_policy, setup.terminal, seed=seed).play()
+    """Play one game, and return its result."""
+    return _Session(setup).play()
 
 
 class _Move(NamedTuple):
@@ -46,22 +31,19 @@ class _Move(NamedTuple):
     was_typed: bool
 
 
-class TurnBasedSession:
-    """A game in progress, in which a person can undo moves. A policy of None stands for a person."""
+class _Session:
+    """A game in progress, in which a person can undo moves and ask for hints."""
 
-    def __init__(
-        self,
-        game: Game,
-        names: Sequence[str],
-        policies: Sequence[Policy | None],
-        hint_policy: Policy,
-        terminal: Terminal,
-        *,
-        seed: int,
-    ) -> None:
-        self._game, self._names, self._policies = game, names, policies
-        self._hint_policy, self._terminal = hint_policy, terminal
-        self._position = game.start([seed % SEED_LIMIT])
+    def __init__(self, setup: SessionSetup) -> None:
+        assert setup.env_factory.game is not None
+        seed = setup.seed or 0
+        self._game, self._names, self._terminal = setup.env_factory.game, setup.names, setup.terminal
+        self._policies = setup.make_policies(seed)  # None stands for a person.
+        # Hints come from the first trained agent, or else from plain MCTS.
+        players = zip(self._policies, setup.players, strict=True)
+        agent_policy = next((policy for policy, player in players if isinstance(player, TrainedAgent)), None)
+        self._hint_policy = agent_policy or baseline_game_policy(FALLBACK_PLAYER, derive_seed(seed, "hints"))
+        self._position = self._game.start([seed % SEED_LIMIT])
         self._moves: list[_Move] = []
 
     def play(self) -> dict[str, Any]:
