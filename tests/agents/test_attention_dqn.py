@@ -13,7 +13,7 @@ import whyrl
 from whyrl.agents.attention_dqn import predictors
 from whyrl.agents.attention_dqn.predictors import FEATURE_SCALE, METHODS, PREDICTOR_NAMES, Predictors
 from whyrl.envs.rps.bots import OPENSPIEL_GAME
-from whyrl.envs.rps.game import PAYOFF
+from whyrl.envs.rps.game import PAYOFF, last_throws
 from whyrl.nets.layers.attention import WindowAttention
 from whyrl.nets.layers.gru import GRU
 from whyrl.nets.optimizer import Adam
@@ -148,13 +148,14 @@ def test_the_residual_learns_to_sacrifice_a_throw_only_with_a_discount(monkeypat
         def __init__(self, names, seeds):
             self.rng, (self.run, self.owed) = np.random.default_rng(seeds), np.zeros((2, len(seeds)))
 
-        def __call__(self, last):
-            self.run = (self.run + 1) * (last[:, 1] == 2)
+        def act(self, view):
+            self.run = (self.run + 1) * (last_throws(view.obs)[:, 1] == 2)
             self.owed = np.where(self.run == 2, 3, self.owed - 1)
-            return np.where(self.owed > 0, 2, self.rng.choice(3, len(last), p=[0.45, 0.2, 0.35]))
+            random_throws = self.rng.choice(3, len(view.obs), p=[0.45, 0.2, 0.35])
+            return np.where(self.owed > 0, 2, random_throws)[:, None]
 
-    for module in ("envs.rps.batch", "training.population"):
-        monkeypatch.setattr(f"whyrl.{module}.Bots", TrappableBots)
+    for module in ("envs.rps.vec_env", "evaluation.population"):
+        monkeypatch.setattr(f"whyrl.{module}.RoshamboBots", TrappableBots)
     env_args = {"bots": "randbot", "throws": 50, "generated": 0, "self_play": 0}
     overrides = {"preset": "classic", "expected_payoff": True, "gamma": gamma, "target_update_every": 5}
     settings = LEARNING | overrides | {"frame_stack": 5, "steps": 60_000, "eval_episodes": 50}
