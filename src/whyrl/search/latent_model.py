@@ -56,15 +56,10 @@ class LatentModel:
 
     @property
     def compiled_simulations(self) -> Callable[[Tree, SearchAlgorithm], None] | None:
-        """The function that runs all simulations, if the networks are compiled.
-
-        It is a property because an attribute would be a reference cycle, which would keep each search's
-        latent states alive until the next garbage collection.
-        """
-        networks = self._networks
-        return (
-            partial(self._run_simulations, networks) if isinstance(networks, CompiledLatentNetworks) else None
-        )
+        """The function that runs all simulations, if the networks are compiled. Call `root` first."""
+        if not isinstance(self._networks, CompiledLatentNetworks):
+            return None
+        return partial(_run_simulations, self._networks, self._latents, self._to_play)
 
     def root(self, num_nodes: int) -> NodeOutput:
         """Return the output for the root states, and allocate `num_nodes` latent states for each tree."""
@@ -82,11 +77,6 @@ class LatentModel:
         self._to_play[node] = self._to_play[parent, self._roots] ^ turn_passes
         logits, value = self._networks.predict(self._latents[node])
         return NodeOutput(logits, value, np.ones_like(self._legal), self._to_play[node], reward)
-
-    def _run_simulations(
-        self, networks: CompiledLatentNetworks, tree: Tree, algorithm: SearchAlgorithm
-    ) -> None:
-        _run_simulations(tree, algorithm, networks, self._latents, self._to_play)
 
 
 @njit(cache=True, error_model="numpy")
@@ -139,12 +129,13 @@ def _step(
 
 @njit(cache=True)
 def _run_simulations(
-    tree: Tree,
-    algorithm: SearchAlgorithm,
     networks: CompiledLatentNetworks,
     latents: np.ndarray,
     to_play: np.ndarray,
+    tree: Tree,
+    algorithm: SearchAlgorithm,
 ) -> None:
+    """Run every simulation, as the loop of `mcts.search` does with `LatentModel.expand`."""
     num_nodes, roots, size = latents.shape
     legal, parents = np.ones((roots, tree.prior.shape[2]), np.bool_), np.empty((roots, size), np.float32)
     for node in range(1, num_nodes):

@@ -155,7 +155,5 @@ def _sample_by_visits(
     """Return [roots]: actions drawn in proportion to their visit counts to the power 1 / temperature."""
     num_roots, num_actions = visit_counts.shape
     logits = np.log(np.maximum(visit_counts, 1)) / np.maximum(temperatures, _MIN_TEMPERATURE)[:, None]
-    uniform = rng.random((num_roots, 1))
-    return masked_sample(logits.astype(np.float32), visit_counts > 0, np.array([num_actions]), 1.0, uniform)[
-        :, 0
-    ]
+    sizes, uniform = np.array([num_actions]), rng.random((num_roots, 1))
+    return masked_sample(logits.astype(np.float32), visit_counts > 0, sizes, 1.0, uniform)[:, 0]
