@@ -266,7 +266,7 @@ def test_an_ale_id_of_gymnasium_trains():
         ("atari:MsPacman --env-arg sticky=2", "sticky should be a probability"),
         ("atari:pong --env-arg repeat_action_probability=0.25", "Did you mean sticky?"),
         ("atari:pong --env-arg size=20 --preset nature --set buffer_size=10", "do not fit an image of 20x20"),
-        ("atari:pong --set buffer_size=1e9", "Lower buffer_size"),
+        ("atari:pong --set buffer_size=1e9 --set num_envs=1 --set eval_episodes=1", "Lower buffer_size"),
         ("atari:combat", "no one-player mode"),
     ],
 )
