@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from html import unescape
 from pathlib import Path
-from typing import NamedTuple, TypedDict, cast
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -23,7 +23,6 @@ from whyrl.analysis.latents.measurements import (
     play_episodes,
     unroll_open_loop,
 )
-from whyrl.catalog.algorithms import find_algorithm
 from whyrl.catalog.variables import variable_names
 from whyrl.config import user_code
 from whyrl.core.errors import InputError, notice
@@ -82,9 +81,9 @@ def show_latents(
         raise InputError("--axes takes two different names with a comma between, as in position,velocity.")
     trained_agent = load(agent, allow_import=allow_import)
     saved = saved_policy_of(trained_agent)
-    if not find_algorithm(saved.settings.algorithm).has_latent_space:
-        raise InputError(f"Only muzero has latent states, and {agent} is {saved.settings.algorithm_label}.")
-    policy, settings = cast(MuZeroPolicy, saved.policy), cast(MuZeroSettings, saved.settings)
+    policy, settings = saved.policy, saved.settings
+    if not isinstance(policy, MuZeroPolicy) or not isinstance(settings, MuZeroSettings):
+        raise InputError(f"Only muzero has latent states, and {agent} is {settings.algorithm_label}.")
     layout = saved.env_spaces.observations
     if layout.images or saved.env_spaces.num_players == 2:
         raise InputError(f"The latent view is for one player who observes a vector, unlike {settings.env}.")

@@ -22,6 +22,10 @@ from whyrl.envs.gym.generators import GlobalGenerators, own_generators, reseed
 from whyrl.envs.gym.watchdog import CallTimer, EnvTimeoutError, TimeoutInterrupt
 from whyrl.envs.gym.wrappers import wrapper_chain
 
+NO_LEGAL_ACTION = (
+    "The action mask leaves no legal action, but the episode is not over. "
+    "End the episode there, or allow an action that does nothing."
+)
 _WRAPPED_OLD_API_MESSAGE = (
     "A wrapper cannot call this environment, whose reset() or step() is in the old Gym's style. "
     "Give it without the wrapper, as file.py:Class. max_episode_steps sets a time limit."

@@ -16,7 +16,7 @@ from whyrl.envs.games.python_game import PositionHooks, PythonGame
 from whyrl.envs.games.vec_env import vectorize_rules
 from whyrl.envs.gym.adapters import OldGymAdapter
 from whyrl.envs.gym.attributes import reachable_values
-from whyrl.envs.gym.checked_env import CheckedEnv
+from whyrl.envs.gym.checked_env import NO_LEGAL_ACTION, CheckedEnv
 from whyrl.envs.gym.wrappers import is_passive_wrapper, without_wrappers, wrapper_chain
 
 _TRIAL_STEPS = 60
@@ -56,7 +56,7 @@ class _SnapshotGame:
             return []
         actions = np.flatnonzero(self._actions.encode_mask(position.mask)).tolist()
         if not (actions or position.truncated):
-            raise RunError("The action mask leaves no legal action, but the episode is not over.")
+            raise RunError(NO_LEGAL_ACTION)
         return actions
 
     def play(self, position: SnapshotPosition, action: int) -> tuple[SnapshotPosition, float]:

@@ -6,6 +6,7 @@ import itertools
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from whyrl.core.spaces.observations import ObservationLayout
 from whyrl.core.spaces.sampling import random_raw_action
 from whyrl.core.spaces.variable_length import DEFAULT_MAX_ITEMS
 from whyrl.envs.factory import EnvFactory
-from whyrl.envs.gym.checked_env import CheckedEnv
+from whyrl.envs.gym.checked_env import NO_LEGAL_ACTION, CheckedEnv
 from whyrl.envs.gym.generators import track_global_generators
 from whyrl.envs.gym.single_instance import SingleInstance
 from whyrl.envs.gym.watchdog import EnvTimeoutError
@@ -83,7 +84,7 @@ def diagnose_env(
     try:
         must_stay_here = env_factory.user_instance or env_factory.single_instance or env_factory.game
         if in_worker and not must_stay_here:
-            findings = call_in_worker(env_factory, run_trials, max_items)
+            findings = call_in_worker(env_factory, partial(run_trials, max_items=max_items))
         else:
             findings = run_trials(env_factory, max_items)
     except EnvTimeoutError:
@@ -99,7 +100,7 @@ def diagnose_env(
     return EnvDiagnosis(_apply_findings(env_factory, findings), findings, fingerprint)
 
 
-def run_trials(env_factory: EnvFactory, max_items: int = DEFAULT_MAX_ITEMS) -> Findings:
+def run_trials(env_factory: EnvFactory, max_items: int) -> Findings:
     """Play the same seeded random steps several times, on one instance and on two, and compare them."""
     trials = _Trials(max_items)
     with contextlib.ExitStack() as cleanup:
@@ -244,7 +245,7 @@ class _Trials:
             while not done:
                 legal = actions.encode_mask(env.mask)
                 if not actions.has_legal_action(legal):
-                    raise RunError("The action mask leaves no legal action, but the episode is not over.")
+                    raise RunError(NO_LEGAL_ACTION)
                 self._mask_presence.add(env.mask is not None)
                 action = random_raw_action(actions, env.mask, rng)
                 observation, reward, terminated, truncated = env.step(action)

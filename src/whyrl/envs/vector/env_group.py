@@ -10,7 +10,7 @@ from whyrl.core.records import Step, View
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.envs.factory import EnvFactory
 from whyrl.envs.gym.attributes import state_digest
-from whyrl.envs.gym.checked_env import CheckedEnv
+from whyrl.envs.gym.checked_env import NO_LEGAL_ACTION, CheckedEnv
 
 
 class EnvGroup:
@@ -19,7 +19,7 @@ class EnvGroup:
     Observations are copied into new arrays at once, because an environment may reuse its own array.
     """
 
-    def __init__(self, env_factory: EnvFactory, env_spaces: Spaces, env_indices: range) -> None:
+    def __init__(self, env_spaces: Spaces, env_factory: EnvFactory, env_indices: range) -> None:
         self._observations, self._actions = env_spaces.observations, env_spaces.actions
         self._first_env_index, self._outcomes = env_indices.start, env_spaces.outcomes
         self._envs: list[CheckedEnv] = []
@@ -109,10 +109,7 @@ class EnvGroup:
             if self._actions.has_legal_action(legal):
                 view.legal[index] = legal
             elif is_ongoing:
-                raise RunError(
-                    "The action mask leaves no legal action, but the episode is not over. "
-                    "End the episode there, or allow an action that does nothing."
-                )
+                raise RunError(NO_LEGAL_ACTION)
 
     def _raise_with_location(self, index: int, error: InputError | RunError) -> NoReturn:
         location = f"Environment {self._first_env_index + index}, at its step {self._steps}"

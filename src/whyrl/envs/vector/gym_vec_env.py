@@ -1,6 +1,7 @@
 """`GymVecEnv`: any Gym-style environment as a `VecEnv`."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -26,12 +27,14 @@ def vectorize_gym_env(env_factory: EnvFactory, env_spaces: Spaces, options: VecE
 def _make_group(env_factory: EnvFactory, env_spaces: Spaces, options: VecEnvOptions) -> EnvGroup | WorkerPool:
     if options.num_processes:
         try:
-            return WorkerPool(env_factory, env_spaces, options.num_envs, options.num_processes)
+            return WorkerPool(
+                env_factory, partial(EnvGroup, env_spaces), options.num_envs, options.num_processes
+            )
         except InputError as error:
             if options.workers is not None:  # The user asked for workers.
                 raise
             notice(f"The environment is slow, but stays in this process. {error}")
-    return EnvGroup(env_factory, env_spaces, range(options.num_envs))
+    return EnvGroup(env_spaces, env_factory, range(options.num_envs))
 
 
 class GymVecEnv:

@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import cloudpickle
@@ -21,7 +22,6 @@ from whyrl.config.env_settings import DEFAULT_TIMEOUT
 from whyrl.core.errors import InputError, RunError
 from whyrl.core.records import Step, View
 from whyrl.envs.factory import EnvFactory
-from whyrl.envs.vector.env_group import EnvGroup
 from whyrl.system.interrupts import stop_signals
 from whyrl.system.processes import parent_is_alive, start_worker
 
@@ -49,24 +49,17 @@ class _Worker:
 class WorkerPool:
     """Worker processes that share `num_envs` environments between them.
 
-    Each worker holds the object that `make(env_factory, argument, env_indices)` returns, by default an
-    `EnvGroup`. A worker that raises, exits or exceeds the time-out is named in the error raised here.
+    Each worker holds the object that `make(env_factory, env_indices)` returns, usually an `EnvGroup`.
+    A worker that raises, exits or exceeds the time-out is named in the error raised here.
     """
 
     def __init__(
-        self,
-        env_factory: EnvFactory,
-        argument: Any,
-        num_envs: int,
-        workers: int,
-        make: Callable[..., Any] = EnvGroup,
+        self, env_factory: EnvFactory, make: Callable[[EnvFactory, range], Any], num_envs: int, workers: int
     ) -> None:
         if env_factory.single_instance:
             env_factory.close()  # It may hold a port or a licence that a worker needs.
         try:
-            payload = cloudpickle.dumps(
-                (make, replace(env_factory, single_instance=None, timeout=None), argument)
-            )
+            payload = cloudpickle.dumps((make, replace(env_factory, single_instance=None, timeout=None)))
         except Exception as error:
             raise InputError(
                 f"{env_factory.name} cannot be sent to a worker process ({error}). "
@@ -153,31 +146,23 @@ class WorkerPool:
         return reply
 
 
-class _FunctionCall:
-    """A worker's object that calls a function of the factory, with the factory's own time-out."""
+def call_in_worker(env_factory: EnvFactory, function: Callable[[EnvFactory], Any]) -> Any:
+    """Return `function(env_factory)`, computed in a new process."""
+    call_timeout = env_factory.timeout
 
-    def __init__(
-        self, env_factory: EnvFactory, call: tuple[Callable[..., Any], Any, float | None], _: range
-    ) -> None:
-        function, argument, timeout = call
-        self.run = partial(function, replace(env_factory, timeout=timeout), argument)
+    def make(received: EnvFactory, _: range) -> SimpleNamespace:
+        run = partial(function, replace(received, timeout=call_timeout))
+        return SimpleNamespace(run=run, close=lambda: None)
 
-    def close(self) -> None:
-        pass
-
-
-def call_in_worker(env_factory: EnvFactory, function: Callable[[EnvFactory, Any], Any], argument: Any) -> Any:
-    """Return `function(env_factory, argument)`, computed in a new process."""
-    call = (function, argument, env_factory.timeout)
-    timeout = _TIMEOUTS_PER_FUNCTION_CALL * (env_factory.timeout or DEFAULT_TIMEOUT) + _START_SECONDS
-    with contextlib.closing(WorkerPool(env_factory, call, num_envs=1, workers=1, make=_FunctionCall)) as pool:
+    timeout = _TIMEOUTS_PER_FUNCTION_CALL * (call_timeout or DEFAULT_TIMEOUT) + _START_SECONDS
+    with contextlib.closing(WorkerPool(env_factory, make, num_envs=1, workers=1)) as pool:
         return pool.call_first("run", timeout=timeout)
 
 
 def _unpack(payload: bytes, env_indices: range) -> Any:
-    make, env_factory, argument = cloudpickle.loads(payload)
+    make, env_factory = cloudpickle.loads(payload)
     user_code.allow(env_factory.source)  # The parent has already checked that it is trusted.
-    return make(env_factory, argument, env_indices)
+    return make(env_factory, env_indices)
 
 
 @user_code.temporary_import_paths()
