@@ -6,10 +6,9 @@ python benchmarks/alphazero_boards.py [GAME...] [--threads N]
 import argparse
 from pathlib import Path
 
-from match import match
-from peak_memory import train_and_weigh
 from results_file import record
 from tasks import FIRST_SEED
+from whyrl_runs import measure_training, play_match
 
 OPPONENTS = {
     "connect-four": ("bot:mcts:1000", "bot:mcts:20000"),
@@ -26,7 +25,7 @@ if __name__ == "__main__":
     for name in arguments.games or OPPONENTS:
         folder = Path("runs", f"benchmark-{name}")
         command = ["alphazero", name, "--seed", str(FIRST_SEED), "--set", f"threads={arguments.threads}"]
-        figures = {"seed": FIRST_SEED, "threads": arguments.threads, **train_and_weigh(command, folder)}
-        for player in OPPONENTS[name]:
-            figures[player] = match(name, folder, player, simulations=200)
+        figures = {"seed": FIRST_SEED, "threads": arguments.threads, **measure_training(command, folder)}
+        for opponent in OPPONENTS[name]:
+            figures[opponent] = play_match(name, folder, opponent, simulations=200)
             record("alphazero_boards", name, figures, peers=("open-spiel",))

@@ -3,15 +3,13 @@
 python benchmarks/alphazero_small.py [tictactoe] [cartpole]
 """
 
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
-from peak_memory import train_and_weigh
 from perfect_play import lines_lost
-from results_file import record
-from tasks import FIRST_SEED, first_step_at
+from results_file import record_each_seed
+from whyrl_runs import first_step_at, measure_training, policies_to_score
 
 import whyrl
 
@@ -19,11 +17,11 @@ import whyrl
 def tictactoe(seed: int) -> dict[str, Any]:
     """Train the preset, and count the lines of play that it loses, beside an untrained agent."""
     with tempfile.TemporaryDirectory() as folder:
-        figures = train_and_weigh(["alphazero", "tictactoe", "--seed", str(seed)], Path(folder, "run"))
+        figures = measure_training(["alphazero", "tictactoe", "--seed", str(seed)], Path(folder, "run"))
         untrained = whyrl.train(
             "alphazero", "tictactoe", seed=seed, steps=1, out=Path(folder, "control"), progress=False
         )
-        return {"seed": seed, **figures} | {
+        return figures | {
             "lines_lost": lines_lost(whyrl.load(Path(folder, "run"))),
             "lines_lost_with_one_simulation": lines_lost(whyrl.load(Path(folder, "run"), simulations=1)),
             "lines_lost_untrained": lines_lost(whyrl.load(untrained)),
@@ -34,21 +32,15 @@ def cartpole(seed: int) -> dict[str, Any]:
     """Train the preset, and return its scores and the step at which it first reached 475."""
     with tempfile.TemporaryDirectory() as folder:
         run = Path(folder, "run")
-        figures = train_and_weigh(["alphazero", "cartpole", "--seed", str(seed)], run)
-        arrived = first_step_at(475, run)
+        figures = measure_training(["alphazero", "cartpole", "--seed", str(seed)], run)
+        first_step = first_step_at(475, run)
         scores = {
             name: whyrl.evaluate(policy, "CartPole-v1", seed=seed).mean_return
-            for name, policy in (("score", run), ("last_policy_score", run / "policies/latest.safetensors"))
+            for name, policy in policies_to_score(run).items()
         }
-    return {"seed": seed, **figures, "first_evaluation_at_475": arrived, **scores}
+    return figures | {"first_evaluation_at_475": first_step} | scores
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("tictactoe", "cartpole"):
-        measure, seeds = {"tictactoe": (tictactoe, 5), "cartpole": (cartpole, 3)}[name]
-        record(
-            "alphazero_small",
-            name,
-            [measure(FIRST_SEED + index) for index in range(seeds)],
-            peers=("open-spiel",),
-        )
+    tasks = {"tictactoe": (tictactoe, 5), "cartpole": (cartpole, 3)}
+    record_each_seed("alphazero_small", tasks, peers=("open-spiel",))

@@ -1,29 +1,29 @@
-"""Atari by the clock, beside Stable-Baselines3. Each task needs the whole machine, and trains in runs/.
+"""Atari for a fixed wall time, beside Stable-Baselines3. A task needs an idle machine, and trains in runs/.
 
 python benchmarks/atari.py [TASK...]
 """
 
-import json
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from peak_memory import train_and_weigh
 from results_file import record
 from tasks import FIRST_SEED
+from whyrl_runs import measure_training, metric_rows
 
 import whyrl
 from whyrl.data.replay.buffer import ReplayBuffer
 from whyrl.runs.tensor_files import read_arrays
 
-MINUTES, GAMES, STICKY = 30, 30, 0.25
-_WARM_STEPS, _TIMED_STEPS = 1000, 4000
-_PACKED_GAMES = (
+MINUTES, EPISODES, STICKY = 30, 30, 0.25
+_WARM_UP_STEPS, _TIMED_STEPS = 1000, 4000
+_FRAME_SIZE_GAMES = (
     "breakout",
     "pong",
     "qbert",
@@ -38,33 +38,43 @@ _PACKED_GAMES = (
 def scores(agent: str | Path) -> dict[str, float]:
     """Return an agent's mean score without and with sticky actions."""
     return {
-        name: whyrl.evaluate(agent, env_args={"sticky": sticky}, episodes=GAMES, seed=FIRST_SEED).mean_return
+        name: whyrl.evaluate(
+            agent, env_args={"sticky": sticky}, episodes=EPISODES, seed=FIRST_SEED
+        ).mean_return
         for name, sticky in (("score", 0.0), ("sticky_score", STICKY))
     }
 
 
-def ours(algorithm: str, game: str, seed: int, *flags: str, minutes: float = MINUTES) -> dict[str, Any]:
+def train_whyrl(
+    algorithm: str, game: str, seed: int, *flags: str, minutes: float = MINUTES
+) -> dict[str, Any]:
     """Train whyrl for `minutes`, and return its cost, its scores and its learning curve."""
     folder = Path(
         "runs", "-".join(["benchmark", algorithm, game, str(seed), *(f.partition("=")[2] for f in flags)])
     )
-    figures = train_and_weigh(
+    figures = measure_training(
         [algorithm, f"atari:{game}", f"--seed={seed}", f"--minutes={minutes}", *flags], folder
     )
-    rows = [
-        row for row in map(json.loads, (folder / "metrics.jsonl").read_text().splitlines()) if "return" in row
-    ]
+    rows = list(metric_rows(folder, "return"))
     curve = {row["step"]: round(row["return"], 1) for row in rows[:: max(1, len(rows) // 10)] + rows[-1:]}
     return figures | scores(folder) | {"training_return": curve}
 
 
-def theirs(algorithm: str, game: str, seed: int) -> dict[str, Any]:
+def train_sb3(algorithm: str, game: str, seed: int) -> dict[str, Any]:
     """Train Stable-Baselines3 for `MINUTES`, and return its steps and its scores."""
     import sb3_atari
 
     model = sb3_atari.train(algorithm, game, seed, MINUTES)
-    score = partial(sb3_atari.score, model, game, episodes=GAMES, seed=seed + 1000)
+    score = partial(sb3_atari.score, model, game, episodes=EPISODES, seed=seed + 1000)
     return {"steps": model.num_timesteps, "score": score(sticky=0.0), "sticky_score": score(sticky=STICKY)}
+
+
+@contextmanager
+def short_run(game: str, steps: int, settings: dict[str, Any]) -> Iterator[whyrl.Run]:
+    """Train DQN with as little evaluation as possible, and yield the run, whose folder is temporary."""
+    settings = settings | {"eval_episodes": 1, "env_args": {"patience": 500}}
+    with tempfile.TemporaryDirectory() as out:
+        yield whyrl.train("dqn", f"atari:{game}", settings=settings, steps=steps, out=out, progress=False)
 
 
 def nature_speed() -> dict[str, float]:
@@ -72,31 +82,24 @@ def nature_speed() -> dict[str, float]:
     import sb3_atari
     import torch
 
-    figures = {}
-    with tempfile.TemporaryDirectory() as out:
-        settings = {"preset": "nature", "learning_starts": _WARM_STEPS // 2, "buffer_size": 100_000}
-        settings |= {"log_steps": _WARM_STEPS, "eval_episodes": 1, "env_args": {"patience": 500}}
-        whyrl.train(
-            "dqn",
-            "atari:breakout",
-            settings=settings,
-            steps=_WARM_STEPS + _TIMED_STEPS,
-            out=out,
-            progress=False,
-        )
-        rows = map(json.loads, Path(out, "metrics.jsonl").read_text().splitlines())
-        seconds = [row["train_seconds"] for row in rows if "steps_per_second" in row]
-        figures["whyrl"] = _TIMED_STEPS / (seconds[-1] - seconds[0])
+    settings = {"preset": "nature", "learning_starts": _WARM_UP_STEPS // 2, "buffer_size": 100_000}
+    with short_run(
+        "breakout", _WARM_UP_STEPS + _TIMED_STEPS, settings | {"log_steps": _WARM_UP_STEPS}
+    ) as run:
+        seconds = [row["train_seconds"] for row in metric_rows(run.path, "steps_per_second")]
+    figures = {"whyrl": _TIMED_STEPS / (seconds[-1] - seconds[0])}
     for threads in (1, 2):
         torch.set_num_threads(threads)
-        model = sb3_atari.dqn("breakout", FIRST_SEED, learning_starts=_WARM_STEPS // 2).learn(_WARM_STEPS)
-        began = time.perf_counter()
+        model = sb3_atari.dqn("breakout", FIRST_SEED, learning_starts=_WARM_UP_STEPS // 2).learn(
+            _WARM_UP_STEPS
+        )
+        start = time.perf_counter()
         model.learn(_TIMED_STEPS, reset_num_timesteps=False)
-        figures[f"sb3, {threads} threads"] = _TIMED_STEPS / (time.perf_counter() - began)
+        figures[f"sb3, {threads} threads"] = _TIMED_STEPS / (time.perf_counter() - start)
     return {name: round(speed, 1) for name, speed in figures.items()}
 
 
-def million() -> dict[str, float]:
+def million_transitions() -> dict[str, float]:
     """Return the peak memory of a run that stores and saves a million transitions at 84x84."""
     with tempfile.TemporaryDirectory(dir=".") as out:
         flags = [
@@ -106,18 +109,16 @@ def million() -> dict[str, float]:
             "--set=prioritized=true",
         ]
         flags += ["--set=num_envs=32", "--set=eval_every=1e9", "--set=eval_episodes=1", "--set=epsilon=1"]
-        return train_and_weigh(["dqn", "atari:breakout", *flags], Path(out))
+        return measure_training(["dqn", "atari:breakout", *flags], Path(out))
 
 
 def frame_bytes(steps: int = 5000) -> dict[str, int]:
     """Return the bytes that the replay buffer takes for a frame of 84x84, in random play of each game."""
     figures = {}
-    for game in _PACKED_GAMES:
-        with tempfile.TemporaryDirectory() as out:
-            settings = {"preset": "nature", "buffer_size": 2 * steps, "learning_starts": steps, "epsilon": 1}
-            settings |= {"eval_episodes": 1, "env_args": {"patience": 500}}
-            whyrl.train("dqn", f"atari:{game}", settings=settings, steps=steps, out=out, progress=False)
-            arrays, _ = read_arrays(Path(out, "checkpoint.safetensors"))
+    settings = {"preset": "nature", "buffer_size": 2 * steps, "learning_starts": steps, "epsilon": 1}
+    for game in _FRAME_SIZE_GAMES:
+        with short_run(game, steps, settings) as run:
+            arrays, _ = read_arrays(run.path / "checkpoint.safetensors")
         figures[game] = sum(rows.nbytes for name, rows in arrays.items() if "/pages/" in name) // steps
     return figures
 
@@ -127,10 +128,10 @@ def replay_share() -> dict[str, float]:
     spent = []
 
     def timed(method: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*arguments: Any, **named: Any) -> Any:
-            began = time.perf_counter()
-            result = method(*arguments, **named)
-            spent.append(time.perf_counter() - began)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            start = time.perf_counter()
+            result = method(*args, **kwargs)
+            spent.append(time.perf_counter() - start)
             return result
 
         return call
@@ -138,27 +139,28 @@ def replay_share() -> dict[str, float]:
     figures = {}
     runs = {"default": ({}, 60_000), "labml": ({"preset": "labml", "learning_starts": 1000}, 5000)}
     with patch.multiple(
-        ReplayBuffer, sample=timed(ReplayBuffer.sample), reprioritize=timed(ReplayBuffer.update_priorities)
+        ReplayBuffer,
+        sample=timed(ReplayBuffer.sample),
+        update_priorities=timed(ReplayBuffer.update_priorities),
     ):
         for name, (settings, steps) in runs.items():
             spent.clear()
-            with tempfile.TemporaryDirectory() as out:
-                brief = settings | {"eval_episodes": 1, "env_args": {"patience": 500}}
-                run = whyrl.train(
-                    "dqn", "atari:breakout", settings=brief, steps=steps, out=out, progress=False
-                )
-            figures[name] = round(100 * sum(spent) / run.train_seconds, 1)
+            with short_run("breakout", steps, settings) as run:
+                figures[name] = round(100 * sum(spent) / run.train_seconds, 1)
     return figures
 
 
 TASKS: dict[str, Callable[[], Any]] = {
-    **{f"breakout/{seed}": partial(ours, "dqn", "breakout", seed) for seed in (FIRST_SEED, FIRST_SEED + 1)},
-    "pong": partial(ours, "dqn", "pong", FIRST_SEED),
-    **{f"sb3-{name}": partial(theirs, name, "breakout", FIRST_SEED) for name in ("dqn", "ppo")},
-    "ppo": partial(ours, "ppo", "breakout", FIRST_SEED, minutes=10),
-    "labml": partial(ours, "dqn", "breakout", FIRST_SEED, "--preset=labml", minutes=20),
+    **{
+        f"breakout/{seed}": partial(train_whyrl, "dqn", "breakout", seed)
+        for seed in (FIRST_SEED, FIRST_SEED + 1)
+    },
+    "pong": partial(train_whyrl, "dqn", "pong", FIRST_SEED),
+    **{f"sb3-{name}": partial(train_sb3, name, "breakout", FIRST_SEED) for name in ("dqn", "ppo")},
+    "ppo": partial(train_whyrl, "ppo", "breakout", FIRST_SEED, minutes=10),
+    "labml": partial(train_whyrl, "dqn", "breakout", FIRST_SEED, "--preset=labml", minutes=20),
     "nature-speed": nature_speed,
-    "million": million,
+    "million-transitions": million_transitions,
     "frame-bytes": frame_bytes,
     "replay-share": replay_share,
     "zoo": partial(scores, "zoo:breakout"),

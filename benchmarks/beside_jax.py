@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from results_file import record
-from tasks import FIRST_SEED
+from tasks import FIRST_SEED, report_seeds
 
 HERE = Path(__file__).parent
 SCORE, GOAL = re.compile(r'(?:evaluation at .* steps|"score"): ([\d.]+)'), 475
-OURS = {
+WHYRL_FLAGS = {
     "solve": ["--stop-at-return=475", "--set=eval_every=2560"],
     "steady": [
         *("--steps=1024000", "--set=hidden=[64, 64]", "--set=rollout_steps=128", "--set=batch_size=256"),
@@ -32,40 +32,45 @@ def run(side: str, task: str, seed: int, caches: str) -> dict[str, Any]:
 
     The clock runs from the start of the process until it prints an evaluation that reached the goal.
     """
-    variables = {key: value for key, value in os.environ.items() if key != "PYTHONDONTWRITEBYTECODE"}
-    variables |= {"NUMBA_CACHE_DIR": caches, "JAX_COMPILATION_CACHE_DIR": caches}
-    variables["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    environ = {key: value for key, value in os.environ.items() if key != "PYTHONDONTWRITEBYTECODE"}
+    environ |= {"NUMBA_CACHE_DIR": caches, "JAX_COMPILATION_CACHE_DIR": caches}
+    environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     with tempfile.TemporaryDirectory() as out:
-        ours = [
-            "-m",
-            "whyrl",
-            "train",
-            "ppo",
-            "cartpole",
-            f"--seed={seed}",
-            f"--out={out}",
-            "--json",
-            *OURS[task],
-        ]
-        words = ours if side == "whyrl" else [str(HERE / f"{side}_ppo.py"), task, str(seed)]
-        began, solved = time.perf_counter(), None
+        if side == "whyrl":
+            arguments = [
+                "-m",
+                "whyrl",
+                "train",
+                "ppo",
+                "cartpole",
+                f"--seed={seed}",
+                f"--out={out}",
+                "--json",
+            ]
+            arguments += WHYRL_FLAGS[task]
+        else:
+            arguments = [str(HERE / f"{side}_ppo.py"), task, str(seed)]
+        start, solved = time.perf_counter(), None
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        with subprocess.Popen([sys.executable, "-u", *words], env=variables, text=True, **pipes) as process:
+        with subprocess.Popen([sys.executable, "-u", *arguments], env=environ, text=True, **pipes) as process:
             for line in process.stdout:
-                if solved is None and (said := SCORE.search(line)) and float(said[1]) >= GOAL:
-                    solved = round(time.perf_counter() - began, 2)
+                if solved is None and (match := SCORE.search(line)) and float(match[1]) >= GOAL:
+                    solved = round(time.perf_counter() - start, 2)
                 if line.startswith("{"):
-                    found = json.loads(line)
-        seconds = time.perf_counter() - began
+                    result = json.loads(line)
+        seconds = time.perf_counter() - start
     if side == "whyrl":
-        found |= {"score": found["mean_return"], "steps_per_second": found["steps"] / found["train_seconds"]}
+        result |= {
+            "score": result["mean_return"],
+            "steps_per_second": result["steps"] / result["train_seconds"],
+        }
     if task == "steady":
-        return {"steps_per_second": round(found["steps_per_second"])}
+        return {"steps_per_second": round(result["steps_per_second"])}
     return {
         "solved": solved,
         "exited": round(seconds, 2),
-        "steps": found["steps"],
-        "score": round(found["score"], 1),
+        "steps": result["steps"],
+        "score": round(result["score"], 1),
     }
 
 
@@ -74,7 +79,7 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as folder:
             figures = {
                 "first_ever": run(name, "solve", FIRST_SEED, folder),
-                "solve": [run(name, "solve", seed, folder) for seed in range(FIRST_SEED, FIRST_SEED + 5)],
-                "steady": [run(name, "steady", seed, folder) for seed in range(FIRST_SEED, FIRST_SEED + 3)],
+                "solve": [run(name, "solve", seed, folder) for seed in report_seeds(5)],
+                "steady": [run(name, "steady", seed, folder) for seed in report_seeds(3)],
             }
         record("beside_jax", name, figures, peers=("jax", "optax", "sbx-rl"))

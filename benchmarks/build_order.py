@@ -28,19 +28,19 @@ def best_build_order(*, tick_step: int = 32, width: int = 1) -> tuple[int, list[
             state.repeat(actions, 0),
             np.hstack((orders.repeat(actions, 0), action.astype(np.int8))),
         )
-        ended = np.zeros(len(state), bool)
-        PHYSICS.advance(state, action, np.zeros(0), np.zeros(len(state)), ended)
+        terminated = np.zeros(len(state), bool)
+        PHYSICS.advance(state, action, np.zeros(0), np.zeros(len(state)), terminated)
         leader = state[:, MARINES].argmax()
         best = max(best, (int(state[leader, MARINES]), orders[leader].tolist()), key=lambda found: found[0])
 
         economy = state[:, [WORKERS, BARRACKS_BUILT, DEPOTS, IDLE]] @ 64.0 ** np.arange(4)
-        kind = economy + 64**4 * (state[:, TICK] // tick_step)
-        # A marine in hand is worth a little more than its price.
+        group = economy + 64**4 * (state[:, TICK] // tick_step)
+        # A finished marine is worth more than its price.
         wealth = state[:, MONEY] + 1.5 * macros.COSTS[macros.MARINE] * state[:, MARINES]
-        order = np.lexsort((state[:, TICK], -wealth, kind))
-        order = order[~ended[order]]
+        order = np.lexsort((state[:, TICK], -wealth, group))
+        order = order[~terminated[order]]
         order = order[np.r_[True, (np.diff(state[order], axis=0) != 0).any(1)][: len(order)]]
-        kept = order[np.arange(len(order)) - np.searchsorted(kind[order], kind[order]) < width]
+        kept = order[np.arange(len(order)) - np.searchsorted(group[order], group[order]) < width]
         if not len(kept):
             break
         state, orders = state[kept], orders[kept]

@@ -1,8 +1,8 @@
 """How much slower default runs are on two cores when another process holds one of them (Linux).
 
-Each case runs alone, beside a busy process that the system may move, and beside one that is held to a core.
+Each case runs alone, beside a busy process that the system may move, and beside one that is pinned to a core.
 The busy process starts 0.2 seconds into the work. Start-up is not timed, since it takes one core and would
-flatter the ratio. With `--unmonitored`, the same is measured with whyrl's contention monitor switched off.
+hide the slowdown. With `--unmonitored`, the same is measured with whyrl's contention monitor switched off.
 Name cases to run only those.
 """
 
@@ -39,8 +39,8 @@ LOADS = {"alone": None, "beside_a_free_process": CORES, "beside_a_pinned_process
 Result = tuple[float, str]  # seconds, and a digest of the learned weights
 
 
-class Noise(gymnasium.Env):
-    """Images with no two patches alike, so that they take PyTorch's convolutions."""
+class RandomImages(gymnasium.Env):
+    """Images with no two patches alike, so that the network uses PyTorch's convolutions."""
 
     action_space = gymnasium.spaces.Discrete(3)
 
@@ -63,7 +63,7 @@ class Noise(gymnasium.Env):
 
 
 class Chain(gymnasium.Env):
-    """Twenty variables that each follow their neighbour: enough for a fit to take every core."""
+    """Twenty variables that each follow their neighbour, which is enough for a fit to use every core."""
 
     observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (20,), np.float32)
     action_space = gymnasium.spaces.Discrete(2)
@@ -81,7 +81,7 @@ class Chain(gymnasium.Env):
         return self.state, -float(self.state[1] ** 2), self.steps == 20, False, {}
 
 
-def follow(observation: np.ndarray) -> int:
+def chain_policy(observation: np.ndarray) -> int:
     """Return the action that moves the first variable of `Chain` towards zero."""
     return int(observation[0] < 0)
 
@@ -99,7 +99,7 @@ def fit(folder: Path) -> Result:
     """Fit the world model for an explanation, and return the seconds taken and a digest of the weights."""
     settings = {"steps": 2000, "model_updates": 60, "model_folder": str(folder), "draws": 2}
     start = time.perf_counter()
-    whyrl.explain(follow, Chain, step=0, settings=settings, progress=False)
+    whyrl.explain(chain_policy, Chain, step=0, settings=settings, progress=False)
     return time.perf_counter() - start, digest(folder)
 
 
@@ -113,8 +113,8 @@ def digest(folder: Path) -> str:
 
 CASES: dict[str, Callable[[Path], Result]] = {
     "wide_mlp": partial(train, "cartpole", 4096, {"hidden": [512, 512], "batch_size": 256}),
-    "images_84x84": partial(train, Noise, 512, {}, side=84),
-    "images_10x10": partial(train, Noise, 2048, {}, side=10),
+    "images_84x84": partial(train, RandomImages, 512, {}, side=84),
+    "images_10x10": partial(train, RandomImages, 2048, {}, side=10),
     "explain_fit": fit,
 }
 
@@ -134,7 +134,7 @@ def busy_process(cores: list[int] | None) -> Iterator[None]:
             process.kill()
 
 
-def once(case: str, cores: list[int] | None) -> Result:
+def run_case(case: str, cores: list[int] | None) -> Result:
     """Run a case once, beside a busy process on `cores`."""
     with tempfile.TemporaryDirectory() as folder, busy_process(cores):
         return CASES[case](Path(folder))
@@ -142,8 +142,8 @@ def once(case: str, cores: list[int] | None) -> Result:
 
 def measure(case: str, repeats: int) -> dict[str, Any]:
     """Return a case's seconds and slowdown under each load, and whether the weights were always the same."""
-    once(case, None)  # compiles and imports
-    rounds = [{load: once(case, cores) for load, cores in LOADS.items()} for _ in range(repeats)]
+    run_case(case, None)  # compiles and imports
+    rounds = [{load: run_case(case, cores) for load, cores in LOADS.items()} for _ in range(repeats)]
     seconds = {load: [round(results[load][0], 2) for results in rounds] for load in LOADS}
     slowdown = {load: round(median(seconds[load]) / median(seconds["alone"]), 2) for load in list(LOADS)[1:]}
     digests = {weights for results in rounds for _, weights in results.values()}
@@ -155,9 +155,9 @@ if __name__ == "__main__":
     parser.add_argument("cases", nargs="*", default=list(CASES))
     parser.add_argument("--unmonitored", action="store_true")
     parser.add_argument("--repeats", type=int, default=REPEATS)
-    given = parser.parse_args()
+    arguments = parser.parse_args()
     switched_off = mock.patch("whyrl.nets.threads.monitoring_contention", contextlib.nullcontext)
-    with switched_off if given.unmonitored else contextlib.nullcontext():
-        for name in given.cases:
-            entry = f"{name}/unmonitored" if given.unmonitored else name
-            record("busy_machine", entry, measure(name, given.repeats), peers=())
+    with switched_off if arguments.unmonitored else contextlib.nullcontext():
+        for name in arguments.cases:
+            entry = f"{name}/unmonitored" if arguments.unmonitored else name
+            record("busy_machine", entry, measure(name, arguments.repeats))

@@ -3,7 +3,6 @@
 python benchmarks/causal_discovery.py [TASK...]
 """
 
-import sys
 import tempfile
 import time
 from functools import partial
@@ -12,8 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from random_systems import RandomSystem
-from results_file import record
-from tasks import FIRST_SEED
+from results_file import record_each_seed
 
 import whyrl
 from whyrl.analysis.discovery.datasets import collect_dataset
@@ -29,7 +27,7 @@ CARTPOLE = {
     "angle'": {"angle", "angle_velocity"},
     "angle_velocity'": {"angle", "angle_velocity", "action"},
 }
-SAMPLED_EDGES, SHIFT_IN_SPREADS = 8, 6
+SAMPLED_EDGES, SHIFT_IN_STDS = 8, 6
 
 
 def discover(env: str, steps: int, seed: int, **settings: Any) -> whyrl.Discovery:
@@ -54,23 +52,25 @@ def cartpole(seed: int) -> dict[str, Any]:
     }
 
 
-def random(variables: int, seed: int, *, scaled: bool) -> dict[str, Any]:
+def random_system(variables: int, seed: int, *, scaled: bool) -> dict[str, Any]:
     """Return how well the graph of a random system is recovered."""
     system, settings = RandomSystem(variables, seed, scaled=scaled), DiscoverySettings()
-    data, true, start = system.run(20_000), system.edges, time.perf_counter()
+    data, true, start = system.simulate(20_000), system.edges, time.perf_counter()
     found = Discoverer(system.schema, settings).discover(data, np.random.default_rng(seed)).present
     seconds = time.perf_counter() - start
     missed, false, hits = (int(edges.sum()) for edges in (true & ~found, found & ~true, found & true))
-    others = hits - int(found.trace())
-    faint = system.true_strengths(data.inputs) < settings.threshold
+    hits_between_variables = hits - int(found.trace())
+    is_weak = system.true_strengths(data.inputs) < settings.threshold
     is_found = found[true & ~np.eye(variables, dtype=bool)]
     return {
         "f1": round(2 * hits / (2 * hits + missed + false), 3),
-        "f1_without_own_edges": round(2 * others / (2 * others + missed + false), 3),
+        "f1_without_own_edges": round(
+            2 * hits_between_variables / (2 * hits_between_variables + missed + false), 3
+        ),
         "true": int(true.sum()),
-        "true_but_under_the_threshold": int(faint.sum()),
+        "true_but_under_the_threshold": int(is_weak.sum()),
         "missed": missed,
-        "missed_and_under_the_threshold": int((faint & ~is_found).sum()),
+        "missed_and_under_the_threshold": int((is_weak & ~is_found).sum()),
         "false": false,
         "seconds": round(seconds, 1),
     }
@@ -87,12 +87,12 @@ def speed(seed: int) -> dict[str, Any]:
     Discoverer(schema, settings).discover(data, rng)
     ours = time.perf_counter() - start
     tested = np.flatnonzero(~(is_constant(data.inputs) | is_constant(data.outputs)[:, None]))
-    barred = np.ones((len(schema.outputs), len(schema.inputs)), bool)
-    barred.flat[rng.choice(tested, SAMPLED_EDGES, replace=False)] = False
+    excluded = np.ones((len(schema.outputs), len(schema.inputs)), bool)
+    excluded.flat[rng.choice(tested, SAMPLED_EDGES, replace=False)] = False
     import sklearn.tree  # noqa: F401 (so that its import is not timed)
 
     start = time.perf_counter()
-    fcit_test(schema, data, excluded=barred, threshold=0.05, rng=rng)
+    fcit_test(schema, data, excluded=excluded, threshold=0.05, rng=rng)
     theirs = (time.perf_counter() - start) * len(tested) / SAMPLED_EDGES
     figures = {"seconds": ours, "fcit_seconds": theirs, "ratio": theirs / ours}
     return {"edges": len(tested)} | {key: round(value, 1) for key, value in figures.items()}
@@ -101,14 +101,14 @@ def speed(seed: int) -> dict[str, Any]:
 def shift(seed: int) -> dict[str, Any]:
     """Return each world model's mean error before and after the non-parents of each output are shifted."""
     system = RandomSystem(10, seed, scaled=True)
-    schema, data, true = system.schema, system.run(20_000), system.edges
-    (learned, held_out), figures = data.split(0.1), {}
+    schema, data, true = system.schema, system.simulate(20_000), system.edges
+    (training, held_out), figures = data.split(0.1), {}
     for kind in ("attention", "dense", "mlp"):
         settings, rng = CausalSettings(world_model=kind), np.random.default_rng(seed)
-        evidence = Discoverer(schema, settings).discover(learned, rng)
-        model = fit_world_model(schema, settings, learned, evidence, rng, updates=2000)
+        evidence = Discoverer(schema, settings).discover(training, rng)
+        model = fit_world_model(schema, settings, training, evidence, rng, updates=2000)
         figures[kind] = []
-        for size in (0, SHIFT_IN_SPREADS):
+        for size in (0, SHIFT_IN_STDS):
             errors = []
             for output, parents in enumerate(true):
                 inputs = held_out.inputs + size * data.inputs.std(0) * ~parents
@@ -121,17 +121,14 @@ def shift(seed: int) -> dict[str, Any]:
 TASKS = {
     "aimtest": (aimtest, 5),
     "cartpole": (cartpole, 5),
-    "random-10": (partial(random, 10, scaled=False), 10),
-    "random-30": (partial(random, 30, scaled=False), 10),
-    "random-10-scaled": (partial(random, 10, scaled=True), 10),
-    "random-30-scaled": (partial(random, 30, scaled=True), 10),
+    "random-10": (partial(random_system, 10, scaled=False), 10),
+    "random-30": (partial(random_system, 30, scaled=False), 10),
+    "random-10-scaled": (partial(random_system, 10, scaled=True), 10),
+    "random-30-scaled": (partial(random_system, 30, scaled=True), 10),
     "speed": (speed, 2),
     "shift": (shift, 3),
 }
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    for task in sys.argv[1:] or TASKS:
-        measure, seeds = TASKS[task]
-        runs = [{"seed": seed} | measure(seed) for seed in range(FIRST_SEED, FIRST_SEED + seeds)]
-        record("causal_discovery", task, runs, peers=("scikit-learn",))
+    record_each_seed("causal_discovery", TASKS, peers=("scikit-learn",))

@@ -12,9 +12,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from peak_memory import weigh
 from results_file import record
-from tasks import FIRST_SEED
+from tasks import report_seeds
+from whyrl_runs import measure_command
 
 import whyrl
 from whyrl.experiments.report.api import write_report
@@ -29,9 +29,7 @@ def _job(folder: Path, **job: Any) -> list[str]:
 
 def overhead(folder: Path) -> dict[str, float]:
     """Time 20 runs of 10 s on 2 jobs, and compare that with their training time. It needs an idle machine."""
-    figures = weigh(
-        [*_job(folder, minutes=10 / 60, seeds=list(range(FIRST_SEED, FIRST_SEED + 20))), "--jobs=2"]
-    )
+    figures = measure_command([*_job(folder, minutes=10 / 60, seeds=list(report_seeds(20))), "--jobs=2"])
     training = sum(json.loads(file.read_text())["train_seconds"] for file in folder.glob("out/*/run.json"))
     return figures | {
         "train_seconds": round(training, 1),
@@ -42,7 +40,7 @@ def overhead(folder: Path) -> dict[str, float]:
 def dry_run(folder: Path) -> dict[str, float]:
     """Time the planning of 10,000 runs that all differ in their settings."""
     grid = {"learning_rate": [n / 1e4 for n in range(1, 101)], "gamma": [1 - n / 1e3 for n in range(100)]}
-    return weigh([*_job(folder, grid=grid), "--dry-run"])
+    return measure_command([*_job(folder, grid=grid), "--dry-run"])
 
 
 def report(runs: int, folder: Path) -> dict[str, float]:
@@ -50,22 +48,22 @@ def report(runs: int, folder: Path) -> dict[str, float]:
     real = whyrl.train("ppo", "cartpole", out=folder / "real", progress=False).path
     run = json.loads((real / "run.json").read_text())
     for number in range(runs):
-        own = {"seed": number % 5, "epochs": 1 + number // 5 % 4, "batch_size": 64 + number // 20}
+        varied = {"seed": number % 5, "epochs": 1 + number // 5 % 4, "batch_size": 64 + number // 20}
         (copy := folder / "runs" / str(number)).mkdir(parents=True)
         shutil.copy(real / "metrics.jsonl", copy)
-        scored = run | {"mean_return": number * 37 % 500, "settings": run["settings"] | own}
+        scored = run | {"mean_return": number * 37 % 500, "settings": run["settings"] | varied}
         (copy / "run.json").write_text(json.dumps(scored))
-    return weigh(["report", str(folder / "runs")])
+    return measure_command(["report", str(folder / "runs")])
 
 
 def example(job: str, folder: Path) -> dict[str, Any]:
     """Run an example job, and return its cost, its scores and the effects that its report finds."""
-    figures = weigh(["experiment", "-c", job, "--out", str(folder)], folder=EXAMPLES)
-    found, _ = write_report([folder], Path("runs", f"report-{Path(job).stem}"), pdf=False)
+    figures = measure_command(["experiment", "-c", job, "--out", str(folder)], cwd=EXAMPLES)
+    summary, _ = write_report([folder], Path("runs", f"report-{Path(job).stem}"), pdf=False)
     scores: dict[str, list[float]] = {}
-    for run in found["runs"]:
+    for run in summary["runs"]:
         scores.setdefault(run["setting"], []).append(run["mean_return"])
-    return figures | {"scores": scores, "effects": found["effects"]}
+    return figures | {"scores": scores, "effects": summary["effects"]}
 
 
 TASKS: dict[str, Callable[[Path], Any]] = {
@@ -80,4 +78,4 @@ TASKS: dict[str, Callable[[Path], Any]] = {
 if __name__ == "__main__":
     for task in sys.argv[1:] or TASKS:
         with tempfile.TemporaryDirectory() as scratch:
-            record("experiments", task, TASKS[task](Path(scratch)), peers=())
+            record("experiments", task, TASKS[task](Path(scratch)))

@@ -37,13 +37,20 @@ _SHORT_GAMES = {"max_episode_steps": 100}
 _SEARCH = {
     "num_envs": 32,
     "rollout_steps": 4,
+    "updates_per_rollout": 4,
     "learning_starts": 128,
     "simulations": 8,
     "play_simulations": 8,
+    "opponents": ["random"],
 }
-_SEARCH |= {"updates_per_rollout": 4, "opponents": ["random"]}
-_REPLAY = {"num_envs": 8, "rollout_steps": 8, "updates_per_rollout": 4, "batch_size": 32}
-_REPLAY |= {"learning_starts": 256, "buffer_size": 4096}
+_REPLAY = {
+    "num_envs": 8,
+    "rollout_steps": 8,
+    "updates_per_rollout": 4,
+    "learning_starts": 256,
+    "batch_size": 32,
+    "buffer_size": 4096,
+}
 _MODEL = {
     "rollout_steps": 50,
     "learning_starts": 200,
@@ -67,18 +74,18 @@ assert {case.algorithm for case in CASES.values()} == set(ALGORITHMS), "Every al
 
 def check(case: Case, gpu: int, folder: Path) -> dict[str, Any]:
     """Return each stage's seconds on one device, and the error if a stage failed."""
-    found: dict[str, Any] = {}
+    stages: dict[str, Any] = {}
 
     @contextlib.contextmanager
     def stage(name: str) -> Iterator[None]:
-        found["failed"], start = name, time.perf_counter()
+        stages["failed"], start = name, time.perf_counter()
         yield
-        found[name] = round(time.perf_counter() - start, 2)
-        del found["failed"]
+        stages[name] = round(time.perf_counter() - start, 2)
+        del stages["failed"]
 
     settings = case.settings | {"gpu": gpu, "eval_episodes": 2, "final_episodes": 2}
     try:
-        with stage("train"), using(gpu):
+        with stage("train"), assert_uses_gpu(gpu):
             run = whyrl.train(
                 case.algorithm,
                 case.env,
@@ -88,7 +95,7 @@ def check(case: Case, gpu: int, folder: Path) -> dict[str, Any]:
                 progress=False,
             )
         first = optimizer_steps(run)
-        with stage("resume"), using(gpu):
+        with stage("resume"), assert_uses_gpu(gpu):
             resumed = whyrl.resume(run, steps=2 * case.steps, progress=False)
             assert resumed.status == "finished"
             assert 0 < first < optimizer_steps(resumed), "The run should learn before and after the resume."
@@ -100,12 +107,12 @@ def check(case: Case, gpu: int, folder: Path) -> dict[str, Any]:
             whyrl.export(resumed, folder / "policy.onnx")  # It checks the graph against the agent.
     except Exception as error:
         traceback.print_exc()
-        found["error"] = f"{type(error).__name__}: {error}"
-    return found
+        stages["error"] = f"{type(error).__name__}: {error}"
+    return stages
 
 
 @contextlib.contextmanager
-def using(gpu: int) -> Iterator[None]:
+def assert_uses_gpu(gpu: int) -> Iterator[None]:
     """Assert that the block allocates memory on the GPU, if one is named."""
     if gpu < 0:
         yield
@@ -127,23 +134,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
     parser.add_argument("--gpu", type=int, default=0)
-    given = parser.parse_args()
-    if given.gpu >= torch.cuda.device_count():
+    arguments = parser.parse_args()
+    if arguments.gpu >= torch.cuda.device_count():
         parser.error(
-            f"PyTorch {torch.__version__} sees no GPU {given.gpu}. --gpu -1 compares the CPU with itself."
+            f"PyTorch {torch.__version__} sees no GPU {arguments.gpu}. --gpu -1 compares the CPU with itself."
         )
     device = "CPU"
-    if given.gpu >= 0:
+    if arguments.gpu >= 0:
         torch.cuda.init()
-        device = torch.cuda.get_device_name(given.gpu)
+        device = torch.cuda.get_device_name(arguments.gpu)
     failed = []
-    for name in given.cases:
+    for name in arguments.cases:
         figures = {}
         # The first pass pays for imports and compiling, so that neither side does.
-        for side, gpu in (("warm_up", given.gpu), ("cpu", -1), ("device", given.gpu)):
+        for side, gpu in (("warm_up", arguments.gpu), ("cpu", -1), ("device", arguments.gpu)):
             with tempfile.TemporaryDirectory() as folder:
                 figures[side] = check(CASES[name], gpu, Path(folder))
-        record("gpu_check", f"{device}/{name}", figures, peers=())
+        record("gpu_check", f"{device}/{name}", figures)
         if any("error" in stages for stages in figures.values()):
             failed.append(name)
     if failed:

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from results_file import record
-from tasks import FIRST_SEED
+from tasks import report_seeds
 
 import whyrl
 
@@ -23,11 +23,11 @@ AGENTS = {
 if __name__ == "__main__":
     for name, (algorithm, settings) in AGENTS.items():
         figures = {}
-        for seed in range(FIRST_SEED, FIRST_SEED + 3):
+        for seed in report_seeds(3):
             with tempfile.TemporaryDirectory() as folder:
                 run = whyrl.train(
                     algorithm, CORRIDOR, settings=settings, steps=STEPS, seed=seed, out=folder, progress=False
                 )
                 score = whyrl.evaluate(run.path, episodes=1000, seed=seed).mean_return
             figures[seed] = {"score": score, "train_seconds": round(run.train_seconds, 1)}
-        record("memory_task", name, figures, peers=())
+        record("memory_task", name, figures)

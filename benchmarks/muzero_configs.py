@@ -1,4 +1,4 @@
-"""The ModelConfig files in examples/, or a file of your own with flags of its own.
+"""The cost and score of training from the ModelConfig files in examples/, or from another file and flags.
 
 python benchmarks/muzero_configs.py [NAME...]
 python benchmarks/muzero_configs.py FILE.json [FLAG...]
@@ -8,10 +8,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from match import match
-from peak_memory import train_and_weigh
 from results_file import record
-from tasks import FIRST_SEED
+from tasks import report_seeds
+from whyrl_runs import measure_training, play_match
 
 import whyrl
 
@@ -22,15 +21,15 @@ def measure(name: str, file: Path, flags: list[str]) -> None:
     """Train from a ModelConfig file, and record the cost and the score under `name`."""
     game = "hex" if "Board" in file.name else "gym_MountainCar-v0" if "MC" in file.name else "gym_CartPole-v1"
     runs = []
-    for seed in range(FIRST_SEED, FIRST_SEED + (3 if file.stem == "MuzeroCartpole" else 1)):
+    for seed in report_seeds(3 if file.stem == "MuzeroCartpole" else 1):
         with tempfile.TemporaryDirectory() as folder:
             run, arguments = Path(folder), ["-c", str(file), "--game", game, "--seed", str(seed), *flags]
-            figures = {"seed": seed} | train_and_weigh([*arguments, "--set", "threads=1"], run)
+            figures = {"seed": seed} | measure_training([*arguments, "--set", "threads=1"], run)
             if game == "hex":
-                runs.append(figures | {"mcts:100": match(game, run, "mcts:100", simulations=24)})
+                runs.append(figures | {"mcts:100": play_match(game, run, "mcts:100", simulations=24)})
             else:
                 runs.append(figures | {"score": whyrl.evaluate(run, seed=seed).mean_return})
-    record("muzero_configs", name, runs, peers=())
+    record("muzero_configs", name, runs)
 
 
 if __name__ == "__main__":

@@ -3,20 +3,20 @@
 python benchmarks/muzero_presets.py [TASK...]
 """
 
-import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from match import match
-from peak_memory import train_and_weigh
 from perfect_play import lines_lost
-from results_file import record
-from tasks import FIRST_SEED, first_step_at
+from results_file import record_each_seed
+from whyrl_runs import first_step_at, measure_training, play_match, policies_to_score
 
 import whyrl
 
-# What it trains and is scored on, the goal, and how many seeds.
+# The environment, the return to reach, and the number of seeds.
 CONTROL = {
     "cartpole": ("CartPole-v1", 475, 10),
     "mountaincar": ("MountainCar-v0", -110, 3),
@@ -26,44 +26,50 @@ CONTROL = {
     "defaults/mountaincar-continuous": ("MountainCarContinuous-v0", 90, 1),
     "defaults/frozenlake": ("FrozenLake-v1", 0.7, 1),
 }
-BOARD_SEEDS = {"tictactoe": 3, "hex": 1}
-REFRESHES = (10, 50, 200)  # The last is the whole of a MountainCar episode.
+OPEN_LOOP_STEPS = (10, 50, 200)  # between observations; the last is a whole MountainCar episode
 
 
-def control(name: str, run: Path, seed: int) -> dict[str, Any]:
+@contextmanager
+def trained(arguments: list[str], seed: int) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """Train MuZero on one thread, and yield the temporary run folder and the cost of training."""
+    with tempfile.TemporaryDirectory() as folder:
+        run = Path(folder)
+        yield run, measure_training(["muzero", *arguments, f"--seed={seed}", "--set=threads=1"], run)
+
+
+def control(env: str, goal: float, seed: int) -> dict[str, Any]:
     """Train on a control task, and return the cost and the scores."""
-    env, goal, _ = CONTROL[name]
-    figures: dict[str, Any] = train([env], run, seed)
-    figures["first_evaluation_at_goal"] = first_step_at(goal, run)
-    for key, policy in (("score", run), ("last_policy_score", run / "policies/latest.safetensors")):
-        figures[key] = round(whyrl.evaluate(policy, seed=seed).mean_return, 2)
-    if name == "mountaincar":
-        figures["blind"] = {n: whyrl.evaluate(run, refresh=n, seed=seed).mean_return for n in REFRESHES}
+    with trained([env], seed) as (run, figures):
+        figures["first_evaluation_at_goal"] = first_step_at(goal, run)
+        for key, policy in policies_to_score(run).items():
+            figures[key] = round(whyrl.evaluate(policy, seed=seed).mean_return, 2)
+        if env == "MountainCar-v0":
+            figures["open_loop"] = {
+                steps: whyrl.evaluate(run, refresh=steps, seed=seed).mean_return for steps in OPEN_LOOP_STEPS
+            }
     return figures
 
 
-def board(name: str, run: Path, seed: int) -> dict[str, Any]:
-    """Train on a board game, and return the cost and the results against fixed opponents."""
-    if name == "tictactoe":
-        return train([name], run, seed) | {"lines_lost": lines_lost(whyrl.load(run))}
-    figures: dict[str, Any] = train([name, "--boardsize", "5"], run, seed)
-    simulations = whyrl.load(run).settings.to_dict()["play_simulations"]
-    opponents = ("bot:mcts:200", "bot:mcts:1000")
-    return figures | {opponent: match(name, run, opponent, simulations=simulations) for opponent in opponents}
+def tictactoe(seed: int) -> dict[str, Any]:
+    """Train on tic-tac-toe, and return the cost and the number of lines of play that beat the agent."""
+    with trained(["tictactoe"], seed) as (run, figures):
+        return figures | {"lines_lost": lines_lost(whyrl.load(run))}
 
 
-def train(arguments: list[str], run: Path, seed: int) -> dict[str, Any]:
-    """Train MuZero on one thread, and return the cost."""
-    return {"seed": seed} | train_and_weigh(
-        ["muzero", *arguments, "--seed", str(seed), "--set", "threads=1"], run
-    )
+def small_hex(seed: int) -> dict[str, Any]:
+    """Train on 5x5 Hex, and return the cost and the results against OpenSpiel's MCTS."""
+    with trained(["hex", "--boardsize=5"], seed) as (run, figures):
+        simulations = whyrl.load(run).settings.to_dict()["play_simulations"]
+        for opponent in ("bot:mcts:200", "bot:mcts:1000"):
+            figures[opponent] = play_match("hex", run, opponent, simulations=simulations)
+    return figures
 
+
+TASKS = {
+    **{name: (partial(control, env, goal), num_seeds) for name, (env, goal, num_seeds) in CONTROL.items()},
+    "tictactoe": (tictactoe, 3),
+    "hex": (small_hex, 1),
+}
 
 if __name__ == "__main__":
-    for task in sys.argv[1:] or (*CONTROL, *BOARD_SEEDS):
-        measure, count = (control, CONTROL[task][2]) if task in CONTROL else (board, BOARD_SEEDS[task])
-        with tempfile.TemporaryDirectory() as folder:
-            runs = [
-                measure(task, Path(folder, str(seed)), seed) for seed in range(FIRST_SEED, FIRST_SEED + count)
-            ]
-        record("muzero_presets", task, runs, peers=("open-spiel",))
+    record_each_seed("muzero_presets", TASKS, peers=("open-spiel",))

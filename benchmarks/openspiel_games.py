@@ -1,4 +1,4 @@
-"""Puts every registered OpenSpiel game through `whyrl check`. Each must work, or be refused by name."""
+"""Puts every registered OpenSpiel game through `whyrl check`. Each must work, or be refused with a reason."""
 
 import json
 import multiprocessing
@@ -17,12 +17,14 @@ TIMEOUT_SECONDS = 120
 def report(name: str, pipe: Connection) -> None:
     """Send the verdict on one game. Any other exception ends the process, and counts as a failure."""
     try:
-        checkup = check_env(f"openspiel:{name}", {})
-        problems = checkup.problems + ["Its seed is not followed."] * (checkup.seeding_works is False)
+        result = check_env(f"openspiel:{name}", {})
+        problems = list(result.problems)
+        if result.seeding_works is False:
+            problems.append("The same seed gives different episodes.")
     except InputError as error:
         problems = [str(error)]
     if not problems:
-        pipe.send(("works", ", ".join(checkup.algorithms)))
+        pipe.send(("works", ", ".join(result.algorithms)))
     else:
         pipe.send(("refused" if name in problems[0] else "failed", problems[0].splitlines()[0]))
 

@@ -1,4 +1,4 @@
-"""PPO's steps a second with Stable-Baselines3's default settings, both on Gymnasium's own CartPole."""
+"""PPO's steps per second with Stable-Baselines3's default settings, both on Gymnasium's own CartPole."""
 
 import tempfile
 import time
@@ -8,12 +8,12 @@ import torch
 from results_file import record
 from sb3_peer import best_thread_count
 from stable_baselines3 import PPO
-from tasks import FIRST_SEED
+from tasks import report_seeds
 
 import whyrl
 
 STEPS = 20_480
-SEEDS = range(FIRST_SEED, FIRST_SEED + 3)
+SEEDS = report_seeds(3)
 SB3_DEFAULTS = whyrl.PPOSettings(
     num_envs=1,
     rollout_steps=2048,
@@ -59,4 +59,5 @@ if __name__ == "__main__":
     torch.set_num_threads(best_thread_count(make_peer))
     peer, ours = zip(*((peer_speed(seed), our_speed(seed)) for seed in SEEDS), strict=True)
     figures = {"sb3": peer, "whyrl": ours, "ratio_of_medians": round(median(ours) / median(peer), 2)}
-    record("ppo_throughput", "steps_per_second", figures | {"sb3_threads": torch.get_num_threads()})
+    figures["sb3_threads"] = torch.get_num_threads()
+    record("ppo_throughput", "steps_per_second", figures, peers=("stable-baselines3",))

@@ -1,4 +1,4 @@
-"""What each preset ends with, scored on Gymnasium's own environment.
+"""The final score of each preset, on Gymnasium's own environment.
 
 python benchmarks/preset_scores.py [ALGO-ENV...]
 """

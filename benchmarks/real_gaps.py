@@ -1,6 +1,6 @@
-"""What an action is really worth beside another: paired rollouts to the end, in the environment itself.
+"""The true return gap between two actions, from paired rollouts in the environment itself.
 
-This shares no code with the explanations that it judges, but for the policy.
+Apart from the policy, this shares no code with the explanations that it judges.
 """
 
 from typing import Any, NamedTuple
@@ -14,9 +14,9 @@ from whyrl.envs.simulators import cartpole
 from whyrl.envs.simulators.initial_states import sample_initial_state
 
 SIMULATORS = {"cartpole": cartpole.PHYSICS, "buildmarine": simulator.PHYSICS}
-NUDGED_PAIRS, SCREENING_PAIRS, MEASURING_PAIRS = 32, 12, 36
-CARTPOLE_NUDGE = 1e-3 * np.array([1, 0.5, 0.05, 0.5])  # a thousandth of each variable's usual size
-LEAST_GAP = 0.5  # half of a step upright, or half a marine
+PERTURBED_PAIRS, SCREENING_PAIRS, MEASURING_PAIRS = 32, 12, 36
+CARTPOLE_PERTURBATION = 1e-3 * np.array([1, 0.5, 0.05, 0.5])  # a thousandth of each variable's usual size
+MIN_GAP = 0.5  # half the reward of a CartPole step, or half a marine
 _NEGLIGIBLE_DISCOUNT = 0.005
 
 
@@ -26,8 +26,8 @@ class Case(NamedTuple):
     policy: Any
     gamma: float
     seed: int
-    actions: list[int]  # the episode's, up to and with the chosen one
-    other: int
+    actions: list[int]  # the episode's actions, up to and including the chosen one
+    alternative: int
 
 
 class Gap(NamedTuple):
@@ -37,16 +37,16 @@ class Gap(NamedTuple):
     is_beyond_noise: bool
 
 
-def act(policy: Any, obs: np.ndarray, choices: int) -> np.ndarray:
+def act(policy: Any, obs: np.ndarray, num_actions: int) -> np.ndarray:
     """Return the policy's actions [batch, 1] when all are legal."""
-    return policy.act(View(obs, np.ones((len(obs), choices), bool)))
+    return policy.act(View(obs, np.ones((len(obs), num_actions), bool)))
 
 
 def advance(env: str, state: np.ndarray, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Step the simulator's states in place, and return the rewards and which episodes terminated."""
-    physics, reward, ended = SIMULATORS[env], np.empty(len(state)), np.empty(len(state), bool)
-    physics.advance(state, action, physics.parameter_values({}), reward, ended)
-    return reward, ended
+    physics, reward, terminated = SIMULATORS[env], np.empty(len(state)), np.empty(len(state), bool)
+    physics.advance(state, action, physics.parameter_values({}), reward, terminated)
+    return reward, terminated
 
 
 def state_after(env: str, seed: int, actions: list[int]) -> np.ndarray:
@@ -64,28 +64,28 @@ def simulated_gap(env: str, case: Case, rng: np.random.Generator) -> Gap:
     Its noise is its standard deviation over starts that are slightly perturbed or differ in hidden state.
     """
     physics = SIMULATORS[env]
-    starts = state_after(env, case.seed, case.actions[:-1]).repeat(1 + NUDGED_PAIRS, 0)
+    starts = state_after(env, case.seed, case.actions[:-1]).repeat(1 + PERTURBED_PAIRS, 0)
     if env == "cartpole":
-        starts[1:] += CARTPOLE_NUDGE * rng.standard_normal((NUDGED_PAIRS, 4))
+        starts[1:] += CARTPOLE_PERTURBATION * rng.standard_normal((PERTURBED_PAIRS, 4))
     else:
-        starts[1:, simulator.CARRIED] = rng.integers(500, size=NUDGED_PAIRS)
+        starts[1:, simulator.CARRIED] = rng.integers(500, size=PERTURBED_PAIRS)
     state, action = (
         np.vstack((starts, starts)),
-        np.repeat([case.actions[-1], case.other], len(starts))[:, None],
+        np.repeat([case.actions[-1], case.alternative], len(starts))[:, None],
     )
-    returns, going = np.zeros(len(state)), np.ones(len(state), bool)
+    returns, running = np.zeros(len(state)), np.ones(len(state), bool)
     for time in range(physics.time_limit - len(case.actions) + 1):
-        reward, ended = advance(env, state, action)
-        returns += case.gamma**time * np.where(going, reward, 0)
-        if not (going := going & ~ended).any():
+        reward, terminated = advance(env, state, action)
+        returns += case.gamma**time * np.where(running, reward, 0)
+        if not (running := running & ~terminated).any():
             break
         action = act(case.policy, physics.observe(state), physics.action_space.n)
     gaps = np.subtract(*np.split(returns, 2))
-    return Gap(float(gaps[0]), bool(abs(gaps[0]) > max(LEAST_GAP, 2 * gaps.std())))
+    return Gap(float(gaps[0]), bool(abs(gaps[0]) > max(MIN_GAP, 2 * gaps.std())))
 
 
 class Lander:
-    """A branch replays the episode's actions, and then draws the engines' scatter anew."""
+    """Measures gaps in LunarLander by replaying the episode's actions, then reseeding the engine noise."""
 
     def __init__(self) -> None:
         self._envs = [gymnasium.make("LunarLander-v3").unwrapped for _ in range(2 * MEASURING_PAIRS)]
@@ -93,26 +93,26 @@ class Lander:
     def gap(self, case: Case, rng: np.random.Generator) -> Gap:
         """Return the gap. A few pairs test whether it is 3 standard errors from 0, and others measure it."""
         gaps = self._gaps(case, SCREENING_PAIRS, rng)
-        if abs(gaps.mean()) <= max(LEAST_GAP, 3 * gaps.std(ddof=1) / np.sqrt(len(gaps))):
+        if abs(gaps.mean()) <= max(MIN_GAP, 3 * gaps.std(ddof=1) / np.sqrt(len(gaps))):
             return Gap(float(gaps.mean()), False)
         return Gap(float(self._gaps(case, MEASURING_PAIRS, rng).mean()), True)
 
     def _gaps(self, case: Case, pairs: int, rng: np.random.Generator) -> np.ndarray:
-        envs, luck = self._envs[: 2 * pairs], np.tile(rng.integers(2**31, size=pairs), 2)
-        for env, seed in zip(envs, luck, strict=True):
+        envs, noise_seeds = self._envs[: 2 * pairs], np.tile(rng.integers(2**31, size=pairs), 2)
+        for env, seed in zip(envs, noise_seeds, strict=True):
             env.reset(seed=case.seed)
             for taken in case.actions[:-1]:
                 env.step(taken)
             env.np_random = np.random.default_rng(seed)
-        action, going = np.repeat([case.actions[-1], case.other], pairs), list(range(2 * pairs))
+        action, running = np.repeat([case.actions[-1], case.alternative], pairs), list(range(2 * pairs))
         returns, obs = np.zeros(2 * pairs), np.zeros((2 * pairs, 8), np.float32)
         for time in range(1001 - len(case.actions)):
-            for copy in list(going):
-                obs[copy], reward, ended, *_ = envs[copy].step(int(action[copy]))
-                returns[copy] += case.gamma**time * reward
-                if ended:
-                    going.remove(copy)
-            if not going or case.gamma**time < _NEGLIGIBLE_DISCOUNT:
+            for index in list(running):
+                obs[index], reward, terminated, *_ = envs[index].step(int(action[index]))
+                returns[index] += case.gamma**time * reward
+                if terminated:
+                    running.remove(index)
+            if not running or case.gamma**time < _NEGLIGIBLE_DISCOUNT:
                 break
             action = act(case.policy, obs, 4)[:, 0]
         return np.subtract(*np.split(returns, 2))

@@ -3,9 +3,13 @@
 import json
 import os
 import platform
+import sys
+from collections.abc import Callable, Mapping
 from importlib import metadata
 from pathlib import Path
 from typing import Any
+
+from tasks import report_seeds
 
 RESULTS = Path(__file__).parent / "results"
 
@@ -16,10 +20,11 @@ def recorded(benchmark: str, part: str = "figures") -> dict[str, Any]:
     return dict(json.loads(path.read_text())[part]) if path.exists() else {}
 
 
-def record(
-    benchmark: str, name: str, figures: object, *, peers: tuple[str, ...] = ("stable-baselines3",)
-) -> None:
-    """Replace one entry of a benchmark's results file, so that a long benchmark can be run in parts."""
+def record(benchmark: str, name: str, figures: object, *, peers: tuple[str, ...] = ()) -> None:
+    """Replace one entry of a benchmark's results file, so that a long benchmark can be run in parts.
+
+    `peers` names further packages whose versions are recorded.
+    """
     packages = ("torch", "numba", "gymnasium", *peers)
     machine = f"{_processor()}, {os.cpu_count()} cores, {platform.system()}"
     content = {
@@ -30,6 +35,22 @@ def record(
     RESULTS.mkdir(exist_ok=True)
     (RESULTS / f"{benchmark}.json").write_text(json.dumps(content, indent=1) + "\n")
     print(name, json.dumps(figures), flush=True)
+
+
+def record_each_seed(
+    benchmark: str,
+    tasks: Mapping[str, tuple[Callable[[int], dict[str, Any]], int]],
+    *,
+    peers: tuple[str, ...] = (),
+) -> None:
+    """Run and record the tasks that the command line names, or all of them.
+
+    A task is a function from a seed to its figures, and the number of seeds to run.
+    """
+    for name in sys.argv[1:] or tasks:
+        measure, num_seeds = tasks[name]
+        runs = [{"seed": seed} | measure(seed) for seed in report_seeds(num_seeds)]
+        record(benchmark, name, runs, peers=peers)
 
 
 def _processor() -> str:

@@ -1,4 +1,4 @@
-"""Stable-Baselines3 on Atari with RL Zoo's settings, its schedules following the clock."""
+"""Stable-Baselines3 on Atari with RL Zoo's settings, and schedules that follow wall time instead of steps."""
 
 import time
 from typing import Any
@@ -12,27 +12,33 @@ from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.vec_env import VecFrameStack
 
 gymnasium.register_envs(ale_py)
-_ZOO_STEPS, _ZOO_START = 10_000_000, 100_000
-_STEPS_FOR_A_MINUTE = 6000  # about what its DQN does on two cores
+_ZOO_STEPS, _ZOO_LEARNING_STARTS = 10_000_000, 100_000
+_STEPS_PER_MINUTE = 6000  # about what its DQN does on two cores
 
 
-class _Until(BaseCallback):
+class _TimeLimit(BaseCallback):
+    """Ends training after `seconds`."""
+
     def __init__(self, seconds: float) -> None:
         super().__init__()
-        self.seconds, self.began = seconds, time.perf_counter()
+        self.seconds, self.start = seconds, time.perf_counter()
 
     @property
-    def share(self) -> float:
-        return min(1.0, (time.perf_counter() - self.began) / self.seconds)
+    def fraction_elapsed(self) -> float:
+        return min(1.0, (time.perf_counter() - self.start) / self.seconds)
 
     def _on_step(self) -> bool:
-        return self.share < 1
+        return self.fraction_elapsed < 1
 
 
-def games(game: str, n_envs: int, seed: int, *, sticky: float = 0.0, **wrapper: Any) -> VecFrameStack:
+def make_envs(
+    game: str, n_envs: int, seed: int, *, sticky: float = 0.0, **wrapper_kwargs: Any
+) -> VecFrameStack:
     """Return Atari environments with the standard wrappers and four stacked frames."""
-    name, arguments = f"{game.title()}NoFrameskip-v4", {"repeat_action_probability": sticky}
-    return VecFrameStack(make_atari_env(name, n_envs, seed, env_kwargs=arguments, wrapper_kwargs=wrapper), 4)
+    name, env_kwargs = f"{game.title()}NoFrameskip-v4", {"repeat_action_probability": sticky}
+    return VecFrameStack(
+        make_atari_env(name, n_envs, seed, env_kwargs=env_kwargs, wrapper_kwargs=wrapper_kwargs), 4
+    )
 
 
 def dqn(game: str, seed: int, *, learning_starts: int) -> DQN:
@@ -44,28 +50,30 @@ def dqn(game: str, seed: int, *, learning_starts: int) -> DQN:
         "target_update_interval": 1000,
     }
     settings |= {"train_freq": 4, "gradient_steps": 1, "learning_starts": learning_starts}
-    return DQN("CnnPolicy", games(game, 1, seed), seed=seed, device="cpu", **settings)
+    return DQN("CnnPolicy", make_envs(game, 1, seed), seed=seed, device="cpu", **settings)
 
 
 def train(algorithm: str, game: str, seed: int, minutes: float) -> DQN | PPO:
     """Train for `minutes`, and return the model."""
-    clock = _Until(60 * minutes)
+    timer = _TimeLimit(60 * minutes)
     model: DQN | PPO
     if algorithm == "dqn":
-        model = dqn(game, seed, learning_starts=int(_STEPS_FOR_A_MINUTE * minutes * _ZOO_START / _ZOO_STEPS))
-        model.exploration_schedule = lambda _: max(0.01, 1 - 0.99 * clock.share / 0.1)
+        model = dqn(
+            game, seed, learning_starts=int(_STEPS_PER_MINUTE * minutes * _ZOO_LEARNING_STARTS / _ZOO_STEPS)
+        )
+        model.exploration_schedule = lambda _: max(0.01, 1 - 0.99 * timer.fraction_elapsed / 0.1)
     else:
         settings = {"n_steps": 128, "n_epochs": 4, "batch_size": 256, "vf_coef": 0.5, "ent_coef": 0.01}
-        settings |= {"learning_rate": lambda _: 2.5e-4 * (1 - clock.share)}
-        settings |= {"clip_range": lambda _: 0.1 * (1 - clock.share)}
-        model = PPO("CnnPolicy", games(game, 8, seed), seed=seed, device="cpu", **settings)
-    clock.began = time.perf_counter()
-    return model.learn(_ZOO_STEPS, callback=clock)
+        settings |= {"learning_rate": lambda _: 2.5e-4 * (1 - timer.fraction_elapsed)}
+        settings |= {"clip_range": lambda _: 0.1 * (1 - timer.fraction_elapsed)}
+        model = PPO("CnnPolicy", make_envs(game, 8, seed), seed=seed, device="cpu", **settings)
+    timer.start = time.perf_counter()
+    return model.learn(_ZOO_STEPS, callback=timer)
 
 
 def score(model: DQN | PPO, game: str, *, episodes: int, seed: int, sticky: float) -> float:
     """Return the mean score of whole games. Actions are not deterministic, as in RL Zoo on Atari."""
-    env, returns = games(game, 1, seed, sticky=sticky), []
+    env, returns = make_envs(game, 1, seed, sticky=sticky), []
     obs = env.reset()
     while len(returns) < episodes:
         obs, _, _, infos = env.step(model.predict(obs, deterministic=False)[0])

@@ -72,19 +72,19 @@ def best_thread_count(make_model: Callable[[], PPO | DQN]) -> int:
 def time_to_goal(name: str, seed: int, threads: int) -> dict[str, Any]:
     """Train until the task's goal or the end of the budget, and return the seconds and steps taken."""
     torch.set_num_threads(threads)
-    watch = _Watch(name, seed)
+    callback = _StopAtGoal(name, seed)
     model = build(name, seed)
-    model.learn(ZOO[name]["budget"], callback=watch)
+    model.learn(ZOO[name]["budget"], callback=callback)
     return {
         "seed": seed,
-        "arrived": watch.arrived,
-        "seconds": round(watch.seconds, 3),
-        "steps": watch.scored_at,
+        "arrived": callback.arrived,
+        "seconds": round(callback.seconds, 3),
+        "steps": callback.scored_at,
         "threads": threads,
     }
 
 
-class _Watch(BaseCallback):
+class _StopAtGoal(BaseCallback):
     """Scores the policy between rollouts with the clock stopped, and ends training at the goal."""
 
     def __init__(self, name: str, seed: int) -> None:

@@ -30,30 +30,32 @@ def train_seconds(algorithm: str, *, until: str, cold: bool = False) -> float:
     """
     with tempfile.TemporaryDirectory() as folder:
         command = [WHYRL, "train", algorithm, "cartpole", "--steps", "1e8", "--out", f"{folder}/run"]
-        variables = os.environ | ({"NUMBA_CACHE_DIR": f"{folder}/cache"} if cold else {})
+        environ = os.environ | ({"NUMBA_CACHE_DIR": f"{folder}/cache"} if cold else {})
         start = time.perf_counter()
         with subprocess.Popen(
-            command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True, env=variables
-        ) as job:
-            next(line for line in job.stdout if "steps/s" in line)
+            command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True, env=environ
+        ) as process:
+            next(line for line in process.stdout if "steps/s" in line)
             first_step = time.perf_counter() - start
             time.sleep(2)
             start = time.perf_counter()
-            job.terminate()
-            job.communicate()
+            process.terminate()
+            process.communicate()
         return first_step if until == "first step" else time.perf_counter() - start
 
 
-def report(name: str, measure: Callable[[], float], repeats: int = 5) -> None:
+def record_seconds(name: str, measure: Callable[[], float], repeats: int = 5) -> None:
     """Repeat a measurement, and record its seconds and their median."""
     seconds = [round(measure(), 3) for _ in range(repeats)]
     record("start_up", name, {"seconds": seconds, "median": median(seconds)})
 
 
 if __name__ == "__main__":
-    report("help", help_seconds)
+    record_seconds("help", help_seconds)
     for name in ("ppo", "dqn"):
         train_seconds(name, until="first step")  # warms the caches
-        report(f"{name}/first_step", partial(train_seconds, name, until="first step"))
-        report(f"{name}/exit_after_sigterm", partial(train_seconds, name, until="exit"), repeats=3)
-    report("ppo/first_step_ever", partial(train_seconds, "ppo", until="first step", cold=True), repeats=1)
+        record_seconds(f"{name}/first_step", partial(train_seconds, name, until="first step"))
+        record_seconds(f"{name}/exit_after_sigterm", partial(train_seconds, name, until="exit"), repeats=3)
+    record_seconds(
+        "ppo/first_step_ever", partial(train_seconds, "ppo", until="first step", cold=True), repeats=1
+    )

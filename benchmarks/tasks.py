@@ -1,9 +1,7 @@
-"""The control tasks, and the one scorer that both sides of a comparison go through."""
+"""The seeds, the control tasks, and the one scoring function that both sides of a comparison use."""
 
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -11,6 +9,11 @@ import numpy as np
 
 EPISODES = 100
 FIRST_SEED = 101  # Presets are tuned on seeds below 100.
+
+
+def report_seeds(count: int) -> range:
+    """Return the first `count` of the seeds that are reported."""
+    return range(FIRST_SEED, FIRST_SEED + count)
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class Task:
     @property
     def seeds(self) -> range:
         """The seeds that are reported."""
-        return range(FIRST_SEED, FIRST_SEED + self.seed_count)
+        return report_seeds(self.seed_count)
 
 
 TASKS = {
@@ -45,23 +48,17 @@ UNTIMED_TASKS = {
 }
 
 
-def first_step_at(goal: float, run: Path) -> int | None:
-    """Return the step of the run's first evaluation that reached `goal`, or None."""
-    rows = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
-    return next((row["step"] for row in rows if row.get("eval_return", goal - 1) >= goal), None)
-
-
 def score(task: Task, act: Callable[[np.ndarray], Sequence[Any]], *, key: Sequence[int]) -> float:
     """Return the mean return of `act` on Gymnasium's own environment. Each `key` gives other episodes."""
     seeds = np.random.SeedSequence(list(key)).generate_state(EPISODES)
     envs = [gymnasium.make(task.gymnasium_id, disable_env_checker=True) for _ in seeds]
-    live = {env: env.reset(seed=int(seed))[0] for env, seed in zip(envs, seeds, strict=True)}
+    running = {env: env.reset(seed=int(seed))[0] for env, seed in zip(envs, seeds, strict=True)}
     total = 0.0
-    while live:
-        for env, action in zip(list(live), act(np.stack(list(live.values()))), strict=True):
-            live[env], reward, terminated, truncated, _ = env.step(action)
+    while running:
+        for env, action in zip(list(running), act(np.stack(list(running.values()))), strict=True):
+            running[env], reward, terminated, truncated, _ = env.step(action)
             total += float(reward)
             if terminated or truncated:
-                del live[env]
+                del running[env]
                 env.close()
     return total / EPISODES

@@ -29,7 +29,7 @@ def measure(name: str, side: str) -> None:
         runs = [whyrl_presets.time_to_goal(task, env, seed) for seed in task.seeds]
     else:
         return
-    record(BENCHMARK, f"{name}/{side}", runs)
+    record(BENCHMARK, f"{name}/{side}", runs, peers=("stable-baselines3",))
 
 
 def summarize(name: str) -> None:
