@@ -3,7 +3,7 @@
     whyrl train attention-dqn examples/corridor.py:Corridor
     whyrl train ppo examples/corridor.py:Corridor --set rnn_hidden_size=64
 
-An agent that sees only the present can but guess, and earns 0 where one that remembers earns 1.
+An agent without memory can only guess, and earns 0 on average. An agent that remembers the sign earns 1.
 """
 
 import gymnasium

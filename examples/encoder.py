@@ -1,4 +1,4 @@
-"""A network of your own in front of any algorithm's heads.
+"""A feature extractor of your own, which any algorithm can use in place of its default network.
 
 whyrl train ppo cartpole --set encoder=examples/encoder.py:Residual --set encoder_args.width=32
 """

@@ -14,7 +14,7 @@ import whyrl
 
 
 class Tank(gymnasium.Env):
-    """Keep a draining tank half full. The clock plays no part."""
+    """The task is to keep a draining tank half full. The clock affects neither the level nor the reward."""
 
     observation_space = spaces.Box(np.float32([0, 0, 0]), np.float32([1.5, 0.1, 50]))
     action_space = spaces.Discrete(3)

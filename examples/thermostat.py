@@ -1,4 +1,4 @@
-"""An environment of your own: named observations in real units, actions from -1, and a mask.
+"""An environment of your own: a Dict observation in real units, actions -1, 0 and 1, and an action mask.
 
 whyrl check examples/thermostat.py:Thermostat
 whyrl train ppo examples/thermostat.py:Thermostat --env-arg target=19 --out runs/room
@@ -14,7 +14,7 @@ from gymnasium import spaces
 
 
 class Thermostat(gymnasium.Env):
-    """Each step turns a heater down, leaves it or turns it up. The room follows slowly."""
+    """Each step turns a heater down, leaves it or turns it up. The room's temperature responds slowly."""
 
     observation_space = spaces.Dict(
         {

@@ -1,4 +1,4 @@
-"""The tutorial's own commands, with its two long ones cut short."""
+"""Runs the tutorial's commands, with smaller budgets for training and for the world model."""
 
 import re
 import runpy
@@ -20,19 +20,21 @@ SHORTER = {
 def test_a_plant_goes_from_its_first_check_to_deployment(tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples/tutorial", tmp_path, dirs_exist_ok=True)
     monkeypatch.syspath_prepend(tmp_path)
-    said = {}
+    outputs = {}
 
     for line in re.findall(r"^whyrl (.*)", (tmp_path / "README.md").read_text(), re.MULTILINE):
         words, fails = shlex.split(line, comments=True), line.endswith("# fails")
         result = cli(*words, *SHORTER.get(words[0], ()))
         assert result.exit_code == 2 * fails, result.output
-        said[words[0]] = said.get(words[0], "") + result.output
-    monkeypatch.delitem(sys.modules, "plant", raising=False)  # Other tests have a namesake.
+        outputs[words[0]] = outputs.get(words[0], "") + result.output
+    monkeypatch.delitem(
+        sys.modules, "plant", raising=False
+    )  # Other tests import another module of this name.
     deployed = runpy.run_path("deploy.py")
 
-    assert "vat.kelvin is NaN" in said["check"]
-    assert re.search(r"behind the best.*\nruns/vat ", said["tournament"])
-    assert "Predicted gap" in said["explain"]
+    assert "vat.kelvin is NaN" in outputs["check"]
+    assert re.search(r"behind the best.*\nruns/vat ", outputs["tournament"])
+    assert "Predicted gap" in outputs["explain"]
     agent, plant, total = whyrl.load("runs/vat"), deployed["plant"], 0.0
     readings, _ = plant.reset(seed=0)
     for _ in range(80):

@@ -1,4 +1,4 @@
-"""A simulator as an engineer would bring it. README.md, beside it, takes it from here to deployment."""
+"""The simulator and the hand-written controller of the tutorial in README.md. Neither depends on whyrl."""
 
 from typing import Any
 
@@ -39,10 +39,10 @@ class Fermenter(gymnasium.Env):
 
     def step(self, action: int) -> tuple[dict, float, bool, bool, dict]:
         """Turn the valve, and simulate one minute."""
-        passed = 0.1 * (self.vat - self.jacket)
-        self.vat += self.watts / 10_000 - passed
+        heat_flow = 0.1 * (self.vat - self.jacket)
+        self.vat += self.watts / 10_000 - heat_flow
         self.notch += action
-        self.jacket += 2 * passed - 0.025 * self.notch * (self.jacket - COOLANT_KELVIN)
+        self.jacket += 2 * heat_flow - 0.025 * self.notch * (self.jacket - COOLANT_KELVIN)
         self.watts = float(np.clip(self.watts + self.np_random.normal(0, 100), 500, 6000))
         self.minute += 1
         reward = -abs(self.vat - self.target) - 0.02 * self.notch
@@ -63,8 +63,8 @@ class Fermenter(gymnasium.Env):
 class Held(gymnasium.ObservationWrapper):
     """The fermenter, with each missing temperature replaced by the previous reading."""
 
-    def __init__(self, **plant: float) -> None:
-        super().__init__(Fermenter(**plant))
+    def __init__(self, **kwargs: float) -> None:
+        super().__init__(Fermenter(**kwargs))
 
     def observation(self, observation: dict) -> dict:
         """Fill in the temperature if it is missing."""
