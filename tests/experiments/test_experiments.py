@@ -168,11 +168,11 @@ def test_no_run_is_lost_or_repeated_when_a_worker_or_the_job_is_killed():
         os.killpg(process.pid, signal.SIGINT)
         assert (process.wait(30), "Interrupted and saved" in process.stderr.read()) == (1, True)
     assert "interrupted" in [record_of(run["run"])["status"] for run in runs if has_trained_a_while(run)]
-    finished = cli_json(*write_job(data))["runs"]
+    finished = cli_json(*write_job(data), "--jobs=1")["runs"]
+    never_saved_early = write_job(data | {"checkpoint_seconds": 3600})
+    reference = cli_json(*never_saved_early, "--jobs=1", "--out=uninterrupted")["runs"]
 
-    for run, uninterrupted in zip(
-        finished, cli_json(*write_job(data), "--out=uninterrupted")["runs"], strict=True
-    ):
+    for run, uninterrupted in zip(finished, reference, strict=True):
         assert_same_state(run["run"], uninterrupted["run"])
         logged = [row["step"] for row in metrics_of(run["run"]) if "updates" in row]
         assert logged == sorted(set(logged))

@@ -1,17 +1,18 @@
 """Long games are played to their end, and a game that a limit stops is reported as cut off."""
 
+import numpy as np
 from helpers import cli_json, game_of
 from sample_games import LongWalk, Shuffle
 
 import whyrl
 from whyrl.players.games import FirstMovePolicy
 from whyrl.rollout.matches import play_match
-from whyrl.rollout.openings import sample_openings
+from whyrl.rollout.openings import Openings
 
 
 def play_two_games(game_class, **limit):
     game, first = game_of(game_class), FirstMovePolicy()
-    return play_match(game, first, first, sample_openings(game, 2, seed=0), **limit)
+    return play_match(game, first, first, Openings(game.start([0]), [[]], np.zeros(1)), **limit)
 
 
 def test_a_long_game_is_played_to_its_end():
