@@ -66,3 +66,20 @@ class OnlyOne(gymnasium.Env):
 
     def close(self):
         OnlyOne.is_open = False
+
+
+class OnlyOneCamera(OnlyOne):
+    """The same, seen through an image, and with no time limit of its own."""
+
+    observation_space = spaces.Box(0, 255, (8, 8, 3), np.uint8)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.image(), {}
+
+    def step(self, action):
+        _, reward, *_ = super().step(action)
+        return self.image(), reward, False, False, {}
+
+    def image(self):
+        return np.full((8, 8, 3), self.time, np.uint8)

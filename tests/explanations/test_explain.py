@@ -265,8 +265,8 @@ def test_warns_of_out_of_distribution_states_and_large_model_errors():
     usual, outlier = warnings(0), warnings(1)
 
     assert usual == ""
-    assert "unlike the model's data" in outlier
-    assert "far more wrong than usual about level'" in outlier
+    assert "out of the model's training distribution" in outlier
+    assert "prediction error for level'" in outlier
 
 
 @pytest.mark.parametrize(

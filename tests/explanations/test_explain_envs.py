@@ -7,7 +7,7 @@ import pandas
 import pytest
 from gymnasium import spaces
 from helpers import cli_json, train_tiny
-from sample_explained import Doors, OnlyOne, Orders
+from sample_explained import Doors, OnlyOne, OnlyOneCamera, Orders
 
 import whyrl
 from whyrl.core.spaces.observations import ObservationLayout
@@ -60,6 +60,17 @@ def test_single_instance_environment_is_explained(algorithm):
     if algorithm == "muzero":
         latents = cli_json("latents", run, "--episodes", 3)
         assert latents["mean_return"] == pytest.approx(whyrl.evaluate(run, episodes=3).mean_return)
+
+
+@pytest.mark.parametrize("algorithm", ["alphazero", "ppo"])
+def test_single_instance_environment_with_images_is_explained_by_saliency(algorithm):
+    run = train_tiny(algorithm, OnlyOneCamera, steps=32, max_episode_steps=5)
+
+    explanation = whyrl.explain(run.path, step=4, verify=True, html="page.html", progress=False)
+
+    assert (explanation.return_gap, explanation.data["steps"]) == (1 if explanation.action else -1, 5)
+    assert "had not ended" not in str(explanation)
+    assert Path("page.html").read_text().count("<template") == 5
 
 
 def test_explain_and_discover_accept_an_environment_instance():

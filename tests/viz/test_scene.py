@@ -1,4 +1,4 @@
-"""The renderer of scenes, and the escaping of text in pages."""
+"""Scenes in picture files and in pages, and the escaping of text in pages."""
 
 from pathlib import Path
 from xml.etree import ElementTree
@@ -7,17 +7,18 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from whyrl.viz.episode_page import StepView, episode_page
 from whyrl.viz.page import Section, page
-from whyrl.viz.renderer import scene_to_svg
-from whyrl.viz.scene import Box, Line, Picture, Scene, Text, save_scene
+from whyrl.viz.picture_file import save_scene
+from whyrl.viz.scene import Curve, Picture, Scene, Text, box
 
 MARKUP = "</svg><script>alert(1)</script> & $\\x$"
 SCENE = Scene(
     200,
     100,
     [
-        Box(0, 0, 50, 30, "#ff0000", tooltip=MARKUP),
-        Line([(0, 90), (200, 90)], "#0000ff", 6),
+        box(0, 0, 50, 30, "#ff0000", tooltip=MARKUP),
+        Curve([(0, 90), (200, 90)], "#0000ff", 6),
         Text(100, 50, "WWWW", 14, "#000000", "right"),
         Picture(150, 0, np.full((30, 50, 3), (0, 255, 0), np.uint8)),
     ],
@@ -46,10 +47,17 @@ def test_a_picture_files_name_decides_its_format(name, signature):
     assert Path(name).read_bytes().startswith(signature)
 
 
-def test_the_svg_for_a_page_keeps_text_and_tooltips_as_text():
-    svg = ElementTree.fromstring(scene_to_svg(SCENE._replace(shapes=[SCENE.shapes[0], Text(9, 9, MARKUP)])))
+def test_a_page_draws_curves_and_keeps_text_and_tooltips_as_text():
+    scene = SCENE._replace(shapes=[*SCENE.shapes[:2], Curve([(1.5, 2)], "red"), Text(9, 9, MARKUP)])
+    step = StepView(0, 1.0, np.zeros((4, 4, 3), np.uint8), {}, "", None, {"why": []}, {"why": scene})
 
-    assert [svg.findtext(f".//{{*}}{tag}") for tag in ("title", "text")] == [MARKUP, MARKUP]
+    html = episode_page("", "", [step], initial_step=0, important_steps=[], fps=1)
+
+    svg = ElementTree.fromstring(html.partition("<figure>")[2].partition("</figure>")[0])
+    assert [svg.findtext(f".//{tag}") for tag in ("title", "text")] == [MARKUP, MARKUP]
+    outline, *lines = (path.attrib["d"].strip() for path in svg.iter("path"))
+    assert outline.startswith("M7,0Q7,0 43,0 50,0 50,7")
+    assert lines == ["M0,90L200,90", "M1.5,2L1.5,2"]
 
 
 def test_a_page_escapes_all_text():

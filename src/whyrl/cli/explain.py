@@ -75,13 +75,13 @@ def command(
     session = ExplainSession(
         agent,
         env,
-        question={
-            "horizon": horizon,
-            "threshold": threshold,
-            "rewards": reward or (),
-            "minimal": minimal,
-            "seed": seed,
-        },
+        horizon=horizon,
+        threshold=threshold,
+        rewards=reward or (),
+        minimal=minimal,
+        seed=seed,
+        verify=verify,
+        moments=moments,
         step=step,
         why_not=why_not,
         moves=moves,
@@ -92,16 +92,15 @@ def command(
         simulations=simulations,
         refit=refit,
         allow_import=allow_import,
-        progress=sys.stderr,
     )
     if fit_only:
         return CommandResult(*session.describe_model())
     has_question = step is not None or why_not is not None or verify or moments or html or moves
     is_terminal = sys.stdin.isatty() and sys.stdout.isatty()
     if interactive or (is_terminal and not has_question and not as_json):
-        reports = run_interactive(session, Terminal(), step=step or 0, seed=seed)
+        reports = run_interactive(session, Terminal())
         return CommandResult({"answers": [report.to_json() for report in reports]}, "")
-    report = session.explain(step, why_not, verify=verify, moments=moments)
+    report = session.explain(session.question)
     files = {"Picture": report.picture, "Page": report.page}
     file_lines = [f"{label}: {path}" for label, path in files.items() if path]
     return CommandResult(report.to_json(), "\n".join([report.to_text(), *file_lines]))

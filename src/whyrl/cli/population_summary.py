@@ -9,7 +9,8 @@ from whyrl.core.intervals import MIN_SCORES
 from whyrl.evaluation.population import POPULATION_METRICS
 from whyrl.runs.files import atomic_write
 from whyrl.viz.bars import bars_scene, text_bar
-from whyrl.viz.scene import save_scene, stack_scenes
+from whyrl.viz.picture_file import save_scene
+from whyrl.viz.scene import stack_scenes
 
 _BAR_WIDTH = 30
 

@@ -3,7 +3,7 @@
 Throughout, a *gap* is the return of the chosen action minus the return of an alternative action.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated, Any, Protocol
@@ -134,6 +134,26 @@ class ImportantStep:
     importance: float
 
 
+@dataclass(frozen=True)
+class Importance:
+    """How much the choice of action matters at each step of an episode."""
+
+    by_step: np.ndarray  # [episode length]
+    notes: Sequence[str] = ()  # sentences on the steps that were not examined
+    min_distance: int = 5  # between two of the `top_steps`
+    meaning: str = "A single action changes the return"  # what is measured, as the start of a sentence
+
+    def top_steps(self) -> list[ImportantStep]:
+        """Return up to three steps of the highest positive importance, highest first."""
+        steps: list[int] = []
+        for step in np.argsort(-self.by_step, kind="stable").tolist():
+            if len(steps) == _NUM_IMPORTANT_STEPS:
+                break
+            if self.by_step[step] > 0 and all(abs(step - other) >= self.min_distance for other in steps):
+                steps.append(step)
+        return [ImportantStep(step, float(self.by_step[step])) for step in steps]
+
+
 class Answer(Protocol):
     """What the answers of all explainers have in common."""
 
@@ -142,20 +162,5 @@ class Answer(Protocol):
         """The step and the action."""
 
     @property
-    def chain(self) -> Chain:
-        """The causal chain. It is empty for explainers that have none."""
-
-    @property
     def comparison(self) -> Comparison | None:
         """The comparison with an alternative action, if one was asked for."""
-
-
-def most_important_steps(importance: np.ndarray, *, min_distance: int = 5) -> list[ImportantStep]:
-    """Return up to three steps of the highest positive `importance`, at least `min_distance` apart."""
-    steps: list[int] = []
-    for step in np.argsort(-importance, kind="stable").tolist():
-        if len(steps) == _NUM_IMPORTANT_STEPS:
-            break
-        if importance[step] > 0 and all(abs(step - other) >= min_distance for other in steps):
-            steps.append(step)
-    return [ImportantStep(step, float(importance[step])) for step in steps]

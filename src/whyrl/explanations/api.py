@@ -90,28 +90,8 @@ def explain(
         allow_import: Whether to import code that only the agent's files name. Use it only if you trust them.
         progress: Whether to show progress, or a text stream to show it on.
     """
-    session = ExplainSession(
-        agent,
-        env,
-        question={
-            "horizon": horizon,
-            "threshold": threshold,
-            "rewards": rewards,
-            "minimal": minimal,
-            "seed": seed,
-        },
-        step=step,
-        why_not=why_not,
-        moves=moves,
-        html=html,
-        picture=picture,
-        env_args=env_args,
-        settings=settings,
-        refit=refit,
-        allow_import=allow_import,
-        progress=progress,
-    )
-    data = session.explain(step, why_not, verify=verify, moments=moments).to_json()
+    session = ExplainSession(**locals())  # It takes the same arguments.
+    data = session.explain(session.question).to_json()
     return Explanation(
         step=data["step"],
         action=data["action"],

@@ -63,11 +63,6 @@ class ExplainContext:
         """Whether the policy searches from snapshots of the real environment, which imagined states lack."""
         return self.search_rules is not None and self.env_factory.rules is not None
 
-    @property
-    def search_shares_env(self) -> bool:
-        """Whether the search steps the environment's only instance, in which the episode is played too."""
-        return self.plans_from_snapshots and self.env_factory.single_instance is not None
-
     def effective_horizon(self, min_steps: int) -> float:
         """Return the number of steps after which the discount is negligible, and at least `min_steps`."""
         return effective_horizon(self.gamma, min_steps)

@@ -2,8 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 from whyrl.agents.algorithm import Algorithm
 from whyrl.catalog.algorithms import ALGORITHMS, find_algorithm
@@ -24,8 +23,7 @@ from whyrl.runs.trained_agent import TrainedAgent
 from whyrl.viz.progress import ProgressDisplay
 
 
-@dataclass(frozen=True, kw_only=True)
-class ExplainRequest:
+class ExplainRequest(NamedTuple):
     """Everything that an explainer may be built from."""
 
     player: ExplainedPlayer
@@ -34,17 +32,13 @@ class ExplainRequest:
     question: Question
     settings: ExplainSettings
     user_settings: Mapping[str, Any]  # only the settings that the user gave
-    step: Any  # `step` and `why_not` are as the user gave them, and not yet validated.
-    why_not: Any
-    moves: str | None
-    refit: bool
     progress: bool | TextIO
 
 
 def make_explainer(request: ExplainRequest) -> Explainer:
     """Return an explainer that has played its episode, or raise InputError if none suits the player."""
     kind = request.eval_setup.env_factory.task.kind
-    if request.moves and kind is not TaskKind.TURN_BASED_GAME:
+    if request.question.moves and kind is not TaskKind.TURN_BASED_GAME:
         raise InputError(
             f"{request.eval_setup.settings.env} has one player, so it takes no moves. Choose a seed instead."
         )
@@ -57,12 +51,12 @@ def _single_agent_explainer(request: ExplainRequest) -> Explainer:
     has_fixed_variables = not observations.images and not any(leaf.convert for leaf in observations.leaves)
     if isinstance(player, TrainedAgent) and (player.settings.is_recurrent or not has_fixed_variables):
         _warn_of_unused_options(request, used_settings={"max_episode_steps", "gamma"})
-        return SaliencyExplainer(player, eval_setup, request.question, request.settings, request.step)
-    cache = ModelCache(player, eval_setup, request.detector, request.user_settings, refit=request.refit)
+        return SaliencyExplainer(player, eval_setup, request.question, request.settings)
+    cache = ModelCache(
+        player, eval_setup, request.detector, request.user_settings, refit=request.question.refit
+    )
     with contextlib.closing(ProgressDisplay.on(request.progress)) as display:
-        return WorldModelExplainer(
-            cache, request.question, display, step=request.step, why_not=request.why_not
-        )
+        return WorldModelExplainer(cache, request.question, display)
 
 
 def _turn_based_explainer(request: ExplainRequest) -> Explainer:
@@ -75,7 +69,6 @@ def _turn_based_explainer(request: ExplainRequest) -> Explainer:
         make_policy(agent, eval_setup.env_factory, [0]),
         eval_setup,
         request.question,
-        moves=request.moves,
         has_stale_values=request.detector.stale_values_warning is not None,
     )
 
@@ -110,7 +103,7 @@ def _require_agent(
 
 def _warn_of_unused_options(request: ExplainRequest, *, used_settings: set[str]) -> None:
     question = request.question
-    if question.rewards or question.minimal or request.refit or set(request.user_settings) - used_settings:
+    if question.rewards or question.minimal or question.refit or set(request.user_settings) - used_settings:
         notice(
             "This agent is explained without a world model, "
             "so options of the model and of the causal chain have no effect."

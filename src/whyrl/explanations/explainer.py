@@ -8,7 +8,9 @@ import numpy as np
 
 from whyrl.core.errors import InputError, short_repr
 from whyrl.evaluation.setup import EvalSetup
-from whyrl.explanations.answers import Answer, ImportantStep
+from whyrl.evaluation.video import VideoRecorder
+from whyrl.explanations.answers import Answer, Importance
+from whyrl.players.raw_actions import ReplayPolicy
 from whyrl.runs.trained_agent import TrainedAgent
 
 
@@ -29,14 +31,8 @@ class Explainer(Protocol):
     def describe_step(self, step: int) -> str:
         """Return a short summary of the observation and the action at `step`, in rich's markup."""
 
-    def importance(self) -> np.ndarray:
-        """Return [episode_length]: how much the choice of action matters at each step."""
-
-    def important_steps(self) -> list[ImportantStep]:
-        """Return the few most important steps, highest first."""
-
-    def describe_important_steps(self) -> list[str]:
-        """Return a sentence on the most important steps, then any on steps that were not considered."""
+    def importance(self) -> Importance:
+        """Return how much the choice of action matters at each step."""
 
     def is_chosen(self, step: int, action: Any) -> bool:
         """Return whether the agent chose `action` at `step`. Raise InputError if it is unknown or illegal."""
@@ -61,6 +57,14 @@ def episode_title(eval_setup: EvalSetup) -> str:
     if isinstance(player, TrainedAgent):
         return f"The {player.settings.algorithm_label} agent in {env_name}"
     return f"The policy in {env_name}"
+
+
+def replay_frames(
+    eval_setup: EvalSetup, seed: int, raw_actions: Sequence[Any]
+) -> tuple[Iterator[np.ndarray], float]:
+    """Return a frame from before each of the actions of the episode of `seed`, and the frames per second."""
+    recorder = VideoRecorder(eval_setup.env_factory, eval_setup.env_spaces)
+    return recorder.frames(ReplayPolicy(raw_actions), seed, max_frames=len(raw_actions)), recorder.fps
 
 
 def require_step(step: Any, episode_length: int) -> int:

@@ -5,6 +5,7 @@ import re
 from whyrl.core.errors import InputError, short_repr
 from whyrl.explanations.explainer import require_step
 from whyrl.explanations.render.report import Report
+from whyrl.explanations.render.text import describe_importance
 from whyrl.explanations.session import ExplainSession
 from whyrl.play.terminal import Quit, Terminal
 
@@ -33,15 +34,15 @@ _ALIASES = {
 }
 
 
-def run_interactive(session: ExplainSession, terminal: Terminal, *, step: int, seed: int) -> list[Report]:
+def run_interactive(session: ExplainSession, terminal: Terminal) -> list[Report]:
     """Read and run commands until the user quits, and return the reports that were printed."""
-    explainer = session.explainer
+    explainer, question, seed = session.explainer, session.question, session.question.seed
     reports: list[Report] = []
     terminal.print(
         f"{explainer.title}: {explainer.episode_length:,} steps. "
         "Press Enter for the next step, type why to explain it, or help for the other commands."
     )
-    step, shown_step = require_step(step, explainer.episode_length), None
+    step, shown_step = require_step(question.step or 0, explainer.episode_length), None
     while True:
         if step != shown_step:
             terminal.print_markup(explainer.describe_step(step), padded=False)
@@ -66,10 +67,16 @@ def run_interactive(session: ExplainSession, terminal: Terminal, *, step: int, s
             elif command in ("why not", "verify") or (command == "why" and not argument):
                 if command == "why not" and not argument:
                     raise InputError("Name the other action: why not ACTION.")
-                reports.append(session.explain(step, argument or None, verify=command == "verify"))
+                asked = {
+                    "step": step,
+                    "why_not": argument or None,
+                    "verify": command == "verify",
+                    "moments": False,
+                }
+                reports.append(session.explain(question.model_copy(update=asked)))
                 terminal.print(reports[-1].to_text())
             elif command == "moments":
-                terminal.print("\n".join(explainer.describe_important_steps()))
+                terminal.print("\n".join(describe_importance(explainer.importance())))
             elif command == "help":
                 terminal.print(HELP)
             else:

@@ -30,8 +30,8 @@ from whyrl.viz.progress import ProgressDisplay
 class ExplainSession:
     """An agent, its environment and its explainer, ready for questions.
 
-    The arguments are those of `whyrl.explain`, with the fields of `Question` gathered in `question`. `step`
-    and `why_not` are given here only so that bad ones are refused before a world model is fitted.
+    It takes the arguments of `whyrl.explain`, and the number of `simulations` for an agent that searches. A
+    bad question is refused here, before a world model is fitted.
     """
 
     @inference_threads()
@@ -40,20 +40,16 @@ class ExplainSession:
         agent: PlayerLike,
         env: Any = None,
         *,
-        question: Mapping[str, Any] | None = None,
-        step: Any = None,
-        why_not: Any = None,
-        moves: str | None = None,
         html: str | os.PathLike[str] | None = None,
         picture: str | os.PathLike[str] | None = None,
         env_args: Mapping[str, Any] | None = None,
         settings: Mapping[str, Any] | None = None,
-        refit: bool = False,
         allow_import: bool = False,
         progress: bool | TextIO = True,
         simulations: int | None = None,
+        **question: Any,
     ) -> None:
-        valid_question = validate_fields(Question, question or {}, owner="explain")
+        self.question = validate_fields(Question, question, owner="explain")
         valid_settings = validate_fields(ExplainSettings, settings or {}, owner="explain")
         self._page_path = None if html is None else Path(html)
         self._picture_path = None if picture is None else Path(picture)
@@ -70,40 +66,27 @@ class ExplainSession:
         eval_setup = EvalSetup(player, env, env_args or {}, overrides, allow_import=allow_import)
         detector = EnvChangeDetector(player, eval_setup)
         self._stale_values_warning, self._progress = detector.stale_values_warning, progress
-        self.explainer = make_explainer(
-            ExplainRequest(
-                player=player,
-                eval_setup=eval_setup,
-                detector=detector,
-                question=valid_question,
-                settings=valid_settings,
-                user_settings=settings or {},
-                step=step,
-                why_not=why_not,
-                moves=moves,
-                refit=refit,
-                progress=progress,
-            )
+        request = ExplainRequest(
+            player, eval_setup, detector, self.question, valid_settings, settings or {}, progress
         )
+        self.explainer = make_explainer(request)
 
     @inference_threads()
-    def explain(
-        self, step: int | None, why_not: Any, *, verify: bool = False, moments: bool = False
-    ) -> Report:
-        """Explain `step`, or by default the most important one, and write the picture and the page if asked.
+    def explain(self, question: Question) -> Report:
+        """Answer the `step`, `why_not`, `verify` and `moments` of a question, and write any picture and page.
 
-        `moments` adds the list of the most important steps. The page is written only for the first question.
+        The page is written only for the first question.
         """
         explainer = self.explainer
+        step = explainer.default_step if question.step is None else question.step
+        lists_important_steps = question.moments or step is None or self._page_path is not None
         if step is None:
-            step = explainer.default_step
-        important_steps = explainer.important_steps() if moments or step is None or self._page_path else None
-        if step is None:
-            step = self._most_important_step(why_not)
-        report = Report.from_answer(explainer.answer(step, why_not, verify=verify))
-        if important_steps is not None:
-            report.important_steps = important_steps
-            report.sentences[text.MOMENTS] = explainer.describe_important_steps()
+            step = self._most_important_step(question.why_not)
+        report = Report.from_answer(explainer.answer(step, question.why_not, verify=question.verify))
+        if lists_important_steps:
+            importance = explainer.importance()
+            report.important_steps = importance.top_steps()
+            report.sentences[text.MOMENTS] = text.describe_importance(importance)
         if self._stale_values_warning:
             report.stale_values_warning = self._stale_values_warning
             report.sentences[text.TRUST].append(f"Warning: {self._stale_values_warning}")
@@ -112,7 +95,7 @@ class ExplainSession:
             report.picture = str(self._picture_path)
         if self._page_path:
             with contextlib.closing(ProgressDisplay.on(self._progress)) as display:
-                write_page(self._page_path, explainer, report, display, why_not=why_not, verify=verify)
+                write_page(self._page_path, explainer, report, question, display)
             report.page, self._page_path = str(self._page_path), None
         return report
 
@@ -130,7 +113,7 @@ class ExplainSession:
     def _most_important_step(self, why_not: Any) -> int:
         """Return the most important step at which `why_not` is legal, and if possible was not chosen."""
         steps_where_chosen, errors = [], []
-        for step in np.argsort(-self.explainer.importance(), kind="stable").tolist():
+        for step in np.argsort(-self.explainer.importance().by_step, kind="stable").tolist():
             try:
                 if why_not is None or not self.explainer.is_chosen(step, why_not):
                     return step

@@ -11,15 +11,21 @@ DEFAULT_GAMMA = 0.99
 
 
 class Question(BaseModel):
-    """The episode to explain, and the options that shape the causal chain."""
+    """What the user asks about. `whyrl.explain` documents each field."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
-    horizon: Int = Field(default=5, ge=1, le=100)  # the steps that the chain covers
-    threshold: Float = Field(default=0.1, ge=0, le=1)  # the smallest fraction of an effect that makes a link
-    rewards: tuple[str, ...] = ()  # the reward terms that the chain leads to; all if empty
-    minimal: bool = False  # leave out the middle of the chain
+    step: Any = None  # `step` and `why_not` can be validated only against an episode.
+    why_not: Any = None
+    horizon: Int = Field(default=5, ge=1, le=100)
+    threshold: Float = Field(default=0.1, ge=0, le=1)
+    rewards: tuple[str, ...] = ()
+    minimal: bool = False
+    verify: bool = False
+    moments: bool = False
     seed: Int = Field(default=0, ge=0, lt=2**63)
+    moves: str | None = None
+    refit: bool = False
 
     @field_validator("rewards", mode="before")
     @classmethod

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from whyrl.core.colours import BLUE, GREY, INK, ORANGE
-from whyrl.viz.scene import CHAR_WIDTH, Line, Scene, Shape, Text
+from whyrl.viz.scene import CHAR_WIDTH, Curve, Scene, Shape, Text
 
 _WIDTH, _ROW_HEIGHT, _FONT_SIZE = 760, 18, 12
 _VALUE_LABEL_WIDTH = 50
@@ -27,16 +27,16 @@ def bars_scene(
     def to_x(value: float) -> float:
         return left + (_WIDTH - _VALUE_LABEL_WIDTH - left) * (value - low) / (high - low or 1)
 
-    shapes: list[Shape] = [Line([(to_x(0), 0), (to_x(0), height)], GREY)]
+    shapes: list[Shape] = [Curve([(to_x(0), 0), (to_x(0), height)], GREY)]
     for row, (name, value) in enumerate(values.items()):
         y = _ROW_HEIGHT * (row + 0.5)
         start, end = spans[name]
         shapes.append(Text(left - 8, y, name, _FONT_SIZE, align="right"))
         shapes.append(
-            Line([(to_x(0), y), (to_x(value), y)], ORANGE if value < 0 else BLUE, 0.65 * _ROW_HEIGHT)
+            Curve([(to_x(0), y), (to_x(value), y)], ORANGE if value < 0 else BLUE, 0.65 * _ROW_HEIGHT)
         )
         if start < end:
-            shapes.append(Line([(to_x(start), y), (to_x(end), y)], INK))
+            shapes.append(Curve([(to_x(start), y), (to_x(end), y)], INK))
         shapes.append(Text(to_x(max(end, value, 0)) + 6, y, format_value(value), _FONT_SIZE - 1))
     return Scene(_WIDTH, height, shapes)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from whyrl.core.colours import BLUE, DARK_GREY, GREEN, GREY, INK, ORANGE, PALE_BLUE, PALE_GREEN, PALE_GREY
-from whyrl.viz.scene import CHAR_WIDTH, Box, Line, Point, Scene, Shape, Text, truncate
+from whyrl.viz.scene import CHAR_WIDTH, Curve, Point, Scene, Shape, Text, arrow_head, box, truncate
 
 _ROW_HEIGHT, _COLUMN_WIDTH, _HEADER_HEIGHT = 38, 142, 26
 _NODE_WIDTH, _NODE_HEIGHT, _ARROW_HEAD_LENGTH = 82, 24, 7
@@ -36,7 +36,7 @@ def chain_scene(
     """Return the drawing of a causal chain over the variables `names`, with `legend` below it."""
     names = [truncate(name, _MAX_NAME_LENGTH) for name in names]
     last_step = max(node.step for node in nodes)
-    left = 24 + 13 * CHAR_WIDTH * max(map(len, names))
+    left = 24 + round(13 * CHAR_WIDTH * max(map(len, names)))
     right = left + _COLUMN_WIDTH * last_step + _NODE_WIDTH + 34
     bottom = _HEADER_HEIGHT + _ROW_HEIGHT * len(names)
 
@@ -44,7 +44,7 @@ def chain_scene(
     for row, name in enumerate(names):
         top = _HEADER_HEIGHT + _ROW_HEIGHT * row
         if row % 2 == 0:
-            shapes.append(Box(0, top, right, _ROW_HEIGHT, PALE_GREY))
+            shapes.append(box(0, top, right, _ROW_HEIGHT, PALE_GREY))
         shapes.append(Text(10, top + _ROW_HEIGHT / 2, name, 13))
     for step in range(last_step + 1):
         x = left + _COLUMN_WIDTH * step + _NODE_WIDTH / 2
@@ -55,11 +55,12 @@ def chain_scene(
         (left + _COLUMN_WIDTH * node.step, _HEADER_HEIGHT + _ROW_HEIGHT * (node.row + 0.5)) for node in nodes
     ]
     for edge in sorted(edges, key=lambda edge: abs(edge.weight)):  # The strongest are drawn on top.
-        shapes.append(_arrow(edge, positions[edge.parent], positions[edge.child]))
+        curve = _edge_curve(edge, positions[edge.parent], positions[edge.child])
+        shapes += [curve, arrow_head(curve)]
     for node, (x, y) in zip(nodes, positions, strict=True):
         fill, outline, text_colour = _node_colours(node)
         label = truncate(node.label, _MAX_LABEL_LENGTH)
-        shapes.append(Box(x, y - _NODE_HEIGHT / 2, _NODE_WIDTH, _NODE_HEIGHT, fill, outline, node.tooltip))
+        shapes.append(box(x, y - _NODE_HEIGHT / 2, _NODE_WIDTH, _NODE_HEIGHT, fill, outline, node.tooltip))
         shapes.append(Text(x + _NODE_WIDTH / 2, y, label, 12, text_colour, "center"))
     shapes.append(Text(0, bottom + 16, legend, 12, DARK_GREY))
     return Scene(max(right, 12 * CHAR_WIDTH * 0.9 * len(legend)), bottom + 28, shapes)
@@ -71,7 +72,7 @@ def _column_heading(step: int) -> str:
     return "+1 step" if step == 1 else f"+{step} steps"
 
 
-def _arrow(edge: ChainEdge, parent: Point, child: Point) -> Line:
+def _edge_curve(edge: ChainEdge, parent: Point, child: Point) -> Curve:
     x, y = parent[0] + _NODE_WIDTH, parent[1]
     child_x, child_y = child
     if child_x < x:  # Both are in one column, as when a reward depends on a state of its own step.
@@ -82,9 +83,9 @@ def _arrow(edge: ChainEdge, parent: Point, child: Point) -> Line:
         end = child_x - _ARROW_HEAD_LENGTH
         points = [(x, y), (middle, y), (middle - _ARROW_HEAD_LENGTH, child_y), (end, child_y)]
     if edge.weight == 0:
-        return Line(points, GREY, is_dashed=True, is_arrow=True, tooltip=edge.tooltip)
+        return Curve(points, GREY, is_dashed=True, degree=3, tooltip=edge.tooltip)
     colour = BLUE if edge.weight > 0 else ORANGE
-    return Line(points, colour, 1 + 1.6 * abs(edge.weight), is_arrow=True, tooltip=edge.tooltip)
+    return Curve(points, colour, round(1 + 1.6 * abs(edge.weight), 1), degree=3, tooltip=edge.tooltip)
 
 
 def _node_colours(node: ChainNode) -> tuple[str, str, str]:

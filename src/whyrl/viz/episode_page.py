@@ -24,7 +24,7 @@ class StepView(NamedTuple):
     headline: str
     verdict: str | None  # whether the chosen action was better than the alternative
     sections: Mapping[str, Sequence[str]]  # sentences by heading
-    scenes: Mapping[str, Scene | None]  # drawings by heading
+    scenes: Mapping[str, Scene]  # drawings by heading
 
 
 def episode_page(
@@ -33,12 +33,10 @@ def episode_page(
     steps: Iterable[StepView],
     *,
     initial_step: int,
-    decisive_steps: Sequence[int],
+    important_steps: Sequence[int],
     fps: float,
 ) -> str:
     """Return the page of consecutive `steps`. It opens at `initial_step`, and plays at `fps` or slower."""
-    from whyrl.viz.renderer import scene_to_svg  # It imports matplotlib, which is slow.
-
     encoded_steps = [_with_encoded_frame(step) for step in steps]
     max_importance = max(step["importance"] for step in encoded_steps) or 1
     return render(
@@ -48,9 +46,8 @@ def episode_page(
         steps=encoded_steps,
         importance_bars=[step["importance"] / max_importance for step in encoded_steps],
         initial_step=initial_step,
-        decisive_steps=decisive_steps,
+        important_steps=important_steps,
         delay_ms=round(1000 / min(fps, _MAX_FPS)),
-        scene_to_svg=scene_to_svg,
     )
 
 

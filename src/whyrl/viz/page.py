@@ -3,9 +3,11 @@
 import base64
 import functools
 from collections.abc import Iterable
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from whyrl.core import colours
+from whyrl.viz.scene import Curve, Point
 
 if TYPE_CHECKING:
     import jinja2
@@ -47,6 +49,15 @@ def png_data_url(png: bytes) -> str:
     return f"data:image/png;base64,{base64.b64encode(png).decode()}"
 
 
+@functools.lru_cache(maxsize=1024)  # Most boxes, arrows and axes are in the same place at every step.
+def _path_data(points: tuple[Point, ...], degree: int) -> str:
+    """Return the `d` attribute of the SVG path of a curve."""
+    command = {1: "L", 2: "Q", 3: "C"}[degree]
+    # One formatting operation for the whole curve is several times as quick as one for each point.
+    template = f"M%.5g,%.5g{command}" + "%.5g,%.5g " * len(points[1:] or points)
+    return template % tuple(chain(points[0], *(points[1:] or points)))
+
+
 @functools.cache
 def _environment() -> "jinja2.Environment":
     import jinja2
@@ -59,4 +70,6 @@ def _environment() -> "jinja2.Environment":
         keep_trailing_newline=True,
     )
     environment.filters["png_data_url"] = png_data_url
+    environment.filters["path_data"] = lambda points, degree: _path_data(tuple(points), degree)
+    environment.tests["curve"] = lambda shape: isinstance(shape, Curve)
     return environment

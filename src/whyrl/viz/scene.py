@@ -1,8 +1,11 @@
-"""A drawing as a list of shapes, which can go on a page or into a picture file. y runs downward."""
+"""A drawing as a list of curves and texts, for a page or a picture file. y runs downward.
 
+Boxes and arrows are built from curves here, so that they look the same in every format.
+"""
+
+import math
 import textwrap
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,20 +17,9 @@ CHAR_WIDTH = 0.6  # the rough width of a character, as a fraction of the font si
 
 _MARGIN, _MIN_WIDTH = 16, 700
 _CAPTION_SIZE, _CAPTION_LINE_HEIGHT = 14, 21
+_CORNER_RADIUS = 7
 
 Point = tuple[float, float]
-
-
-class Box(NamedTuple):
-    """A rectangle with rounded corners, whose top left corner is at (x, y)."""
-
-    x: float
-    y: float
-    width: float
-    height: float
-    fill: str
-    edge: str = "none"
-    tooltip: str = ""
 
 
 class Text(NamedTuple):
@@ -41,14 +33,15 @@ class Text(NamedTuple):
     align: str = "left"  # which part of it is at x: left, center or right
 
 
-class Line(NamedTuple):
-    """A line through points, or an arrow."""
+class Curve(NamedTuple):
+    """A line through points, or a series of Bézier curves with those control points."""
 
     points: Sequence[Point]
     colour: str
     width: float = 1
+    fill: str = "none"
+    degree: int = 1  # 1 for straight segments, 2 for quadratic curves, 3 for cubic ones
     is_dashed: bool = False
-    is_arrow: bool = False  # An arrow's four points are a cubic Bézier curve, with a head at the last.
     tooltip: str = ""
 
 
@@ -60,7 +53,7 @@ class Picture(NamedTuple):
     pixels: np.ndarray  # [height, width, 3]
 
 
-Shape = Box | Text | Line | Picture
+Shape = Text | Curve | Picture
 
 
 class Scene(NamedTuple):
@@ -69,6 +62,31 @@ class Scene(NamedTuple):
     width: float
     height: float
     shapes: Sequence[Shape]
+
+
+def box(
+    left: float, top: float, width: float, height: float, fill: str, outline: str = "none", tooltip: str = ""
+) -> Curve:
+    """Return a rectangle with rounded corners."""
+    right, bottom, radius = left + width, top + height, _CORNER_RADIUS
+    # Clockwise. Each row is a side, which is straight since its control point is in line, and then a corner.
+    points = [
+        (left + radius, top),
+        *((left + radius, top), (right - radius, top), (right, top), (right, top + radius)),
+        *((right, top + radius), (right, bottom - radius), (right, bottom), (right - radius, bottom)),
+        *((right - radius, bottom), (left + radius, bottom), (left, bottom), (left, bottom - radius)),
+        *((left, bottom - radius), (left, top + radius), (left, top), (left + radius, top)),
+    ]
+    return Curve(points, outline, fill=fill, degree=2, tooltip=tooltip)
+
+
+def arrow_head(curve: Curve) -> Curve:
+    """Return the triangle that makes an arrow of a curve."""
+    (previous_x, previous_y), (x, y) = curve.points[-2:]
+    size, angle = 3 + 0.6 * curve.width, math.atan2(y - previous_y, x - previous_x)
+    dx, dy = size * math.cos(angle), size * math.sin(angle)
+    corners = [(x + 1.5 * dx, y + 1.5 * dy), (x - dy, y + dx), (x + dy, y - dx)]
+    return Curve(corners, "none", fill=curve.colour)
 
 
 def truncate(text: str, max_length: int) -> str:
@@ -93,14 +111,7 @@ def stack_scenes(captions: Sequence[str], scenes: Sequence[Scene]) -> Scene:
     return Scene(width + 2 * _MARGIN, top, shapes)
 
 
-def save_scene(path: Path, scene: Scene) -> None:
-    """Write a scene to a picture file, in the format that the file's name ends in."""
-    from whyrl.viz.renderer import write_picture_file  # It imports matplotlib, which is slow.
-
-    write_picture_file(path, scene)
-
-
 def _shifted(shape: Shape, dx: float, dy: float) -> Shape:
-    if isinstance(shape, Line):
+    if isinstance(shape, Curve):
         return shape._replace(points=[(x + dx, y + dy) for x, y in shape.points])
     return shape._replace(x=shape.x + dx, y=shape.y + dy)

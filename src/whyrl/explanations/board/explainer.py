@@ -12,26 +12,22 @@ from rich.markup import escape
 from whyrl.core.errors import InputError, short_repr
 from whyrl.core.protocols import Policy
 from whyrl.evaluation.setup import EvalSetup
-from whyrl.evaluation.video import VideoRecorder
 from whyrl.explanations.actions import IllegalAction
 from whyrl.explanations.answers import (
     Chain,
     Comparison,
     Decision,
-    ImportantStep,
+    Importance,
     Link,
     Node,
     Preferences,
     Verdict,
-    most_important_steps,
 )
 from whyrl.explanations.board.answer import AlternativeLine, BoardAnswer, BoardVerification, Line
 from whyrl.explanations.board.lines import LinePlayer, Ply
-from whyrl.explanations.explainer import episode_title, require_step
-from whyrl.explanations.render import text
+from whyrl.explanations.explainer import episode_title, replay_frames, require_step
 from whyrl.explanations.settings import Question
 from whyrl.play.terminal import parse_move
-from whyrl.players.raw_actions import ReplayPolicy
 from whyrl.rollout.openings import sample_openings
 
 _RANDOM_OPENING_MOVES = 2
@@ -45,7 +41,7 @@ _UNFINISHED_DOUBT = "The game was stopped before its end, so playing it out give
 class BoardExplainer:
     """Explains one game in which the agent plays both sides.
 
-    The game opens with the user's `moves` if there are any, else with random moves unless the seed is 0.
+    The game opens with the question's `moves` if there are any, else with random moves unless the seed is 0.
     `has_stale_values` says that the agent was trained in a different version of the game.
     """
 
@@ -55,7 +51,6 @@ class BoardExplainer:
         eval_setup: EvalSetup,
         question: Question,
         *,
-        moves: str | None,
         has_stale_values: bool,
     ) -> None:
         assert eval_setup.env_factory.game is not None
@@ -63,7 +58,7 @@ class BoardExplainer:
         self._horizon, self._has_stale_values = question.horizon, has_stale_values
         self._move_limit = eval_setup.env_factory.max_episode_steps or self._game.move_limit
         # Spaces, commas and semicolons separate moves, except inside parentheses as in x(1,2).
-        self._opening_texts = re.findall(r"(?:\([^()]*\)|[^\s,;])+", moves or "")
+        self._opening_texts = re.findall(r"(?:\([^()]*\)|[^\s,;])+", question.moves or "")
         self.title, self.page_note = episode_title(eval_setup), ""
         if self._game.draw(self._game.start([0])) is not None:
             self.page_note = "{} is blue, and {} amber.".format(*self._game.seat_names)
@@ -99,21 +94,14 @@ class BoardExplainer:
         caption = f"step {step}  {self._seat_name(ply)} plays {self._move_name(ply)}"
         return f"{self._game.show(ply.position, previous)}\n\n{escape(caption)}"
 
-    def importance(self) -> np.ndarray:
+    def importance(self) -> Importance:
         """Return, for each move, the difference between the two highest Q-values that the search found."""
         q_values = (ply.search["q_values"] for ply in self._plies)
-        return np.array([np.ptp(np.sort(values[np.isfinite(values)])[-2:]) for values in q_values])
-
-    def important_steps(self) -> list[ImportantStep]:
-        """Return the few most important moves."""
-        return most_important_steps(self.importance(), min_distance=1)
-
-    def describe_important_steps(self) -> list[str]:
-        """Return a sentence on the most important moves, and a note if the game was stopped."""
-        sentences = [text.describe_important_steps(self.important_steps())]
-        if not self._lines.ends_game(self._plies):
-            sentences.append(f"The game was stopped after {self.episode_length:,} moves.")
-        return sentences
+        action_gaps = np.array([np.ptp(np.sort(values[np.isfinite(values)])[-2:]) for values in q_values])
+        stopped = f"The game was stopped after {self.episode_length:,} moves."
+        return Importance(
+            action_gaps, [] if self._lines.ends_game(self._plies) else [stopped], min_distance=1
+        )
 
     def is_chosen(self, step: int, action: Any) -> bool:
         """Return whether the search chose `action` at `step`."""
@@ -128,6 +116,7 @@ class BoardExplainer:
         nodes = [
             Node(self._seat_name(move), time, "move", self._move_name(move)) for time, move in enumerate(line)
         ]
+        links = [Link(index, index + 1, effect=None, attention=None) for index in range(len(line) - 1)]
         answer = BoardAnswer(
             decision=Decision(
                 step=step,
@@ -140,9 +129,7 @@ class BoardExplainer:
             seat=self._seat_name(ply),
             played=names[ply.action],
             horizon=self._horizon,
-            chain=Chain(
-                nodes, [Link(index, index + 1, effect=None, attention=None) for index in range(len(line) - 1)]
-            ),
+            chain=Chain(nodes, links),
             line=self._summarize(line),
         )
         if why_not is None and verify:
@@ -164,31 +151,27 @@ class BoardExplainer:
 
     def frames(self) -> tuple[Iterator[np.ndarray], float]:
         """Return a picture of the board before each move, and the frames per second."""
-        recorder = VideoRecorder(self._eval_setup.env_factory, self._eval_setup.env_spaces)
-        policy = ReplayPolicy([ply.action for ply in self._plies])
-        return recorder.frames(policy, self._seed, max_frames=self.episode_length), recorder.fps
+        return replay_frames(self._eval_setup, self._seed, [ply.action for ply in self._plies])
 
     def _with_comparison(self, answer: BoardAnswer, ply: Ply, alternative: int) -> BoardAnswer:
         """Add the gap between two lines. Its interval is its range as the search is repeated along them."""
         length = max(2, self._horizon)  # long enough to include the opponent's reply
-        alternative_line, chosen_line = (
-            self._line_from(ply, [alternative], length),
-            self._line_from(ply, [], length),
-        )
+        alternative_line = self._line_from(ply, [alternative], length)
+        chosen_line = self._line_from(ply, [], length)
         values = [self._lines.values(chosen_line), self._lines.values(alternative_line)]
         longest = max(map(len, values))
         # A line that ends the game keeps its final value.
         chosen_values, alternative_values = (np.pad(row, (0, longest - len(row)), "edge") for row in values)
         gaps = chosen_values - alternative_values
         interval = float(gaps.min()), float(gaps.max())
-        doubt = _STALE_VALUES_DOUBT if self._has_stale_values else None
+        verdict, doubt = Verdict.from_interval(*interval, negligible=_NEGLIGIBLE_GAP), None
+        if self._has_stale_values:
+            verdict, doubt = Verdict.CANNOT_TELL, _STALE_VALUES_DOUBT
         comparison = Comparison(
             alternative=self._move_name(alternative_line[0]),
             return_gap=float(gaps.mean()),
             interval=interval,
-            verdict=Verdict.CANNOT_TELL
-            if doubt
-            else Verdict.from_interval(*interval, negligible=_NEGLIGIBLE_GAP),
+            verdict=verdict,
             doubt=doubt,
         )
         reply = next((self._move_name(move) for move in alternative_line if move.seat != ply.seat), None)

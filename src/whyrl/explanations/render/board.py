@@ -17,7 +17,7 @@ def describe(answer: BoardAnswer) -> text.Sections:
         headline += f" In this game, {quote_action(answer.played)} was played."
     sections = {
         text.DECISION: [headline],
-        text.WHY: [f"It expects {_describe_line(answer.line, answer.seat)}."],
+        text.WHY: [f"The search expects {_describe_line(answer.line, answer.seat)}."],
     }
     if answer.comparison:
         sections[text.WHY_NOT] = _describe_comparison(answer, answer.comparison)
@@ -54,14 +54,14 @@ def _describe_comparison(answer: BoardAnswer, comparison: Comparison) -> list[st
     alternative = quote_action(comparison.alternative)
     sentences = [
         text.describe_verdict(
-            answer.decision, comparison, source="search", verb="is worth", interval_name="range"
+            answer.decision, comparison, source="search", quantity="value", interval_name="range"
         )
     ]
     if comparison.doubt:
         sentences.append(comparison.doubt)
     if comparison.verdict is Verdict.RIGHT and refutation:
         sentences.append(f"The reply {quote_action(refutation)} refutes {alternative}.")
-    return [*sentences, f"With {alternative}, it would expect {_describe_line(line, answer.seat)}."]
+    return [*sentences, f"With {alternative}, the search expects {_describe_line(line, answer.seat)}."]
 
 
 def _describe_verification(answer: BoardAnswer, comparison: Comparison, real: BoardVerification) -> list[str]:

@@ -3,8 +3,8 @@
 from whyrl.explanations.answers import Chain, Comparison, Decision, Link, Node
 from whyrl.explanations.render.formatting import format_number, format_signed, format_value
 from whyrl.viz.chain_scene import ChainEdge, ChainNode, chain_scene
-from whyrl.viz.futures_scene import futures_scene
 from whyrl.viz.scene import Scene
+from whyrl.viz.trajectories_scene import trajectories_scene
 
 Figures = dict[str, Scene]
 """Figures by the heading that each belongs under."""
@@ -32,7 +32,7 @@ def trajectories_figure(
 ) -> Scene:
     """Return a plot for each panel, with one curve for the chosen action and one for the alternative."""
     names = f"{decision.action_name} (chosen)", comparison.alternative
-    return futures_scene(panels, names, format_value=format_number)
+    return trajectories_scene(panels, names, format_value=format_number)
 
 
 def _edge(chain: Chain, link: Link, largest_effect: float) -> ChainEdge:

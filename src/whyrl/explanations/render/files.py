@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -13,10 +12,12 @@ from whyrl.explanations.render import text
 from whyrl.explanations.render.formatting import format_value
 from whyrl.explanations.render.report import Report
 from whyrl.explanations.render.saliency import heat_map_of, overlay_heat_map
+from whyrl.explanations.settings import Question
 from whyrl.runs.files import atomic_write, require_writable, write_bytes
 from whyrl.viz.episode_page import StepView, episode_page
+from whyrl.viz.picture_file import save_scene
 from whyrl.viz.progress import ProgressDisplay
-from whyrl.viz.scene import PICTURE_FORMATS, Picture, Scene, save_scene, stack_scenes
+from whyrl.viz.scene import PICTURE_FORMATS, Picture, Scene, stack_scenes
 
 _MAX_PAGE_STEPS = 500
 
@@ -44,7 +45,7 @@ def write_picture(path: Path, explainer: Explainer, report: Report) -> None:
 
 
 def write_page(
-    path: Path, explainer: Explainer, report: Report, display: ProgressDisplay, *, why_not: Any, verify: bool
+    path: Path, explainer: Explainer, report: Report, question: Question, display: ProgressDisplay
 ) -> None:
     """Write a page that explains every step and opens at the step of `report`.
 
@@ -57,20 +58,20 @@ def write_page(
     importance = explainer.importance()
 
     def step_views() -> Iterator[StepView]:
-        answers = explainer.answers(steps, why_not)
+        answers = explainer.answers(steps, question.why_not)
         for step, answer, frame in zip(steps, answers, islice(frames, start, None), strict=False):
             display.advance("explaining each step", (step + 1 - start) / len(steps))
             # The answers for a page skip real rollouts, which the user's own question may have had.
-            report_says_more = report.answer.comparison and (verify or not answer.comparison)
+            report_says_more = report.answer.comparison and (question.verify or not answer.comparison)
             step_report = report if step == initial_step and report_says_more else Report.from_answer(answer)
-            yield _step_view(step_report, frame, float(importance[step]))
+            yield _step_view(step_report, frame, float(importance.by_step[step]))
 
     html = episode_page(
         explainer.title,
         _introduction(explainer, report, steps),
         step_views(),
         initial_step=initial_step,
-        decisive_steps=[entry.step for entry in explainer.important_steps() if entry.step in steps],
+        important_steps=[entry.step for entry in importance.top_steps() if entry.step in steps],
         fps=fps,
     )
     write_bytes(path, html.encode(errors="replace"))
@@ -80,7 +81,7 @@ def _introduction(explainer: Explainer, report: Report, steps: range) -> str:
     sentences = [
         f"The episode of seed {report.answer.decision.seed} has {explainer.episode_length:,} steps.",
         explainer.page_note,
-        *explainer.describe_important_steps()[1:],  # The page shows the first of these as buttons.
+        *explainer.importance().notes,
         report.stale_values_warning,
     ]
     if len(steps) < explainer.episode_length:

@@ -20,8 +20,8 @@ def format_signed(value: float) -> str:
 
 
 def format_difference(difference: float) -> str:
-    """Return a difference in words, as in "0.5 more" or "2 less"."""
-    return f"{format_number(abs(difference))} {'more' if difference > 0 else 'less'}"
+    """Return a difference in words, as in "0.5 higher" or "2 lower"."""
+    return f"{format_number(abs(difference))} {'higher' if difference > 0 else 'lower'}"
 
 
 def format_value(value: Value) -> str:

@@ -1,8 +1,7 @@
 """An answer together with its sentences and figures, as it is shown to the user."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 from whyrl.explanations.answers import Answer, ImportantStep
 from whyrl.explanations.board.answer import BoardAnswer
@@ -14,18 +13,8 @@ from whyrl.explanations.rps.answer import RPSAnswer
 from whyrl.explanations.saliency.answer import SaliencyAnswer
 from whyrl.explanations.world_model.answer import WorldModelAnswer
 
-
-class _Renderer(NamedTuple):
-    describe: Callable[[Any], Sections]
-    draw: Callable[[Any], Figures]
-
-
-_RENDERERS: dict[type, _Renderer] = {
-    WorldModelAnswer: _Renderer(world_model.describe, world_model.draw),
-    SaliencyAnswer: _Renderer(saliency.describe, saliency.draw),
-    BoardAnswer: _Renderer(board.describe, board.draw),
-    RPSAnswer: _Renderer(rps.describe, rps.draw),
-}
+# Each module has the functions `describe` and `draw`.
+_RENDERERS = {WorldModelAnswer: world_model, SaliencyAnswer: saliency, BoardAnswer: board, RPSAnswer: rps}
 
 
 @dataclass

@@ -89,7 +89,7 @@ def _describe_comparison(answer: RPSAnswer, comparison: Comparison) -> list[str]
     sentences = [
         f"Its Q-value for {chosen} was {format_number(abs(gap))} {direction} than for {alternative}."
     ]
-    if answer.immediate_gap and (immediate := answer.immediate_gap.value) is not None:
+    if (immediate := answer.immediate_gap) is not None:
         sentences.append(
             f"Of the gap, {immediate:+.2f} is on this throw, and {gap - immediate:+.2f} on later ones."
         )

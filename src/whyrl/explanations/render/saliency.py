@@ -68,9 +68,7 @@ def _describe_comparison(answer: SaliencyAnswer, comparison: Comparison) -> list
         return [f"{quote_action(comparison.alternative)} is what the agent chose."]
     times = "once" if answer.num_pairs == 1 else f"{answer.num_pairs} times"
     sentences = [
-        text.describe_verdict(
-            answer.decision, comparison, source="rollouts", verb="earns", interval_name="90% interval"
-        ),
+        text.describe_verdict(answer.decision, comparison, source="rollouts"),
         f"Each action was played {times} in the real environment, "
         f"to the end of the episode or for up to {answer.max_rollout_steps:,} steps.",
     ]

@@ -1,9 +1,8 @@
 """The headings of an explanation, and the sentences that several kinds of answer share."""
 
 import math
-from collections.abc import Sequence
 
-from whyrl.explanations.answers import Comparison, Decision, ImportantStep, Preferences, Verdict
+from whyrl.explanations.answers import Comparison, Decision, Importance, Preferences, Verdict
 from whyrl.explanations.render.formatting import (
     format_difference,
     format_number,
@@ -43,9 +42,14 @@ def describe_decision(decision: Decision) -> str:
 
 
 def describe_verdict(
-    decision: Decision, comparison: Comparison, *, source: str, verb: str, interval_name: str
+    decision: Decision,
+    comparison: Comparison,
+    *,
+    source: str,
+    quantity: str = "return",
+    interval_name: str = "90% interval",
 ) -> str:
-    """Return the sentence that gives the verdict, the gap and its interval. `source` is what estimated it."""
+    """Return the sentence with the verdict, the gap in `quantity` and its interval, according to `source`."""
     opening = {
         Verdict.RIGHT: "The agent was right",
         Verdict.WRONG: "The agent was wrong",
@@ -55,7 +59,8 @@ def describe_verdict(
     chosen, alternative = quote_action(decision.action_name), quote_action(comparison.alternative)
     amount = f"{format_difference(comparison.return_gap)} than" if comparison.return_gap else "the same as"
     low, high = map(format_number, comparison.interval)
-    return f"{opening}: {chosen} {verb} {amount} {alternative} ({interval_name} {low} to {high})."
+    claim = f"the {quantity} of {chosen} is {amount} that of {alternative}"
+    return f"{opening}: {claim} ({interval_name} {low} to {high})."
 
 
 def describe_preferences(preferences: Preferences) -> list[str]:
@@ -77,14 +82,12 @@ def describe_preferences(preferences: Preferences) -> list[str]:
     return sentences
 
 
-def describe_important_steps(
-    steps: Sequence[ImportantStep], claim: str = "A single action changes the return"
-) -> str:
-    """Return a sentence that lists the most important steps. `claim` says what importance measures."""
-    if not steps:
-        return "At no step is a single action known to change the return."
-    entries = (f"step {entry.step} ({format_number(entry.importance)})" for entry in steps)
-    return f"{claim} most at {join_words(entries)}."
+def describe_importance(importance: Importance) -> list[str]:
+    """Return a sentence that lists the most important steps, and the notes on steps that were left out."""
+    entries = [f"step {entry.step} ({format_number(entry.importance)})" for entry in importance.top_steps()]
+    if not entries:
+        return ["At no step is a single action known to change the return.", *importance.notes]
+    return [f"{importance.meaning} most at {join_words(entries)}.", *importance.notes]
 
 
 def describe_stopped_episode(episode_length: int) -> str:

@@ -60,12 +60,14 @@ def draw(answer: WorldModelAnswer) -> Figures:
     figures = {}
     if answer.chain.nodes:
         legend = (
-            f"Differences from what {answer.alternative} would have led to. "
-            "Blue raises, amber lowers; thicker is more."
+            f"Differences from {answer.alternative}. "
+            "Blue effects are positive, amber ones negative, and thicker ones larger."
         )
         figures[text.WHY] = chain_figure(answer.chain, legend)
     if answer.comparison and answer.trajectories and answer.reliability.model.has_learned:
-        panels = answer.trajectories.median_states | {"return so far": answer.trajectories.cumulative_returns}
+        panels = answer.trajectories.median_states | {
+            "cumulative reward": answer.trajectories.cumulative_returns
+        }
         figures[text.WHY_NOT] = trajectories_figure(panels, answer.decision, answer.comparison)
     return figures
 
@@ -90,7 +92,7 @@ def _describe_chain(answer: WorldModelAnswer) -> list[str]:
     if answer.alternative is None:
         return ["It was the only legal action."]
     if not answer.reliability.model.has_learned:
-        return ["The model cannot tell."]
+        return ["The world model predicts too poorly to give a causal chain."]
     chosen, alternative = quote_action(answer.decision.action_name), quote_action(answer.alternative)
     within_horizon = f"within {format_steps(answer.horizon)}"
     if not answer.chain.links:
@@ -147,7 +149,7 @@ def _describe_targets(
             )
         else:
             sentences.append(
-                f'{opening} the reward "{name}" gives {format_difference(difference)} {within_horizon}.'
+                f'{opening} the reward "{name}" is {format_difference(difference)} {within_horizon}.'
             )
     return sentences
 
@@ -168,8 +170,7 @@ def _describe_change(node: Node) -> str:
     if node.is_categorical:
         value, counterfactual = format_value(node.value), format_value(node.counterfactual)
         return f"{node.variable} more likely {value} than {counterfactual}"
-    direction = "higher" if node.difference > 0 else "lower"
-    return f"{node.variable} {format_number(abs(node.difference))} {direction}"
+    return f"{node.variable} {format_difference(node.difference)}"
 
 
 def _describe_comparison(answer: WorldModelAnswer, comparison: Comparison) -> list[str]:
@@ -180,11 +181,7 @@ def _describe_comparison(answer: WorldModelAnswer, comparison: Comparison) -> li
         return [f"{alternative} is what the agent chose."]
     if not answer.reliability.model.has_learned:
         return [f"The model cannot tell {chosen} from {alternative}."]
-    sentences = [
-        text.describe_verdict(
-            answer.decision, comparison, source="model", verb="earns", interval_name="90% interval"
-        )
-    ]
+    sentences = [text.describe_verdict(answer.decision, comparison, source="model")]
     if comparison.doubt:
         sentences.append(comparison.doubt)
     sentences += _describe_divergence(answer.trajectories)

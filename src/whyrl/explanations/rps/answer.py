@@ -27,15 +27,6 @@ class PredictorAttention:
 
 
 @dataclass(frozen=True)
-class ImmediateGap:
-    """The part of the gap in Q-values that is expected on this throw."""
-
-    value: Annotated[
-        float | None, JsonKey("gap_on_this_throw")
-    ]  # None if the agent does not predict its opponent
-
-
-@dataclass(frozen=True)
 class RPSVerification:
     """What the opponent really threw, and the gap on that one throw."""
 
@@ -56,5 +47,6 @@ class RPSAnswer:
     predictors: list[PredictorAttention]
     prediction_accuracy: Annotated[float | None, JsonKey("foreseen")]  # over the earlier throws of the match
     comparison: Annotated[Comparison | None, INLINE] = None
-    immediate_gap: Annotated[ImmediateGap | None, INLINE] = None
+    # The part of the gap that is expected on this throw, if the agent predicts its opponent.
+    immediate_gap: Annotated[float | None, JsonKey("gap_on_this_throw")] = None
     verification: Annotated[RPSVerification | None, JsonKey("verified")] = None

@@ -19,23 +19,16 @@ from whyrl.explanations.answers import (
     Chain,
     Comparison,
     Decision,
-    ImportantStep,
+    Importance,
     Preferences,
     Verdict,
-    most_important_steps,
 )
 from whyrl.explanations.explainer import episode_title, require_step
-from whyrl.explanations.render import text
-from whyrl.explanations.rps.answer import (
-    ImmediateGap,
-    PastThrow,
-    PredictorAttention,
-    RPSAnswer,
-    RPSVerification,
-)
+from whyrl.explanations.rps.answer import PastThrow, PredictorAttention, RPSAnswer, RPSVerification
 from whyrl.explanations.settings import Question
-from whyrl.explanations.simulator.inspection import PolicyOutputs, inspect_episode
+from whyrl.explanations.simulator.inspection import InspectingPolicy, PolicyOutputs
 from whyrl.play.terminal import parse_move
+from whyrl.rollout.episodes import play_episode
 from whyrl.runs.trained_agent import TrainedAgent, saved_policy_of
 
 _NEGLIGIBLE_GAP = 0.05  # where winning a throw pays 1
@@ -62,14 +55,12 @@ class RPSExplainer:
     def reset(self, seed: int) -> None:
         """Play the match of `seed`."""
         self._seed, env_seed = seed, derive_seed(seed, "evaluate")
-        self._outputs: list[PolicyOutputs] = []
-        throws = []
+        policy = InspectingPolicy(self._saved.fork(env_seed))
+        self._outputs, throws = policy.outputs, []
         with contextlib.closing(CheckedEnv(self._eval_setup.env_factory)) as checked_env:
-            env = self._eval_setup.single_env(checked_env)
-            for transition, outputs in inspect_episode(env, self._saved.fork(env_seed), env_seed):
+            for transition in play_episode(self._eval_setup.single_env(checked_env), policy, env_seed):
                 assert transition.step.raw is not None
                 throws.append(transition.step.raw.observation)
-                self._outputs.append(outputs)
             opponent_id = int(checked_env.outcome(OPPONENT_KEY))
         self._throws = np.array(throws)  # [steps, 2]: the agent's throw and the opponent's
         self._opponent = bot_names()[opponent_id] if opponent_id < NUM_BOTS else "a generated opponent"
@@ -83,17 +74,10 @@ class RPSExplainer:
             f"the agent throws {agent_throw}, and {self._opponent} {opponent_throw}"
         )
 
-    def importance(self) -> np.ndarray:
+    def importance(self) -> Importance:
         """Return, for each step, the difference between the two highest Q-values."""
-        return np.array([np.ptp(np.sort(outputs["q_values"])[-2:]) for outputs in self._outputs])
-
-    def important_steps(self) -> list[ImportantStep]:
-        """Return the few most important steps."""
-        return most_important_steps(self.importance(), min_distance=1)
-
-    def describe_important_steps(self) -> list[str]:
-        """Return a sentence on the most important steps."""
-        return [text.describe_important_steps(self.important_steps())]
+        action_gaps = [np.ptp(np.sort(outputs["q_values"])[-2:]) for outputs in self._outputs]
+        return Importance(np.array(action_gaps), min_distance=1)
 
     def is_chosen(self, step: int, action: Any) -> bool:
         """Return whether the agent threw `action` at `step`."""
@@ -141,10 +125,8 @@ class RPSExplainer:
 
     def _with_comparison(self, answer: RPSAnswer, alternative: int, *, verify: bool) -> RPSAnswer:
         """Add the gap in Q-values. Its interval spans the opponent's throws that the agent expects."""
-        outputs, (chosen, opponent_throw) = (
-            self._outputs[answer.decision.step],
-            self._throws[answer.decision.step],
-        )
+        outputs = self._outputs[answer.decision.step]
+        chosen, opponent_throw = self._throws[answer.decision.step]
         gap = float(outputs["q_values"][chosen] - outputs["q_values"][alternative])
         payoff_gaps = PAYOFF[chosen] - PAYOFF[alternative]  # for each throw of the opponent
         immediate_gap, later_gap, plausible_gaps = None, 0.0, payoff_gaps
@@ -164,7 +146,7 @@ class RPSExplainer:
         return replace(
             answer,
             comparison=comparison,
-            immediate_gap=ImmediateGap(immediate_gap),
+            immediate_gap=immediate_gap,
             verification=verification if verify else None,
         )
 

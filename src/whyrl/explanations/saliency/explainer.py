@@ -20,26 +20,25 @@ from whyrl.core.records import View
 from whyrl.core.seeding import derive_seed
 from whyrl.envs.gym.checked_env import CheckedEnv
 from whyrl.evaluation.setup import EvalSetup
-from whyrl.evaluation.video import VideoRecorder
 from whyrl.explanations.actions import NamedActions
 from whyrl.explanations.answers import (
     Chain,
     Comparison,
     Decision,
-    ImportantStep,
+    Importance,
     Preferences,
     Verdict,
-    most_important_steps,
 )
-from whyrl.explanations.explainer import episode_title, require_step
+from whyrl.explanations.explainer import episode_title, replay_frames, require_step
 from whyrl.explanations.horizons import MAX_STEPS, effective_horizon, max_steps_to_play
 from whyrl.explanations.render import text
 from whyrl.explanations.saliency.answer import SaliencyAnswer
 from whyrl.explanations.saliency.perturbation import image_saliency, vector_saliency
 from whyrl.explanations.settings import ExplainSettings, Question
 from whyrl.explanations.simulator.counterfactual import measure_gaps
-from whyrl.explanations.simulator.inspection import PolicyOutputs, inspect_episode
-from whyrl.players.raw_actions import ReplayPolicy
+from whyrl.explanations.simulator.inspection import InspectingPolicy
+from whyrl.explanations.simulator.intervention import play_real_episode
+from whyrl.explanations.simulator.noise import NoiseSeeds
 from whyrl.runs.trained_agent import TrainedAgent, saved_policy_of
 from whyrl.viz.observation_picture import ObservationPicture
 
@@ -52,21 +51,16 @@ class SaliencyExplainer:
     default_step: int | None = None
 
     def __init__(
-        self,
-        agent: TrainedAgent,
-        eval_setup: EvalSetup,
-        question: Question,
-        settings: ExplainSettings,
-        step: Any = None,
+        self, agent: TrainedAgent, eval_setup: EvalSetup, question: Question, settings: ExplainSettings
     ) -> None:
-        """Play the episode. One that does not end is played far enough to include `step`."""
+        """Play the episode. One that does not end is played far enough to include the question's step."""
         self._saved, self._eval_setup = saved_policy_of(agent), eval_setup
         self._layout, self._actions = eval_setup.env_spaces.observations, NamedActions.from_setup(eval_setup)
         self._is_recurrent = agent.settings.is_recurrent
         self._gamma = agent.settings.gamma if settings.gamma is None else settings.gamma
         self._effective_horizon = effective_horizon(self._gamma, question.horizon)
         time_limit = eval_setup.env_factory.max_episode_steps
-        self._max_episode_steps = max_steps_to_play(time_limit, step, self._effective_horizon)
+        self._max_episode_steps = max_steps_to_play(time_limit, question.step, self._effective_horizon)
         self.title, self.page_note = episode_title(eval_setup), ""
         if self._layout.images:
             self.page_note = "The image glows where blurring it would change the agent's action scores."
@@ -80,17 +74,17 @@ class SaliencyExplainer:
     def reset(self, seed: int) -> None:
         """Play the episode of `seed`."""
         self._seed, self._env_seed = seed, derive_seed(seed, "evaluate")
-        self._outputs: list[PolicyOutputs] = []
+        env_factory, policy = self._eval_setup.env_factory, InspectingPolicy(self._eval_setup.make_policy())
+        self._outputs = policy.outputs
         self._frames: list[np.ndarray] = []  # each [1, frame size], without frame stacking
         legal, actions = [], []
-        with contextlib.closing(CheckedEnv(self._eval_setup.env_factory)) as checked_env:
+        with contextlib.closing(CheckedEnv(env_factory)) as checked_env:
             env = self._eval_setup.single_env(checked_env)
-            episode = inspect_episode(env, self._eval_setup.make_policy(), self._env_seed)
-            for (view, action, _), outputs in islice(episode, self._max_episode_steps):
+            episode = play_real_episode(env, env_factory, policy, NoiseSeeds(self._env_seed))
+            for view, action, _ in islice(episode, self._max_episode_steps):
                 self._frames.append(view.obs[:, -self._layout.frame_size :].copy())
                 legal.append(view.legal[0])
                 actions.append(action[0])
-                self._outputs.append(outputs)
         self._has_ended = env.has_ended
         self._legal, self._taken = np.array(legal), np.array(actions)
         layout = self._actions.layout
@@ -108,26 +102,14 @@ class SaliencyExplainer:
         value = f"  value {outputs['value']:.3g}" if "value" in outputs else ""
         return escape(f"step {step}{value}  chooses {action}")
 
-    def importance(self) -> np.ndarray:
+    def importance(self) -> Importance:
         """Return, for each step, the range of the agent's Q-values or action probabilities."""
         importance = np.zeros(self.episode_length)
         for step in range(self.episode_length):
             if (scores := self._action_scores(step)) is not None:
                 importance[step] = np.ptp(scores[np.isfinite(scores)])
-        return importance
-
-    def important_steps(self) -> list[ImportantStep]:
-        """Return the few most important steps."""
-        return most_important_steps(self.importance())
-
-    def describe_important_steps(self) -> list[str]:
-        """Return a sentence on the most important steps, and a note if the episode was stopped."""
-        sentences = [
-            text.describe_important_steps(self.important_steps(), "The agent's action scores differ")
-        ]
-        if not self._has_ended:
-            sentences.append(text.describe_stopped_episode(self.episode_length))
-        return sentences
+        notes = [] if self._has_ended else [text.describe_stopped_episode(self.episode_length)]
+        return Importance(importance, notes, meaning="The agent's action scores differ")
 
     def is_chosen(self, step: int, action: Any) -> bool:
         """Return whether the agent chose `action` at `step`."""
@@ -155,12 +137,11 @@ class SaliencyExplainer:
 
     def frames(self) -> tuple[Iterator[np.ndarray], float]:
         """Return a frame from before each step, and the frames per second."""
-        recorder = VideoRecorder(self._eval_setup.env_factory, self._eval_setup.env_spaces)
-        # A heat map needs frames that line up with the observation.
+        frames, fps = replay_frames(self._eval_setup, self._env_seed, self._raw_actions)
+        # A heat map must lie over a picture that lines up with the observation.
         if self._layout.images and not self._eval_setup.env_factory.traits.renders_observation:
-            return map(ObservationPicture(self._layout).draw_row, self._frames), recorder.fps
-        policy = ReplayPolicy(self._raw_actions)
-        return recorder.frames(policy, self._env_seed, max_frames=self.episode_length), recorder.fps
+            return map(ObservationPicture(self._layout).draw_row, self._frames), fps
+        return frames, fps
 
     @property
     def _has_one_discrete_action(self) -> bool:
@@ -213,9 +194,8 @@ class SaliencyExplainer:
             if self._layout.images:
                 self._saliencies[step] = image_saliency(action_scores, self._layout, obs)
             else:
-                self._saliencies[step] = vector_saliency(
-                    action_scores, obs, np.concatenate(self._frames).mean(0)
-                )
+                mean_frame = np.concatenate(self._frames).mean(0)
+                self._saliencies[step] = vector_saliency(action_scores, obs, mean_frame)
         return self._saliencies[step]
 
     def _saliency_by_name(self, saliency: np.ndarray) -> dict[str, float]:
@@ -251,9 +231,8 @@ class SaliencyExplainer:
     def _action_scores(self, step: int) -> np.ndarray | None:
         """Return the Q-values or probabilities at `step`, if the action is a single discrete choice."""
         outputs = self._outputs[step]
-        return (
-            outputs.get("q_values", outputs.get("probabilities")) if self._has_one_discrete_action else None
-        )
+        scores = outputs.get("q_values", outputs.get("probabilities"))
+        return scores if self._has_one_discrete_action else None
 
     def _parse_action(self, step: int, action: Any) -> np.ndarray:
         return self._actions.parse(action, self._chosen[step], self._legal[step])

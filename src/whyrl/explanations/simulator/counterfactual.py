@@ -9,10 +9,9 @@ import numpy as np
 from whyrl.core.errors import RunError
 from whyrl.envs.gym.checked_env import CheckedEnv
 from whyrl.evaluation.setup import EvalSetup
-from whyrl.explanations.simulator.intervention import InterventionPolicy
+from whyrl.explanations.simulator.intervention import play_real_episode
 from whyrl.explanations.simulator.noise import NoiseSeeds
 from whyrl.explanations.simulator.paired_rollouts import BranchResult, History, play_pairs
-from whyrl.rollout.episodes import play_episode
 
 _NUM_PAIRS = 8
 
@@ -40,16 +39,16 @@ def measure_gaps(
 
     `frames` [len(past_actions) + 1, frame size] are the encoded observations that the replay must reproduce.
     """
-    spaces, step = eval_setup.env_spaces, len(past_actions)
+    env_factory, spaces, step = eval_setup.env_factory, eval_setup.env_spaces, len(past_actions)
     history = History(seed, [spaces.actions.decode(action[None])[0] for action in past_actions], frames)
 
     def play_branch(noise: NoiseSeeds, branch: int) -> BranchResult[tuple[float, bool]]:
         forced_actions = np.vstack((past_actions, branch_actions[branch]))
-        policy = InterventionPolicy(
-            eval_setup.make_policy(), env, noise, forced_actions, is_recurrent=is_recurrent
+        policy, single_env = eval_setup.make_policy(), eval_setup.single_env(env)
+        episode = play_real_episode(
+            single_env, env_factory, policy, noise, forced_actions, is_recurrent=is_recurrent
         )
-        single_env = eval_setup.single_env(env)
-        transitions = islice(play_episode(single_env, policy, noise.reset_seed), step, step + max_steps)
+        transitions = islice(episode, step, step + max_steps)
         first = next(transitions, None)
         if first is None or not np.array_equal(first.view.obs[0, -frames.shape[1] :], frames[-1]):
             raise RunError(
@@ -60,14 +59,15 @@ def measure_gaps(
         discounted_return = float(gamma ** np.arange(len(rewards)) @ rewards)
         return BranchResult((discounted_return, single_env.has_ended), rewards)
 
-    traits = eval_setup.env_factory.traits
-    with contextlib.closing(CheckedEnv(eval_setup.env_factory)) as env:
+    traits = env_factory.traits
+    num_pairs = 1 if traits.is_deterministic else _NUM_PAIRS
+    with contextlib.closing(CheckedEnv(env_factory)) as env:
         pairs, has_hindsight = play_pairs(
             env,
             spaces,
             history,
             play_branch,
-            num_pairs=1 if traits.is_deterministic else _NUM_PAIRS,
+            num_pairs=num_pairs,
             try_other_seeds=not traits.start_is_observed,
         )
     gaps = np.array([chosen_return - other_return for (chosen_return, _), (other_return, _) in pairs])

@@ -9,9 +9,8 @@ from whyrl.causal.transitions import Transitions
 from whyrl.core.records import Experience, View
 from whyrl.envs.gym.checked_env import CheckedEnv
 from whyrl.explanations.context import ExplainContext
-from whyrl.explanations.simulator.intervention import InterventionPolicy
+from whyrl.explanations.simulator.intervention import play_real_episode
 from whyrl.explanations.simulator.noise import NoiseSeeds
-from whyrl.rollout.episodes import play_episode
 from whyrl.rollout.single_env import SingleEnv
 
 
@@ -43,13 +42,10 @@ def record_episode(
     single_env = SingleEnv(
         env, spaces.actions, spaces.observations, rules=context.search_rules, outcomes=spaces.outcomes
     )
-    policy = InterventionPolicy(_GuardedPolicy(context, env), env, noise, forced_actions)
-    # An environment that has been restored from a snapshot does not enforce its time limit.
-    max_steps = min(max_steps, context.time_limit or max_steps)
-    views, actions, steps = zip(
-        *islice(play_episode(single_env, policy, noise.reset_seed), max_steps), strict=True
-    )
+    episode = play_real_episode(single_env, context.env_factory, context.policy, noise, forced_actions)
+    views, actions, steps = zip(*islice(episode, max_steps), strict=True)
     length = len(views)
+    outcomes = np.concatenate([step.outcomes for step in steps]) if spaces.outcomes else np.zeros((length, 0))
     experience = Experience(
         first=np.arange(length) == 0,
         obs=np.concatenate([view.obs for view in views]),
@@ -60,29 +56,7 @@ def record_episode(
         final_obs=np.concatenate([step.final_obs for step in steps]),
         final_legal=np.concatenate([step.final_legal for step in steps]),
         turn_passes=np.zeros(length, bool),
-        outcomes=np.concatenate([step.outcomes for step in steps])
-        if spaces.outcomes
-        else np.zeros((length, 0)),
+        outcomes=outcomes,
     )
     transitions = context.variables.make_transitions(experience, num_envs=1)
-    has_ended = single_env.has_ended or length == context.time_limit
-    return Episode(noise.reset_seed, experience, transitions, list(views), has_ended)
-
-
-class _GuardedPolicy:
-    """Refuses a function's illegal actions, and undoes what a search does to a shared environment."""
-
-    def __init__(self, context: ExplainContext, env: CheckedEnv) -> None:
-        self._context, self._env = context, env
-
-    def act(self, view: View) -> np.ndarray:
-        context = self._context
-        if context.search_shares_env:
-            snapshot = self._env.snapshot()
-            action = context.policy.act(view)
-            self._env.restore(snapshot)
-        else:
-            action = context.policy.act(view)
-        if context.function_policy:
-            context.function_policy.require_legal(action, view.legal)
-        return action
+    return Episode(noise.reset_seed, experience, transitions, list(views), single_env.has_ended)

@@ -1,33 +1,29 @@
-"""Plays a real episode while recording the policy's values, probabilities and attention at each step."""
+"""Records a policy's values, probabilities and attention weights while it acts."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from whyrl.core.protocols import Policy, inspect_policy
+from whyrl.core.protocols import InspectablePolicy, Policy
 from whyrl.core.records import View
-from whyrl.rollout.episodes import Transition, play_episode
-from whyrl.rollout.single_env import SingleEnv
 
 PolicyOutputs = dict[str, Any]
 """The result of a policy's `inspect`: `value`, `q_values`, `probabilities` and so on, where it has them."""
 
 
-def inspect_episode(env: SingleEnv, policy: Policy, seed: int) -> Iterator[tuple[Transition, PolicyOutputs]]:
-    """Yield each transition of the episode of `seed`, with the policy's outputs from before it acted."""
-    inspecting = _InspectingPolicy(policy)
-    for transition in play_episode(env, inspecting, seed):
-        yield transition, inspecting.outputs
+def policy_outputs(policy: Policy, view: View) -> PolicyOutputs:
+    """Return what a policy reports about a batch of one. It never acts, which could change its state."""
+    return policy.inspect(view) if isinstance(policy, InspectablePolicy) else {}
 
 
-class _InspectingPolicy:
-    """Inspects a policy before each action, since acting can change its recurrent state."""
+class InspectingPolicy:
+    """Acts as another policy does, and appends its outputs from before each action to `outputs`."""
 
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
-        self.outputs: PolicyOutputs = {}
+        self.outputs: list[PolicyOutputs] = []
 
     def act(self, view: View) -> np.ndarray:
-        self.outputs = inspect_policy(self._policy, view)
+        """Return the other policy's action."""
+        self.outputs.append(policy_outputs(self._policy, view))
         return self._policy.act(view)

@@ -37,13 +37,6 @@ class BranchResult(NamedTuple, Generic[_Result]):
     rewards: list[float]  # from the decision on
 
 
-class PairedResults(NamedTuple, Generic[_Result]):
-    """The results of all pairs of rollouts."""
-
-    pairs: list[list[_Result]]  # [pairs][2]
-    has_hindsight: bool
-
-
 def play_pairs(
     env: CheckedEnv,
     env_spaces: Spaces,
@@ -52,8 +45,10 @@ def play_pairs(
     *,
     num_pairs: int,
     try_other_seeds: bool = True,
-) -> PairedResults[_Result]:
-    """Play branches 0 and 1 under `num_pairs` samples of the noise. Return one pair if noise has no effect.
+) -> tuple[list[list[_Result]], bool]:
+    """Play branches 0 and 1 under `num_pairs` samples of the noise, or just one if noise has no effect.
+
+    Return the results [pairs][2], and whether they have hindsight.
 
     `play_branch(noise, branch)` must reset `env`, repeat the history and play on. Each sample of the noise
     reproduces the history as the agent observed it, and both branches of a pair use the same sample.
@@ -79,7 +74,7 @@ def play_pairs(
         if tried_enough and not used_random_numbers and rewards.count(rewards[0]) == len(rewards):
             del pairs[1:]
             break
-    return PairedResults([[first.result, second.result] for first, second in pairs], has_hindsight)
+    return [[first.result, second.result] for first, second in pairs], has_hindsight
 
 
 def _have_advanced(env: CheckedEnv, generators: GlobalGenerators, seed: int) -> bool:

@@ -89,9 +89,7 @@ class Trajectories:
     """The typical trajectories that follow the two actions."""
 
     divergence: Divergence | None
-    first_action_change: Annotated[
-        int | None, JsonKey("acts_otherwise")
-    ]  # the first later step with other actions
+    first_action_change: Annotated[int | None, JsonKey("acts_otherwise")]  # the step, after the decision
     median_states: Annotated[dict[str, list[list[float]]], JsonKey("futures")]  # variable -> [2][steps]
     cumulative_returns: Annotated[list[list[float]], JsonKey("earned")]  # [2][steps + 1]
 

@@ -70,9 +70,7 @@ class WorldModelDynamics:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return sampled outputs and the probabilities of the terminal flags."""
         prediction = self._model.predict(inputs.reshape(self.ensemble_size, -1, inputs.shape[1]))
-        noise = (self._noise_scales * self._rng.standard_normal(self._noise_shape))[
-            index.member, index.sample
-        ]
+        noise = self._noise_scales * self._rng.standard_normal(self._noise_shape)[index.member, index.sample]
         outputs = self._model.sample(prediction, noise.reshape(prediction.mean.shape))
         probabilities = prediction.probabilities[:, :, self._is_terminal_flag, 1]
         return outputs.reshape(len(inputs), -1), probabilities.reshape(len(inputs), probabilities.shape[-1])

@@ -10,19 +10,18 @@ from rich.markup import escape
 
 from whyrl.catalog.environments import score_caveat
 from whyrl.core.errors import InputError, did_you_mean, short_repr
-from whyrl.core.protocols import InspectablePolicy
 from whyrl.core.records import View
 from whyrl.core.seeding import derive_seed
 from whyrl.envs.gym.checked_env import CheckedEnv
-from whyrl.evaluation.video import VideoRecorder
 from whyrl.explanations.actions import IllegalAction
-from whyrl.explanations.answers import Decision, ImportantStep, Preferences, most_important_steps
-from whyrl.explanations.explainer import episode_title, require_step
+from whyrl.explanations.answers import Decision, Importance, Preferences
+from whyrl.explanations.explainer import episode_title, replay_frames, require_step
 from whyrl.explanations.horizons import max_steps_to_play
 from whyrl.explanations.render import text
 from whyrl.explanations.settings import Question
 from whyrl.explanations.simulator.episode import record_episode
-from whyrl.explanations.simulator.inspection import PolicyOutputs
+from whyrl.explanations.simulator.inspection import PolicyOutputs, policy_outputs
+from whyrl.explanations.simulator.intervention import search_shares_env
 from whyrl.explanations.simulator.noise import NoiseSeeds
 from whyrl.explanations.world_model.answer import Reliability, WorldModelAnswer
 from whyrl.explanations.world_model.chain import ChainTracer, Trace
@@ -32,7 +31,6 @@ from whyrl.explanations.world_model.reliability import NoveltyDetector, episode_
 from whyrl.explanations.world_model.sensitivity import sensitivities
 from whyrl.explanations.world_model.why_not import WhyNotAnalysis, negligible_gap
 from whyrl.play.terminal import parse_move
-from whyrl.players.raw_actions import ReplayPolicy
 from whyrl.viz.progress import ProgressDisplay
 
 _MAX_ALTERNATIVES_TRACED = 4
@@ -42,40 +40,30 @@ _STEPS_PER_BATCH = 8  # when many steps are explained for a page
 class WorldModelExplainer:
     """Answers "why?" with a causal chain, and "why not?" with imagined rollouts.
 
-    The constructor plays the episode, and then loads or fits the model. It takes `step` and `why_not` only so
-    that it can refuse bad ones before a fit, which takes minutes.
+    The constructor plays the episode and refuses a bad question, and only then loads or fits the model, which
+    can take minutes.
     """
 
     default_step: int | None = None
 
-    def __init__(
-        self,
-        cache: ModelCache,
-        question: Question,
-        display: ProgressDisplay,
-        *,
-        step: Any = None,
-        why_not: Any = None,
-    ) -> None:
+    def __init__(self, cache: ModelCache, question: Question, display: ProgressDisplay) -> None:
         self.context = context = cache.context
         self.model_files, self._question = cache.files, question
         self._max_episode_steps = max_steps_to_play(
-            context.time_limit, step, context.effective_horizon(question.horizon)
+            context.time_limit, question.step, context.effective_horizon(question.horizon)
         )
         self._reward_terms = [self._parse_reward_term(name) for name in question.rewards] or None
         self._play_episode(question.seed)
-        self._check_question(step, why_not)
+        self._check_question(question.step, question.why_not)
 
         self.fitted = fitted = cache.load_or_fit(self.episode, display)
         self._novelty = NoveltyDetector(context.schema.state, fitted.model.state_sample)
         self._tracer = ChainTracer(fitted.model, context.variables, is_stochastic=fitted.is_stochastic)
         settings = context.eval_setup.settings
         caveat = score_caveat(settings.env, settings.env_args)
-        self.title, self.page_note = (
-            episode_title(context.eval_setup),
-            f"All this is {caveat}." if caveat else "",
-        )
-        self._importance: np.ndarray | None = None  # computed on first use
+        self.title = episode_title(context.eval_setup)
+        self.page_note = f"All this is {caveat}." if caveat else ""
+        self._importance: Importance | None = None  # computed on first use
         self._analyze_episode()
 
     @property
@@ -90,36 +78,25 @@ class WorldModelExplainer:
 
     def describe_step(self, step: int) -> str:
         """Return the state, the action and the reward at `step`."""
-        experience, values = (
-            self.episode.experience,
-            zip(self.context.schema.state, self._state(step), strict=True),
-        )
+        experience = self.episode.experience
+        values = zip(self.context.schema.state, self._state(step), strict=True)
         state = "  ".join(f"{variable.name} {variable.format_value(value)}" for variable, value in values)
         action = self.context.actions.name(experience.action[step])
         summary = f"step {step}  {state}  -> {action}, reward {experience.reward[step]:.4g}"
         return escape(f"{summary}, the end" if step == self.episode_length - 1 else summary)
 
-    def importance(self) -> np.ndarray:
+    def importance(self) -> Importance:
         """Return, for each step, how much another action would change the return, or 0 if negligibly."""
         if self._importance is None:
             importance = estimate_importance(self.context, self.fitted, self.episode)
             is_significant = (importance > negligible_gap(self.episode)) & self.fitted.has_learned
-            self._importance = np.where(is_significant, importance, 0.0)
+            notes, num_scored = [], len(scored_steps(self.context, self.episode_length))
+            if num_scored < self.episode_length:
+                notes.append(f"Only {num_scored:,} of the {self.episode_length:,} steps were examined.")
+            if not self.episode.has_ended:
+                notes.append(text.describe_stopped_episode(self.episode_length))
+            self._importance = Importance(np.where(is_significant, importance, 0.0), notes)
         return self._importance
-
-    def important_steps(self) -> list[ImportantStep]:
-        """Return the few most important steps."""
-        return most_important_steps(self.importance())
-
-    def describe_important_steps(self) -> list[str]:
-        """Return a sentence on the most important steps, and notes on steps that were not examined."""
-        sentences = [text.describe_important_steps(self.important_steps())]
-        num_scored = len(scored_steps(self.context, self.episode_length))
-        if num_scored < self.episode_length:
-            sentences.append(f"Only {num_scored:,} of the {self.episode_length:,} steps were examined.")
-        if not self.episode.has_ended:
-            sentences.append(text.describe_stopped_episode(self.episode_length))
-        return sentences
 
     def is_chosen(self, step: int, action: Any) -> bool:
         """Return whether the policy chose `action` at `step`."""
@@ -148,13 +125,11 @@ class WorldModelExplainer:
 
     def frames(self) -> tuple[Iterator[np.ndarray], float]:
         """Return a frame from before each step, and the frames per second."""
-        context = self.context
-        recorder = VideoRecorder(context.env_factory, context.env_spaces)
-        policy = ReplayPolicy(context.actions.layout.decode(self.episode.experience.action))
-        frames = recorder.frames(policy, self.episode.seed, max_frames=self.episode_length)
-        if context.search_shares_env:  # Finish the recording before a search needs the environment.
+        raw_actions = self.context.actions.layout.decode(self.episode.experience.action)
+        frames, fps = replay_frames(self.context.eval_setup, self.episode.seed, raw_actions)
+        if search_shares_env(self.context.env_factory):  # Finish the recording before a search needs it.
             frames = iter(list(frames))
-        return frames, recorder.fps
+        return frames, fps
 
     def _play_episode(self, seed: int) -> None:
         context, noise = self.context, NoiseSeeds(derive_seed(seed, "evaluate"))
@@ -187,7 +162,7 @@ class WorldModelExplainer:
         """Return the answer without a why-not, and the alternative action that its chain contrasts with."""
         context, view, state = self.context, self.episode.views[step], self._state(step)
         chosen, actions = self.episode.experience.action[step], context.actions
-        outputs = context.policy.inspect(view) if isinstance(context.policy, InspectablePolicy) else {}
+        outputs = policy_outputs(context.policy, view)
         if requested is not None and not self._equals_chosen(step, requested):
             candidates = requested[None]
         else:

@@ -44,7 +44,7 @@ class NoveltyDetector:
             variable.format_value, (state[column], self._known_states[nearest, column])
         )
         return (
-            f"This state is unlike the model's data: {variable.name} is {value}, "
+            f"This state is out of the model's training distribution: {variable.name} is {value}, "
             f"and in the nearest training state it is {nearest_value}."
         )
 
@@ -60,7 +60,8 @@ def episode_warnings(context: ExplainContext, fitted: FittedModel, episode: Epis
     if not fitted.has_learned:
         warnings.append("The model has not learned this environment, so do not rely on its predictions.")
     elif outputs := _mispredicted_outputs(fitted, episode):
-        warnings.append(f"In this episode the model is far more wrong than usual about {', '.join(outputs)}.")
+        names = ", ".join(outputs)
+        warnings.append(f"In this episode, the prediction error for {names} is far above its held-out error.")
     if fitted.forecaster:
         warnings.append(
             "Actions are compared here by short rollouts and a learned value function, so the size of a gap "

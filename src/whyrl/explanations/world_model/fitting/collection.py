@@ -73,10 +73,8 @@ def collect_data(
             length for length in _truncated_lengths(part, env.num_envs) if length != time_limit
         )
 
-    steps_per_part, time_limit = (
-        math.ceil(num_steps / len(_EPSILONS)),
-        context.time_limit or COLLECTION_EPISODE_STEPS,
-    )
+    steps_per_part = math.ceil(num_steps / len(_EPSILONS))
+    time_limit = context.time_limit or COLLECTION_EPISODE_STEPS
     # Each environment needs enough steps to finish an episode.
     num_envs = min(MAX_ENVS, max(1, steps_per_part // min(time_limit, COLLECTION_EPISODE_STEPS)))
     with context.open_vec_env(num_envs, time_limit) as env:
@@ -157,15 +155,8 @@ def _concatenate(parts: Sequence[Experience]) -> Experience:
 
 def _checksums(steps: Experience, num_envs: int) -> np.ndarray:
     """Return [time]: a checksum of what all the environments returned at each step."""
-    columns = (
-        steps.first,
-        steps.obs,
-        steps.final_obs,
-        steps.legal,
-        steps.reward,
-        steps.terminated,
-        steps.outcomes,
-    )
+    observations = steps.obs, steps.final_obs, steps.legal
+    columns = steps.first, *observations, steps.reward, steps.terminated, steps.outcomes
     table = np.column_stack(columns).reshape(len(steps.first) // num_envs, -1)
     return np.array([zlib.crc32(row.tobytes()) for row in table], np.int64)
 

@@ -56,21 +56,13 @@ class PretrainedModel(NamedTuple):
     errors: dict[str, float] | None
 
 
-class FitResult(NamedTuple):
-    """A fitted model, the evidence for its causal graph, and the environment steps that were collected."""
-
-    fitted: FittedModel
-    evidence: EdgeEvidence
-    collected: CollectedData
-
-
 def fit_model(
     context: ExplainContext,
     episode: Episode,
     display: ProgressDisplay,
     pretrained: PretrainedModel | None = None,
-) -> FitResult:
-    """Fit a world model for the policy, and return it with its held-out errors.
+) -> tuple[FittedModel, EdgeEvidence, CollectedData]:
+    """Fit a world model for the policy, and return it, the evidence for its graph and the steps collected.
 
     A `pretrained` model is only evaluated on new steps. If they contradict it, a new model is fitted.
     """
@@ -128,7 +120,7 @@ def fit_model(
         observed_time_limit=collected.observed_time_limit,
         episode_steps_covered=collected.episode_steps_covered,
     )
-    return FitResult(fitted, evidence, collected)
+    return fitted, evidence, collected
 
 
 def episode_steps_needed(context: ExplainContext, episode: Episode) -> int:

@@ -187,9 +187,8 @@ class _Trainer:
     def fit_q_values(self, updates: int) -> None:
         """Fit the Q-network to lambda-returns, which are recomputed for each round of `updates`."""
         forecaster, transitions = self._forecaster, self._dataset.transitions
-        rewards = self._context.variables.term_rewards(transitions.inputs, transitions.outputs).astype(
-            np.float32
-        )
+        rewards = self._context.variables.term_rewards(transitions.inputs, transitions.outputs)
+        rewards = rewards.astype(np.float32)
         member = torch.arange(ENSEMBLE_SIZE)[:, None]
 
         def make_loss(round_index: int) -> LossFn:
@@ -198,9 +197,8 @@ class _Trainer:
                 forecaster.value_scale = float(returns.sum(2).std()) or 1.0
 
             def loss(rows: Tensor) -> Tensor:
-                error = (
-                    forecaster.q_values(self._features[rows]) - returns[rows, member]
-                ) / forecaster.value_scale
+                q_values = forecaster.q_values(self._features[rows])
+                error = (q_values - returns[rows, member]) / forecaster.value_scale
                 return (error.sum(2).square() + _TERM_LOSS_WEIGHT * error.square().sum(2)).mean()
 
             return loss

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from whyrl.core.colours import BLUE, DARK_GREY, GREY, ORANGE
-from whyrl.viz.scene import CHAR_WIDTH, Line, Scene, Shape, Text, truncate
+from whyrl.viz.scene import CHAR_WIDTH, Curve, Scene, Shape, Text, truncate
 
 _PANEL_WIDTH, _AXIS_WIDTH, _GAP = 236, 50, 18
 _TOP, _BOTTOM = 52, 168  # of each chart
@@ -13,7 +13,7 @@ _MAX_POINTS = 60
 _COLOURS = (BLUE, ORANGE)
 
 
-def futures_scene(
+def trajectories_scene(
     panels: Mapping[str, Sequence[Sequence[float]]],
     names: Sequence[str],
     *,
@@ -28,7 +28,7 @@ def futures_scene(
     legend_x = 0.0
     for full_name, colour in zip(names, _COLOURS, strict=True):
         name = truncate(full_name, 60)
-        shapes += [Line([(legend_x, 10), (legend_x + 22, 10)], colour, 3), Text(legend_x + 28, 10, name, 13)]
+        shapes += [Curve([(legend_x, 10), (legend_x + 22, 10)], colour, 3), Text(legend_x + 28, 10, name, 13)]
         legend_x += 52 + 13 * CHAR_WIDTH * len(name)
     for index, (title, lines) in enumerate(panels.items()):
         shapes += _chart(_PANEL_WIDTH * index, title, lines, format_value)
@@ -44,7 +44,7 @@ def _chart(
     last_step = max(1, max(map(len, lines)) - 1)
     shapes: list[Shape] = [
         Text(left, _TOP - 14, truncate(title, 22), 13),
-        Line([(left, _TOP), (left, _BOTTOM), (right, _BOTTOM)], GREY),
+        Curve([(left, _TOP), (left, _BOTTOM), (right, _BOTTOM)], GREY),
         Text(left - 5, _TOP + 4, format_value(high), 11, DARK_GREY, "right"),
         Text(left - 5, _BOTTOM - 4, format_value(low), 11, DARK_GREY, "right"),
         Text(left, _BOTTOM + 12, "now", 11, DARK_GREY),
@@ -56,9 +56,9 @@ def _chart(
         xs = left + (right - left) * steps / last_step
         ys = _BOTTOM - 4 - (_BOTTOM - _TOP - 8) * heights
         points = list(zip(xs.tolist(), ys.tolist(), strict=True))
-        shapes.append(Line(points, colour, 2))
+        shapes.append(Curve(points, colour, 2))
         if len(line) <= last_step:
             end_x, end_y = points[-1]
-            shapes.append(Line([(end_x - 4, end_y - 4), (end_x + 4, end_y + 4)], colour, 2))
-            shapes.append(Line([(end_x - 4, end_y + 4), (end_x + 4, end_y - 4)], colour, 2))
+            shapes.append(Curve([(end_x - 4, end_y - 4), (end_x + 4, end_y + 4)], colour, 2))
+            shapes.append(Curve([(end_x - 4, end_y + 4), (end_x + 4, end_y - 4)], colour, 2))
     return shapes
