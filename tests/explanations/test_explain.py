@@ -19,6 +19,7 @@ from whyrl.core.seeding import derive_seed
 from whyrl.explanations.answers import Verdict
 from whyrl.explanations.session import ExplainSession
 from whyrl.explanations.world_model.comparison import estimate_gap
+from whyrl.explanations.world_model.fitting import training
 
 RELAY = f"{relay.__file__}:Relay"
 GRAPH = {"valve": ["tap"], "level": ["valve", "level"], "gauge": ["level"]}
@@ -30,6 +31,12 @@ TINY_MODEL = {
     "model_hidden": [8],
 }
 TINY_MODEL_FLAGS = [f"--set={key}={json.dumps(value)}" for key, value in TINY_MODEL.items()]
+
+
+@pytest.fixture(autouse=True)
+def short_fit_of_the_mask(monkeypatch):
+    """The relay's action mask is constant, so a few updates learn it."""
+    monkeypatch.setattr(training, "_MASK_UPDATES", 100)
 
 
 @pytest.fixture(scope="module")
