@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from whyrl.agents.dqn.settings import DQNSettings
     from whyrl.agents.muzero.settings import MuZeroSettings
     from whyrl.agents.ppo.settings import PPOSettings
+    from whyrl.agents.sac.settings import SACSettings
     from whyrl.analysis.discovery.pipeline import Discovery, discover
     from whyrl.core.errors import InputError, RunError
     from whyrl.core.variables import Variables
@@ -44,6 +45,7 @@ __all__ = [
     "PPOSettings",
     "Run",
     "RunError",
+    "SACSettings",
     "TrainedAgent",
     "Variables",
     "__version__",
@@ -63,6 +65,7 @@ _NAMES_BY_MODULE = {
     "agents.dqn.settings": ("DQNSettings",),
     "agents.muzero.settings": ("MuZeroSettings",),
     "agents.ppo.settings": ("PPOSettings",),
+    "agents.sac.settings": ("SACSettings",),
     "core.errors": ("InputError", "RunError"),
     "core.variables": ("Variables",),
     "analysis.discovery.pipeline": ("Discovery", "discover"),

@@ -1,12 +1,13 @@
 """The description of an algorithm: its settings, its classes, and what it can do."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Any
 
 from whyrl.causal.factorisation import Factorisation
 from whyrl.config.settings import Settings
+from whyrl.core.profile import Choice, EnvProfile
 from whyrl.core.protocols import Agent, Policy
 from whyrl.core.rules import Rules
 from whyrl.core.spaces.env_spaces import Spaces
@@ -40,6 +41,8 @@ class Algorithm:
         has_latent_space: It learns latent states and their dynamics, so it can act without observations.
         predicts_opponent: In a repeated matrix game, `inspect` gives its attention over past steps and its
             prediction of the opponent's action.
+        needs_continuous_action: Every entry of its action is a number between two finite bounds.
+        choices_for: Yields the settings that depend on how an environment behaves, where it has no preset.
     """
 
     summary: str
@@ -55,6 +58,8 @@ class Algorithm:
     has_world_model: bool = False
     has_latent_space: bool = False
     predicts_opponent: bool = False
+    needs_continuous_action: bool = False
+    choices_for: Callable[[Spaces, EnvProfile], Iterable[Choice]] | None = None
 
     def supports(self, task: Task) -> bool:
         """Return whether this algorithm can be trained on the task."""

@@ -42,7 +42,7 @@ def adapt_to_algorithm(
             f"Use {' or '.join(suitable)}."
         )
     try:
-        return adapt_environment(
+        env_factory, env_spaces = adapt_environment(
             env_factory,
             env_probe,
             settings,
@@ -57,6 +57,11 @@ def adapt_to_algorithm(
         ]
         advice = f" Use {' or '.join(suitable)} to take these actions as they are." if suitable else ""
         raise InputError(f"{error}{advice}") from None
+    if algorithm.needs_continuous_action and (reason := env_spaces.actions.why_not_bounded_continuous()):
+        raise InputError(
+            f"This algorithm needs continuous actions with finite bounds, but {reason}. PPO takes any actions."
+        )
+    return env_factory, env_spaces
 
 
 def adapt_environment(

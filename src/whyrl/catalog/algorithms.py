@@ -11,6 +11,7 @@ DEFAULT_ALGORITHM = "ppo"
 GAME_ALGORITHM = "alphazero"  # the default for two players
 ALGORITHMS: dict[str, Algorithm] = {
     "ppo": resolve_name("whyrl.agents.ppo.settings:ALGORITHM"),
+    "sac": resolve_name("whyrl.agents.sac.settings:ALGORITHM"),
     "dqn": resolve_name("whyrl.agents.dqn.settings:ALGORITHM"),
     "attention-dqn": resolve_name("whyrl.agents.attention_dqn.settings:ALGORITHM"),
     "causal-ppo": resolve_name("whyrl.agents.causal_ppo.settings:ALGORITHM"),

@@ -6,6 +6,7 @@ remains the definition: the shortcut is compared with autograd before it is used
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
@@ -74,9 +75,10 @@ class LossMinimizer:
         learning_rate: float,
         max_norm: float | None,
         report: bool,
+        action: np.ndarray | None = None,
         forward: Callable[[np.ndarray], list[Tensor]] | None = None,
     ) -> StepResult:
-        """Take one step on `loss_function(network(obs), *arguments)`.
+        """Take one step on `loss_function(network(obs, action), *arguments)`.
 
         `forward` replaces the network's own forward pass where autograd is used.
         """
@@ -85,7 +87,7 @@ class LossMinimizer:
         self._steps += 1
 
         if self._hand_derived:
-            compiled = self._network.compiled_pass(obs)
+            compiled = self._network.compiled_pass(obs, action)
             outputs = compiled.outputs
             gradients = self._hand_derived.gradients(outputs, *arguments)
             terms = self._loss_function(list(map(torch.from_numpy, outputs)), *arguments) if report else {}
@@ -95,7 +97,11 @@ class LossMinimizer:
                 max_norm=max_norm,
             )
         else:
-            tensors = [*(forward or self._network.forward)(obs), *self._network.free_parameters]
+            network = self._network
+            forward = forward or partial(
+                network.forward, action=None if action is None else network.tensor(action)
+            )
+            tensors = [*forward(obs), *network.free_parameters]
             outputs = [tensor.detach().cpu().numpy().copy() for tensor in tensors]
             terms = self._loss_function(tensors, *arguments)
             norm = self._optimizer.step(total_loss(terms), learning_rate=learning_rate, max_norm=max_norm)

@@ -1,6 +1,7 @@
 """A network from flat observations to named heads, which runs in PyTorch or through compiled kernels."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,6 +54,8 @@ class Network:
         parts: Further modules that are trained and saved with the rest, but are called by their owner.
         free_parameters: The initial values of parameters that belong to no layer, such as `log_std`.
         normalizer: Another network's normaliser to share, as a target network does.
+        action_size: The width of an action that the heads take beside the observation, as a critic does.
+        layer_norm: Whether the hidden layers of the heads are normalised.
     """
 
     def __init__(
@@ -65,8 +68,10 @@ class Network:
         parts: Mapping[str, nn.Module] | None = None,
         free_parameters: Mapping[str, Tensor] | None = None,
         normalizer: Normalizer | None = None,
+        action_size: int = 0,
+        layer_norm: bool = False,
     ) -> None:
-        self._layout = layout
+        self._layout, self._action_size, self._uses_layer_norm = layout, action_size, layer_norm
         self._device = torch_device(settings.gpu)
         self._on_cpu, self._uses_tanh = settings.gpu < 0, settings.activation == "tanh"
         self.normalizer = normalizer or Normalizer(layout.is_continuous & settings.normalize_observations)
@@ -118,23 +123,40 @@ class Network:
         """Return the array as a tensor on the network's device. On the CPU they share memory."""
         return torch.from_numpy(array) if self._on_cpu else torch.from_numpy(array).to(self._device)
 
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Keep the weights out of the graphs that autograd records in this context."""
+        parameters = self.parameters()
+        self.module.requires_grad_(False)
+        try:
+            yield
+        finally:
+            for parameter in parameters:
+                parameter.requires_grad_(True)
+
     def update_normalizer(self, obs: np.ndarray) -> None:
         """Add observations [batch, obs_size] to the running statistics."""
         self.normalizer.update(self._layout.vector(obs))
 
-    def forward(self, obs: np.ndarray, *, training: bool = True) -> list[Tensor]:
+    def forward(
+        self, obs: np.ndarray, action: Tensor | None = None, *, training: bool = True
+    ) -> list[Tensor]:
         """Return every head's output [batch, outputs]. `training` is the mode that the encoder is put in."""
         features = self._features(obs, training=training)
+        if action is not None:
+            features = torch.cat((features, action), 1)
         return [head.forward(features) for head in self._heads.values()]
 
-    def compiled_pass(self, obs: np.ndarray) -> CompiledPass:
+    def compiled_pass(self, obs: np.ndarray, action: np.ndarray | None = None) -> CompiledPass:
         """Return a forward pass through the compiled kernels, for a network that `is_compiled`."""
+        inputs = self.normalizer.apply(obs)
         return CompiledPass(
             self._flat_array,
             list(self._layer_tables.values()),
             self._free_parameter_spans,
-            self.normalizer.apply(obs),
+            inputs if action is None else np.concatenate((inputs, action), axis=1),
             use_tanh=self._uses_tanh,
+            use_layer_norm=self._uses_layer_norm,
         )
 
     def trace(self, obs: ObservationTensors) -> list[Tensor]:
@@ -148,7 +170,7 @@ class Network:
 
     def infer(self, head: str, obs: np.ndarray) -> np.ndarray:
         """Return one head's output [batch, outputs], with no gradient and no side effect."""
-        if self._is_compiled:
+        if self._is_compiled and not self._uses_layer_norm:
             inputs = self.normalizer.apply(obs)
             return mlp_forward(self._flat_array, self._layer_tables[head], self._uses_tanh, inputs)
         outputs = []
@@ -157,6 +179,13 @@ class Network:
                 features = self._features(obs[start : start + _INFERENCE_BATCH_SIZE], training=False)
                 outputs.append(self._heads[head](features))
         return torch.cat(outputs).cpu().numpy()
+
+    def infer_all(self, obs: np.ndarray, action: np.ndarray) -> np.ndarray:
+        """Return the outputs of all heads side by side, for a network that takes an action, with no gradient."""
+        if self._is_compiled:
+            return np.concatenate(self.compiled_pass(obs, action).outputs, axis=1)
+        with torch.no_grad():
+            return torch.cat(self.forward(obs, self.tensor(action), training=False), 1).cpu().numpy()
 
     def scaled_pixels(self, obs: np.ndarray, image: ImagePart) -> Tensor:
         """Return one image of each observation in [0, 1], as [batch, frames * channels, height, width]."""
@@ -168,6 +197,13 @@ class Network:
         if self._encoder is not None:  # It may have buffers and frozen weights too.
             self._encoder.load_state_dict(source.module["encoder"].state_dict())
 
+    def average_weights(self, source: "Network", tau: float) -> None:
+        """Move the weights the fraction `tau` of the way to another network's (Polyak averaging)."""
+        self._flat.lerp_(source.flat, tau)
+        if self._encoder is not None:
+            for own, other in zip(self._encoder.buffers(), source.module["encoder"].buffers(), strict=True):
+                own.copy_(other)
+
     def histograms(self) -> Iterator[tuple[str, np.ndarray]]:
         """Yield the name and the values of each parameter and of its gradient, for logging."""
         for name, parameter in self.module.named_parameters():
@@ -178,8 +214,10 @@ class Network:
     def _make_mlp(self, head: Head, settings: NetworkSettings) -> MLP:
         layout, encoder = self._layout, self._encoder
         features = layout.vector_size if encoder is None else feature_count(encoder, _input_shapes(layout))
-        widths = [features, *settings.hidden, head.outputs]
-        return MLP(widths, activation=settings.activation, output_gain=head.gain)
+        widths = [features + self._action_size, *settings.hidden, head.outputs]
+        return MLP(
+            widths, activation=settings.activation, output_gain=head.gain, layer_norm=self._uses_layer_norm
+        )
 
     def _features(self, obs: np.ndarray, *, training: bool) -> Tensor:
         if self._encoder is None:

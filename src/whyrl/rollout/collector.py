@@ -81,6 +81,18 @@ class Collector:
         self.obs, self.legal = view.obs, view.legal
         self.first[:] = True
         self.running[:] = 0
+        self._pending_action = None
+
+    @property
+    def pending_action(self) -> np.ndarray | None:
+        """The action of the step that is running in the background, if there is one."""
+        return self._pending_action
+
+    def restore_pending_action(self, action: np.ndarray | None) -> None:
+        """Begin a step with `action` again, after the environments were restored to the state before it."""
+        self._pending_action = action
+        if self._begin_step and action is not None:
+            self._begin_step(action)
 
     def begin_step(self, policy: Policy) -> None:
         """Start the next step in the background, if the environment can do that and has not yet started."""

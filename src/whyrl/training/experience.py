@@ -14,6 +14,8 @@ from whyrl.envs.vector.vectorization import worker_count
 from whyrl.rollout.collector import Collector
 from whyrl.training.run_setup import RunSetup
 
+_PENDING_ACTION = "pending_action"
+
 
 class Rollout(NamedTuple):
     """A batch of experience, and the version of the policy that made it.
@@ -141,6 +143,8 @@ class LocalSource:
             self._begin_new_episodes()
         elif new_episodes := self._env.restore(self._env.snapshot()):
             self.collector.begin_episodes(new_episodes)
+        else:
+            self.collector.restore_pending_action(self.collector.pending_action)
 
     def restart(self) -> None:
         """Drop the unfinished rollout and begin new episodes."""
@@ -149,8 +153,9 @@ class LocalSource:
         self._begin_new_episodes()
 
     def snapshot(self) -> State:
-        """Return the state of the environments."""
-        return self._env.snapshot()
+        """Return the state of the environments, and the action of any step that they have begun."""
+        action = self.collector.pending_action
+        return self._env.snapshot() | ({} if action is None else {_PENDING_ACTION: action})
 
     def restore(self, snapshot: State) -> str | None:
         """Restore the environments. Return None if that was exact, or else the reason why it was not."""
@@ -160,6 +165,7 @@ class LocalSource:
                 "the episodes in progress could not be restored, so new ones begin. That happens in Atari, "
                 "and where `whyrl check` finds that seeding does not work"
             )
+        self.collector.restore_pending_action(snapshot.get(_PENDING_ACTION))
         for name, digests in self._env.snapshot().items():
             if name.endswith(STATE_DIGESTS) and not np.array_equal(snapshot.get(name, ()), digests):
                 return "the environment may keep something from earlier episodes, which cannot be restored"

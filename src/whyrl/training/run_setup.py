@@ -28,6 +28,7 @@ from whyrl.config.files import merge, read_config
 from whyrl.config.settings import Settings
 from whyrl.config.validation import check_settings_apply, validate
 from whyrl.core.errors import InputError, notice
+from whyrl.core.profile import Choice
 from whyrl.core.schedules import to_absolute_steps
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.spaces.observations import ObservationLayout
@@ -42,6 +43,8 @@ from whyrl.presets import find_preset
 from whyrl.runs.files import require_known_format
 from whyrl.runs.policy_file import locate_policy, read_policy_settings
 from whyrl.runs.saved_settings import parse_saved_settings
+from whyrl.system.cpu import usable_cores
+from whyrl.training.auto.profiler import profile_env
 from whyrl.training.threads import default_threads
 
 MACHINE_SETTINGS = ("gpu", "threads", "workers", "precision", "checkpoint_seconds", "env_timeout")
@@ -49,6 +52,7 @@ MACHINE_SETTINGS = ("gpu", "threads", "workers", "precision", "checkpoint_second
 
 _COMPILED_EVAL_EPISODES = 100
 _MAX_ROLLOUT_STEPS = 2**20
+_MIN_SECONDS_TO_OVERLAP = 5e-5  # of a step; a cheaper one costs less than sending it to a worker
 _MIN_PIXELS_FOR_BFLOAT16 = 36 * 36
 
 
@@ -64,6 +68,14 @@ class RunSetup:
     variables: Factorisation | None  # for an algorithm with a world model
     findings: Findings
     fingerprint: Fingerprint
+    step_seconds: float  # 0 if it was not timed
+    choices: tuple[Choice, ...] = ()  # the settings of a new run that were chosen by probing the environment
+
+    @property
+    def training_workers(self) -> int:
+        """The number of workers that would speed training up. One can step while the learner updates."""
+        overlaps = self.settings.acts_during_updates and self.step_seconds >= _MIN_SECONDS_TO_OVERLAP
+        return max(self.recommended_workers, int(overlaps and usable_cores() > 1))
 
 
 def make_setup(settings: Settings) -> RunSetup:
@@ -117,7 +129,13 @@ def resolve_setup(user_settings: Mapping[str, Any], *, resuming: bool = False) -
     setup = _build_setup(provisional, diagnosis, env_probe)
     if not resuming:
         setup.env_factory.require_no_problems()
-    if "image_layout" not in user_settings and (layout := _image_layout(setup, strict=not resuming)):
+    choices = () if preset or "changes" in user_settings else _choose(setup, user_settings)
+    if choices:
+        preset = {key: value for choice in choices for key, value in choice.settings.items()}
+        setup = _build_setup(validate(settings_class, merge(preset, user_settings)), diagnosis, env_probe)
+    if "image_layout" not in merge(preset, user_settings) and (
+        layout := _image_layout(setup, strict=not resuming)
+    ):
         preset = preset | {"image_layout": layout}
         setup = _build_setup(validate(settings_class, merge(preset, user_settings)), diagnosis, env_probe)
 
@@ -139,7 +157,7 @@ def resolve_setup(user_settings: Mapping[str, Any], *, resuming: bool = False) -
         "threads": settings.threads or default_threads(settings, setup.env_factory, setup.env_spaces),
         "precision": _precision(settings, setup.env_spaces),
     }
-    return replace(setup, settings=settings.model_copy(update=machine_settings))
+    return replace(setup, settings=settings.model_copy(update=machine_settings), choices=choices)
 
 
 def ambiguous_layout_messages(layout: ObservationLayout) -> list[str]:
@@ -168,7 +186,21 @@ def _build_setup(settings: Settings, diagnosis: EnvDiagnosis, env_probe: EnvProb
         variables,
         diagnosis.findings,
         diagnosis.fingerprint,
+        env_probe.step_seconds,
     )
+
+
+def _choose(setup: RunSetup, user_settings: Mapping[str, Any]) -> tuple[Choice, ...]:
+    """Probe the environment, and return the algorithm's choices for the settings that the user left out."""
+    choices_for = setup.algorithm.choices_for
+    if choices_for is None or setup.env_factory.task.kind is not TaskKind.SINGLE_AGENT:
+        return ()
+    profile = profile_env(setup.env_factory, setup.env_spaces, setup.settings)
+    if profile is None:
+        return ()
+    # Settings that were chosen together may not suit one of the user's own, so the whole choice gives way.
+    choices = choices_for(setup.env_spaces, profile)
+    return tuple(choice for choice in choices if choice.settings.keys().isdisjoint(user_settings))
 
 
 def _apply_user_settings(base: Settings, user_settings: Mapping[str, Any], provisional: Settings) -> Settings:

@@ -122,7 +122,7 @@ class DQNSettings(BaseDQNSettings):
     @property
     def acts_during_updates(self) -> bool:
         """Whether the next action is chosen before the updates that are due."""
-        return self.overlap
+        return self.overlap and self.env.startswith("atari:")
 
 
 def defaults_for(env_spaces: Spaces) -> dict[str, Any]:

@@ -125,6 +125,18 @@ class ActionLayout:
         """Whether some continuous entry has been discretized."""
         return any(part.grid for part in self._discrete_parts)
 
+    def why_not_bounded_continuous(self) -> str | None:
+        """Return a clause that names an entry that is discrete or lacks a bound, or None if there is none."""
+        for part in self.parts:
+            name = part.leaf.name("the action")
+            if isinstance(part, DiscretePart):
+                return (
+                    f"{name} is discretized by action_grid" if part.grid else f"{name} is {part.leaf.space}"
+                )
+            if not part.bounded.all():
+                return f"{name} is {part.leaf.space}, which is unbounded. Give the Box its real limits"
+        return None
+
     def to_env_values(self, action: np.ndarray) -> np.ndarray:
         """Return actions [batch, width] as [batch, entries] in the environment's units."""
         return np.concatenate(self.leaf_values(action), axis=1, dtype=np.float64)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from whyrl.core.profile import SLOW_STEP_SECONDS
 from whyrl.core.spaces.actions import ActionLayout
 from whyrl.core.spaces.sampling import random_raw_action
 from whyrl.core.variables import Variables
@@ -16,7 +17,6 @@ from whyrl.envs.gym.checked_env import CheckedEnv
 from whyrl.envs.gym.wrappers import wrapper_chain
 from whyrl.system.cpu import usable_cores
 
-SLOW_STEP_SECONDS = 1e-3  # A round trip to a worker costs about a tenth of this.
 _MAX_TIMED_STEPS, _MAX_TIMED_SECONDS = 5, 0.5
 _WORKERS_FOR_WAITING_ENV = 16
 
@@ -29,6 +29,7 @@ class EnvProbe:
     action_space: Any
     recommended_workers: int = 0  # 0 unless a step is slow enough to gain from worker processes
     variables: Variables | None = None
+    step_seconds: float = 0.0  # 0 unless the environment could run in a worker and was timed
 
 
 def probe_env(env_factory: EnvFactory, *, time_steps: bool) -> EnvProbe:
@@ -40,9 +41,9 @@ def probe_env(env_factory: EnvFactory, *, time_steps: bool) -> EnvProbe:
         or env_factory.single_instance
     )
     with contextlib.closing(CheckedEnv(env_factory)) as checked:
-        workers = _recommended_workers(checked) if time_steps and can_use_workers else 0
+        seconds, workers = _time_steps(checked) if time_steps and can_use_workers else (0.0, 0)
         env = checked.env
-        return EnvProbe(env.observation_space, env.action_space, workers, _declared_variables(env))
+        return EnvProbe(env.observation_space, env.action_space, workers, _declared_variables(env), seconds)
 
 
 def _declared_variables(env: Any) -> Variables | None:
@@ -54,8 +55,8 @@ def _declared_variables(env: Any) -> Variables | None:
     return None
 
 
-def _recommended_workers(checked: CheckedEnv) -> int:
-    """Time a few random steps, and return how many worker processes would speed the environment up."""
+def _time_steps(checked: CheckedEnv) -> tuple[float, int]:
+    """Return the time of a random step, and how many worker processes would speed the environment up."""
     actions, rng = ActionLayout(checked.env.action_space), np.random.default_rng(0)
     wall_seconds: list[float] = []
     cpu_seconds, done = 0.0, True
@@ -68,9 +69,10 @@ def _recommended_workers(checked: CheckedEnv) -> int:
         wall_seconds.append(time.perf_counter() - wall_start)
         cpu_seconds += time.thread_time() - cpu_start
         done = terminated or truncated
-    if median(wall_seconds) < SLOW_STEP_SECONDS:
-        return 0
+    step_seconds = median(wall_seconds)
+    if step_seconds < SLOW_STEP_SECONDS:
+        return step_seconds, 0
     if cpu_seconds > sum(wall_seconds) / 2:
-        return usable_cores()
+        return step_seconds, usable_cores()
     # An environment that mostly waits, on a simulator or a device, gains from more workers than cores.
-    return max(usable_cores(), _WORKERS_FOR_WAITING_ENV)
+    return step_seconds, max(usable_cores(), _WORKERS_FOR_WAITING_ENV)

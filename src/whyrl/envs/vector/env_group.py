@@ -1,6 +1,6 @@
 """`EnvGroup`: several instances of a Gym-style environment, stepped one after another in one process."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -65,6 +65,11 @@ class EnvGroup:
         return Step(
             view.obs, view.legal, final.obs, final.legal, reward, terminated, truncated, outcomes=outcomes
         )
+
+    def begin_step(self, action: np.ndarray, next_seeds: Sequence[int]) -> Callable[[], Step]:
+        """Take a step at once, since there is no background, and return a function that gives its result."""
+        step = self.step(action, next_seeds)
+        return lambda: step
 
     def replay(self, index: int, seed: int, actions: np.ndarray) -> tuple[np.ndarray, float] | None:
         """Reset one environment and take `actions`, and return the observation and return that they give.

@@ -1,6 +1,7 @@
 """`GymVecEnv`: any Gym-style environment as a `VecEnv`."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -50,17 +51,24 @@ class GymVecEnv:
         self.num_envs, self._is_custom = num_envs, is_custom
         self._group, self._observations, self._actions = group, env_spaces.observations, env_spaces.actions
         self._action_bytes = self._actions.width * self._actions.dtype.itemsize
+        self._wait_for_step: Callable[[], Step] | None = None  # if a step has been begun
 
     def reset(self, first_seed: int) -> View:
         """Start a new episode in every environment, with consecutive seeds from `first_seed`."""
+        self._drop_pending_step()
         self._steps = 0
         return self._start_episodes(
             [(first_seed + env_index) % SEED_LIMIT for env_index in range(self.num_envs)]
         )
 
+    def begin_step(self, action: np.ndarray) -> None:
+        """Start a step, which workers take in the background. The next call of `step` completes it."""
+        self._wait_for_step = self._group.begin_step(action, self._next_seeds)
+
     def step(self, action: np.ndarray) -> Step:
         """Step every environment, resetting those whose episode ends, and record the actions for a replay."""
-        step = self._group.step(action, self._next_seeds)
+        wait_for_step, self._wait_for_step = self._wait_for_step, None
+        step = wait_for_step() if wait_for_step else self._group.step(action, self._next_seeds)
         self._steps += 1
         self._obs = step.obs
         self._require_finite(step.final_obs)
@@ -86,6 +94,8 @@ class GymVecEnv:
 
     def snapshot(self) -> State:
         """Return the seeds and actions of the episodes in progress, and the results that they gave."""
+        if self._wait_for_step:  # The digests are of the state after it, and the rest is from before it.
+            self._wait_for_step()
         digests = {STATE_DIGESTS: self._group.state_digests()[0]} if self._is_custom else {}
         actions = np.frombuffer(b"".join(self._episode_actions), self._actions.dtype)
         return digests | {
@@ -99,6 +109,7 @@ class GymVecEnv:
 
     def restore(self, snapshot: State) -> View | None:
         """Replay a snapshot's episodes. Return None if all match, or else the view of new episodes."""
+        self._drop_pending_step()
         self._steps, self._next_seeds = int(snapshot["steps"]), snapshot["next_seeds"].tolist()
         self._obs, self._returns = snapshot["obs"], snapshot["returns"].tolist()
         episodes = np.split(snapshot["actions"], np.cumsum(snapshot["lengths"])[:-1])
@@ -110,6 +121,11 @@ class GymVecEnv:
     def close(self) -> None:
         """Close the environments, and end any worker processes."""
         self._group.close()
+
+    def _drop_pending_step(self) -> None:
+        if self._wait_for_step:
+            self._wait_for_step()
+        self._wait_for_step = None
 
     def _start_episodes(self, seeds: list[int]) -> View:
         view = self._group.reset(seeds)

@@ -9,7 +9,7 @@ import time
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -99,6 +99,11 @@ class WorkerPool:
         """Step all environments in parallel. One whose episode ends is reset with its next seed."""
         return Step(*self._call_all("step", action, next_seeds))
 
+    def begin_step(self, action: np.ndarray, next_seeds: Sequence[int]) -> Callable[[], Step]:
+        """Start a step, and return a function that waits for its result. Call that before any other method."""
+        self._send_to_all("step", action, next_seeds)
+        return cache(lambda: Step(*self._receive_from_all()))
+
     def replay(self, index: int, seed: int, actions: np.ndarray) -> tuple[np.ndarray, float] | None:
         """Replay one environment's episode in its worker, as `EnvGroup.replay` does."""
         worker = next(worker for worker in self._workers if index in worker.env_indices)
@@ -119,9 +124,15 @@ class WorkerPool:
 
     def _call_all(self, method: str, *per_env_arguments: Any) -> list[Any]:
         """Call a method in every worker with its share of each argument, and concatenate the results."""
+        self._send_to_all(method, *per_env_arguments)
+        return self._receive_from_all()
+
+    def _send_to_all(self, method: str, *per_env_arguments: Any) -> None:
         for worker in self._workers:
             share = slice(worker.env_indices.start, worker.env_indices.stop)
             self._send(worker, (method, *(values[share] for values in per_env_arguments)))
+
+    def _receive_from_all(self) -> list[Any]:
         replies = [self._receive(worker, self._timeout) for worker in self._workers]
         columns = zip(*replies, strict=True)
         return [None if parts[0] is None else np.concatenate(parts) for parts in columns]

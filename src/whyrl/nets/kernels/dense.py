@@ -6,49 +6,12 @@ A `layer` is a row of `MLP.layer_table`. Arrays are [rows, width], padded with z
 import numpy as np
 from numba import njit
 
+from whyrl.nets.kernels.matmul import add_product
 from whyrl.nets.kernels.mlp_inference import tanh
-from whyrl.nets.kernels.simd import WIDTH, broadcast, load, multiply_add, store
+from whyrl.nets.kernels.simd import WIDTH
 
 LINEAR, RELU, TANH = range(3)
 _MATRIX = "float32[:, ::1]"
-
-
-@njit(f"void({_MATRIX}, int64, int64, {_MATRIX}, int64, {_MATRIX})", cache=True)
-def _add_product(
-    left: np.ndarray, row_stride: int, column_stride: int, right: np.ndarray, terms: int, total: np.ndarray
-) -> None:
-    """Add `left @ right[:terms]` to `total`. The strides of `left` are given, so it can be read transposed.
-
-    Eight rows at a time (`r0` to `r7`, summed in `a` to `h`) keep the multipliers busy.
-    Spare ones repeat the last row.
-    """
-    last, width = len(total) - 1, total.shape[1]
-    for r0 in range(0, len(total), 8):
-        r1, r2, r3, r4 = min(r0 + 1, last), min(r0 + 2, last), min(r0 + 3, last), min(r0 + 4, last)
-        r5, r6, r7 = min(r0 + 5, last), min(r0 + 6, last), min(r0 + 7, last)
-        for column in range(0, width, WIDTH):
-            a, b = load(total, r0 * width + column), load(total, r1 * width + column)
-            c, d = load(total, r2 * width + column), load(total, r3 * width + column)
-            e, f = load(total, r4 * width + column), load(total, r5 * width + column)
-            g, h = load(total, r6 * width + column), load(total, r7 * width + column)
-            for term in range(terms):
-                lanes, position = load(right, term * width + column), term * column_stride
-                a = multiply_add(lanes, broadcast(left, r0 * row_stride + position), a)
-                b = multiply_add(lanes, broadcast(left, r1 * row_stride + position), b)
-                c = multiply_add(lanes, broadcast(left, r2 * row_stride + position), c)
-                d = multiply_add(lanes, broadcast(left, r3 * row_stride + position), d)
-                e = multiply_add(lanes, broadcast(left, r4 * row_stride + position), e)
-                f = multiply_add(lanes, broadcast(left, r5 * row_stride + position), f)
-                g = multiply_add(lanes, broadcast(left, r6 * row_stride + position), g)
-                h = multiply_add(lanes, broadcast(left, r7 * row_stride + position), h)
-            store(total, r0 * width + column, a)
-            store(total, r1 * width + column, b)
-            store(total, r2 * width + column, c)
-            store(total, r3 * width + column, d)
-            store(total, r4 * width + column, e)
-            store(total, r5 * width + column, f)
-            store(total, r6 * width + column, g)
-            store(total, r7 * width + column, h)
 
 
 @njit(f"{_MATRIX}(int64, int64)", cache=True)
@@ -57,12 +20,19 @@ def padded_zeros(rows: int, width: int) -> np.ndarray:
     return np.zeros((rows, -(-width // WIDTH) * WIDTH), np.float32)
 
 
-@njit(
-    f"{_MATRIX}(float32[::1], int64[::1], int64, {_MATRIX})",
-    cache=True,
-    error_model="numpy",
-    fastmath={"contract"},
-)
+@njit(f"void(int64, {_MATRIX}, {_MATRIX})", cache=True, error_model="numpy", fastmath={"contract"})
+def activate(activation: int, source: np.ndarray, target: np.ndarray) -> None:
+    """Write the activation function of `source` to `target`, which may be the same array."""
+    inputs, outputs = source.reshape(-1), target.reshape(-1)
+    if activation == TANH:
+        for position in range(len(inputs)):
+            outputs[position] = tanh(inputs[position])
+    elif activation == RELU:
+        for position in range(len(inputs)):
+            outputs[position] = max(inputs[position], np.float32(0))
+
+
+@njit(f"{_MATRIX}(float32[::1], int64[::1], int64, {_MATRIX})", cache=True)
 def forward(weights: np.ndarray, layer: np.ndarray, activation: int, layer_input: np.ndarray) -> np.ndarray:
     """Return the layer's output, after its activation."""
     inputs, outputs, first_weight, first_bias = layer[0], layer[1], layer[2], layer[3]
@@ -75,14 +45,8 @@ def forward(weights: np.ndarray, layer: np.ndarray, activation: int, layer_input
     for row in range(len(layer_input)):
         for output in range(outputs):
             result[row, output] = bias[output]
-    _add_product(layer_input, layer_input.shape[1], 1, matrix, inputs, result)
-    values = result.reshape(-1)
-    if activation == TANH:
-        for position in range(len(values)):
-            values[position] = tanh(values[position])
-    elif activation == RELU:
-        for position in range(len(values)):
-            values[position] = max(values[position], np.float32(0))
+    add_product(layer_input, layer_input.shape[1], 1, matrix, inputs, result)
+    activate(activation, result, result)
     return result
 
 
@@ -97,7 +61,7 @@ def add_gradient(
     inputs, outputs, first_weight, first_bias = layer[0], layer[1], layer[2], layer[3]
     weight_gradient, bias_gradient = flat_gradient[first_weight:], flat_gradient[first_bias:]
     matrix = padded_zeros(inputs, outputs)
-    _add_product(layer_input, 1, layer_input.shape[1], output_gradient, len(layer_input), matrix)
+    add_product(layer_input, 1, layer_input.shape[1], output_gradient, len(layer_input), matrix)
     for index in range(inputs):
         from_row, to_row = matrix[index], weight_gradient[index * outputs :]
         for output in range(outputs):
@@ -121,12 +85,12 @@ def backward(
     for index in range(inputs):
         for output in range(outputs):
             transposed[output, index] = matrix_entries[index * outputs + output]
-    _add_product(output_gradient, output_gradient.shape[1], 1, transposed, outputs, result)
+    add_product(output_gradient, output_gradient.shape[1], 1, transposed, outputs, result)
     gradients, values = result.reshape(-1), layer_input.reshape(-1)
     if activation == TANH:
         for position in range(len(values)):
             gradients[position] *= np.float32(1) - values[position] * values[position]
-    else:
+    elif activation == RELU:
         for position in range(len(values)):
             gradients[position] *= np.float32(values[position] > 0)
     return result

@@ -90,7 +90,11 @@ def _open_training_state(
         cleanup.enter_context(fork_torch_rng(settings.gpu))
         cleanup.enter_context(training_threads(settings.threads or 1))
         env = make_vec_env(
-            env_factory, env_spaces, settings, num_envs=settings.num_envs, recommended_workers=workers
+            env_factory,
+            env_spaces,
+            settings,
+            num_envs=settings.num_envs,
+            recommended_workers=setup.training_workers,
         )
         cleanup.callback(env.close)
         scorer = SCORING[env_factory.task.kind].make_scorer(env_factory, env_spaces, settings, workers)
@@ -196,16 +200,18 @@ def _make_result(state: TrainingState, folder: RunFolder, score: ReturnSample | 
 def _print_header(setup: RunSetup, folder: RunFolder, display: ProgressDisplay) -> None:
     """Print what is being trained and where, and any warnings about the environment."""
     settings, env_factory = setup.settings, setup.env_factory
-    workers = min(settings.num_envs, worker_count(env_factory, settings, setup.recommended_workers))
+    workers = min(settings.num_envs, worker_count(env_factory, settings, setup.training_workers))
     if env_factory.task.kind is TaskKind.TURN_BASED_GAME:
         mode = "self-play"
     elif env_factory.is_compiled:
         mode = "compiled"
     else:
-        mode = f"on {workers} workers" if workers else "in this process"
+        mode = {0: "in this process", 1: "on 1 worker"}.get(workers, f"on {workers} workers")
     envs = "1 env" if settings.num_envs == 1 else f"{settings.num_envs} envs"
     display.print(f"Training {settings.algorithm_label} on {settings.env} ({envs}, {mode}) in {folder}")
     display.print(f"      observations: {setup.env_spaces.observations.describe()}")
     display.print(f"      actions: {setup.env_spaces.actions.describe()}")
+    for choice in setup.choices:
+        display.print(f"      {choice.describe()}")
     for warning in setup.findings.warnings:
         notice(warning)

@@ -1,0 +1,24 @@
+"""SAC's settings for an environment, chosen from how it behaves."""
+
+from collections.abc import Iterator
+
+from whyrl.agents.discount import choose_discount
+from whyrl.core.profile import Choice, EnvProfile
+from whyrl.core.spaces.env_spaces import Spaces
+
+
+def choices_for(env_spaces: Spaces, profile: EnvProfile) -> Iterator[Choice]:
+    """Yield the discount, the number of updates for each step, and the kind of exploration."""
+    yield choose_discount(profile)
+    speed = profile.describe_speed()
+    if profile.is_slow:
+        yield Choice({"num_envs": 4, "updates_per_step": 1}, f"{speed}, so each is worth an update")
+    else:
+        yield Choice(
+            {"num_envs": 16, "updates_per_step": 0.25}, f"{speed}, so new steps are cheaper than updates"
+        )
+    if profile.is_sparse:
+        yield Choice(
+            {"noise_timescale": 200, "learning_starts": 10_000},
+            "random actions rarely meet a reward, so exploration has to last",
+        )

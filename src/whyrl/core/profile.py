@@ -1,0 +1,66 @@
+"""What an environment does under random actions, and the choices of settings that follow from that."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+SLOW_STEP_SECONDS = 1e-3  # about one gradient step, and ten round trips to a worker
+_SPARSE_SIGNAL_RATE = 0.01
+_MIN_STEPS_TO_JUDGE = 100
+
+
+@dataclass(frozen=True)
+class EnvProfile:
+    """What a short probe of an environment found. It has no name, so that no rule can depend on one.
+
+    Attributes:
+        step_seconds: The time of one step. It is the same in every run on one machine.
+        steps: The number of steps that were taken.
+        time_limit: The step at which episodes are truncated, if that is declared or was seen.
+        episode_length: The mean length of the episodes that ended, or None if none did.
+        terminates: Whether any episode ended in a terminal state.
+        signal_rate: The fraction of the steps whose reward said something about the state.
+        reward_range: The lowest and the highest reward.
+        has_masks: Whether any action was masked.
+        obs: The observations [steps, frame size], as flat rows.
+    """
+
+    step_seconds: float
+    steps: int
+    time_limit: int | None
+    episode_length: float | None
+    terminates: bool
+    signal_rate: float
+    reward_range: tuple[float, float]
+    has_masks: bool
+    obs: np.ndarray
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether a step costs more than a gradient step, so that experience is worth reusing more."""
+        return self.step_seconds >= SLOW_STEP_SECONDS
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether random actions are known to meet an informative reward only rarely."""
+        return self.steps >= _MIN_STEPS_TO_JUDGE and self.signal_rate < _SPARSE_SIGNAL_RATE
+
+    def describe_speed(self) -> str:
+        """Return a clause such as "a step takes 0.2 ms"."""
+        return f"a step takes {float(f'{1000 * self.step_seconds:.2g}'):g} ms"
+
+
+class Choice(NamedTuple):
+    """Some settings that were chosen for an environment, and why."""
+
+    settings: dict[str, Any]
+    reason: str  # completes "because ..."
+
+    def describe(self) -> str:
+        """Return a line such as "gamma=0.99, because ..."."""
+        assignments = (
+            f"{key}={json.dumps(value, separators=(',', ':'))}" for key, value in self.settings.items()
+        )
+        return f"{', '.join(assignments)}, because {self.reason}".replace('"', "")
