@@ -69,6 +69,13 @@ TRAIN_FLAGS = (
         is_setting=True,
     ),
     Flag(
+        "limit_cost",
+        ("--limit-cost",),
+        "For ppo and sac: keep an episode's sum of info[KEY] within BUDGET, on average.",
+        "KEY=BUDGET",
+        repeatable=True,  # so that a second one is refused, and does not silently replace the first
+    ),
+    Flag(
         "seed",
         ("--seed",),
         "The same seed gives the same run.  [default: 0]",
@@ -130,8 +137,9 @@ def settings_from_flags(values: Mapping[str, Any]) -> dict[str, Any]:
         if flag.is_setting and value not in (None, False):
             assignments.append(f"{flag.key}={value}")
     settings = parse_assignments(assignments)
-    if values["start_from"] is not None:  # A path is text even if it looks like a number or a list.
-        settings["start_from"] = values["start_from"]
+    for key in ("start_from", "limit_cost"):  # These are text even if they look like a number or a list.
+        if values.get(key) not in (None, [], ()):
+            settings[key] = values[key]
     env_args = parse_env_args(values["env_arg"], values["boardsize"])
     return merge(settings, {"env_args": env_args}) if env_args else settings
 

@@ -12,7 +12,7 @@ from whyrl.core.errors import InputError, describe_exception, install_hint
 from whyrl.core.protocols import VecEnv
 from whyrl.core.rules import Rules
 from whyrl.core.spaces.env_spaces import Spaces
-from whyrl.core.task import SINGLE_AGENT_TASK, Task
+from whyrl.core.task import SINGLE_AGENT_TASK, Task, TaskKind
 from whyrl.envs.gym.adapters import adapt, is_vector_env
 from whyrl.envs.gym.single_instance import SingleInstance
 from whyrl.system.cpu import usable_threads
@@ -95,6 +95,12 @@ class EnvFactory:
     def num_players(self) -> int:
         """The number of players that the agent moves for: 2 in a turn-based game, and otherwise 1."""
         return self.task.num_players
+
+    @property
+    def passes_on_info(self) -> bool:
+        """Whether its vectorized form can report the `info` of each step."""
+        has_own_batches = self.is_compiled or self.is_natively_vectorized or self.rules is not None
+        return self.task.kind is TaskKind.SINGLE_AGENT and not has_own_batches
 
     def make(self, *, render: bool = False) -> Any:
         """Return a new environment with Gymnasium's spaces. With `render`, it can draw RGB frames."""

@@ -37,6 +37,7 @@ from whyrl.envs.factory import EnvFactory
 from whyrl.envs.games import openspiel
 from whyrl.envs.inspection.diagnosis import EnvDiagnosis, Findings
 from whyrl.envs.inspection.fingerprint import Fingerprint
+from whyrl.envs.inspection.info_keys import require_in_every_info
 from whyrl.envs.inspection.probe import EnvProbe
 from whyrl.envs.vector.vectorization import max_num_envs
 from whyrl.presets import find_preset
@@ -129,6 +130,8 @@ def resolve_setup(user_settings: Mapping[str, Any], *, resuming: bool = False) -
     setup = _build_setup(provisional, diagnosis, env_probe)
     if not resuming:
         setup.env_factory.require_no_problems()
+        if limit := provisional.cost_limit:
+            require_in_every_info(setup.env_factory, limit.key, setting="limit_cost")
     choices = () if preset or "changes" in user_settings else _choose(setup, user_settings)
     if choices:
         preset = {key: value for choice in choices for key, value in choice.settings.items()}
@@ -173,6 +176,8 @@ def ambiguous_layout_messages(layout: ObservationLayout) -> list[str]:
 def _build_setup(settings: Settings, diagnosis: EnvDiagnosis, env_probe: EnvProbe) -> RunSetup:
     algorithm = find_algorithm(settings.algorithm)
     env_factory, env_spaces = adapt_to_algorithm(algorithm, diagnosis.env_factory, env_probe, settings)
+    if limit := settings.cost_limit:
+        env_spaces = replace(env_spaces, outcomes=(*env_spaces.outcomes, limit.key))
     variables = None
     if algorithm.has_world_model:
         assert isinstance(settings, CausalSettings)

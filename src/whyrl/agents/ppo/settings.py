@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from whyrl.agents.algorithm import Algorithm
 from whyrl.config.base import Requirement
+from whyrl.config.cost_settings import CostSettings
 from whyrl.config.settings import Settings
 from whyrl.config.types import Float, Int, scheduled
 from whyrl.core.schedules import Schedule
@@ -61,7 +62,7 @@ class BasePPOSettings(Settings):
         return self
 
 
-class PPOSettings(BasePPOSettings):
+class PPOSettings(BasePPOSettings, CostSettings):
     """The settings of proximal policy optimisation."""
 
     ARCHITECTURE: ClassVar = (*Settings.ARCHITECTURE, "rnn_hidden_size")

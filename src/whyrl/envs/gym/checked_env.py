@@ -44,6 +44,7 @@ class CheckedEnv:
     Attributes:
         env: The environment itself.
         mask: The latest action mask as the environment gave it, or None.
+        info: The `info` of the latest step.
         elapsed: The number of steps since the last reset.
         terminated: Whether the latest step terminated the episode.
     """
@@ -62,6 +63,7 @@ class CheckedEnv:
         self.set_env(self._instance.member if isinstance(self._instance, EnvMixture) else self._instance)
         self._mask_path = mask_path(self.env.observation_space, self.env.action_space)
         self.mask: Any = None
+        self.info: Mapping[str, Any] = {}
         self.elapsed, self.terminated = 0, False
         self._time_limit = env_factory.max_episode_steps
         self._has_rules = env_factory.rules is not None
@@ -159,16 +161,18 @@ class CheckedEnv:
         if type(info) is not dict and not isinstance(info, Mapping):
             raise InputError(f"The last value that step() returns should be a dict, not {short_repr(info)}.")
         self.elapsed, self.terminated = self.elapsed + 1, terminated
-        self._info = info
+        self.info = info
         self._read_mask(observation, info)
         is_out_of_time = self.elapsed in (self._time_limit, self._old_gym_time_limit)
         return observation, reward, terminated, truncated or is_out_of_time
 
     def outcome(self, name: str) -> float:
         """Return the number that the latest step put in its `info` under `name`."""
-        if name not in self._info:
-            raise InputError(f"The outcome {name} is declared, so step() should put it in its info.")
-        value = _to_scalar(self._info[name], f"outcome {name}", "one number")
+        if name not in self.info:
+            raise InputError(
+                f"The outcome {name} is needed at every step, so step() should put it in its info."
+            )
+        value = _to_scalar(self.info[name], f"outcome {name}", "one number")
         if not math.isfinite(value):
             raise RunError(f"The outcome {name} is NaN or infinite.")
         return value

@@ -39,6 +39,7 @@ def train(
     minutes: float | None = None,
     seed: int | None = None,
     stop_at_return: float | None = None,
+    limit_cost: str | Mapping[str, float] | None = None,
     start_from: PathLike | None = None,
     out: PathLike | None = None,
     run_name: str | None = None,
@@ -64,6 +65,8 @@ def train(
         minutes: Ends training after this many minutes.
         seed: Seeds the weights, the exploration and the episodes.
         stop_at_return: Ends training at the first evaluation that reaches this mean return.
+        limit_cost: For PPO and SAC, "KEY=BUDGET" or {KEY: BUDGET}: a limit on the mean, over episodes, of an
+            episode's sum of `info[KEY]`.
         start_from: A run or a policy file to take the initial weights from.
         out: The folder to write the run to, by default runs/<run_name>. It must not hold a run already.
         run_name: The run's name. The default is made from the algorithm, the environment and the time.
@@ -88,6 +91,7 @@ def train(
         "minutes": minutes,
         "seed": seed,
         "stop_at_return": stop_at_return,
+        "limit_cost": limit_cost,
         "start_from": start_from and os.fspath(start_from),
     }
     arguments = {key: value for key, value in arguments.items() if value is not None}
