@@ -23,6 +23,7 @@ from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.envs.factory import EnvFactory
 from whyrl.envs.inspection.diagnosis import UNSEEDED_WARNING, diagnose_env
 from whyrl.envs.inspection.probe import SLOW_STEP_SECONDS, EnvProbe, probe_env
+from whyrl.envs.inspection.quantities import choose_ordered_actions
 from whyrl.envs.vector.vectorization import make_vec_env
 from whyrl.players.baselines import RandomPolicy
 from whyrl.rollout.episodes import Transition, run_policy
@@ -75,13 +76,15 @@ def check_env(env: object, env_args: dict[str, Any]) -> EnvCheckReport:
         env_probe = probe_env(env_factory, time_steps=False)
         if env_factory.image_layout:
             settings = settings.model_copy(update={"image_layout": env_factory.image_layout})
+        if ordering := choose_ordered_actions(env_factory, env_probe, settings):
+            settings = settings.model_copy(update=ordering.settings)
         env_spaces = _check_spaces(env_factory, env_probe, settings, report)
         declared = declared_variables(env_factory, env_probe)
         report.variables = variable_names(declared, env_spaces.observations)
         report.action_names = action_names(declared) or None
         for name, algorithm in ALGORITHMS.items():
             try:
-                _require_trainable(algorithm, env_factory, env_probe)
+                _require_trainable(algorithm, env_factory, env_probe, settings)
                 report.algorithms.append(name)
             except InputError as error:
                 report.unfit_algorithms[name] = str(error)
@@ -115,9 +118,11 @@ def _check_spaces(
     return env_spaces
 
 
-def _require_trainable(algorithm: Algorithm, env_factory: EnvFactory, env_probe: EnvProbe) -> None:
+def _require_trainable(
+    algorithm: Algorithm, env_factory: EnvFactory, env_probe: EnvProbe, settings: EnvSettings
+) -> None:
     """Raise InputError if the algorithm, with its default settings, cannot train in the environment."""
-    defaults = algorithm.settings()
+    defaults = algorithm.settings(ordered_actions=settings.ordered_actions)
     adapted_factory, env_spaces = adapt_to_algorithm(algorithm, env_factory, env_probe, defaults)
     if new_problems := adapted_factory.problems[len(env_factory.problems) :]:
         raise InputError(new_problems[0])

@@ -84,6 +84,9 @@ def adapt_environment(
         single_choice=needs_discrete_action,
         num_players=env_factory.num_players,
     )
+    is_game = env_factory.game is not None or env_factory.task.kind is not TaskKind.SINGLE_AGENT
+    if env_spaces.actions.quantities and (is_game or env_factory.is_natively_vectorized):
+        raise InputError(f"The actions of {env_factory.name} are not quantities. Leave out ordered_actions.")
     env_spaces = replace(env_spaces, task=env_factory.task, outcomes=env_factory.training_info_keys)
     if needs_rules:
         env_factory = _with_planning_rules(env_factory, env_spaces)

@@ -247,7 +247,11 @@ class Factorisation:
 
 def action_variables(actions: ActionLayout, declared: Variables | None) -> tuple[Variable, ...]:
     """Return the variables of an action space, with any declared names and types."""
-    variables = _variables_of_space(actions.space, "action")
+    quantities = {name for part in actions.quantities for name in part.leaf.entry_names("action")}
+    variables = [
+        variable._replace(kind="integer", categories=()) if variable.name in quantities else variable
+        for variable in _variables_of_space(actions.space, "action")
+    ]
     types = declared.action if declared else {}
     if len(variables) == 1 and not types:
         return (variables[0]._replace(name="action"),)

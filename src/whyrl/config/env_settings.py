@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, JsonValue
+from pydantic import BeforeValidator, Field, JsonValue, field_validator
 
 from whyrl.config.base import Requirement, SettingsModel
-from whyrl.config.types import Count, Float, Int, tuples_to_lists
+from whyrl.config.types import Count, Float, Int, split_commas, tuples_to_lists
 from whyrl.core.spaces.actions import ActionLayout
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.spaces.observations import ObservationLayout
@@ -50,6 +50,21 @@ class EnvSettings(SettingsModel):
     action_grid: Annotated[Int, Field(ge=2, le=4096)] | None = Field(
         default=None, description="Discretize each Box action dimension into this many evenly spaced values."
     )
+    ordered_actions: bool | tuple[str, ...] = Field(
+        default=False,
+        description="Learn whole-number actions as quantities: true, false or some keys. Left out: probed.",
+    )
+
+    @field_validator("ordered_actions", mode="before")
+    @classmethod
+    def _read_keys(cls, value: Any) -> Any:
+        """Return the keys as text, since those of a Tuple are numbers, which would be read as booleans."""
+        if isinstance(value, bool):
+            return value
+        keys = split_commas(value)
+        if not isinstance(keys, list | tuple):
+            raise ValueError("should be true, false, or keys of the action space")
+        return tuple(map(str, keys))
 
     @property
     def effective_image_layout(self) -> str:
@@ -70,7 +85,9 @@ class EnvSettings(SettingsModel):
             image_layout=self.effective_image_layout,
             max_items=self.max_items,
         )
-        actions = ActionLayout(action_space, grid=self.action_grid, single_choice=single_choice)
+        actions = ActionLayout(
+            action_space, grid=self.action_grid, single_choice=single_choice, ordered=self.ordered_actions
+        )
         task = TURN_BASED_TASK if num_players == 2 else SINGLE_AGENT_TASK
         return Spaces(observations, actions, task)
 
@@ -83,3 +100,8 @@ class EnvSettings(SettingsModel):
         is_padded = any(part.leaf.convert and len(part.leaf.space.shape) > 1 for part in layout.parts)
         yield Requirement(("max_items",), is_padded, "a Sequence or a Graph to observe")
         yield Requirement(("action_grid",), env_spaces.actions.has_grid, "continuous actions", warn_only=True)
+        yield Requirement(
+            ("ordered_actions",),
+            bool(env_spaces.actions.quantities),
+            "whole-number actions and an algorithm that can learn numbers, as PPO and SAC can",
+        )

@@ -26,7 +26,7 @@ class Settings(NetworkSettings, EnvSettings, RunSettings):
     """The settings that `whyrl set` may change during a run. It must include every schedule."""
 
     ARCHITECTURE: ClassVar[tuple[str, ...]] = (
-        *("frame_stack", "image_layout", "max_items", "action_grid"),
+        *("frame_stack", "image_layout", "max_items", "action_grid", "ordered_actions"),
         *("normalize_observations", "normalize_rewards", "hidden", "activation", "encoder", "encoder_args"),
         *("convolutions", "image_features", "layer_norm", "frame_differences"),
     )

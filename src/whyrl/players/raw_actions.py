@@ -26,7 +26,8 @@ def to_env_action(action: np.ndarray, actions: ActionLayout) -> Any:
     """Return the member of the action space in a batch of one, which may be encoded or raw."""
     if action.dtype.hasobject:
         return action[0, 0]
-    if type(actions.space) is spaces.Discrete:  # the common case, several times as quick as `decode`
+    # The common case, several times as quick as `decode`.
+    if type(actions.space) is spaces.Discrete and not actions.num_continuous:
         return action.item() + int(actions.space.start)
     return actions.decode(action)[0]
 

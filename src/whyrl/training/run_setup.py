@@ -39,6 +39,7 @@ from whyrl.envs.inspection.diagnosis import EnvDiagnosis, Findings
 from whyrl.envs.inspection.fingerprint import Fingerprint
 from whyrl.envs.inspection.info_keys import require_in_every_info
 from whyrl.envs.inspection.probe import EnvProbe
+from whyrl.envs.inspection.quantities import choose_ordered_actions
 from whyrl.envs.vector.vectorization import max_num_envs
 from whyrl.presets import find_preset
 from whyrl.runs.files import require_known_format
@@ -127,6 +128,12 @@ def resolve_setup(user_settings: Mapping[str, Any], *, resuming: bool = False) -
     # The defaults depend on the spaces, so the environment is opened with provisional settings.
     provisional = validate(settings_class, merge(preset, user_settings))
     diagnosis, env_probe = open_environment(provisional, time_steps=True)
+    ordering = None
+    if "ordered_actions" not in merge(preset, user_settings) and not algorithm.needs_discrete_action:
+        ordering = choose_ordered_actions(diagnosis.env_factory, env_probe, provisional)
+    if ordering:
+        user_settings = merge(user_settings, ordering.settings)
+        provisional = validate(settings_class, merge(preset, user_settings))
     setup = _build_setup(provisional, diagnosis, env_probe)
     if not resuming:
         setup.env_factory.require_no_problems()
@@ -160,6 +167,7 @@ def resolve_setup(user_settings: Mapping[str, Any], *, resuming: bool = False) -
         "threads": settings.threads or default_threads(settings, setup.env_factory, setup.env_spaces),
         "precision": _precision(settings, setup.env_spaces),
     }
+    choices = (ordering, *choices) if ordering else choices
     return replace(setup, settings=settings.model_copy(update=machine_settings), choices=choices)
 
 

@@ -1,18 +1,19 @@
 """Any action as one flat row: an index for each discrete entry, then a number for each continuous entry.
 
 Agents see indices from 0, and continuous entries scaled so that -1 and 1 are their bounds. Only this module
-knows the offsets, bounds, types and nesting of an action space.
+knows the offsets, bounds, types and nesting of an action space. A quantity is a whole number whose values are
+ordered, and agents see it as a continuous entry.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from whyrl.core.errors import InputError, join_truncated, short_repr
+from whyrl.core.errors import InputError, did_you_mean, join_truncated, short_repr
 from whyrl.core.spaces.tree import Leaf, discrete_ranges, leaves, unflatten
 
 MAX_COMBINATIONS = 4096
@@ -65,17 +66,20 @@ class ContinuousPart:
     """A continuous leaf of the action space, with an affine map from [-1, 1] to its bounds.
 
     An entry with only one bound is offset by that bound and not scaled. An unbounded one passes through.
+    If the leaf `is_quantity`, each of its values gets an equal share of [-1, 1].
     """
 
-    def __init__(self, leaf: Leaf) -> None:
-        self.leaf = leaf
-        self.low, self.high = (np.ravel(end).astype(np.float64) for end in (leaf.space.low, leaf.space.high))
+    def __init__(self, leaf: Leaf, *, is_quantity: bool = False) -> None:
+        self.leaf, self.is_quantity = leaf, is_quantity
+        ends = _quantity_bounds(leaf.space) if is_quantity else (leaf.space.low, leaf.space.high)
+        self.low, self.high = (np.ravel(end).astype(np.float64) for end in ends)
         has_low, has_high = self.low > -_PRACTICALLY_INFINITE, self.high < _PRACTICALLY_INFINITE
         low, high = np.where(has_low, self.low, 0.0), np.where(has_high, self.high, 0.0)
         self.bounded = has_low & has_high
         self.centre = np.where(self.bounded, (low + high) / 2, low + high)
         # The slight excess makes -1 and 1 land on the bounds exactly, whatever the rounding.
-        self.radius = np.where(self.bounded, (high - low) / 2 * (1 + 1e-12), 1.0)
+        span = high - low + 1 if is_quantity else high - low
+        self.radius = np.where(self.bounded, span / 2 * (1 + 1e-12), 1.0)
         self.width = len(low)
 
     def to_env_values(self, scaled: np.ndarray) -> np.ndarray:
@@ -98,11 +102,20 @@ class ActionLayout:
 
     `grid` discretizes each continuous entry into that many values. With `single_choice`, a row is a single
     index into all combinations of the discrete entries, as value-based and tree-search algorithms need.
+    Without it, `ordered` makes quantities of the whole-number leaves: of all, or of those that it names.
     """
 
-    def __init__(self, space: Any, *, grid: int | None = None, single_choice: bool = False) -> None:
+    def __init__(
+        self,
+        space: Any,
+        *,
+        grid: int | None = None,
+        single_choice: bool = False,
+        ordered: bool | Collection[str] = False,
+    ) -> None:
         self.space, self._grid = space, grid
-        self.parts = [_make_part(leaf, grid) for leaf in leaves(space)]
+        quantities = () if single_choice else _quantity_names(space, ordered)
+        self.parts = [_make_part(leaf, grid, quantities) for leaf in leaves(space)]
         self._discrete_parts = [part for part in self.parts if isinstance(part, DiscretePart)]
         self._sizes = [int(size) for part in self._discrete_parts for size in part.sizes]
         self.num_continuous = sum(part.width for part in self.parts if isinstance(part, ContinuousPart))
@@ -118,7 +131,13 @@ class ActionLayout:
         # The environment's own mask covers neither grids nor combinations.
         self.env_mask_size = sum(int(part.sizes.sum()) for part in self._discrete_parts if part.grid is None)
         self.dtype = np.dtype(np.float32 if self.num_continuous else np.int64)
-        self._is_plain_index = isinstance(space, spaces.Discrete) and space.start == 0
+        is_index = isinstance(space, spaces.Discrete) and not self.num_continuous
+        self._is_plain_index = is_index and space.start == 0
+
+    @property
+    def quantities(self) -> list[ContinuousPart]:
+        """The leaves of whole numbers that agents see as continuous entries."""
+        return [part for part in self.parts if isinstance(part, ContinuousPart) and part.is_quantity]
 
     @property
     def has_grid(self) -> bool:
@@ -130,9 +149,10 @@ class ActionLayout:
         for part in self.parts:
             name = part.leaf.name("the action")
             if isinstance(part, DiscretePart):
-                return (
-                    f"{name} is discretized by action_grid" if part.grid else f"{name} is {part.leaf.space}"
-                )
+                if part.grid:
+                    return f"{name} is discretized by action_grid"
+                key = part.leaf.name("true")
+                return f"{name} is {part.leaf.space}. If that is a quantity, give --set ordered_actions={key}"
             if not part.bounded.all():
                 return f"{name} is {part.leaf.space}, which is unbounded. Give the Box its real limits"
         return None
@@ -210,9 +230,10 @@ class ActionLayout:
         except (KeyError, TypeError, ValueError):
             flags = None
         if flags is None or len(flags) != self.env_mask_size or not ((flags == 0) | (flags == 1)).all():
+            hint = " A quantity cannot be masked, so leave out ordered_actions." if self.quantities else ""
             raise InputError(
                 f"The action mask should hold {self.env_mask_size} values of 0 or 1, one for each value of "
-                f"each discrete choice in {self.space}, not {short_repr(mask)}."
+                f"each discrete choice in {self.space}, not {short_repr(mask)}.{hint}"
             )
         return np.append(flags, 1)[self.env_mask_indices].all(1)
 
@@ -244,8 +265,11 @@ class ActionLayout:
             if part.grid:
                 low, high = part.scale.low.tolist(), part.scale.high.tolist()
                 parts.append(f"{part.leaf.name('action')} cut into {part.grid} values from {low} to {high}")
-        if self.num_continuous:
-            parts.append(f"{self.num_continuous} continuous")
+        num_quantities = sum(part.width for part in self.quantities)
+        if num_quantities:
+            parts.append("1 quantity" if num_quantities == 1 else f"{num_quantities} quantities")
+        if self.num_continuous > num_quantities:
+            parts.append(f"{self.num_continuous - num_quantities} continuous")
         return ", ".join(parts)
 
     def _enumerate_combinations(self) -> np.ndarray | None:
@@ -265,8 +289,41 @@ class ActionLayout:
         return np.array(list(np.ndindex(*self._sizes)), np.int64)
 
 
-def _make_part(leaf: Leaf, grid: int | None) -> DiscretePart | ContinuousPart:
+def whole_number_leaves(space: Any) -> dict[str, Leaf]:
+    """Return the leaves of an action space that could be quantities, by the names that `ordered` takes."""
+    return {leaf.name("action"): leaf for leaf in leaves(space) if leaf.space.dtype.kind != "f"}
+
+
+def _quantity_names(space: Any, ordered: bool | Collection[str]) -> Collection[str]:
+    names = whole_number_leaves(space)
+    if isinstance(ordered, bool):
+        return names if ordered else ()
+    for name in ordered:
+        if name not in names:
+            raise InputError(
+                f"ordered_actions names {short_repr(name)}, which is no whole-number part of {space}."
+                f"{did_you_mean(name, names)} Give true, false, or keys of the action space."
+            )
+    return ordered
+
+
+def _quantity_bounds(space: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return the lowest and the highest value of each entry of a whole-number leaf."""
+    if not isinstance(space, spaces.Box):
+        start, size = discrete_ranges(space)
+        return start, start + size - 1
+    if space.dtype.itemsize < 4:
+        return space.low, space.high
+    # Gymnasium stores an infinite bound as the extreme of the type.
+    extremes = np.iinfo(space.dtype)
+    has_low = (space.low > extremes.min) | (space.low == 0)
+    return np.where(has_low, space.low, -np.inf), np.where(space.high < extremes.max, space.high, np.inf)
+
+
+def _make_part(leaf: Leaf, grid: int | None, quantities: Collection[str]) -> DiscretePart | ContinuousPart:
     space = leaf.space
+    if leaf.name("action") in quantities:
+        return ContinuousPart(leaf, is_quantity=True)
     if isinstance(space, spaces.Box):
         spans = space.high.astype(np.float64) - space.low
         if space.dtype.kind == "f" or (spans >= _MAX_INTEGER_BOX_VALUES).any():

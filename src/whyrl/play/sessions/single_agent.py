@@ -90,9 +90,9 @@ class _HumanPolicy:
 
 
 def _legal_action_names(eval_setup: EvalSetup, view: View) -> dict[int, str]:
-    """Return the name of each legal action, or nothing if the action space is not Discrete."""
+    """Return the name of each legal action, or nothing if the action is not one discrete choice."""
     space, game = eval_setup.env_spaces.actions.space, eval_setup.env_factory.game
-    if not isinstance(space, spaces.Discrete):
+    if not isinstance(space, spaces.Discrete) or eval_setup.env_spaces.actions.quantities:
         return {}
     assert view.raw is not None
     legal = (np.flatnonzero(view.legal[0]) + space.start).tolist()

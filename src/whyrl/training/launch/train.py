@@ -22,7 +22,13 @@ from whyrl.training.launch.resume import resume as resume_run
 from whyrl.training.result import Run
 from whyrl.training.run_setup import MACHINE_SETTINGS, RunSetup, merge_user_settings, resolve_setup
 
-_DEFAULTS_CHANGED_SINCE_FORMAT_1 = ("buffer_size", "image_layout", "num_envs", "rollout_steps")
+_DEFAULTS_CHANGED_SINCE_FORMAT_1 = (
+    "buffer_size",
+    "image_layout",
+    "num_envs",
+    "rollout_steps",
+    "ordered_actions",
+)
 
 PathLike = str | os.PathLike[str]
 
