@@ -29,7 +29,9 @@ ROOT = Path(__file__).parent.parent
 SAMPLES = Path(__file__).parent / "sample_envs.py"
 WHYRL = [sys.executable, "-m", "whyrl"]
 
-WITHOUT_RULES = [name for name, algorithm in ALGORITHMS.items() if not algorithm.needs_rules]
+# SAC takes only continuous actions, so tests/agents/test_sac.py has its own versions of the shared tests.
+FOR_DISCRETE = [name for name, algorithm in ALGORITHMS.items() if not algorithm.needs_continuous_action]
+WITHOUT_RULES = [name for name in FOR_DISCRETE if not ALGORITHMS[name].needs_rules]
 
 needs_typed_discrete = pytest.mark.skipif(
     "dtype" not in inspect.signature(gymnasium.spaces.Discrete).parameters,
@@ -65,6 +67,13 @@ TINY["causal-ppo"] = TINY["ppo"] | {
     "rounds": 2,
     "imagined_envs": 5,
     "imagined_steps": 4,
+}
+TINY["sac"] = _COMMON | {
+    "critic_hidden": [16],
+    "learning_starts": 64,
+    "buffer_size": 150,
+    "updates_per_step": 0.07,
+    "noise_timescale": 10,
 }
 TINY["attention-dqn"] = TINY["dqn"] | {"frame_stack": 3, "width": 8, "heads": 2}
 TINY["muzero"] = TINY["alphazero"] | {"latent_size": 8, "unroll_steps": 2, "target_update_every": 5}

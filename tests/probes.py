@@ -180,6 +180,16 @@ class HitTheCorner(Probe):
         return float(action[0] - (action[1] + 5) / 25), True, False
 
 
+def with_continuous_action(probe, **arguments):
+    """Return a probe whose discrete actions are equal intervals of one continuous action."""
+    env = probe(**arguments)
+    if not isinstance(space := env.action_space, spaces.Discrete):
+        return env
+    return gymnasium.wrappers.TransformAction(
+        env, lambda action: space.start + min(int(action[0] * space.n), space.n - 1), spaces.Box(0, 1, (1,))
+    )
+
+
 @dataclass(frozen=True)
 class Rung:
     """A probe environment, its known answers, and what an agent needs to find them."""

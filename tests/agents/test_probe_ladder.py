@@ -1,8 +1,10 @@
 """Every algorithm in the catalog solves every probe environment in probes.py."""
 
+from functools import partial
+
 import probes
 import pytest
-from helpers import WITHOUT_RULES
+from helpers import FOR_DISCRETE, WITHOUT_RULES
 from probes import GAMMA, LADDER, at
 
 import whyrl
@@ -47,6 +49,8 @@ PROBE_SETTINGS["causal-ppo"] = PROBE_SETTINGS["ppo"] | {
     "imagined_envs": 8,
     "imagined_steps": 16,
 }
+PROBE_SETTINGS["sac"] = _COMMON | {"critic_hidden": [32], "learning_starts": 100, "updates_per_step": 0.2}
+PROBE_SETTINGS["sac"] |= {"n_step": 1, "tau": 0.1, "noise_timescale": 1}
 PROBE_SETTINGS["attention-dqn"] = PROBE_SETTINGS["dqn"] | {"frame_stack": 1, "width": 16, "heads": 2}
 PROBE_SETTINGS["muzero"] = PROBE_SETTINGS["alphazero"] | {
     "latent_size": 8,
@@ -66,6 +70,8 @@ def train_on_probe(algorithm, env, *, env_args=None, **settings):
         settings |= {"learning_rate": 1e-3, "threads": 1}
     settings = PROBE_SETTINGS[algorithm] | settings
     steps = min(RUNGS[env].steps * STEP_FACTORS.get(algorithm, 1), MAX_STEPS)
+    if algorithm not in FOR_DISCRETE:
+        env, env_args = partial(probes.with_continuous_action, env, **env_args or {}), None
     run = whyrl.train(
         algorithm, env, env_args=env_args, steps=steps, settings=settings, out="run", progress=False
     )
@@ -83,7 +89,7 @@ OTHER_RUNGS = [rung for rung in LADDER if rung.env is not probes.ForbiddenPrize]
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 @pytest.mark.parametrize("rung", OTHER_RUNGS, ids=lambda rung: rung.env.__name__)
 def test_each_algorithm_solves_each_probe(algorithm, rung):
-    if "frame_stack" in rung.settings and algorithm not in WITHOUT_RULES:
+    if "frame_stack" in rung.settings and ALGORITHMS[algorithm].needs_rules:
         pytest.skip("A search is given the whole state, so it has nothing to remember.")
     if algorithm == "causal-ppo" and rung.env in (probes.RememberTheCue, probes.CueInAnImage):
         pytest.skip("A causal model needs the whole state as variables.")
@@ -95,7 +101,7 @@ def test_each_algorithm_solves_each_probe(algorithm, rung):
         assert run.mean_return == pytest.approx(rung.best_return)
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", FOR_DISCRETE)
 def test_each_algorithm_respects_the_action_mask_in_acting_and_in_its_targets(algorithm):
     rung = RUNGS[probes.ForbiddenPrize]
 
@@ -116,7 +122,7 @@ def test_the_time_limit_probe_fails_without_bootstrapping(algorithm):
     assert agent.inspect(at(0))["value"] < 5
 
 
-@pytest.mark.parametrize("algorithm", WITHOUT_RULES)
+@pytest.mark.parametrize("algorithm", [*WITHOUT_RULES, "sac"])
 @pytest.mark.parametrize(
     ("env", "handicap"),
     [
@@ -162,6 +168,7 @@ def test_it_still_learns_with_each_option_changed(algorithm, option):
     ("algorithm", "settings"),
     [
         ("dqn", {"n_step": 3}),
+        ("sac", {"n_step": 3}),
         ("attention-dqn", {"n_step": 3, "unroll_steps": 2, "rnn_hidden_size": 8}),
         ("ppo", {"rnn_hidden_size": 8, "unroll_steps": 4, "gae_lambda": 0.5}),
     ],

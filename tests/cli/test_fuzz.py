@@ -13,6 +13,7 @@ import sample_envs
 from helpers import ROOT, TINY, cli, train_tiny
 
 import whyrl
+from whyrl.catalog.algorithms import ALGORITHMS
 from whyrl.causal.log_transitions import table_to_transitions
 from whyrl.data.logs.tables import read_table
 from whyrl.evaluation.setup import EvalSetup
@@ -90,7 +91,8 @@ def write_json(name, data):
 
 @pytest.mark.parametrize("algorithm", TINY)
 def test_fuzzed_settings(algorithm):
-    all_settings = resolve_setup({"algorithm": algorithm, "env": "cartpole"}).settings.to_dict()
+    env = "pendulum" if ALGORITHMS[algorithm].needs_continuous_action else "cartpole"
+    all_settings = resolve_setup({"algorithm": algorithm, "env": env}).settings.to_dict()
 
     assert_some_are_refused(
         mutated(all_settings, 100),

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import assert_same_state, cli_json, metrics_of, record_of, tiny_flags, train_tiny
+from helpers import FOR_DISCRETE, assert_same_state, cli_json, metrics_of, record_of, tiny_flags, train_tiny
 from sample_envs import Walk
 
 import whyrl
@@ -140,7 +140,7 @@ def test_later_layers_override_earlier_ones(tmp_path):
     assert settings["value_weight"] == whyrl.PPOSettings().value_weight
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", FOR_DISCRETE)
 def test_the_saved_settings_reproduce_the_run_and_another_seed_does_not(algorithm):
     cli_json(
         "train", algorithm, "cartpole", "--steps", 400, "--seed", 5, "--out", "a", *tiny_flags(algorithm)

@@ -11,10 +11,9 @@ import probes
 import pytest
 import sample_envs
 import sample_networks
-from helpers import SAMPLES, cli, cli_json, new_process, state_of, tiny_flags, train_tiny
+from helpers import FOR_DISCRETE, SAMPLES, cli, cli_json, new_process, state_of, tiny_flags, train_tiny
 
 import whyrl
-from whyrl.catalog.algorithms import ALGORITHMS
 from whyrl.config import user_code
 
 MARK_IMPORT = "\nopen('imported', 'w').close()\n"
@@ -29,7 +28,7 @@ def become_a_stranger(monkeypatch, tmp_path):
     return forget_all_names
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", FOR_DISCRETE)
 def test_an_encoder_learns_and_its_frozen_weights_do_not(algorithm):
     settings = {"encoder": sample_networks.Moody, "encoder_args": {"width": 12}, "learning_rate": 0.01}
     if algorithm == "causal-ppo":  # With fewer updates, the model learns the cue only on some seeds.

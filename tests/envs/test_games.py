@@ -4,10 +4,9 @@ import numpy as np
 import pyspiel
 import pytest
 import sample_games
-from helpers import cli, cli_json, game_of, open_env, position_after
+from helpers import FOR_DISCRETE, cli, cli_json, game_of, open_env, position_after
 
 import whyrl
-from whyrl.catalog.algorithms import ALGORITHMS
 from whyrl.core.rules import Rules, sample_legal_actions
 
 ALSO_IN_OPENSPIEL = [
@@ -186,7 +185,7 @@ def test_an_error_in_a_game_names_its_line():
 def test_one_player_algorithms_refuse_two_player_games_and_take_one_player_ones():
     assert "Use alphazero" in cli("train", "ppo", "hex").stderr
     assert cli_json("check", "hex")["algorithms"] == ["alphazero", "muzero"]
-    assert cli_json("check", "openspiel:cliff_walking")["algorithms"] == list(ALGORITHMS)
+    assert cli_json("check", "openspiel:cliff_walking")["algorithms"] == FOR_DISCRETE
     assert cli_json("eval", "minimax", "--env", "openspiel:cliff_walking", "--episodes", 1)["returns"] == [-9]
 
 

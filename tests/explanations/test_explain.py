@@ -9,12 +9,11 @@ import pytest
 import relay
 import sample_envs
 from gymnasium import spaces
-from helpers import ROOT, cli, cli_json, train_tiny
+from helpers import FOR_DISCRETE, ROOT, cli, cli_json, train_tiny
 from probes import CueInAnImage
 from relay import COST, GAMMA, QUICK, STEPS, WORTH_OF_OPENING, Relay, by_the_wind
 
 import whyrl
-from whyrl.catalog.algorithms import ALGORITHMS
 from whyrl.core.seeding import derive_seed
 from whyrl.explanations.answers import Verdict
 from whyrl.explanations.session import ExplainSession
@@ -322,7 +321,7 @@ def test_interactive_prompt_navigates_explains_and_survives_bad_commands(run_com
         assert message in result.stderr
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", FOR_DISCRETE)
 def test_every_algorithm_is_explained_and_caches_its_model(algorithm):
     run = train_tiny(algorithm, "cartpole", steps=200)
     flags = [] if algorithm == "causal-ppo" else TINY_MODEL_FLAGS

@@ -29,8 +29,10 @@ def copy_run(name):
     Path("run/run.json").write_text(json.dumps(record_of("run") | {"versions": versions()}))
 
 
-def test_every_algorithm_has_a_released_run():
-    assert {record_of(RELEASED / name)["settings"]["algorithm"] for name in ANSWERS} == set(ALGORITHMS)
+def test_every_algorithm_of_the_release_has_a_released_run():
+    assert {record_of(RELEASED / name)["settings"]["algorithm"] for name in ANSWERS} == set(ALGORITHMS) - {
+        "sac"
+    }
 
 
 @pytest.mark.parametrize("name", ANSWERS)

@@ -9,11 +9,10 @@ import numpy as np
 import probes
 import pytest
 import torch
-from helpers import cli, metrics_of, new_process, record_of, train_tiny
+from helpers import FOR_DISCRETE, cli, metrics_of, new_process, record_of, train_tiny
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import whyrl
-from whyrl.catalog.algorithms import ALGORITHMS
 from whyrl.core.state import capture, restore, stateful
 from whyrl.core.version import FORMAT_VERSION
 from whyrl.runs.folder import RunFolder
@@ -75,7 +74,7 @@ def test_debug_adds_losses_and_histograms_every_lograte_updates(algorithm, detai
     assert events_of(plain).Tags()["histograms"] == []
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", FOR_DISCRETE)
 def test_a_policy_file_works_without_its_run_and_keeps_its_normalizer_fixed(algorithm):
     run = train_tiny(
         algorithm, "mountaincar", steps=1000, max_episode_steps=50, env_args={"goal_velocity": -1}

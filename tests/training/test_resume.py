@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import sample_envs
 from helpers import (
+    FOR_DISCRETE,
     SAMPLES,
     assert_same_state,
     background,
@@ -50,6 +51,7 @@ def test_10k_steps_equal_5k_and_5k_more_in_a_new_process():
     quick_model = {"rounds": 1, "imagined_envs": 16, "model_updates": 5, "model_updates_after_discovery": 5}
     quick = {
         "attention-dqn": {"frame_stack": 2, "updates_per_rollout": 1, "batch_size": 16},
+        "sac": {"hidden": [16], "critic_hidden": [16], "batch_size": 16, "updates_per_step": 0.1},
         "alphazero": quick_search,
         "muzero": quick_search,
         # Its preset is shorter than these runs, so a schedule would follow their lengths.
@@ -58,7 +60,8 @@ def test_10k_steps_equal_5k_and_5k_more_in_a_new_process():
     for algorithm in ALGORITHMS:
         settings = {"eval_episodes": 2, "final_episodes": 1, "eval_every": 10**6} | quick.get(algorithm, {})
         for out, steps in ((f"straight/{algorithm}", 10_000), (algorithm, 5_000)):
-            whyrl.train(algorithm, "CartPole-v1", steps=steps, out=out, settings=settings, progress=False)
+            env = "CartPole-v1" if algorithm in FOR_DISCRETE else "Pendulum-v1"
+            whyrl.train(algorithm, env, steps=steps, out=out, settings=settings, progress=False)
 
     result = run_python(RESUME_EACH, *ALGORITHMS)
 
@@ -67,7 +70,7 @@ def test_10k_steps_equal_5k_and_5k_more_in_a_new_process():
     assert differences == {algorithm: [] for algorithm in ALGORITHMS}
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", FOR_DISCRETE)
 def test_evaluation_logging_and_saving_do_not_change_what_is_learned(algorithm):
     common = {"encoder": "sample_networks:Moody"}
     quiet = train_tiny(algorithm, sample_envs.RewindableWalk, "a", eval_every=10**6, **common)
@@ -158,7 +161,7 @@ def test_stop_at_return_ends_at_the_first_evaluation_that_reaches_it_and_can_be_
     assert whyrl.resume(run, steps=run.steps + 2048, progress=False).steps == run.steps + 2048
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", FOR_DISCRETE)
 def test_start_from_copies_the_weights_and_architecture_of_another_run(algorithm):
     frame_stack = 2 if algorithm in ("ppo", "dqn", "muzero") else 1
     parent = train_tiny(algorithm, "cartpole", "a", hidden=[7, 5], frame_stack=frame_stack)

@@ -44,6 +44,7 @@ ROWS = {
 # Options that have state of their own, which a checkpoint must hold.
 STATEFUL_OPTIONS = {
     "ppo": {"kl_penalty": 0.1, "kl_target": 1e-3},
+    "sac": {},
     "dqn": {"action_grid": 2, "exploration_repeat": 5},
     "attention-dqn": {"action_grid": 2, "rnn_hidden_size": 4, "unroll_steps": 4, "exploration": "boltzmann"},
     "causal-ppo": {"horizon": [[0, 1], ["100%", 4]], "frame_stack": 1},
@@ -75,7 +76,8 @@ def train(algorithm, row, out, **overrides):
 @pytest.mark.parametrize(("algorithm", "row"), [cell[:2] for cell in table_cells() if cell[2] == "no"])
 def test_an_unsupported_pair_is_refused(algorithm, row):
     with pytest.raises(
-        whyrl.InputError, match=r"does not support|restore earlier states|coming dice|[Ii]mage"
+        whyrl.InputError,
+        match=r"does not support|restore earlier states|coming dice|[Ii]mage|needs continuous",
     ):
         train(algorithm, row, "run")
 

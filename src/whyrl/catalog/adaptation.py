@@ -59,7 +59,7 @@ def adapt_to_algorithm(
         raise InputError(f"{error}{advice}") from None
     if algorithm.needs_continuous_action and (reason := env_spaces.actions.why_not_bounded_continuous()):
         raise InputError(
-            f"This algorithm needs continuous actions with finite bounds, but {reason}. PPO takes any actions."
+            f"This algorithm needs continuous actions with finite bounds, but {reason}. ppo takes any."
         )
     return env_factory, env_spaces
 

@@ -181,7 +181,7 @@ class Network:
         return torch.cat(outputs).cpu().numpy()
 
     def infer_all(self, obs: np.ndarray, action: np.ndarray) -> np.ndarray:
-        """Return the outputs of all heads side by side, for a network that takes an action, with no gradient."""
+        """Return the outputs of all heads side by side, with no gradient, if the network takes an action."""
         if self._is_compiled:
             return np.concatenate(self.compiled_pass(obs, action).outputs, axis=1)
         with torch.no_grad():

@@ -39,10 +39,10 @@ def td_target(
 
 
 def critic_loss(q: Tensor, target: Tensor) -> Tensor:
-    """Return the mean squared error of the critics' `q` [batch, critics] from `target` [batch] (equation 5)."""
+    """Return the mean squared error of `q` [batch, critics] from `target` [batch] (equation 5)."""
     return (q - target[:, None]).square().mean()
 
 
 def actor_loss(q: Tensor, log_probability: Tensor, entropy_weight: float) -> Tensor:
-    """Return the actor's loss (equation 9), given the critics' `q` [batch, critics] of its sampled actions."""
+    """Return the actor's loss (equation 9), given the values `q` [batch, critics] of its sampled actions."""
     return (entropy_weight * log_probability - q.min(1).values).mean()

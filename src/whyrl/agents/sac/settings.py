@@ -18,7 +18,7 @@ from whyrl.core.spaces.env_spaces import Spaces
 MIN_LOG_STD, MAX_LOG_STD = -5.0, 1.0  # of the Gaussian, before tanh squashes it
 # tanh never reaches 1, so its range is stretched past the action's bounds and then clipped to them.
 ACTION_STRETCH = 1.1
-# The entropy of one action entry: at most that of a uniform action, and at least that of the narrowest Gaussian.
+# The entropy of one entry lies between those of a uniform action and of the narrowest Gaussian.
 _MAX_ENTROPY = math.log(2)
 _MIN_ENTROPY = MIN_LOG_STD + 0.5 * math.log(math.tau * math.e)
 _ENTROPY_MARGIN = 0.05  # A squashed Gaussian only approaches either limit.
@@ -90,8 +90,8 @@ class SACSettings(CostSettings):
         values = [value for _, value in schedule] if isinstance(schedule, tuple) else [schedule]
         if not all(low <= value <= high for value in values):
             raise ValueError(
-                f"is for each entry of the action, and no policy can meet it unless it lies between {low:.2f} "
-                f"and {high:.2f}. Give such a value"
+                f"is for each entry of the action, and no policy can meet it outside a range. "
+                f"It should be between {low:.2f} and {high:.2f}"
             )
         return schedule
 

@@ -17,7 +17,7 @@ def mean_and_std(actor_output: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 class SquashedSample:
-    """An `action` [batch, actions] sampled with standard normal `noise`, and its `log_probability` [batch]."""
+    """An `action` [batch, actions] sampled with normal `noise`, and its `log_probability` [batch]."""
 
     def __init__(self, actor_output: np.ndarray, noise: np.ndarray) -> None:
         size = noise.shape[1]
@@ -32,7 +32,7 @@ class SquashedSample:
         self.log_probability = terms @ np.ones(size, np.float32) - size * 0.5 * math.log(math.tau)
 
     def gradient(self, action_gradient: np.ndarray, log_probability_gradient: float) -> np.ndarray:
-        """Return a loss's gradient with respect to the actor's output, from those of the sample's two parts."""
+        """Return a loss's gradient with respect to the actor's output, from those of the two results."""
         action = self.action
         mean_gradient = action_gradient * (1 - action * action) + (2 * log_probability_gradient) * action
         log_std_gradient = mean_gradient * self._offset - log_probability_gradient

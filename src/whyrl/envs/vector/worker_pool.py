@@ -100,7 +100,7 @@ class WorkerPool:
         return Step(*self._call_all("step", action, next_seeds))
 
     def begin_step(self, action: np.ndarray, next_seeds: Sequence[int]) -> Callable[[], Step]:
-        """Start a step, and return a function that waits for its result. Call that before any other method."""
+        """Start a step, and return a function that waits for its result. Call that before anything else."""
         self._send_to_all("step", action, next_seeds)
         return cache(lambda: Step(*self._receive_from_all()))
 

@@ -1,1 +1,1 @@
-"""Choosing settings from what an environment does, and `whyrl train auto`, which chooses the algorithm too."""
+"""Probing an environment, and `whyrl train auto`, which chooses an algorithm by what the probe finds."""
