@@ -51,6 +51,13 @@ def short_final_scores(request, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def no_baselines(request, monkeypatch):
+    """Measure baselines only where `baseline_steps` asks for them, since they take longer than a tiny run."""
+    if request.module.__name__ != "test_baselines":
+        monkeypatch.setattr("whyrl.evaluation.baselines._MAX_STEPS", 0)
+
+
+@pytest.fixture(autouse=True)
 def no_waiting_for_the_disk(request, monkeypatch):
     """Skip fsync, which matters only in a power cut, and which a tiny run calls dozens of times."""
     if request.module.__name__ != "test_file_systems":

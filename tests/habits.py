@@ -8,6 +8,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+import whyrl
+
 
 class Cue(gymnasium.Env):
     """Each of five steps pays `pay` for the action that names the sign of the observation."""
@@ -273,3 +275,22 @@ class Long(Salary):
     def __init__(self, length):
         super().__init__()
         self.length = length
+
+
+class Coin(gymnasium.Env):
+    """One seed in four wins at its second step, and the others run out of time at the third."""
+
+    observation_space = spaces.Dict(clock=spaces.Box(0, 3, (1,)), side=spaces.Discrete(4))
+    action_space = spaces.Discrete(2)
+    variables = whyrl.Variables(["time", "face"])
+
+    def reset(self, *, seed=None, options=None):
+        self.time, self.side = 0, seed % 4
+        return {"clock": np.float32([0]), "side": self.side}, {"is_success": True}
+
+    def step(self, action):
+        self.time += 1
+        has_won, is_late = self.time == 2 and self.side == 0, self.time == 3
+        info = {"wear": 0.5, "note": "text"} | ({"is_success": True} if has_won else {})
+        info |= {"prize": self.side} if has_won or is_late else {}
+        return {"clock": np.float32([self.time]), "side": self.side}, 1.0, has_won, is_late, info

@@ -1,9 +1,13 @@
 """Callbacks see each row of metrics, and can end a run."""
 
+import runpy
+import sys
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, assert_same_state, metrics_of, record_of
+from helpers import ROOT, TINY, assert_same_state, metrics_of, record_of
 
 import whyrl
 
@@ -73,3 +77,22 @@ def test_callbacks_must_be_a_list_of_functions(callbacks, tmp_path):
     with pytest.raises(whyrl.InputError, match="should be a"):
         train(callbacks=callbacks)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("name", ["mlflow", "wandb"])
+def test_the_example_sends_only_numbers_to_a_tracker(name, monkeypatch):
+    tracker = mock.MagicMock()
+    tracker.init.return_value.__enter__.return_value = tracker
+    monkeypatch.setitem(sys.modules, name, tracker)
+    settings = TINY["ppo"] | {"changes": [{"step": 64, "settings": {"learning_rate": 0.01}}]}
+
+    train_with = runpy.run_path(str(ROOT / "examples/track.py"))[f"train_with_{name}"]
+    run = train_with("ppo", "cartpole", steps=256, settings=settings, progress=False)
+
+    calls = (tracker.log_metrics if name == "mlflow" else tracker.log).call_args_list
+    rows = [(call.kwargs["step"], *call.args) for call in calls]
+    logged = {step: row["eval_return"] for step, row in rows if "eval_return" in row}
+    final = calls[-1] if name == "mlflow" else tracker.summary.update.call_args
+    assert logged == metrics_of(run, "eval_return")
+    assert all(isinstance(value, int | float) for _, row in rows for value in row.values())
+    assert final.args == ({"final_return": run.mean_return},)

@@ -6,6 +6,7 @@ from pkgutil import resolve_name
 from whyrl.agents.algorithm import Algorithm
 from whyrl.catalog.algorithms import ALGORITHMS
 from whyrl.catalog.environments import ENVIRONMENTS, built_in_name, find_environment
+from whyrl.catalog.variables import declared_variables
 from whyrl.config.env_settings import EnvSettings
 from whyrl.core.errors import InputError
 from whyrl.core.spaces.actions import NotDiscreteError
@@ -88,6 +89,8 @@ def adapt_environment(
     if env_spaces.actions.quantities and (is_game or env_factory.is_natively_vectorized):
         raise InputError(f"The actions of {env_factory.name} are not quantities. Leave out ordered_actions.")
     env_spaces = replace(env_spaces, task=env_factory.task, outcomes=env_factory.training_info_keys)
+    if settings.success and (declared := declared_variables(env_factory, env_probe)):
+        env_spaces = replace(env_spaces, declared_names=tuple(declared.state))
     if needs_rules:
         env_factory = _with_planning_rules(env_factory, env_spaces)
     return env_factory, env_spaces

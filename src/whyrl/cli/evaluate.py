@@ -7,7 +7,8 @@ from typer import Argument, Option
 
 from whyrl.cli import options
 from whyrl.cli.output import CommandResult
-from whyrl.config.train_flags import parse_env_args
+from whyrl.cli.score_table import describe_episodes
+from whyrl.config.train_flags import SUCCESS, parse_env_args
 from whyrl.core.errors import InputError, notice
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 _JSON_FIELDS = (
     *("env", "opponent", "mean_return", "standard_error", "returns", "lengths"),
     *("caveat", "interval", "independent", "cut_episodes"),
+    *("terminated_rate", "mean_length", "success_rate", "mean_cost", "keeps_limit", "baselines", "remarks"),
 )
 
 
@@ -38,6 +40,7 @@ def command(
     max_episode_steps: Annotated[
         int | None, Option(metavar="N", help="Truncate episodes after N steps.")
     ] = None,
+    success: Annotated[str | None, options.option_for(SUCCESS)] = None,
     video: Annotated[
         str | None, Option(metavar="FILE", help="Record the first episode, as .gif or .mp4.")
     ] = None,
@@ -68,6 +71,7 @@ def command(
         episodes=episodes,
         seed=seed,
         max_episode_steps=max_episode_steps,
+        success=success,
         video=video,
         allow_import=allow_import,
     )
@@ -76,7 +80,7 @@ def command(
         data |= result.population
         lines = [population_summary.describe(result.population, episodes=episodes)]
     else:
-        lines = _describe(result)
+        lines = [*_describe(result), *describe_episodes(data)]
     if chart and result.population:
         population_summary.draw_chart(Path(chart), result.population, player=player)
         data["chart"] = chart

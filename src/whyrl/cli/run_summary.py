@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from whyrl.cli.output import EXIT_FAILED, CommandResult, format_table
+from whyrl.cli.score_table import describe_episodes
 from whyrl.core.task import TaskKind
 from whyrl.system.shell import quote
 
@@ -48,6 +49,7 @@ def train_and_summarize(train: Callable[[], "Run"]) -> CommandResult:
     ]
     if run.cut_episodes:
         lines.append(f"{run.cut_episodes} of them were cut off before their end.")
+    lines += describe_episodes(run.to_dict())
     lines.append(f"Curve: {folder.curve}")
     if folder.causal.drawing.exists():
         lines.append(f"Causal graph: {folder.causal.drawing}")

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, JsonValue, field_validator
 
 from whyrl.config.base import Requirement, SettingsModel
 from whyrl.config.types import Count, Float, Int, split_commas, tuples_to_lists
+from whyrl.core.conditions import Condition, CostLimit
 from whyrl.core.spaces.actions import ActionLayout
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.spaces.observations import ObservationLayout
@@ -14,6 +15,7 @@ from whyrl.core.spaces.variable_length import DEFAULT_MAX_ITEMS
 from whyrl.core.task import SINGLE_AGENT_TASK, TURN_BASED_TASK
 
 DEFAULT_TIMEOUT = 60.0  # seconds for one call of an environment
+NO_SUCCESS = "off"
 
 
 class EnvSettings(SettingsModel):
@@ -54,6 +56,10 @@ class EnvSettings(SettingsModel):
         default=False,
         description="Learn whole-number actions as quantities: true, false or some keys. Left out: probed.",
     )
+    success: str | None = Field(
+        default=None,
+        description='"NAME > VALUE" at the last step of an episode, or off. Unset: is_success in info.',
+    )
 
     @field_validator("ordered_actions", mode="before")
     @classmethod
@@ -65,6 +71,23 @@ class EnvSettings(SettingsModel):
         if not isinstance(keys, list | tuple):
             raise ValueError("should be true, false, or keys of the action space")
         return tuple(map(str, keys))
+
+    @field_validator("success", mode="before")
+    @classmethod
+    def _check_success(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            Condition.parse(value)
+        return NO_SUCCESS if value is False else value  # YAML may read `off` as false.
+
+    @property
+    def success_condition(self) -> Condition | None:
+        """The condition that `success` gives, if it gives one."""
+        return None if self.success is None or self.success == NO_SUCCESS else Condition.parse(self.success)
+
+    @property
+    def cost_limit(self) -> CostLimit | None:
+        """The limit on a cost that the policy must keep, if there is one."""
+        return None
 
     @property
     def effective_image_layout(self) -> str:

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue
 from whyrl.config.base import Requirement, SettingsModel
 from whyrl.config.types import Count, Float, Int
 from whyrl.core.spaces.env_spaces import Spaces
+from whyrl.core.task import TaskKind
 
 
 class LiveChange(BaseModel):
@@ -53,6 +54,10 @@ class RunSettings(SettingsModel):
         default=None,
         description="Episodes in the final evaluation. Unset: 100 or more, unless they are slow.",
     )
+    baseline_steps: Annotated[Int, Field(ge=0, le=10**12)] | None = Field(
+        default=None,
+        description="Steps for scoring random and constant actions; 0 is off. Unset: a share of the run.",
+    )
     kept_policies: Int = Field(
         default=10, ge=0, description="Number of evaluated policies to keep, evenly spaced over the run."
     )
@@ -79,6 +84,8 @@ class RunSettings(SettingsModel):
         return PureWindowsPath(self.algorithm).name  # It splits at either kind of slash.
 
     def requirements(self, env_spaces: Spaces) -> Iterator[Requirement]:
-        """Yield the requirement of `lograte`."""
+        """Yield the requirements of `lograte` and `baseline_steps`."""
         yield from super().requirements(env_spaces)
         yield Requirement(("lograte",), self.debug, "--debug", warn_only=True)
+        is_alone = env_spaces.task.kind is TaskKind.SINGLE_AGENT
+        yield Requirement(("baseline_steps",), is_alone, "a single-agent environment", warn_only=True)

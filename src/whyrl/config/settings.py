@@ -11,7 +11,6 @@ from whyrl.config.network_settings import NetworkSettings
 from whyrl.config.player_names import normalize_baseline_name
 from whyrl.config.run_settings import LiveChange, RunSettings
 from whyrl.config.types import Float, Int, scheduled, split_commas
-from whyrl.core.conditions import CostLimit
 from whyrl.core.schedules import Schedule
 from whyrl.core.spaces.env_spaces import Spaces
 
@@ -77,11 +76,6 @@ class Settings(NetworkSettings, EnvSettings, RunSettings):
     def acts_during_updates(self) -> bool:
         """Whether the environment may take its next step while the gradient steps that are due run."""
         return False
-
-    @property
-    def cost_limit(self) -> CostLimit | None:
-        """The limit on a cost that the policy must keep, if there is one."""
-        return None
 
     @property
     def evaluation_note(self) -> str:

@@ -37,6 +37,13 @@ ALLOW_IMPORT = Flag(
     "Import the code that a saved run refers to, even if you have never used it.",
     in_jobs=False,
 )
+SUCCESS = Flag(
+    "success",
+    ("--success",),
+    'What counts as success at the last step, as "NAME > VALUE". NAME is a key of info or a variable of the '
+    "observation.  [default: is_success, if info has it]",
+    "CONDITION",
+)
 JSON = Flag("as_json", ("--json",), "Print one JSON object; progress goes to stderr.", in_jobs=False)
 
 TRAIN_FLAGS = (
@@ -68,6 +75,7 @@ TRAIN_FLAGS = (
         "R",
         is_setting=True,
     ),
+    SUCCESS,
     Flag(
         "limit_cost",
         ("--limit-cost",),
@@ -137,7 +145,7 @@ def settings_from_flags(values: Mapping[str, Any]) -> dict[str, Any]:
         if flag.is_setting and value not in (None, False):
             assignments.append(f"{flag.key}={value}")
     settings = parse_assignments(assignments)
-    for key in ("start_from", "limit_cost"):  # These are text even if they look like a number or a list.
+    for key in ("start_from", "success", "limit_cost"):  # They are text even if they look like a list.
         if values.get(key) not in (None, [], ()):
             settings[key] = values[key]
     env_args = parse_env_args(values["env_arg"], values["boardsize"])

@@ -51,6 +51,7 @@ class Step(NamedTuple):
     mover: np.ndarray | None = None  # [num_envs] in games: the player who moved, and who gets `reward`
     turn_passes: np.ndarray | None = None  # [num_envs] bool, in games: `final_obs` is the other player's
     outcomes: np.ndarray | None = None  # [num_envs, outcomes] float64: the `info` values in `Spaces.outcomes`
+    final_outcomes: np.ndarray | None = None  # those in `Spaces.final_outcomes` where `info` has them, or NaN
     lost_life: np.ndarray | None = None  # [num_envs] bool, in a game that goes on after a lost life
     raw: RawObservation | None = None  # if one environment is played alone
 

@@ -14,10 +14,13 @@ from whyrl.config.env_settings import EnvSettings
 from whyrl.config.types import parse_int
 from whyrl.core.errors import notice
 from whyrl.envs.inspection.fingerprint import same_behaviour
+from whyrl.evaluation.baselines import Baselines
 from whyrl.evaluation.episode_limit import cut_off_notice
+from whyrl.evaluation.remarks import keeps_limit, remarks_on
 from whyrl.evaluation.scorer import EvalRequest
 from whyrl.evaluation.setup import EvalSetup
 from whyrl.evaluation.tasks import SCORING
+from whyrl.rollout.measures import require_measurable
 from whyrl.runs.files import require_writable
 from whyrl.runs.players import PlayerLike, limit_threads_for, load_player
 from whyrl.runs.trained_agent import TrainedAgent, run_folder_of, saved_policy_of
@@ -42,6 +45,13 @@ class Evaluation:
         independent: The number of independent scores. Identical Atari games count once, and so does a pair
             of games that share an opening.
         cut_episodes: The number of episodes that had not ended when whyrl cut them off.
+        terminated_rate: For a single agent, the fraction of the episodes that terminated. The others reached
+            a time limit.
+        success_rate: The fraction of the episodes that were a success. None if success is not defined.
+        mean_cost: The mean cost of an episode, for an agent that was trained with `limit_cost`.
+        keeps_limit: Whether that cost is at most 10% over the budget.
+        baselines: Those of `Run`, if the player is from a run and plays that run's own task.
+        remarks: Sentences on whether the task was done, such as that the policy is no better than a constant.
     """
 
     env: str
@@ -53,6 +63,17 @@ class Evaluation:
     interval: tuple[float, float] | None = None
     independent: int | None = None
     cut_episodes: int = 0
+    terminated_rate: float | None = None
+    success_rate: float | None = None
+    mean_cost: float | None = None
+    keeps_limit: bool | None = None
+    baselines: dict[str, Any] | None = None
+    remarks: tuple[str, ...] = ()
+
+    @property
+    def mean_length(self) -> float:
+        """The mean of the lengths."""
+        return statistics.fmean(self.lengths)
 
     @property
     def mean_return(self) -> float:
@@ -78,6 +99,7 @@ def evaluate(
     episodes: int = 100,
     seed: int = 0,
     max_episode_steps: int | None = None,
+    success: str | None = None,
     video: str | os.PathLike[str] | None = None,
     allow_import: bool = False,
 ) -> Evaluation:
@@ -95,6 +117,8 @@ def evaluate(
         episodes: The number of episodes or games. In rps, the number of matches against each opponent.
         seed: Seeds the episodes. With the same seed, every player gets the same ones.
         max_episode_steps: Truncates episodes after this many steps.
+        success: What counts as success at the last step of an episode, as "NAME > VALUE". The default is
+            what an agent was trained with, or else `info["is_success"]`, if there is one.
         video: A .gif or .mp4 file to record the first episode in.
         allow_import: Whether to import the code that an agent's policy file names.
     """
@@ -104,9 +128,8 @@ def evaluate(
         require_video_format(video_path)
         require_writable(video_path, is_folder=False)
     player = load_player(player, simulations=simulations, refresh=refresh, allow_import=allow_import)
-    overrides = {"seed": seed}
-    if max_episode_steps is not None:
-        overrides["max_episode_steps"] = max_episode_steps
+    optional = {"max_episode_steps": max_episode_steps, "success": success}
+    overrides = {"seed": seed} | {key: value for key, value in optional.items() if value is not None}
     eval_setup = EvalSetup(player, env, env_args or {}, overrides, allow_import=allow_import)
     _warn_if_env_changed(eval_setup)
     settings, env_factory = eval_setup.settings, eval_setup.env_factory
@@ -123,9 +146,12 @@ def evaluate(
         )
 
     with contextlib.closing(env_factory), limit_threads_for(player, loaded_opponent):
+        if success is not None:
+            require_measurable(env_factory, eval_setup.env_spaces, settings)
         sample, population = scoring.evaluate(eval_setup, EvalRequest(episodes, loaded_opponent, video_path))
     if sample.cut_episodes and not env_factory.traits.truncates_by_protocol:
         notice(cut_off_notice(sample.cut_episodes, len(sample.returns)))
+    summary, baselines = sample.summary, _baselines_of_run(eval_setup)
     return Evaluation(
         env=settings.env,
         returns=sample.returns,
@@ -136,7 +162,28 @@ def evaluate(
         interval=sample.interval,
         independent=len(sample.independent),
         cut_episodes=sample.cut_episodes,
+        terminated_rate=summary.terminated_rate,
+        success_rate=summary.success_rate,
+        mean_cost=summary.mean_cost,
+        keeps_limit=keeps_limit(summary, settings.cost_limit),
+        baselines=baselines.to_json() if baselines.random else None,
+        remarks=tuple(remarks_on(summary, baselines, settings.cost_limit)),
     )
+
+
+def _baselines_of_run(eval_setup: EvalSetup) -> Baselines:
+    """Return the baselines that the player's run has measured, if they hold for this evaluation."""
+    agent, folder, settings = eval_setup.player, run_folder_of(eval_setup.player), eval_setup.settings
+    if not isinstance(agent, TrainedAgent) or folder is None:
+        return Baselines()
+    record = folder.read_record()
+    is_same_task = (
+        _env_identity(agent.settings) == _env_identity(settings)
+        and agent.settings.success == settings.success
+    )
+    if is_same_task and same_behaviour(record.get("fingerprint"), eval_setup.fingerprint):
+        return Baselines.from_record(record)
+    return Baselines()
 
 
 def _warn_if_env_changed(eval_setup: EvalSetup) -> None:

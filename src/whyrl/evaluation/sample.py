@@ -2,13 +2,28 @@
 
 import statistics
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+import numpy as np
 
 from whyrl.core.intervals import mean_interval
 from whyrl.envs.factory import EnvFactory
 from whyrl.evaluation.episode_limit import cut_off_episodes
 from whyrl.rollout.episodes import EpisodeResults
 from whyrl.rollout.matches import Match
+
+
+@dataclass(frozen=True)
+class EpisodeSummary:
+    """The means of some episodes. A measure that was not taken is None."""
+
+    episodes: int
+    mean_return: float
+    standard_error: float | None  # of the mean return; None with only one independent score
+    mean_length: float
+    terminated_rate: float | None  # The other episodes reached a time limit.
+    success_rate: float | None
+    mean_cost: float | None
 
 
 @dataclass(frozen=True)
@@ -19,6 +34,10 @@ class ReturnSample:
     lengths: list[int]
     independent: dict[Hashable, float]  # a score for each distinct episode, or distinct pair of games
     cut_episodes: int = 0  # the episodes that whyrl ended, and not the environment
+    # These are as in `EpisodeResults`, or empty.
+    truncated: list[bool] = field(default_factory=list)
+    successes: list[bool | None] = field(default_factory=list)
+    costs: list[float] = field(default_factory=list)
 
     @property
     def mean(self) -> float:
@@ -35,12 +54,32 @@ class ReturnSample:
         shift = self.mean - statistics.fmean(scores)  # Repeated episodes do count in the mean.
         return interval[0] + shift, interval[1] + shift
 
+    @property
+    def summary(self) -> EpisodeSummary:
+        """The means. If any episode says whether it was a success, those that do not count as failures."""
+        episodes, independent = len(self.returns), len(self.independent)
+        is_judged = any(success is not None for success in self.successes)
+        return EpisodeSummary(
+            episodes,
+            self.mean,
+            standard_error=float(np.std(self.returns, ddof=1)) / independent**0.5
+            if independent > 1
+            else None,
+            mean_length=statistics.fmean(self.lengths),
+            terminated_rate=self.truncated.count(False) / episodes if self.truncated else None,
+            success_rate=self.successes.count(True) / episodes if is_judged else None,
+            mean_cost=statistics.fmean(self.costs) if self.costs else None,
+        )
+
     def __add__(self, other: "ReturnSample") -> "ReturnSample":
         return ReturnSample(
             self.returns + other.returns,
             self.lengths + other.lengths,
             self.independent | other.independent,
             self.cut_episodes + other.cut_episodes,
+            self.truncated + other.truncated,
+            self.successes + other.successes,
+            self.costs + other.costs,
         )
 
 
@@ -53,14 +92,15 @@ def sample_from_episodes(
     results: EpisodeResults, env_factory: EnvFactory, *, first_seed: int, limit: int
 ) -> ReturnSample:
     """Return the sample of episodes that were played with the time limit `limit`."""
-    returns, lengths, truncated = results
+    returns, lengths, truncated, successes, costs = results
     if env_factory.traits.has_few_starts:
         distinct: dict[Hashable, float] = {
             (score, length): score for score, length in zip(returns, lengths, strict=True)
         }
-        return ReturnSample(returns, lengths, distinct, sum(truncated))
+        return ReturnSample(returns, lengths, distinct, sum(truncated), truncated, successes, costs)
     num_cut_off = 0 if env_factory.max_episode_steps else len(cut_off_episodes(results, limit))
-    return ReturnSample(returns, lengths, dict(enumerate(returns, first_seed)), num_cut_off)
+    independent: dict[Hashable, float] = dict(enumerate(returns, first_seed))
+    return ReturnSample(returns, lengths, independent, num_cut_off, truncated, successes, costs)
 
 
 def sample_from_match(match: Match, opponent: str = "") -> ReturnSample:

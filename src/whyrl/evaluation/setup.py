@@ -142,6 +142,7 @@ def _agent_settings(
     name = data["env"] if env is None else declare_environment(env)
     if name != data["env"]:
         data |= {"env": name, "env_args": {}, "max_episode_steps": None}
+        data |= dict.fromkeys(data.keys() & {"success", "limit_cost"})
     elif task_of(name).kind is TaskKind.REPEATED_MATRIX_GAME:
         data["env_args"] = evaluation_args(data["env_args"])
     data |= {"env_args": {**data["env_args"], **env_args}, **overrides}

@@ -18,6 +18,7 @@ from whyrl.evaluation.scorer import EvalRequest, EvalResult, Scorer, ScoreResult
 from whyrl.evaluation.setup import EvalSetup
 from whyrl.evaluation.video import VideoRecorder
 from whyrl.rollout.episodes import EpisodeResults, play_episodes, play_episodes_in_turn
+from whyrl.rollout.measures import EpisodeMeasures
 from whyrl.system.cpu import usable_cores
 
 _MAX_COMPILED_ENVS = 1024
@@ -38,7 +39,9 @@ class EpisodeScorer(Scorer):
         episodes: int,
         recommended_workers: int,
     ) -> None:
-        self._env_factory, self._env_spaces, self._settings = env_factory, env_spaces, settings
+        self._env_factory, self._settings = env_factory, settings
+        self._measures = EpisodeMeasures.of(env_factory, env_spaces, settings)
+        self._env_spaces = self._measures.recorded_in(env_spaces)
         self._episodes, self._recommended_workers = episodes, recommended_workers
         self._envs: dict[tuple[int | None, int], VecEnv] = {}  # by time limit and num_envs
         self._known_limit: int | None = None  # the time limit that an earlier score found to be needed
@@ -48,10 +51,18 @@ class EpisodeScorer(Scorer):
     def score(
         self, policy: Policy, *, first_seed: int, stop: Callable[[], bool], rounds: int = 1
     ) -> ScoreResult | None:
-        """Return the policy's mean return as `eval_return`, or None if `stop` became true."""
+        """Return the policy's mean return, success rate and cost, or None if `stop` became true."""
         make_policy = partial(fork_policy, policy, first_seed)
         sample = self.play(make_policy, first_seed=first_seed, stop=stop, rounds=rounds)
-        return None if sample is None else ScoreResult({"eval_return": sample.mean}, sample)
+        if sample is None:
+            return None
+        means = sample.summary
+        metrics = {
+            "eval_return": sample.mean,
+            "eval_success_rate": means.success_rate,
+            "eval_cost": means.mean_cost,
+        }
+        return ScoreResult({name: value for name, value in metrics.items() if value is not None}, sample)
 
     def play(
         self,
@@ -67,7 +78,9 @@ class EpisodeScorer(Scorer):
             env_factory: EnvFactory, episodes: int, seed: int, stop: Callable[[], bool]
         ) -> EpisodeResults | None:
             env = self._vec_env(env_factory, episodes)
-            return play_episodes(env, make_policy(), episodes=episodes, first_seed=seed, stop=stop)
+            return play_episodes(
+                env, make_policy(), episodes=episodes, first_seed=seed, stop=stop, measures=self._measures
+            )
 
         env_factory = self._env_factory
         if self._known_limit:
@@ -153,13 +166,16 @@ def play_in_turn(eval_setup: EvalSetup, make_policy: Callable[[], Policy], episo
 
     `make_policy` is called again whenever episodes are played again with a longer time limit.
     """
+    measures = EpisodeMeasures.of(eval_setup.env_factory, eval_setup.env_spaces, eval_setup.settings)
 
     def play(
         env_factory: EnvFactory, count: int, seed: int, stop: Callable[[], bool]
     ) -> EpisodeResults | None:
         with contextlib.closing(CheckedEnv(env_factory)) as checked:
             env = eval_setup.single_env(checked)
-            return play_episodes_in_turn(env, make_policy(), episodes=count, first_seed=seed, stop=stop)
+            return play_episodes_in_turn(
+                env, make_policy(), episodes=count, first_seed=seed, stop=stop, measures=measures
+            )
 
     env_factory, first_seed = eval_setup.env_factory, eval_setup.first_seed
     results, limit = play_full_episodes(env_factory, play, episodes=episodes, first_seed=first_seed)

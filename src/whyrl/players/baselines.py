@@ -1,10 +1,10 @@
-"""The baselines `random` and `first`, for any action space."""
+"""The baselines `random` and `first`, and constant actions, for any action space."""
 
 import numpy as np
 
 from whyrl.core.records import View
 from whyrl.core.spaces.actions import ActionLayout
-from whyrl.core.spaces.sampling import lowest_actions, random_actions
+from whyrl.core.spaces.sampling import lowest_actions, masked_argmax, random_actions
 
 
 class RandomPolicy:
@@ -51,3 +51,22 @@ class FirstActionPolicy:
     def act(self, view: View) -> np.ndarray:
         """Return the lowest legal value of each discrete choice, and the lower bound of each other entry."""
         return lowest_actions(self._actions, view.legal)
+
+
+class ConstantPolicy:
+    """Always takes `action` [width]. Where a mask forbids one of its choices, it takes the nearest value."""
+
+    def __init__(self, actions: ActionLayout, action: np.ndarray) -> None:
+        self._sizes, self._action = actions.discrete_sizes, action.astype(actions.dtype)[None]
+        distances = [
+            np.abs(np.arange(size) - index) for size, index in zip(self._sizes, action, strict=False)
+        ]
+        self._scores = -np.concatenate([np.empty(0), *distances], dtype=np.float32)[None]
+
+    def act(self, view: View) -> np.ndarray:
+        """Return the action, or the nearest legal one, for each environment."""
+        action = self._action.repeat(len(view.legal), axis=0)
+        if not view.legal.all():
+            scores = self._scores.repeat(len(action), axis=0)
+            action[:, : len(self._sizes)] = masked_argmax(scores, view.legal, self._sizes)
+        return action

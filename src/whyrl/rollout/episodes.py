@@ -7,7 +7,10 @@ import numpy as np
 
 from whyrl.core.protocols import Policy, Steppable, SupportsPlanning, VecEnv
 from whyrl.core.records import Step, View
+from whyrl.rollout.measures import EpisodeMeasures
 from whyrl.rollout.single_env import SingleEnv
+
+_NO_MEASURES = EpisodeMeasures()
 
 
 class Transition(NamedTuple):
@@ -19,11 +22,13 @@ class Transition(NamedTuple):
 
 
 class EpisodeResults(NamedTuple):
-    """The return and length of each episode, and whether a time limit ended it."""
+    """The return and length of each episode, whether a time limit ended it, and its other measures."""
 
     returns: list[float]
     lengths: list[int]
     truncated: list[bool]
+    successes: list[bool | None]  # None where the environment did not say
+    costs: list[float]  # empty unless a cost is measured
 
 
 def run_policy(env: Steppable, policy: Policy, view: View) -> Iterator[Transition]:
@@ -47,17 +52,24 @@ def run_policy(env: Steppable, policy: Policy, view: View) -> Iterator[Transitio
 
 
 def play_episodes(
-    env: VecEnv, policy: Policy, *, episodes: int, first_seed: int, stop: Callable[[], bool] = lambda: False
+    env: VecEnv,
+    policy: Policy,
+    *,
+    episodes: int,
+    first_seed: int,
+    stop: Callable[[], bool] = lambda: False,
+    measures: EpisodeMeasures = _NO_MEASURES,
 ) -> EpisodeResults | None:
     """Play `episodes` episodes in parallel, and return their results, or None if `stop` became true.
 
     Episode `i` has the seed `first_seed + i`, whatever the number of environments. Taking the first episodes
-    to finish instead would favour short ones.
+    to finish instead would favour short ones. `env` must have been made with `measures.recorded_in(spaces)`.
     """
     num_envs = env.num_envs
     # The extra last entry of each array takes the steps of environments that have played their share.
     returns, lengths = np.zeros(episodes + 1), np.zeros(episodes + 1, np.int64)
-    truncated = np.zeros(episodes + 1, bool)
+    truncated, costs = np.zeros(episodes + 1, bool), np.zeros(episodes + 1)
+    successes: list[bool | None] = [None] * (episodes + 1)
     episode_of_env = np.minimum(np.arange(num_envs), episodes)
     transitions = run_policy(env, policy, env.reset(first_seed))
     while episode_of_env.min() < episodes:
@@ -68,8 +80,20 @@ def play_episodes(
         lengths[episode_of_env] += 1
         truncated[episode_of_env] = step.truncated & ~step.terminated
         ended = step.terminated | step.truncated
+        if measures.cost_key:
+            assert step.outcomes is not None
+            costs[episode_of_env] += step.outcomes[:, 0]
+        if measures.success:
+            for index in ended.nonzero()[0]:
+                successes[episode_of_env[index]] = measures.judge(step, index)
         episode_of_env = np.minimum(episode_of_env + num_envs * ended, episodes)
-    return EpisodeResults(returns[:-1].tolist(), lengths[:-1].tolist(), truncated[:-1].tolist())
+    return EpisodeResults(
+        returns[:-1].tolist(),
+        lengths[:-1].tolist(),
+        truncated[:-1].tolist(),
+        successes[:-1],
+        costs[:-1].tolist() if measures.cost_key else [],
+    )
 
 
 def finish_episode(env: SingleEnv, policy: Policy, view: View) -> Iterator[Transition]:
@@ -92,9 +116,13 @@ def play_episodes_in_turn(
     episodes: int,
     first_seed: int,
     stop: Callable[[], bool] = lambda: False,
+    measures: EpisodeMeasures = _NO_MEASURES,
 ) -> EpisodeResults | None:
-    """Play the episodes of `play_episodes` one after another, for a policy that cannot take a batch."""
-    results = EpisodeResults([], [], [])
+    """Play the episodes of `play_episodes` one after another, for a policy that cannot take a batch.
+
+    No cost is measured, since only a trained agent has a limit on one.
+    """
+    results = EpisodeResults([], [], [], [], [])
     for episode in range(episodes):
         episode_return = 0.0
         for transition in play_episode(env, policy, first_seed + episode):
@@ -104,4 +132,5 @@ def play_episodes_in_turn(
         results.returns.append(episode_return)
         results.lengths.append(env.checked.elapsed)
         results.truncated.append(not env.checked.terminated)
+        results.successes.append(measures.judge_single(transition.step, env.checked))
     return results

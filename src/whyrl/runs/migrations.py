@@ -8,6 +8,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from whyrl.catalog.environments import ENVIRONMENTS
 from whyrl.config.constructor_args import escape_boolean_words
 from whyrl.config.settings import Settings
@@ -80,6 +82,8 @@ def migrate_metrics(row: dict[str, Any]) -> dict[str, Any]:
 
 def migrate_checkpoint(state: State, version: int, env_spaces: Spaces) -> State:
     """Return the arrays of a checkpoint, which have their current names already, in the current layout."""
+    if version < 2:
+        state = state | {"training/evaluator/steps_played": np.array(0)}
     if version < 2 and (packing := env_spaces.packing):  # Format 1 kept discrete observations one-hot.
         names = [name for name in state if name.endswith(("replay/table/obs", "replay/table/final_obs"))]
         state = state | {name: packing.pack(state[name]) for name in names}

@@ -1,6 +1,7 @@
 """Policy files: the weights, normalizer statistics, settings and spaces that a policy needs to act."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol, cast
@@ -62,9 +63,14 @@ def locate_policy(agent: str | os.PathLike[str]) -> Path:
 
 
 def write_policy(
-    path: Path, saved: SavedPolicy, *, evaluation: float | None = None, run_id: str | None = None
+    path: Path,
+    saved: SavedPolicy,
+    *,
+    evaluation: float | None = None,
+    rank: Sequence[float] | None = None,
+    run_id: str | None = None,
 ) -> None:
-    """Write a policy file. `evaluation` is the policy's mean return, if it has just been evaluated."""
+    """Write a policy file, with the policy's mean return and its rank if it has just been evaluated."""
     header = {
         **redacted_header(saved.settings, run_id),
         "observation_space": space_to_json(saved.env_spaces.observations.space),
@@ -73,6 +79,7 @@ def write_policy(
         "steps": saved.steps,
         "saw_masks": saved.saw_masks,
         "evaluation": evaluation,
+        "rank": rank,
     }
     write_arrays(path, capture(saved.policy), header)
 

@@ -11,6 +11,7 @@ from whyrl.core.protocols import Policy
 from whyrl.core.schedules import Progress
 from whyrl.core.seeding import derive_seed
 from whyrl.core.state import capture, restore, stateful
+from whyrl.evaluation.ranking import Rank, checked_rank
 from whyrl.evaluation.sample import ReturnSample
 from whyrl.evaluation.scorer import Metrics, Scorer, ScoreResult
 from whyrl.evaluation.video import VideoRecorder
@@ -24,13 +25,16 @@ from whyrl.training.torch_rng import fork_torch_rng
 _MIN_EVALUATIONS = 10
 # The interval grows with the run, so that a long run is not mostly evaluation.
 _FIRST_INTERVAL_STEPS = 10_000
+_MAX_EVALUATION_SHARE = 0.08  # of the training steps; beyond it, only the milestones are evaluated
+_COST_CHECK_SHARE = 0.5  # of the steps since the last evaluation, for a cost that is still in doubt
+_NO_RANK = Rank(-math.inf, 0.0, -math.inf)
 _FINAL_EPISODES = 100
 # The final score may always take this much, however short the training was.
 _FINAL_STEPS = 200_000
 _FINAL_SECONDS = 60.0
 
 
-@stateful("last_step", "last_time_fraction", "last_return", "best_return")
+@stateful("last_step", "last_time_fraction", "last_return", "best_return", "steps_played")
 class Evaluator:
     """Evaluates the policy periodically, and saves the latest, the best and some earlier ones.
 
@@ -48,14 +52,16 @@ class Evaluator:
         if setup.settings.render:
             self._recorder = VideoRecorder(setup.env_factory, setup.env_spaces, encode=True)
         self._can_open_window = True
+        self._is_cheap = setup.env_factory.is_compiled
         self.last_step = 0
         self.last_time_fraction = 0.0
         self.last_return = -math.inf
         self.best_return = -math.inf
+        self.steps_played = 0  # by the evaluations so far
 
     @property
     def reached_goal(self) -> bool:
-        """Whether the last evaluation reached `stop_at_return`."""
+        """Whether the last evaluation reached `stop_at_return`, within any limit on a cost."""
         goal = self._settings.stop_at_return
         return goal is not None and self.last_return >= goal
 
@@ -74,36 +80,54 @@ class Evaluator:
         """Whether the evaluations call for stopping early."""
         return self.reached_goal or (bool(self._settings.stop_below_return) and self.gave_up)
 
+    @property
+    def best_rank(self) -> Rank:
+        """The rank in the best policy's file, which after a kill can be newer than the checkpoint."""
+        path = self._folder.best_policy
+        try:
+            with reading(path):
+                header = read_header(path)
+                return Rank(*map(float, header.get("rank") or (0, 0, header["evaluation"])))
+        except InputError:
+            return _NO_RANK
+
     def is_due(self, progress: Progress) -> bool:
         """Return whether it is time for an evaluation."""
         if interval := self._settings.eval_every:
             return progress.step // interval > self.last_step // interval
         is_overdue = progress.step - self.last_step >= max(_FIRST_INTERVAL_STEPS, self.last_step / 10)
-        return is_overdue or self._crossed_milestone(progress, _MIN_EVALUATIONS)
+        is_affordable = self._is_cheap or self.steps_played <= _MAX_EVALUATION_SHARE * progress.step
+        return (is_overdue and is_affordable) or self._crossed_milestone(progress, _MIN_EVALUATIONS)
 
     def evaluate(self, current: SavedPolicy, progress: Progress) -> Metrics | None:
         """Score the policy and save it. Return its metrics, or None if that was interrupted."""
         result = self._score(current.policy, self._first_seed)
-        if result is None:
+        best_rank = self.best_rank
+        ranked = result and self._rank(current, result.sample, to_beat=best_rank)
+        if result is None or ranked is None:
             return None
+        rank, steps_played = ranked
         folder, mean_return = self._folder, result.metrics["eval_return"]
-        save_as = partial(write_policy, saved=current, evaluation=mean_return, run_id=folder.run_id())
+        save_as = partial(
+            write_policy, saved=current, evaluation=mean_return, rank=rank, run_id=folder.run_id()
+        )
         save_as(folder.latest_policy)
         # A tie goes to the later policy, which has trained for longer.
-        if self._scorer.selects_best_policy and mean_return >= self._saved_best_return():
+        if self._scorer.selects_best_policy and rank >= best_rank:
             save_as(folder.best_policy)
         if self._crossed_milestone(progress, self._settings.kept_policies):
             save_as(folder.kept_policy(current.steps))
         self.last_step = current.steps
         self.last_time_fraction = progress.time_fraction
-        self.last_return = mean_return
+        self.steps_played += steps_played
+        self.last_return = -math.inf if rank.cost_margin else mean_return
         self.best_return = max(self.best_return, mean_return)
         self._render(current)
         return result.metrics
 
     def rescore_best(self, current: SavedPolicy) -> bool:
         """Score the saved best policy again, and return whether its score has changed."""
-        path, recorded_return = self._folder.best_policy, self._saved_best_return()
+        path, recorded_return = self._folder.best_policy, self.best_rank.mean_return
         if recorded_return == -math.inf:
             return False
         # Its weights are swapped into the training policy, which has the search budget and the precision
@@ -117,7 +141,11 @@ class Evaluator:
             result = self._score(best.policy, self._first_seed)
             if result is None or result.sample.mean == recorded_return:
                 return False
-            write_policy(path, best, evaluation=result.sample.mean, run_id=self._folder.run_id())
+            if (ranked := self._rank(best, result.sample, to_beat=_NO_RANK)) is None:
+                return False
+            write_policy(
+                path, best, evaluation=result.sample.mean, rank=ranked[0], run_id=self._folder.run_id()
+            )
         finally:
             restore(current.policy, current_weights)
         self.best_return = result.sample.mean
@@ -167,14 +195,22 @@ class Evaluator:
         except (InputError, RunError) as error:
             raise type(error)(f"During evaluation: {error}") from error.__cause__
 
-    def _saved_best_return(self) -> float:
-        """Return the score in the best policy's file, which after a kill can be newer than the checkpoint."""
-        path = self._folder.best_policy
-        try:
-            with reading(path):
-                return float(read_header(path)["evaluation"])
-        except InputError:
-            return -math.inf
+    def _rank(self, saved: SavedPolicy, sample: ReturnSample, *, to_beat: Rank) -> tuple[Rank, int] | None:
+        """Return an evaluated policy's rank and the steps that it played in all, or None if interrupted."""
+        first_seed, lengths = (
+            derive_seed(self._settings.seed, f"cost check at {saved.steps}"),
+            list(sample.lengths),
+        )
+
+        def play_more(episodes: int) -> ReturnSample | None:
+            result = self._score(saved.policy, first_seed + episodes, rounds=episodes // len(sample.returns))
+            lengths.extend(result.sample.lengths if result else ())
+            return None if result is None else result.sample
+
+        max_steps = _COST_CHECK_SHARE * (saved.steps - self.last_step)
+        limit = self._settings.cost_limit
+        rank = checked_rank(sample, limit, to_beat=to_beat, play_more=play_more, max_steps=max_steps)
+        return None if rank is None else (rank, sum(lengths))
 
     def _render(self, current: SavedPolicy) -> None:
         """With `render`, show an episode in a window, or record it if no window can be opened."""

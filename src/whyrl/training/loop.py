@@ -153,6 +153,10 @@ class TrainingLoop:
             if key.startswith(POINTS_PREFIX)
         ]
         result = ", ".join(match_results) or format_return(scores["eval_return"])
+        if "eval_success_rate" in scores:
+            result += f", success {scores['eval_success_rate']:.0%}"
+        if "eval_cost" in scores:
+            result += f", cost {format_return(scores['eval_cost'])}"
         self._display.print(f"      evaluation at {state.source.steps:,} steps: {result}")
         return True
 

@@ -1,9 +1,11 @@
 """The result of training, and the exception that carries it when training is interrupted."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
+
+_OPTIONAL_FIELDS = ("terminated_rate", "mean_length", "success_rate", "mean_cost", "keeps_limit", "baselines")
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,14 @@ class Run:
         interval: The 95% confidence interval of `mean_return`. None if too few episodes were played.
         episodes: The number of episodes that `mean_return` is the mean of.
         cut_episodes: How many of those episodes whyrl cut off before they had ended.
+        terminated_rate: The fraction of those episodes that terminated. The others reached a time limit.
+        mean_length: Their mean number of steps.
+        success_rate: The fraction of them that were a success. None if success is not defined.
+        mean_cost: Their mean cost, if the run has `limit_cost`.
+        keeps_limit: Whether that cost is at most 10% over the budget. None if the run has no limit.
+        baselines: For a single agent, the mean returns of `random` actions, of the `zero` action and of the
+            best `constant` action, each None if it was not measured, and their `details`.
+        remarks: Sentences on whether the task was done, such as that the policy is no better than a constant.
     """
 
     path: Path
@@ -32,6 +42,13 @@ class Run:
     interval: tuple[float, float] | None = None
     episodes: int = 0
     cut_episodes: int = 0
+    terminated_rate: float | None = None
+    mean_length: float | None = None
+    success_rate: float | None = None
+    mean_cost: float | None = None
+    keeps_limit: bool | None = None
+    baselines: dict[str, Any] | None = field(default=None, hash=False)
+    remarks: tuple[str, ...] = ()
 
     @classmethod
     def from_record(cls, path: Path, record: Mapping[str, Any]) -> "Run":
@@ -46,6 +63,8 @@ class Run:
             interval=record.get("interval") and tuple(record["interval"]),
             episodes=record["episodes"],
             cut_episodes=record.get("cut_episodes", 0),
+            remarks=tuple(record.get("remarks", ())),
+            **{name: record.get(name) for name in _OPTIONAL_FIELDS},
         )
 
     def to_dict(self) -> dict[str, Any]:

@@ -37,11 +37,12 @@ from whyrl.envs.factory import EnvFactory
 from whyrl.envs.games import openspiel
 from whyrl.envs.inspection.diagnosis import EnvDiagnosis, Findings
 from whyrl.envs.inspection.fingerprint import Fingerprint
-from whyrl.envs.inspection.info_keys import require_in_every_info
 from whyrl.envs.inspection.probe import EnvProbe
 from whyrl.envs.inspection.quantities import choose_ordered_actions
 from whyrl.envs.vector.vectorization import max_num_envs
+from whyrl.evaluation.baselines import Baselines
 from whyrl.presets import find_preset
+from whyrl.rollout.measures import require_measurable
 from whyrl.runs.files import require_known_format
 from whyrl.runs.policy_file import locate_policy, read_policy_settings
 from whyrl.runs.saved_settings import parse_saved_settings
@@ -72,6 +73,7 @@ class RunSetup:
     fingerprint: Fingerprint
     step_seconds: float  # 0 if it was not timed
     choices: tuple[Choice, ...] = ()  # the settings of a new run that were chosen by probing the environment
+    baselines: Baselines | None = None  # of a new run, if they have been measured before training
 
     @property
     def training_workers(self) -> int:
@@ -137,8 +139,7 @@ def resolve_setup(user_settings: Mapping[str, Any], *, resuming: bool = False) -
     setup = _build_setup(provisional, diagnosis, env_probe)
     if not resuming:
         setup.env_factory.require_no_problems()
-        if limit := provisional.cost_limit:
-            require_in_every_info(setup.env_factory, limit.key, setting="limit_cost")
+        require_measurable(setup.env_factory, setup.env_spaces, provisional)
     choices = () if preset or "changes" in user_settings else _choose(setup, user_settings)
     if choices:
         preset = {key: value for choice in choices for key, value in choice.settings.items()}

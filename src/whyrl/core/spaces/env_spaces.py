@@ -30,6 +30,10 @@ class Spaces:
     actions: ActionLayout
     task: Task = SINGLE_AGENT_TASK
     outcomes: tuple[str, ...] = ()  # the keys of each step's `info` that are recorded with a transition
+    final_outcomes: tuple[str, ...] = ()  # the keys of `info` that are read at the last step of an episode
+    declared_names: tuple[
+        str, ...
+    ] = ()  # the environment's names for what it observes, if a setting uses them
 
     @property
     def num_players(self) -> int:

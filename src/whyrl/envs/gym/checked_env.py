@@ -177,6 +177,12 @@ class CheckedEnv:
             raise RunError(f"The outcome {name} is NaN or infinite.")
         return value
 
+    def optional_outcome(self, name: str) -> float:
+        """Return the number that the latest step put in its `info` under `name`, or NaN if there is none."""
+        with contextlib.suppress(InputError, RunError):
+            return self.outcome(name)
+        return math.nan
+
     def close(self) -> None:
         """Close the environment, unless it is a shared single instance, and stop its timer."""
         if not self._single_instance:

@@ -22,6 +22,7 @@ class EnvGroup:
     def __init__(self, env_spaces: Spaces, env_factory: EnvFactory, env_indices: range) -> None:
         self._observations, self._actions = env_spaces.observations, env_spaces.actions
         self._first_env_index, self._outcomes = env_indices.start, env_spaces.outcomes
+        self._final_outcomes = env_spaces.final_outcomes
         self._envs: list[CheckedEnv] = []
         self._steps = 0
         try:
@@ -47,6 +48,8 @@ class EnvGroup:
         final = self._blank_view()
         reward, terminated, truncated = np.empty(num_envs), np.empty(num_envs, bool), np.empty(num_envs, bool)
         outcomes = np.empty((num_envs, len(self._outcomes))) if self._outcomes else None
+        final_keys = self._final_outcomes
+        final_outcomes = np.full((num_envs, len(final_keys)), np.nan) if final_keys else None
         done_indices, index = [], 0
         try:
             for index, raw_action in enumerate(self._actions.decode(action)):
@@ -59,11 +62,21 @@ class EnvGroup:
                     done_indices.append(index)
             view = View(final.obs.copy(), final.legal.copy()) if done_indices else final
             for index in done_indices:
+                if final_outcomes is not None:
+                    final_outcomes[index] = [self._envs[index].optional_outcome(name) for name in final_keys]
                 self._write(index, self._envs[index].reset(next_seeds[index]), view)
         except (InputError, RunError) as error:
             self._raise_with_location(index, error)
         return Step(
-            view.obs, view.legal, final.obs, final.legal, reward, terminated, truncated, outcomes=outcomes
+            view.obs,
+            view.legal,
+            final.obs,
+            final.legal,
+            reward,
+            terminated,
+            truncated,
+            outcomes=outcomes,
+            final_outcomes=final_outcomes,
         )
 
     def begin_step(self, action: np.ndarray, next_seeds: Sequence[int]) -> Callable[[], Step]:

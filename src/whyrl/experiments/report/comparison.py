@@ -12,7 +12,7 @@ import numpy as np
 
 from whyrl.experiments.report import statistics
 from whyrl.experiments.report.effects import Contrast, SeedGroup, find_contrasts
-from whyrl.experiments.report.run_data import RunData, group_by
+from whyrl.experiments.report.run_data import MEASURES, RunData, group_by
 from whyrl.experiments.run_status import FAILED
 
 MAX_COMPARED = 12  # configurations in a plot of curves, or in the table of probabilities
@@ -61,6 +61,7 @@ class Comparison:
                     "last_return": _mean([run.last_return for run in finished]),
                     "steps": _mean([run.result.steps for run in finished]),
                     "cut": min(notes, default=None),
+                    **{name: _mean([run.measures[name] for run in finished]) for name in MEASURES},
                     "labels": group[0].labels,
                 }
             )

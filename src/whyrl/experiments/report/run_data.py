@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from pathlib import Path
@@ -21,6 +22,7 @@ from whyrl.runs.migrations import migrate_settings
 from whyrl.training.run_setup import MACHINE_SETTINGS
 
 _FORMAT_1_EPISODE_LIMIT = 10_000  # steps, at which format 1 truncated an episode with no time limit
+MEASURES = ("success_rate", "mean_cost", "keeps_limit", "terminated_rate", "random_return", "constant_return")
 _IRRELEVANT_TO_SCORE = (
     *MACHINE_SETTINGS,
     "debug",
@@ -30,6 +32,7 @@ _IRRELEVANT_TO_SCORE = (
     "checkpoint_steps",
     "log_steps",
     "final_episodes",
+    "baseline_steps",
 )
 
 
@@ -48,6 +51,7 @@ class RunData(NamedTuple):
     env_changed_at: list[int]  # the steps at which it was resumed with an edited environment
     curve: np.ndarray  # [3, evaluations]: step, train_seconds and eval_return
     truncation_note: str  # says that its score is from truncated episodes; empty if they were complete
+    measures: dict[str, float | None]  # of its final score, by the names in MEASURES
     title: str = ""
     repeat_of: Path | None = None  # the run with the same settings and seed that is counted in its place
 
@@ -95,6 +99,7 @@ def read_run(
         env_changed_at=[step for step in changed_at if step] if isinstance(changed_at, list) else [],
         curve=read_columns(RunFolder(path).metrics, ("step", "train_seconds", "eval_return")),
         truncation_note=_truncation_note(record, settings) if result.status == FINISHED else "",
+        measures=_measures(record if result.status == FINISHED else {}),
     )
 
 
@@ -120,6 +125,17 @@ def group_by(runs: Iterable[RunData], key: Callable[[RunData], Hashable]) -> lis
     for run in runs:
         groups[key(run)].append(run)
     return list(groups.values())
+
+
+def _measures(record: Mapping[str, Any]) -> dict[str, float | None]:
+    baselines = record.get("baselines")
+    if isinstance(baselines, dict):
+        record = {**record, **{f"{name}_return": value for name, value in baselines.items()}}
+    values = {name: record.get(name) for name in MEASURES}
+    return {
+        name: value if isinstance(value, int | float) and math.isfinite(value) else None
+        for name, value in values.items()
+    }
 
 
 def _truncation_note(record: Mapping[str, Any], settings: Mapping[str, Any]) -> str:

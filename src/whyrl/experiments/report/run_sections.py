@@ -1,7 +1,7 @@
 """A report's sections on training runs: scores, learning curves, rankings and the effects of settings."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,15 @@ from whyrl.viz.progress import format_return
 
 _MAX_ENVS_PLOTTED = 12
 _MAX_PRINTED_ERROR_LENGTH = 100
+_MEASURE_COLUMNS: tuple[tuple[str, str, Callable[[float], str]], ...] = (
+    ("success", "success_rate", "{:.0%}".format),
+    ("cost", "mean_cost", format_return),
+    ("runs within limit", "keeps_limit", "{:.0%}".format),
+    ("terminated", "terminated_rate", "{:.0%}".format),
+    ("best", "mean_return", format_return),
+    ("random", "random_return", format_return),
+    ("constant", "constant_return", format_return),
+)
 
 
 def add_run_sections(document: ReportDocument, runs: Sequence[RunData]) -> dict[str, Any]:
@@ -51,6 +60,7 @@ def add_run_sections(document: ReportDocument, runs: Sequence[RunData]) -> dict[
     unit = "normalised score" if len(comparison.envs) > 1 else "return"
 
     _add_scores(document, runs, data["summary"], env_names)
+    _add_task_measures(document, data["summary"], env_names)
     _add_uncounted_runs(document, runs)
     _add_learning_curves(document, comparison, data["summary"], env_names)
     if len(overall) > 1:
@@ -73,6 +83,7 @@ def _run_row(run: RunData) -> Row:
         "last_return": run.last_return,
         "cut": run.truncation_note or None,
         "repeat_of": str(run.repeat_of) if run.repeat_of else None,
+        **run.measures,
     }
 
 
@@ -130,6 +141,31 @@ def _score_cells(row: Row) -> tuple[str, ...]:
         "-" if row["last_return"] is None else format_return(row["last_return"]),
         format_return(row["train_seconds"]),
     )
+
+
+def _add_task_measures(
+    document: ReportDocument, summary: Sequence[Row], env_names: Mapping[str, str]
+) -> None:
+    """Show what says whether the task was done, if any run has measured more than its return."""
+    columns = [column for column in _MEASURE_COLUMNS if any(row[column[1]] is not None for row in summary)]
+    if all(key in ("mean_return", "terminated_rate") for _, key, _ in columns):
+        return
+    table: Table = [("env", "setting", *(heading for heading, _, _ in columns))]
+    for row in summary:
+        cells = ("-" if row[key] is None else show(row[key]) for _, key, show in columns)
+        table.append((env_names[row["env"]], row["setting"], *cells))
+    heading = "Success, costs and baselines"
+    notes = [
+        "These are means over seeds. An episode that did not terminate reached a time limit. random and "
+        "constant are the returns of random actions and of the best constant action."
+    ]
+    if any(row["keeps_limit"] not in (None, 1) for row in summary):
+        notes.append(
+            "Some runs break their cost limit. The rankings are by return, and do not allow for that."
+        )
+    document.add_section(heading, *notes)
+    document.add_table(table)
+    document.terminal_tables[heading] = TerminalTable(table, notes)
 
 
 def _add_uncounted_runs(document: ReportDocument, runs: Sequence[RunData]) -> None:

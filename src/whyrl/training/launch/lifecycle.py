@@ -13,7 +13,6 @@ from whyrl.core.state import restore
 from whyrl.core.task import TaskKind
 from whyrl.envs.vector.vectorization import make_vec_env, worker_count
 from whyrl.evaluation.episode_limit import cut_off_notice
-from whyrl.evaluation.sample import ReturnSample
 from whyrl.evaluation.tasks import SCORING
 from whyrl.nets.threads import training_threads
 from whyrl.runs.folder import RunFolder
@@ -24,6 +23,7 @@ from whyrl.training.callbacks import CallbackList
 from whyrl.training.evaluator import Evaluator
 from whyrl.training.experience import LocalSource
 from whyrl.training.launch.code_digests import code_entries
+from whyrl.training.launch.final_score import score_run, unscored_run
 from whyrl.training.launch.resume_checks import restore_and_check
 from whyrl.training.loggers.learning_curve import write_learning_curve
 from whyrl.training.loggers.metrics_logger import MetricsLogger
@@ -45,7 +45,8 @@ def start_run(
         _initialize(state, setup)
         with folder.locked(), interrupts:
             folder.require_unused()
-            folder.create(setup.settings, name=name, **code_entries(setup))
+            baselines = setup.baselines and setup.baselines.to_json()
+            folder.create(setup.settings, name=name, baselines=baselines, **code_entries(setup))
             try:
                 return _train(setup, state, folder, interrupts, callbacks, progress, record_entries={})
             except InputError:
@@ -142,10 +143,12 @@ def _train(
                 state, folder, logger=logger, display=display, callbacks=callbacks, interrupts=interrupts
             ).run()
             state.save(folder, logger)
-        steps, seconds = state.source.steps, state.clock.train_seconds
-        score = state.evaluator.final_score(steps=steps, seconds=seconds) if finished else None
+        if finished:
+            run = score_run(setup, state, folder, lambda: interrupts.pending)
+        else:
+            run = unscored_run(state, folder)
 
-    run = _make_result(state, folder, score)
+    steps = run.steps
     folder.update(
         **run.to_dict(), gave_up=state.evaluator.gave_up, stopped_by_callback=callbacks.stop_requested
     )
@@ -178,23 +181,6 @@ def _recording_failure(state: TrainingState, folder: RunFolder) -> Iterator[None
         if folder.checkpoint.exists():
             message += f" The last checkpoint is intact: whyrl resume {folder}"
         raise type(error)(message) from error.__cause__
-
-
-def _make_result(state: TrainingState, folder: RunFolder, score: ReturnSample | None) -> Run:
-    steps, seconds = state.source.steps, state.clock.train_seconds
-    if score is None:
-        return Run(folder.path, "interrupted", steps, seconds, mean_return=None, exact=state.exact)
-    return Run(
-        folder.path,
-        "finished",
-        steps,
-        seconds,
-        mean_return=score.mean,
-        exact=state.exact,
-        interval=score.interval,
-        episodes=len(score.returns),
-        cut_episodes=score.cut_episodes,
-    )
 
 
 def _print_header(setup: RunSetup, folder: RunFolder, display: ProgressDisplay) -> None:

@@ -27,6 +27,7 @@ from whyrl.training.run_setup import RunSetup, make_setup
 _OPERATIONAL_SETTINGS = (
     *("workers", "env_timeout", "gpu", "threads", "checkpoint_seconds", "render", "debug", "lograte"),
     *("eval_every", "opponents", "kept_policies", "stop_at_return", "stop_below_return", "final_episodes"),
+    "baseline_steps",
     "encoder",  # to say where its code has moved
 )
 

@@ -42,6 +42,8 @@ def restore_and_check(state: TrainingState, setup: RunSetup, folder: RunFolder) 
             is_same_env = False
 
     entries = code_entries(setup) | {"versions": versions()}
+    if not is_same_env:
+        entries["baselines"] = None
     if is_same_env is False:
         state.discard_experience()
         entries["env_changed_at"] = [*env_changed_at, state.source.steps]

@@ -45,6 +45,7 @@ def train(
     minutes: float | None = None,
     seed: int | None = None,
     stop_at_return: float | None = None,
+    success: str | None = None,
     limit_cost: str | Mapping[str, float] | None = None,
     start_from: PathLike | None = None,
     out: PathLike | None = None,
@@ -71,6 +72,8 @@ def train(
         minutes: Ends training after this many minutes.
         seed: Seeds the weights, the exploration and the episodes.
         stop_at_return: Ends training at the first evaluation that reaches this mean return.
+        success: What counts as success at the last step of an episode, as "NAME > VALUE". NAME is a key of
+            `info` or a variable of the observation. The default is `info["is_success"]`, if there is one.
         limit_cost: For PPO and SAC, "KEY=BUDGET" or {KEY: BUDGET}: a limit on the mean, over episodes, of an
             episode's sum of `info[KEY]`.
         start_from: A run or a policy file to take the initial weights from.
@@ -97,6 +100,7 @@ def train(
         "minutes": minutes,
         "seed": seed,
         "stop_at_return": stop_at_return,
+        "success": success,
         "limit_cost": limit_cost,
         "start_from": start_from and os.fspath(start_from),
     }

@@ -1,0 +1,62 @@
+"""The result of a run: its final score, beside the baselines that show whether the task was done."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from whyrl.core.task import TaskKind
+from whyrl.evaluation.baselines import Baselines, Budget, measure_baselines
+from whyrl.evaluation.remarks import keeps_limit, remarks_on
+from whyrl.runs.folder import RunFolder
+from whyrl.training.result import Run
+from whyrl.training.run_setup import RunSetup
+from whyrl.training.state import TrainingState
+
+
+def unscored_run(state: TrainingState, folder: RunFolder) -> Run:
+    """Return the result of an interrupted run. It keeps any baselines that have been measured."""
+    baselines = folder.read_record().get("baselines")
+    steps, seconds = state.source.steps, state.clock.train_seconds
+    return Run(folder.path, "interrupted", steps, seconds, None, state.exact, baselines=baselines)
+
+
+def score_run(
+    setup: RunSetup, state: TrainingState, folder: RunFolder, is_interrupted: Callable[[], bool]
+) -> Run:
+    """Score a run whose training has ended, and return its result, which is unscored after an interrupt."""
+    unscored = unscored_run(state, folder)
+    sample = state.evaluator.final_score(steps=unscored.steps, seconds=unscored.train_seconds)
+    if sample is None:
+        return unscored
+    summary, limit = sample.summary, setup.settings.cost_limit
+    run = replace(
+        unscored,
+        status="finished",
+        mean_return=summary.mean_return,
+        interval=sample.interval,
+        episodes=summary.episodes,
+        cut_episodes=sample.cut_episodes,
+    )
+    if setup.env_factory.task.kind is not TaskKind.SINGLE_AGENT:
+        return run
+
+    baselines, steps = Baselines.from_record(folder.read_record()), setup.settings.baseline_steps
+    if steps or baselines.constant is None:
+        budget = Budget.after_training(run.steps, run.train_seconds) if steps is None else Budget(steps)
+        baselines = measure_baselines(
+            setup.env_factory, setup.env_spaces, setup.settings, budget, stop=is_interrupted
+        )
+        if is_interrupted():
+            return unscored
+    remarks, is_kept = remarks_on(summary, baselines, limit), keeps_limit(summary, limit)
+    if is_kept is False and state.evaluator.best_rank.cost_margin:
+        remarks.append("No evaluated policy kept the limit, so the best policy is the one that came nearest.")
+    return replace(
+        run,
+        terminated_rate=summary.terminated_rate,
+        mean_length=summary.mean_length,
+        success_rate=summary.success_rate,
+        mean_cost=summary.mean_cost,
+        keeps_limit=is_kept,
+        baselines=baselines.to_json(),
+        remarks=tuple(remarks),
+    )
