@@ -8,7 +8,7 @@ from typing import Any
 from whyrl.causal.factorisation import Factorisation
 from whyrl.config.settings import Settings
 from whyrl.core.profile import Choice, EnvProfile
-from whyrl.core.protocols import Agent, Policy
+from whyrl.core.protocols import Agent, GoalReward, Policy
 from whyrl.core.rules import Rules
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.task import Task, TaskKind
@@ -79,9 +79,12 @@ class Algorithm:
         settings: Settings,
         rules: Rules | None = None,
         variables: Factorisation | None = None,
+        goal_reward: GoalReward | None = None,
     ) -> Agent:
-        """Return a new learner."""
+        """Return a new learner. `goal_reward` is given only if its settings ask for hindsight relabelling."""
         build = _imported(self.agent_class)
+        if goal_reward:
+            return build(env_spaces, settings, goal_reward=goal_reward)
         if self.has_world_model:
             return build(env_spaces, settings, variables)
         if self.searches:

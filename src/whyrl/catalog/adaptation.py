@@ -11,6 +11,7 @@ from whyrl.config.env_settings import EnvSettings
 from whyrl.core.errors import InputError
 from whyrl.core.spaces.actions import NotDiscreteError
 from whyrl.core.spaces.env_spaces import Spaces
+from whyrl.core.spaces.goals import has_goal_keys
 from whyrl.core.task import TaskKind
 from whyrl.envs.factory import EnvFactory
 from whyrl.envs.inspection.diagnosis import EnvDiagnosis, diagnose_env
@@ -91,6 +92,8 @@ def adapt_environment(
     env_spaces = replace(env_spaces, task=env_factory.task, outcomes=env_factory.training_info_keys)
     if settings.success and (declared := declared_variables(env_factory, env_probe)):
         env_spaces = replace(env_spaces, declared_names=tuple(declared.state))
+    if env_probe.has_compute_reward and has_goal_keys(env_spaces.observations):
+        env_spaces = replace(env_spaces, has_goals=True)
     if needs_rules:
         env_factory = _with_planning_rules(env_factory, env_spaces)
     return env_factory, env_spaces

@@ -63,6 +63,13 @@ class SupportsBackgroundStep(Protocol):
         """Start a step, which the next call of `step` with the same action completes."""
 
 
+class GoalReward(Protocol):
+    """An environment's `compute_reward`, for goals as `GoalLayout` gives them."""
+
+    def __call__(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
+        """Return the reward [batch] for achieving each of some goals when another is desired."""
+
+
 class Policy(Protocol):
     """Anything that chooses actions: a network, a search, a baseline, the user's function or a person."""
 

@@ -2,7 +2,7 @@
 
 from whyrl.config.settings import Settings
 from whyrl.core.errors import join_truncated
-from whyrl.core.protocols import Agent
+from whyrl.core.protocols import Agent, GoalReward
 from whyrl.core.state import buffers, capture, nest, part_of, restore, stateful
 from whyrl.runs.files import reading
 from whyrl.runs.folder import RunFolder
@@ -32,8 +32,10 @@ from whyrl.training.torch_rng import TORCH_RNG_NAMES, capture_torch_rng, restore
 class TrainingState:
     """The agent, its source of experience, the evaluator, and the counters of the training loop."""
 
-    def __init__(self, setup: RunSetup, source: ExperienceSource, evaluator: Evaluator) -> None:
-        self._setup = setup
+    def __init__(
+        self, setup: RunSetup, source: ExperienceSource, evaluator: Evaluator, goal_reward: GoalReward | None
+    ) -> None:
+        self._setup, self._goal_reward = setup, goal_reward
         self._settings = setup.settings
         self.agent = self._make_agent()
         self.source = source
@@ -105,5 +107,9 @@ class TrainingState:
     def _make_agent(self) -> Agent:
         setup = self._setup
         return setup.algorithm.make_agent(
-            setup.env_spaces, setup.settings, setup.env_factory.planning_rules, setup.variables
+            setup.env_spaces,
+            setup.settings,
+            setup.env_factory.planning_rules,
+            setup.variables,
+            self._goal_reward,
         )

@@ -16,22 +16,31 @@ from whyrl.agents.dqn.hand_derived import DQNGradient
 from whyrl.agents.dqn.losses import TDBatch, td_loss, td_target
 from whyrl.agents.dqn.policy import QPolicy
 from whyrl.agents.dqn.settings import DQNSettings
+from whyrl.core.protocols import GoalReward
 from whyrl.core.records import Experience, UpdateReport, View
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.state import stateful
+from whyrl.data.replay.buffer import ReplayBatch
+from whyrl.data.replay.hindsight import Hindsight
 from whyrl.nets.loss_minimizer import LossMinimizer
 
 
-@stateful(*SAVED_NAMES, explorer="actor.epsilon_greedy")
+@stateful(*SAVED_NAMES, "hindsight", explorer="actor.epsilon_greedy")
 class DQN(BaseDQN):
     """The DQN learner, which samples single transitions."""
 
     policy: QPolicy
 
-    def __init__(self, env_spaces: Spaces, settings: DQNSettings) -> None:
+    def __init__(
+        self, env_spaces: Spaces, settings: DQNSettings, goal_reward: GoalReward | None = None
+    ) -> None:
         super().__init__(env_spaces, settings, QPolicy)
         hand_derived = DQNGradient(self.policy, settings, env_spaces.actions.mask_size)
         self._minimizer = LossMinimizer(self.policy.network, self.optimizer, self._loss, hand_derived)
+        bounds = self.policy.value_bounds
+        self.hindsight = (
+            goal_reward and bounds and Hindsight(self.replay, env_spaces, settings, goal_reward, bounds)
+        )
 
     def act(self, view: View) -> np.ndarray:
         """Return an exploring action for each environment."""
@@ -39,17 +48,22 @@ class DQN(BaseDQN):
 
     def _store(self, rollout: Experience) -> None:
         self.policy.network.update_normalizer(rollout.flat().obs)
-        self.replay.add(rollout)
+        slots = self.replay.add(rollout)
+        if self.hindsight:
+            self.hindsight.add(rollout, slots)
+            self.policy.network.update_normalizer(self.hindsight.with_achieved_goals(rollout.flat().obs))
+            if self._settings.normalize_rewards:
+                self.policy.return_scale = max(self.policy.return_scale, self.hindsight.largest_reward)
+
+    def _sample(self, size: int) -> ReplayBatch:
+        settings, beta = self._settings, self._priority_beta
+        if self.hindsight:
+            return self.hindsight.sample(size, self.rng, beta=beta)
+        return self.replay.sample(size, self.rng, n_step=settings.n_step, gamma=settings.gamma, beta=beta)
 
     def _learn(self, *, report: bool) -> UpdateReport | None:
         settings, policy = self._settings, self.policy
-        sample = self.replay.sample(
-            settings.batch_size,
-            self.rng,
-            n_step=settings.n_step,
-            gamma=settings.gamma,
-            beta=self._priority_beta,
-        )
+        sample = self._sample(settings.batch_size)
         next_q = (self.target or policy).q_values(sample.next_obs)
         target = td_target(
             reward=sample.reward / policy.return_scale,
@@ -58,6 +72,8 @@ class DQN(BaseDQN):
             next_q_value=next_q,
             next_legal=sample.next_legal,
         )
+        if policy.value_bounds:
+            target = policy.value_bounds.clip(target, policy.return_scale).astype(np.float32)
         batch = TDBatch(sample.action, target, sample.weight)
         result = self._minimizer.step(
             sample.obs,

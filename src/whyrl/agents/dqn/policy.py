@@ -11,13 +11,14 @@ from whyrl.core.records import View
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.spaces.sampling import masked_argmax
 from whyrl.core.state import stateful
+from whyrl.data.replay.value_bounds import ValueBounds
 from whyrl.nets.network import Head, Network, ObservationTensors
 from whyrl.nets.normalizer import Normalizer
 
 _Array = TypeVar("_Array", np.ndarray, Tensor)
 
 
-@stateful("network", "return_scale")
+@stateful("network", "return_scale", "value_bounds")
 class QPolicy:
     """A Q-network, which may be dueling, and the policy that is greedy with respect to it."""
 
@@ -33,6 +34,7 @@ class QPolicy:
             heads = {"q": Head(num_actions + 1 if settings.dueling else num_actions, gain=0.1)}
         self.network = Network(env_spaces.observations, settings, heads, normalizer=normalizer)
         self.return_scale = 1.0  # A Q-value times this is a return in the environment's rewards.
+        self.value_bounds = ValueBounds(settings.gamma) if settings.hindsight_fraction else None
 
     def act(self, view: View) -> np.ndarray:
         """Return the legal action with the highest Q-value, for each environment."""
@@ -60,6 +62,8 @@ class QPolicy:
     def inspect(self, view: View) -> dict[str, Any]:
         """Return the Q-values and their maximum for a batch of one. An illegal action has -inf."""
         q_values = np.where(view.legal, self.q_values(view.obs) * self.return_scale, -np.inf)[0]
+        if self.value_bounds:  # A shift, since clipping each would hide which action is the best.
+            q_values = (q_values - q_values.max()) + self.value_bounds.clip(q_values.max())
         return {"q_values": q_values, "value": float(q_values.max())}
 
     def trace(self, obs: ObservationTensors, rnn_state: Tensor | None) -> dict[str, Tensor]:

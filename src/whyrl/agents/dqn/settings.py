@@ -6,7 +6,9 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field
 
 from whyrl.agents.algorithm import Algorithm
+from whyrl.agents.dqn.choices import choices_for
 from whyrl.config.base import Requirement
+from whyrl.config.hindsight_settings import HindsightSettings
 from whyrl.config.settings import Settings
 from whyrl.config.types import Count, Float, Int, scheduled
 from whyrl.core.schedules import Schedule
@@ -99,7 +101,7 @@ class BaseDQNSettings(Settings):
         )
 
 
-class DQNSettings(BaseDQNSettings):
+class DQNSettings(HindsightSettings, BaseDQNSettings):
     """The settings of deep Q-learning."""
 
     ARCHITECTURE: ClassVar = (*BaseDQNSettings.ARCHITECTURE, "separate_streams")
@@ -152,4 +154,5 @@ ALGORITHM = Algorithm(
     "whyrl.agents.dqn.agent:DQN",
     "whyrl.agents.dqn.policy:QPolicy",
     needs_discrete_action=True,
+    choices_for=choices_for,
 )

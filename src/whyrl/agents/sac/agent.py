@@ -11,12 +11,14 @@ from whyrl.agents.sac.losses import actor_loss, critic_loss, sample_action, td_t
 from whyrl.agents.sac.policy import SACPolicy, make_actor, make_critics
 from whyrl.agents.sac.settings import ACTION_STRETCH, SACSettings
 from whyrl.agents.sac.squashed_gaussian import SquashedSample, mean_and_std
+from whyrl.core.protocols import GoalReward
 from whyrl.core.records import Experience, UpdateReport, View
 from whyrl.core.schedules import Progress, value_at
 from whyrl.core.seeding import derive_seed
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.state import stateful
 from whyrl.data.replay.buffer import ReplayBatch, ReplayBuffer
+from whyrl.data.replay.hindsight import Hindsight
 from whyrl.data.replay.returns import ReturnScale
 from whyrl.data.replay.value_bounds import ValueBounds
 from whyrl.nets.loss_minimizer import LossMinimizer, StepResult
@@ -34,6 +36,7 @@ from whyrl.players.colored_noise import PinkNoise
     "rng",
     "returns",
     "bounds",
+    "hindsight",
     "updates",
     "updates_due",
     actor="actor.module",
@@ -42,7 +45,9 @@ from whyrl.players.colored_noise import PinkNoise
 class SAC:
     """The SAC learner: it adds each rollout to the replay buffer, and then learns from sampled batches."""
 
-    def __init__(self, env_spaces: Spaces, settings: SACSettings) -> None:
+    def __init__(
+        self, env_spaces: Spaces, settings: SACSettings, goal_reward: GoalReward | None = None
+    ) -> None:
         self._settings, self._action_size = settings, env_spaces.actions.num_continuous
         self.policy = SACPolicy(env_spaces, settings)
         critics, normalizer = self.policy.critics, self.policy.network.normalizer
@@ -66,7 +71,10 @@ class SAC:
         self.noise = PinkNoise(settings.num_envs, self._action_size, settings.noise_timescale)
         self.rng = np.random.default_rng(derive_seed(settings.seed, "agent"))
         self.returns = ReturnScale(settings.num_envs)
-        self.bounds = ValueBounds(settings.gamma)
+        self.bounds = self.policy.value_bounds or ValueBounds(settings.gamma)
+        self.hindsight = goal_reward and Hindsight(
+            self.replay, env_spaces, settings, goal_reward, self.bounds
+        )
         self.updates = 0
         self.updates_due = 0
 
@@ -93,10 +101,14 @@ class SAC:
         settings = self._settings
         if settings.normalize_rewards:
             scale = self.returns.update(rollout.reward, rollout.first, settings.gamma)
+            scale = max(scale, self.hindsight.largest_reward) if self.hindsight else scale
             self.policy.return_scale = scale / settings.value_scale
         self.bounds.update(rollout.reward, rollout.terminated)
         self.actor.update_normalizer(rollout.flat().obs)
-        self.replay.add(rollout)
+        slots = self.replay.add(rollout)
+        if self.hindsight:
+            self.hindsight.add(rollout, slots)
+            self.actor.update_normalizer(self.hindsight.with_achieved_goals(rollout.flat().obs))
         if self.replay.added >= settings.learning_starts:
             # Counting from the start of the run carries over the fractions of an update.
             steps_before = self.replay.added - rollout.first.size
@@ -107,9 +119,7 @@ class SAC:
     def update(self, *, report: bool) -> UpdateReport | None:
         """Take a gradient step of the critics, and of the actor if one is due."""
         settings = self._settings
-        batch = self.replay.sample(
-            settings.batch_size, self.rng, n_step=settings.n_step, gamma=settings.gamma, beta=0.0
-        )
+        batch = self._sample(settings.batch_size)
         noise = self.rng.standard_normal((2, settings.batch_size, self._action_size), np.float32)
         next_sample = SquashedSample(self.actor.infer("actor", batch.next_obs), noise[0])
         target = self._target(batch, next_sample)
@@ -145,6 +155,12 @@ class SAC:
         fixed = self._fixed_entropy_weight
         return self.tuned_entropy_weight.value if fixed is None else fixed
 
+    def _sample(self, size: int) -> ReplayBatch:
+        settings = self._settings
+        if self.hindsight:
+            return self.hindsight.sample(size, self.rng, beta=0.0)
+        return self.replay.sample(size, self.rng, n_step=settings.n_step, gamma=settings.gamma, beta=0.0)
+
     def _target(self, batch: ReplayBatch, next_sample: SquashedSample) -> np.ndarray:
         scale, is_soft = self.policy.return_scale, self._settings.entropy_in_target
         target = td_target(
@@ -154,7 +170,7 @@ class SAC:
             next_entropy_bonus=-self._alpha * next_sample.log_probability if is_soft else 0.0,
         )
         if not is_soft:
-            target = np.minimum(np.maximum(target, self.bounds.lowest / scale), self.bounds.highest / scale)
+            target = self.bounds.clip(target, scale)
         return target.astype(np.float32)
 
     def _critic_loss(self, outputs: list[Tensor], target: np.ndarray) -> dict[str, Tensor]:

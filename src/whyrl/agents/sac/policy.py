@@ -11,6 +11,7 @@ from whyrl.agents.sac.squashed_gaussian import mean_and_std
 from whyrl.core.records import View
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.state import stateful
+from whyrl.data.replay.value_bounds import ValueBounds
 from whyrl.nets.network import Head, Network, ObservationTensors
 from whyrl.nets.normalizer import Normalizer
 
@@ -41,7 +42,7 @@ def make_critics(env_spaces: Spaces, settings: SACSettings, normalizer: Normaliz
     )
 
 
-@stateful("network", "return_scale", critics="critics.module")
+@stateful("network", "return_scale", "value_bounds", critics="critics.module")
 class SACPolicy:
     """An actor, which acts by the mode of its distribution, and the critics that value its actions."""
 
@@ -50,6 +51,7 @@ class SACPolicy:
         self.network = make_actor(env_spaces, settings)
         self.critics = make_critics(env_spaces, settings, self.network.normalizer)
         self.return_scale = 1.0  # A Q-value times this is a return in the environment's rewards.
+        self.value_bounds = ValueBounds(settings.gamma) if settings.hindsight_fraction else None
 
     def act(self, view: View) -> np.ndarray:
         """Return the tanh of the Gaussian's mean, for each environment."""
@@ -63,6 +65,8 @@ class SACPolicy:
         """Return the value of the action, and its distribution, for a batch of one."""
         mean, std = mean_and_std(self.network.infer("actor", view.obs))
         value = self.critics.infer_all(view.obs, np.tanh(mean)).min() * self.return_scale
+        if self.value_bounds:
+            value = self.value_bounds.clip(value)
         half_interval = (_to_action(mean + std) - _to_action(mean - std)) / 2
         mean, std = self._actions.unscale_gaussian(_to_action(mean)[0], half_interval[0])
         return {"value": float(value), "mean": mean, "std": std}

@@ -34,6 +34,7 @@ class Spaces:
     declared_names: tuple[
         str, ...
     ] = ()  # the environment's names for what it observes, if a setting uses them
+    has_goals: bool = False  # Observations have goal keys, and the environment has `compute_reward`.
 
     @property
     def num_players(self) -> int:

@@ -93,6 +93,13 @@ class VectorPart:
     entries: slice
     one_hot: OneHotGroups | None
 
+    def decode(self, values: np.ndarray) -> np.ndarray:
+        """Return the leaf's values [batch, *shape] for its entries [batch, entries] of the vector."""
+        if self.one_hot is not None:
+            groups = np.split(values, np.cumsum(self.one_hot.sizes)[:-1], axis=1)
+            values = np.column_stack([group.argmax(1) for group in groups]) + self.one_hot.starts
+        return values.astype(self.leaf.space.dtype).reshape(len(values), *self.leaf.space.shape)
+
 
 class ObservationLayout:
     """The conversion between an observation space and flat rows of `frames` stacked frames."""
@@ -171,12 +178,8 @@ class ObservationLayout:
         for part in self.parts:
             if part.leaf.convert:
                 raise InputError("This needs observations of a fixed size, without Text, Sequence or Graph.")
-            space, values = part.leaf.space, obs[:, part.entries]
-            if part.one_hot is not None:
-                groups = np.split(values, np.cumsum(part.one_hot.sizes)[:-1], axis=1)
-                values = np.column_stack([group.argmax(1) for group in groups]) + part.one_hot.starts
-            values = values.astype(space.dtype).reshape(len(obs), *space.shape)
-            columns.append(values.tolist() if isinstance(space, spaces.Discrete) else values)
+            values = part.decode(obs[:, part.entries])
+            columns.append(values.tolist() if isinstance(part.leaf.space, spaces.Discrete) else values)
         if not self.parts[0].leaf.path:
             return list(columns[0])
         return [unflatten(self.space, iter(row)) for row in zip(*columns, strict=True)]
@@ -187,6 +190,11 @@ class ObservationLayout:
             return obs
         tail = obs.reshape(len(obs), -1, self.frame_size)[..., self._image_bytes :]
         return np.ascontiguousarray(tail).view(self.vector_dtype).reshape(len(obs), -1)
+
+    def frame_vectors(self, obs: np.ndarray) -> np.ndarray:
+        """Return a view [batch, frames, entries] of the entries of `obs` that are not images."""
+        frames = obs.reshape(len(obs), self.frames, self.frame_size)
+        return frames[..., self._image_bytes :].view(self.vector_dtype) if self.images else frames
 
     def pixels(self, obs: np.ndarray, image: ImagePart) -> np.ndarray:
         """Return one image of `obs` as [batch, frames * channels, height, width], in its own dtype."""

@@ -206,6 +206,12 @@ class ReplayBuffer:
         ahead, num_later = np.arange(length)[:, None], self.steps_between(slots, last)
         return (slots + np.minimum(ahead, num_later) * self._num_envs) % self._capacity, ahead <= num_later
 
+    def sample_later_slots(self, slots: np.ndarray, length: int, rng: np.random.Generator) -> np.ndarray:
+        """Return for each slot a random one of the `length` slots from it on, within its episode."""
+        last = self.n_step_returns(slots, n_step=length, gamma=1.0)[2]
+        ahead = (rng.random(len(slots)) * (1 + self.steps_between(slots, last))).astype(np.int64)
+        return (slots + ahead * self._num_envs) % self._capacity
+
     def steps_between(self, slots: np.ndarray, later_slots: np.ndarray) -> np.ndarray:
         """Return how many steps of the same environment lie from `slots` to `later_slots`."""
         return (later_slots - slots) % self._capacity // self._num_envs

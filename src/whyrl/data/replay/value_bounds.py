@@ -24,3 +24,9 @@ class ValueBounds:
         extremes = np.where(terminated, reward, reward * self._horizon)
         self.lowest = float(extremes.min(initial=self.lowest))
         self.highest = float(extremes.max(initial=self.highest))
+
+    def clip(self, value: np.ndarray, scale: float = 1.0) -> np.ndarray:
+        """Return values, which are in units of `scale`, moved into the range; unchanged before any reward."""
+        if self.lowest > self.highest:
+            return value
+        return np.minimum(np.maximum(value, self.lowest / scale), self.highest / scale)

@@ -90,6 +90,11 @@ class CheckedEnv:
         """Whether the environment has `snapshot()` and `restore(snapshot)` methods that can be used."""
         return bool(self._snapshot and self._restore) and not isinstance(self._instance, EnvMixture)
 
+    @property
+    def compute_reward(self) -> Any:
+        """The environment's `compute_reward(achieved_goal, desired_goal, info)`, or None if it has none."""
+        return _find_method(self.env, "compute_reward")
+
     def position(self) -> Any:
         """Return the snapshot that a search needs beside the observation, or None if it needs none."""
         return self.snapshot() if self._has_rules else None

@@ -30,6 +30,7 @@ class EnvProbe:
     recommended_workers: int = 0  # 0 unless a step is slow enough to gain from worker processes
     variables: Variables | None = None
     step_seconds: float = 0.0  # 0 unless the environment could run in a worker and was timed
+    has_compute_reward: bool = False
 
 
 def probe_env(env_factory: EnvFactory, *, time_steps: bool) -> EnvProbe:
@@ -43,7 +44,14 @@ def probe_env(env_factory: EnvFactory, *, time_steps: bool) -> EnvProbe:
     with contextlib.closing(CheckedEnv(env_factory)) as checked:
         seconds, workers = _time_steps(checked) if time_steps and can_use_workers else (0.0, 0)
         env = checked.env
-        return EnvProbe(env.observation_space, env.action_space, workers, _declared_variables(env), seconds)
+        return EnvProbe(
+            env.observation_space,
+            env.action_space,
+            workers,
+            _declared_variables(env),
+            seconds,
+            has_compute_reward=checked.compute_reward is not None,
+        )
 
 
 def _declared_variables(env: Any) -> Variables | None:

@@ -7,10 +7,12 @@ from typing import Any, TextIO
 
 import torch
 
+from whyrl.config.hindsight_settings import HindsightSettings
 from whyrl.core.errors import InputError, RunError, describe_exception, notice
 from whyrl.core.seeding import derive_seed
-from whyrl.core.state import restore
+from whyrl.core.state import State, capture, restore
 from whyrl.core.task import TaskKind
+from whyrl.envs.gym.goal_reward import open_goal_reward
 from whyrl.envs.vector.vectorization import make_vec_env, worker_count
 from whyrl.evaluation.episode_limit import cut_off_notice
 from whyrl.evaluation.tasks import SCORING
@@ -34,6 +36,8 @@ from whyrl.training.run_setup import RunSetup
 from whyrl.training.state import TrainingState
 from whyrl.training.torch_rng import fork_torch_rng, seed_torch_rng
 from whyrl.viz.progress import ProgressDisplay
+
+_VALUE_BOUNDS = "value_bounds/"  # in the state of a policy that has a `ValueBounds`
 
 
 def start_run(
@@ -101,8 +105,11 @@ def _open_training_state(
         scorer = SCORING[env_factory.task.kind].make_scorer(env_factory, env_spaces, settings, workers)
         cleanup.callback(scorer.close)
         evaluator = Evaluator(setup, folder, scorer, lambda: interrupts.pending)
+        goal_reward = None
+        if env_spaces.has_goals and isinstance(settings, HindsightSettings) and settings.hindsight_fraction:
+            goal_reward = cleanup.enter_context(open_goal_reward(env_factory, env_spaces))
         seed_torch_rng(settings.gpu, derive_seed(settings.seed, "torch"))
-        yield TrainingState(setup, LocalSource(setup, env), evaluator)
+        yield TrainingState(setup, LocalSource(setup, env), evaluator, goal_reward)
 
 
 def _initialize(state: TrainingState, setup: RunSetup) -> None:
@@ -112,8 +119,14 @@ def _initialize(state: TrainingState, setup: RunSetup) -> None:
         _, parent_spaces = read_policy_settings(parent)
         setup.env_spaces.require_compatible(parent_spaces, setup.settings.env)
         weights, _ = read_arrays(parent)
-        restore(state.agent.policy, weights)
+        restore(state.agent.policy, _with_own_bounds(weights, capture(state.agent.policy)))
     state.source.start()
+
+
+def _with_own_bounds(inherited: State, own: State) -> State:
+    """Return a parent policy's state, except for the bounds on its values, which other rewards gave."""
+    kept = {name: array for name, array in inherited.items() if not name.startswith(_VALUE_BOUNDS)}
+    return kept | {name: array for name, array in own.items() if name.startswith(_VALUE_BOUNDS)}
 
 
 def _train(

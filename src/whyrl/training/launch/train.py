@@ -24,6 +24,7 @@ from whyrl.training.run_setup import MACHINE_SETTINGS, RunSetup, merge_user_sett
 
 _DEFAULTS_CHANGED_SINCE_FORMAT_1 = (
     "buffer_size",
+    "hindsight_fraction",
     "image_layout",
     "num_envs",
     "rollout_steps",
