@@ -5,6 +5,8 @@ Abilities that hold for a whole algorithm are fields of `Algorithm`. This module
 
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
+from whyrl.core.records import Demonstration
+
 if TYPE_CHECKING:
     from whyrl.causal.graph import EdgeEvidence
     from whyrl.causal.transitions import Transitions
@@ -30,6 +32,14 @@ class WorldModelLearner(Protocol):
 
     def real_transitions(self) -> tuple["Transitions", "Transitions"]:
         """Return the real transitions that the model is trained on, and those that are held out."""
+
+
+@runtime_checkable
+class DemonstrationLearner(Protocol):
+    """An agent that can start from a demonstration. Its settings are `DemonstrationSettings`."""
+
+    def observe_demonstration(self, demonstration: Demonstration) -> None:
+        """Keep at most `demonstration_steps` steps in the saved state, and make the pretraining due."""
 
 
 @runtime_checkable

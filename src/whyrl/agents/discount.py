@@ -20,4 +20,4 @@ def choose_goal_discount(profile: EnvProfile) -> Choice:
     """Return the gamma for relabelled goals. It is low, since only the discount prefers a shorter way."""
     longest = _MAX_HORIZON if profile.is_sparse else _MAX_DENSE_GOAL_HORIZON
     horizon = min(max((profile.time_limit or 2 * longest) / 2, _MIN_GOAL_HORIZON), longest)
-    return Choice({"gamma": round(1 - 1 / horizon, 3)}, "a short horizon favours the shortest way to a goal")
+    return Choice({"gamma": round(1 - 1 / horizon, 3)}, f"a goal is pursued over about {horizon:.0f} steps")

@@ -42,9 +42,10 @@ def train_and_summarize(train: Callable[[], "Run"]) -> CommandResult:
         score_meaning += f", {settings.evaluation_note}"
     caveat = score_caveat(settings.env, settings.env_args)
     score = f"{format_return(run.mean_return)} {caveat}".rstrip()
+    demonstrated = f" and {run.demonstration_steps:,} of demonstration" if run.demonstration_steps else ""
 
     lines = [
-        f"Trained for {run.steps:,} steps in {run.train_seconds:.1f} s.",
+        f"Trained for {run.steps:,} steps{demonstrated} in {run.train_seconds:.1f} s.",
         f"Score: {score}, {score_meaning} ({_describe_interval(run.interval)}).",
     ]
     if run.cut_episodes:

@@ -91,6 +91,12 @@ TRAIN_FLAGS = (
         is_setting=True,
         in_jobs=False,
     ),
+    Flag(
+        "demonstrations",
+        ("--demonstrations",),
+        "For sac, ppo and dqn: start by imitating this file.py:function, run or policy.",
+        "PLAYER",
+    ),
     Flag("start_from", ("--from",), "Start from the weights of this run or policy.", "AGENT"),
     Flag("out", ("--out",), "The run folder.  [default: runs/NAME]", "DIR", in_jobs=False),
     Flag(
@@ -145,7 +151,12 @@ def settings_from_flags(values: Mapping[str, Any]) -> dict[str, Any]:
         if flag.is_setting and value not in (None, False):
             assignments.append(f"{flag.key}={value}")
     settings = parse_assignments(assignments)
-    for key in ("start_from", "success", "limit_cost"):  # They are text even if they look like a list.
+    for key in (
+        "start_from",
+        "demonstrations",
+        "success",
+        "limit_cost",
+    ):  # They are text even if they look like a list.
         if values.get(key) not in (None, [], ()):
             settings[key] = values[key]
     env_args = parse_env_args(values["env_arg"], values["boardsize"])

@@ -24,7 +24,7 @@ from typing import Any
 from whyrl.core.errors import InputError, describe_exception, did_you_mean
 from whyrl.system.home import data_dir
 
-CODE_SETTINGS = ("algorithm", "env", "encoder")
+CODE_SETTINGS = ("algorithm", "env", "encoder", "demonstrations")
 """The settings whose value may be a name of code."""
 
 _IN_MEMORY = "<python>"  # stands for the module of an object that has no importable name

@@ -79,6 +79,13 @@ class Experience(NamedTuple):
         return Experience(*(column.reshape(num_rows, *column.shape[2:]) for column in self))
 
 
+class Demonstration(NamedTuple):
+    """Consecutive steps of one environment under a controller, for an agent to start from."""
+
+    experience: Experience  # [time, 1], with the actions that were taken
+    label: np.ndarray  # [time, action width] the controller's own actions, before any noise was added
+
+
 @dataclass(frozen=True)
 class UpdateReport:
     """The metrics of one gradient step. `details` and `histograms` are logged only with `--debug`."""

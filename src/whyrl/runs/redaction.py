@@ -14,14 +14,17 @@ from whyrl.runs.files import reading
 from whyrl.runs.folder import RunFolder
 from whyrl.runs.migrations import migrate_settings
 
+_TRAINING_INPUTS = ("start_from", "demonstrations")  # files that acting does not need
+
 
 def redacted_header(settings: Settings, run_id: str | None) -> dict[str, Any]:
     """Return the entries of a policy file's header that describe its settings.
 
     A file of code is named without its folder. Its trust id lets its author find the full path again.
     """
-    data: dict[str, Any] = settings.to_dict() | {"start_from": None}
-    code_files = {key: data[key] for key in user_code.CODE_SETTINGS if _names_a_file(data[key])}
+    data: dict[str, Any] = settings.to_dict()
+    data |= dict.fromkeys(data.keys() & _TRAINING_INPUTS)
+    code_files = {key: data[key] for key in user_code.CODE_SETTINGS if _names_a_file(data.get(key))}
     data |= {key: _without_folder(name) for key, name in code_files.items()}
     if preset_name(settings.env) or settings.env.startswith(openspiel.PREFIX):
         # The arguments of a built-in environment shape its board or its physics, which acting needs.
@@ -55,7 +58,8 @@ def recover_redacted_settings(header: dict[str, Any], path: Path) -> dict[str, A
         record = folder.read_record()
         if header.get("run_id") and record.get("id") == header["run_id"]:
             data = migrate_settings(record["settings"], record["format_version"])
-            private = {key: data[key] for key in (*user_code.CODE_SETTINGS, "env_args", "start_from")}
+            keys = {*user_code.CODE_SETTINGS, *_TRAINING_INPUTS, "env_args"}
+            private = {key: data[key] for key in keys & data.keys()}
             if "algorithm" in code_files and _is_missing_file(data["algorithm"]):
                 private["algorithm"] = code_files["algorithm"]
             return private

@@ -93,6 +93,8 @@ class Evaluator:
 
     def is_due(self, progress: Progress) -> bool:
         """Return whether it is time for an evaluation."""
+        if self.last_step < 0:
+            return True
         if interval := self._settings.eval_every:
             return progress.step // interval > self.last_step // interval
         is_overdue = progress.step - self.last_step >= max(_FIRST_INTERVAL_STEPS, self.last_step / 10)
@@ -150,6 +152,10 @@ class Evaluator:
             restore(current.policy, current_weights)
         self.best_return = result.sample.mean
         return True
+
+    def evaluate_before_first_step(self) -> None:
+        """Make an evaluation due at step 0, for a policy that has been trained by then."""
+        self.last_step = -1
 
     def forget_last_evaluation(self) -> None:
         """Make another evaluation due, since the environment has changed."""

@@ -5,7 +5,16 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-_OPTIONAL_FIELDS = ("terminated_rate", "mean_length", "success_rate", "mean_cost", "keeps_limit", "baselines")
+_OPTIONAL_FIELDS = (
+    "terminated_rate",
+    "mean_length",
+    "success_rate",
+    "mean_cost",
+    "keeps_limit",
+    "baselines",
+    "demonstration_steps",
+    "demonstration_return",
+)
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,8 @@ class Run:
         baselines: For a single agent, the mean returns of `random` actions, of the `zero` action and of the
             best `constant` action, each None if it was not measured, and their `details`.
         remarks: Sentences on whether the task was done, such as that the policy is no better than a constant.
+        demonstration_steps: The steps that a controller played before training, which `steps` leaves out.
+        demonstration_return: The controller's mean return, if it finished an episode without noise.
     """
 
     path: Path
@@ -49,6 +60,8 @@ class Run:
     keeps_limit: bool | None = None
     baselines: dict[str, Any] | None = field(default=None, hash=False)
     remarks: tuple[str, ...] = ()
+    demonstration_steps: int | None = None
+    demonstration_return: float | None = None
 
     @classmethod
     def from_record(cls, path: Path, record: Mapping[str, Any]) -> "Run":

@@ -24,6 +24,7 @@ from whyrl.catalog.variables import factorise
 from whyrl.causal.factorisation import Factorisation
 from whyrl.causal.settings import CausalSettings
 from whyrl.config import user_code
+from whyrl.config.demonstration_settings import DemonstrationSettings
 from whyrl.config.files import merge, read_config
 from whyrl.config.settings import Settings
 from whyrl.config.validation import check_settings_apply, validate
@@ -48,6 +49,7 @@ from whyrl.runs.policy_file import locate_policy, read_policy_settings
 from whyrl.runs.saved_settings import parse_saved_settings
 from whyrl.system.cpu import usable_cores
 from whyrl.training.auto.profiler import profile_env
+from whyrl.training.demonstrations import declare_controller
 from whyrl.training.threads import default_threads
 
 MACHINE_SETTINGS = ("gpu", "threads", "workers", "precision", "checkpoint_seconds", "env_timeout")
@@ -141,8 +143,9 @@ def resolve_setup(user_settings: Mapping[str, Any], *, resuming: bool = False) -
         setup.env_factory.require_no_problems()
         require_measurable(setup.env_factory, setup.env_spaces, provisional)
     choices = () if preset or "changes" in user_settings else _choose(setup, user_settings)
+    choices = _with_demonstration_choice(choices, setup, user_settings)
     if choices:
-        preset = {key: value for choice in choices for key, value in choice.settings.items()}
+        preset = preset | {key: value for choice in choices for key, value in choice.settings.items()}
         setup = _build_setup(validate(settings_class, merge(preset, user_settings)), diagnosis, env_probe)
     if "image_layout" not in merge(preset, user_settings) and (
         layout := _image_layout(setup, strict=not resuming)
@@ -217,6 +220,22 @@ def _choose(setup: RunSetup, user_settings: Mapping[str, Any]) -> tuple[Choice, 
     return tuple(choice for choice in choices if choice.settings.keys().isdisjoint(user_settings))
 
 
+def _with_demonstration_choice(
+    choices: tuple[Choice, ...], setup: RunSetup, user_settings: Mapping[str, Any]
+) -> tuple[Choice, ...]:
+    """Return the choices with the defaults that a demonstration changes, in place of any that disagree."""
+    settings = setup.settings
+    if not isinstance(settings, DemonstrationSettings) or settings.demonstrations is None:
+        return choices
+    unmet = [
+        requirement.keys for requirement in settings.requirements(setup.env_spaces) if not requirement.is_met
+    ]
+    left_out = set(user_settings).union(*unmet)
+    defaults = {key: value for key, value in settings.WITH_DEMONSTRATIONS.items() if key not in left_out}
+    kept = tuple(choice for choice in choices if choice.settings.keys().isdisjoint(defaults))
+    return (*kept, Choice(defaults, "the policy starts as a copy of the controller")) if defaults else kept
+
+
 def _apply_user_settings(base: Settings, user_settings: Mapping[str, Any], provisional: Settings) -> Settings:
     """Return `base`, which holds the defaults and the preset, overridden by the user's settings."""
     if "steps" in user_settings:
@@ -287,6 +306,8 @@ def _declare_code(layer: Mapping[str, Any]) -> dict[str, Any]:
         declared["env"] = declare_environment(declared["env"])
     if isinstance(declared.get("encoder"), str):
         declared["encoder"] = user_code.declare(declared["encoder"])
+    if declared.get("demonstrations") is not None:
+        declared["demonstrations"] = declare_controller(declared["demonstrations"])
     return declared
 
 

@@ -13,11 +13,13 @@ from torch import Tensor
 
 from whyrl.agents.dqn.base import SAVED_NAMES, BaseDQN
 from whyrl.agents.dqn.hand_derived import DQNGradient
-from whyrl.agents.dqn.losses import TDBatch, td_loss, td_target
+from whyrl.agents.dqn.losses import TDBatch, imitation_loss, td_loss, td_target
 from whyrl.agents.dqn.policy import QPolicy
-from whyrl.agents.dqn.settings import DQNSettings
+from whyrl.agents.dqn.settings import BaseDQNSettings, DQNSettings
+from whyrl.agents.imitation import Imitation, ImitationBatch
 from whyrl.core.protocols import GoalReward
-from whyrl.core.records import Experience, UpdateReport, View
+from whyrl.core.records import Demonstration, Experience, UpdateReport, View
+from whyrl.core.schedules import Progress
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.state import stateful
 from whyrl.data.replay.buffer import ReplayBatch
@@ -25,7 +27,7 @@ from whyrl.data.replay.hindsight import Hindsight
 from whyrl.nets.loss_minimizer import LossMinimizer
 
 
-@stateful(*SAVED_NAMES, "hindsight", explorer="actor.epsilon_greedy")
+@stateful(*SAVED_NAMES, "hindsight", "imitation", explorer="actor.epsilon_greedy")
 class DQN(BaseDQN):
     """The DQN learner, which samples single transitions."""
 
@@ -41,16 +43,39 @@ class DQN(BaseDQN):
         self.hindsight = (
             goal_reward and bounds and Hindsight(self.replay, env_spaces, settings, goal_reward, bounds)
         )
+        self.imitation = None
+        if settings.demonstrations:
+            minimizer = LossMinimizer(self.policy.network, self.optimizer, self._imitation_loss, None)
+            self.imitation = Imitation(env_spaces, settings, minimizer, self.hindsight)
+
+    def apply_schedules(self, settings: BaseDQNSettings, progress: Progress) -> dict[str, float]:
+        """Set the scheduled hyperparameters for this point of the run, and return them for logging."""
+        imitation = self.imitation.apply_schedules(progress) if self.imitation else {}
+        return super().apply_schedules(settings, progress) | imitation
+
+    def observe_demonstration(self, demonstration: Demonstration) -> None:
+        """Keep a demonstration, and make the updates due that learn from it alone."""
+        assert self.imitation is not None
+        steps = demonstration.experience
+        if self._settings.normalize_rewards:
+            self.policy.return_scale = self.returns.update(steps.reward, steps.first, self._settings.gamma)
+        self._update_statistics(steps)
+        self.imitation.add(demonstration)
+        self.updates_due = self.imitation.pretraining_updates
 
     def act(self, view: View) -> np.ndarray:
         """Return an exploring action for each environment."""
         return self.actor.act(self.policy.q_values(view.obs), view.legal, self.rng)
 
     def _store(self, rollout: Experience) -> None:
-        self.policy.network.update_normalizer(rollout.flat().obs)
+        self._update_statistics(rollout)
         slots = self.replay.add(rollout)
         if self.hindsight:
             self.hindsight.add(rollout, slots)
+
+    def _update_statistics(self, rollout: Experience) -> None:
+        self.policy.network.update_normalizer(rollout.flat().obs)
+        if self.hindsight:
             self.policy.network.update_normalizer(self.hindsight.with_achieved_goals(rollout.flat().obs))
             if self._settings.normalize_rewards:
                 self.policy.return_scale = max(self.policy.return_scale, self.hindsight.largest_reward)
@@ -63,7 +88,13 @@ class DQN(BaseDQN):
 
     def _learn(self, *, report: bool) -> UpdateReport | None:
         settings, policy = self._settings, self.policy
-        sample = self._sample(settings.batch_size)
+        if self.imitation:
+            self.imitation.update(self.rng, self._learning_rate)
+            sample = self.imitation.mix(
+                self._sample, self.replay.rows_in_use, self.rng, n_step=settings.n_step
+            )
+        else:
+            sample = self._sample(settings.batch_size)
         next_q = (self.target or policy).q_values(sample.next_obs)
         target = td_target(
             reward=sample.reward / policy.return_scale,
@@ -85,7 +116,7 @@ class DQN(BaseDQN):
 
         q = policy.q_of_actions(result.outputs, batch.action)
         td_error = q - target
-        self.replay.update_priorities(sample.slot, td_error)
+        self.replay.update_priorities(sample.slot, td_error[: len(sample.slot)])
         if not report:
             return None
         loss = sum(result.terms.values())
@@ -98,3 +129,7 @@ class DQN(BaseDQN):
         tensor = self.policy.network.tensor
         q = self.policy.q_from_outputs(outputs).gather(1, tensor(batch.action))[:, 0]
         return {"td_loss": td_loss(q, tensor(batch.target), tensor(batch.weight))}
+
+    def _imitation_loss(self, outputs: list[Tensor], batch: ImitationBatch) -> dict[str, Tensor]:
+        tensor, q = self.policy.network.tensor, self.policy.q_from_outputs(outputs)
+        return {"imitation_loss": batch.weight * imitation_loss(q, tensor(batch.label), tensor(batch.legal))}

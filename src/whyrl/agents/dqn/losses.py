@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import huber_loss
 
+_MARGIN = 0.05  # in normalised returns
+
 
 class TDBatch(NamedTuple):
     """What the loss needs of a batch of transitions, beside the network's Q-values."""
@@ -42,3 +44,12 @@ def td_loss(q: Tensor, target: Tensor, weight: Tensor) -> Tensor:
     """Return the mean Huber loss of the TD errors, with importance-sampling weights. All are [batch]."""
     td_error = (q - target).to(weight.dtype)
     return (weight * huber_loss(td_error, torch.zeros_like(td_error), reduction="none")).mean()
+
+
+def imitation_loss(q: Tensor, label: Tensor, legal: Tensor) -> Tensor:
+    """Return the large-margin loss (Hester et al. 2018) of Q-values [batch, actions].
+
+    It is zero where the action `label` [batch, 1] leads every other legal one by the margin.
+    """
+    margins = torch.full_like(q, _MARGIN).scatter(1, label, 0.0)
+    return ((q + margins).where(legal, -torch.inf).amax(1) - q.gather(1, label)[:, 0]).mean()

@@ -8,6 +8,7 @@ from pydantic import Field
 from whyrl.agents.algorithm import Algorithm
 from whyrl.agents.dqn.choices import choices_for
 from whyrl.config.base import Requirement
+from whyrl.config.demonstration_settings import DemonstrationSettings
 from whyrl.config.hindsight_settings import HindsightSettings
 from whyrl.config.settings import Settings
 from whyrl.config.types import Count, Float, Int, scheduled
@@ -101,10 +102,11 @@ class BaseDQNSettings(Settings):
         )
 
 
-class DQNSettings(HindsightSettings, BaseDQNSettings):
+class DQNSettings(DemonstrationSettings, HindsightSettings, BaseDQNSettings):
     """The settings of deep Q-learning."""
 
     ARCHITECTURE: ClassVar = (*BaseDQNSettings.ARCHITECTURE, "separate_streams")
+    WITH_DEMONSTRATIONS: ClassVar = {"learning_starts": 0, "epsilon": [[0, 0.1], ["50%", 0.02]]}
 
     algorithm: Literal["dqn"] = Field(default="dqn", description="The algorithm.")
     separate_streams: bool = Field(

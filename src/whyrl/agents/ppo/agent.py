@@ -21,10 +21,11 @@ from whyrl.agents.ppo.buffer import MinibatchSampler, RolloutBuffer
 from whyrl.agents.ppo.hand_derived import PPOGradient
 from whyrl.agents.ppo.losses import Coefficients, approximate_kl, ppo_loss
 from whyrl.agents.ppo.policy import PPOPolicy
+from whyrl.agents.ppo.pretrainer import Pretrainer
 from whyrl.agents.ppo.recurrent_policy import RecurrentPPOPolicy
 from whyrl.agents.ppo.settings import BasePPOSettings, PPOSettings
 from whyrl.agents.ppo.unroll import FeedForwardUnroller, RecurrentUnroller
-from whyrl.core.records import Experience, UpdateReport, View
+from whyrl.core.records import Demonstration, Experience, UpdateReport, View
 from whyrl.core.schedules import Progress, value_at
 from whyrl.core.seeding import derive_seed
 from whyrl.core.spaces.env_spaces import Spaces
@@ -54,6 +55,7 @@ def make_policy(env_spaces: Spaces, settings: BasePPOSettings) -> PPOPolicy | Re
     "updates_due",
     "kl_factor",
     "explained_variance",
+    "imitation",
     order="sampler.order",
 )
 class PPO:
@@ -85,6 +87,10 @@ class PPO:
         empty = env_spaces.empty_experience(size)
         self.buffer = RolloutBuffer(empty.obs, empty.legal, empty.action, *np.zeros((3, size), np.float32))
         self.sampler = MinibatchSampler(settings, self.unroller.sequence_length)
+        self.imitation = None
+        if isinstance(settings, PPOSettings) and settings.demonstrations and isinstance(policy, PPOPolicy):
+            self._pretrainer = Pretrainer(env_spaces, settings, policy, self.optimizer)
+            self.imitation = self._pretrainer.imitation
         self.updates_due = 0
         self.kl_factor = 1.0  # multiplies `kl_penalty`, and is adapted if there is a `kl_target`
         self.explained_variance = 0.0
@@ -109,6 +115,8 @@ class PPO:
         scheduled = {"learning_rate": self._learning_rate, "entropy_weight": self._entropy_weight}
         if self._clip_range is not None:
             scheduled["clip_range"] = self._clip_range
+        if self.imitation:
+            scheduled |= self.imitation.apply_schedules(progress)
         return scheduled
 
     def act(self, view: View) -> np.ndarray:
@@ -143,10 +151,26 @@ class PPO:
         buffer.advantage[:], buffer.value_target[:] = advantage.ravel(), value_target.ravel()
         self.updates_due = self.updates_per_rollout
 
+    def observe_demonstration(self, demonstration: Demonstration) -> None:
+        """Keep a demonstration, and make the updates due that learn from it alone."""
+        assert self.imitation is not None
+        steps = demonstration.experience
+        self.policy.network.update_normalizer(steps.flat().obs)
+        if self._settings.normalize_rewards:
+            self.policy.return_scale = self.returns.update(steps.reward, steps.first, self._settings.gamma)
+        self.imitation.add(demonstration)
+        self.updates_due = self.imitation.pretraining_updates
+
     @np.errstate(all="ignore")  # The optimiser raises an error if the gradient is not finite.
     def update(self, *, report: bool) -> UpdateReport | None:
         """Take one gradient step on the next minibatch, and return its metrics if `report` is set."""
         settings = self._settings
+        if self.imitation and self.imitation.updates < self.imitation.pretraining_updates:
+            self._pretrainer.update(self.rng, self._learning_rate)
+            self.updates_due -= 1
+            return None
+        if self.imitation:
+            self.imitation.update(self.rng, self._learning_rate)
         minibatch_index = (self.updates_per_rollout - self.updates_due) % self.sampler.num_minibatches
         rows = self.sampler.minibatch_rows(minibatch_index, self.rng)
         batch = self.buffer.take(rows.ravel())

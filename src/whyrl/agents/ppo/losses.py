@@ -9,6 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+_IMITATION_ENTROPY_WEIGHT = 0.4  # Between two actions, it leaves about 7% to the one not demonstrated.
+
 
 class Coefficients(NamedTuple):
     """The numbers that weight and clip the loss at the current step."""
@@ -58,3 +60,8 @@ def value_loss(value: Tensor, value_target: Tensor) -> Tensor:
 def approximate_kl(log_ratio: Tensor) -> Tensor:
     """Return an estimate of KL(old || new) from the old policy's actions: unbiased, and never negative."""
     return (log_ratio.expm1() - log_ratio).mean()
+
+
+def imitation_loss(label_log_probability: Tensor, entropy: Tensor) -> Tensor:
+    """Return the loss of behaviour cloning, with an entropy bonus so that the copy still explores."""
+    return -(label_log_probability + _IMITATION_ENTROPY_WEIGHT * entropy).mean()

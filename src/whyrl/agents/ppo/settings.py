@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from whyrl.agents.algorithm import Algorithm
 from whyrl.config.base import Requirement
 from whyrl.config.cost_settings import CostSettings
+from whyrl.config.demonstration_settings import DemonstrationSettings
 from whyrl.config.settings import Settings
 from whyrl.config.types import Float, Int, scheduled
 from whyrl.core.schedules import Schedule
@@ -62,11 +63,12 @@ class BasePPOSettings(Settings):
         return self
 
 
-class PPOSettings(BasePPOSettings, CostSettings):
+class PPOSettings(DemonstrationSettings, BasePPOSettings, CostSettings):
     """The settings of proximal policy optimisation."""
 
     ARCHITECTURE: ClassVar = (*Settings.ARCHITECTURE, "rnn_hidden_size")
     FOREIGN_NAMES: ClassVar = BasePPOSettings.FOREIGN_NAMES | {"memory": "rnn_hidden_size"}
+    WITH_DEMONSTRATIONS: ClassVar = {"initial_std": 0.3, "imitation_half_life": 5000}
 
     algorithm: Literal["ppo"] = Field(default="ppo", description="The algorithm.")
     rnn_hidden_size: Int = Field(

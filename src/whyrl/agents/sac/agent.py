@@ -4,15 +4,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from whyrl.agents.imitation import Imitation, ImitationBatch
 from whyrl.agents.sac.batch import ActorBatch, CriticsAt
 from whyrl.agents.sac.entropy_weight import EntropyWeight
 from whyrl.agents.sac.hand_derived import ActorGradient, CriticGradient
-from whyrl.agents.sac.losses import actor_loss, critic_loss, sample_action, td_target
+from whyrl.agents.sac.losses import actor_loss, critic_loss, imitation_loss, sample_action, td_target
 from whyrl.agents.sac.policy import SACPolicy, make_actor, make_critics
 from whyrl.agents.sac.settings import ACTION_STRETCH, SACSettings
 from whyrl.agents.sac.squashed_gaussian import SquashedSample, mean_and_std
 from whyrl.core.protocols import GoalReward
-from whyrl.core.records import Experience, UpdateReport, View
+from whyrl.core.records import Demonstration, Experience, UpdateReport, View
 from whyrl.core.schedules import Progress, value_at
 from whyrl.core.seeding import derive_seed
 from whyrl.core.spaces.env_spaces import Spaces
@@ -37,6 +38,7 @@ from whyrl.players.colored_noise import PinkNoise
     "returns",
     "bounds",
     "hindsight",
+    "imitation",
     "updates",
     "updates_due",
     actor="actor.module",
@@ -75,6 +77,10 @@ class SAC:
         self.hindsight = goal_reward and Hindsight(
             self.replay, env_spaces, settings, goal_reward, self.bounds
         )
+        self.imitation = None
+        if settings.demonstrations:
+            minimizer = LossMinimizer(self.actor, self.actor_optimizer, self._imitation_loss, None)
+            self.imitation = Imitation(env_spaces, settings, minimizer, self.hindsight)
         self.updates = 0
         self.updates_due = 0
 
@@ -88,7 +94,8 @@ class SAC:
         self._updates_per_step = settings.updates_per_step
         weight = settings.entropy_weight
         self._fixed_entropy_weight = None if weight is None else value_at(weight, progress)
-        return {"learning_rate": self._learning_rate}
+        imitation = self.imitation.apply_schedules(progress) if self.imitation else {}
+        return {"learning_rate": self._learning_rate} | imitation
 
     def act(self, view: View) -> np.ndarray:
         """Return an action sampled from the actor for each environment."""
@@ -99,27 +106,33 @@ class SAC:
     def observe(self, rollout: Experience) -> None:
         """Add a rollout [time, num_envs] to the replay buffer and to the running statistics."""
         settings = self._settings
-        if settings.normalize_rewards:
-            scale = self.returns.update(rollout.reward, rollout.first, settings.gamma)
-            scale = max(scale, self.hindsight.largest_reward) if self.hindsight else scale
-            self.policy.return_scale = scale / settings.value_scale
-        self.bounds.update(rollout.reward, rollout.terminated)
-        self.actor.update_normalizer(rollout.flat().obs)
+        self._update_statistics(rollout)
         slots = self.replay.add(rollout)
         if self.hindsight:
             self.hindsight.add(rollout, slots)
-            self.actor.update_normalizer(self.hindsight.with_achieved_goals(rollout.flat().obs))
         if self.replay.added >= settings.learning_starts:
             # Counting from the start of the run carries over the fractions of an update.
             steps_before = self.replay.added - rollout.first.size
             ratio = self._updates_per_step
             self.updates_due = int(self.replay.added * ratio) - int(steps_before * ratio)
 
+    def observe_demonstration(self, demonstration: Demonstration) -> None:
+        """Keep a demonstration, and make the updates due that learn from it alone."""
+        assert self.imitation is not None
+        self._update_statistics(demonstration.experience)
+        self.imitation.add(demonstration)
+        self.updates_due = self.imitation.pretraining_updates
+
     @np.errstate(all="ignore")  # The optimiser raises an error if the gradient is not finite.
     def update(self, *, report: bool) -> UpdateReport | None:
         """Take a gradient step of the critics, and of the actor if one is due."""
         settings = self._settings
-        batch = self._sample(settings.batch_size)
+        if self.imitation:
+            batch = self.imitation.mix(
+                self._sample, self.replay.rows_in_use, self.rng, n_step=settings.n_step
+            )
+        else:
+            batch = self._sample(settings.batch_size)
         noise = self.rng.standard_normal((2, settings.batch_size, self._action_size), np.float32)
         next_sample = SquashedSample(self.actor.infer("actor", batch.next_obs), noise[0])
         target = self._target(batch, next_sample)
@@ -143,6 +156,8 @@ class SAC:
                 max_norm=settings.max_grad_norm,
                 report=False,
             )
+            if self.imitation:
+                self.imitation.update(self.rng, self._learning_rate)
             steps = self.updates // settings.policy_delay
             self.policy.network.average_weights(self.actor, max(settings.policy_tau, min(1, 20 / steps)))
             if self._fixed_entropy_weight is None:
@@ -154,6 +169,18 @@ class SAC:
         """The weight of the entropy bonus."""
         fixed = self._fixed_entropy_weight
         return self.tuned_entropy_weight.value if fixed is None else fixed
+
+    def _update_statistics(self, rollout: Experience) -> None:
+        """Add steps to the scale of the returns, the bounds on values and the observation normaliser."""
+        settings = self._settings
+        if settings.normalize_rewards:
+            scale = self.returns.update(rollout.reward, rollout.first, settings.gamma)
+            scale = max(scale, self.hindsight.largest_reward) if self.hindsight else scale
+            self.policy.return_scale = scale / settings.value_scale
+        self.bounds.update(rollout.reward, rollout.terminated)
+        self.actor.update_normalizer(rollout.flat().obs)
+        if self.hindsight:
+            self.actor.update_normalizer(self.hindsight.with_achieved_goals(rollout.flat().obs))
 
     def _sample(self, size: int) -> ReplayBatch:
         settings = self._settings
@@ -179,6 +206,10 @@ class SAC:
     def _actor_loss(self, outputs: list[Tensor], batch: ActorBatch) -> dict[str, Tensor]:
         action, log_probability = sample_action(outputs[0], self.actor.tensor(batch.noise))
         return {"actor_loss": actor_loss(batch.q_function(action), log_probability, batch.entropy_weight)}
+
+    def _imitation_loss(self, outputs: list[Tensor], batch: ImitationBatch) -> dict[str, Tensor]:
+        label = self.actor.tensor(batch.label / ACTION_STRETCH)
+        return {"imitation_loss": batch.weight * imitation_loss(outputs[0], label)}
 
     def _report(self, result: StepResult, target: np.ndarray, entropy: float) -> UpdateReport:
         q = np.concatenate(result.outputs, axis=1)

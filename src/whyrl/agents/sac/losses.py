@@ -46,3 +46,9 @@ def critic_loss(q: Tensor, target: Tensor) -> Tensor:
 def actor_loss(q: Tensor, log_probability: Tensor, entropy_weight: float) -> Tensor:
     """Return the actor's loss (equation 9), given the values `q` [batch, critics] of its sampled actions."""
     return (entropy_weight * log_probability - q.min(1).values).mean()
+
+
+def imitation_loss(actor_output: Tensor, label: Tensor) -> Tensor:
+    """Return the squared distance of the actor's deterministic action from `label` [batch, actions]."""
+    mean, _ = actor_output.chunk(2, dim=1)
+    return (mean.tanh() - label).square().sum(1).mean()

@@ -10,6 +10,7 @@ from whyrl.agents.algorithm import Algorithm
 from whyrl.agents.sac.choices import choices_for
 from whyrl.config.base import Requirement
 from whyrl.config.cost_settings import CostSettings
+from whyrl.config.demonstration_settings import DemonstrationSettings
 from whyrl.config.hindsight_settings import HindsightSettings
 from whyrl.config.settings import Settings
 from whyrl.config.types import Count, Float, Int, scheduled, split_commas
@@ -28,11 +29,12 @@ _DEFAULT_REPLAY_BYTES = 10**9
 _Widths = Annotated[tuple[Annotated[Int, Field(ge=2, le=4096)], ...], BeforeValidator(split_commas)]
 
 
-class SACSettings(HindsightSettings, CostSettings):
+class SACSettings(DemonstrationSettings, HindsightSettings, CostSettings):
     """The settings of soft actor-critic."""
 
     LIVE: ClassVar = ("learning_rate", "entropy_weight", "target_entropy", "updates_per_step")
     ARCHITECTURE: ClassVar = (*Settings.ARCHITECTURE, "critic_hidden", "num_critics")
+    WITH_DEMONSTRATIONS: ClassVar = {"learning_starts": 0, "imitation_weight": 10}
     FOREIGN_NAMES: ClassVar = Settings.FOREIGN_NAMES | {
         "ent_coef": "entropy_weight",
         "alpha": "entropy_weight",

@@ -65,7 +65,7 @@ class Hindsight:
     ) -> None:
         self._replay, self._goals = replay, GoalLayout(env_spaces.observations)
         self._compute_reward, self._bounds = compute_reward, bounds
-        self._fraction, self._gamma = settings.hindsight_fraction, settings.gamma
+        self._env_spaces, self._settings, self._gamma = env_spaces, settings, settings.gamma
         self._later_steps = settings.gamma / max(1 - settings.gamma, 1 / _MAX_HORIZON)  # discounted
         self.goal_reward = np.zeros(len(replay.table.reward))  # of each slot, for its real goal
         self.termination = GoalTermination()
@@ -75,6 +75,10 @@ class Hindsight:
     def rows_in_use(self) -> int:
         """The number of slots that hold a transition."""
         return self._replay.rows_in_use
+
+    def for_buffer(self, replay: ReplayBuffer) -> "Hindsight":
+        """Return a new `Hindsight` like this one, for another replay buffer."""
+        return Hindsight(replay, self._env_spaces, self._settings, self._compute_reward, self._bounds)
 
     def add(self, rollout: Experience, slots: np.ndarray) -> None:
         """Take in a rollout [time, num_envs], and the `slots` in which the replay buffer has stored it."""
@@ -102,7 +106,7 @@ class Hindsight:
         terminated = replay.table.terminated[batch.slot]
         has_failed = terminated & ~self.termination.ends_episode(goal_reward)
 
-        rows = np.flatnonzero(rng.random(size) < self._fraction)
+        rows = np.flatnonzero(rng.random(size) < self._settings.hindsight_fraction)
         if len(rows):
             later_slots = replay.sample_later_slots(batch.slot[rows], _MAX_HORIZON, rng)
             goal = goals.achieved(replay.final_obs(later_slots))

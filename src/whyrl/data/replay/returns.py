@@ -72,7 +72,8 @@ class ReturnScale:
 
     def update(self, reward: np.ndarray, first: np.ndarray, gamma: float) -> float:
         """Add rewards [time, num_envs], and return the scale; 1 while every reward has been zero."""
-        self.sum_of_squares += _sum_squared_returns(reward, first, self.running, gamma)
+        running = self.running[: reward.shape[1]]  # A demonstration has one environment.
+        self.sum_of_squares += _sum_squared_returns(reward, first, running, gamma)
         self.count += reward.size
         return (self.sum_of_squares / self.count) ** 0.5 or 1.0
 

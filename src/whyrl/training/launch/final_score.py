@@ -14,9 +14,10 @@ from whyrl.training.state import TrainingState
 
 def unscored_run(state: TrainingState, folder: RunFolder) -> Run:
     """Return the result of an interrupted run. It keeps any baselines that have been measured."""
-    baselines = folder.read_record().get("baselines")
+    record = folder.read_record()
+    kept = {key: record.get(key) for key in ("baselines", "demonstration_steps", "demonstration_return")}
     steps, seconds = state.source.steps, state.clock.train_seconds
-    return Run(folder.path, "interrupted", steps, seconds, None, state.exact, baselines=baselines)
+    return Run(folder.path, "interrupted", steps, seconds, None, state.exact, **kept)
 
 
 def score_run(

@@ -3,10 +3,13 @@
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import fmean
 from typing import Any, TextIO
 
 import torch
 
+from whyrl.agents.abilities import DemonstrationLearner
+from whyrl.config.demonstration_settings import DemonstrationSettings
 from whyrl.config.hindsight_settings import HindsightSettings
 from whyrl.core.errors import InputError, RunError, describe_exception, notice
 from whyrl.core.seeding import derive_seed
@@ -22,6 +25,7 @@ from whyrl.runs.policy_file import read_policy_settings
 from whyrl.runs.tensor_files import read_arrays
 from whyrl.system.interrupts import InterruptFlag
 from whyrl.training.callbacks import CallbackList
+from whyrl.training.demonstrations import record_demonstration
 from whyrl.training.evaluator import Evaluator
 from whyrl.training.experience import LocalSource
 from whyrl.training.launch.code_digests import code_entries
@@ -35,7 +39,7 @@ from whyrl.training.result import Interrupted, Run
 from whyrl.training.run_setup import RunSetup
 from whyrl.training.state import TrainingState
 from whyrl.training.torch_rng import fork_torch_rng, seed_torch_rng
-from whyrl.viz.progress import ProgressDisplay
+from whyrl.viz.progress import ProgressDisplay, format_return
 
 _VALUE_BOUNDS = "value_bounds/"  # in the state of a policy that has a `ValueBounds`
 
@@ -46,11 +50,11 @@ def start_run(
     """Train a new run in `folder`. Nothing is written until everything that could refuse it is built."""
     interrupts = InterruptFlag()
     with _open_training_state(setup, folder, interrupts) as state:
-        _initialize(state, setup)
+        entries = _initialize(state, setup)
         with folder.locked(), interrupts:
             folder.require_unused()
             baselines = setup.baselines and setup.baselines.to_json()
-            folder.create(setup.settings, name=name, baselines=baselines, **code_entries(setup))
+            folder.create(setup.settings, name=name, baselines=baselines, **entries, **code_entries(setup))
             try:
                 return _train(setup, state, folder, interrupts, callbacks, progress, record_entries={})
             except InputError:
@@ -69,8 +73,7 @@ def continue_run(
         if folder.checkpoint.exists():
             record_entries = restore_and_check(state, setup, folder)
         else:  # Its first save failed.
-            record_entries = code_entries(setup)
-            _initialize(state, setup)
+            record_entries = code_entries(setup) | _initialize(state, setup)
         with interrupts:
             folder.update(settings=setup.settings.to_dict(), status="running")
             return _train(
@@ -112,15 +115,37 @@ def _open_training_state(
         yield TrainingState(setup, LocalSource(setup, env), evaluator, goal_reward)
 
 
-def _initialize(state: TrainingState, setup: RunSetup) -> None:
-    """Load the weights of `start_from`, if that is set, and begin the first episodes."""
+def _initialize(state: TrainingState, setup: RunSetup) -> dict[str, Any]:
+    """Give the agent any `start_from` and demonstration, and begin. Return entries for run.json."""
     if setup.settings.start_from:
         parent = Path(setup.settings.start_from)
         _, parent_spaces = read_policy_settings(parent)
         setup.env_spaces.require_compatible(parent_spaces, setup.settings.env)
         weights, _ = read_arrays(parent)
         restore(state.agent.policy, _with_own_bounds(weights, capture(state.agent.policy)))
+    entries = _demonstrate(state, setup)
     state.source.start()
+    return entries
+
+
+def _demonstrate(state: TrainingState, setup: RunSetup) -> dict[str, Any]:
+    """Record the run's demonstration for the agent, if it has one, and return its steps and score."""
+    settings = setup.settings
+    if not isinstance(settings, DemonstrationSettings) or settings.demonstrations is None:
+        return {}
+    assert isinstance(state.agent, DemonstrationLearner)
+    state.clock.start()
+    with fork_torch_rng(settings.gpu):
+        demonstration, returns = record_demonstration(setup.env_factory, setup.env_spaces, settings)
+    state.clock.tick()
+    state.agent.observe_demonstration(demonstration)
+    state.evaluator.evaluate_before_first_step()
+    state.rollout_end_pending = True
+    return {
+        "demonstration_steps": settings.demonstration_steps,
+        "demonstration_return": fmean(returns) if returns else None,
+        "demonstration_episodes": len(returns),
+    }
 
 
 def _with_own_bounds(inherited: State, own: State) -> State:
@@ -210,7 +235,19 @@ def _print_header(setup: RunSetup, folder: RunFolder, display: ProgressDisplay) 
     display.print(f"Training {settings.algorithm_label} on {settings.env} ({envs}, {mode}) in {folder}")
     display.print(f"      observations: {setup.env_spaces.observations.describe()}")
     display.print(f"      actions: {setup.env_spaces.actions.describe()}")
+    if (record := folder.read_record()).get("demonstration_steps"):
+        display.print(f"      demonstration: {_describe_demonstration(record)}")
     for choice in setup.choices:
         display.print(f"      {choice.describe()}")
     for warning in setup.findings.warnings:
         notice(warning)
+
+
+def _describe_demonstration(record: dict[str, Any]) -> str:
+    steps, episodes = f"{record['demonstration_steps']:,} steps", record["demonstration_episodes"]
+    if not episodes:
+        return (
+            f"{steps}; whyrl cannot tell the controller's score, as no episode ended before the noise began"
+        )
+    score = format_return(record["demonstration_return"])
+    return f"{steps}; the controller scored {score}, over {episodes} of its episodes without noise"

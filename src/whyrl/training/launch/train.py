@@ -16,6 +16,7 @@ from whyrl.envs.inspection.fingerprint import same_behaviour
 from whyrl.runs.files import reading, require_writable
 from whyrl.runs.folder import RunFolder, require_plain_name, unused_name
 from whyrl.runs.migrations import migrate_settings, original_version
+from whyrl.runs.players import PlayerLike
 from whyrl.training.callbacks import Callback, CallbackList
 from whyrl.training.launch.code_digests import edited_code
 from whyrl.training.launch.resume import resume as resume_run
@@ -48,6 +49,7 @@ def train(
     stop_at_return: float | None = None,
     success: str | None = None,
     limit_cost: str | Mapping[str, float] | None = None,
+    demonstrations: PlayerLike | None = None,
     start_from: PathLike | None = None,
     out: PathLike | None = None,
     run_name: str | None = None,
@@ -77,6 +79,8 @@ def train(
             `info` or a variable of the observation. The default is `info["is_success"]`, if there is one.
         limit_cost: For PPO and SAC, "KEY=BUDGET" or {KEY: BUDGET}: a limit on the mean, over episodes, of an
             episode's sum of `info[KEY]`.
+        demonstrations: For SAC, PPO and DQN, a controller that learning starts from: a function from an
+            observation to an action, its name as "file.py:function", a run, or a policy file.
         start_from: A run or a policy file to take the initial weights from.
         out: The folder to write the run to, by default runs/<run_name>. It must not hold a run already.
         run_name: The run's name. The default is made from the algorithm, the environment and the time.
@@ -103,6 +107,7 @@ def train(
         "stop_at_return": stop_at_return,
         "success": success,
         "limit_cost": limit_cost,
+        "demonstrations": demonstrations,
         "start_from": start_from and os.fspath(start_from),
     }
     arguments = {key: value for key, value in arguments.items() if value is not None}

@@ -1,0 +1,140 @@
+"""Recording a demonstration: the user's controller plays one environment before training begins."""
+
+import contextlib
+import itertools
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from whyrl.config import user_code
+from whyrl.config.demonstration_settings import DemonstrationSettings
+from whyrl.core.errors import InputError, RunError, short_repr
+from whyrl.core.records import Demonstration, View
+from whyrl.core.seeding import derive_seed
+from whyrl.core.spaces.actions import ActionLayout
+from whyrl.core.spaces.env_spaces import Spaces
+from whyrl.core.spaces.sampling import random_actions
+from whyrl.envs.factory import EnvFactory
+from whyrl.envs.gym.checked_env import CheckedEnv
+from whyrl.players.user_function import UserFunction
+from whyrl.rollout.episodes import play_episode
+from whyrl.rollout.single_env import SingleEnv
+from whyrl.runs.policy_file import locate_policy
+from whyrl.runs.trained_agent import TrainedAgent, load, saved_policy_of
+from whyrl.system.memory import require_memory
+
+
+def declare_controller(controller: object) -> str:
+    """Trust a controller that the user has just given, and return the name of its code or its policy file."""
+    if isinstance(controller, TrainedAgent):
+        controller = saved_policy_of(controller).path
+    if callable(controller) or (isinstance(controller, str) and _names_code(controller)):
+        return user_code.declare(controller)
+    if not isinstance(controller, str | os.PathLike):
+        raise InputError(
+            "demonstrations should be a function, file.py:function, a run or a policy file, "
+            f"not {short_repr(controller)}."
+        )
+    return str(locate_policy(controller).resolve())
+
+
+def record_demonstration(
+    env_factory: EnvFactory, env_spaces: Spaces, settings: DemonstrationSettings
+) -> tuple[Demonstration, list[float]]:
+    """Play the settings' controller, and return its steps and the returns of its episodes without noise.
+
+    Noise begins half-way. It shows the agent how the controller recovers from states that a slightly wrong
+    copy of it would reach (Laskey et al. 2017).
+    """
+    steps, seed = settings.demonstration_steps, derive_seed(settings.seed, "demonstration")
+    what = f"A demonstration of {steps:,} steps"
+    require_memory(steps * env_spaces.transition_bytes, what=what, fix="Lower demonstration_steps.")
+    rows, returns = env_spaces.empty_experience(steps, 1), list[float]()
+    try:
+        policy = _Demonstrator(_load_controller(settings, env_spaces), env_spaces.actions, seed)
+        with contextlib.closing(CheckedEnv(env_factory)) as checked:
+            env = SingleEnv(
+                checked, env_spaces.actions, env_spaces.observations, outcomes=env_spaces.outcomes
+            )
+            episodes = (play_episode(env, policy, seed + episode) for episode in itertools.count())
+            transitions = itertools.islice(itertools.chain.from_iterable(episodes), steps)
+            for time, (view, action, step) in enumerate(transitions):
+                rows.first[time], rows.obs[time], rows.legal[time] = (
+                    checked.elapsed == 1,
+                    view.obs,
+                    view.legal,
+                )
+                rows.action[time], rows.reward[time], rows.terminated[time] = (
+                    action,
+                    step.reward,
+                    step.terminated,
+                )
+                rows.final_obs[time], rows.final_legal[time] = step.final_obs, step.final_legal
+                if step.outcomes is not None:
+                    rows.outcomes[time] = step.outcomes
+                if env.has_ended and not policy.noise:
+                    returns.append(float(rows.reward[time + 1 - checked.elapsed : time + 1].sum()))
+                if time + 1 == steps // 2:
+                    policy.noise = settings.demonstration_noise
+    except (InputError, RunError) as error:
+        raise type(error)(f"The demonstration cannot be used. {error}") from error.__cause__
+    if settings.clip_rewards:
+        rows.reward.clip(-1, 1, out=rows.reward)
+    return Demonstration(rows, np.concatenate(policy.labels)), returns
+
+
+class _Demonstrator:
+    """A policy that adds `noise` to a controller's actions, and keeps the actions themselves in `labels`."""
+
+    def __init__(
+        self, controller: TrainedAgent | Callable[..., Any], actions: ActionLayout, seed: int
+    ) -> None:
+        self._controller, self._actions, self._rng = controller, actions, np.random.default_rng(seed)
+        function = controller.act if isinstance(controller, TrainedAgent) else controller
+        self._function = UserFunction(function, actions.space)
+        self.noise = 0.0
+        self.labels: list[np.ndarray] = []
+
+    def act(self, view: View) -> np.ndarray:
+        assert view.raw is not None
+        assert view.elapsed is not None
+        actions, rng = self._actions, self._rng
+        if view.elapsed[0] == 0 and isinstance(self._controller, TrainedAgent):
+            self._controller.reset(seed=len(self.labels))
+        chosen = self._function(*view.raw)
+        label = actions.from_env_values(actions.flatten(chosen)[None])
+        if not actions.is_legal(label, view.legal)[0]:
+            raise InputError(
+                f"The player chose {short_repr(chosen)}, which is not legal there. "
+                "Give the function a parameter action_mask, and choose an action that it allows."
+            )
+        self.labels.append(label)
+        if not self.noise:
+            return label
+
+        action, num_choices = label.copy(), len(actions.discrete_sizes)
+        if rng.random() < self.noise:
+            action[:, :num_choices] = random_actions(actions, view.legal, rng)[:, :num_choices]
+        if actions.num_continuous:
+            action[:, num_choices:] += self.noise * rng.standard_normal(actions.num_continuous)
+        return actions.from_env_values(actions.to_env_values(action))  # This clips it to the bounds.
+
+
+def _names_code(name: str) -> bool:
+    return user_code.is_code_name(name) and not Path(name).exists()
+
+
+def _load_controller(
+    settings: DemonstrationSettings, env_spaces: Spaces
+) -> TrainedAgent | Callable[..., Any]:
+    """Return the controller, without trusting its name, which may come from a stranger's run."""
+    assert settings.demonstrations is not None
+    if _names_code(settings.demonstrations):
+        function: Callable[..., Any] = user_code.resolve(settings.demonstrations)
+        return function
+    agent = load(settings.demonstrations)
+    env_spaces.require_compatible(saved_policy_of(agent).env_spaces, settings.env)
+    return agent
