@@ -184,7 +184,7 @@ def test_train_shows_a_policy_that_never_gets_anywhere(monkeypatch):
     monkeypatch.delattr(final_score, "measure_baselines")  # They are measured once.
     baselines = cli_json("resume", "run", "--steps", 128)["baselines"]
 
-    assert "this policy -200.0 0% 100% 200" in text
+    assert "this policy -200.0 0 2 0% 100% 200" in text
     assert "The policy is no better than a constant action." in text
     assert (baselines["random"], baselines["zero"], baselines["constant"]) == (-200, None, -200)
 

@@ -60,7 +60,9 @@ def test_eval_and_report_show_success_beside_the_baselines(coin_run):
     command = ["eval", coin_run, "--env", COIN, "--episodes", 4]
     report = cli("report", coin_run, "--out", "report").stdout
 
-    assert "this policy 2.75 25% 1.38 25% 75% 3 random actions" in " ".join(cli(*command).stdout.split())
+    assert "this policy 2.75 0.25 4 25% 1.38 25% 75% 3 random actions" in " ".join(
+        cli(*command).stdout.split()
+    )
     assert cli_json(*command)["baselines"] == coin_run.baselines
     assert cli_json(*command, "--success", "time > 2")["baselines"] is None
     assert "25% 1.38 100% 25% 2.75" in " ".join(report.split())

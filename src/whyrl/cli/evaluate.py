@@ -80,7 +80,7 @@ def command(
         data |= result.population
         lines = [population_summary.describe(result.population, episodes=episodes)]
     else:
-        lines = [*_describe(result), *describe_episodes(data)]
+        lines = [*_describe(result), *describe_episodes(data | {"episodes": len(result.returns)})]
     if chart and result.population:
         population_summary.draw_chart(Path(chart), result.population, player=player)
         data["chart"] = chart

@@ -25,6 +25,8 @@ def describe_episodes(result: Mapping[str, Any]) -> list[str]:
     rows = {"this policy": result} | {name: asdict(summary) for name, summary in summaries.items() if summary}
     columns: list[tuple[str, str, Callable[[float], str]]] = [
         ("return", "mean_return", format_return),
+        ("std error", "standard_error", format_return),
+        ("episodes", "episodes", str),
         ("success", "success_rate", "{:.0%}".format),
         ("cost", "mean_cost", format_return),
         ("terminated", "terminated_rate", "{:.0%}".format),

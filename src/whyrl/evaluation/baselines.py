@@ -24,9 +24,8 @@ from whyrl.players.baselines import ConstantPolicy, RandomPolicy
 from whyrl.rollout.episodes import play_episodes
 from whyrl.rollout.measures import EpisodeMeasures
 
-_MIN_STEPS, _MAX_STEPS = 20_000, 200_000
-_MIN_SECONDS, _MAX_SECONDS = 2.0, 30.0
-_SECONDS_BEFORE_TRAINING = 5.0
+_MIN_STEPS, _MAX_STEPS = 20_000, 100_000
+_MIN_SECONDS, _MAX_SECONDS = 5.0, 30.0
 _SCORED_EPISODES, _MAX_TRIAL_EPISODES = 100, 30
 _COMPILED_STEP_COST = 5  # One step of a whole batch of compiled simulators counts as this many.
 # The fraction of the budget by which each stage starts no further episode. At the last, one is abandoned.
@@ -43,15 +42,13 @@ class Budget(NamedTuple):
     def after_training(cls, steps: int, seconds: float) -> "Budget":
         """Return a small share of what training took."""
         return cls(
-            min(max(steps // 5, _MIN_STEPS), _MAX_STEPS), min(max(seconds / 10, _MIN_SECONDS), _MAX_SECONDS)
+            min(max(steps // 10, _MIN_STEPS), _MAX_STEPS), min(max(seconds / 6, _MIN_SECONDS), _MAX_SECONDS)
         )
 
     @classmethod
     def before_training(cls, step_seconds: float) -> "Budget":
         """Return the steps that fit in a few seconds, if one takes `step_seconds`."""
-        return cls(
-            min(int(_SECONDS_BEFORE_TRAINING / max(step_seconds, 1e-9)), _MAX_STEPS // 2), _MAX_SECONDS
-        )
+        return cls(min(int(_MIN_SECONDS / max(step_seconds, 1e-9)), _MAX_STEPS), _MAX_SECONDS)
 
 
 @dataclass(frozen=True)
@@ -130,7 +127,7 @@ def _with_best_constant(
         if episodes.spent >= _SEARCH_END:
             return None
         summary = episodes.play(ConstantPolicy(actions, action), trial_episodes, first_seed)
-        return summary and merit(summary)
+        return None if summary is None else merit(summary)
 
     action = search_constant(actions, trial)
     if action is None:

@@ -61,7 +61,9 @@ def _comparisons(policy: EpisodeSummary, baselines: Baselines, limit: CostLimit 
             else:
                 yield f"The policy is no better than {name}."
             return
-    if random and constant and keeps_limit(constant, limit) is not False:
+    if random is None or constant is None:
+        return
+    if min(random.episodes, constant.episodes) > 1 and keeps_limit(constant, limit) is not False:
         gain, constant_gain = (
             policy.mean_return - random.mean_return,
             constant.mean_return - random.mean_return,
@@ -70,7 +72,7 @@ def _comparisons(policy: EpisodeSummary, baselines: Baselines, limit: CostLimit 
             share = constant_gain / gain
             yield f"A constant action earns {share:.0%} of the policy's gain over random actions."
     idle = baselines.zero or constant
-    if idle and random and _only_survives(policy, idle, random):
+    if _only_survives(policy, idle, random):
         name = "doing nothing" if baselines.zero else "a constant action"
         yield (
             f"The policy lasts until the time limit, but earns about as much in a step as {name} does "

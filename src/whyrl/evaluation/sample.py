@@ -4,8 +4,6 @@ import statistics
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from whyrl.core.intervals import mean_interval
 from whyrl.envs.factory import EnvFactory
 from whyrl.evaluation.episode_limit import cut_off_episodes
@@ -62,9 +60,7 @@ class ReturnSample:
         return EpisodeSummary(
             episodes,
             self.mean,
-            standard_error=float(np.std(self.returns, ddof=1)) / independent**0.5
-            if independent > 1
-            else None,
+            standard_error=statistics.stdev(self.returns) / independent**0.5 if independent > 1 else None,
             mean_length=statistics.fmean(self.lengths),
             terminated_rate=self.truncated.count(False) / episodes if self.truncated else None,
             success_rate=self.successes.count(True) / episodes if is_judged else None,

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 _OPTIONAL_FIELDS = (
+    "standard_error",
     "terminated_rate",
     "mean_length",
     "success_rate",
@@ -32,6 +33,7 @@ class Run:
         interval: The 95% confidence interval of `mean_return`. None if too few episodes were played.
         episodes: The number of episodes that `mean_return` is the mean of.
         cut_episodes: How many of those episodes whyrl cut off before they had ended.
+        standard_error: The standard error of `mean_return`. None with only one independent score.
         terminated_rate: The fraction of those episodes that terminated. The others reached a time limit.
         mean_length: Their mean number of steps.
         success_rate: The fraction of them that were a success. None if success is not defined.
@@ -53,6 +55,7 @@ class Run:
     interval: tuple[float, float] | None = None
     episodes: int = 0
     cut_episodes: int = 0
+    standard_error: float | None = None
     terminated_rate: float | None = None
     mean_length: float | None = None
     success_rate: float | None = None

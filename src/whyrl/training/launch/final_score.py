@@ -34,6 +34,7 @@ def score_run(
         status="finished",
         mean_return=summary.mean_return,
         interval=sample.interval,
+        standard_error=summary.standard_error,
         episodes=summary.episodes,
         cut_episodes=sample.cut_episodes,
     )
