@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
+from whyrl.catalog.algorithms import ALGORITHMS
 from whyrl.catalog.environments import preset_name, score_caveat
 from whyrl.core.errors import InputError
+from whyrl.core.version import FORMAT_VERSION
 from whyrl.envs.games import openspiel
 from whyrl.envs.inspection.fingerprint import Fingerprint, valid_fingerprint
 from whyrl.experiments.run_status import FINISHED, RunStatus, read_status_and_record
@@ -81,6 +83,9 @@ def read_run(
         env = f"{env} {score_caveat(env, known_settings.get('env_args', {}))}".rstrip()
     with contextlib.suppress(LookupError, TypeError, AttributeError):
         settings = migrate_settings(settings, record["format_version"])
+        if record["format_version"] < FORMAT_VERSION:  # Settings that were added since are at their defaults.
+            defaults = ALGORITHMS[settings["algorithm"]].settings().to_dict()
+            settings |= {key: value for key, value in defaults.items() if key not in settings}
     fingerprint = valid_fingerprint(record.get("fingerprint"))
     changed_at = record.get("env_changed_at")
     if edit_accepted:
