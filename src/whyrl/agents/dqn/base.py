@@ -9,6 +9,7 @@ import numpy as np
 from whyrl.agents.dqn.actor import QActor
 from whyrl.agents.dqn.losses import TDBatch
 from whyrl.agents.dqn.settings import BaseDQNSettings
+from whyrl.agents.novelty.bonus import make_novelty_bonus
 from whyrl.core.records import Experience, UpdateReport
 from whyrl.core.schedules import Progress, value_at
 from whyrl.core.seeding import derive_seed
@@ -17,7 +18,7 @@ from whyrl.data.replay.buffer import ReplayBuffer
 from whyrl.data.replay.returns import ReturnScale
 from whyrl.nets.optimizer import Adam
 
-SAVED_NAMES = ("policy", "target", "replay", "optimizer", "rng", "returns", "updates", "updates_due")
+SAVED_NAMES = ("policy", "target", "replay", "optimizer", "rng", "returns", "novelty", "updates", "updates_due")
 
 
 class BaseDQN(ABC):
@@ -54,6 +55,7 @@ class BaseDQN(ABC):
         self.optimizer = Adam(self.policy.network, epsilon=1e-6)
         self.rng = np.random.default_rng(derive_seed(settings.seed, "agent"))
         self.returns = ReturnScale(settings.num_envs)
+        self.novelty = make_novelty_bonus(env_spaces, settings, capacity=settings.buffer_size)
         self.updates = self.updates_due = 0
 
     def apply_schedules(self, settings: BaseDQNSettings, progress: Progress) -> dict[str, float]:
@@ -63,13 +65,18 @@ class BaseDQN(ABC):
         scheduled = {"learning_rate": self._learning_rate} | self.actor.apply_schedules(settings, progress)
         if settings.prioritized:
             scheduled["priority_beta"] = self._priority_beta
+        if self.novelty:
+            scheduled |= self.novelty.apply_schedules(settings, progress)
         return scheduled
 
     def observe(self, rollout: Experience) -> None:
         """Store a rollout [time, num_envs], update the scale of the returns, and set `updates_due`."""
         settings = self._settings
+        if self.novelty:
+            self.novelty.add(rollout)
         if settings.normalize_rewards:
-            self.policy.return_scale = self.returns.update(rollout.reward, rollout.first, settings.gamma)
+            scale = self.returns.update(rollout.reward, rollout.first, settings.gamma)
+            self.policy.return_scale = self.novelty.return_scale(scale) if self.novelty else scale
         self._store(rollout)
         if self.replay.added >= settings.learning_starts:
             self.updates_due = settings.updates_per_rollout
@@ -111,6 +118,8 @@ class BaseDQN(ABC):
             "td_error": float(np.abs(td_error).mean()),
             "replay_size": self.replay.rows_in_use,
         }
+        if self.novelty:
+            scalars["novelty"] = self.novelty.mean
         auxiliary = {name: term for name, term in terms.items() if name != "td_loss"}
         details = {
             "largest_td_error": float(np.abs(td_error).max()),

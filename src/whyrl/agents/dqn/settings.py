@@ -7,6 +7,7 @@ from pydantic import Field
 
 from whyrl.agents.algorithm import Algorithm
 from whyrl.agents.dqn.choices import choices_for
+from whyrl.agents.novelty.settings import NoveltySettings
 from whyrl.config.base import Requirement
 from whyrl.config.demonstration_settings import DemonstrationSettings
 from whyrl.config.hindsight_settings import HindsightSettings
@@ -102,9 +103,10 @@ class BaseDQNSettings(Settings):
         )
 
 
-class DQNSettings(DemonstrationSettings, HindsightSettings, BaseDQNSettings):
+class DQNSettings(NoveltySettings, DemonstrationSettings, HindsightSettings, BaseDQNSettings):
     """The settings of deep Q-learning."""
 
+    LIVE: ClassVar = (*BaseDQNSettings.LIVE, "novelty_weight")
     ARCHITECTURE: ClassVar = (*BaseDQNSettings.ARCHITECTURE, "separate_streams")
     WITH_DEMONSTRATIONS: ClassVar = {"learning_starts": 0, "epsilon": [[0, 0.1], ["50%", 0.02]]}
 

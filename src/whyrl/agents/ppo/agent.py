@@ -16,6 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from whyrl.agents.novelty.bonus import make_novelty_bonus
 from whyrl.agents.ppo.actor import FeedForwardActor, RecurrentActor
 from whyrl.agents.ppo.buffer import MinibatchSampler, RolloutBuffer
 from whyrl.agents.ppo.hand_derived import PPOGradient
@@ -51,6 +52,7 @@ def make_policy(env_spaces: Spaces, settings: BasePPOSettings) -> PPOPolicy | Re
     "optimizer",
     "rng",
     "returns",
+    "novelty",
     "buffer",
     "updates_due",
     "kl_factor",
@@ -84,6 +86,7 @@ class PPO:
         self._minimizer = LossMinimizer(policy.network, self.optimizer, self._loss, hand_derived)
         self.rng = np.random.default_rng(derive_seed(settings.seed, "agent"))
         self.returns = ReturnScale(settings.num_envs)
+        self.novelty = make_novelty_bonus(env_spaces, settings, capacity=size)
         empty = env_spaces.empty_experience(size)
         self.buffer = RolloutBuffer(empty.obs, empty.legal, empty.action, *np.zeros((3, size), np.float32))
         self.sampler = MinibatchSampler(settings, self.unroller.sequence_length)
@@ -117,6 +120,8 @@ class PPO:
             scheduled["clip_range"] = self._clip_range
         if self.imitation:
             scheduled |= self.imitation.apply_schedules(progress)
+        if self.novelty:
+            scheduled |= self.novelty.apply_schedules(settings, progress)
         return scheduled
 
     def act(self, view: View) -> np.ndarray:
@@ -127,12 +132,18 @@ class PPO:
         """Compute the advantages and value targets of a rollout [time, num_envs], and fill the buffer."""
         settings, policy, buffer, rows = self._settings, self.policy, self.buffer, rollout.flat()
         policy.network.update_normalizer(rows.obs)
+        if self.novelty:
+            self.novelty.add(rollout)
         if settings.normalize_rewards:
-            policy.return_scale = self.returns.update(rollout.reward, rollout.first, self._gamma)
+            scale = self.returns.update(rollout.reward, rollout.first, self._gamma)
+            policy.return_scale = self.novelty.return_scale(scale) if self.novelty else scale
+        reward = rollout.reward / policy.return_scale
+        if self.novelty:
+            reward += self.novelty.bonus().reshape(reward.shape)
 
         value, final_value = self.unroller.values(rollout)
         advantage = generalized_advantages(
-            rollout.reward / policy.return_scale,
+            reward,
             value,
             final_value,
             rollout.terminated,
@@ -245,6 +256,8 @@ class PPO:
             scalars["clip_fraction"] = float((np.abs(ratio - 1) > coefficients.clip_range).mean())
         if coefficients.kl_weight:
             scalars["kl_penalty"] = coefficients.kl_weight
+        if self.novelty:
+            scalars["novelty"] = self.novelty.mean
         histograms = {
             "ratio": ratio,
             "value": value,

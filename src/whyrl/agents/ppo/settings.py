@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field, model_validator
 
 from whyrl.agents.algorithm import Algorithm
+from whyrl.agents.novelty.settings import NoveltySettings
 from whyrl.config.base import Requirement
 from whyrl.config.cost_settings import CostSettings
 from whyrl.config.demonstration_settings import DemonstrationSettings
@@ -63,9 +64,10 @@ class BasePPOSettings(Settings):
         return self
 
 
-class PPOSettings(DemonstrationSettings, BasePPOSettings, CostSettings):
+class PPOSettings(NoveltySettings, DemonstrationSettings, BasePPOSettings, CostSettings):
     """The settings of proximal policy optimisation."""
 
+    LIVE: ClassVar = (*BasePPOSettings.LIVE, "novelty_weight")
     ARCHITECTURE: ClassVar = (*Settings.ARCHITECTURE, "rnn_hidden_size")
     FOREIGN_NAMES: ClassVar = BasePPOSettings.FOREIGN_NAMES | {"memory": "rnn_hidden_size"}
     WITH_DEMONSTRATIONS: ClassVar = {"initial_std": 0.3, "imitation_half_life": 5000}
