@@ -257,7 +257,8 @@ def test_old_atari_ids_are_found(name):
 
 
 def test_a_replay_keeps_discrete_observations_as_indices():
-    run = whyrl.train("dqn", "Taxi", steps=2000, settings=TINY["dqn"] | {"buffer_size": 2000}, progress=False)
+    settings = TINY["dqn"] | {"buffer_size": 2000, "novelty": False}
+    run = whyrl.train("dqn", "Taxi", steps=2000, settings=settings, progress=False)
 
     assert (run.path / "checkpoint.safetensors").stat().st_size < 500_000  # One-hot, they alone are 8 MB.
 

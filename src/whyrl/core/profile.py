@@ -57,6 +57,7 @@ class Choice(NamedTuple):
 
     settings: dict[str, Any]
     reason: str  # completes "because ..."
+    unless: tuple[str, ...] = ()  # It gives way if the user sets one of these, as it does to one of its own.
 
     def describe(self) -> str:
         """Return a line such as "gamma=0.99, because ..."."""

@@ -117,10 +117,13 @@ def merge_user_settings(
     return {"algorithm": _default_algorithm(user_settings)} | user_settings
 
 
-def resolve_setup(user_settings: Mapping[str, Any], *, resuming: bool = False) -> RunSetup:
+def resolve_setup(
+    user_settings: Mapping[str, Any], *, resuming: bool = False, chosen: Mapping[str, Any] | None = None
+) -> RunSetup:
     """Return the setup of a run, with defaults and the preset filling in what the user left out.
 
-    A run that is `resuming` was accepted before, so the checks that refuse a new run are skipped.
+    A run that is `resuming` was accepted before, so the checks that refuse a new run are skipped. `chosen`
+    holds the settings that probing chose when it began, which stand whatever a new probe would find.
     """
     algorithm = find_algorithm(user_settings["algorithm"])
     settings_class = algorithm.settings
@@ -142,7 +145,7 @@ def resolve_setup(user_settings: Mapping[str, Any], *, resuming: bool = False) -
     if not resuming:
         setup.env_factory.require_no_problems()
         require_measurable(setup.env_factory, setup.env_spaces, provisional)
-    choices = () if preset or "changes" in user_settings else _choose(setup, user_settings)
+    choices = () if preset or "changes" in user_settings else _choose(setup, user_settings, chosen)
     choices = _with_demonstration_choice(choices, setup, user_settings)
     if choices:
         preset = preset | {key: value for choice in choices for key, value in choice.settings.items()}
@@ -207,8 +210,13 @@ def _build_setup(settings: Settings, diagnosis: EnvDiagnosis, env_probe: EnvProb
     )
 
 
-def _choose(setup: RunSetup, user_settings: Mapping[str, Any]) -> tuple[Choice, ...]:
+def _choose(
+    setup: RunSetup, user_settings: Mapping[str, Any], chosen: Mapping[str, Any] | None
+) -> tuple[Choice, ...]:
     """Probe the environment, and return the algorithm's choices for the settings that the user left out."""
+    if chosen is not None:
+        known = type(setup.settings).model_fields.keys() - user_settings.keys()
+        return tuple(Choice({key: chosen[key]}, "the run began with it") for key in chosen if key in known)
     choices_for = setup.algorithm.choices_for
     if choices_for is None or setup.env_factory.task.kind is not TaskKind.SINGLE_AGENT:
         return ()
@@ -217,7 +225,9 @@ def _choose(setup: RunSetup, user_settings: Mapping[str, Any]) -> tuple[Choice, 
         return ()
     # Settings that were chosen together may not suit one of the user's own, so the whole choice gives way.
     choices = choices_for(setup.env_spaces, profile)
-    return tuple(choice for choice in choices if choice.settings.keys().isdisjoint(user_settings))
+    return tuple(
+        choice for choice in choices if user_settings.keys().isdisjoint([*choice.settings, *choice.unless])
+    )
 
 
 def _with_demonstration_choice(

@@ -83,8 +83,15 @@ class DQN(BaseDQN):
     def _sample(self, size: int) -> ReplayBatch:
         settings, beta = self._settings, self._priority_beta
         if self.hindsight:
-            return self.hindsight.sample(size, self.rng, beta=beta)
-        return self.replay.sample(size, self.rng, n_step=settings.n_step, gamma=settings.gamma, beta=beta)
+            n_step, batch = 1, self.hindsight.sample(size, self.rng, beta=beta)
+        else:
+            n_step = settings.n_step
+            batch = self.replay.sample(size, self.rng, n_step=n_step, gamma=settings.gamma, beta=beta)
+        if not self.novelty:
+            return batch
+        slots, is_step = self.replay.sequences(batch.slot, n_step)  # [n_step, batch]
+        bonus = settings.gamma ** np.arange(n_step) @ (self.novelty.bonus(slots) * is_step)
+        return batch._replace(reward=batch.reward + self.policy.return_scale * bonus)
 
     def _learn(self, *, report: bool) -> UpdateReport | None:
         settings, policy = self._settings, self.policy

@@ -18,7 +18,17 @@ from whyrl.data.replay.buffer import ReplayBuffer
 from whyrl.data.replay.returns import ReturnScale
 from whyrl.nets.optimizer import Adam
 
-SAVED_NAMES = ("policy", "target", "replay", "optimizer", "rng", "returns", "novelty", "updates", "updates_due")
+SAVED_NAMES = (
+    "policy",
+    "target",
+    "replay",
+    "optimizer",
+    "rng",
+    "returns",
+    "novelty",
+    "updates",
+    "updates_due",
+)
 
 
 class BaseDQN(ABC):

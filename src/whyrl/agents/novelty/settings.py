@@ -7,6 +7,7 @@ from pydantic import Field
 
 from whyrl.config.base import Requirement, SettingsModel
 from whyrl.config.types import scheduled
+from whyrl.core.profile import Choice, EnvProfile
 from whyrl.core.schedules import Schedule
 from whyrl.core.spaces.env_spaces import Spaces
 
@@ -16,10 +17,16 @@ class NoveltySettings(SettingsModel):
 
     novelty: bool = Field(default=False, description="Add a bonus for reaching rarely seen observations.")
     novelty_weight: Annotated[Schedule, scheduled(0, 1e6)] = Field(
-        default=0.1, description="Weight of the novelty bonus, in units of normalised returns."
+        default=0.05, description="Weight of the novelty bonus, in units of normalised returns."
     )
 
     def requirements(self, env_spaces: Spaces) -> Iterator[Requirement]:
         """Yield the inherited requirements, and that of the bonus's weight."""
         yield from super().requirements(env_spaces)
         yield Requirement(("novelty_weight",), self.novelty, "novelty=true", "novelty")
+
+
+def choose_novelty(profile: EnvProfile) -> Iterator[Choice]:
+    """Yield the bonus if rewards are sparse, and there are different observations to count."""
+    if profile.is_sparse and (profile.obs != profile.obs[0]).any():
+        yield Choice({"novelty": True}, "random actions rarely meet a reward", unless=("demonstrations",))

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from whyrl.agents.algorithm import Algorithm
 from whyrl.agents.novelty.settings import NoveltySettings
+from whyrl.agents.ppo.choices import choices_for
 from whyrl.config.base import Requirement
 from whyrl.config.cost_settings import CostSettings
 from whyrl.config.demonstration_settings import DemonstrationSettings
@@ -118,4 +119,5 @@ ALGORITHM = Algorithm(
     "whyrl.agents.ppo.agent:PPO",
     "whyrl.agents.ppo.agent:make_policy",
     on_policy=True,
+    choices_for=choices_for,
 )

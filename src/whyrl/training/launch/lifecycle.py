@@ -54,7 +54,15 @@ def start_run(
         with folder.locked(), interrupts:
             folder.require_unused()
             baselines = setup.baselines and setup.baselines.to_json()
-            folder.create(setup.settings, name=name, baselines=baselines, **entries, **code_entries(setup))
+            chosen = [key for choice in setup.choices for key in choice.settings]
+            folder.create(
+                setup.settings,
+                name=name,
+                chosen=chosen,
+                baselines=baselines,
+                **entries,
+                **code_entries(setup),
+            )
             try:
                 return _train(setup, state, folder, interrupts, callbacks, progress, record_entries={})
             except InputError:

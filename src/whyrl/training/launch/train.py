@@ -126,7 +126,8 @@ def train(
     if not run_exists:
         folder.require_unused()
         require_writable(folder.path, is_folder=True)
-    setup = resolve_setup(user_settings, resuming=run_exists)
+    chosen = _chosen_settings(folder) if run_exists else None
+    setup = resolve_setup(user_settings, resuming=run_exists, chosen=chosen)
     if run_exists and (run := _resume_existing(folder, setup, user_settings, callback_list, progress)):
         return run
 
@@ -134,6 +135,13 @@ def train(
 
     name = run_name or folder.path.resolve().name
     return start_run(setup, folder, name=name, callbacks=callback_list, progress=progress)
+
+
+def _chosen_settings(folder: RunFolder) -> dict[str, Any]:
+    """Return the settings of the run in `folder` that were chosen by probing its environment."""
+    record = folder.read_record()
+    with reading(folder.run_json):
+        return {key: record["settings"][key] for key in record.get("chosen", ())}
 
 
 def _resume_existing(
