@@ -11,6 +11,7 @@ from whyrl.catalog.algorithms import ALGORITHMS
 RUNGS = {rung.env: rung for rung in LADDER}
 MAX_STEPS = max(rung.steps for rung in LADDER)
 STEP_FACTORS = {"causal-ppo": 2, "muzero": 4}  # A model has to be learned before its values can be right.
+ACTION_STEP_FACTORS = {"causal-ppo": 2, "muzero": 2}  # where only the actions are checked, not the values
 _COMMON = {
     "gamma": GAMMA,
     "num_envs": 8,
@@ -65,7 +66,8 @@ def train_on_probe(algorithm, env, *, env_args=None, **settings):
     if env is probes.CueInAnImage:
         settings |= {"learning_rate": 1e-3, "threads": 1}
     settings = PROBE_SETTINGS[algorithm] | settings
-    steps = min(RUNGS[env].steps * STEP_FACTORS.get(algorithm, 1), MAX_STEPS)
+    factors = STEP_FACTORS if RUNGS[env].values else ACTION_STEP_FACTORS
+    steps = min(RUNGS[env].steps * factors.get(algorithm, 1), MAX_STEPS)
     run = whyrl.train(
         algorithm, env, env_args=env_args, steps=steps, settings=settings, out="run", progress=False
     )
