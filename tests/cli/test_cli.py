@@ -189,15 +189,3 @@ def test_a_learning_rate_set_to_zero_freezes_the_weights_from_its_step():
     early, frozen = (whyrl.load(run).inspect([0, 1, 0, 1])["value"] for run in runs)
 
     assert early == frozen
-
-
-def test_the_readmes_examples_run(tmp_path):
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    readme = (ROOT / "README.md").read_text()
-    commands = re.findall(r"^whyrl (.*)", readme, re.MULTILINE)
-
-    assert len(commands) >= 4
-    for command in commands:
-        assert cli(*shlex.split(command, comments=True)).exit_code == 0, command
-    exec(re.search("```python\n(.*?)```", readme, re.DOTALL)[1], {})
-    assert record_of("runs/first")["mean_return"] >= 475

@@ -1,0 +1,106 @@
+"""The README and the manual: their examples run, their links lead somewhere, and the reference is current."""
+
+import importlib.util
+import os
+import re
+import shutil
+from functools import partial
+from pathlib import Path
+
+import manual
+import pytest
+import reference
+from helpers import ROOT, cli
+
+import whyrl
+from whyrl.training.loop import TrainingLoop
+
+QUICK_MODEL = {"steps": 1000, "model_updates": 5, "world_model": "dense"}
+QUICK_FLAGS = [f"--set={key}={value}" for key, value in QUICK_MODEL.items()]
+# Flags to add to the commands that begin with these words. A later flag overrides an earlier one.
+SHORTER = {
+    "eval": ["--episodes=2"],
+    "eval zoo:breakout": ["--max-episode-steps=30"],
+    "eval runs/breakout": ["--max-episode-steps=30"],
+    "explain runs/pole": QUICK_FLAGS,
+    "explain runs/breakout": ["--set=max_episode_steps=3"],
+    "train dqn atari:breakout": ["--set=max_episode_steps=30", "--set=buffer_size=5000"],
+    "tournament": ["--games=2"],
+    "discover": ["--steps=1000"],
+}
+
+
+@pytest.fixture
+def short_work(monkeypatch):
+    """End training after one rollout, and fit small world models. PPO on CartPole is quick as it is."""
+    on_rollout_end = TrainingLoop._on_rollout_end
+
+    def stop_after_one_rollout(loop):
+        on_rollout_end(loop)
+        settings = loop._state.settings
+        if (settings.algorithm, settings.env) != ("ppo", "cartpole"):
+            loop._callbacks.stop_requested = True
+
+    monkeypatch.setattr(TrainingLoop, "_on_rollout_end", stop_after_one_rollout)
+    monkeypatch.setattr(whyrl, "explain", partial(whyrl.explain, settings=QUICK_MODEL))
+
+
+def run_command(command):
+    if command.startswith("cd "):
+        os.chdir(command.removeprefix("cd "))
+    arguments = manual.whyrl_arguments(command)
+    if arguments is None or ("lunarlander" in command and not importlib.util.find_spec("Box2D")):
+        return
+    line = " ".join(arguments)
+    extra = [flag for start, flags in SHORTER.items() if line.startswith(start) for flag in flags]
+    result = cli(*arguments, *extra, typed="")
+    assert result.exit_code == 0, f"{command}\n{result.output}"
+
+
+@pytest.mark.parametrize("page", manual.PAGES, ids=lambda page: page.stem)
+@pytest.mark.usefixtures("short_work", "in_this_process")
+def test_the_examples_run(page):
+    shutil.copytree(ROOT / "examples", "examples")
+    namespace = {}
+
+    for block in manual.read_blocks(page):
+        if block.file_name:
+            Path(block.file_name).write_text(block.text)
+        if block.language == "python":
+            exec(block.text, namespace)
+        for command in block.commands:
+            run_command(command)
+
+
+@pytest.mark.parametrize("page", manual.PAGES, ids=lambda page: page.stem)
+def test_every_console_block_shows_its_output(page):
+    for block in manual.read_blocks(page):
+        if block.language == "console":
+            assert not block.text.splitlines()[-1].startswith("$ "), "Run scripts/manual.py."
+
+
+def anchors(page):
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    broken = []
+    for page in [*manual.PAGES, ROOT / "CHANGELOG.md", ROOT / "examples/tutorial/README.md"]:
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+
+    assert broken == []
+
+
+def test_the_quoted_loss_is_the_one_in_the_source():
+    (quoted,) = (block for block in manual.read_blocks(ROOT / "docs/algorithms.md") if block.language == "py")
+
+    assert quoted.text in (ROOT / "src/whyrl/agents/ppo/losses.py").read_text()
+
+
+def test_the_reference_is_current():
+    assert reference.PAGE.read_text() == reference.reference(), "Run scripts/reference.py."
