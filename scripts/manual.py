@@ -7,7 +7,8 @@ A page's examples run in order in one empty folder, with a copy of examples/ in 
 - `console`: commands that begin with "$ ", each followed by its output. This script runs them and rewrites
   the output, except where that is just "...". They must not depend on an `sh` block.
 - `sh`: commands whose output is not shown. They may take long, so only the tests run them, cut short.
-- `python`: code that shares one namespace with the page's other Python blocks.
+- `python`: code that shares one namespace with the page's other Python blocks. This script runs it only if a
+  `console` block follows at once, and the tests always do.
 - `py`: an excerpt of source code, which is not run.
 - `toml`, whose first line is a comment with a file name: a file that is written for later commands.
 """
@@ -74,6 +75,13 @@ def _scratch_folder() -> Iterator[None]:
         yield
 
 
+def _without_progress(output: str) -> str:
+    """Return a command's output without its progress lines, and with only its first and last evaluation."""
+    output = re.sub(r"^ *\d+%  .*\n", "", output, flags=re.MULTILINE)
+    evaluation = r" +evaluation at .*\n"
+    return re.sub(f"({evaluation})(?:{evaluation})+({evaluation})", r"\1      ...\n\2", output)
+
+
 def _run(command: str, folder: Path) -> str:
     """Return what a command prints on stdout, without this machine's paths."""
     if command.startswith("cd "):
@@ -82,7 +90,7 @@ def _run(command: str, folder: Path) -> str:
     result = subprocess.run(
         command, shell=True, check=True, text=True, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE
     )
-    lines = result.stdout.replace(f"{folder}{os.sep}", "").splitlines()
+    lines = _without_progress(result.stdout.replace(f"{folder}{os.sep}", "")).splitlines()
     if len(lines) > _MAX_OUTPUT_LINES:
         half = _MAX_OUTPUT_LINES // 2
         lines = [*lines[:half], "...", *lines[-half:]]
@@ -97,7 +105,7 @@ def refresh(page: Path) -> None:
         block = Block(*match.groups())
         if block.file_name:
             Path(block.file_name).write_text(block.text)
-        is_needed_later = "```console" in match.string[match.end() :]
+        is_needed_later = match.string[match.end() :].lstrip().startswith("```console")
         if block.language == "python" and is_needed_later:
             exec(block.text, namespace)
         if block.language != "console":
