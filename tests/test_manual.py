@@ -13,18 +13,25 @@ import reference
 from helpers import ROOT, cli
 
 import whyrl
+from whyrl.causal.discovery.discoverer import Discoverer
+from whyrl.causal.world_model.ensemble import WorldModelTrainer
+from whyrl.training import run_setup
 from whyrl.training.loop import TrainingLoop
 
-QUICK_MODEL = {"steps": 1000, "model_updates": 5, "world_model": "dense"}
-QUICK_FLAGS = [f"--set={key}={value}" for key, value in QUICK_MODEL.items()]
+QUICK_MODEL = {"steps": 1000, "model_updates": 5, "draws": 2}
+CARTPOLE_STEPS = 70_000  # the longest run that an example resumes
 # Flags to add to the commands that begin with these words. A later flag overrides an earlier one.
 SHORTER = {
     "eval": ["--episodes=2"],
     "eval zoo:breakout": ["--max-episode-steps=30"],
     "eval runs/breakout": ["--max-episode-steps=30"],
-    "explain runs/pole": QUICK_FLAGS,
+    "eval zoo:rps": ["--env-arg=throws=10"],
+    "explain runs/pole": [f"--set={key}={value}" for key, value in QUICK_MODEL.items()],
+    "explain runs/pole --html": ["--set=max_episode_steps=10"],
     "explain runs/breakout": ["--set=max_episode_steps=3"],
-    "train dqn atari:breakout": ["--set=max_episode_steps=30", "--set=buffer_size=5000"],
+    "train dqn atari:breakout": ["--set=max_episode_steps=30", "--set=buffer_size=5000", "--set=num_envs=2"],
+    "train attention-dqn rps": ["--env-arg=throws=10"],
+    "train-explain": ["--n-sample=1000"],
     "tournament": ["--games=2"],
     "discover": ["--steps=1000"],
 }
@@ -32,16 +39,33 @@ SHORTER = {
 
 @pytest.fixture
 def short_work(monkeypatch):
-    """End training after one rollout, and fit small world models. PPO on CartPole is quick as it is."""
-    on_rollout_end = TrainingLoop._on_rollout_end
+    """Make every kind of learning brief. Later examples need a good CartPole agent, which PPO soon finds."""
+    poll, on_rollout_end = TrainingLoop._poll, TrainingLoop._on_rollout_end
+    apply_user_settings, fit = run_setup._apply_user_settings, WorldModelTrainer.fit
 
-    def stop_after_one_rollout(loop):
-        on_rollout_end(loop)
-        settings = loop._state.settings
-        if (settings.algorithm, settings.env) != ("ppo", "cartpole"):
-            loop._callbacks.stop_requested = True
+    def then_stop(method):
+        def wrapped(loop):
+            method(loop)
+            settings, steps = loop._state.settings, loop._state.source.steps
+            is_needed = (settings.algorithm, settings.env) == ("ppo", "cartpole") and max(
+                settings.hidden
+            ) <= 64
+            loop._callbacks.stop_requested |= not is_needed or steps >= CARTPOLE_STEPS
 
-    monkeypatch.setattr(TrainingLoop, "_on_rollout_end", stop_after_one_rollout)
+        return wrapped
+
+    def with_quick_evaluation(base, user_settings, provisional):
+        quick = {"eval_episodes": 2, "opponents": ["random"], "simulations": 2, "play_simulations": 2}
+        own = {key: value for key, value in quick.items() if key in type(base).model_fields}
+        return apply_user_settings(type(base)(**base.to_dict() | own), user_settings, provisional)
+
+    monkeypatch.setattr(TrainingLoop, "_poll", then_stop(poll))
+    monkeypatch.setattr(TrainingLoop, "_on_rollout_end", then_stop(on_rollout_end))
+    monkeypatch.setattr(run_setup, "_apply_user_settings", with_quick_evaluation)
+    monkeypatch.setattr(Discoverer, "discover", lambda self, data, rng: self.prior_evidence())
+    monkeypatch.setattr(
+        WorldModelTrainer, "fit", lambda self, data, rng, **_: fit(self, data, rng, updates=2)
+    )
     monkeypatch.setattr(whyrl, "explain", partial(whyrl.explain, settings=QUICK_MODEL))
 
 
