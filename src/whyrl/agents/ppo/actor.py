@@ -1,4 +1,4 @@
-"""PPO's actors, which sample the actions of training."""
+"""PPO's actors, which run the network for the actions of training."""
 
 import numpy as np
 
@@ -10,25 +10,25 @@ from whyrl.core.state import stateful
 
 @stateful()
 class FeedForwardActor:
-    """Samples actions from a policy that needs only the current observation."""
+    """Runs a policy that needs only the current observation."""
 
     def __init__(self, policy: PPOPolicy) -> None:
         self._policy = policy
 
-    def act(self, view: View, rng: np.random.Generator) -> np.ndarray:
-        """Return a sampled action for each environment."""
-        return self._policy.distribution.sample(self._policy.action_scores(view.obs), view.legal, rng)
+    def output(self, view: View) -> np.ndarray:
+        """Return the parameters of each environment's action distribution."""
+        return self._policy.action_scores(view.obs)
 
 
 @stateful("rnn_state")
 class RecurrentActor:
-    """Samples actions from a recurrent policy, and carries its hidden state for each environment."""
+    """Runs a recurrent policy, and carries its hidden state for each environment."""
 
     def __init__(self, policy: RecurrentPPOPolicy, num_envs: int) -> None:
         self._policy = policy
         self.rnn_state = np.zeros((num_envs, policy.rnn_hidden_size), np.float32)
 
-    def act(self, view: View, rng: np.random.Generator) -> np.ndarray:
-        """Return a sampled action for each environment, and advance the hidden state."""
+    def output(self, view: View) -> np.ndarray:
+        """Return the parameters of each environment's action distribution, and advance the hidden state."""
         actor_output, _, self.rnn_state[:] = self._policy.step(view, self.rnn_state)
-        return self._policy.distribution.sample(actor_output, view.legal, rng)
+        return actor_output

@@ -19,6 +19,7 @@ from torch import Tensor
 from whyrl.agents.novelty.bonus import make_novelty_bonus
 from whyrl.agents.ppo.actor import FeedForwardActor, RecurrentActor
 from whyrl.agents.ppo.buffer import MinibatchSampler, RolloutBuffer
+from whyrl.agents.ppo.cost_limit import PPOCostLimit
 from whyrl.agents.ppo.hand_derived import PPOGradient
 from whyrl.agents.ppo.losses import Coefficients, approximate_kl, ppo_loss
 from whyrl.agents.ppo.policy import PPOPolicy
@@ -56,6 +57,7 @@ def make_policy(env_spaces: Spaces, settings: BasePPOSettings) -> PPOPolicy | Re
     "buffer",
     "updates_due",
     "kl_factor",
+    "cost_limit",
     "explained_variance",
     "imitation",
     order="sampler.order",
@@ -97,6 +99,9 @@ class PPO:
         self.updates_due = 0
         self.kl_factor = 1.0  # multiplies `kl_penalty`, and is adapted if there is a `kl_target`
         self.explained_variance = 0.0
+        self.cost_limit = settings.cost_limit and PPOCostLimit(
+            env_spaces, settings, policy.network.normalizer
+        )
 
     @property
     def rows_in_use(self) -> int:
@@ -126,7 +131,12 @@ class PPO:
 
     def act(self, view: View) -> np.ndarray:
         """Return an action sampled from the policy for each environment."""
-        return self.actor.act(view, self.rng)
+        output, distribution = self.actor.output(view), self.policy.distribution
+        action = distribution.sample(output, view.legal, self.rng)
+        if self.cost_limit:
+            measured = self.cost_limit.lagrangian.episodes.choose(view)
+            action[measured] = distribution.mode(output, view.legal)[measured]
+        return action
 
     def observe(self, rollout: Experience) -> None:
         """Compute the advantages and value targets of a rollout [time, num_envs], and fill the buffer."""
@@ -154,8 +164,12 @@ class PPO:
         value_target = value + advantage
         target_variance = value_target.var()
         self.explained_variance = float(1 - advantage.var() / target_variance) if target_variance > 0 else 0.0
+        if self.cost_limit:
+            advantage, is_deterministic = self.cost_limit.advantages(rollout, advantage)
         if settings.normalize_advantages and advantage.size > 1:
             advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+        if self.cost_limit:
+            advantage[is_deterministic] = 0  # A policy gradient needs sampled actions.
 
         buffer.obs[:], buffer.legal[:], buffer.action[:] = rows.obs, rows.legal, rows.action
         buffer.old_log_probability[:] = self._log_probabilities()
@@ -201,6 +215,8 @@ class PPO:
             max_norm=settings.max_grad_norm,
             report=report,
         )
+        if self.cost_limit:
+            self.cost_limit.update(batch.obs, rows.ravel(), self._learning_rate)
         self.updates_due -= 1
         if not self.updates_due and settings.kl_target is not None:
             self._adapt_kl_factor(settings.kl_target)
@@ -258,6 +274,8 @@ class PPO:
             scalars["kl_penalty"] = coefficients.kl_weight
         if self.novelty:
             scalars["novelty"] = self.novelty.mean
+        if self.cost_limit:
+            scalars |= self.cost_limit.lagrangian.metrics
         histograms = {
             "ratio": ratio,
             "value": value,

@@ -1,5 +1,7 @@
 """Running PPO's network over a stored rollout: each step alone, or in sequences for an RNN."""
 
+from collections.abc import Callable
+
 import numpy as np
 from torch import Tensor
 
@@ -22,10 +24,7 @@ class FeedForwardUnroller:
 
     def values(self, rollout: Experience) -> tuple[np.ndarray, np.ndarray]:
         """Return the values [time, num_envs] of the observations before and after each action."""
-        value = self._policy.value(rollout.flat().obs).reshape(rollout.reward.shape)
-        final_value, is_last = np.roll(value, -1, axis=0), _is_last_step(rollout)
-        final_value[is_last] = self._policy.value(rollout.final_obs[is_last])
-        return value, final_value
+        return values_before_and_after(self._policy.value, rollout)
 
     def actor_outputs(self, obs: np.ndarray) -> np.ndarray:
         """Return the actor's output for each row."""
@@ -83,6 +82,16 @@ class RecurrentUnroller:
         """Return the actor's and the critic's outputs, with gradients, for the `rows` [time, sequences]."""
         initial_state = self.rnn_states.reshape(-1, self.rnn_states.shape[2])[rows[0]]
         return self._policy.unroll(obs, initial_state, self.first.ravel()[rows], training=True)[:2]
+
+
+def values_before_and_after(
+    critic: Callable[[np.ndarray], np.ndarray], rollout: Experience
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return a feed-forward critic's values [time, num_envs] before and after each action."""
+    value = critic(rollout.flat().obs).reshape(rollout.reward.shape)
+    final_value, is_last = np.roll(value, -1, axis=0), _is_last_step(rollout)
+    final_value[is_last] = critic(rollout.final_obs[is_last])
+    return value, final_value
 
 
 def _is_last_step(rollout: Experience) -> np.ndarray:

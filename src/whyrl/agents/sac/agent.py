@@ -5,7 +5,8 @@ import torch
 from torch import Tensor
 
 from whyrl.agents.imitation import Imitation, ImitationBatch
-from whyrl.agents.sac.batch import ActorBatch, CriticsAt
+from whyrl.agents.sac.batch import ActorBatch, CriticsAt, QFunction
+from whyrl.agents.sac.cost_limit import MULTIPLIER_EVERY, SACCostLimit
 from whyrl.agents.sac.entropy_weight import EntropyWeight
 from whyrl.agents.sac.hand_derived import ActorGradient, CriticGradient
 from whyrl.agents.sac.losses import actor_loss, critic_loss, imitation_loss, sample_action, td_target
@@ -34,6 +35,7 @@ from whyrl.players.colored_noise import PinkNoise
     "critic_optimizer",
     "tuned_entropy_weight",
     "noise",
+    "cost_limit",
     "rng",
     "returns",
     "bounds",
@@ -70,6 +72,7 @@ class SAC:
         self.tuned_entropy_weight = EntropyWeight(
             settings.alpha0 * settings.value_scale * max(1 - settings.gamma, 1e-3)
         )
+        self.cost_limit = settings.cost_limit and SACCostLimit(env_spaces, settings, normalizer)
         self.noise = PinkNoise(settings.num_envs, self._action_size, settings.noise_timescale)
         self.rng = np.random.default_rng(derive_seed(settings.seed, "agent"))
         self.returns = ReturnScale(settings.num_envs)
@@ -101,7 +104,11 @@ class SAC:
         """Return an action sampled from the actor for each environment."""
         assert view.elapsed is not None
         mean, std = mean_and_std(self.actor.infer("actor", view.obs))
-        return ACTION_STRETCH * np.tanh(mean + std * self.noise.sample(self.rng, view.elapsed))
+        action = ACTION_STRETCH * np.tanh(mean + std * self.noise.sample(self.rng, view.elapsed))
+        if self.cost_limit:
+            measured = self.cost_limit.lagrangian.episodes.choose(view)
+            action[measured] = self.policy.act(view)[measured]
+        return action
 
     def observe(self, rollout: Experience) -> None:
         """Add a rollout [time, num_envs] to the replay buffer and to the running statistics."""
@@ -110,6 +117,8 @@ class SAC:
         slots = self.replay.add(rollout)
         if self.hindsight:
             self.hindsight.add(rollout, slots)
+        if self.cost_limit:
+            self.cost_limit.observe(rollout)
         if self.replay.added >= settings.learning_starts:
             # Counting from the start of the run carries over the fractions of an update.
             steps_before = self.replay.added - rollout.first.size
@@ -145,13 +154,17 @@ class SAC:
             report=report,
         )
         self.target_critics.average_weights(self.policy.critics, settings.tau)
+        if self.cost_limit and self.replay.added:  # The scale of the cost is unknown during pretraining.
+            self.cost_limit.update_critic(batch, next_sample.action, self._learning_rate)
+            if self.updates % MULTIPLIER_EVERY == 0:
+                self.cost_limit.update_multiplier(self.actor, self.policy.critics, batch.obs, noise)
         self.updates += 1
         self.updates_due -= 1
         entropy = -float(next_sample.log_probability.mean())
         if self.updates % settings.policy_delay == 0:
             self._actor_minimizer.step(
                 batch.obs,
-                ActorBatch(CriticsAt(self.policy.critics, batch.obs), noise[1], self._alpha),
+                ActorBatch(self._q_function(batch.obs), noise[1], self._alpha),
                 learning_rate=self._learning_rate,
                 max_norm=settings.max_grad_norm,
                 report=False,
@@ -188,6 +201,11 @@ class SAC:
             return self.hindsight.sample(size, self.rng, beta=0.0)
         return self.replay.sample(size, self.rng, n_step=settings.n_step, gamma=settings.gamma, beta=0.0)
 
+    def _q_function(self, obs: np.ndarray) -> QFunction:
+        """Return what the actor maximises in the states `obs`."""
+        q_function = CriticsAt(self.policy.critics, obs)
+        return self.cost_limit.objective(q_function, obs) if self.cost_limit else q_function
+
     def _target(self, batch: ReplayBatch, next_sample: SquashedSample) -> np.ndarray:
         scale, is_soft = self.policy.return_scale, self._settings.entropy_in_target
         target = td_target(
@@ -221,6 +239,8 @@ class SAC:
             "gradient_norm": result.gradient_norm,
             "replay_size": self.replay.rows_in_use,
         }
+        if self.cost_limit:
+            scalars |= self.cost_limit.lagrangian.metrics
         return UpdateReport(
             scalars, result.terms, {"q": q, "td_target": target, **dict(self.actor.histograms())}
         )

@@ -26,6 +26,7 @@ class ReplayBatch(NamedTuple):
     next_obs: np.ndarray  # [batch, obs_size] after those steps
     next_legal: np.ndarray  # [batch, mask_size]
     weight: np.ndarray  # [batch] importance-sampling weights
+    outcomes: np.ndarray  # [batch, outcomes] each summed as the reward is
 
 
 @njit(
@@ -147,7 +148,8 @@ class ReplayBuffer:
         reward, discount, last = self.n_step_returns(slots, n_step=n_step, gamma=gamma)
         obs, action = self.obs(slots), self.table.action.take(slots, 0)
         next_obs, next_legal = self.final_obs(last), self.table.final_legal.take(last, 0)
-        return ReplayBatch(slots, obs, action, reward, discount, next_obs, next_legal, weight)
+        outcomes = self._n_step_outcomes(slots, n_step, gamma)
+        return ReplayBatch(slots, obs, action, reward, discount, next_obs, next_legal, weight, outcomes)
 
     def obs(self, slots: np.ndarray) -> np.ndarray:
         """Return the observations that were acted on at `slots`."""
@@ -228,6 +230,13 @@ class ReplayBuffer:
             self.priorities.set(
                 slots, (np.abs(td_error, dtype=np.float64) + self._priority_epsilon) ** self._alpha
             )
+
+    def _n_step_outcomes(self, slots: np.ndarray, n_step: int, gamma: float) -> np.ndarray:
+        if not self.table.outcomes.size:
+            return np.empty((len(slots), 0))
+        sequences, is_real = self.sequences(slots, n_step)
+        discounts = is_real * gamma ** np.arange(n_step)[:, None]
+        return (discounts[:, :, None] * self.table.outcomes.take(sequences, 0)).sum(0)
 
     def _unpacked(self, obs: np.ndarray) -> np.ndarray:
         return self._packing.unpack(obs) if self._packing else obs

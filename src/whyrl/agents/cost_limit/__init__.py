@@ -1,0 +1,1 @@
+"""What PPO and SAC share in order to learn under a limit on a cost."""
