@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from pydantic import Field
 
 from whyrl.algorithm_api import (
     ILLEGAL_LOGIT,
@@ -33,7 +34,7 @@ from whyrl.algorithm_api import (
 class ReinforceSettings(Settings):
     """The common settings, and one of its own. Change it with --set baseline=false."""
 
-    baseline: bool = True  # Subtract the mean return of the environments at each time step.
+    baseline: bool = Field(default=True, description="Subtract the environments' mean return at each step.")
 
 
 @stateful("network")  # What a policy file holds.

@@ -22,7 +22,7 @@ from whyrl.core.seeding import derive_seed
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.spaces.sampling import masked_argmax, masked_sample, masked_softmax
 from whyrl.core.state import stateful
-from whyrl.data.replay.buffer import ReplayBuffer
+from whyrl.data.replay.buffer import ReplayBatch, ReplayBuffer
 from whyrl.data.replay.returns import generalized_advantages
 from whyrl.nets.distributions import ILLEGAL_LOGIT
 from whyrl.nets.network import Head, Network
@@ -38,6 +38,7 @@ __all__ = [
     "Network",
     "Policy",
     "Progress",
+    "ReplayBatch",
     "ReplayBuffer",
     "Schedule",
     "Settings",

@@ -1,11 +1,14 @@
 """Validation of settings, their layers, and schedules."""
 
+from typing import Annotated
+
 import numpy as np
 import pytest
 from helpers import assert_same_state, cli_json, metrics_of, record_of, tiny_flags, train_tiny
 from sample_envs import Walk
 
 import whyrl
+from whyrl.algorithm_api import Schedule, Settings, scheduled
 from whyrl.catalog.algorithms import ALGORITHMS
 from whyrl.catalog.environments import ENVIRONMENTS
 from whyrl.config.env_settings import EnvSettings
@@ -178,6 +181,15 @@ def test_presets_are_valid_and_every_schedule_is_live(algorithm):
     assert {
         key for key, field in settings_class.model_fields.items() if "parse_schedule" in repr(field)
     } <= set(settings_class.LIVE)
+
+
+def test_a_schedule_that_a_users_settings_add_is_live():
+    class Mine(Settings):
+        epsilon: Annotated[Schedule, scheduled(0, 1)] = 0.1
+        noise: Annotated[Schedule, scheduled(0, 1)] | None = None
+        width: int = 3
+
+    assert Mine.LIVE == ("learning_rate", "epsilon", "noise")
 
 
 def test_schedules_follow_steps_or_else_the_clock():

@@ -10,7 +10,7 @@ from whyrl.config.env_settings import EnvSettings
 from whyrl.config.network_settings import NetworkSettings
 from whyrl.config.player_names import normalize_baseline_name
 from whyrl.config.run_settings import LiveChange, RunSettings
-from whyrl.config.types import Float, Int, scheduled, split_commas
+from whyrl.config.types import Float, Int, is_schedule, scheduled, split_commas
 from whyrl.core.schedules import Schedule
 from whyrl.core.spaces.env_spaces import Spaces
 
@@ -22,7 +22,7 @@ class Settings(NetworkSettings, EnvSettings, RunSettings):
     """
 
     LIVE: ClassVar[tuple[str, ...]] = ("learning_rate",)
-    """The settings that `whyrl set` may change during a run. It must include every schedule."""
+    """The settings that `whyrl set` may change during a run. Every schedule is added to it."""
 
     ARCHITECTURE: ClassVar[tuple[str, ...]] = (
         *("frame_stack", "image_layout", "max_items", "action_grid"),
@@ -66,6 +66,12 @@ class Settings(NetworkSettings, EnvSettings, RunSettings):
     terminal_on_life_loss: bool = Field(
         default=False, description="In Atari, treat the loss of a life as terminal for learning."
     )
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        # Extending a run rewrites its schedules as live changes.
+        schedules = (name for name, field in cls.model_fields.items() if is_schedule(field))
+        cls.LIVE = tuple(dict.fromkeys((*cls.LIVE, *schedules)))
 
     @property
     def is_recurrent(self) -> bool:

@@ -1,9 +1,10 @@
 """Pydantic types for values as people type them: "1e6", "64,64", or a schedule."""
 
 from functools import cache, partial
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
 
 from whyrl.core.errors import InputError, short_repr
 from whyrl.core.schedules import parse_schedule
@@ -43,9 +44,21 @@ def _int_adapter(minimum: int, maximum: int | None) -> TypeAdapter[int]:
 def scheduled(low: float, high: float) -> BeforeValidator:
     """Return the validator of a `Schedule` whose values lie between `low` and `high`.
 
-    Declare a setting with it as `Annotated[Schedule, scheduled(0, 1)]`, and add its name to `LIVE`.
+    Declare a setting with it as `Annotated[Schedule, scheduled(0, 1)]`. Its value is a number, or a tuple of
+    `(position, value)` points, and `value_at` reads it.
     """
     return BeforeValidator(partial(parse_schedule, low=low, high=high))
+
+
+def is_schedule(field: FieldInfo) -> bool:
+    """Return whether a setting is declared with `scheduled`."""
+
+    def holds_validator(part: Any) -> bool:
+        if isinstance(part, BeforeValidator):
+            return isinstance(part.func, partial) and part.func.func is parse_schedule
+        return any(map(holds_validator, get_args(part)))
+
+    return any(map(holds_validator, (field.annotation, *field.metadata)))
 
 
 def split_commas(value: Any) -> Any:

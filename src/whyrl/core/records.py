@@ -56,21 +56,18 @@ class Step(NamedTuple):
 
 
 class Experience(NamedTuple):
-    """Transitions, with the fields of `Step`.
+    """Transitions. A rollout has the leading axes [time, num_envs], and a replay buffer's table has one."""
 
-    A rollout has the leading axes [time, num_envs]. A replay buffer's table has one leading axis.
-    """
-
-    first: np.ndarray  # bool: this step does not continue the same environment's previous one
-    obs: np.ndarray
-    legal: np.ndarray
-    action: np.ndarray
-    reward: np.ndarray
-    terminated: np.ndarray
-    final_obs: np.ndarray
-    final_legal: np.ndarray
-    turn_passes: np.ndarray
-    outcomes: np.ndarray
+    first: np.ndarray  # bool: this step begins an episode
+    obs: np.ndarray  # [..., observation size] the observation that was acted on
+    legal: np.ndarray  # [..., mask size] bool: its action mask
+    action: np.ndarray  # [..., action width] indices from 0, then continuous entries scaled to [-1, 1]
+    reward: np.ndarray  # float64
+    terminated: np.ndarray  # bool: it led to a terminal state. A time limit shows only as the next `first`.
+    final_obs: np.ndarray  # [..., observation size] the next observation, before any reset
+    final_legal: np.ndarray  # [..., mask size] bool: the next observation's action mask
+    turn_passes: np.ndarray  # bool, in a game: `final_obs` is the other player's
+    outcomes: np.ndarray  # [..., outcomes] float64: the values of `info` that `Spaces.outcomes` names
 
     def flat(self) -> "Experience":
         """Return a rollout with the one leading axis [time * num_envs], sharing its memory."""

@@ -14,7 +14,7 @@ from whyrl.core.records import View
 from whyrl.core.rules import PlanningState, Rules
 from whyrl.evaluation.setup import EvalSetup
 from whyrl.explanations.actions import NamedActions
-from whyrl.explanations.horizons import effective_horizon
+from whyrl.explanations.horizons import discount_cutoff_steps
 from whyrl.explanations.settings import DEFAULT_GAMMA, ExplainSettings
 from whyrl.players.function_policy import FunctionPolicy
 from whyrl.runs.trained_agent import TrainedAgent, saved_policy_of
@@ -63,9 +63,9 @@ class ExplainContext:
         """Whether the policy searches from snapshots of the real environment, which imagined states lack."""
         return self.search_rules is not None and self.env_factory.rules is not None
 
-    def effective_horizon(self, min_steps: int) -> float:
+    def discount_cutoff_steps(self, min_steps: int) -> float:
         """Return the number of steps after which the discount is negligible, and at least `min_steps`."""
-        return effective_horizon(self.gamma, min_steps)
+        return discount_cutoff_steps(self.gamma, min_steps)
 
     def imagined_view(self, obs: np.ndarray, legal: np.ndarray) -> View:
         """Return the policy's input for a batch of observations that need not have really occurred."""

@@ -11,7 +11,7 @@ MAX_STEPS = MAX_EPISODE_STEPS  # applies both before the explained step, and to 
 _NEGLIGIBLE_DISCOUNT = 1e-4
 
 
-def effective_horizon(gamma: float, min_steps: int) -> float:
+def discount_cutoff_steps(gamma: float, min_steps: int) -> float:
     """Return the number of steps after which `gamma ** steps` is negligible. It is infinite for gamma = 1."""
     if gamma == 0:
         return min_steps

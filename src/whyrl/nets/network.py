@@ -52,7 +52,7 @@ class Network:
         encoder: Replaces the encoder that the settings describe.
         parts: Further modules that are trained and saved with the rest, but are called by their owner.
         free_parameters: The initial values of parameters that belong to no layer, such as `log_std`.
-        normalizer: Another network's normaliser to share, as a target network does.
+        normalizer: Another network's `normalizer`, to share its statistics as a target network does.
     """
 
     def __init__(

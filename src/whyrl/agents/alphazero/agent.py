@@ -46,7 +46,7 @@ class AlphaZero:
         self._settings, self._rules = settings, rules
         self.buffer = SearchReplayBuffer(env_spaces, settings)
         self._replay = self.buffer.replay
-        policy_settings = settings.with_training_budget()
+        policy_settings = settings.with_training_simulations()
         self.policy = AlphaZeroPolicy(env_spaces, policy_settings)
         self.challenger = AlphaZeroPolicy(env_spaces, policy_settings) if settings.gate_every else None
         self._learner = self.challenger or self.policy

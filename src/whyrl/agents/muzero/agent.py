@@ -51,8 +51,10 @@ class MuZero:
         )
         self.buffer = SearchReplayBuffer(env_spaces, settings)
         self._replay = self.buffer.replay
-        self.policy = MuZeroPolicy(env_spaces, settings.with_training_budget())
-        self.target = MuZeroPolicy(env_spaces, settings.with_training_budget())  # gives the bootstrap values
+        self.policy = MuZeroPolicy(env_spaces, settings.with_training_simulations())
+        self.target = MuZeroPolicy(
+            env_spaces, settings.with_training_simulations()
+        )  # gives the bootstrap values
         self.optimizer = Adam(self.policy.network, epsilon=1e-6, weight_decay=settings.weight_decay)
         self.explorer = EpsilonGreedy(
             env_spaces.actions, num_envs=settings.num_envs, max_repeat=settings.exploration_repeat
@@ -102,7 +104,7 @@ class MuZero:
         """Take one gradient step on sampled sequences, and return its metrics if `report` is set."""
         settings, policy = self._settings, self.policy
         if self.updates % settings.target_update_every == 0:
-            restore(self.target, capture(policy))
+            restore(self.target, capture(policy))  # a hard update of the target network
         slots, importance_weight = self._replay.sample_slots(
             settings.batch_size, self.rng, beta=self._priority_beta
         )

@@ -188,7 +188,7 @@ class MuZeroPolicy:
     def latent_step(self, latent: np.ndarray, action: np.ndarray) -> dict[str, np.ndarray]:
         """Return the numeric outputs of `trace_step` as a search computes them, to verify an export."""
         networks = self.latent_networks
-        next_latent, reward, _ = networks.step(np.ascontiguousarray(latent), action)
+        next_latent, reward, _turn_passes = networks.step(np.ascontiguousarray(latent), action)
         logits, value = networks.predict(next_latent)
         scale = self.return_scale
         return {

@@ -66,7 +66,7 @@ class RecurrentPPOPolicy:
         return {
             "value": float(value[0, 0] * self.return_scale),
             **self._distribution.describe(actor_output, view.legal),
-            "choice": self._distribution.mode(actor_output, view.legal),
+            "choice": self._distribution.mode(actor_output, view.legal),  # what `act` would return
         }
 
     def action_scores(self, obs: np.ndarray) -> np.ndarray:

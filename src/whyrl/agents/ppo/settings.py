@@ -22,7 +22,6 @@ class BasePPOSettings(Settings):
         "ent_coef": "entropy_weight",
         "entropy": "entropy_weight",
         "vf_coef": "value_weight",
-        "target_kl": "kl_target",
     }
 
     epochs: Int = Field(default=8, ge=1, le=1000, description="Passes over each rollout.")

@@ -175,7 +175,7 @@ class SearchSettings(GameSettings):
             gumbel_c_scale=self.gumbel_c_scale,
         )
 
-    def with_training_budget(self) -> Self:
+    def with_training_simulations(self) -> Self:
         """Return the settings of the policy in training, which is evaluated with only `simulations`."""
         return self.model_copy(update={"play_simulations": self.simulations})
 

@@ -114,7 +114,7 @@ def _describe_chain(answer: WorldModelAnswer) -> list[str]:
         if node.kind == "state" and node.step == 0 and node.variable not in directly_changed
     ]
     if conditions:
-        sentences.append(f"That effect depends on {join_words(conditions)}.")
+        sentences.append(f"Those variables also depend on {join_words(conditions)}.")
 
     last_nodes = {node.variable: node for node in changed if node.variable not in directly_changed}
     for name, node in last_nodes.items():

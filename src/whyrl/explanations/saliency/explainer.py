@@ -30,7 +30,7 @@ from whyrl.explanations.answers import (
     Verdict,
 )
 from whyrl.explanations.explainer import episode_title, replay_frames, require_step
-from whyrl.explanations.horizons import MAX_STEPS, effective_horizon, max_steps_to_play
+from whyrl.explanations.horizons import MAX_STEPS, discount_cutoff_steps, max_steps_to_play
 from whyrl.explanations.render import text
 from whyrl.explanations.saliency.answer import SaliencyAnswer
 from whyrl.explanations.saliency.perturbation import image_saliency, vector_saliency
@@ -58,7 +58,7 @@ class SaliencyExplainer:
         self._layout, self._actions = eval_setup.env_spaces.observations, NamedActions.from_setup(eval_setup)
         self._is_recurrent = agent.settings.is_recurrent
         self._gamma = agent.settings.gamma if settings.gamma is None else settings.gamma
-        self._effective_horizon = effective_horizon(self._gamma, question.horizon)
+        self._effective_horizon = discount_cutoff_steps(self._gamma, question.horizon)
         time_limit = eval_setup.env_factory.max_episode_steps
         self._max_episode_steps = max_steps_to_play(time_limit, question.step, self._effective_horizon)
         self.title, self.page_note = episode_title(eval_setup), ""

@@ -4,7 +4,8 @@ The chain follows the real episode, with the later actions fixed as they were ta
 the change that the world model predicts in its child when only its parent takes its counterfactual value.
 
 The model's inputs are the state variables and then the action variables. Its outputs are the next state and
-then the outcomes, such as a learned reward. A *column* indexes the inputs followed by the outputs.
+then the outcomes, such as a learned reward. A *column* indexes the inputs followed by the outputs. A *rule*
+is a reward term or the condition for termination, whether it is declared or learned.
 """
 
 from collections.abc import Callable, Collection
@@ -25,7 +26,7 @@ PredictFn = Callable[[int, np.ndarray], Prediction]
 """Maps the number of steps since the decision, and inputs [batch, inputs], to the model's prediction."""
 
 
-class TraceNode(NamedTuple):
+class IndexedNode(NamedTuple):
     """One variable at one step after the decision."""
 
     step: int
@@ -38,23 +39,23 @@ class TraceNode(NamedTuple):
         return self.kind in ("reward", "ending")
 
 
-class TraceLink(NamedTuple):
+class IndexedLink(NamedTuple):
     """The effect of one node on another."""
 
-    parent: TraceNode
-    child: TraceNode
+    parent: IndexedNode
+    child: IndexedNode
     effect: float | None  # None where the steps between the two are left out
     attention: float | None = None
 
 
-class Trace(NamedTuple):
+class IndexedChain(NamedTuple):
     """A causal chain whose variables are still indices. `to_chain` names them."""
 
-    links: list[TraceLink]
-    values: dict[TraceNode, tuple[float, float]]  # the actual value and the counterfactual one
+    links: list[IndexedLink]
+    values: dict[IndexedNode, tuple[float, float]]  # the actual value and the counterfactual one
 
     @property
-    def nodes(self) -> list[TraceNode]:
+    def nodes(self) -> list[IndexedNode]:
         """The nodes that some link touches, in order of time."""
         linked = {node for link in self.links for node in (link.parent, link.child)}
         return sorted(linked, key=lambda node: (node.step, _KIND_ORDER.index(node.kind), node.column))
@@ -64,7 +65,7 @@ class Trace(NamedTuple):
         """Whether the chain leads to a reward or to termination."""
         return any(link.child.is_target for link in self.links)
 
-    def minimal(self) -> "Trace":
+    def minimal(self) -> "IndexedChain":
         """Return the minimally complete explanation of Madumal et al. (2020).
 
         It keeps the start, the action's direct effects, the rewards and their direct causes. A path through
@@ -74,7 +75,7 @@ class Trace(NamedTuple):
         retained = {node for node in self.nodes if node.step == 0 or node not in parents}
         retained |= {link.child for link in self.links if link.parent.kind == "action"}
         retained |= {link.parent for link in self.links if link.child.is_target}
-        links: dict[tuple[TraceNode, TraceNode], TraceLink] = {}
+        links: dict[tuple[IndexedNode, IndexedNode], IndexedLink] = {}
         retained_ancestors = {node: {node} for node in retained}
         for link in sorted(self.links, key=lambda link: link.child.step):
             if link.child not in retained:
@@ -83,8 +84,8 @@ class Trace(NamedTuple):
                 links[link.parent, link.child] = link
             else:
                 for ancestor in sorted(retained_ancestors[link.parent]):
-                    links.setdefault((ancestor, link.child), TraceLink(ancestor, link.child, None))
-        return Trace(list(links.values()), self.values)
+                    links.setdefault((ancestor, link.child), IndexedLink(ancestor, link.child, None))
+        return IndexedChain(list(links.values()), self.values)
 
     def to_chain(self, variables: Factorisation) -> Chain:
         """Return the chain with the names and value types that the environment declares."""
@@ -95,7 +96,7 @@ class Trace(NamedTuple):
             [Link(index[link.parent], index[link.child], link.effect, link.attention) for link in self.links],
         )
 
-    def _named(self, node: TraceNode, variables: Factorisation) -> Node:
+    def _named(self, node: IndexedNode, variables: Factorisation) -> Node:
         values: list[Value] = [float(value) for value in self.values[node]]
         if node.kind == "ending":
             name = _TERMINATION_NAME
@@ -134,9 +135,9 @@ class ChainTracer:
         self._categorical = np.flatnonzero([variable.num_classes for variable in schema.outputs])
         self._is_integer = np.array([variable.kind == "integer" for variable in schema.outputs])
         # In a deterministic environment, an integer changes by a whole unit or not at all.
-        self._has_whole_changes = self._is_integer & (not is_stochastic)
+        self._changes_by_integers = self._is_integer & (not is_stochastic)
         self._min_effect = np.maximum(
-            _MIN_EFFECT * model.target_std, np.where(self._has_whole_changes, 0.5, 1e-12)
+            _MIN_EFFECT * model.target_std, np.where(self._changes_by_integers, 0.5, 1e-12)
         )
         rules = (*variables.reward_terms, variables.termination_rule)
         self._learned_targets = {self._output_of(rule) for rule in rules if rule.is_learned}
@@ -148,14 +149,14 @@ class ChainTracer:
         *,
         threshold: float,
         reward_terms: Collection[int] | None = None,
-    ) -> Trace:
+    ) -> IndexedChain:
         """Return the chain along the `real` steps, had the first action had the values `alternative`.
 
         A link is kept if it carries `threshold` of the total effect on its child. The chain leads to the
         given `reward_terms`, or by default to all of them and to termination.
         """
         num_states, num_inputs, targets = self._num_states, self._num_inputs, self._targets(reward_terms)
-        trace, target_links = Trace([], {}), list[TraceLink]()
+        trace, target_links = IndexedChain([], {}), list[IndexedLink]()
         attention = self._model.attention(real.inputs) if self._model.has_attention else None
         counterfactual = np.concatenate((real.inputs[0, :num_states], alternative))
         inputs = _Columns(real.inputs[0], counterfactual, (counterfactual != real.inputs[0]).astype(float))
@@ -171,18 +172,18 @@ class ChainTracer:
                 # All the action variables share one attention weight, which follows those of the states.
                 weight = None if attention is None else float(attention[step, child, min(parent, num_states)])
                 effect = float(effects[parent, child])
-                trace.links.append(TraceLink(nodes[parent], nodes[num_inputs + child], effect, weight))
+                trace.links.append(IndexedLink(nodes[parent], nodes[num_inputs + child], effect, weight))
             for kind, index, rule in targets:
-                target = TraceNode(step + 1, kind, index)
+                target = IndexedNode(step + 1, kind, index)
                 target_effects, trace.values[target] = self._effects_on_target(rule, columns, effects)
                 target_links += [
-                    TraceLink(nodes[column], target, effect) for column, effect in target_effects.items()
+                    IndexedLink(nodes[column], target, effect) for column, effect in target_effects.items()
                 ]
             if step + 1 < len(real.inputs):
                 inputs = self._next_inputs(outputs, real.inputs[step + 1])
         target_links = _prune_target_links(target_links, threshold)
-        goals = {link.child for link in target_links} or self._may_lead_to(targets, trace.links)
-        return Trace(_links_leading_to(goals, trace.links + target_links), trace.values)
+        goals = {link.child for link in target_links} or self._ancestors_of_targets(targets, trace.links)
+        return IndexedChain(_links_leading_to(goals, trace.links + target_links), trace.values)
 
     def _targets(self, reward_terms: Collection[int] | None) -> list[tuple[str, int, BoundRule]]:
         """Return the kind, the index and the rule of each target that the chain should lead to."""
@@ -225,7 +226,7 @@ class ChainTracer:
         change = (expected[:, 0] - expected[:, 1]).mean(0) + effects[~is_likely].sum(0)
         outputs = _Columns(
             actual_outputs,
-            actual_outputs - np.where(self._has_whole_changes, change.round(), change),
+            actual_outputs - np.where(self._changes_by_integers, change.round(), change),
             np.ones(len(actual_outputs)),
         )
         class_probabilities = prediction.probabilities.mean(0)
@@ -308,9 +309,9 @@ class ChainTracer:
         counterfactual_value = values[1] - parent_effects[probability[parents] < 0.5].sum()
         return dict(zip(parents, parent_effects.tolist(), strict=True)), (values[0], counterfactual_value)
 
-    def _may_lead_to(
-        self, targets: list[tuple[str, int, BoundRule]], links: list[TraceLink]
-    ) -> set[TraceNode]:
+    def _ancestors_of_targets(
+        self, targets: list[tuple[str, int, BoundRule]], links: list[IndexedLink]
+    ) -> set[IndexedNode]:
         """Return the changed nodes that are ancestors of a target in the causal graph."""
         num_states, num_inputs = self._num_states, self._num_inputs
         is_ancestor = np.zeros(len(self._model.edges), bool)  # [outputs]
@@ -325,11 +326,11 @@ class ChainTracer:
         has_rewards = bool(self._variables.reward_terms)
         return {link.child for link in links if is_ancestor[link.child.column] or not has_rewards}
 
-    def _node(self, step: int, column: int) -> TraceNode:
+    def _node(self, step: int, column: int) -> IndexedNode:
         if column < self._num_inputs:
-            return TraceNode(step, "state" if column < self._num_states else "action", column)
+            return IndexedNode(step, "state" if column < self._num_states else "action", column)
         output = column - self._num_inputs
-        return TraceNode(step + 1, "state" if output < self._num_states else "outcome", output)
+        return IndexedNode(step + 1, "state" if output < self._num_states else "outcome", output)
 
     def _output_of(self, learned_rule: BoundRule) -> int:
         """Return the index of the model's output that predicts a learned reward or termination."""
@@ -342,7 +343,7 @@ def _consensus(effects: np.ndarray) -> np.ndarray:
     return np.where(np.abs(mean) >= effects.std(0), mean, 0)
 
 
-def _prune_target_links(target_links: list[TraceLink], threshold: float) -> list[TraceLink]:
+def _prune_target_links(target_links: list[IndexedLink], threshold: float) -> list[IndexedLink]:
     """Keep the links whose effect is at least `threshold` of the largest on a target of the same kind.
 
     A limit that is not crossed within the horizon has no effect, yet avoiding it may be what the action is
@@ -360,7 +361,7 @@ def _prune_target_links(target_links: list[TraceLink], threshold: float) -> list
     return pruned
 
 
-def _links_leading_to(goals: set[TraceNode], links: list[TraceLink]) -> list[TraceLink]:
+def _links_leading_to(goals: set[IndexedNode], links: list[IndexedLink]) -> list[IndexedLink]:
     """Return the links that lie on a path to one of the `goals`."""
     needed = set(goals)
     for link in sorted(links, key=lambda link: (link.child.step, link.child.is_target), reverse=True):

@@ -22,8 +22,9 @@ from whyrl.explanations.world_model.answer import (
 
 _Z_90 = 1.645  # standard errors on each side of a 90% interval
 
-# Errors that do not average out over rollouts, as tuned on LunarLander. A fraction of the noise is hidden
-# state that stays fixed, such as the terrain. And all members share a bias, as a fraction of the gap.
+# Errors that do not average out over rollouts, as tuned on LunarLander. Part of the predicted variance
+# comes from unobserved state that stays fixed, such as the terrain. All ensemble members also share a bias,
+# which is a fraction of the gap.
 _HIDDEN_STATE_FRACTION, _SHARED_BIAS = 0.15, 0.1
 
 # The fraction of rollouts that is trimmed from each side in a deterministic environment. Noise that is

@@ -12,7 +12,8 @@ from whyrl.explanations.world_model.fitting.fitted_model import FittedModel
 from whyrl.explanations.world_model.forecaster.history import MAX_COUNTED_STEPS, HistoryFeatures
 from whyrl.explanations.world_model.forecaster.model import ENSEMBLE_SIZE, Forecaster
 
-# The n of each n-step return. A small n blurs a nearby termination, and with a large n errors compound.
+# The n of each n-step return. A small n relies on Q-values, which are inaccurate near termination, and with a
+# large n the model's errors compound.
 _BOOTSTRAP_STEPS = (1, 2, 4, 8, 16, 32)
 FORECASTER_STEPS = _BOOTSTRAP_STEPS[-1] + 1
 
@@ -40,7 +41,8 @@ class Dynamics(Protocol):
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return outputs [rows, outputs], and the probabilities [rows, flags] of the terminal flags.
 
-        Rows with the same member and sample get the same noise.
+        A terminal flag is a boolean output that ends an episode. Rows with the same member and sample get the
+        same noise.
         """
 
     def observe(

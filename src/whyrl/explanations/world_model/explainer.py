@@ -24,7 +24,7 @@ from whyrl.explanations.simulator.inspection import PolicyOutputs, policy_output
 from whyrl.explanations.simulator.intervention import search_shares_env
 from whyrl.explanations.simulator.noise import NoiseSeeds
 from whyrl.explanations.world_model.answer import Reliability, WorldModelAnswer
-from whyrl.explanations.world_model.chain import ChainTracer, Trace
+from whyrl.explanations.world_model.chain import ChainTracer, IndexedChain
 from whyrl.explanations.world_model.fitting.cache import ModelCache
 from whyrl.explanations.world_model.importance import estimate_importance, scored_steps
 from whyrl.explanations.world_model.reliability import NoveltyDetector, episode_warnings
@@ -50,7 +50,7 @@ class WorldModelExplainer:
         self.context = context = cache.context
         self.model_files, self._question = cache.files, question
         self._max_episode_steps = max_steps_to_play(
-            context.time_limit, question.step, context.effective_horizon(question.horizon)
+            context.time_limit, question.step, context.discount_cutoff_steps(question.horizon)
         )
         self._reward_terms = [self._parse_reward_term(name) for name in question.rewards] or None
         self._play_episode(question.seed)
@@ -196,9 +196,9 @@ class WorldModelExplainer:
         )
         return answer, alternative
 
-    def _trace_best(self, step: int, candidates: np.ndarray) -> tuple[Trace, np.ndarray | None]:
+    def _trace_best(self, step: int, candidates: np.ndarray) -> tuple[IndexedChain, np.ndarray | None]:
         """Return a chain and its alternative: the first candidate that affects a reward, or else anything."""
-        best, best_alternative = Trace([], {}), candidates[0] if len(candidates) else None
+        best, best_alternative = IndexedChain([], {}), candidates[0] if len(candidates) else None
         if not self.fitted.has_learned:
             return best, best_alternative
         real = self.episode.transitions.select(slice(step, step + self._question.horizon))

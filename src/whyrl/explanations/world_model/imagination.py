@@ -33,7 +33,7 @@ def episode_time_limit(context: ExplainContext, fitted: FittedModel, episode: Ep
 
 def max_rollout_steps(context: ExplainContext, episode: Episode, horizon: int) -> int:
     """Return how many steps a rollout may take: until the discount is negligible, where that is feasible."""
-    discounted_steps = context.effective_horizon(horizon)
+    discounted_steps = context.discount_cutoff_steps(horizon)
     if episode.has_ended:
         longest_episode = context.time_limit or _EPISODE_LENGTHS * episode.length
         return int(min(discounted_steps, MAX_STEPS, max(_ENDLESS_ROLLOUT_STEPS, longest_episode)))

@@ -115,7 +115,7 @@ class WhyNotAnalysis:
         """Return a caveat if the rollouts were stopped while their later rewards still mattered."""
         context = self._context
         steps_left = episode_time_limit(context, self._fitted, self._episode) - step
-        if self._max_steps >= min(steps_left, context.effective_horizon(self._horizon)):
+        if self._max_steps >= min(steps_left, context.discount_cutoff_steps(self._horizon)):
             return None
         if rollouts.n_step_returns is not None:  # Learned values cover the rest, provided that it is finite.
             is_unfinished = not self._episode.has_ended

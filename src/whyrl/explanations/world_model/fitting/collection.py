@@ -27,7 +27,7 @@ _MIN_TERMINATIONS = 300
 _REPLAY_SECONDS, _TIMED_STEPS = 10.0, 16
 
 
-class Transcript(NamedTuple):
+class RecordedRollout(NamedTuple):
     """What is needed to repeat one part of the collection, and to check that it gives the same results."""
 
     seed: int
@@ -46,7 +46,7 @@ class CollectedData(NamedTuple):
 
     experience: Experience
     transitions: Transitions
-    transcripts: list[Transcript]
+    transcripts: list[RecordedRollout]
     episode_steps_covered: int  # how far into an episode the data reaches
     observed_time_limit: int | None  # the longest episode that the environment truncated by itself
 
@@ -68,7 +68,7 @@ def collect_data(
         )
         parts.append(part)
         actions = part.action.reshape(-1, env.num_envs, part.action.shape[1])
-        transcripts.append(Transcript(seed, time_limit, actions, _checksums(part, env.num_envs)))
+        transcripts.append(RecordedRollout(seed, time_limit, actions, _checksums(part, env.num_envs)))
         truncated_lengths.extend(
             length for length in _truncated_lengths(part, env.num_envs) if length != time_limit
         )
@@ -98,7 +98,7 @@ def collect_data(
     return CollectedData(experience, transitions, transcripts, covered, max(truncated_lengths, default=None))
 
 
-def are_reproduced(context: ExplainContext, transcripts: Sequence[Transcript]) -> bool:
+def are_reproduced(context: ExplainContext, transcripts: Sequence[RecordedRollout]) -> bool:
     """Return whether the same seeds and actions still give the same results.
 
     It replays for about ten seconds at most, so in a slow environment it checks only the first steps.
@@ -126,7 +126,7 @@ class _IllegalRecordedAction(Exception):
 class _TranscriptPolicy:
     """Repeats the actions of a transcript."""
 
-    def __init__(self, transcript: Transcript, layout: ActionLayout) -> None:
+    def __init__(self, transcript: RecordedRollout, layout: ActionLayout) -> None:
         self._actions, self._layout = iter(transcript.actions), layout
 
     def act(self, view: View) -> np.ndarray:
@@ -136,7 +136,7 @@ class _TranscriptPolicy:
         return action.copy()
 
 
-def _matches(context: ExplainContext, env: VecEnv, transcript: Transcript, length: int) -> bool:
+def _matches(context: ExplainContext, env: VecEnv, transcript: RecordedRollout, length: int) -> bool:
     """Return whether replaying the first `length` steps of a transcript gives its checksums."""
     expected, policy = transcript.checksums[:length], _TranscriptPolicy(transcript, context.actions.layout)
     steps = len(expected) * env.num_envs

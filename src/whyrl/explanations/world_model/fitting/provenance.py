@@ -12,7 +12,7 @@ from whyrl.explanations.context import ExplainContext
 from whyrl.explanations.world_model.fitting.collection import (
     MAX_ENVS,
     CollectedData,
-    Transcript,
+    RecordedRollout,
     are_reproduced,
 )
 from whyrl.explanations.world_model.fitting.fitted_model import FittedModel
@@ -26,7 +26,7 @@ class Provenance(NamedTuple):
     """A record of the environment and the policy at the time of a fit."""
 
     fingerprint: Fingerprint
-    transcripts: list[Transcript]  # empty if the environment does not follow its seed
+    transcripts: list[RecordedRollout]  # empty if the environment does not follow its seed
     gamma: float
     # For a function, which has no weights to compare: arrays "obs" and "legal", and its "action" for them.
     policy_samples: State
@@ -66,7 +66,7 @@ class Provenance(NamedTuple):
             if actions.ndim != 3 or len(actions) != len(checksums) or not 0 < actions.shape[1] <= MAX_ENVS:
                 raise ValueError("its recorded steps have the wrong shape")
             transcripts.append(
-                Transcript(int(seed), int(time_limit) if time_limit else None, actions, checksums)
+                RecordedRollout(int(seed), int(time_limit) if time_limit else None, actions, checksums)
             )
         samples: State = {name: arrays[name] for name in ("obs", "legal", "action") if name in arrays}
         return Provenance(header["fingerprint"], transcripts, header["gamma"], samples)

@@ -128,7 +128,7 @@ def episode_steps_needed(context: ExplainContext, episode: Episode) -> int:
 
     It is 0 when fitting to a log, and when the return is an endless sum, which gets no verdict anyway.
     """
-    is_endless = not episode.has_ended and context.effective_horizon(1) > MAX_STEPS
+    is_endless = not episode.has_ended and context.discount_cutoff_steps(1) > MAX_STEPS
     return 0 if context.settings.data or is_endless else episode.length
 
 

@@ -74,7 +74,7 @@ class Forecaster:
         schema, outputs = context.schema, context.schema.outputs
         self._num_states, self._num_actions = len(schema.state), len(schema.action)
         # A time limit affects a value until the discount is about 0.05: a third of the effective horizon.
-        self._time_scale = min(context.effective_horizon(1) / 3, time_limit or MAX_STEPS)
+        self._time_scale = min(context.discount_cutoff_steps(1) / 3, time_limit or MAX_STEPS)
         self.time_limit = time_limit or max(COLLECTION_EPISODE_STEPS, int(3 * self._time_scale))
 
         num_classes = np.array([variable.num_classes for variable in outputs])

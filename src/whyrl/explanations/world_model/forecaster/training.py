@@ -126,7 +126,8 @@ class _Trainer:
         self._on_policy_features = forecaster.features(  # of the explored rows only
             dataset.on_policy_inputs[explored], history.select(explored), elapsed[explored]
         )
-        # A why-not question is about what follows an off-policy action, and rest needs the most precision.
+        # A why-not question is about what follows an off-policy action. States that barely change, as a
+        # lander's at rest, need the most precision.
         explored_by_env = explored.reshape(dataset.episode_starts.shape)
         self._sampling_weights = 1 + _convolve_in_time(explored_by_env, _EXPLORATION_WEIGHTS).ravel()
         self._sampling_weights *= 1 + _STILL_WEIGHT * (history.steps_still[:, -2] > 0)
