@@ -53,9 +53,9 @@ class Network:
         encoder: Replaces the encoder that the settings describe.
         parts: Further modules that are trained and saved with the rest, but are called by their owner.
         free_parameters: The initial values of parameters that belong to no layer, such as `log_std`.
-        normalizer: Another network's normaliser to share, as a target network does.
         action_size: The width of an action that the heads take beside the observation, as a critic does.
         layer_norm: Whether the hidden layers of the heads are normalised.
+        normalizer: Another network's `normalizer`, to share its statistics as a target network does.
     """
 
     def __init__(
