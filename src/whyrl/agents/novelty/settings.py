@@ -11,6 +11,8 @@ from whyrl.core.profile import Choice, EnvProfile
 from whyrl.core.schedules import Schedule
 from whyrl.core.spaces.env_spaces import Spaces
 
+NOVELTY = Choice({"novelty": True}, "random actions rarely meet a reward", unless=("demonstrations",))
+
 
 class NoveltySettings(SettingsModel):
     """The settings of an algorithm that can add a novelty bonus to the rewards that it learns from."""
@@ -26,7 +28,6 @@ class NoveltySettings(SettingsModel):
         yield Requirement(("novelty_weight",), self.novelty, "novelty=true", "novelty")
 
 
-def choose_novelty(profile: EnvProfile) -> Iterator[Choice]:
-    """Yield the bonus if rewards are sparse, and there are different observations to count."""
-    if profile.is_sparse and (profile.obs != profile.obs[0]).any():
-        yield Choice({"novelty": True}, "random actions rarely meet a reward", unless=("demonstrations",))
+def needs_novelty(profile: EnvProfile) -> bool:
+    """Return whether rewards are sparse, and there are different observations to count."""
+    return profile.is_sparse and bool((profile.obs != profile.obs[0]).any())

@@ -5,9 +5,9 @@ Schedules count steps and not percentages, so that they suit a run whose length 
 
 from collections.abc import Iterator
 
-from whyrl.agents.code_grids import choose_image_layout, needs_cnn
+from whyrl.agents.code_grids import FLAT_LAYOUT, has_pictures
 from whyrl.agents.discount import choose_discount
-from whyrl.agents.novelty.settings import choose_novelty
+from whyrl.agents.novelty.settings import NOVELTY, needs_novelty
 from whyrl.core.profile import Choice, EnvProfile
 from whyrl.core.spaces.env_spaces import Spaces
 
@@ -19,20 +19,21 @@ _FOR_SLOW_STEPS = {"rollout_steps": 32, "epochs": 10, "batch_size": 128}
 
 
 def choices_for(env_spaces: Spaces, profile: EnvProfile) -> Iterator[Choice]:
-    """Yield the layout of images, the exploration, and how much each rollout is reused."""
-    yield from choose_image_layout(env_spaces.observations, profile)
-    for novelty in choose_novelty(profile):
-        yield novelty
+    """Yield the exploration, the network, and how much each rollout is reused."""
+    if needs_novelty(profile):
+        yield NOVELTY
+        reason = "the policy must not settle before it has found a reward"
+        yield Choice({"entropy_weight": 0.02}, reason, NOVELTY.unless)
         yield choose_discount(profile)
-        yield Choice(
-            {"entropy_weight": 0.02},
-            "the policy must not settle before it has found a reward",
-            novelty.unless,
-        )
-    if needs_cnn(env_spaces.observations, profile):  # Its updates cost more than most steps do.
+    if has_pictures(env_spaces.observations, profile):  # A CNN's updates cost more than most steps do.
         return
+    other_networks: tuple[str, ...] = ("rnn_hidden_size", "encoder")
+    if env_spaces.observations.images:
+        other_networks += FLAT_LAYOUT.unless
+        yield FLAT_LAYOUT
+        yield Choice({"hidden": [128, 128]}, "a grid has many entries", FLAT_LAYOUT.unless)
     speed = profile.describe_speed()
     if profile.is_slow:
         yield Choice(_FOR_SLOW_STEPS, f"{speed}, so each is worth more updates")
     elif not env_spaces.actions.num_continuous:
-        yield Choice(_FOR_CHEAP_STEPS, f"{speed}, so new steps are cheaper than updates")
+        yield Choice(_FOR_CHEAP_STEPS, f"{speed}, so new steps are cheaper than updates", other_networks)
