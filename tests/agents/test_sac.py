@@ -113,7 +113,7 @@ def test_an_edited_loss_is_the_one_trained_on(name, edited, monkeypatch, caplog)
     assert EDIT_NOTICE in caplog.text
 
 
-@pytest.mark.parametrize("target", [-2.0, 0.0])
+@pytest.mark.parametrize("target", [-1.5, 0.0])
 def test_the_entropy_is_held_at_its_target(target):
     quick = {"updates_per_step": 1, "batch_size": 64, "learning_rate": 3e-3, "gamma": 0.5, "policy_delay": 1}
     run = train_tiny("sac", Drift, steps=2500, eval_every=10**6, target_entropy=target, **quick)

@@ -180,12 +180,13 @@ class Network:
                 outputs.append(self._heads[head](features))
         return torch.cat(outputs).cpu().numpy()
 
-    def infer_all(self, obs: np.ndarray, action: np.ndarray) -> np.ndarray:
-        """Return the outputs of all heads side by side, with no gradient, if the network takes an action."""
+    def infer_all(self, obs: np.ndarray, action: np.ndarray | None = None) -> np.ndarray:
+        """Return the outputs of all heads side by side, with no gradient. It suits large batches."""
         if self._is_compiled:
             return np.concatenate(self.compiled_pass(obs, action).outputs, axis=1)
         with torch.no_grad():
-            return torch.cat(self.forward(obs, self.tensor(action), training=False), 1).cpu().numpy()
+            outputs = self.forward(obs, None if action is None else self.tensor(action), training=False)
+        return torch.cat(outputs, 1).cpu().numpy()
 
     def scaled_pixels(self, obs: np.ndarray, image: ImagePart) -> Tensor:
         """Return one image of each observation in [0, 1], as [batch, frames * channels, height, width]."""

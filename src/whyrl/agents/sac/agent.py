@@ -143,7 +143,7 @@ class SAC:
         else:
             batch = self._sample(settings.batch_size)
         noise = self.rng.standard_normal((2, settings.batch_size, self._action_size), np.float32)
-        next_sample = SquashedSample(self.actor.infer("actor", batch.next_obs), noise[0])
+        next_sample = SquashedSample(self.actor.infer_all(batch.next_obs), noise[0])
         target = self._target(batch, next_sample)
         result = self._critic_minimizer.step(
             batch.obs,

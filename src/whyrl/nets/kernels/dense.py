@@ -82,9 +82,11 @@ def backward(
     """Return the `output_gradient` of the previous layer, whose `activation` gave `layer_input`."""
     inputs, outputs, matrix_entries = layer[0], layer[1], weights[layer[2] :]
     transposed, result = padded_zeros(outputs, inputs), padded_zeros(len(layer_input), inputs)
-    for index in range(inputs):
+    for start in range(0, inputs, WIDTH):  # A few rows at a time stay in the L1 cache.
         for output in range(outputs):
-            transposed[output, index] = matrix_entries[index * outputs + output]
+            to_row, from_column = transposed[output], matrix_entries[output:]
+            for index in range(start, min(start + WIDTH, inputs)):
+                to_row[index] = from_column[np.uintp(index * outputs)]
     add_product(output_gradient, output_gradient.shape[1], 1, transposed, outputs, result)
     gradients, values = result.reshape(-1), layer_input.reshape(-1)
     if activation == TANH:
