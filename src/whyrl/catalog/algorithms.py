@@ -7,6 +7,7 @@ from whyrl.config import user_code
 from whyrl.core.errors import InputError, did_you_mean, short_repr
 from whyrl.envs.factory import EnvFactory
 
+AUTO = "auto"  # stands for the algorithm that probing the environment chooses
 DEFAULT_ALGORITHM = "ppo"
 GAME_ALGORITHM = "alphazero"  # the default for two players
 ALGORITHMS: dict[str, Algorithm] = {
@@ -47,7 +48,12 @@ def find_algorithm(name: object) -> Algorithm:
 
 
 def _unknown_algorithm(name: object) -> InputError:
-    hint = did_you_mean(str(name), ALGORITHMS)
+    if name == AUTO:
+        return InputError(
+            "auto is not an algorithm, but chooses one for a single run. `whyrl train auto ENV` prints the "
+            "algorithm and the settings that it chose, which you can give here."
+        )
+    hint = did_you_mean(str(name), [AUTO, *ALGORITHMS])
     return InputError(
         f"There is no algorithm {short_repr(name)}.{hint} Choose from: {', '.join(ALGORITHMS)}. "
         "Give your own as file.py:ALGORITHM."

@@ -55,7 +55,10 @@ def train_and_summarize(train: Callable[[], "Run"]) -> CommandResult:
     if folder.causal.drawing.exists():
         lines.append(f"Causal graph: {folder.causal.drawing}")
     lines += ["Next:", format_table(next_commands)]
-    return CommandResult(_to_json(run) | {"curve": str(folder.curve), "caveat": caveat}, "\n".join(lines))
+    return CommandResult(
+        _to_json(run) | {"algorithm": settings.algorithm_label, "curve": str(folder.curve), "caveat": caveat},
+        "\n".join(lines),
+    )
 
 
 def _single_agent_summary(run: "Run", folder: str, settings: "Settings") -> _TaskSummary:

@@ -12,7 +12,7 @@ from whyrl.cli.run_summary import train_and_summarize
 from whyrl.config.train_flags import TRAIN_FLAGS, Flag, settings_from_flags
 
 _ALGORITHM_HELP = (
-    "ppo (the default), dqn, attention-dqn, causal-ppo, muzero, alphazero (for games), "
+    "auto (the default, which chooses one), ppo, sac, dqn, attention-dqn, causal-ppo, muzero, alphazero, "
     "or your own as file.py:ALGORITHM."
 )
 
@@ -49,12 +49,12 @@ def command(
 def _is_algorithm(name: str) -> bool:
     """Return whether the command's only argument names an algorithm, and not an environment."""
     from whyrl.agents.algorithm import Algorithm
-    from whyrl.catalog.algorithms import ALGORITHMS
+    from whyrl.catalog.algorithms import ALGORITHMS, AUTO
     from whyrl.config import user_code
 
     if user_code.is_code_name(name) and name.rpartition(":")[2].isidentifier():  # not module:GymnasiumId-v0
         return isinstance(user_code.resolve(user_code.declare(name), expect=object), Algorithm)
-    return name.lower() in ALGORITHMS
+    return name.lower() in (AUTO, *ALGORITHMS)
 
 
 def _parameter_for(flag: Flag) -> Parameter:

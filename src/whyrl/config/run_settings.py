@@ -42,6 +42,10 @@ class RunSettings(SettingsModel):
         default=(),
         description="Pairs [step, return]: from that step on, stop if no evaluation has reached that return.",
     )
+    patience: Count | None = Field(
+        default=None,
+        description="Stop once the score has not risen for this many steps, nor in the run's last third.",
+    )
     start_from: str | None = Field(
         default=None, description="A run or policy file whose weights initialize this run."
     )

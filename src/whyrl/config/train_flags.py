@@ -180,15 +180,16 @@ def parse_train_flags(flags: str | Sequence[str]) -> dict[str, Any]:
     return merge(settings, settings_from_flags(values))
 
 
-def train_command(settings: Mapping[str, Any], out: Path, *, allow_import: bool) -> str:
-    """Return the shell command that trains a run in `out`, or resumes it if it has begun."""
+def train_command(settings: Mapping[str, Any], out: Path | None = None, *, allow_import: bool = False) -> str:
+    """Return the shell command that trains a run. With `out`, it resumes the run there if that has begun."""
     # A run that inherits its algorithm names none, and then a positional environment could be read as one.
     positional = [key for key in ("algorithm", "env") if key in settings] if "algorithm" in settings else []
     words = ["whyrl", "train", *(settings[key] for key in positional), f"--seed={settings['seed']}"]
     for key, value in settings.items():
         if key not in (*positional, "seed"):
-            words.append(f"--set={key}={json.dumps(value)}")
-    words += [f"--out={out}", "--resume"]
+            words.append(f"--set={key}={json.dumps(value, separators=(',', ':'))}")
+    if out is not None:
+        words += [f"--out={out}", "--resume"]
     if allow_import:
         words.append("--allow-import")
     return shell.join(words)

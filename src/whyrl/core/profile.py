@@ -1,6 +1,7 @@
 """What an environment does under random actions, and the choices of settings that follow from that."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -58,6 +59,10 @@ class Choice(NamedTuple):
     settings: dict[str, Any]
     reason: str  # completes "because ..."
     unless: tuple[str, ...] = ()  # It gives way if the user sets one of these, as it does to one of its own.
+
+    def gives_way_to(self, user_settings: Mapping[str, Any]) -> bool:
+        """Return whether the user has set one of these settings. The others may not suit that value."""
+        return not user_settings.keys().isdisjoint([*self.settings, *self.unless])
 
     def describe(self) -> str:
         """Return a line such as "gamma=0.99, because ..."."""

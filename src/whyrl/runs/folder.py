@@ -130,6 +130,19 @@ class RunFolder:
                 shutil.rmtree(output)
             output.unlink(missing_ok=True)
 
+    def move_to(self, target: "RunFolder") -> None:
+        """Move the run's own files into another folder, which holds no run."""
+        with self.locked(), target.locked():
+            target.require_unused()
+            for output in (*self._outputs, self.run_json):
+                if output.exists():
+                    output.rename(target.path / output.name)
+
+    def unused_attempt(self) -> "RunFolder":
+        """Return a new folder, inside this one, for an attempt of `auto` that is not the result."""
+        paths = (self.path / "attempts" / str(number) for number in itertools.count(1))
+        return RunFolder(next(path for path in paths if not path.exists()))
+
     def locked(self) -> AbstractContextManager[None]:
         """Return a context that holds the folder's lock, or raises InputError if another process does."""
         return locked(

@@ -20,6 +20,16 @@ from whyrl.core.state import State
 from whyrl.envs.games import openspiel
 from whyrl.runs.format_1_names import RENAMED_ARRAYS, RENAMED_METRICS, RENAMED_SETTINGS
 
+_ADDED_IN_FORMAT_2 = {  # the counters that a checkpoint has gained, at their initial values
+    "training/evaluator/steps_played": 0,
+    "training/evaluator/plateau/lowest_return": np.inf,
+    "training/evaluator/plateau/cost_margin": -np.inf,
+    "training/evaluator/plateau/success_rate": 0.0,
+    "training/evaluator/plateau/mean_return": -np.inf,
+    "training/evaluator/plateau/step": 0,
+    "training/evaluator/plateau/evaluations": 0,
+}
+
 
 def original_version(record: dict[str, Any]) -> int:
     """Return the format in which a run was begun, from its run.json."""
@@ -83,7 +93,7 @@ def migrate_metrics(row: dict[str, Any]) -> dict[str, Any]:
 def migrate_checkpoint(state: State, version: int, env_spaces: Spaces) -> State:
     """Return the arrays of a checkpoint, which have their current names already, in the current layout."""
     if version < 2:
-        state = state | {"training/evaluator/steps_played": np.array(0)}
+        state = state | {name: np.array(value) for name, value in _ADDED_IN_FORMAT_2.items()}
     if version < 2 and (packing := env_spaces.packing):  # Format 1 kept discrete observations one-hot.
         names = [name for name in state if name.endswith(("replay/table/obs", "replay/table/final_obs"))]
         state = state | {name: packing.pack(state[name]) for name in names}

@@ -19,6 +19,7 @@ from whyrl.runs.files import reading
 from whyrl.runs.folder import RunFolder
 from whyrl.runs.policy_file import SavedPolicy, read_policy, write_policy
 from whyrl.runs.tensor_files import read_arrays, read_header
+from whyrl.training.plateau import Plateau
 from whyrl.training.run_setup import RunSetup
 from whyrl.training.torch_rng import fork_torch_rng
 
@@ -34,7 +35,7 @@ _FINAL_STEPS = 200_000
 _FINAL_SECONDS = 60.0
 
 
-@stateful("last_step", "last_time_fraction", "last_return", "best_return", "steps_played")
+@stateful("last_step", "last_time_fraction", "last_return", "best_return", "steps_played", "plateau")
 class Evaluator:
     """Evaluates the policy periodically, and saves the latest, the best and some earlier ones.
 
@@ -57,6 +58,7 @@ class Evaluator:
         self.last_time_fraction = 0.0
         self.last_return = -math.inf
         self.best_return = -math.inf
+        self.plateau = Plateau()
         self.steps_played = 0  # by the evaluations so far
 
     @property
@@ -76,9 +78,16 @@ class Evaluator:
         )
 
     @property
+    def has_plateaued(self) -> bool:
+        """Whether the evaluations have stopped rising for longer than the setting `patience` allows."""
+        patience = self._settings.patience
+        return patience is not None and self.plateau.is_reached(self.last_step, patience)
+
+    @property
     def should_stop(self) -> bool:
         """Whether the evaluations call for stopping early."""
-        return self.reached_goal or (bool(self._settings.stop_below_return) and self.gave_up)
+        gave_up = bool(self._settings.stop_below_return) and self.gave_up
+        return self.reached_goal or gave_up or self.has_plateaued
 
     @property
     def best_rank(self) -> Rank:
@@ -124,6 +133,7 @@ class Evaluator:
         self.steps_played += steps_played
         self.last_return = -math.inf if rank.cost_margin else mean_return
         self.best_return = max(self.best_return, mean_return)
+        self.plateau.update(rank, current.steps)
         self._render(current)
         return result.metrics
 
@@ -159,7 +169,7 @@ class Evaluator:
 
     def forget_last_evaluation(self) -> None:
         """Make another evaluation due, since the environment has changed."""
-        self.last_step, self.last_return = 0, -math.inf
+        self.last_step, self.last_return, self.plateau = 0, -math.inf, Plateau()
 
     def final_score(self, *, steps: int, seconds: float) -> ReturnSample | None:
         """Score the policy that `whyrl.load` returns on fresh episodes. Return None if interrupted.

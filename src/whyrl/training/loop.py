@@ -92,6 +92,8 @@ class TrainingLoop:
             self._log_training_row()
             self._evaluate(self._current_progress())
         self._show_status(final=True)
+        if state.evaluator.has_plateaued:
+            self._display.print(f"The score has not risen since step {state.evaluator.plateau.step:,}.")
         return not self._interrupts.pending
 
     def _observe(self, rollout: Rollout) -> None:

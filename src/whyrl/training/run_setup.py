@@ -13,6 +13,7 @@ from typing import Any
 from whyrl.agents.algorithm import Algorithm
 from whyrl.catalog.adaptation import adapt_to_algorithm, open_environment
 from whyrl.catalog.algorithms import (
+    AUTO,
     DEFAULT_ALGORITHM,
     GAME_ALGORITHM,
     declare_algorithm,
@@ -29,7 +30,7 @@ from whyrl.config.files import merge, read_config
 from whyrl.config.settings import Settings
 from whyrl.config.validation import check_settings_apply, validate
 from whyrl.core.errors import InputError, notice
-from whyrl.core.profile import Choice
+from whyrl.core.profile import Choice, EnvProfile
 from whyrl.core.schedules import to_absolute_steps
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.spaces.observations import ObservationLayout
@@ -75,6 +76,8 @@ class RunSetup:
     fingerprint: Fingerprint
     step_seconds: float  # 0 if it was not timed
     choices: tuple[Choice, ...] = ()  # the settings of a new run that were chosen by probing the environment
+    command: str | None = None  # the command that repeats the run, if `auto` chose its algorithm
+    profile: EnvProfile | None = None  # what probing found
     baselines: Baselines | None = None  # of a new run, if they have been measured before training
 
     @property
@@ -90,11 +93,12 @@ def make_setup(settings: Settings) -> RunSetup:
 
 
 def merge_user_settings(
-    files: Sequence[Path], overrides: Mapping[str, Any], *, allow_import: bool = False
+    files: Sequence[Path], overrides: Mapping[str, Any], *, allow_import: bool = False, is_auto: bool = False
 ) -> dict[str, Any]:
     """Return the settings in the config files and `overrides`, merged, with an algorithm and an environment.
 
-    Code that the user has named becomes trusted. Code that a saved run names needs `allow_import`.
+    Code that the user has named becomes trusted. Code that a saved run names needs `allow_import`. If
+    nothing names an algorithm, it is "auto" with `is_auto`, and otherwise the default for the task.
     """
     user_settings: dict[str, Any] = {}
     for path in files:
@@ -114,16 +118,21 @@ def merge_user_settings(
         user_code.allow_settings(user_settings)
     if "algorithm" in user_settings:
         return user_settings
-    return {"algorithm": _default_algorithm(user_settings)} | user_settings
+    return {"algorithm": AUTO if is_auto else _default_algorithm(user_settings)} | user_settings
 
 
 def resolve_setup(
-    user_settings: Mapping[str, Any], *, resuming: bool = False, chosen: Mapping[str, Any] | None = None
+    user_settings: Mapping[str, Any],
+    *,
+    resuming: bool = False,
+    chosen: Mapping[str, Any] | None = None,
+    profile: EnvProfile | None = None,
 ) -> RunSetup:
     """Return the setup of a run, with defaults and the preset filling in what the user left out.
 
     A run that is `resuming` was accepted before, so the checks that refuse a new run are skipped. `chosen`
-    holds the settings that probing chose when it began, which stand whatever a new probe would find.
+    holds the settings that probing chose when it began, which stand whatever a new probe would find. With
+    neither that nor a preset, the environment is probed, unless its `profile` is given.
     """
     algorithm = find_algorithm(user_settings["algorithm"])
     settings_class = algorithm.settings
@@ -145,7 +154,15 @@ def resolve_setup(
     if not resuming:
         setup.env_factory.require_no_problems()
         require_measurable(setup.env_factory, setup.env_spaces, provisional)
-    choices = () if preset or "changes" in user_settings else _choose(setup, user_settings, chosen)
+    choices: tuple[Choice, ...] = ()
+    if chosen is not None:
+        known = settings_class.model_fields.keys() - user_settings.keys()
+        choices = tuple(Choice({key: chosen[key]}, "the run began with it") for key in chosen if key in known)
+    elif algorithm.choices_for and not preset and "changes" not in user_settings:
+        if profile is None and setup.env_factory.task.kind is TaskKind.SINGLE_AGENT:
+            profile = profile_env(setup.env_factory, setup.env_spaces, setup.settings)
+        found = algorithm.choices_for(setup.env_spaces, profile) if profile else ()
+        choices = tuple(choice for choice in found if not choice.gives_way_to(user_settings))
     choices = _with_demonstration_choice(choices, setup, user_settings)
     if choices:
         preset = preset | {key: value for choice in choices for key, value in choice.settings.items()}
@@ -175,7 +192,9 @@ def resolve_setup(
         "precision": _precision(settings, setup.env_spaces),
     }
     choices = (ordering, *choices) if ordering else choices
-    return replace(setup, settings=settings.model_copy(update=machine_settings), choices=choices)
+    return replace(
+        setup, settings=settings.model_copy(update=machine_settings), choices=choices, profile=profile
+    )
 
 
 def ambiguous_layout_messages(layout: ObservationLayout) -> list[str]:
@@ -207,26 +226,6 @@ def _build_setup(settings: Settings, diagnosis: EnvDiagnosis, env_probe: EnvProb
         diagnosis.findings,
         diagnosis.fingerprint,
         env_probe.step_seconds,
-    )
-
-
-def _choose(
-    setup: RunSetup, user_settings: Mapping[str, Any], chosen: Mapping[str, Any] | None
-) -> tuple[Choice, ...]:
-    """Probe the environment, and return the algorithm's choices for the settings that the user left out."""
-    if chosen is not None:
-        known = type(setup.settings).model_fields.keys() - user_settings.keys()
-        return tuple(Choice({key: chosen[key]}, "the run began with it") for key in chosen if key in known)
-    choices_for = setup.algorithm.choices_for
-    if choices_for is None or setup.env_factory.task.kind is not TaskKind.SINGLE_AGENT:
-        return ()
-    profile = profile_env(setup.env_factory, setup.env_spaces, setup.settings)
-    if profile is None:
-        return ()
-    # Settings that were chosen together may not suit one of the user's own, so the whole choice gives way.
-    choices = choices_for(setup.env_spaces, profile)
-    return tuple(
-        choice for choice in choices if user_settings.keys().isdisjoint([*choice.settings, *choice.unless])
     )
 
 

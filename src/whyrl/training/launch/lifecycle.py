@@ -54,12 +54,13 @@ def start_run(
         with folder.locked(), interrupts:
             folder.require_unused()
             baselines = setup.baselines and setup.baselines.to_json()
-            chosen = [key for choice in setup.choices for key in choice.settings]
+            choices = [{"settings": choice.settings, "reason": choice.reason} for choice in setup.choices]
             folder.create(
                 setup.settings,
                 name=name,
-                chosen=chosen,
                 baselines=baselines,
+                choices=choices,
+                command=setup.command,
                 **entries,
                 **code_entries(setup),
             )
@@ -196,7 +197,10 @@ def _train(
 
     steps = run.steps
     folder.update(
-        **run.to_dict(), gave_up=state.evaluator.gave_up, stopped_by_callback=callbacks.stop_requested
+        **run.to_dict(),
+        gave_up=state.evaluator.gave_up,
+        plateaued=state.evaluator.has_plateaued,
+        stopped_by_callback=callbacks.stop_requested,
     )
     if run.status == "interrupted":
         raise Interrupted(f"Interrupted and saved at step {steps:,}. To continue: whyrl resume {folder}", run)
@@ -247,6 +251,8 @@ def _print_header(setup: RunSetup, folder: RunFolder, display: ProgressDisplay) 
         display.print(f"      demonstration: {_describe_demonstration(record)}")
     for choice in setup.choices:
         display.print(f"      {choice.describe()}")
+    if setup.command:
+        display.print(f"To repeat it: {setup.command}")
     for warning in setup.findings.warnings:
         notice(warning)
 

@@ -27,7 +27,7 @@ from whyrl.training.run_setup import RunSetup, make_setup
 _OPERATIONAL_SETTINGS = (
     *("workers", "env_timeout", "gpu", "threads", "checkpoint_seconds", "render", "debug", "lograte"),
     *("eval_every", "opponents", "kept_policies", "stop_at_return", "stop_below_return", "final_episodes"),
-    "baseline_steps",
+    *("baseline_steps", "patience"),
     "encoder",  # to say where its code has moved
 )
 
@@ -86,8 +86,10 @@ def resume(
                     f"This run is finished, at {checkpoint.steps:,} steps, so it is only scored again. "
                     "To extend it, give --steps or --minutes."
                 )
-            elif checkpoint.reached_goal:  # The goal would end the run again at once.
-                operational.setdefault("stop_at_return", None)
+            else:  # What ended the run would end it again at once.
+                operational.setdefault("patience", None)
+                if checkpoint.reached_goal:
+                    operational.setdefault("stop_at_return", None)
         new = _replace(_with_new_length(old, checkpoint, steps, minutes), **operational)
         if changes:
             new = new.with_change(validate_change(new, changes), after=checkpoint.steps)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from whyrl.agents.algorithm import Algorithm
-from whyrl.catalog.algorithms import declare_algorithm, find_algorithm
+from whyrl.catalog.algorithms import AUTO, declare_algorithm, find_algorithm
 from whyrl.config import user_code
 from whyrl.config.files import check_limits, merge
 from whyrl.config.settings import Settings
@@ -17,11 +17,13 @@ from whyrl.runs.files import reading, require_writable
 from whyrl.runs.folder import RunFolder, require_plain_name, unused_name
 from whyrl.runs.migrations import migrate_settings, original_version
 from whyrl.runs.players import PlayerLike
+from whyrl.training.auto.attempts import train_auto
 from whyrl.training.callbacks import Callback, CallbackList
 from whyrl.training.launch.code_digests import edited_code
 from whyrl.training.launch.resume import resume as resume_run
 from whyrl.training.result import Run
 from whyrl.training.run_setup import MACHINE_SETTINGS, RunSetup, merge_user_settings, resolve_setup
+from whyrl.viz.progress import ProgressDisplay
 
 _DEFAULTS_CHANGED_SINCE_FORMAT_1 = (
     "buffer_size",
@@ -65,7 +67,7 @@ def train(
 
     Args:
         algorithm: A built-in name such as "ppo", or your own: an `Algorithm`, or its name as "file.py:NAME"
-            or "module:NAME". The default depends on the environment.
+            or "module:NAME". The default, "auto", chooses one by probing the environment.
         env: A built-in name, a Gymnasium id, "file.py:Class", an environment, or a class or function that
             makes one.
         settings: Hyperparameters and other settings, as a dict or as an object such as `PPOSettings`.
@@ -116,6 +118,7 @@ def train(
         [Path(file) for file in config_files],
         merge(_settings_as_dict(settings, algorithm_name), arguments),
         allow_import=allow_import,
+        is_auto=not config_files,
     )
     if run_name is not None:
         require_plain_name(run_name)
@@ -126,22 +129,36 @@ def train(
     if not run_exists:
         folder.require_unused()
         require_writable(folder.path, is_folder=True)
+    name = run_name or folder.path.resolve().name
+
+    def start(setup: RunSetup, more_callbacks: Sequence[Callback] = ()) -> Run:
+        from whyrl.training.launch.lifecycle import start_run  # Bad input is refused before PyTorch loads.
+
+        all_callbacks = CallbackList([*callback_list, *more_callbacks])
+        return start_run(setup, folder, name=name, callbacks=all_callbacks, progress=progress)
+
+    if user_settings["algorithm"] == AUTO:
+        if not run_exists:
+            return train_auto(user_settings, folder, start, ProgressDisplay.on(progress))
+        # The run has the choices that were made for it, and what was left of the budget.
+        own = {
+            key: value for key, value in user_settings.items() if key not in ("algorithm", "steps", "minutes")
+        }
+        user_settings = merge(folder.read()[0].to_dict(), own)
     chosen = _chosen_settings(folder) if run_exists else None
     setup = resolve_setup(user_settings, resuming=run_exists, chosen=chosen)
     if run_exists and (run := _resume_existing(folder, setup, user_settings, callback_list, progress)):
         return run
-
-    from whyrl.training.launch.lifecycle import start_run  # Bad input is refused before PyTorch is imported.
-
-    name = run_name or folder.path.resolve().name
-    return start_run(setup, folder, name=name, callbacks=callback_list, progress=progress)
+    return start(setup)
 
 
 def _chosen_settings(folder: RunFolder) -> dict[str, Any]:
     """Return the settings of the run in `folder` that were chosen by probing its environment."""
     record = folder.read_record()
     with reading(folder.run_json):
-        return {key: record["settings"][key] for key in record.get("chosen", ())}
+        return {
+            key: record["settings"][key] for choice in record.get("choices", ()) for key in choice["settings"]
+        }
 
 
 def _resume_existing(
