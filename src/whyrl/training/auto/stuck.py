@@ -84,8 +84,8 @@ def likely_cause(profile: EnvProfile, settings: Settings) -> str:
     lowest, highest = profile.reward_range
     if lowest == highest and profile.is_sparse:
         return (
-            f"The reward was {lowest:g} in each of {profile.steps:,} random steps, so the agent may never have "
-            "found anything to learn from."
+            f"The reward was {lowest:g} in each of {profile.steps:,} random steps, so the agent may never "
+            "have found anything to learn from."
         )
     if profile.is_sparse:
         return "Rewards are sparse, so the agent may seldom have reached one."
