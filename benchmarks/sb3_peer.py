@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from stable_baselines3 import DQN, PPO
+from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
@@ -42,25 +42,31 @@ ZOO: dict[str, dict[str, Any]] = {
         "gradient_steps": 8, "exploration_fraction": 0.2, "exploration_final_eps": 0.07,
         "policy_kwargs": {"net_arch": [256, 256]},
     },
+    "sac-pendulum": {"budget": 20_000, "learning_rate": 1e-3},
+    "sac-slow-pendulum": {"budget": 20_000, "learning_rate": 1e-3},
+    "sac-hopper": {"budget": 1_000_000, "learning_starts": 10_000},
 }  # fmt: skip
 
 
-def build(name: str, seed: int) -> PPO | DQN:
+def build(name: str, seed: int) -> PPO | DQN | SAC:
     """Return an untrained model for a task, with RL Zoo's settings."""
     task, settings = TASKS[name], dict(ZOO[name])
     del settings["budget"]
     envs: Any = make_vec_env(task.gymnasium_id, settings.pop("n_envs", 1), seed=seed)
     if settings.pop("normalize", False):
         envs = VecNormalize(envs, gamma=settings["gamma"])
-    return (PPO if task.algorithm == "ppo" else DQN)("MlpPolicy", envs, seed=seed, device="cpu", **settings)
+    algorithm = {"ppo": PPO, "dqn": DQN, "sac": SAC}[task.algorithm]
+    return algorithm("MlpPolicy", envs, seed=seed, device="cpu", **settings)
 
 
-def best_thread_count(make_model: Callable[[], PPO | DQN]) -> int:
+def best_thread_count(make_model: Callable[[], PPO | DQN | SAC]) -> int:
     """Return whichever is faster in a short run: one thread, or as many as there are cores."""
 
     def seconds(threads: int) -> float:
         torch.set_num_threads(threads)
         model = make_model()
+        if isinstance(model, SAC):  # A few hundred of its updates are enough to time.
+            model.learning_starts = 2300
         start = time.perf_counter()
         model.learn(2500)
         return time.perf_counter() - start

@@ -1,8 +1,9 @@
 """The seeds, the control tasks, and the one scoring function that both sides of a comparison use."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, SupportsFloat
 
 import gymnasium
 import numpy as np
@@ -26,6 +27,7 @@ class Task:
     goal: float
     seed_count: int
     score_every: int = 0  # steps; only for tasks that are timed beside the peer
+    steps: int | None = None  # of whyrl's run, where its default is needlessly long
 
     @property
     def seeds(self) -> range:
@@ -40,12 +42,26 @@ TASKS = {
     "ppo-acrobot": Task("ppo", "Acrobot-v1", "acrobot", -90, 3, 4096),
     "dqn-mountaincar": Task("dqn", "MountainCar-v0", "mountaincar", -110, 3, 2048),
     "ppo-lunarlander": Task("ppo", "LunarLander-v3", "LunarLander-v3", 200, 3, 16384),
+    "sac-pendulum": Task("sac", "Pendulum-v1", "Pendulum-v1", -200, 3, 512, steps=20_000),
+    "sac-hopper": Task("sac", "Hopper-v5", "Hopper-v5", 1000, 3, 8192),
+    # Here the steps count. The peer's do not depend on how long a step takes, so they are sac-pendulum's.
+    "sac-slow-pendulum": Task("sac", "Pendulum-v1", f"{__file__}:slow_pendulum", -200, 3, 512, steps=10_000),
 }
 UNTIMED_TASKS = {
     "dqn-acrobot": Task("dqn", "Acrobot-v1", "acrobot", -90, 3),
     "dqn-lunarlander": Task("dqn", "LunarLander-v3", "lunarlander", 200, 3),
     "ppo-lunarlander-continuous": Task("ppo", "LunarLanderContinuous-v3", "lunarlander-continuous", 200, 3),
 }
+
+
+def slow_pendulum() -> gymnasium.Env:
+    """Return Pendulum with a wait of 10 ms in each step."""
+    return gymnasium.wrappers.TransformReward(gymnasium.make("Pendulum-v1"), _after_a_wait)
+
+
+def _after_a_wait(reward: SupportsFloat) -> SupportsFloat:
+    time.sleep(0.01)
+    return reward
 
 
 def score(task: Task, act: Callable[[np.ndarray], Sequence[Any]], *, key: Sequence[int]) -> float:

@@ -19,7 +19,9 @@ def time_to_goal(task: Task, env: str, seed: int) -> dict[str, Any]:
     """
     evaluation = {"eval_every": task.score_every, "eval_episodes": 1, "kept_policies": 10**9}
     with tempfile.TemporaryDirectory() as folder:
-        run = whyrl.train(task.algorithm, env, seed=seed, settings=evaluation, out=folder, progress=False)
+        run = whyrl.train(
+            task.algorithm, env, seed=seed, steps=task.steps, settings=evaluation, out=folder, progress=False
+        )
         for row in metric_rows(run.path, "eval_return"):
             policy = run.path / f"policies/step-{row['step']:010d}.safetensors"
             if arrived := score(task, _load_batch_policy(policy), key=(seed, row["step"])) >= task.goal:

@@ -15,6 +15,7 @@ from gymnasium import spaces
 from helpers import SAMPLES, assert_same_state, cli, cli_json, ctrl_c_at, metrics_of, record_of
 
 import whyrl
+from whyrl.catalog.algorithms import ALGORITHMS
 from whyrl.catalog.environments import declare_environment
 from whyrl.core.profile import Choice
 from whyrl.evaluation.ranking import Rank
@@ -45,7 +46,7 @@ class Sleepy(gymnasium.Wrapper):
         super().__init__(with_spaces(action_space)())
 
     def step(self, action):
-        time.sleep(0.004)
+        time.sleep(0.001)
         return super().step(action)
 
 
@@ -143,7 +144,7 @@ def test_slow_steps_are_reused_more_and_a_timing_is_remembered():
 
 @pytest.mark.parametrize("env", ["Pendulum-v1", f"{SAMPLES}:MaskedWalk"])
 def test_each_choice_has_a_reason_and_the_printed_command_repeats_the_run(env):
-    result = cli("train", env, "--steps=2100", "--seed=3", "--set=eval_episodes=1", "--out=a")
+    result = cli("train", env, "--steps=1100", "--seed=3", "--set=eval_episodes=1", "--out=a")
     record = record_of("a")
 
     assert cli(*shlex.split(record["command"])[1:], "--out=b").exit_code == 0
@@ -199,11 +200,8 @@ def test_when_nothing_is_learned_it_says_why_tries_other_things_and_keeps_the_be
 def test_a_second_attempt_that_learns_is_the_result(monkeypatch):
     """The first attempt has a horizon of one step, so it takes the small reward that comes at once."""
 
-    def myopic_first(profile, settings, algorithms):
+    def longer_horizon(profile, settings, algorithms):
         yield [algorithms[0], algorithms[0]._replace(settings={"gamma": 0.9})]
-
-    def myopic(profile):
-        return Choice({"gamma": 0.0}, "it is a test")
 
     class CuedPatience(probes.Patience):
         def see(self):
@@ -214,8 +212,9 @@ def test_a_second_attempt_that_learns_is_the_result(monkeypatch):
                 return (0.5, True, False) if action == 0 else (0.0, False, False)
             return float(action == self.cue), True, False
 
-    monkeypatch.setattr("whyrl.training.auto.stuck.remedies", myopic_first)
-    monkeypatch.setattr("whyrl.agents.ppo.choices.choose_discount", myopic)
+    monkeypatch.setattr("whyrl.training.auto.stuck.remedies", longer_horizon)
+    myopic = replace(ALGORITHMS["ppo"], choices_for=lambda *_: [Choice({"gamma": 0.0}, "it is a test")])
+    monkeypatch.setitem(ALGORITHMS, "ppo", myopic)
     settings = QUICK | {"patience": 8000, "eval_every": 2000, "eval_episodes": 20}
 
     run = whyrl.train(env=CuedPatience, settings=settings, out="run", progress=False)

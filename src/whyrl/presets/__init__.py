@@ -30,7 +30,7 @@ def find_preset(algorithm: str, built_in_env: str | None, name: str | None) -> P
     """Return the preset called `name` or, by default, the environment's, which may be empty."""
     if name is None or name.lower() == _DEFAULT:
         return presets_of(algorithm).get(built_in_env or "", {})
-    named = named_presets_of(algorithm) | {NO_PRESET: {}}
+    named: dict[str, Preset] = named_presets_of(algorithm) | {NO_PRESET: {}}
     if name.lower() not in named:
         raise InputError(
             f"{algorithm} has no preset {short_repr(name)}.{did_you_mean(name, named)} "

@@ -1,4 +1,9 @@
-"""Soft actor-critic (Haarnoja et al. 2018), with narrow networks that learn quickly on a CPU."""
+"""Soft actor-critic (Haarnoja et al. 2018), with narrow networks that learn quickly on a CPU.
+
+Each update fits the critics to an n-step target from their Polyak-averaged copies. Every `policy_delay`-th
+update then moves the actor up the lowest critic's value and its own entropy. docs/sac.md lists the
+differences from the paper.
+"""
 
 import numpy as np
 import torch
@@ -26,6 +31,8 @@ from whyrl.data.replay.value_bounds import ValueBounds
 from whyrl.nets.loss_minimizer import LossMinimizer, StepResult
 from whyrl.nets.optimizer import Adam
 from whyrl.players.colored_noise import PinkNoise
+
+_AVERAGED_PARTS = 20  # The policy averages over at most one in this many of the updates so far.
 
 
 @stateful(
@@ -69,9 +76,7 @@ class SAC:
         self._critic_minimizer = LossMinimizer(
             critics, self.critic_optimizer, self._critic_loss, CriticGradient(settings.num_critics)
         )
-        self.tuned_entropy_weight = EntropyWeight(
-            settings.alpha0 * settings.value_scale * max(1 - settings.gamma, 1e-3)
-        )
+        self.tuned_entropy_weight = EntropyWeight(settings.gamma)
         self.cost_limit = settings.cost_limit and SACCostLimit(env_spaces, settings, normalizer)
         self.noise = PinkNoise(settings.num_envs, self._action_size, settings.noise_timescale)
         self.rng = np.random.default_rng(derive_seed(settings.seed, "agent"))
@@ -171,10 +176,9 @@ class SAC:
             )
             if self.imitation:
                 self.imitation.update(self.rng, self._learning_rate)
-            steps = self.updates // settings.policy_delay
-            self.policy.network.average_weights(self.actor, max(settings.policy_tau, min(1, 20 / steps)))
+            self._average_policy()
             if self._fixed_entropy_weight is None:
-                self.tuned_entropy_weight.update(entropy, self._target_entropy, settings.alpha_lr)
+                self.tuned_entropy_weight.update(entropy, self._target_entropy)
         return self._report(result, target, entropy) if report else None
 
     @property
@@ -183,13 +187,19 @@ class SAC:
         fixed = self._fixed_entropy_weight
         return self.tuned_entropy_weight.value if fixed is None else fixed
 
+    def _average_policy(self) -> None:
+        """Move the evaluated policy towards the actor, at first quickly since the actor changes fast."""
+        settings = self._settings
+        early_tau = min(1.0, _AVERAGED_PARTS * settings.policy_delay / self.updates)
+        self.policy.network.average_weights(self.actor, max(settings.policy_tau, early_tau))
+
     def _update_statistics(self, rollout: Experience) -> None:
         """Add steps to the scale of the returns, the bounds on values and the observation normaliser."""
         settings = self._settings
         if settings.normalize_rewards:
             scale = self.returns.update(rollout.reward, rollout.first, settings.gamma)
             scale = max(scale, self.hindsight.largest_reward) if self.hindsight else scale
-            self.policy.return_scale = scale / settings.value_scale
+            self.policy.return_scale = scale
         self.bounds.update(rollout.reward, rollout.terminated)
         self.actor.update_normalizer(rollout.flat().obs)
         if self.hindsight:

@@ -13,7 +13,9 @@ def choices_for(env_spaces: Spaces, profile: EnvProfile) -> Iterator[Choice]:
     yield choose_goal_discount(profile) if env_spaces.has_goals else choose_discount(profile)
     speed = profile.describe_speed()
     if profile.is_slow:
-        yield Choice({"num_envs": 4, "updates_per_step": 1}, f"{speed}, so each is worth an update")
+        yield Choice(
+            {"num_envs": 4, "updates_per_step": 1, "batch_size": 256}, f"{speed}, so each is worth an update"
+        )
     else:
         yield Choice(
             {"num_envs": 16, "updates_per_step": 0.25}, f"{speed}, so new steps are cheaper than updates"

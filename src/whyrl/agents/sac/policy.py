@@ -26,7 +26,8 @@ def make_actor(env_spaces: Spaces, settings: SACSettings, normalizer: Normalizer
     )
     position = (_INITIAL_LOG_STD - MIN_LOG_STD) / (MAX_LOG_STD - MIN_LOG_STD)
     with torch.no_grad():
-        network.module["actor"].layers[-1].bias[size:] = np.arctanh(2 * position - 1)
+        *_, output_bias = network.module["actor"].parameters()
+        output_bias[size:] = np.arctanh(2 * position - 1)
     return network
 
 

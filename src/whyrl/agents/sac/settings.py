@@ -25,6 +25,7 @@ _MAX_ENTROPY = math.log(2)
 _MIN_ENTROPY = MIN_LOG_STD + 0.5 * math.log(math.tau * math.e)
 _ENTROPY_MARGIN = 0.05  # A squashed Gaussian only approaches either limit.
 _DEFAULT_REPLAY_BYTES = 10**9
+_MAX_TINY_INPUTS = 6  # of a critic; up to here, networks of half the width are used
 
 _Widths = Annotated[tuple[Annotated[Int, Field(ge=2, le=4096)], ...], BeforeValidator(split_commas)]
 
@@ -76,15 +77,12 @@ class SACSettings(DemonstrationSettings, HindsightSettings, CostSettings):
         default=False, description="Include the entropy bonus in the critics' target, as the paper does."
     )
     noise_timescale: Float = Field(
-        default=1.0,
+        default=16.0,
         ge=1,
         le=1e6,
         description="Exploration noise lasts for up to this many steps; 1 is white.",
     )
-    value_scale: Float = 10.0
-    alpha0: Float = 0.3
-    alpha_lr: Float = 3e-3
-    weight_decay: Float = 0.0
+    weight_decay: Float = Field(default=0.01, ge=0, le=100, description="Decoupled weight decay of AdamW.")
 
     @field_validator("target_entropy")
     @classmethod
@@ -117,14 +115,18 @@ class SACSettings(DemonstrationSettings, HindsightSettings, CostSettings):
 
 def defaults_for(env_spaces: Spaces) -> dict[str, Any]:
     """Return the default settings that depend on the environment's spaces."""
+    observations = env_spaces.observations
+    is_tiny = not observations.images and observations.size + env_spaces.actions.width <= _MAX_TINY_INPUTS
+    widths = [64, 64] if is_tiny else [128, 128]
     return {
         "steps": 200_000,
-        "num_envs": 8,
+        "num_envs": 16,
         "rollout_steps": 1,
-        "batch_size": 256,
-        "hidden": [128, 128],
+        "batch_size": 128,
+        "hidden": widths,
+        "critic_hidden": widths,
         "activation": "relu",
-        "learning_rate": 1e-3,
+        "learning_rate": [[0, 1e-3], ["50%", 1e-3], ["100%", 1e-4]],
         "max_grad_norm": None,
         "buffer_size": max(1000, min(1_000_000, _DEFAULT_REPLAY_BYTES // env_spaces.replay_bytes)),
     }

@@ -11,7 +11,7 @@ from whyrl.runs.folder import RunFolder
 from whyrl.runs.tensor_files import read_header
 from whyrl.training.auto import stuck
 from whyrl.training.auto.budget import MAX_MINUTES, open_ended_budget, patience
-from whyrl.training.auto.plan import Plan, describe_workers, make_plan
+from whyrl.training.auto.plan import Plan, describe_defaults, describe_workers, make_plan
 from whyrl.training.callbacks import Callback
 from whyrl.training.result import Run
 from whyrl.training.run_setup import RunSetup
@@ -48,6 +48,7 @@ class _Attempts:
 
     def train(self, setup: RunSetup, callbacks: Sequence[Callback]) -> Run:
         """Train one attempt, which first prints its choices and the command that repeats it."""
+        setup = replace(setup, choices=(*setup.choices, *describe_defaults(setup, self._plan.user_settings)))
         command = self._plan.command(setup)
         workers = () if "workers" in self._plan.user_settings else (describe_workers(setup),)
         return self._start_run(replace(setup, choices=(*setup.choices, *workers), command=command), callbacks)

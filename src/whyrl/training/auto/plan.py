@@ -17,6 +17,8 @@ from whyrl.training.auto.algorithm_choice import candidates_for_game, candidates
 from whyrl.training.auto.budget import MAX_MINUTES
 from whyrl.training.run_setup import RunSetup, resolve_setup
 
+_MAIN_SETTINGS = ("gamma", "num_envs", "epochs", "updates_per_rollout", "updates_per_step")
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -87,6 +89,14 @@ def describe_workers(setup: RunSetup) -> Choice:
     else:
         reason = "the environments can step while the networks learn"
     return Choice({"workers": workers}, reason)
+
+
+def describe_defaults(setup: RunSetup, user_settings: Mapping[str, Any]) -> list[Choice]:
+    """Return the main settings that neither the user nor a rule has changed, as a choice if there are any."""
+    decided = {key for choice in setup.choices for key in choice.settings} | user_settings.keys()
+    settings = setup.settings.to_dict()
+    defaults = {key: settings[key] for key in _MAIN_SETTINGS if key in settings and key not in decided}
+    return [Choice(defaults, "nothing that was found calls for another value")] if defaults else []
 
 
 def _accepting(algorithms: list[Choice], user_settings: Mapping[str, Any]) -> list[Choice]:
