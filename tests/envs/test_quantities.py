@@ -11,6 +11,7 @@ import whyrl
 from whyrl import InputError
 from whyrl.analysis.env_checker import check_env
 from whyrl.core.spaces.actions import ActionLayout
+from whyrl.envs.inspection.quantities import is_smooth
 from whyrl.training.run_setup import merge_user_settings, resolve_setup
 
 SHOP = "sample_quantities:Shop"
@@ -71,6 +72,14 @@ def test_a_full_byte_does_not_overflow_and_an_infinite_bound_is_not_scaled():
 )
 def test_actions_are_ordered_only_where_the_type_or_the_behaviour_says_so(env_args, expected):
     assert setup_of(**env_args).settings.ordered_actions == expected
+
+
+def test_choices_that_are_listed_by_kind_are_not_smooth():
+    value = np.arange(24.0)[None, :, None]
+    kinds, flags = (value // 8).repeat(18, 2), value == [3, 11, 19]
+
+    assert is_smooth(np.dstack((abs(value - 9), kinds)))
+    assert not is_smooth(np.dstack((abs(value - 9), kinds, flags)))
 
 
 def test_the_setting_overrides_the_probe_and_dqn_keeps_its_choices():

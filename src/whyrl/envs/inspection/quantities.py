@@ -28,6 +28,7 @@ _MIN_VALUES = 16
 _TRIED_VALUES, _TRIED_SEEDS = 24, 2
 _HELD_STEPS = 8  # A value is held, so that a delayed effect shows in the reward.
 _MAX_ROUGHNESS = 0.45  # Over 16 values, a line has 0.18, a V has 0.35, and an arbitrary order has about 1.
+_ARBITRARY_ROUGHNESS, _MAX_ARBITRARY_FRACTION = 0.6, 0.1  # of the observed numbers that respond
 _MIN_DISTINCT_RETURNS = 5  # Unrelated choices that are listed in a few groups are smooth too.
 _MAX_SECONDS = 20.0
 
@@ -68,7 +69,19 @@ def choose_ordered_actions(
     return Choice({"ordered_actions": len(names) == len(whole_numbers) or names}, ", and ".join(reasons))
 
 
-def roughness(results: np.ndarray) -> np.ndarray:
+def is_smooth(results: np.ndarray) -> bool:
+    """Return whether `results` [seeds, rising values, a return and then an observation] change smoothly."""
+    returns, obs = np.split(results, [1], axis=2)
+    if max(len(np.unique(of_seed)) for of_seed in returns) < _MIN_DISTINCT_RETURNS:
+        return False
+    of_obs = _roughness(obs)
+    # Choices that are listed by kind move some numbers smoothly, but each also moves a number of its own.
+    if np.count_nonzero(of_obs > _ARBITRARY_ROUGHNESS) > _MAX_ARBITRARY_FRACTION * len(of_obs):
+        return False
+    return all(ratios.mean() <= _MAX_ROUGHNESS for ratios in (_roughness(returns), of_obs) if ratios.size)
+
+
+def _roughness(results: np.ndarray) -> np.ndarray:
     """Return the mean difference between neighbouring values, over the mean difference between any two.
 
     `results` is [seeds, values, measures], by rising value. There is a ratio for each measure that varies.
@@ -116,11 +129,7 @@ class _Trials:
                 rows[:, column] = value
                 by_value[value] = self._play(seed, rows)
             results.append([by_value[value] for value in values])
-        returns, obs = np.split(np.array(results), [1], axis=2)
-        if max(len(np.unique(of_seed)) for of_seed in returns) < _MIN_DISTINCT_RETURNS:
-            return False
-        ratios = roughness(returns), roughness(obs)
-        return all(ratio.mean() <= _MAX_ROUGHNESS for ratio in ratios if ratio.size)
+        return is_smooth(np.array(results))
 
     def _play(self, seed: int, rows: np.ndarray) -> np.ndarray:
         """Return the sum of the rewards of the actions `rows`, then the numbers observed after the first."""
