@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import assert_same_state, cli, ctrl_c_at, record_of, tiny_flags, train_tiny
+from helpers import assert_same_state, cli, ctrl_c_at, metrics_of, record_of, tiny_flags, train_tiny
 from sample_goals import BitFlip, PointMass, Ring
 
 import whyrl
@@ -63,8 +63,10 @@ def test_every_sampled_row_is_what_its_episode_would_have_given_for_its_goal():
     assert np.array_equal(batch.next_obs, np.column_stack((position + 1, goal)))
     stored = [*range(8, 26), *range(107, 126)]
     later = {(p, g) for p in stored for g in range(p + 1, min(p // 4 * 4 + 4, p // 100 * 100 + 26) + 1)}
-    assert set(zip(position, goal, strict=True)) == later | {(p, real_goal(p)) for p in stored}
-    assert np.mean(goal[position // 4 % 3 != 0] != FAR) == pytest.approx(0.8, abs=0.03)
+    pairs = list(zip(position, goal, strict=True))
+    assert later <= set(pairs) <= later | {(p, real_goal(other)) for p in stored for other in stored}
+    is_later = np.array([pair in later for pair in pairs])
+    assert is_later[position // 4 % 3 != 0].mean() == pytest.approx(0.8 * 0.6, abs=0.03)
     arrives, crashed = position + 1 == goal, crashes(position)
     later_steps = GAMMA / (1 - GAMMA)
     assert np.array_equal(batch.reward, -1.0 * ~arrives * (1 + later_steps * crashed) - 5 * crashed)
@@ -187,3 +189,17 @@ def test_it_is_announced_and_can_be_turned_off_and_on_between_runs():
     cli("train", "--from=on", "--out=off", "--set=hindsight_fraction=0", *flags)
     cli("train", "--from=off", "--out=again", *flags)
     assert [record_of(run)["settings"]["hindsight_fraction"] for run in ("off", "again")] == [0, 0.8]
+
+
+class Stuck(PointMass):
+    """Comes closer to its goal for 5 steps of its 300, and then drifts away."""
+
+    def step(self, action):
+        self.steps += 1
+        return self.observe(), -abs(self.steps - 5.0), False, self.steps == 300, {}
+
+
+def test_only_training_episodes_are_truncated_when_they_stall():
+    run = train_tiny("sac", Stuck, baseline_steps=0)
+    assert set(metrics_of(run, "episode_length").values()) == {5 + 50}
+    assert run.mean_length == 300

@@ -6,14 +6,8 @@ from pydantic import Field
 
 from whyrl.config.base import Requirement
 from whyrl.config.settings import Settings
-from whyrl.config.types import Float
-from whyrl.core.profile import Choice
+from whyrl.config.types import Count, Float
 from whyrl.core.spaces.env_spaces import Spaces
-
-HINDSIGHT = Choice(
-    {"hindsight_fraction": 0.8},
-    "the environment has goals, so a failed episode still shows how to reach some goal",
-)
 
 
 class HindsightSettings(Settings):
@@ -22,10 +16,14 @@ class HindsightSettings(Settings):
     hindsight_fraction: Float = Field(
         default=0.0, ge=0, le=1, description="Fraction of a batch that gets a goal achieved later; 0 is off."
     )
+    stall_steps: Count | None = Field(
+        default=None,
+        description="Truncate a training episode after this many steps without a new highest reward.",
+    )
 
     def requirements(self, env_spaces: Spaces) -> Iterator[Requirement]:
-        """Yield the inherited requirements, and those of `hindsight_fraction` and `n_step`."""
+        """Yield the inherited requirements, and those of the settings for goals and of `n_step`."""
         yield from super().requirements(env_spaces)
         goals = "a method compute_reward, and vectors achieved_goal and desired_goal in the observation"
-        yield Requirement(("hindsight_fraction",), env_spaces.has_goals, goals)
+        yield Requirement(("hindsight_fraction", "stall_steps"), env_spaces.has_goals, goals)
         yield Requirement(("n_step",), not self.hindsight_fraction, "hindsight_fraction=0", warn_only=True)

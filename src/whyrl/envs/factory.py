@@ -75,6 +75,7 @@ class EnvFactory:
     training_info_keys: tuple[str, ...] = ()  # keys of `info` that an agent may learn from, but not act on
     max_envs: int | None = None  # in one process, if instances are heavy or only one can exist
     timeout: float | None = DEFAULT_TIMEOUT  # seconds for one call in this process
+    stall_steps: int | None = None  # An episode is truncated after so many steps with no new highest reward.
 
     # For games and for search.
     game: "Game | None" = None

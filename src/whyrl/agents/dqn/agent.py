@@ -110,7 +110,7 @@ class DQN(BaseDQN):
             next_q_value=next_q,
             next_legal=sample.next_legal,
         )
-        if policy.value_bounds:
+        if policy.value_bounds and not self.novelty:  # The bounds know nothing of a bonus.
             target = policy.value_bounds.clip(target, policy.return_scale).astype(np.float32)
         batch = TDBatch(sample.action, target, sample.weight)
         result = self._minimizer.step(

@@ -6,9 +6,9 @@ Schedules count steps and not percentages, so that they suit a run whose length 
 from collections.abc import Iterator
 
 from whyrl.agents.code_grids import FLAT_LAYOUT, has_pictures
-from whyrl.agents.discount import choose_discount, choose_goal_discount
+from whyrl.agents.discount import choose_discount
+from whyrl.agents.goals import choose_for_goals
 from whyrl.agents.novelty.settings import NOVELTY, needs_novelty
-from whyrl.config.hindsight_settings import HINDSIGHT
 from whyrl.core.profile import Choice, EnvProfile
 from whyrl.core.spaces.env_spaces import Spaces
 
@@ -31,8 +31,7 @@ def choices_for(env_spaces: Spaces, profile: EnvProfile) -> Iterator[Choice]:
     """Yield the exploration, the discount, the layout of images, and the number of updates for each step."""
     yield _EPSILON
     if env_spaces.has_goals:
-        yield HINDSIGHT
-        yield choose_goal_discount(profile)
+        yield from choose_for_goals(profile)
         yield Choice({"updates_per_rollout": 16}, "each step is learned from for many goals")
         return
     if needs_novelty(profile):

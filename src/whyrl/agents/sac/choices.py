@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from whyrl.agents.discount import choose_discount, choose_goal_discount
-from whyrl.config.hindsight_settings import HINDSIGHT
+from whyrl.agents.discount import choose_discount
+from whyrl.agents.goals import choose_for_goals
 from whyrl.core.profile import Choice, EnvProfile
 from whyrl.core.spaces.env_spaces import Spaces
 
 
 def choices_for(env_spaces: Spaces, profile: EnvProfile) -> Iterator[Choice]:
     """Yield the discount, the number of updates for each step, and the kind of exploration."""
-    yield choose_goal_discount(profile) if env_spaces.has_goals else choose_discount(profile)
+    yield from choose_for_goals(profile) if env_spaces.has_goals else [choose_discount(profile)]
     speed = profile.describe_speed()
     if profile.is_slow:
         yield Choice(
@@ -20,9 +20,7 @@ def choices_for(env_spaces: Spaces, profile: EnvProfile) -> Iterator[Choice]:
         yield Choice(
             {"num_envs": 16, "updates_per_step": 0.25}, f"{speed}, so new steps are cheaper than updates"
         )
-    if env_spaces.has_goals:
-        yield HINDSIGHT
-    elif profile.is_sparse:
+    if profile.is_sparse and not env_spaces.has_goals:
         yield Choice(
             {"noise_timescale": 200, "learning_starts": 10_000},
             "random actions rarely meet a reward, so exploration has to last",

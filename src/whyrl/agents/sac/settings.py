@@ -35,7 +35,13 @@ class SACSettings(DemonstrationSettings, HindsightSettings, CostSettings):
 
     LIVE: ClassVar = ("learning_rate", "entropy_weight", "target_entropy", "updates_per_step")
     ARCHITECTURE: ClassVar = (*Settings.ARCHITECTURE, "critic_hidden", "num_critics")
-    WITH_DEMONSTRATIONS: ClassVar = {"learning_starts": 0, "imitation_weight": 10}
+    WITH_DEMONSTRATIONS: ClassVar = {
+        "learning_starts": 0,
+        "num_envs": 4,
+        "updates_per_step": 1,
+        "imitation_weight": 10,
+        "imitation_half_life": 1000,
+    }
     FOREIGN_NAMES: ClassVar = Settings.FOREIGN_NAMES | {
         "ent_coef": "entropy_weight",
         "alpha": "entropy_weight",

@@ -14,6 +14,8 @@ from whyrl.data.replay.buffer import ReplayBatch, ReplayBuffer
 from whyrl.data.replay.value_bounds import ValueBounds
 
 _MAX_HORIZON = 200  # steps; what comes later is discounted to almost nothing
+# Of the new goals. An agent that is stuck achieves only the place where it stands, which teaches it little.
+_DESIRED_SHARE = 0.4
 
 
 @stateful("lowest_continuing", "highest_continuing", "highest_terminal")
@@ -108,8 +110,7 @@ class Hindsight:
 
         rows = np.flatnonzero(rng.random(size) < self._settings.hindsight_fraction)
         if len(rows):
-            later_slots = replay.sample_later_slots(batch.slot[rows], _MAX_HORIZON, rng)
-            goal = goals.achieved(replay.final_obs(later_slots))
+            goal = self._sample_goals(batch.slot[rows], rng)
             for obs in (batch.obs, batch.next_obs):
                 obs[rows] = goals.with_desired(obs[rows], goal)
             new_goal_reward = self._compute_reward(goals.achieved(batch.next_obs[rows]), goal)
@@ -125,3 +126,12 @@ class Hindsight:
         reward = reward + has_failed * np.minimum(goal_reward, 0) * self._later_steps
         self._bounds.update(reward, terminated)
         return batch._replace(reward=reward, discount=self._gamma * ~terminated)
+
+    def _sample_goals(self, slots: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Return a goal for each slot: one that its episode achieved later, or that any episode desired."""
+        replay = self._replay
+        goal = self._goals.achieved(replay.final_obs(replay.sample_later_slots(slots, _MAX_HORIZON, rng)))
+        if count := np.count_nonzero(is_desired := rng.random(len(slots)) < _DESIRED_SHARE):
+            other_slots = rng.integers(replay.rows_in_use, size=count)
+            goal[is_desired] = self._goals.desired(replay.final_obs(other_slots))
+        return goal

@@ -66,6 +66,7 @@ class CheckedEnv:
         self.info: Mapping[str, Any] = {}
         self.elapsed, self.terminated = 0, False
         self._time_limit = env_factory.max_episode_steps
+        self._stall_steps, self._best_reward, self._best_step = env_factory.stall_steps, -math.inf, 0
         self._has_rules = env_factory.rules is not None
         self._has_old_reset = False
 
@@ -133,7 +134,7 @@ class CheckedEnv:
         if self._needs_reseeding:
             self.reseed(seed)
         observation, info = self._call("reset", self._reset_in_either_style, seed)
-        self.elapsed = 0
+        self.elapsed, self._best_reward = 0, -math.inf
         self._read_mask(observation, info)
         return observation
 
@@ -169,6 +170,10 @@ class CheckedEnv:
         self.info = info
         self._read_mask(observation, info)
         is_out_of_time = self.elapsed in (self._time_limit, self._old_gym_time_limit)
+        if self._stall_steps:
+            if reward > self._best_reward:
+                self._best_reward, self._best_step = reward, self.elapsed
+            is_out_of_time |= self.elapsed - self._best_step >= self._stall_steps
         return observation, reward, terminated, truncated or is_out_of_time
 
     def outcome(self, name: str) -> float:

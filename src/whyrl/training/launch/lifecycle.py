@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any, TextIO
@@ -106,8 +107,9 @@ def _open_training_state(
         cleanup.callback(env_factory.close)
         cleanup.enter_context(fork_torch_rng(settings.gpu))
         cleanup.enter_context(training_threads(settings.threads or 1))
+        stall_steps = settings.stall_steps if isinstance(settings, HindsightSettings) else None
         env = make_vec_env(
-            env_factory,
+            replace(env_factory, stall_steps=stall_steps),
             env_spaces,
             settings,
             num_envs=settings.num_envs,
