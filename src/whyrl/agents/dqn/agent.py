@@ -39,10 +39,9 @@ class DQN(BaseDQN):
         super().__init__(env_spaces, settings, QPolicy)
         hand_derived = DQNGradient(self.policy, settings, env_spaces.actions.mask_size)
         self._minimizer = LossMinimizer(self.policy.network, self.optimizer, self._loss, hand_derived)
-        bounds = self.policy.value_bounds
-        self.hindsight = (
-            goal_reward and bounds and Hindsight(self.replay, env_spaces, settings, goal_reward, bounds)
-        )
+        self.hindsight = None
+        if goal_reward and (bounds := self.policy.value_bounds):
+            self.hindsight = Hindsight(self.replay, env_spaces, settings, goal_reward, bounds)
         self.imitation = None
         if settings.demonstrations:
             minimizer = LossMinimizer(self.policy.network, self.optimizer, self._imitation_loss, None)

@@ -82,9 +82,9 @@ class SAC:
         self.rng = np.random.default_rng(derive_seed(settings.seed, "agent"))
         self.returns = ReturnScale(settings.num_envs)
         self.bounds = self.policy.value_bounds or ValueBounds(settings.gamma)
-        self.hindsight = goal_reward and Hindsight(
-            self.replay, env_spaces, settings, goal_reward, self.bounds
-        )
+        self.hindsight = None
+        if goal_reward:
+            self.hindsight = Hindsight(self.replay, env_spaces, settings, goal_reward, self.bounds)
         self.imitation = None
         if settings.demonstrations:
             minimizer = LossMinimizer(self.actor, self.actor_optimizer, self._imitation_loss, None)

@@ -15,7 +15,8 @@ from whyrl.training.state import TrainingState
 def unscored_run(state: TrainingState, folder: RunFolder) -> Run:
     """Return the result of an interrupted run. It keeps any baselines that have been measured."""
     record = folder.read_record()
-    kept = {key: record.get(key) for key in ("baselines", "demonstration_steps", "demonstration_return")}
+    keys = ("baselines", "demonstration_steps", "demonstration_return")
+    kept = {key: record[key] for key in keys if key in record}
     steps, seconds = state.source.steps, state.clock.train_seconds
     return Run(folder.path, "interrupted", steps, seconds, None, state.exact, **kept)
 
