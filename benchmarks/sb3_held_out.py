@@ -36,8 +36,8 @@ ZOO: dict[str, dict[str, Any]] = {
     },
     "parking": {
         "batch_size": 512, "gamma": 0.98, "learning_rate": 1.5e-3, "learning_starts": 500,
-        "replay_buffer_class": HerReplayBuffer, "replay_buffer_kwargs": {"goal_selection_strategy": "episode"},
-        "policy_kwargs": {"net_arch": [512, 512, 512]},
+        "replay_buffer_class": HerReplayBuffer, "policy_kwargs": {"net_arch": [512, 512, 512]},
+        "replay_buffer_kwargs": {"goal_selection_strategy": "episode"},
     },
 }  # fmt: skip
 

@@ -67,7 +67,7 @@ class SACSettings(DemonstrationSettings, HindsightSettings, CostSettings):
         default=(128, 128), min_length=1, max_length=16, description="Sizes of each critic's hidden layers."
     )
     tau: Float = Field(
-        default=0.01, gt=0, le=1, description="Rate of Polyak averaging of the target critics."
+        default=0.02, gt=0, le=1, description="Rate of Polyak averaging of the target critics."
     )
     policy_tau: Float = Field(
         default=0.01, gt=0, le=1, description="The saved policy averages the actor at this rate; 1 is off."
@@ -132,7 +132,7 @@ def defaults_for(env_spaces: Spaces) -> dict[str, Any]:
         "hidden": widths,
         "critic_hidden": widths,
         "activation": "relu",
-        "learning_rate": [[0, 1e-3], ["50%", 1e-3], ["100%", 1e-4]],
+        "learning_rate": [[0, 2e-3], ["30%", 1e-3], ["100%", 1e-4]],
         "max_grad_norm": None,
         "buffer_size": max(1000, min(1_000_000, _DEFAULT_REPLAY_BYTES // env_spaces.replay_bytes)),
     }
