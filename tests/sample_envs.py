@@ -259,3 +259,24 @@ def lean_home(observation, action_mask):
     """Return the action that moves a Walk toward 0."""
     assert action_mask is None
     return -int(np.sign(observation[0]))
+
+
+class Drift(gymnasium.Env):
+    """A point whose velocity is the action, with noise. It earns more near the origin."""
+
+    observation_space, action_space = spaces.Box(-99, 99, (2,)), spaces.Box(-1, 1, (2,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.position, self.time = self.np_random.normal(size=2), 0
+        return self.position.astype(np.float32), {}
+
+    def step(self, action):
+        self.position, self.time = self.position + action + 0.1 * self.np_random.normal(size=2), self.time + 1
+        return (
+            self.position.astype(np.float32),
+            -float(np.abs(self.position).sum()),
+            False,
+            self.time == 11,
+            {},
+        )

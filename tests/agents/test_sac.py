@@ -1,6 +1,5 @@
 """SAC: its gradients against independent formulas, and what the other algorithms' shared tests check."""
 
-import gymnasium
 import numpy as np
 import onnxruntime
 import pytest
@@ -8,6 +7,7 @@ import sample_envs
 import torch
 from gymnasium import spaces
 from helpers import assert_same_state, cli, cli_json, ctrl_c_at, metrics_of, state_of, train_tiny
+from sample_envs import Drift
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
 import whyrl
@@ -30,27 +30,6 @@ def nested():
 
 def with_actions(space):
     return lambda: sample_envs.AnySpaces(spaces.Box(-1, 1, (2,)), space)
-
-
-class Drift(gymnasium.Env):
-    """A point whose velocity is the action, with noise. It earns more near the origin."""
-
-    observation_space, action_space = spaces.Box(-99, 99, (2,)), spaces.Box(-1, 1, (2,))
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.position, self.time = self.np_random.normal(size=2), 0
-        return self.position.astype(np.float32), {}
-
-    def step(self, action):
-        self.position, self.time = self.position + action + 0.1 * self.np_random.normal(size=2), self.time + 1
-        return (
-            self.position.astype(np.float32),
-            -float(np.abs(self.position).sum()),
-            False,
-            self.time == 11,
-            {},
-        )
 
 
 def test_both_forms_of_the_log_probability_are_that_of_a_squashed_gaussian():

@@ -43,7 +43,7 @@ class _Attempts:
     def __init__(self, plan: Plan, folder: RunFolder, start_run: StartRun, display: ProgressDisplay) -> None:
         self._plan, self._folder, self._start_run, self._display = plan, folder, start_run, display
         self._has_budget = not plan.user_settings.keys().isdisjoint(("steps", "minutes"))
-        self._left: dict[str, Any] = {}  # of the budget; empty before the first attempt
+        self._left: dict[str, float] = {}  # of the budget; empty before the first attempt
         self._earlier: list[Run] = []
 
     def train(self, setup: RunSetup, callbacks: Sequence[Callback]) -> Run:
@@ -66,7 +66,8 @@ class _Attempts:
             for choices in stuck.remedies(profile, first, self._plan.algorithms)
             if self._plan.allows(choices)
         ][: _MAX_ATTEMPTS - 1]
-        whole = self._left = {"minutes": first.minutes} | ({"steps": first.steps} if self._has_budget else {})
+        limits = {"minutes": first.minutes, "steps": first.steps if self._has_budget else None}
+        whole = self._left = {key: limit for key, limit in limits.items() if limit is not None}
         while True:
             watches = []
             if to_beat and remedies:
@@ -77,9 +78,7 @@ class _Attempts:
             if not was_given_up and stuck.has_learned(run, to_beat):
                 return self._keep_best(run)
             self._spend(run)
-            has_budget_left = all(
-                self._left[key] >= _MIN_BUDGET_LEFT * whole[key] for key in whole if whole[key]
-            )
+            has_budget_left = all(self._left[key] >= _MIN_BUDGET_LEFT * whole[key] for key in whole)
             cause = stuck.likely_cause(profile, setup.settings)
             if not (remedies and has_budget_left and (was_given_up or self._has_plateaued())):
                 return self._with_remark(self._keep_best(run), self._conclusion(run, setup, profile, cause))
@@ -96,7 +95,7 @@ class _Attempts:
 
     def _spend(self, run: Run) -> None:
         spent = {"steps": run.steps, "minutes": read_header(self._folder.checkpoint)["seconds"] / 60}
-        self._left = {key: left and round(left - spent[key], 2) for key, left in self._left.items()}
+        self._left = {key: round(left - spent[key], 2) for key, left in self._left.items()}
 
     def _has_plateaued(self) -> bool:
         """Return whether the run ended for want of progress, and not by a limit or callback of the user's."""

@@ -53,7 +53,7 @@ class _Tally:
         self.lengths: list[int] = []
         self.time_limit: int | None = None
         self.signals, self.terminates, self.has_masks = 0, False, False
-        self._previous_action: np.ndarray | None = None
+        self._previous_action = np.empty(0)
 
     def add(self, transition: Transition) -> None:
         view, action, step = transition

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from whyrl.core.task import TaskKind
 from whyrl.evaluation.baselines import Baselines, Budget, measure_baselines
@@ -16,7 +17,7 @@ def unscored_run(state: TrainingState, folder: RunFolder) -> Run:
     """Return the result of an interrupted run. It keeps any baselines that have been measured."""
     record = folder.read_record()
     keys = ("baselines", "demonstration_steps", "demonstration_return")
-    kept = {key: record[key] for key in keys if key in record}
+    kept: dict[str, Any] = {key: record[key] for key in keys if key in record}
     steps, seconds = state.source.steps, state.clock.train_seconds
     return Run(folder.path, "interrupted", steps, seconds, None, state.exact, **kept)
 
