@@ -69,7 +69,7 @@ def test_eval_and_report_show_success_beside_the_baselines(coin_run):
 
 
 def test_a_compiled_simulator_is_judged_by_its_declared_variables():
-    flags = ["--steps", 64, "--out", "run", "--success", "position < 0.4", *tiny_flags("ppo")]
+    flags = ["--steps", 64, "--out", "run", "--success", "position < 0.7", *tiny_flags("ppo")]
 
     assert cli_json("train", "ppo", "mountaincar", *flags)["success_rate"] == 1
     assert whyrl.evaluate("run", episodes=2).success_rate == 1

@@ -45,7 +45,7 @@ class ObservationHash:
         total = vector[:, ~self._is_real].astype(np.int64) @ self._entry_multipliers
         if self.normalizer:
             images = [
-                layout.pixels(frame, image).reshape(len(obs), -1) @ axes
+                frame[:, image.bytes].view(image.dtype).astype(np.float32) @ axes
                 for image, axes in zip(layout.images, self._pixel_axes, strict=True)
             ]
             real = np.concatenate([vector[:, self._is_real], *images], axis=1)
