@@ -117,7 +117,7 @@ def test_train_resume_accepts_a_run_from_before_environments_were_probed(monkeyp
         patch.setattr("whyrl.training.run_setup.profile_env", lambda *_: None)
         first = train_or_resume()
     record = record_of("run")
-    del record["chosen"], record["settings"]["novelty"]
+    del record["choices"], record["settings"]["novelty"]
     Path("run/run.json").write_text(json.dumps(record))
 
     assert train_or_resume().train_seconds == first.train_seconds
