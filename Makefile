@@ -7,17 +7,22 @@ BIN := $(VENV)/bin
 TORCH := torch==2.13.0
 TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
 
-.PHONY: demo test test-lowest benchmarks quick-benchmarks
+.PHONY: demo test lint pytest test-lowest benchmarks quick-benchmarks
 
 demo: $(VENV)/.installed
 	$(BIN)/whyrl train ppo cartpole
 
 test: $(VENV)/.installed-dev $(VENV)/.pysc2
+	$(MAKE) -j2 lint pytest
+
+lint:
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -q -n auto
+
+pytest:
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 test-lowest:
 	.ci/lowest

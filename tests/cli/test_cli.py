@@ -95,7 +95,7 @@ def test_a_terminal_gets_a_bar(monkeypatch):
     [
         (["train"], "Name an environment"),
         (["train", "ppo"], "Name an environment"),
-        (["train", "pop", "cartpole"], "Choose from: ppo, dqn"),
+        (["train", "pop", "cartpole"], "Choose from: ppo, sac, dqn"),
         (["train", "ppo", "cartpole", "--set", "gamma"], "KEY=VALUE"),
         (["train", "ppo", "cartpole", "-c", "absent.toml"], "absent.toml"),
         (["train", "ppo", "cartpole", "--minutes", "0"], "minutes should be"),

@@ -35,7 +35,7 @@ def resolved(**settings):
         ({"ent_coef": 0.1}, "Did you mean entropy_weight?"),
         (
             {"buffer_size": 10},
-            "buffer_size is a setting of alphazero, attention-dqn, causal-ppo, dqn and muzero, not of ppo",
+            "a setting of alphazero, attention-dqn, causal-ppo, dqn, muzero and sac, not of ppo",
         ),
         ({"gamma": 1.5}, "gamma should be between 0 and 1, not 1.5"),
         ({"gamma": float("nan")}, "gamma should be"),

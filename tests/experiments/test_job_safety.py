@@ -455,7 +455,7 @@ def test_a_grid_keeps_yaml_words_as_text_and_titles_close_values_differently():
     close = planned_runs({"env": "cartpole", "grid": {"gamma": [0.99999, 0.999999]}})
 
     assert [shlex.split(run["command"])[5] for run in runs] == [
-        f'--set=env_args={{"label": "{word}"}}' for word in ("off", "no")
+        f'--set=env_args={{"label":"{word}"}}' for word in ("off", "no")
     ]
     assert [run["title"] for run in close] == ["gamma=0.99999, seed 0", "gamma=0.999999, seed 0"]
 

@@ -9,11 +9,11 @@ from typing import Any
 from whyrl.catalog.algorithms import find_algorithm
 from whyrl.catalog.environments import preset_name
 from whyrl.config import user_code
+from whyrl.config.env_settings import EnvSettings
 from whyrl.config.files import merge, nest_dotted_key
 from whyrl.config.train_flags import parse_train_flags
 from whyrl.config.validation import validate, validate_fields
 from whyrl.core.errors import InputError, short_repr
-from whyrl.core.spaces.variable_length import DEFAULT_MAX_ITEMS
 from whyrl.experiments.executors.base import Resources
 from whyrl.experiments.job import MAX_RUNS, Job, Range, Variant
 from whyrl.experiments.run_spec import EnvSpec, RunSpec, format_labels, run_name
@@ -169,8 +169,10 @@ class Planner:
         cache_key = json.dumps(names)
         if cache_key not in self._resolved_names:
             resolved = merge_user_settings([], names, allow_import=self._allow_import)
-            if resolved.get("max_items") == DEFAULT_MAX_ITEMS:
-                del resolved["max_items"]  # Format 1 did not inherit it, and its runs must keep their hashes.
+            # Format 1 did not inherit these, and its runs must keep their hashes.
+            for key in ("max_items", "ordered_actions"):
+                if resolved.get(key) == EnvSettings.model_fields[key].default:
+                    del resolved[key]
             for key in _inherited_code(resolved, names):
                 user_code.require_trust(resolved[key])
             self._resolved_names[cache_key] = resolved

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TextIO
 
 from whyrl.agents.algorithm import Algorithm
 from whyrl.catalog.algorithms import ALGORITHMS, find_algorithm
+from whyrl.causal.transitions import MAX_VARIABLES
 from whyrl.core.errors import InputError, notice
 from whyrl.core.task import TaskKind
 from whyrl.evaluation.setup import EvalSetup
@@ -48,7 +49,9 @@ def make_explainer(request: ExplainRequest) -> Explainer:
 def _single_agent_explainer(request: ExplainRequest) -> Explainer:
     player, eval_setup = request.player, request.eval_setup
     observations = eval_setup.env_spaces.observations
-    has_fixed_variables = not observations.images and not any(leaf.convert for leaf in observations.leaves)
+    has_grid = any(len(leaf.space.shape) >= 3 for leaf in observations.leaves)  # It may be read as a vector.
+    is_image = bool(observations.images) or (has_grid and observations.vector_size > MAX_VARIABLES)
+    has_fixed_variables = not is_image and not any(leaf.convert for leaf in observations.leaves)
     if isinstance(player, TrainedAgent) and (player.settings.is_recurrent or not has_fixed_variables):
         _warn_of_unused_options(request, used_settings={"max_episode_steps", "gamma"})
         return SaliencyExplainer(player, eval_setup, request.question, request.settings)
