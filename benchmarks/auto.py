@@ -30,7 +30,7 @@ def ours(name: str, seed: int) -> dict[str, Any]:
         curve = {row["step"]: round(row["eval_return"], 2) for row in metric_rows(out, "eval_return")}
         return cost | {
             "algorithm": run["settings"]["algorithm"],
-            "attempts": 1 + len(list(out.glob("attempts/*"))),
+            "attempts": 1 + len(list(out.glob("attempts/*/run.json"))),
             "score": round(run["mean_return"], 3),
             "episodes": run["episodes"],
             "success_rate": run["success_rate"],

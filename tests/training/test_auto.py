@@ -239,7 +239,7 @@ def test_a_short_budget_is_not_split_and_a_callback_ends_all_attempts():
         (lambda step: 5, 5, 30),  # flat at the constant
         (lambda step: step / 8, 0, None),  # below it, but on course to pass it
         (lambda step: min(step, 40) / 8, 0, 53),  # rising only until it is as good as the constant
-        (lambda step: 0, 9, None),  # Exploration is costly, but the policy itself is good.
+        (lambda step: 0, 5.2, None),  # Exploration is costly, but the policy itself is good.
     ],
 )
 def test_a_run_is_stuck_only_if_it_is_not_on_course_to_pass_the_constant(

@@ -1,5 +1,6 @@
 """`whyrl train auto`: trains with the likeliest choices, and tries others if nothing is learned."""
 
+import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -124,6 +125,7 @@ class _Attempts:
         if best is not last:
             self._folder.move_to(self._folder.unused_attempt())
             RunFolder(best.path).move_to(self._folder)
+            shutil.rmtree(best.path)  # Only its lock is left.
         return replace(best, path=self._folder.path)
 
     def _with_remark(self, run: Run, remark: str) -> Run:

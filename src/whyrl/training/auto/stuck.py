@@ -1,5 +1,6 @@
 """Telling that a run learns nothing, what the likely cause is, and what to try next."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Any
@@ -14,7 +15,7 @@ from whyrl.training.result import Run
 # A run is given up only in this part of its budget: it needs time to start, and so does the next attempt.
 _FIRST_CHECK, _LAST_CHECK = 0.3, 0.7
 _NUM_WINDOWS = 6  # The trend is taken between the last two of this many parts of the run so far.
-_MARGIN = 0.05  # of the difference between the constant and random actions
+_RECENT_EVALUATIONS = 3
 _HORIZON_FACTOR, _MAX_HORIZON = 10, 1000
 _MIN_HORIZONS_PER_EPISODE = 2.5  # With fewer, a longer horizon changes little.
 _Z_95 = 1.96
@@ -47,19 +48,19 @@ class StuckWatch:
 
     def __init__(self, settings: Settings, baselines: Sequence[EpisodeSummary], *, min_steps: int) -> None:
         self._settings, self._min_steps = settings, min_steps
-        returns = [baseline.mean_return for baseline in baselines]
-        self._return_to_beat = max(returns) + _MARGIN * (max(returns) - min(returns))
-        self._success_to_beat = max(baseline.success_rate or 0.0 for baseline in baselines)
+        # Giving up on a run that is learning costs far more than going on with one that is not.
+        self._return_to_beat = max(score.mean_return + (score.standard_error or 0.0) for score in baselines)
+        self._success_to_beat = max(score.success_rate or 0.0 for score in baselines)
         self._training_returns: list[float] = []
-        self._has_passed = False
+        self._recent_passes: deque[bool] = deque(maxlen=_RECENT_EVALUATIONS)
         self.is_stuck = False
 
     def __call__(self, row: dict[str, Any]) -> bool:
         """Take in a row of metrics, and return whether the run is stuck."""
         if "eval_return" in row:
             succeeds = row.get("eval_success_rate", 0.0) > self._success_to_beat
-            self._has_passed |= succeeds or row["eval_return"] > self._return_to_beat
-        if "return" not in row or self._has_passed:
+            self._recent_passes.append(succeeds or row["eval_return"] > self._return_to_beat)
+        if "return" not in row:
             return False
         self._training_returns.append(row["return"])
         steps, minutes = self._settings.steps, self._settings.minutes
@@ -67,7 +68,7 @@ class StuckWatch:
             row["step"] / steps if steps else 0, row["train_seconds"] / 60 / minutes if minutes else 0
         )
         is_due = _FIRST_CHECK <= spent <= _LAST_CHECK and row["step"] >= self._min_steps
-        if is_due and len(self._training_returns) >= _NUM_WINDOWS:
+        if is_due and not any(self._recent_passes) and len(self._training_returns) >= _NUM_WINDOWS:
             self.is_stuck |= self._extrapolated_return(spent) <= self._return_to_beat
         return self.is_stuck
 
