@@ -223,6 +223,16 @@ def test_a_second_attempt_that_learns_is_the_result(monkeypatch):
     assert record_of("run/attempts/1")["mean_return"] < 0.7
 
 
+def test_attempts_that_are_given_up_share_one_budget(monkeypatch):
+    monkeypatch.setattr("whyrl.training.auto.attempts._MIN_TRIAL", 0)
+
+    run = whyrl.train(env=probes.ConstantReward, steps=24_000, settings=QUICK, out="run", progress=False)
+
+    steps = [record_of(folder)["steps"] for folder in (run, *Path("run/attempts").iterdir())]
+    assert (len(steps), sum(steps)) == (3, pytest.approx(24_000, abs=64))
+    assert "Nothing was learned in 3 attempts" in run.remarks[-1]
+
+
 def test_a_short_budget_is_not_split_and_a_callback_ends_all_attempts():
     options = {"env": Cues, "env_args": {"is_flat": True}, "settings": QUICK, "progress": False}
 

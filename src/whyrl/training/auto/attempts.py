@@ -79,11 +79,20 @@ class _Attempts:
             if not was_given_up and stuck.has_learned(run, to_beat):
                 return self._keep_best(run)
             self._spend(run)
-            has_budget_left = all(self._left[key] >= _MIN_BUDGET_LEFT * whole[key] for key in whole)
+            fraction_left = min(self._left[key] / whole[key] for key in whole)
+            # An attempt is given up in order to try another, so then any time that is left is used.
+            may_retry = (
+                fraction_left > 0
+                if was_given_up
+                else self._has_plateaued() and fraction_left >= _MIN_BUDGET_LEFT
+            )
             cause = stuck.likely_cause(profile, setup.settings)
-            if not (remedies and has_budget_left and (was_given_up or self._has_plateaued())):
-                return self._with_remark(self._keep_best(run), self._conclusion(run, setup, profile, cause))
-            self._display.print(f"Nothing is being learned: the policy is no better than a constant. {cause}")
+            if not (remedies and may_retry):
+                best = self._keep_best(run)
+                if stuck.has_learned(best, to_beat):
+                    return best
+                return self._with_remark(best, self._conclusion(run, setup, profile, cause))
+            self._display.print(f"Nothing is being learned: the policy is at a constant's level. {cause}")
             self._set_aside(run)
             setup = self._setup(remedies.pop(0), profile)
 
@@ -137,14 +146,11 @@ class _Attempts:
 def _describe(profile: EnvProfile) -> str:
     """Return a sentence on what the probe found."""
     lowest, highest = profile.reward_range
-    facts = [
-        profile.describe_speed(),
-        f"episodes last {profile.episode_length:,.0f} steps"
-        if profile.episode_length
-        else "no episode ended",
-        f"rewards lie between {lowest:.3g} and {highest:.3g}"
-        + (" and are sparse" if profile.is_sparse else ""),
-    ]
+    length = profile.episode_length
+    episodes = f"episodes last {length:,.0f} steps" if length else "no episode ended"
+    facts = [profile.describe_speed(), episodes, f"rewards lie between {lowest:.3g} and {highest:.3g}"]
+    if profile.is_sparse:
+        facts.append("rewards are sparse")
     if profile.has_masks:
         facts.append("some actions are masked")
     return f"In {profile.steps:,} random steps, {', '.join(facts[:-1])}, and {facts[-1]}."
