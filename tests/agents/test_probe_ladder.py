@@ -124,6 +124,13 @@ def test_the_time_limit_probe_fails_without_bootstrapping(algorithm):
     assert agent.inspect(at(0))["value"] < 5
 
 
+def test_the_time_limit_can_be_made_terminal():
+    _, agent = train_on_probe("ppo", probes.TimeLimit, terminal_on_time_limit=True)
+
+    # The state is the same at each of five steps, so its value is the mean of their five returns.
+    assert_values(agent, [(at(0), sum((1 - GAMMA**left) / (1 - GAMMA) for left in range(1, 6)) / 5)], 0.3)
+
+
 @pytest.mark.parametrize("algorithm", [*WITHOUT_RULES, "sac"])
 @pytest.mark.parametrize(
     ("env", "handicap"),

@@ -191,8 +191,11 @@ def test_when_nothing_is_learned_it_says_why_tries_other_things_and_keeps_the_be
     records = [record_of(folder) for folder in ("run", *Path("run/attempts").iterdir())]
     assert sorted(record["settings"]["algorithm"] for record in records) == ["dqn", "ppo", "ppo"]
     assert run.mean_return == records[0]["mean_return"] == max(record["mean_return"] for record in records)
-    assert capsys.readouterr().err.count("Nothing is being learned") == 2
+    printed = capsys.readouterr().err
+    assert printed.count("Nothing is being learned") == 2
     assert "Nothing was learned in 3 attempts" in run.remarks[-1]
+    assert sum(record["settings"]["terminal_on_time_limit"] for record in records) == 1
+    assert "Episodes stop after 10 steps" in printed
     assert "a constant action may be the best" in run.remarks[-1]
     assert whyrl.resume(run, steps=run.steps + 64, progress=False).exact
 

@@ -63,6 +63,9 @@ class Settings(NetworkSettings, EnvSettings, RunSettings):
         default=True, description="Scale rewards by the running magnitude of the returns."
     )
     clip_rewards: bool = Field(default=False, description="Clip rewards to [-1, 1] for learning.")
+    terminal_on_time_limit: bool = Field(
+        default=False, description="Treat the time limit as the task's real end, and do not bootstrap there."
+    )
     terminal_on_life_loss: bool = Field(
         default=False, description="In Atari, treat the loss of a life as terminal for learning."
     )

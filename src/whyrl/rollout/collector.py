@@ -45,8 +45,8 @@ def _update_episode_stats(
 class Collector:
     """Fills rollouts of `length` steps of every environment, and keeps episode statistics.
 
-    `clip_rewards` and `terminal_on_life_loss` change only the rollouts. The statistics are always of whole
-    episodes and unclipped rewards.
+    `clip_rewards` and the two `terminal_on_` options change only the rollouts. The statistics are always of
+    whole episodes and unclipped rewards.
     """
 
     def __init__(
@@ -57,9 +57,11 @@ class Collector:
         length: int,
         clip_rewards: bool = False,
         terminal_on_life_loss: bool = False,
+        terminal_on_time_limit: bool = False,
     ) -> None:
         self._env, self._num_envs, self._length = env, env.num_envs, length
         self._clip_rewards, self._terminal_on_life_loss = clip_rewards, terminal_on_life_loss
+        self._terminal_on_time_limit = terminal_on_time_limit
         self._begin_step = env.begin_step if isinstance(env, SupportsBackgroundStep) else None
         self._planning_state_of = env.planning_state if isinstance(env, SupportsPlanning) else None
         self._pending_action: np.ndarray | None = None  # of a step that is running in the background
@@ -118,6 +120,8 @@ class Collector:
             rows.reward[time] = reward.clip(-1, 1)
         if self._terminal_on_life_loss and step.lost_life is not None:
             rows.terminated[time] |= step.lost_life
+        if self._terminal_on_time_limit:
+            rows.terminated[time] |= step.truncated
         if step.outcomes is not None:
             rows.outcomes[time] = step.outcomes
         if step.mover is not None:

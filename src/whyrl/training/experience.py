@@ -92,6 +92,7 @@ class LocalSource:
             length=settings.rollout_steps,
             clip_rewards=settings.clip_rewards,
             terminal_on_life_loss=settings.terminal_on_life_loss,
+            terminal_on_time_limit=settings.terminal_on_time_limit,
         )
 
     @property

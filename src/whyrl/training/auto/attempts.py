@@ -86,7 +86,7 @@ class _Attempts:
                 if was_given_up
                 else self._has_plateaued() and fraction_left >= _MIN_BUDGET_LEFT
             )
-            cause = stuck.likely_cause(profile, setup.settings)
+            cause = stuck.likely_cause(profile, setup.settings, is_first=not self._earlier)
             if not (remedies and may_retry):
                 best = self._keep_best(run)
                 if stuck.has_learned(best, to_beat):
