@@ -41,7 +41,7 @@ from whyrl.envs.inspection.diagnosis import EnvDiagnosis, Findings
 from whyrl.envs.inspection.fingerprint import Fingerprint
 from whyrl.envs.inspection.probe import EnvProbe
 from whyrl.envs.inspection.quantities import choose_ordered_actions
-from whyrl.envs.vector.vectorization import max_num_envs
+from whyrl.envs.vector.vectorization import max_num_envs, worker_count
 from whyrl.evaluation.baselines import Baselines
 from whyrl.presets import find_preset
 from whyrl.rollout.measures import require_measurable
@@ -85,6 +85,12 @@ class RunSetup:
         """The number of workers that would speed training up. One can step while the learner updates."""
         overlaps = self.settings.acts_during_updates and self.step_seconds >= _MIN_SECONDS_TO_OVERLAP
         return max(self.recommended_workers, int(overlaps and usable_cores() > 1))
+
+    @property
+    def num_workers(self) -> int:
+        """The number of workers that step the training environments, given the settings and their limits."""
+        workers = worker_count(self.env_factory, self.settings, self.training_workers)
+        return min(self.settings.num_envs, workers)
 
 
 def make_setup(settings: Settings) -> RunSetup:

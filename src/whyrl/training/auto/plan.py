@@ -11,7 +11,6 @@ from whyrl.config.train_flags import train_command
 from whyrl.config.validation import validate_fields
 from whyrl.core.profile import Choice, EnvProfile
 from whyrl.core.task import TaskKind
-from whyrl.envs.vector.vectorization import worker_count
 from whyrl.presets import NO_PRESET, named_presets_of
 from whyrl.training.auto.algorithm_choice import candidates_for_game, candidates_for_profile
 from whyrl.training.auto.budget import MAX_MINUTES
@@ -80,8 +79,7 @@ def make_plan(user_settings: Mapping[str, Any]) -> Plan:
 
 def describe_workers(setup: RunSetup) -> Choice:
     """Return the number of workers and its reason. It has no effect on what is learned."""
-    settings = setup.settings
-    workers = min(settings.num_envs, worker_count(setup.env_factory, settings, setup.training_workers))
+    workers = setup.num_workers
     if not workers:
         reason = "another process would not speed it up"
     elif setup.recommended_workers:

@@ -17,7 +17,7 @@ from whyrl.core.seeding import derive_seed
 from whyrl.core.state import State, capture, restore
 from whyrl.core.task import TaskKind
 from whyrl.envs.gym.goal_reward import open_goal_reward
-from whyrl.envs.vector.vectorization import make_vec_env, worker_count
+from whyrl.envs.vector.vectorization import make_vec_env
 from whyrl.evaluation.episode_limit import cut_off_notice
 from whyrl.evaluation.tasks import SCORING
 from whyrl.nets.threads import training_threads
@@ -238,7 +238,7 @@ def _recording_failure(state: TrainingState, folder: RunFolder) -> Iterator[None
 def _print_header(setup: RunSetup, folder: RunFolder, display: ProgressDisplay) -> None:
     """Print what is being trained and where, and any warnings about the environment."""
     settings, env_factory = setup.settings, setup.env_factory
-    workers = min(settings.num_envs, worker_count(env_factory, settings, setup.training_workers))
+    workers = setup.num_workers
     if env_factory.task.kind is TaskKind.TURN_BASED_GAME:
         mode = "self-play"
     elif env_factory.is_compiled:
