@@ -137,9 +137,9 @@ def programs(config: Config) -> tuple[Any, Any]:
         env_state, (obs, action, old_log_prob, final_obs, terminated, done) = jax.lax.scan(
             act, env_state, noise
         )
-        value, final_value = apply(weights[1], obs)[..., 0], apply(weights[1], final_obs)[..., 0]
+        value, next_value = apply(weights[1], obs)[..., 0], apply(weights[1], final_obs)[..., 0]
         # 0.03 is the reward of 1, divided by a typical return.
-        td_error = 0.03 + GAMMA * final_value * ~terminated - value
+        td_error = 0.03 + GAMMA * next_value * ~terminated - value
         advantage = jax.lax.scan(gae_step, jnp.zeros(NUM_ENVS), (td_error, done), reverse=True)[1]
         normalized = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
         batch = [

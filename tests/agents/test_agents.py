@@ -46,9 +46,9 @@ def test_ppo_bootstraps_from_the_final_observation_of_each_step():
         collector.begin_episodes(env.reset(0))
         rollout = [collector.step(agent) for _ in range(7)][-1]
 
-    _, final_value = agent.unroller.values(rollout)
+    _, next_value = agent.unroller.values(rollout)
 
-    assert np.array_equal(final_value.ravel(), agent.policy.value(rollout.flat().final_obs))
+    assert np.array_equal(next_value.ravel(), agent.policy.value(rollout.flat().final_obs))
 
 
 CHANGED_SETTINGS = {

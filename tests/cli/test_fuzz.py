@@ -153,6 +153,16 @@ def test_fuzzed_run_json():
     assert_some_are_refused([*inputs, *mutated(record, 30)], read)
 
 
+def test_every_result_in_run_json_is_refused_by_name_if_it_has_the_wrong_type():
+    run = train_tiny("dqn", "cartpole", "run", steps=64)
+    record = json.loads((run.path / "run.json").read_text())
+
+    for key in run.to_dict():
+        write_json("run/run.json", record | {key: [[0, 1]]})
+        with pytest.raises(whyrl.InputError, match=f"run.json is damaged .*its {key} has the wrong type"):
+            whyrl.resume(run, steps=72, progress=False)
+
+
 @pytest.mark.parametrize("file", ["policies/best.safetensors", "checkpoint.safetensors"])
 def test_fuzzed_safetensors_files(file):
     run = train_tiny("ppo", sample_envs.MaskedWalk, "intact", steps=72).path

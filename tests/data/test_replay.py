@@ -12,7 +12,7 @@ from whyrl.core.spaces.observations import ObservationLayout
 from whyrl.core.state import capture, restore
 from whyrl.data.replay.buffer import ReplayBuffer
 from whyrl.data.replay.packed import PackedFrames
-from whyrl.data.replay.returns import ReturnScale, generalized_advantages
+from whyrl.data.replay.returns import ReturnScaler, generalized_advantages
 from whyrl.data.replay.sum_tree import SumTree
 
 ENV_SPACES = Spaces(ObservationLayout(spaces.Box(0, 1e6, (1,))), ActionLayout(spaces.Discrete(2)))
@@ -183,8 +183,8 @@ def test_a_replay_too_large_for_memory_is_refused_with_its_size(tmp_path):
 @pytest.mark.parametrize("gae_lambda", [0.0, 0.7, 1.0])
 def test_gae_equals_its_definition(gae_lambda):
     rows = make_rollout(20, 3)
-    value, final_value = np.random.default_rng(1).normal(size=(2, 20, 3))
-    error = rows.reward + 0.9 * final_value * ~rows.terminated - value
+    value, next_value = np.random.default_rng(1).normal(size=(2, 20, 3))
+    error = rows.reward + 0.9 * next_value * ~rows.terminated - value
     expected = np.zeros((20, 3))
     for start, env_index in np.ndindex(20, 3):
         end = next((time for time in range(start + 1, 20) if rows.first[time, env_index]), 20)
@@ -193,15 +193,15 @@ def test_gae_equals_its_definition(gae_lambda):
         )
 
     advantage = generalized_advantages(
-        rows.reward, value, final_value, rows.terminated, rows.first, 0.9, gae_lambda
+        rows.reward, value, next_value, rows.terminated, rows.first, 0.9, gae_lambda
     )
 
     np.testing.assert_allclose(advantage, expected)
 
 
 def test_the_return_scale_continues_across_rollouts_and_restarts_with_episodes():
-    scale, ones = ReturnScale(1), np.ones((2, 1))
-    assert ReturnScale(1).update(0 * ones, np.array([[True], [False]]), 0.5) == 1
+    scale, ones = ReturnScaler(1), np.ones((2, 1))
+    assert ReturnScaler(1).update(0 * ones, np.array([[True], [False]]), 0.5) == 1
 
     scale.update(ones, np.array([[True], [False]]), 0.5)
 

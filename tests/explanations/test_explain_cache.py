@@ -238,6 +238,6 @@ def test_search_with_stale_values_gives_no_verdict():
 
     after = cli_json(*question)
 
-    assert (before["doubt"], after["verdict"]) == (None, "cannot tell")
+    assert (before["cannot_tell_reason"], after["verdict"]) == (None, "cannot tell")
     assert "another game" in " ".join(after["sentences"]["why not"])
     assert after["verified"] == before["verified"]

@@ -1,6 +1,7 @@
 """Used as a library, whyrl leaves its host process alone."""
 
 import ctypes
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 from helpers import SAMPLES, TINY, train_tiny
 
 import whyrl
+from whyrl.catalog.environments import find_environment
 
 LAZY_IMPORT = """
 def make():
@@ -57,6 +59,19 @@ def test_training_on_images_does_not_tune_the_allocator(monkeypatch):
 
     # A library object caches each function that has been looked up in it.
     assert not any("mallopt" in vars(library) for library in loaded)
+
+
+def test_rendering_leaves_the_hosts_display_and_sound_drivers_alone(monkeypatch):
+    for name in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
+        monkeypatch.delenv(name, raising=False)
+
+    env = find_environment("CartPole-v1", {}).make(render=True)
+    env.reset(seed=0)
+    frame = env.render()
+    env.close()
+
+    assert frame.shape == (400, 600, 3)
+    assert not {"SDL_VIDEODRIVER", "SDL_AUDIODRIVER"} & os.environ.keys()
 
 
 def test_a_file_imports_its_neighbours_during_a_call_and_sys_path_is_restored():

@@ -126,6 +126,11 @@ def built_in_name(name: str) -> str | None:
     return None
 
 
+def is_built_in(name: str) -> bool:
+    """Return whether whyrl ships the environment, or the family that it belongs to."""
+    return _find_built_in(name) is not None
+
+
 def preset_name(env: str) -> str | None:
     """Return the name of an environment's preset, or None. All Atari games share one."""
     return "atari" if env.startswith(atari.PREFIX) else built_in_name(env)

@@ -1,6 +1,7 @@
 """The `whyrl` command. Commands import the library only when they run, which keeps `--help` instant."""
 
 import gc
+import os
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -94,6 +95,9 @@ def main() -> None:
     # Importing torch makes a million long-lived objects. With its default thresholds the garbage collector
     # spends a second scanning them as they are made, and another at exit.
     gc.set_threshold(100_000, 50, 100)
+    # Pygame draws frames for videos, and would greet the user and complain of a missing sound card.
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     exit_if_stuck()
     escape_on_standard_streams()
     try:

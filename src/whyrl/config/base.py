@@ -23,7 +23,7 @@ class SettingsModel(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
-    FOREIGN_NAMES: ClassVar[dict[str, str]] = {}
+    NAME_SUGGESTIONS: ClassVar[dict[str, str]] = {}
     """Other libraries' names for these settings, to suggest ours where spelling distance would not."""
 
     def requirements(self, env_spaces: Spaces) -> Iterator[Requirement]:

@@ -57,4 +57,6 @@ class DemonstrationSettings(Settings):
             *("demonstration_steps", "demonstration_noise", "pretraining_updates"),
             *("imitation_weight", "imitation_half_life"),
         )
-        yield Requirement(keys, self.demonstrations is not None, "--demonstrations", "demonstrations")
+        yield Requirement(
+            keys, self.demonstrations is not None, "--demonstrations", enabled_by="demonstrations"
+        )

@@ -80,6 +80,11 @@ class EnvSettings(SettingsModel):
         return NO_SUCCESS if value is False else value  # YAML may read `off` as false.
 
     @property
+    def is_atari(self) -> bool:
+        """Whether the environment is an `atari:GAME`."""
+        return self.env.startswith("atari:")
+
+    @property
     def success_condition(self) -> Condition | None:
         """The condition that `success` gives, if it gives one."""
         return None if self.success is None or self.success == NO_SUCCESS else Condition.parse(self.success)

@@ -24,7 +24,7 @@ class Settings(NetworkSettings, EnvSettings, RunSettings):
     LIVE: ClassVar[tuple[str, ...]] = ("learning_rate",)
     """The settings that `whyrl set` may change during a run. Every schedule is added to it."""
 
-    ARCHITECTURE: ClassVar[tuple[str, ...]] = (
+    ARCHITECTURE_SETTINGS: ClassVar[tuple[str, ...]] = (
         *("frame_stack", "image_layout", "max_items", "action_grid", "ordered_actions"),
         *("normalize_observations", "normalize_rewards", "hidden", "activation", "encoder", "encoder_args"),
         *("convolutions", "image_features", "layer_norm", "frame_differences"),
@@ -34,7 +34,7 @@ class Settings(NetworkSettings, EnvSettings, RunSettings):
     FILES: ClassVar[tuple[str, ...]] = ("start_from",)
     """The settings whose value may be the path of a file that the run reads."""
 
-    FOREIGN_NAMES: ClassVar[dict[str, str]] = {
+    NAME_SUGGESTIONS: ClassVar[dict[str, str]] = {
         "lr": "learning_rate",
         "discount": "gamma",
         "n_envs": "num_envs",
@@ -99,7 +99,7 @@ class Settings(NetworkSettings, EnvSettings, RunSettings):
     def requirements(self, env_spaces: Spaces) -> Iterator[Requirement]:
         """Yield a requirement for each setting that does not apply to every run."""
         yield from super().requirements(env_spaces)
-        yield Requirement(("terminal_on_life_loss",), self.env.startswith("atari:"), "an atari:GAME")
+        yield Requirement(("terminal_on_life_loss",), self.is_atari, "an atari:GAME")
 
     def at_step(self, step: int) -> Self:
         """Return these settings with every live change up to `step` applied."""

@@ -114,8 +114,8 @@ def _describe_unknown_key(model_class: type[BaseModel], owner: str, key: str) ->
         *others, last = algorithms
         names = f"{', '.join(others)} and {last}" if others else last
         return f"{key} is a setting of {names}, not of {owner}."
-    foreign_names = model_class.FOREIGN_NAMES if issubclass(model_class, SettingsModel) else {}
-    hint = did_you_mean(foreign_names.get(key, key), model_class.model_fields)
+    suggestions_by_name = model_class.NAME_SUGGESTIONS if issubclass(model_class, SettingsModel) else {}
+    hint = did_you_mean(suggestions_by_name.get(key, key), model_class.model_fields)
     return f"{owner} has no setting {short_repr(key)}.{hint} `whyrl list {owner}` shows them all."
 
 

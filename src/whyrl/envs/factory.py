@@ -1,6 +1,5 @@
 """`EnvFactory`: makes instances of one environment, singly or vectorized, here or in a worker process."""
 
-import os
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
@@ -110,13 +109,8 @@ class EnvFactory:
     def construct(self, *, render: bool = False) -> Any:
         """Call the constructor and return its result unchecked. Raise InputError if the call fails."""
         args = dict(self.args)
-        if render:
-            # Pygame then draws off screen, with no display or sound card.
-            os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-            os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-            os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-            if self.takes_render_mode:
-                args["render_mode"] = "rgb_array"
+        if render and self.takes_render_mode:
+            args["render_mode"] = "rgb_array"
         try:
             return self.constructor(**args)
         except InputError:

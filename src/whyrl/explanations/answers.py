@@ -123,7 +123,7 @@ class Comparison:
     return_gap: float
     interval: tuple[float, float]
     verdict: Verdict
-    doubt: str | None  # why the verdict is "cannot tell", whatever the interval
+    cannot_tell_reason: str | None  # why the verdict is "cannot tell", whatever the interval
 
 
 @dataclass(frozen=True)

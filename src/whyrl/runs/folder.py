@@ -16,8 +16,9 @@ from whyrl.config.settings import Settings
 from whyrl.core.errors import InputError, short_repr
 from whyrl.core.version import FORMAT_VERSION, __version__
 from whyrl.runs.causal_files import CausalFiles
-from whyrl.runs.files import read_json, remove_partial_files, require_known_format, write_json
+from whyrl.runs.files import read_json, reading, remove_partial_files, require_known_format, write_json
 from whyrl.runs.locks import is_locked, locked
+from whyrl.runs.record import require_result_types
 from whyrl.runs.saved_settings import parse_saved_settings
 from whyrl.system.shell import quote
 
@@ -82,6 +83,8 @@ class RunFolder:
         self.require_run()
         record = read_json(self.run_json)
         require_known_format(record, self.run_json)
+        with reading(self.run_json):
+            require_result_types(record)
         return record
 
     def read(self, *, allow_import: bool = False) -> tuple[Settings, dict[str, Any]]:

@@ -4,12 +4,11 @@ import contextlib
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from whyrl.catalog.environments import preset_name
+from whyrl.catalog.environments import is_built_in
 from whyrl.config import user_code
 from whyrl.config.constructor_args import WITHHELD
 from whyrl.config.settings import Settings
 from whyrl.core.errors import InputError
-from whyrl.envs.games import openspiel
 from whyrl.runs.files import reading
 from whyrl.runs.folder import RunFolder
 from whyrl.runs.migrations import migrate_settings
@@ -26,7 +25,7 @@ def redacted_header(settings: Settings, run_id: str | None) -> dict[str, Any]:
     data |= dict.fromkeys(data.keys() & _TRAINING_INPUTS)
     code_files = {key: data[key] for key in user_code.CODE_SETTINGS if _names_a_file(data.get(key))}
     data |= {key: _without_folder(name) for key, name in code_files.items()}
-    if preset_name(settings.env) or settings.env.startswith(openspiel.PREFIX):
+    if is_built_in(settings.env):
         # The arguments of a built-in environment shape its board or its physics, which acting needs.
         data["env_args"] = {
             key: WITHHELD if _is_absolute_path(value) else value for key, value in settings.env_args.items()

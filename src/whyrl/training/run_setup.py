@@ -185,7 +185,7 @@ def resolve_setup(
     base = validate(settings_class, merge(defaults, preset))
     settings = _apply_user_settings(base, user_settings, setup.settings)
     if not resuming and "changes" not in user_settings:  # A run.json gives every setting, applicable or not.
-        inherited = base.ARCHITECTURE if settings.start_from else ()
+        inherited = base.ARCHITECTURE_SETTINGS if settings.start_from else ()
         changed = [
             key
             for key in user_settings
@@ -333,7 +333,7 @@ def _inherit_from_parent(user_settings: dict[str, Any], *, allow_import: bool) -
     if user_settings.get("algorithm", parent.algorithm) != parent.algorithm:
         label = parent.algorithm_label
         raise InputError(f"{path} holds a {label} policy, so it can start only a {label} run.")
-    keys = ["algorithm", *parent.ARCHITECTURE]
+    keys = ["algorithm", *parent.ARCHITECTURE_SETTINGS]
     if user_settings.get("env", parent.env) == parent.env:
         keys += ["env", "env_args", "max_episode_steps"]
     parent_data = parent.to_dict()

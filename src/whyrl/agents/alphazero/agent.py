@@ -19,7 +19,7 @@ from whyrl.core.seeding import derive_seed
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.state import capture, restore, stateful
 from whyrl.data.replay.buffer import ReplayBatch
-from whyrl.data.replay.returns import LargestReturn
+from whyrl.data.replay.returns import MaxReturnScaler
 from whyrl.nets.optimizer import Adam
 
 
@@ -29,11 +29,11 @@ from whyrl.nets.optimizer import Adam
     "challenger",
     "optimizer",
     "rng",
-    "returns",
     "updates",
     "updates_due",
     "gate_points",
     "promotions",
+    returns="return_scaler",
 )
 class AlphaZero:
     """The AlphaZero learner.
@@ -53,7 +53,7 @@ class AlphaZero:
         restore(self._learner, capture(self.policy))
         self.optimizer = Adam(self._learner.network, epsilon=1e-6, weight_decay=settings.weight_decay)
         self.rng = np.random.default_rng(derive_seed(settings.seed, "agent"))
-        self.returns = LargestReturn(settings.num_envs)
+        self.return_scaler = MaxReturnScaler(settings.num_envs)
         self.updates = self.updates_due = 0
         self.gate_points, self.promotions = 0.0, 0
 
@@ -83,7 +83,7 @@ class AlphaZero:
             restore(self.challenger, capture(self.policy))
         learner.network.update_normalizer(rollout.flat().obs)
         if settings.normalize_rewards:
-            learner.return_scale = self.returns.update(rollout, settings.gamma)
+            learner.return_scale = self.return_scaler.update(rollout, settings.gamma)
         self.buffer.add(rollout)
         if self._replay.added >= settings.learning_starts:
             self.updates_due = settings.updates_per_rollout

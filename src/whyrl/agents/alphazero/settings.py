@@ -34,7 +34,9 @@ class AlphaZeroSettings(SearchSettings):
     def requirements(self, env_spaces: Spaces) -> Iterator[Requirement]:
         """Yield the inherited requirements, and those of gating and `take_wins`."""
         yield from super().requirements(env_spaces)
-        yield Requirement(("gate_games", "gate_threshold"), bool(self.gate_every), "gate_every", "gate_every")
+        yield Requirement(
+            ("gate_games", "gate_threshold"), bool(self.gate_every), "gate_every", enabled_by="gate_every"
+        )
         yield Requirement(
             ("take_wins",), env_spaces.num_players == 2, "a built-in board game", warn_only=True
         )

@@ -15,7 +15,7 @@ from whyrl.agents.attention_dqn.policy import AttentionPolicy
 from whyrl.agents.attention_dqn.recurrent_state import RecurrentState, StepContext
 from whyrl.agents.attention_dqn.sampler import SequenceBatch, SequenceSampler
 from whyrl.agents.attention_dqn.settings import AttentionDQNSettings
-from whyrl.agents.dqn.base import SAVED_NAMES, BaseDQN
+from whyrl.agents.dqn.base import SAVED_NAMES, SAVED_PATHS, BaseDQN
 from whyrl.agents.dqn.losses import TDBatch, td_loss, td_target
 from whyrl.core.records import Experience, UpdateReport, View
 from whyrl.core.spaces.env_spaces import Spaces
@@ -23,7 +23,7 @@ from whyrl.core.state import stateful
 from whyrl.envs.rps.game import last_throws
 
 
-@stateful(*SAVED_NAMES, "recurrent_state", "sampler", explorer="actor.epsilon_greedy")
+@stateful(*SAVED_NAMES, "recurrent_state", "sampler", **SAVED_PATHS)
 class AttentionDQN(BaseDQN):
     """The attention DQN learner, which samples sequences of consecutive steps."""
 

@@ -21,11 +21,11 @@ def has_opponent(env_spaces: Spaces) -> bool:
 class AttentionDQNSettings(dqn.BaseDQNSettings):
     """The settings of DQN with attention over recent steps and, in rps, a model of the opponent."""
 
-    ARCHITECTURE: ClassVar = (
-        *dqn.BaseDQNSettings.ARCHITECTURE,
+    ARCHITECTURE_SETTINGS: ClassVar = (
+        *dqn.BaseDQNSettings.ARCHITECTURE_SETTINGS,
         *("width", "heads", "rnn_hidden_size", "predictors", "opponent_head", "expected_payoff"),
     )
-    FOREIGN_NAMES: ClassVar = dqn.BaseDQNSettings.FOREIGN_NAMES | {"memory": "rnn_hidden_size"}
+    NAME_SUGGESTIONS: ClassVar = dqn.BaseDQNSettings.NAME_SUGGESTIONS | {"memory": "rnn_hidden_size"}
 
     algorithm: Literal["attention-dqn"] = Field(default="attention-dqn", description="The algorithm.")
     frame_stack: Int = Field(
@@ -82,7 +82,7 @@ class AttentionDQNSettings(dqn.BaseDQNSettings):
             ("opponent_weight", "identity_weight", "expected_payoff"),
             self.opponent_head and has_opponent(env_spaces),
             "rps, with opponent_head=true",
-            "opponent_head",
+            enabled_by="opponent_head",
         )
 
     @model_validator(mode="after")

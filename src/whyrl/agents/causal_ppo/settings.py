@@ -19,7 +19,7 @@ class CausalPPOSettings(CausalSettings, BasePPOSettings):
 
     LIVE = (*BasePPOSettings.LIVE, "horizon", "explore", "terminal_penalty_scale")
     FILES = (*BasePPOSettings.FILES, "graph")
-    FOREIGN_NAMES = BasePPOSettings.FOREIGN_NAMES | {
+    NAME_SUGGESTIONS = BasePPOSettings.NAME_SUGGESTIONS | {
         "caution": "terminal_penalty_scale",
         "imagined_copies": "imagined_envs",
         "random_hold": "exploration_repeat",
@@ -77,7 +77,9 @@ class CausalPPOSettings(CausalSettings, BasePPOSettings):
         """Yield what each setting that does not always apply needs in order to have an effect."""
         yield from super().requirements(env_spaces)
         discovery = ("discovery_test", "edge_threshold", "faint_edges")
-        yield Requirement(discovery, self.discovers, "a graph that is discovered, not given", "world_model")
+        yield Requirement(
+            discovery, self.discovers, "a graph that is discovered, not given", enabled_by="world_model"
+        )
 
     def imagined(self) -> "CausalPPOSettings":
         """Return the settings of the inner PPO learner, whose environments are the imagined ones."""

@@ -10,7 +10,7 @@ from whyrl.config.settings import Settings
 from whyrl.core.records import Experience
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.state import stateful
-from whyrl.data.replay.returns import ReturnScale
+from whyrl.data.replay.returns import ReturnScaler
 
 _AVERAGED_VARIANCES = 50
 
@@ -18,12 +18,12 @@ _AVERAGED_VARIANCES = 50
 @stateful(
     "episodes",
     "multiplier",
-    "returns",
     "cost_scale",
     "episode_cost",
     "measured_steps",
     "reward_variance",
     "cost_variance",
+    returns="cost_scaler",
 )
 class Lagrangian:
     """Measures the cost of the deterministic policy, and weighs the cost against the reward accordingly.
@@ -38,7 +38,7 @@ class Lagrangian:
         self._column, self._gamma = env_spaces.outcomes.index(limit.key), settings.gamma
         self.episodes = DeterministicEpisodes(settings.num_envs)
         self.multiplier = PIDMultiplier(limit.budget, gains)
-        self.returns = ReturnScale(settings.num_envs)
+        self.cost_scaler = ReturnScaler(settings.num_envs)
         self.cost_scale = 1.0  # the size of the discounted sum of costs
         self.episode_cost = 0.0  # the latest measurement
         self.measured_steps = 0  # the deterministic steps that had been taken by then
@@ -64,7 +64,7 @@ class Lagrangian:
     def observe(self, rollout: Experience) -> np.ndarray:
         """Take in a rollout [time, num_envs], and return which of its steps were deterministic."""
         cost = self.cost(rollout.outcomes)
-        self.cost_scale = self.returns.update(cost, rollout.first, self._gamma)
+        self.cost_scale = self.cost_scaler.update(cost, rollout.first, self._gamma)
         return self.episodes.observe(cost, rollout.first)
 
     def update(self, reward_advantage: np.ndarray, cost_advantage: np.ndarray) -> None:

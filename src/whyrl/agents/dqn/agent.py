@@ -11,7 +11,7 @@ Deviations from the papers:
 import numpy as np
 from torch import Tensor
 
-from whyrl.agents.dqn.base import SAVED_NAMES, BaseDQN
+from whyrl.agents.dqn.base import SAVED_NAMES, SAVED_PATHS, BaseDQN
 from whyrl.agents.dqn.hand_derived import DQNGradient
 from whyrl.agents.dqn.losses import TDBatch, imitation_loss, td_loss, td_target
 from whyrl.agents.dqn.policy import QPolicy
@@ -27,7 +27,7 @@ from whyrl.data.replay.hindsight import Hindsight
 from whyrl.nets.loss_minimizer import LossMinimizer
 
 
-@stateful(*SAVED_NAMES, "hindsight", "imitation", explorer="actor.epsilon_greedy")
+@stateful(*SAVED_NAMES, "hindsight", "imitation", **SAVED_PATHS)
 class DQN(BaseDQN):
     """The DQN learner, which samples single transitions."""
 
@@ -57,7 +57,9 @@ class DQN(BaseDQN):
         assert self.imitation is not None
         steps = demonstration.experience
         if self._settings.normalize_rewards:
-            self.policy.return_scale = self.returns.update(steps.reward, steps.first, self._settings.gamma)
+            self.policy.return_scale = self.return_scaler.update(
+                steps.reward, steps.first, self._settings.gamma
+            )
         self._update_statistics(steps)
         self.imitation.add(demonstration)
         self.updates_due = self.imitation.pretraining_updates

@@ -15,20 +15,11 @@ from whyrl.core.schedules import Progress, value_at
 from whyrl.core.seeding import derive_seed
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.data.replay.buffer import ReplayBuffer
-from whyrl.data.replay.returns import ReturnScale
+from whyrl.data.replay.returns import ReturnScaler
 from whyrl.nets.optimizer import Adam
 
-SAVED_NAMES = (
-    "policy",
-    "target",
-    "replay",
-    "optimizer",
-    "rng",
-    "returns",
-    "novelty",
-    "updates",
-    "updates_due",
-)
+SAVED_NAMES = ("policy", "target", "replay", "optimizer", "rng", "novelty", "updates", "updates_due")
+SAVED_PATHS = {"returns": "return_scaler", "explorer": "actor.epsilon_greedy"}
 
 
 class BaseDQN(ABC):
@@ -64,7 +55,7 @@ class BaseDQN(ABC):
         )
         self.optimizer = Adam(self.policy.network, epsilon=1e-6)
         self.rng = np.random.default_rng(derive_seed(settings.seed, "agent"))
-        self.returns = ReturnScale(settings.num_envs)
+        self.return_scaler = ReturnScaler(settings.num_envs)
         self.novelty = make_novelty_bonus(env_spaces, settings, capacity=settings.buffer_size)
         self.updates = self.updates_due = 0
 
@@ -85,7 +76,7 @@ class BaseDQN(ABC):
         if self.novelty:
             self.novelty.add(rollout)
         if settings.normalize_rewards:
-            scale = self.returns.update(rollout.reward, rollout.first, settings.gamma)
+            scale = self.return_scaler.update(rollout.reward, rollout.first, settings.gamma)
             self.policy.return_scale = self.novelty.return_scale(scale) if self.novelty else scale
         self._store(rollout)
         if self.replay.added >= settings.learning_starts:

@@ -29,8 +29,8 @@ class BaseDQNSettings(Settings):
         "exploration",
         "priority_beta",
     )
-    ARCHITECTURE: ClassVar[tuple[str, ...]] = (*Settings.ARCHITECTURE, "dueling")
-    FOREIGN_NAMES: ClassVar[dict[str, str]] = Settings.FOREIGN_NAMES | {
+    ARCHITECTURE_SETTINGS: ClassVar[tuple[str, ...]] = (*Settings.ARCHITECTURE_SETTINGS, "dueling")
+    NAME_SUGGESTIONS: ClassVar[dict[str, str]] = Settings.NAME_SUGGESTIONS | {
         "gradient_steps": "updates_per_rollout",
         "target_update_interval": "target_update_every",
         "least_priority": "priority_epsilon",
@@ -92,14 +92,14 @@ class BaseDQNSettings(Settings):
         """Yield what each setting that does not always apply needs in order to have an effect."""
         yield from super().requirements(env_spaces)
         boltzmann = self.exploration == "boltzmann"
-        yield Requirement(("temperature",), boltzmann, "exploration=boltzmann", "exploration")
+        yield Requirement(("temperature",), boltzmann, "exploration=boltzmann", enabled_by="exploration")
         yield Requirement(
-            ("epsilon", "exploration_repeat"), not boltzmann, "exploration=epsilon", "exploration"
+            ("epsilon", "exploration_repeat"), not boltzmann, "exploration=epsilon", enabled_by="exploration"
         )
         priorities = ("priority_alpha", "priority_beta", "priority_epsilon")
-        yield Requirement(priorities, self.prioritized, "prioritized=true", "prioritized")
+        yield Requirement(priorities, self.prioritized, "prioritized=true", enabled_by="prioritized")
         yield Requirement(
-            ("double_q",), self.target_update_every > 0, "a target network", "target_update_every"
+            ("double_q",), self.target_update_every > 0, "a target network", enabled_by="target_update_every"
         )
 
 
@@ -107,7 +107,7 @@ class DQNSettings(NoveltySettings, DemonstrationSettings, HindsightSettings, Bas
     """The settings of deep Q-learning."""
 
     LIVE: ClassVar = (*BaseDQNSettings.LIVE, "novelty_weight")
-    ARCHITECTURE: ClassVar = (*BaseDQNSettings.ARCHITECTURE, "separate_streams")
+    ARCHITECTURE_SETTINGS: ClassVar = (*BaseDQNSettings.ARCHITECTURE_SETTINGS, "separate_streams")
     WITH_DEMONSTRATIONS: ClassVar = {"learning_starts": 0, "epsilon": [[0, 0.1], ["50%", 0.02]]}
 
     algorithm: Literal["dqn"] = Field(default="dqn", description="The algorithm.")
@@ -122,13 +122,13 @@ class DQNSettings(NoveltySettings, DemonstrationSettings, HindsightSettings, Bas
     def requirements(self, env_spaces: Spaces) -> Iterator[Requirement]:
         """Yield what each setting that does not always apply needs in order to have an effect."""
         yield from super().requirements(env_spaces)
-        yield Requirement(("separate_streams",), self.dueling, "dueling=true", "dueling")
-        yield Requirement(("overlap",), self.env.startswith("atari:"), "an atari:GAME", warn_only=True)
+        yield Requirement(("separate_streams",), self.dueling, "dueling=true", enabled_by="dueling")
+        yield Requirement(("overlap",), self.is_atari, "an atari:GAME", warn_only=True)
 
     @property
     def acts_during_updates(self) -> bool:
         """Whether the next action is chosen before the updates that are due."""
-        return self.overlap and self.env.startswith("atari:")
+        return self.overlap and self.is_atari
 
 
 def defaults_for(env_spaces: Spaces) -> dict[str, Any]:

@@ -24,7 +24,7 @@ from whyrl.core.schedules import Progress, value_at
 from whyrl.core.seeding import derive_seed
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.state import capture, restore, stateful
-from whyrl.data.replay.returns import LargestReturn
+from whyrl.data.replay.returns import MaxReturnScaler
 from whyrl.nets.optimizer import Adam
 from whyrl.players.epsilon_greedy import EpsilonGreedy
 
@@ -36,10 +36,10 @@ from whyrl.players.epsilon_greedy import EpsilonGreedy
     "optimizer",
     "explorer",
     "rng",
-    "returns",
     "largest_reward",
     "updates",
     "updates_due",
+    returns="return_scaler",
 )
 class MuZero:
     """The MuZero learner. Of a game's `rules` it uses only the board's symmetries, for data augmentation."""
@@ -61,7 +61,7 @@ class MuZero:
         )
         self.rng = np.random.default_rng(derive_seed(settings.seed, "agent"))
         # The largest magnitudes seen so far, which are the units of the value and the reward head.
-        self.returns, self.largest_reward = LargestReturn(settings.num_envs), 0.0
+        self.return_scaler, self.largest_reward = MaxReturnScaler(settings.num_envs), 0.0
         self.updates = self.updates_due = 0
 
     def apply_schedules(self, settings: MuZeroSettings, progress: Progress) -> dict[str, float]:
@@ -95,7 +95,7 @@ class MuZero:
         if settings.normalize_rewards:
             self.largest_reward = max(self.largest_reward, float(np.abs(rollout.reward).max()))
             policy.reward_scale = self.largest_reward or 1.0
-            policy.return_scale = self.returns.update(rollout, settings.gamma)
+            policy.return_scale = self.return_scaler.update(rollout, settings.gamma)
         self.buffer.add(rollout)
         if self._replay.added >= settings.learning_starts:
             self.updates_due = settings.updates_per_rollout

@@ -18,8 +18,13 @@ class MuZeroSettings(SearchSettings):
     """The settings of MuZero."""
 
     LIVE: ClassVar = (*SearchSettings.LIVE, "epsilon")
-    ARCHITECTURE: ClassVar = (*SearchSettings.ARCHITECTURE, "latent_size", "support_size", "decoder")
-    FOREIGN_NAMES: ClassVar = SearchSettings.FOREIGN_NAMES | {
+    ARCHITECTURE_SETTINGS: ClassVar = (
+        *SearchSettings.ARCHITECTURE_SETTINGS,
+        "latent_size",
+        "support_size",
+        "decoder",
+    )
+    NAME_SUGGESTIONS: ClassVar = SearchSettings.NAME_SUGGESTIONS | {
         "target_update_interval": "target_update_every",
         "num_unroll_steps": "unroll_steps",
         # whyrl 0.1
@@ -90,9 +95,14 @@ class MuZeroSettings(SearchSettings):
             ("latent_size",), not self.has_own_image_network(env_spaces), "network=mlp", warn_only=True
         )
         yield Requirement(
-            ("decoder_weight",), self.decoder or self.decoder_weight == 0, "decoder=true", "decoder"
+            ("decoder_weight",),
+            self.decoder or self.decoder_weight == 0,
+            "decoder=true",
+            enabled_by="decoder",
         )
-        yield Requirement(("exploration_repeat",), self.epsilon != 0, "an epsilon above 0", "epsilon")
+        yield Requirement(
+            ("exploration_repeat",), self.epsilon != 0, "an epsilon above 0", enabled_by="epsilon"
+        )
 
 
 def defaults_for(env_spaces: Spaces) -> dict[str, Any]:

@@ -25,7 +25,7 @@ class NoveltySettings(SettingsModel):
     def requirements(self, env_spaces: Spaces) -> Iterator[Requirement]:
         """Yield the inherited requirements, and that of the bonus's weight."""
         yield from super().requirements(env_spaces)
-        yield Requirement(("novelty_weight",), self.novelty, "novelty=true", "novelty")
+        yield Requirement(("novelty_weight",), self.novelty, "novelty=true", enabled_by="novelty")
 
 
 def needs_novelty(profile: EnvProfile) -> bool:

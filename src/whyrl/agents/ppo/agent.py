@@ -17,7 +17,6 @@ import torch
 from torch import Tensor
 
 from whyrl.agents.novelty.bonus import make_novelty_bonus
-from whyrl.agents.ppo.actor import FeedForwardActor, RecurrentActor
 from whyrl.agents.ppo.buffer import MinibatchSampler, RolloutBuffer
 from whyrl.agents.ppo.cost_limit import PPOCostLimit
 from whyrl.agents.ppo.hand_derived import PPOGradient
@@ -25,6 +24,7 @@ from whyrl.agents.ppo.losses import Coefficients, approximate_kl, ppo_loss
 from whyrl.agents.ppo.policy import PPOPolicy
 from whyrl.agents.ppo.pretrainer import Pretrainer
 from whyrl.agents.ppo.recurrent_policy import RecurrentPPOPolicy
+from whyrl.agents.ppo.rollout_policy import FeedForwardRolloutPolicy, RecurrentRolloutPolicy
 from whyrl.agents.ppo.settings import BasePPOSettings, PPOSettings
 from whyrl.agents.ppo.unroll import FeedForwardUnroller, RecurrentUnroller
 from whyrl.core.records import Demonstration, Experience, UpdateReport, View
@@ -32,7 +32,7 @@ from whyrl.core.schedules import Progress, value_at
 from whyrl.core.seeding import derive_seed
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.state import stateful
-from whyrl.data.replay.returns import ReturnScale, generalized_advantages
+from whyrl.data.replay.returns import ReturnScaler, generalized_advantages
 from whyrl.nets.distributions import Likelihood, evaluate_actions
 from whyrl.nets.loss_minimizer import LossMinimizer, StepResult
 from whyrl.nets.optimizer import Adam
@@ -48,11 +48,9 @@ def make_policy(env_spaces: Spaces, settings: BasePPOSettings) -> PPOPolicy | Re
 
 @stateful(
     "policy",
-    "actor",
     "unroller",
     "optimizer",
     "rng",
-    "returns",
     "novelty",
     "buffer",
     "updates_due",
@@ -60,7 +58,9 @@ def make_policy(env_spaces: Spaces, settings: BasePPOSettings) -> PPOPolicy | Re
     "cost_limit",
     "explained_variance",
     "imitation",
+    actor="rollout_policy",
     order="sampler.order",
+    returns="return_scaler",
 )
 class PPO:
     """The PPO learner: it takes in a rollout, and then makes `epochs` passes over it in minibatches."""
@@ -74,20 +74,20 @@ class PPO:
         )
         self._settings, self._actions = settings, env_spaces.actions
         self.policy = policy = make_policy(env_spaces, settings)
-        self.actor: FeedForwardActor | RecurrentActor
+        self.rollout_policy: FeedForwardRolloutPolicy | RecurrentRolloutPolicy
         self.unroller: FeedForwardUnroller | RecurrentUnroller
         if isinstance(policy, PPOPolicy):
-            self.actor, self.unroller = FeedForwardActor(policy), FeedForwardUnroller(policy)
+            self.rollout_policy, self.unroller = FeedForwardRolloutPolicy(policy), FeedForwardUnroller(policy)
             hand_derived = PPOGradient(self._actions)
         else:
             assert isinstance(settings, PPOSettings)
-            self.actor = RecurrentActor(policy, settings.num_envs)
-            self.unroller = RecurrentUnroller(policy, self.actor, settings)
+            self.rollout_policy = RecurrentRolloutPolicy(policy, settings.num_envs)
+            self.unroller = RecurrentUnroller(policy, self.rollout_policy, settings)
             hand_derived = None
         self.optimizer = Adam(policy.network, epsilon=1e-5)
         self._minimizer = LossMinimizer(policy.network, self.optimizer, self._loss, hand_derived)
         self.rng = np.random.default_rng(derive_seed(settings.seed, "agent"))
-        self.returns = ReturnScale(settings.num_envs)
+        self.return_scaler = ReturnScaler(settings.num_envs)
         self.novelty = make_novelty_bonus(env_spaces, settings, capacity=size)
         empty = env_spaces.empty_experience(size)
         self.buffer = RolloutBuffer(empty.obs, empty.legal, empty.action, *np.zeros((3, size), np.float32))
@@ -131,7 +131,7 @@ class PPO:
 
     def act(self, view: View) -> np.ndarray:
         """Return an action sampled from the policy for each environment."""
-        output, distribution = self.actor.output(view), self.policy.distribution
+        output, distribution = self.rollout_policy.output(view), self.policy.distribution
         action = distribution.sample(output, view.legal, self.rng)
         if self.cost_limit:
             measured = self.cost_limit.lagrangian.episodes.choose(view)
@@ -145,17 +145,17 @@ class PPO:
         if self.novelty:
             self.novelty.add(rollout)
         if settings.normalize_rewards:
-            scale = self.returns.update(rollout.reward, rollout.first, self._gamma)
+            scale = self.return_scaler.update(rollout.reward, rollout.first, self._gamma)
             policy.return_scale = self.novelty.return_scale(scale) if self.novelty else scale
         reward = rollout.reward / policy.return_scale
         if self.novelty:
             reward += self.novelty.bonus().reshape(reward.shape)
 
-        value, final_value = self.unroller.values(rollout)
+        value, next_value = self.unroller.values(rollout)
         advantage = generalized_advantages(
             reward,
             value,
-            final_value,
+            next_value,
             rollout.terminated,
             rollout.first,
             self._gamma,
@@ -182,7 +182,9 @@ class PPO:
         steps = demonstration.experience
         self.policy.network.update_normalizer(steps.flat().obs)
         if self._settings.normalize_rewards:
-            self.policy.return_scale = self.returns.update(steps.reward, steps.first, self._settings.gamma)
+            self.policy.return_scale = self.return_scaler.update(
+                steps.reward, steps.first, self._settings.gamma
+            )
         self.imitation.add(demonstration)
         self.updates_due = self.imitation.pretraining_updates
 

@@ -35,11 +35,11 @@ class PPOCostLimit:
         """
         lagrangian, settings = self.lagrangian, self._settings
         is_deterministic = lagrangian.observe(rollout)
-        value, final_value = values_before_and_after(self._value, rollout)
+        value, next_value = values_before_and_after(self._value, rollout)
         cost_advantage = generalized_advantages(
             lagrangian.cost(rollout.outcomes) / lagrangian.cost_scale,
             value,
-            final_value,
+            next_value,
             rollout.terminated,
             rollout.first,
             settings.gamma,

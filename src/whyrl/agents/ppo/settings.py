@@ -21,7 +21,7 @@ class BasePPOSettings(Settings):
     """The settings that PPO and causal PPO share."""
 
     LIVE: ClassVar[tuple[str, ...]] = ("learning_rate", "entropy_weight", "clip_range", "kl_penalty")
-    FOREIGN_NAMES: ClassVar[dict[str, str]] = Settings.FOREIGN_NAMES | {
+    NAME_SUGGESTIONS: ClassVar[dict[str, str]] = Settings.NAME_SUGGESTIONS | {
         "n_epochs": "epochs",
         "ent_coef": "entropy_weight",
         "entropy": "entropy_weight",
@@ -68,8 +68,8 @@ class PPOSettings(NoveltySettings, DemonstrationSettings, BasePPOSettings, CostS
     """The settings of proximal policy optimisation."""
 
     LIVE: ClassVar = (*BasePPOSettings.LIVE, "novelty_weight")
-    ARCHITECTURE: ClassVar = (*Settings.ARCHITECTURE, "rnn_hidden_size")
-    FOREIGN_NAMES: ClassVar = BasePPOSettings.FOREIGN_NAMES | {"memory": "rnn_hidden_size"}
+    ARCHITECTURE_SETTINGS: ClassVar = (*Settings.ARCHITECTURE_SETTINGS, "rnn_hidden_size")
+    NAME_SUGGESTIONS: ClassVar = BasePPOSettings.NAME_SUGGESTIONS | {"memory": "rnn_hidden_size"}
     WITH_DEMONSTRATIONS: ClassVar = {"initial_std": 0.3, "imitation_half_life": 5000}
 
     algorithm: Literal["ppo"] = Field(default="ppo", description="The algorithm.")
@@ -87,7 +87,10 @@ class PPOSettings(NoveltySettings, DemonstrationSettings, BasePPOSettings, CostS
         """Yield what each setting that does not always apply needs in order to have an effect."""
         yield from super().requirements(env_spaces)
         yield Requirement(
-            ("unroll_steps",), self.rnn_hidden_size > 0, "a GRU, as in rnn_hidden_size=64", "rnn_hidden_size"
+            ("unroll_steps",),
+            self.rnn_hidden_size > 0,
+            "a GRU, as in rnn_hidden_size=64",
+            enabled_by="rnn_hidden_size",
         )
 
     @property

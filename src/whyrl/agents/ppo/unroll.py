@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from torch import Tensor
 
-from whyrl.agents.ppo.actor import RecurrentActor
 from whyrl.agents.ppo.policy import PPOPolicy
 from whyrl.agents.ppo.recurrent_policy import RecurrentPPOPolicy
+from whyrl.agents.ppo.rollout_policy import RecurrentRolloutPolicy
 from whyrl.agents.ppo.settings import PPOSettings
 from whyrl.core.records import Experience
 from whyrl.core.state import stateful
@@ -42,8 +42,10 @@ class RecurrentUnroller:
     Call `values` first for each rollout, since the other methods start from the hidden states that it stores.
     """
 
-    def __init__(self, policy: RecurrentPPOPolicy, actor: RecurrentActor, settings: PPOSettings) -> None:
-        self._policy, self._actor = policy, actor
+    def __init__(
+        self, policy: RecurrentPPOPolicy, rollout_policy: RecurrentRolloutPolicy, settings: PPOSettings
+    ) -> None:
+        self._policy, self._rollout_policy = policy, rollout_policy
         steps, num_envs = settings.rollout_steps, settings.num_envs
         self._sequence_length = max(n for n in range(1, settings.unroll_steps + 1) if steps % n == 0)
         # The hidden state before each step of the latest rollout, and then the one after its last step.
@@ -58,21 +60,21 @@ class RecurrentUnroller:
     def values(self, rollout: Experience) -> tuple[np.ndarray, np.ndarray]:
         """Return the values [time, num_envs] before and after each action, and store the hidden states.
 
-        The states are recomputed, since the normaliser has changed, and the actor goes on from the last.
+        The states are recomputed, since the normaliser has changed, and acting goes on from the last.
         """
         self.first[:], self.rnn_states[0] = rollout.first, self.rnn_states[-1]
         _, value, next_states = self._policy.infer(rollout.flat().obs, self.rnn_states[0], self.first)
         self.rnn_states[1:] = next_states.reshape(*self.first.shape, -1)
-        self._actor.rnn_state[:] = self.rnn_states[-1]
+        self._rollout_policy.rnn_state[:] = self.rnn_states[-1]
 
         value = value.reshape(self.first.shape).astype(float)
-        final_value, is_last = np.roll(value, -1, axis=0), _is_last_step(rollout)
+        next_value, is_last = np.roll(value, -1, axis=0), _is_last_step(rollout)
         no_resets = np.zeros((1, is_last.sum()), bool)
         _, last_value, _ = self._policy.infer(
             rollout.final_obs[is_last], self.rnn_states[1:][is_last], no_resets
         )
-        final_value[is_last] = last_value[:, 0]
-        return value, final_value
+        next_value[is_last] = last_value[:, 0]
+        return value, next_value
 
     def actor_outputs(self, obs: np.ndarray) -> np.ndarray:
         """Return the actor's output for `obs`, which holds every row of the rollout."""
@@ -89,9 +91,9 @@ def values_before_and_after(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return a feed-forward critic's values [time, num_envs] before and after each action."""
     value = critic(rollout.flat().obs).reshape(rollout.reward.shape)
-    final_value, is_last = np.roll(value, -1, axis=0), _is_last_step(rollout)
-    final_value[is_last] = critic(rollout.final_obs[is_last])
-    return value, final_value
+    next_value, is_last = np.roll(value, -1, axis=0), _is_last_step(rollout)
+    next_value[is_last] = critic(rollout.final_obs[is_last])
+    return value, next_value
 
 
 def _is_last_step(rollout: Experience) -> np.ndarray:

@@ -26,7 +26,7 @@ from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.state import stateful
 from whyrl.data.replay.buffer import ReplayBatch, ReplayBuffer
 from whyrl.data.replay.hindsight import Hindsight
-from whyrl.data.replay.returns import ReturnScale
+from whyrl.data.replay.returns import ReturnScaler
 from whyrl.data.replay.value_bounds import ValueBounds
 from whyrl.nets.loss_minimizer import LossMinimizer, StepResult
 from whyrl.nets.optimizer import Adam
@@ -44,7 +44,6 @@ _AVERAGED_PARTS = 20  # The policy averages over at most one in this many of the
     "noise",
     "cost_limit",
     "rng",
-    "returns",
     "bounds",
     "hindsight",
     "imitation",
@@ -52,6 +51,7 @@ _AVERAGED_PARTS = 20  # The policy averages over at most one in this many of the
     "updates_due",
     actor="actor.module",
     target_critics="target_critics.module",
+    returns="return_scaler",
 )
 class SAC:
     """The SAC learner: it adds each rollout to the replay buffer, and then learns from sampled batches."""
@@ -80,7 +80,7 @@ class SAC:
         self.cost_limit = settings.cost_limit and SACCostLimit(env_spaces, settings, normalizer)
         self.noise = PinkNoise(settings.num_envs, self._action_size, settings.noise_timescale)
         self.rng = np.random.default_rng(derive_seed(settings.seed, "agent"))
-        self.returns = ReturnScale(settings.num_envs)
+        self.return_scaler = ReturnScaler(settings.num_envs)
         self.bounds = self.policy.value_bounds or ValueBounds(settings.gamma)
         self.hindsight = None
         if goal_reward:
@@ -197,7 +197,7 @@ class SAC:
         """Add steps to the scale of the returns, the bounds on values and the observation normaliser."""
         settings = self._settings
         if settings.normalize_rewards:
-            scale = self.returns.update(rollout.reward, rollout.first, settings.gamma)
+            scale = self.return_scaler.update(rollout.reward, rollout.first, settings.gamma)
             scale = max(scale, self.hindsight.largest_reward) if self.hindsight else scale
             self.policy.return_scale = scale
         self.bounds.update(rollout.reward, rollout.terminated)

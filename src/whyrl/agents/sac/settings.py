@@ -34,7 +34,7 @@ class SACSettings(DemonstrationSettings, HindsightSettings, CostSettings):
     """The settings of soft actor-critic."""
 
     LIVE: ClassVar = ("learning_rate", "entropy_weight", "target_entropy", "updates_per_step")
-    ARCHITECTURE: ClassVar = (*Settings.ARCHITECTURE, "critic_hidden", "num_critics")
+    ARCHITECTURE_SETTINGS: ClassVar = (*Settings.ARCHITECTURE_SETTINGS, "critic_hidden", "num_critics")
     WITH_DEMONSTRATIONS: ClassVar = {
         "learning_starts": 0,
         "num_envs": 4,
@@ -42,7 +42,7 @@ class SACSettings(DemonstrationSettings, HindsightSettings, CostSettings):
         "imitation_weight": 10,
         "imitation_half_life": 1000,
     }
-    FOREIGN_NAMES: ClassVar = Settings.FOREIGN_NAMES | {
+    NAME_SUGGESTIONS: ClassVar = Settings.NAME_SUGGESTIONS | {
         "ent_coef": "entropy_weight",
         "alpha": "entropy_weight",
         "gradient_steps": "updates_per_step",
@@ -106,7 +106,7 @@ class SACSettings(DemonstrationSettings, HindsightSettings, CostSettings):
         """Yield what each setting that does not always apply needs in order to have an effect."""
         yield from super().requirements(env_spaces)
         is_tuned = self.entropy_weight is None
-        yield Requirement(("target_entropy",), is_tuned, "entropy_weight=none", "entropy_weight")
+        yield Requirement(("target_entropy",), is_tuned, "entropy_weight=none", enabled_by="entropy_weight")
 
     @property
     def acts_during_updates(self) -> bool:

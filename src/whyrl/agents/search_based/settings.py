@@ -25,8 +25,13 @@ class SearchSettings(GameSettings):
     """The network, search and replay settings of an agent that learns from a tree search."""
 
     LIVE: ClassVar[tuple[str, ...]] = ("learning_rate", "temperature", "simulations", "priority_beta")
-    ARCHITECTURE: ClassVar[tuple[str, ...]] = (*Settings.ARCHITECTURE, "network", "blocks", "channels")
-    FOREIGN_NAMES: ClassVar[dict[str, str]] = Settings.FOREIGN_NAMES | {
+    ARCHITECTURE_SETTINGS: ClassVar[tuple[str, ...]] = (
+        *Settings.ARCHITECTURE_SETTINGS,
+        "network",
+        "blocks",
+        "channels",
+    )
+    NAME_SUGGESTIONS: ClassVar[dict[str, str]] = Settings.NAME_SUGGESTIONS | {
         "gradient_steps": "updates_per_rollout",
         "num_simulations": "simulations",
         "max_num_considered_actions": "gumbel_actions",
@@ -138,13 +143,13 @@ class SearchSettings(GameSettings):
         yield Requirement(("blocks", "channels"), is_residual, "the residual network", warn_only=True)
         yield Requirement(("hidden", "activation"), not is_residual, "network=mlp", warn_only=True)
         searches = (self.search, self.play_search)
-        yield Requirement(("c1", "c2"), "puct" in searches, "a puct search", "play_search")
+        yield Requirement(("c1", "c2"), "puct" in searches, "a puct search", enabled_by="play_search")
         dirichlet = ("dirichlet_alpha", "dirichlet_fraction")
-        yield Requirement(dirichlet, self.search == "puct", "search=puct", "search")
+        yield Requirement(dirichlet, self.search == "puct", "search=puct", enabled_by="search")
         gumbel = ("gumbel_actions", "gumbel_c_scale")
-        yield Requirement(gumbel, "gumbel" in searches, "a gumbel search", "search")
+        yield Requirement(gumbel, "gumbel" in searches, "a gumbel search", enabled_by="search")
         priorities = ("priority_alpha", "priority_beta")
-        yield Requirement(priorities, self.prioritized, "prioritized=true", "prioritized")
+        yield Requirement(priorities, self.prioritized, "prioritized=true", enabled_by="prioritized")
 
     def has_own_image_network(self, env_spaces: Spaces) -> bool:
         """Return whether the residual network reads the observation, in place of the default CNN."""

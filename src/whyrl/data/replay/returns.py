@@ -16,7 +16,7 @@ _FLOATS, _BOOLS = "float64[:, ::1]", "boolean[:, ::1]"
 def generalized_advantages(
     reward: np.ndarray,
     value: np.ndarray,
-    final_value: np.ndarray,
+    next_value: np.ndarray,
     terminated: np.ndarray,
     first: np.ndarray,
     gamma: float,
@@ -29,7 +29,7 @@ def generalized_advantages(
     Args:
         reward: The reward of each step, as float64.
         value: The value of the observation that each action was taken in, as float64.
-        final_value: The value of the observation that each action led to, as float64.
+        next_value: The value of the observation that each action led to, as float64.
         terminated: Whether the step ended its episode, other than by a time limit.
         first: Whether the step is the first of its episode.
         gamma: The discount factor.
@@ -38,8 +38,8 @@ def generalized_advantages(
     advantage = np.empty(reward.shape)
     for time in range(len(reward) - 1, -1, -1):
         for env_index in range(reward.shape[1]):
-            next_value = 0.0 if terminated[time, env_index] else final_value[time, env_index]
-            advantage[time, env_index] = reward[time, env_index] + gamma * next_value - value[time, env_index]
+            bootstrap = 0.0 if terminated[time, env_index] else next_value[time, env_index]
+            advantage[time, env_index] = reward[time, env_index] + gamma * bootstrap - value[time, env_index]
             if time + 1 < len(reward) and not (first[time + 1, env_index] or terminated[time, env_index]):
                 advantage[time, env_index] += gamma * gae_lambda * advantage[time + 1, env_index]
     return advantage
@@ -59,7 +59,7 @@ def _sum_squared_returns(reward: np.ndarray, first: np.ndarray, running: np.ndar
 
 
 @stateful("running", "sum_of_squares", "count")
-class ReturnScale:
+class ReturnScaler:
     """The running root mean square of the discounted sum of past rewards, by which rewards are normalised.
 
     The usual standard deviation would be zero when every return is the same, and would then need clipping.
@@ -79,7 +79,7 @@ class ReturnScale:
 
 
 @stateful("running", "largest")
-class LargestReturn:
+class MaxReturnScaler:
     """The largest absolute discounted sum of past rewards so far. For a game that is won or lost, it is 1.
 
     A sum continues through a time limit, as a value does.

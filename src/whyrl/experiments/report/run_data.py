@@ -12,10 +12,9 @@ import gymnasium
 import numpy as np
 
 from whyrl.catalog.algorithms import ALGORITHMS
-from whyrl.catalog.environments import preset_name, score_caveat
+from whyrl.catalog.environments import is_built_in, score_caveat
 from whyrl.core.errors import InputError
 from whyrl.core.version import FORMAT_VERSION
-from whyrl.envs.games import openspiel
 from whyrl.envs.inspection.fingerprint import Fingerprint, valid_fingerprint
 from whyrl.experiments.run_status import FINISHED, RunStatus, read_status_and_record
 from whyrl.runs.folder import RunFolder
@@ -152,7 +151,7 @@ def _truncation_note(record: Mapping[str, Any], settings: Mapping[str, Any]) -> 
 
 def _has_time_limit(settings: Mapping[str, Any]) -> bool:
     env = str(settings.get("env"))
-    if settings.get("max_episode_steps") or preset_name(env):  # Built-in and Atari environments have presets.
+    if settings.get("max_episode_steps") or is_built_in(env):
         return True
     spec = gymnasium.registry.get(env)
-    return env.startswith(openspiel.PREFIX) or bool(spec and spec.max_episode_steps)
+    return bool(spec and spec.max_episode_steps)

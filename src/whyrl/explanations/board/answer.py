@@ -32,7 +32,7 @@ class BoardVerification:
 
     return_gap: float | None
     returns: list[float] | None
-    doubt: str | None
+    cannot_tell_reason: str | None
 
 
 @dataclass(frozen=True, kw_only=True)

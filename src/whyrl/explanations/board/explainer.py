@@ -32,10 +32,10 @@ from whyrl.rollout.openings import sample_openings
 
 _RANDOM_OPENING_MOVES = 2
 _NEGLIGIBLE_GAP = 0.1  # where a win is worth 1
-_STALE_VALUES_DOUBT = (
+_STALE_VALUES_REASON = (
     "The gap rests on values that were learned in another game. --verify plays both moves out."
 )
-_UNFINISHED_DOUBT = "The game was stopped before its end, so playing it out gives no result."
+_UNFINISHED_REASON = "The game was stopped before its end, so playing it out gives no result."
 
 
 class BoardExplainer:
@@ -164,15 +164,15 @@ class BoardExplainer:
         chosen_values, alternative_values = (np.pad(row, (0, longest - len(row)), "edge") for row in values)
         gaps = chosen_values - alternative_values
         interval = float(gaps.min()), float(gaps.max())
-        verdict, doubt = Verdict.from_interval(*interval, negligible=_NEGLIGIBLE_GAP), None
+        verdict, cannot_tell_reason = Verdict.from_interval(*interval, negligible=_NEGLIGIBLE_GAP), None
         if self._has_stale_values:
-            verdict, doubt = Verdict.CANNOT_TELL, _STALE_VALUES_DOUBT
+            verdict, cannot_tell_reason = Verdict.CANNOT_TELL, _STALE_VALUES_REASON
         comparison = Comparison(
             alternative=self._move_name(alternative_line[0]),
             return_gap=float(gaps.mean()),
             interval=interval,
             verdict=verdict,
-            doubt=doubt,
+            cannot_tell_reason=cannot_tell_reason,
         )
         reply = next((self._move_name(move) for move in alternative_line if move.seat != ply.seat), None)
         details = AlternativeLine(
@@ -184,9 +184,9 @@ class BoardExplainer:
         """Return the results when the agent plays to the end after its own move and after the alternative."""
         lines = [self._line_from(ply, forced_moves, self._move_limit) for forced_moves in ([], [alternative])]
         if not all(map(self._lines.ends_game, lines)):
-            return BoardVerification(None, None, _UNFINISHED_DOUBT)
+            return BoardVerification(None, None, _UNFINISHED_REASON)
         returns = [self._lines.values(line)[-1] for line in lines]
-        return BoardVerification(returns[0] - returns[1], returns, doubt=None)
+        return BoardVerification(returns[0] - returns[1], returns, cannot_tell_reason=None)
 
     def _line_from(self, ply: Ply, forced_moves: Sequence[int], max_moves: int) -> list[Ply]:
         return self._lines.play(ply.position, ply.history, forced_moves, max_moves)

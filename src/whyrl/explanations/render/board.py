@@ -57,16 +57,16 @@ def _describe_comparison(answer: BoardAnswer, comparison: Comparison) -> list[st
             answer.decision, comparison, source="search", quantity="value", interval_name="range"
         )
     ]
-    if comparison.doubt:
-        sentences.append(comparison.doubt)
+    if comparison.cannot_tell_reason:
+        sentences.append(comparison.cannot_tell_reason)
     if comparison.verdict is Verdict.RIGHT and refutation:
         sentences.append(f"The reply {quote_action(refutation)} refutes {alternative}.")
     return [*sentences, f"With {alternative}, the search expects {_describe_line(line, answer.seat)}."]
 
 
 def _describe_verification(answer: BoardAnswer, comparison: Comparison, real: BoardVerification) -> list[str]:
-    if real.doubt:
-        return [real.doubt]
+    if real.cannot_tell_reason:
+        return [real.cannot_tell_reason]
     assert real.return_gap is not None
     assert real.returns is not None
     chosen, alternative = quote_action(answer.decision.action_name), quote_action(comparison.alternative)

@@ -72,8 +72,8 @@ def _describe_comparison(answer: SaliencyAnswer, comparison: Comparison) -> list
         f"Each action was played {times} in the real environment, "
         f"to the end of the episode or for up to {answer.max_rollout_steps:,} steps.",
     ]
-    if comparison.doubt:
-        sentences.append(comparison.doubt)
+    if comparison.cannot_tell_reason:
+        sentences.append(comparison.cannot_tell_reason)
     return sentences
 
 

@@ -20,7 +20,7 @@ Sections = dict[str, list[str]]
 DECISION, WHY, WHY_NOT, VERIFIED = "decision", "why", "why not", "verified"
 LOOKED_AT, MOMENTS, TRUST = "what it looked at", "decisive moments", "trust"
 
-HINDSIGHT_DOUBT = (
+HINDSIGHT_REASON = (
     "The environment had already sampled something that the agent could not observe, and whyrl cannot "
     "resample it. The result is therefore hindsight, and does not show which action was the better choice."
 )
@@ -95,7 +95,7 @@ def describe_stopped_episode(episode_length: int) -> str:
     return f"The episode had not ended after {episode_length:,} steps. Use --step N to explain a later step."
 
 
-def unfinished_rollouts_doubt(num_steps: int, gamma: float) -> str:
+def unfinished_rollouts_reason(num_steps: int, gamma: float) -> str:
     """Return the caveat that rollouts were stopped while their later rewards still mattered."""
     return (
         f"The rollouts had not ended after {num_steps:,} steps, and with a discount factor of {gamma} later "

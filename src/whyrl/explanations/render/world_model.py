@@ -182,8 +182,8 @@ def _describe_comparison(answer: WorldModelAnswer, comparison: Comparison) -> li
     if not answer.reliability.model.has_learned:
         return [f"The model cannot tell {chosen} from {alternative}."]
     sentences = [text.describe_verdict(answer.decision, comparison, source="model")]
-    if comparison.doubt:
-        sentences.append(comparison.doubt)
+    if comparison.cannot_tell_reason:
+        sentences.append(comparison.cannot_tell_reason)
     sentences += _describe_divergence(answer.trajectories)
     if any(termination.fraction for termination in answer.decomposition.terminations):
         first, second = map(_describe_termination, answer.decomposition.terminations)
@@ -261,8 +261,8 @@ def _describe_verification(answer: WorldModelAnswer, comparison: Comparison, rea
             sentences.append(
                 f"Gap in {name}: predicted {format_signed(term.total)}, actual {format_signed(actual_total)}."
             )
-    if real.doubt:
-        sentences.append(real.doubt)
+    if real.cannot_tell_reason:
+        sentences.append(real.cannot_tell_reason)
     return sentences
 
 

@@ -140,7 +140,7 @@ class RPSExplainer:
             return_gap=gap,
             interval=(min(gap, low), max(gap, high)),
             verdict=Verdict.from_interval(gap, gap, negligible=_NEGLIGIBLE_GAP),
-            doubt=None,
+            cannot_tell_reason=None,
         )
         verification = RPSVerification(float(payoff_gaps[opponent_throw]), THROWS[opponent_throw])
         return replace(

@@ -174,17 +174,18 @@ class SaliencyExplainer:
             max_steps=max_steps,
             is_recurrent=self._is_recurrent,
         )
-        doubt = text.HINDSIGHT_DOUBT if real.has_hindsight else None
+        cannot_tell_reason = text.HINDSIGHT_REASON if real.has_hindsight else None
         if max_steps < self._effective_horizon and not real.all_ended:
-            doubt = text.unfinished_rollouts_doubt(max_steps, self._gamma)
+            cannot_tell_reason = text.unfinished_rollouts_reason(max_steps, self._gamma)
         gap, margin = float(real.gaps.mean()), t_margin(real.gaps, confidence=0.9)
         interval = gap - margin, gap + margin
+        verdict = Verdict.from_interval(*interval, negligible=0.0)
         comparison = Comparison(
             alternative=self._actions.name(alternative),
             return_gap=gap,
             interval=interval,
-            verdict=Verdict.CANNOT_TELL if doubt else Verdict.from_interval(*interval, negligible=0.0),
-            doubt=doubt,
+            verdict=Verdict.CANNOT_TELL if cannot_tell_reason else verdict,
+            cannot_tell_reason=cannot_tell_reason,
         )
         return replace(answer, comparison=comparison, num_pairs=len(real.gaps), max_rollout_steps=max_steps)
 

@@ -102,7 +102,7 @@ class Verification:
     interval: tuple[float, float]
     decomposition: Annotated[GapDecomposition, INLINE]
     num_pairs: Annotated[int, JsonKey("pairs")]
-    doubt: str | None
+    cannot_tell_reason: str | None
 
 
 @dataclass(frozen=True, kw_only=True)

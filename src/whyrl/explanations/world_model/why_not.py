@@ -75,12 +75,13 @@ class WhyNotAnalysis:
         )
         num_pairs = rollouts.lengths.shape[-1]
         gap, decomposition = compare_returns(rollouts, self._context.variables, is_stochastic=num_pairs > 1)
+        hindsight_reason = text.HINDSIGHT_REASON if has_hindsight else None
         return Verification(
             return_gap=gap.mean,
             interval=(gap.low, gap.high),
             decomposition=decomposition,
             num_pairs=num_pairs,
-            doubt=self._unfinished_doubt(step, rollouts) or (text.HINDSIGHT_DOUBT if has_hindsight else None),
+            cannot_tell_reason=self._unfinished_reason(step, rollouts) or hindsight_reason,
         )
 
     def _with_comparison(
@@ -88,16 +89,16 @@ class WhyNotAnalysis:
     ) -> WorldModelAnswer:
         context, fitted, step = self._context, self._fitted, answer.decision.step
         gap, decomposition = compare_returns(rollouts, context.variables, is_stochastic=fitted.is_stochastic)
-        doubt = self._unfinished_doubt(step, rollouts) or self._coverage_doubt(step)
+        cannot_tell_reason = self._unfinished_reason(step, rollouts) or self._coverage_reason(step)
         verdict = Verdict.CANNOT_TELL
-        if fitted.has_learned and not doubt:
+        if fitted.has_learned and not cannot_tell_reason:
             verdict = Verdict.from_interval(gap.low, gap.high, negligible=negligible_gap(self._episode))
         comparison = Comparison(
             alternative=context.actions.name(alternative),
             return_gap=gap.mean,
             interval=(gap.low, gap.high),
             verdict=verdict,
-            doubt=doubt,
+            cannot_tell_reason=cannot_tell_reason,
         )
         in_chain = {node.variable for node in answer.chain.nodes if node.step > 0}
         relevant = [
@@ -111,7 +112,7 @@ class WhyNotAnalysis:
             trajectories=compare_trajectories(rollouts, context.schema, fitted.model.encoder.std, relevant),
         )
 
-    def _unfinished_doubt(self, step: int, rollouts: Rollouts) -> str | None:
+    def _unfinished_reason(self, step: int, rollouts: Rollouts) -> str | None:
         """Return a caveat if the rollouts were stopped while their later rewards still mattered."""
         context = self._context
         steps_left = episode_time_limit(context, self._fitted, self._episode) - step
@@ -122,9 +123,9 @@ class WhyNotAnalysis:
         else:
             was_stopped = ~rollouts.terminated & (rollouts.lengths >= self._max_steps)
             is_unfinished = bool(was_stopped.mean() > _MAX_UNFINISHED_FRACTION)
-        return text.unfinished_rollouts_doubt(self._max_steps, context.gamma) if is_unfinished else None
+        return text.unfinished_rollouts_reason(self._max_steps, context.gamma) if is_unfinished else None
 
-    def _coverage_doubt(self, step: int) -> str | None:
+    def _coverage_reason(self, step: int) -> str | None:
         """Return a caveat if the rollouts reach further into the episode than the model's training data."""
         covered = self._fitted.episode_steps_covered
         if min(episode_steps_needed(self._context, self._episode), step + self._max_steps) <= covered:

@@ -260,8 +260,8 @@ def _print_header(setup: RunSetup, folder: RunFolder, display: ProgressDisplay) 
 
 
 def _describe_demonstration(record: dict[str, Any]) -> str:
-    steps, episodes = f"{record['demonstration_steps']:,} steps", record["demonstration_episodes"]
-    if not episodes:
+    steps, episodes = f"{record['demonstration_steps']:,} steps", record.get("demonstration_episodes")
+    if not episodes or record.get("demonstration_return") is None:
         return (
             f"{steps}; whyrl cannot tell the controller's score, as no episode ended before the noise began"
         )

@@ -1,4 +1,4 @@
-"""PPO's actors, which run the network for the actions of training."""
+"""Running PPO's network one step at a time, while a rollout is collected."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from whyrl.core.state import stateful
 
 
 @stateful()
-class FeedForwardActor:
+class FeedForwardRolloutPolicy:
     """Runs a policy that needs only the current observation."""
 
     def __init__(self, policy: PPOPolicy) -> None:
@@ -21,7 +21,7 @@ class FeedForwardActor:
 
 
 @stateful("rnn_state")
-class RecurrentActor:
+class RecurrentRolloutPolicy:
     """Runs a recurrent policy, and carries its hidden state for each environment."""
 
     def __init__(self, policy: RecurrentPPOPolicy, num_envs: int) -> None:
