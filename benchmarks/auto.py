@@ -2,8 +2,8 @@
 
 python benchmarks/auto.py [TASK...] [--side whyrl|sb3] [--seed N]...
 
-Each run needs the whole machine. A repeated run is added to the results and replaces nothing, so the file
-also counts how often each environment has been tried.
+A run records how many cores it could use, so `taskset` can give two runs a core each. A repeated run is added
+to the results and replaces nothing, so that no try is lost.
 """
 
 import argparse
@@ -16,6 +16,8 @@ from held_out import HELD_OUT
 from results_file import record, recorded
 from tasks import report_seeds
 from whyrl_runs import measure_training, metric_rows
+
+from whyrl.system.cpu import usable_cores
 
 BENCHMARK = "auto"
 
@@ -54,5 +56,6 @@ if __name__ == "__main__":
     measure = ours if arguments.side == "whyrl" else theirs
     for run_seed in arguments.seed or report_seeds(3):
         for task in arguments.tasks or HELD_OUT:
-            key, figures = f"{task}/{arguments.side}", {"seed": run_seed} | measure(task, run_seed)
+            key = f"{task}/{arguments.side}"
+            figures = {"seed": run_seed, "cores": usable_cores()} | measure(task, run_seed)
             record(BENCHMARK, key, [*recorded(BENCHMARK).get(key, []), figures], peers=("mujoco",))

@@ -60,7 +60,7 @@ def measure(
 
 # The cheetah's episodes have 1,000 steps, so a budget of 3,000 is a mean speed of 3.
 TASKS = {
-    "sac-halfcheetah": (partial(measure, "sac", CHEETAH, "speed", 3000, best=3000, minutes=10), 3),
+    "sac-halfcheetah": (partial(measure, "sac", CHEETAH, "speed", 3000, best=3000, minutes=5), 3),
     "ppo-halfcheetah": (partial(measure, "ppo", CHEETAH, "speed", 1500, best=1500, minutes=10), 3),
     "sac-cart-wear": (partial(measure, "sac", CART, "wear", 40, best=40, steps=50_000), 3),
     "ppo-cart-wear": (partial(measure, "ppo", CART, "wear", 40, best=40, steps=100_000), 3),

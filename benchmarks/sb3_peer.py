@@ -1,6 +1,5 @@
 """Stable-Baselines3 on RL Zoo's published settings."""
 
-import os
 import time
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +11,8 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 from tasks import TASKS, score
+
+from whyrl.system.cpu import usable_cores
 
 ZOO: dict[str, dict[str, Any]] = {
     "ppo-cartpole": {
@@ -71,8 +72,10 @@ def best_thread_count(make_model: Callable[[], PPO | DQN | SAC]) -> int:
         model.learn(2500)
         return time.perf_counter() - start
 
+    if usable_cores() == 1:
+        return 1
     # Twice each and in turn: the first run pays for lazy imports, and a machine's speed drifts.
-    return min((1, os.cpu_count() or 1) * 2, key=seconds)
+    return min((1, usable_cores()) * 2, key=seconds)
 
 
 def time_to_goal(name: str, seed: int, threads: int) -> dict[str, Any]:

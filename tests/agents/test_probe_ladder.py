@@ -51,7 +51,7 @@ PROBE_SETTINGS["causal-ppo"] = PROBE_SETTINGS["ppo"] | {
     "imagined_steps": 16,
 }
 PROBE_SETTINGS["sac"] = _COMMON | {"critic_hidden": [32], "learning_starts": 100, "updates_per_step": 0.2}
-PROBE_SETTINGS["sac"] |= {"n_step": 1, "tau": 0.1, "noise_timescale": 1}
+PROBE_SETTINGS["sac"] |= {"n_step": 1, "tau": 0.1}
 PROBE_SETTINGS["attention-dqn"] = PROBE_SETTINGS["dqn"] | {"frame_stack": 1, "width": 16, "heads": 2}
 PROBE_SETTINGS["muzero"] = PROBE_SETTINGS["alphazero"] | {
     "latent_size": 8,

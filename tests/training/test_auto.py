@@ -111,6 +111,32 @@ def test_the_probe_finds_the_episodes_and_the_sparsity(env, is_sparse, time_limi
     assert (profile.is_sparse, profile.time_limit, profile.terminates) == (is_sparse, time_limit, terminates)
 
 
+class CuesWithAClock(Cues):
+    observation_space = spaces.Box(0, 10, (2,))
+
+    def observe(self):
+        return np.float32([*super().observe(), 10 - self.time])
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "is_terminal", "time_feature"),
+    [
+        (Cues, {}, True, 10),
+        (CuesWithAClock, {}, True, None),
+        (Cues, {"rnn_hidden_size": 8}, False, None),
+        (Cues, {"terminal_on_time_limit": False}, False, None),
+        ("CartPole-v1", {"max_episode_steps": 50}, False, None),
+        ("Pendulum-v1", {}, False, None),
+    ],
+)
+def test_it_plans_for_the_end_of_short_episodes_of_one_length(env, settings, is_terminal, time_feature):
+    plan = plan_for(env, steps=100, **settings)
+
+    chosen = plan.setup(plan.algorithms[:1]).settings
+
+    assert (chosen.terminal_on_time_limit, chosen.time_feature) == (is_terminal, time_feature)
+
+
 def test_a_cost_of_the_action_alone_is_no_signal():
     class Effort(gymnasium.Wrapper):
         def step(self, action):
@@ -194,8 +220,6 @@ def test_when_nothing_is_learned_it_says_why_tries_other_things_and_keeps_the_be
     printed = capsys.readouterr().err
     assert printed.count("Nothing is being learned") == 2
     assert "Nothing was learned in 3 attempts" in run.remarks[-1]
-    assert sum(record["settings"]["terminal_on_time_limit"] for record in records) == 1
-    assert "Episodes stop after 10 steps" in printed
     assert "a constant action may be the best" in run.remarks[-1]
     assert whyrl.resume(run, steps=run.steps + 64, progress=False).exact
 

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Any
 
+from whyrl.agents.time_feature import TimeAwareAgent, TimeAwarePolicy, TimeFeature
 from whyrl.causal.factorisation import Factorisation
 from whyrl.config.settings import Settings
+from whyrl.config.time_feature_settings import TimeFeatureSettings
 from whyrl.core.profile import Choice, EnvProfile
 from whyrl.core.protocols import Agent, GoalReward, Policy
 from whyrl.core.rules import Rules
@@ -83,6 +85,8 @@ class Algorithm:
     ) -> Agent:
         """Return a new learner. `goal_reward` is given only if its settings ask for hindsight relabelling."""
         build = _imported(self.agent_class)
+        if feature := _time_feature(env_spaces, settings):
+            return TimeAwareAgent(build(feature.env_spaces, settings), feature, settings.num_envs)
         if goal_reward:
             return build(env_spaces, settings, goal_reward=goal_reward)
         if self.has_world_model:
@@ -93,7 +97,16 @@ class Algorithm:
 
     def make_policy(self, env_spaces: Spaces, settings: Settings) -> Policy:
         """Return a new policy with untrained weights."""
-        return _imported(self.policy_class)(env_spaces, settings)
+        build = _imported(self.policy_class)
+        if feature := _time_feature(env_spaces, settings):
+            return TimeAwarePolicy(build(feature.env_spaces, settings), feature)
+        return build(env_spaces, settings)
+
+
+def _time_feature(env_spaces: Spaces, settings: Settings) -> TimeFeature | None:
+    if isinstance(settings, TimeFeatureSettings) and settings.time_feature:
+        return TimeFeature(env_spaces, settings, settings.time_feature)
+    return None
 
 
 def _imported(builder: str | Callable[..., Any]) -> Callable[..., Any]:

@@ -78,8 +78,13 @@ class Settings(NetworkSettings, EnvSettings, RunSettings):
 
     @property
     def is_recurrent(self) -> bool:
-        """Whether the policy depends on more of the past than its stacked frames."""
+        """Whether the policy has a recurrent state."""
         return False
+
+    @property
+    def has_memory(self) -> bool:
+        """Whether the policy carries anything from one step to the next, apart from its stacked frames."""
+        return self.is_recurrent
 
     @property
     def acts_during_updates(self) -> bool:

@@ -21,6 +21,7 @@ class EnvProfile:
         steps: The number of steps that were taken.
         time_limit: The step at which episodes are truncated, if that is declared or was seen.
         episode_length: The mean length of the episodes that ended, or None if none did.
+        fixed_length: The length of every episode, if several ended and all were equally long.
         terminates: Whether any episode ended in a terminal state.
         signal_rate: The fraction of the steps whose reward said something about the state.
         reward_range: The lowest and the highest reward.
@@ -32,6 +33,7 @@ class EnvProfile:
     steps: int
     time_limit: int | None
     episode_length: float | None
+    fixed_length: int | None
     terminates: bool
     signal_rate: float
     reward_range: tuple[float, float]

@@ -52,7 +52,7 @@ def _single_agent_explainer(request: ExplainRequest) -> Explainer:
     has_grid = any(len(leaf.space.shape) >= 3 for leaf in observations.leaves)  # It may be read as a vector.
     is_image = bool(observations.images) or (has_grid and observations.vector_size > MAX_VARIABLES)
     has_fixed_variables = not is_image and not any(leaf.convert for leaf in observations.leaves)
-    if isinstance(player, TrainedAgent) and (player.settings.is_recurrent or not has_fixed_variables):
+    if isinstance(player, TrainedAgent) and (player.settings.has_memory or not has_fixed_variables):
         _warn_of_unused_options(request, used_settings={"max_episode_steps", "gamma"})
         return SaliencyExplainer(player, eval_setup, request.question, request.settings)
     cache = ModelCache(

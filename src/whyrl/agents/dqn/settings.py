@@ -12,6 +12,7 @@ from whyrl.config.base import Requirement
 from whyrl.config.demonstration_settings import DemonstrationSettings
 from whyrl.config.hindsight_settings import HindsightSettings
 from whyrl.config.settings import Settings
+from whyrl.config.time_feature_settings import TimeFeatureSettings
 from whyrl.config.types import Count, Float, Int, scheduled
 from whyrl.core.schedules import Schedule
 from whyrl.core.spaces.env_spaces import Spaces
@@ -103,11 +104,17 @@ class BaseDQNSettings(Settings):
         )
 
 
-class DQNSettings(NoveltySettings, DemonstrationSettings, HindsightSettings, BaseDQNSettings):
+class DQNSettings(
+    NoveltySettings, DemonstrationSettings, HindsightSettings, TimeFeatureSettings, BaseDQNSettings
+):
     """The settings of deep Q-learning."""
 
     LIVE: ClassVar = (*BaseDQNSettings.LIVE, "novelty_weight")
-    ARCHITECTURE_SETTINGS: ClassVar = (*BaseDQNSettings.ARCHITECTURE_SETTINGS, "separate_streams")
+    ARCHITECTURE_SETTINGS: ClassVar = (
+        *BaseDQNSettings.ARCHITECTURE_SETTINGS,
+        "separate_streams",
+        "time_feature",
+    )
     WITH_DEMONSTRATIONS: ClassVar = {"learning_starts": 0, "epsilon": [[0, 0.1], ["50%", 0.02]]}
 
     algorithm: Literal["dqn"] = Field(default="dqn", description="The algorithm.")

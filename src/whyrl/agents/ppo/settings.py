@@ -12,6 +12,7 @@ from whyrl.config.base import Requirement
 from whyrl.config.cost_settings import CostSettings
 from whyrl.config.demonstration_settings import DemonstrationSettings
 from whyrl.config.settings import Settings
+from whyrl.config.time_feature_settings import TimeFeatureSettings
 from whyrl.config.types import Float, Int, scheduled
 from whyrl.core.schedules import Schedule
 from whyrl.core.spaces.env_spaces import Spaces
@@ -64,11 +65,11 @@ class BasePPOSettings(Settings):
         return self
 
 
-class PPOSettings(NoveltySettings, DemonstrationSettings, BasePPOSettings, CostSettings):
+class PPOSettings(NoveltySettings, DemonstrationSettings, TimeFeatureSettings, BasePPOSettings, CostSettings):
     """The settings of proximal policy optimisation."""
 
     LIVE: ClassVar = (*BasePPOSettings.LIVE, "novelty_weight")
-    ARCHITECTURE_SETTINGS: ClassVar = (*Settings.ARCHITECTURE_SETTINGS, "rnn_hidden_size")
+    ARCHITECTURE_SETTINGS: ClassVar = (*Settings.ARCHITECTURE_SETTINGS, "rnn_hidden_size", "time_feature")
     NAME_SUGGESTIONS: ClassVar = BasePPOSettings.NAME_SUGGESTIONS | {"memory": "rnn_hidden_size"}
     WITH_DEMONSTRATIONS: ClassVar = {"initial_std": 0.3, "imitation_half_life": 5000}
 

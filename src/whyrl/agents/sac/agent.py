@@ -76,7 +76,7 @@ class SAC:
         self._critic_minimizer = LossMinimizer(
             critics, self.critic_optimizer, self._critic_loss, CriticGradient(settings.num_critics)
         )
-        self.tuned_entropy_weight = EntropyWeight(settings.gamma)
+        self.tuned_entropy_weight = EntropyWeight(settings.initial_entropy_weight, settings.gamma)
         self.cost_limit = settings.cost_limit and SACCostLimit(env_spaces, settings, normalizer)
         self.noise = PinkNoise(settings.num_envs, self._action_size, settings.noise_timescale)
         self.rng = np.random.default_rng(derive_seed(settings.seed, "agent"))

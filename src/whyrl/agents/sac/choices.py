@@ -20,8 +20,13 @@ def choices_for(env_spaces: Spaces, profile: EnvProfile) -> Iterator[Choice]:
         yield Choice(
             {"num_envs": 16, "updates_per_step": 0.25}, f"{speed}, so new steps are cheaper than updates"
         )
-    if profile.is_sparse and not env_spaces.has_goals:
+    if env_spaces.has_goals:
+        return
+    if profile.is_sparse:
         yield Choice(
             {"noise_timescale": 200, "learning_starts": 10_000},
             "random actions rarely meet a reward, so exploration has to last",
         )
+    elif env_spaces.actions.num_continuous > 1 and not profile.is_slow:
+        reason = "several actions work together, and the first way that pays is seldom the best"
+        yield Choice({"initial_entropy_weight": 10}, reason, unless=("entropy_weight",))

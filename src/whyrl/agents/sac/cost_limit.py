@@ -19,7 +19,7 @@ from whyrl.nets.network import Network
 from whyrl.nets.normalizer import Normalizer
 
 MULTIPLIER_EVERY = 25  # gradient steps
-_VALUE_SIZE = 10.0  # of the cost critic's outputs
+_VALUE_SIZE = 10.0  # of the cost critic's outputs; at 1, the cost swings more widely around the budget
 
 
 @stateful("lagrangian", "critic", "bounds", target_critic="target_critic.module")

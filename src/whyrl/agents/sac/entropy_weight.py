@@ -4,7 +4,7 @@ import math
 
 from whyrl.core.state import stateful
 
-_INITIAL_SHARE, _MIN_REWARD = 0.3, 1e-3
+_MIN_REWARD = 1e-3
 _LEARNING_RATE = 3e-3
 _AVERAGED_STEPS = 1000
 _MIN_LOG_WEIGHT, _MAX_LOG_WEIGHT = -20.0, 5.0
@@ -14,9 +14,9 @@ _MIN_LOG_WEIGHT, _MAX_LOG_WEIGHT = -20.0, 5.0
 class EntropyWeight:
     """Descends log(alpha) * (entropy - target), which is equation 18 of Haarnoja et al. 2018, by RMSProp."""
 
-    def __init__(self, gamma: float) -> None:
+    def __init__(self, initial: float, gamma: float) -> None:
         # Returns are normalised to about 1, so a step's reward is about 1 - gamma.
-        self.log_weight = math.log(_INITIAL_SHARE * max(1 - gamma, _MIN_REWARD))
+        self.log_weight = math.log(initial * max(1 - gamma, _MIN_REWARD))
         self.mean_square = 0.0
         self.steps = 0
 

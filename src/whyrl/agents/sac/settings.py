@@ -13,6 +13,7 @@ from whyrl.config.cost_settings import CostSettings
 from whyrl.config.demonstration_settings import DemonstrationSettings
 from whyrl.config.hindsight_settings import HindsightSettings
 from whyrl.config.settings import Settings
+from whyrl.config.time_feature_settings import TimeFeatureSettings
 from whyrl.config.types import Count, Float, Int, scheduled, split_commas
 from whyrl.core.schedules import Schedule
 from whyrl.core.spaces.env_spaces import Spaces
@@ -30,15 +31,21 @@ _MAX_TINY_INPUTS = 6  # of a critic; up to here, networks of half the width are 
 _Widths = Annotated[tuple[Annotated[Int, Field(ge=2, le=4096)], ...], BeforeValidator(split_commas)]
 
 
-class SACSettings(DemonstrationSettings, HindsightSettings, CostSettings):
+class SACSettings(DemonstrationSettings, HindsightSettings, TimeFeatureSettings, CostSettings):
     """The settings of soft actor-critic."""
 
     LIVE: ClassVar = ("learning_rate", "entropy_weight", "target_entropy", "updates_per_step")
-    ARCHITECTURE_SETTINGS: ClassVar = (*Settings.ARCHITECTURE_SETTINGS, "critic_hidden", "num_critics")
+    ARCHITECTURE_SETTINGS: ClassVar = (
+        *Settings.ARCHITECTURE_SETTINGS,
+        "critic_hidden",
+        "num_critics",
+        "time_feature",
+    )
     WITH_DEMONSTRATIONS: ClassVar = {
         "learning_starts": 0,
         "num_envs": 4,
         "updates_per_step": 1,
+        "initial_entropy_weight": 0.3,
         "imitation_weight": 10,
         "imitation_half_life": 1000,
     }
@@ -76,6 +83,9 @@ class SACSettings(DemonstrationSettings, HindsightSettings, CostSettings):
     entropy_weight: Annotated[Schedule, scheduled(0, 1e3)] | None = Field(
         default=None, description="Weight of the entropy bonus (alpha). Unset: tuned to meet target_entropy."
     )
+    initial_entropy_weight: Float = Field(
+        default=0.3, gt=0, le=1e3, description="Where a tuned weight starts, in units of a step's reward."
+    )
     target_entropy: Annotated[Schedule, scheduled(-1e6, 1e6)] = Field(
         default=-1.0, description="Target entropy for each entry of the action, scaled to [-1, 1], in nats."
     )
@@ -83,7 +93,7 @@ class SACSettings(DemonstrationSettings, HindsightSettings, CostSettings):
         default=False, description="Include the entropy bonus in the critics' target, as the paper does."
     )
     noise_timescale: Float = Field(
-        default=16.0,
+        default=1.0,
         ge=1,
         le=1e6,
         description="Exploration noise lasts for up to this many steps; 1 is white.",
@@ -106,7 +116,8 @@ class SACSettings(DemonstrationSettings, HindsightSettings, CostSettings):
         """Yield what each setting that does not always apply needs in order to have an effect."""
         yield from super().requirements(env_spaces)
         is_tuned = self.entropy_weight is None
-        yield Requirement(("target_entropy",), is_tuned, "entropy_weight=none", enabled_by="entropy_weight")
+        tuning = ("target_entropy", "initial_entropy_weight")
+        yield Requirement(tuning, is_tuned, "entropy_weight=none", enabled_by="entropy_weight")
 
     @property
     def acts_during_updates(self) -> bool:

@@ -11,7 +11,7 @@ from whyrl.core.spaces.actions import ActionLayout
 from whyrl.core.spaces.observations import ObservationLayout
 from whyrl.core.spaces.one_hot import OneHotPacking
 from whyrl.core.spaces.tree import KeyPath, mask_path, space_to_json
-from whyrl.core.task import SINGLE_AGENT_TASK, Task
+from whyrl.core.task import SINGLE_AGENT_TASK, Task, TaskKind
 
 # The worst-case overhead of a compressed frame, one that shares nothing with the background, in whole pages.
 _FRAME_OVERHEAD_FRACTION, _FRAME_OVERHEAD_BYTES = 0.05, 280
@@ -40,6 +40,11 @@ class Spaces:
     def num_players(self) -> int:
         """The number of players that the agent moves for."""
         return self.task.num_players
+
+    @property
+    def is_plain_vector(self) -> bool:
+        """Whether a single agent observes only a vector, which has no goal in it."""
+        return self.task.kind is TaskKind.SINGLE_AGENT and not (self.observations.images or self.has_goals)
 
     def empty_experience(self, *leading_shape: int, obs_size: int | None = None) -> Experience:
         """Return zeroed transitions of shape [*leading_shape, ...]. `obs_size` overrides the layout's."""

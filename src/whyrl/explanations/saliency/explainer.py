@@ -56,7 +56,7 @@ class SaliencyExplainer:
         """Play the episode. One that does not end is played far enough to include the question's step."""
         self._saved, self._eval_setup = saved_policy_of(agent), eval_setup
         self._layout, self._actions = eval_setup.env_spaces.observations, NamedActions.from_setup(eval_setup)
-        self._is_recurrent = agent.settings.is_recurrent
+        self._is_recurrent = agent.settings.has_memory
         self._gamma = agent.settings.gamma if settings.gamma is None else settings.gamma
         self._effective_horizon = discount_cutoff_steps(self._gamma, question.horizon)
         time_limit = eval_setup.env_factory.max_episode_steps

@@ -55,6 +55,10 @@ class _Tally:
         self.signals, self.terminates, self.has_masks = 0, False, False
         self._previous_action = np.empty(0)
 
+    @property
+    def fixed_length(self) -> int | None:
+        return self.lengths[0] if len(self.lengths) > 1 and len(set(self.lengths)) == 1 else None
+
     def add(self, transition: Transition) -> None:
         view, action, step = transition
         assert view.elapsed is not None
@@ -96,6 +100,7 @@ def profile_env(env_factory: EnvFactory, env_spaces: Spaces, settings: EnvSettin
         steps=len(tally.rewards),
         time_limit=env_factory.max_episode_steps or tally.time_limit,
         episode_length=fmean(tally.lengths) if tally.lengths else None,
+        fixed_length=tally.fixed_length,
         terminates=tally.terminates,
         signal_rate=tally.signals / len(tally.rewards),
         reward_range=(min(tally.rewards), max(tally.rewards)),

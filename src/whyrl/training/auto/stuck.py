@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Any
 
-from whyrl.catalog.algorithms import ALGORITHMS
 from whyrl.config.settings import Settings
 from whyrl.core.profile import Choice, EnvProfile
 from whyrl.evaluation.baselines import Baselines
@@ -91,10 +90,6 @@ def likely_cause(profile: EnvProfile, settings: Settings, *, is_first: bool) -> 
         )
     if profile.is_sparse:
         return "Rewards are sparse, so the agent may seldom have reached one."
-    if is_first and _ends_within_horizon(profile, settings):
-        return (
-            f"Episodes stop after {profile.time_limit:,} steps, so the agent may be planning too far ahead."
-        )
     if is_first and _longer_gamma(profile, settings):
         return f"With gamma={settings.gamma:g}, an action may pay off too late to count."
     return "The observation may lack what a better action depends on, or a constant action may be the best."
@@ -108,23 +103,11 @@ def remedies(profile: EnvProfile, settings: Settings, algorithms: Sequence[Choic
     )
     if profile.is_sparse:
         yield [first, exploration]
-    elif _ends_within_horizon(profile, settings):
-        # The observation may not show the time, and on-policy returns suffer less from that than Q-values.
-        on_policy = [choice for choice in algorithms if ALGORITHMS[choice.settings["algorithm"]].on_policy]
-        ending = Choice({"terminal_on_time_limit": True}, "rewards after the time limit are never scored")
-        yield [(on_policy or algorithms)[0], ending]
     elif gamma := _longer_gamma(profile, settings):
         yield [first, Choice({"gamma": gamma}, "the first attempt's horizon may have been too short")]
     yield from ([other] for other in others)
     if not profile.is_sparse:
         yield [first, exploration]
-
-
-def _ends_within_horizon(profile: EnvProfile, settings: Settings) -> bool:
-    """Return whether every episode stops at a time limit that is shorter than the discount's horizon."""
-    if profile.terminates or profile.time_limit is None or settings.terminal_on_time_limit:
-        return False
-    return (1 - settings.gamma) * profile.time_limit < 1
 
 
 def _longer_gamma(profile: EnvProfile, settings: Settings) -> float | None:
