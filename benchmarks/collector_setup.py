@@ -7,7 +7,8 @@ import torch
 from whyrl.core.schedules import Progress
 from whyrl.envs.vector.vectorization import make_vec_env
 from whyrl.rollout.collector import Collector
-from whyrl.training.run_setup import merge_user_settings, resolve_setup
+from whyrl.training.run_setup import resolve_setup
+from whyrl.training.user_settings import merge_user_settings
 
 
 def make_agent_and_collector(**user_settings: Any) -> tuple[Any, Collector]:

@@ -11,7 +11,8 @@ from helpers import TINY, record_of
 
 import whyrl
 from whyrl.core.schedules import is_relative
-from whyrl.training.run_setup import merge_user_settings, resolve_setup
+from whyrl.training.run_setup import resolve_setup
+from whyrl.training.user_settings import merge_user_settings
 
 ALGORITHMS = ["ppo", "dqn"]
 

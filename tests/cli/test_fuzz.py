@@ -19,7 +19,8 @@ from whyrl.data.logs.tables import read_table
 from whyrl.evaluation.setup import EvalSetup
 from whyrl.explanations.actions import NamedActions
 from whyrl.runs.tensor_files import read_arrays, write_arrays
-from whyrl.training.run_setup import merge_user_settings, resolve_setup
+from whyrl.training.run_setup import resolve_setup
+from whyrl.training.user_settings import merge_user_settings
 
 EFFORT = int(os.environ.get("WHYRL_FUZZ", "1"))
 ODD_VALUES = [

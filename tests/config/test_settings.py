@@ -19,7 +19,8 @@ from whyrl.config.types import parse_int
 from whyrl.config.validation import validate
 from whyrl.core.schedules import Progress, parse_schedule, to_absolute_steps, value_at
 from whyrl.presets import named_presets_of, presets_of
-from whyrl.training.run_setup import merge_user_settings, resolve_setup
+from whyrl.training.run_setup import resolve_setup
+from whyrl.training.user_settings import merge_user_settings
 
 
 def resolved(**settings):

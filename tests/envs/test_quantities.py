@@ -12,7 +12,8 @@ from whyrl import InputError
 from whyrl.analysis.env_checker import check_env
 from whyrl.core.spaces.actions import ActionLayout
 from whyrl.envs.inspection.quantities import is_smooth
-from whyrl.training.run_setup import merge_user_settings, resolve_setup
+from whyrl.training.run_setup import resolve_setup
+from whyrl.training.user_settings import merge_user_settings
 
 SHOP = "sample_quantities:Shop"
 

@@ -34,6 +34,8 @@ def plan_for(env, **settings):
 
 
 def algorithms_for(env, **settings):
+    """Return the candidates, as if the episodes of these small environments were not short."""
+    settings |= {"terminal_on_time_limit": False}
     return [choice.settings["algorithm"] for choice in plan_for(env, **settings).algorithms]
 
 
@@ -137,6 +139,17 @@ def test_it_plans_for_the_end_of_short_episodes_of_one_length(env, settings, is_
     assert (chosen.terminal_on_time_limit, chosen.time_feature) == (is_terminal, time_feature)
 
 
+def test_short_cheap_episodes_are_learned_from_their_whole_returns():
+    def first_settings(**settings):
+        plan = plan_for("Pendulum-v1", max_episode_steps=20, steps=100, **settings)
+        chosen = plan.setup(plan.algorithms[:1]).settings
+        return chosen.algorithm, chosen.gamma, chosen.to_dict().get("gae_lambda")
+
+    assert first_settings() == ("ppo", 1, 1)
+    assert first_settings(gamma=0.9) == ("ppo", 0.9, 1)
+    assert first_settings(terminal_on_time_limit=False) == first_settings(tau=0.1) == ("sac", 0.983, None)
+
+
 def test_a_cost_of_the_action_alone_is_no_signal():
     class Effort(gymnasium.Wrapper):
         def step(self, action):
@@ -159,7 +172,7 @@ def test_an_environment_gets_the_same_choices_under_any_name():
 
 def test_slow_steps_are_reused_more_and_a_timing_is_remembered():
     def setup_for(env):
-        plan = plan_for(env, steps=100)
+        plan = plan_for(env, steps=100, terminal_on_time_limit=False)
         return plan.setup(plan.algorithms[:1])
 
     slow, again, quick = map(setup_for, (*[partial(Sleepy, BOX)] * 2, with_spaces(BOX)))

@@ -18,7 +18,8 @@ from whyrl.experiments.executors.base import Resources
 from whyrl.experiments.job import MAX_RUNS, Job, Range, Variant
 from whyrl.experiments.run_spec import EnvSpec, RunSpec, format_labels, run_name
 from whyrl.presets import find_preset
-from whyrl.training.run_setup import merge_user_settings, resolve_setup
+from whyrl.training.run_setup import resolve_setup
+from whyrl.training.user_settings import merge_user_settings
 
 Axes = dict[str, list[Any] | Range]
 """The values of each varied setting. A nested setting has a dotted name, as in `env_args.size`."""

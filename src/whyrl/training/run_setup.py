@@ -1,32 +1,25 @@
 """The settings of a run, resolved in layers, and its environment.
 
-Later layers override earlier ones: the algorithm's defaults, the preset, the run to start from, the config
-files, and the caller's own settings.
+Later layers override earlier ones: the algorithm's defaults, the preset or what probing chose, and the
+user's own settings.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from whyrl.agents.algorithm import Algorithm
 from whyrl.catalog.adaptation import adapt_to_algorithm, open_environment
 from whyrl.catalog.algorithms import (
-    AUTO,
-    DEFAULT_ALGORITHM,
-    GAME_ALGORITHM,
-    declare_algorithm,
-    default_algorithm,
     find_algorithm,
 )
-from whyrl.catalog.environments import declare_environment, find_environment, preset_name, task_of
+from whyrl.catalog.environments import preset_name
 from whyrl.catalog.variables import factorise
 from whyrl.causal.factorisation import Factorisation
 from whyrl.causal.settings import CausalSettings
-from whyrl.config import user_code
 from whyrl.config.demonstration_settings import DemonstrationSettings
-from whyrl.config.files import merge, read_config
+from whyrl.config.files import merge
 from whyrl.config.settings import Settings
 from whyrl.config.validation import check_settings_apply, validate
 from whyrl.core.errors import InputError, notice
@@ -36,7 +29,6 @@ from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.spaces.observations import ObservationLayout
 from whyrl.core.task import TaskKind
 from whyrl.envs.factory import EnvFactory
-from whyrl.envs.games import openspiel
 from whyrl.envs.inspection.diagnosis import EnvDiagnosis, Findings
 from whyrl.envs.inspection.fingerprint import Fingerprint
 from whyrl.envs.inspection.probe import EnvProbe
@@ -45,12 +37,8 @@ from whyrl.envs.vector.vectorization import max_num_envs, worker_count
 from whyrl.evaluation.baselines import Baselines
 from whyrl.presets import find_preset
 from whyrl.rollout.measures import require_measurable
-from whyrl.runs.files import require_known_format
-from whyrl.runs.policy_file import locate_policy, read_policy_settings
-from whyrl.runs.saved_settings import parse_saved_settings
 from whyrl.system.cpu import usable_cores
 from whyrl.training.auto.profiler import profile_env
-from whyrl.training.demonstrations import declare_controller
 from whyrl.training.threads import default_threads
 
 MACHINE_SETTINGS = ("gpu", "threads", "workers", "precision", "checkpoint_seconds", "env_timeout")
@@ -96,35 +84,6 @@ class RunSetup:
 def make_setup(settings: Settings) -> RunSetup:
     """Return the setup of a run whose settings are already resolved, such as a saved one."""
     return _build_setup(settings, *open_environment(settings, time_steps=True))
-
-
-def merge_user_settings(
-    files: Sequence[Path], overrides: Mapping[str, Any], *, allow_import: bool = False, is_auto: bool = False
-) -> dict[str, Any]:
-    """Return the settings in the config files and `overrides`, merged, with an algorithm and an environment.
-
-    Code that the user has named becomes trusted. Code that a saved run names needs `allow_import`. If
-    nothing names an algorithm, it is "auto" with `is_auto`, and otherwise the default for the task.
-    """
-    user_settings: dict[str, Any] = {}
-    for path in files:
-        layer = read_config(path)
-        if "format_version" in layer:
-            require_known_format(layer, path)
-            layer = parse_saved_settings(layer, path, allow_import=allow_import).to_dict()
-        elif not user_code.is_record(path, layer):
-            layer = _declare_code(layer)
-        user_settings = merge(user_settings, layer)
-    user_settings = merge(user_settings, _declare_code(overrides))
-    if isinstance(user_settings.get("start_from"), str):
-        user_settings = _inherit_from_parent(user_settings, allow_import=allow_import)
-    if not user_settings.get("env") or not isinstance(user_settings["env"], str):
-        raise InputError("Name an environment, as in: whyrl train ppo cartpole. `whyrl list` shows some.")
-    if allow_import:
-        user_code.allow_settings(user_settings)
-    if "algorithm" in user_settings:
-        return user_settings
-    return {"algorithm": AUTO if is_auto else _default_algorithm(user_settings)} | user_settings
 
 
 def resolve_setup(
@@ -268,14 +227,6 @@ def _apply_user_settings(base: Settings, user_settings: Mapping[str, Any], provi
     return validate(type(base), merge(data, user_settings) | {"steps": steps})
 
 
-def _default_algorithm(user_settings: Mapping[str, Any]) -> str:
-    env, env_args = user_settings["env"], user_settings.get("env_args") or {}
-    must_be_built = env.startswith(openspiel.PREFIX) or user_code.is_code_name(env)  # to count its players
-    if must_be_built and isinstance(env_args, dict):
-        return default_algorithm(find_environment(env, env_args))
-    return GAME_ALGORITHM if task_of(env).kind is TaskKind.TURN_BASED_GAME else DEFAULT_ALGORITHM
-
-
 def _image_layout(setup: RunSetup, *, strict: bool) -> str | None:
     """Return the layout that the environment declares, if it differs from the one that would be used.
 
@@ -310,35 +261,6 @@ def _limit_num_envs(
         return settings
     rollout_steps = min(math.ceil(settings.rollout_size / limit), _MAX_ROLLOUT_STEPS)
     return settings.model_copy(update={"num_envs": limit, "rollout_steps": rollout_steps})
-
-
-def _declare_code(layer: Mapping[str, Any]) -> dict[str, Any]:
-    """Return settings that the user gave, with their code trusted and replaced by the names to save."""
-    declared = dict(layer)
-    if declared.get("algorithm") is not None:
-        declared["algorithm"] = declare_algorithm(declared["algorithm"])
-    if declared.get("env") is not None:
-        declared["env"] = declare_environment(declared["env"])
-    if isinstance(declared.get("encoder"), str):
-        declared["encoder"] = user_code.declare(declared["encoder"])
-    if declared.get("demonstrations") is not None:
-        declared["demonstrations"] = declare_controller(declared["demonstrations"])
-    return declared
-
-
-def _inherit_from_parent(user_settings: dict[str, Any], *, allow_import: bool) -> dict[str, Any]:
-    """Return the settings on top of the algorithm, architecture and environment of `start_from`."""
-    path = locate_policy(user_settings["start_from"])
-    parent, _ = read_policy_settings(path, allow_import=allow_import)
-    if user_settings.get("algorithm", parent.algorithm) != parent.algorithm:
-        label = parent.algorithm_label
-        raise InputError(f"{path} holds a {label} policy, so it can start only a {label} run.")
-    keys = ["algorithm", *parent.ARCHITECTURE_SETTINGS]
-    if user_settings.get("env", parent.env) == parent.env:
-        keys += ["env", "env_args", "max_episode_steps"]
-    parent_data = parent.to_dict()
-    inherited = {key: parent_data[key] for key in keys}
-    return merge(inherited, user_settings) | {"start_from": str(path.resolve())}
 
 
 def _precision(settings: Settings, env_spaces: Spaces) -> str:

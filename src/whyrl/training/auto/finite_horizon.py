@@ -1,6 +1,7 @@
-"""The rule for short episodes of a fixed length, whose end an agent has to plan for."""
+"""The rules for short episodes of a fixed length, whose end an agent has to plan for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -8,19 +9,41 @@ from whyrl.core.profile import Choice, EnvProfile
 from whyrl.core.spaces.env_spaces import Spaces
 
 _MAX_LENGTH = 100  # the horizon of gamma=0.99; in a longer episode, few steps are near the end
+_USERS_OWN_PLANNING = ("terminal_on_time_limit", "time_feature", "rnn_hidden_size", "encoder")
 
 
-def choose_for_fixed_length(env_spaces: Spaces, profile: EnvProfile) -> Iterator[Choice]:
-    """Yield the choices that make an agent plan for the end, if every episode is equally short."""
+def has_finite_horizon(env_spaces: Spaces, profile: EnvProfile, user_settings: Mapping[str, Any]) -> bool:
+    """Return whether every episode is equally short, and the user's settings let an agent plan for that."""
+    is_short = profile.fixed_length is not None and profile.fixed_length <= _MAX_LENGTH
+    return is_short and env_spaces.is_plain_vector and user_settings.keys().isdisjoint(_USERS_OWN_PLANNING)
+
+
+def choose_for_end(profile: EnvProfile) -> Iterator[Choice]:
+    """Yield the choice that lets any agent plan for the end, unless the environment already does."""
     length = profile.fixed_length
-    if length is None or length > _MAX_LENGTH or not env_spaces.is_plain_vector:
-        return
+    assert length is not None
     settings: dict[str, int | bool] = {} if profile.terminates else {"terminal_on_time_limit": True}
     if not _shows_the_time(profile.obs, length):
         settings["time_feature"] = length
     if settings:
         reason = f"every episode ends after {length:,} steps, and later rewards are never scored"
-        yield Choice(settings, reason, unless=("rnn_hidden_size", "encoder"))
+        yield Choice(settings, reason)
+
+
+def with_monte_carlo_first(
+    algorithms: list[Choice], profile: EnvProfile, user_settings: Mapping[str, Any]
+) -> list[Choice]:
+    """Return the algorithms with PPO on undiscounted Monte Carlo returns first, if episodes are cheap.
+
+    A critic is slow to learn of a reward that comes many steps after its cost. An agent that bootstraps from
+    it drops the costly action first, and then never sees the reward.
+    """
+    if profile.is_slow or profile.is_sparse:
+        return algorithms
+    returns = {key: 1.0 for key in ("gamma", "gae_lambda") if key not in user_settings}
+    reason = "episodes are short and cheap, so it can learn from the whole return of each"
+    others = [choice for choice in algorithms if choice.settings["algorithm"] != "ppo"]
+    return [Choice({"algorithm": "ppo"} | returns, reason), *others]
 
 
 def _shows_the_time(obs: np.ndarray, length: int) -> bool:

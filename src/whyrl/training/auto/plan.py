@@ -14,7 +14,7 @@ from whyrl.core.task import TaskKind
 from whyrl.presets import NO_PRESET, named_presets_of
 from whyrl.training.auto.algorithm_choice import candidates_for_game, candidates_for_profile
 from whyrl.training.auto.budget import MAX_MINUTES
-from whyrl.training.auto.finite_horizon import choose_for_fixed_length
+from whyrl.training.auto.finite_horizon import choose_for_end, has_finite_horizon, with_monte_carlo_first
 from whyrl.training.run_setup import RunSetup, resolve_setup
 
 _MAIN_SETTINGS = ("gamma", "num_envs", "epochs", "updates_per_rollout", "updates_per_step")
@@ -75,8 +75,9 @@ def make_plan(user_settings: Mapping[str, Any]) -> Plan:
         return Plan(own, [Choice({"algorithm": DEFAULT_ALGORITHM}, "the environment failed under the probe")])
     algorithms = list(candidates_for_profile(setup.env_spaces, setup.profile))
     shared = [] if "preset" in own else [Choice({"preset": NO_PRESET}, "auto goes by behaviour, not by name")]
-    planning = choose_for_fixed_length(setup.env_spaces, setup.profile)
-    shared += [choice for choice in planning if not choice.gives_way_to(own)]
+    if has_finite_horizon(setup.env_spaces, setup.profile, own):
+        shared += choose_for_end(setup.profile)
+        algorithms = with_monte_carlo_first(algorithms, setup.profile, own)
     return Plan(own, _accepting(algorithms, own), setup.profile, shared)
 
 

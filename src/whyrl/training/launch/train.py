@@ -22,7 +22,8 @@ from whyrl.training.callbacks import Callback, CallbackList
 from whyrl.training.launch.code_digests import edited_code
 from whyrl.training.launch.resume import resume as resume_run
 from whyrl.training.result import Run
-from whyrl.training.run_setup import MACHINE_SETTINGS, RunSetup, merge_user_settings, resolve_setup
+from whyrl.training.run_setup import MACHINE_SETTINGS, RunSetup, resolve_setup
+from whyrl.training.user_settings import merge_user_settings
 from whyrl.viz.progress import ProgressDisplay
 
 _DEFAULTS_CHANGED_SINCE_FORMAT_1 = (
