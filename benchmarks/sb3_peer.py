@@ -45,7 +45,8 @@ ZOO: dict[str, dict[str, Any]] = {
     },
     "sac-pendulum": {"budget": 20_000, "learning_rate": 1e-3},
     "sac-slow-pendulum": {"budget": 20_000, "learning_rate": 1e-3},
-    "sac-hopper": {"budget": 1_000_000, "learning_starts": 10_000},
+    # RL Zoo's million steps would take hours. No setting depends on the budget, so less understates the time.
+    "sac-hopper": {"budget": 32_768, "learning_starts": 10_000},
 }  # fmt: skip
 
 

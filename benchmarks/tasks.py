@@ -43,7 +43,7 @@ TASKS = {
     "dqn-mountaincar": Task("dqn", "MountainCar-v0", "mountaincar", -110, 3, 2048),
     "ppo-lunarlander": Task("ppo", "LunarLander-v3", "LunarLander-v3", 200, 3, 16384),
     "sac-pendulum": Task("sac", "Pendulum-v1", "Pendulum-v1", -200, 3, 512, steps=20_000),
-    "sac-hopper": Task("sac", "Hopper-v5", "Hopper-v5", 1000, 3, 8192),
+    "sac-hopper": Task("sac", "Hopper-v5", "Hopper-v5", 1000, 3, 8192, steps=81_920),
     # Here the steps count. The peer's do not depend on how long a step takes, so they are sac-pendulum's.
     "sac-slow-pendulum": Task("sac", "Pendulum-v1", f"{__file__}:slow_pendulum", -200, 3, 512, steps=10_000),
 }

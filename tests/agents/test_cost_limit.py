@@ -70,7 +70,8 @@ def test_the_multiplier_does_not_wind_up_and_can_fall_under_a_budget_of_zero():
 
     assert after(10, [0] * 1000 + [9]) == 0
     assert after(10, [5] * 1000 + [15] * 5) > 0.4
-    assert after(10, [1e6] * 1000) <= 11
+    assert 1000 <= after(10, [1e6] * 1000) <= 2000
+    assert after(10, [1e6] * 1000 + [0] * 100) == 0
     assert after(-10, [-5] * 20) > 1
     assert after(0, [1e-9] * 20) > after(0, [1e-9] * 20 + [0] * 20) > after(0, [1e-9] * 20 + [0] * 40) > 0
 
@@ -129,6 +130,32 @@ def test_the_returned_policy_keeps_the_limit_and_earns_nearly_the_most(algorithm
     assert run.keeps_limit
     assert run.mean_return > 0.8 * 20 * (speed - 0.1 * speed**2)
     assert max(metrics_of(run.path, "cost_multiplier").values()) > 0
+
+
+class Thermostat(gymnasium.Env):
+    """Holding the setpoint takes 1.1 units of energy a step, and extra heat now is saved again later."""
+
+    observation_space, action_space = gymnasium.spaces.Box(-50, 100, (1,)), gymnasium.spaces.Box(0, 2, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time, self.degrees = 0, self.np_random.uniform(14, 18)
+        return np.float32([self.degrees]), {}
+
+    def step(self, action):
+        self.time, self.degrees = self.time + 1, self.degrees + action[0] - 0.1 * (self.degrees - 10)
+        info = {"energy": float(action[0])}
+        return np.float32([self.degrees]), -abs(self.degrees - 21), False, self.time == 120, info
+
+
+def test_a_limit_pushes_the_policy_off_a_sharp_optimum():
+    settings = {"baseline_steps": 0, "eval_episodes": 4, "final_episodes": 10}
+
+    run = whyrl.train(
+        "ppo", Thermostat, steps=150_000, limit_cost={"energy": 80}, settings=settings, progress=False
+    )
+
+    assert 40 < run.mean_cost <= 88
 
 
 @pytest.mark.parametrize("algorithm", ["ppo", "sac"])

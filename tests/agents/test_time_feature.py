@@ -80,7 +80,7 @@ def test_it_imitates_a_controller_that_counts_its_steps():
 
 @pytest.mark.parametrize(
     ("words", "cause"),
-    [(["cartpole", "--set=rnn_hidden_size=8"], "no GRU"), (["rps"], "one player")],
+    [(["cartpole", "--set=rnn_hidden_size=8"], "no GRU"), (["rps"], "one-player task")],
 )
 def test_it_is_refused_where_it_cannot_work(words, cause):
     assert cause in cli("train", "ppo", *words, "--set=time_feature=5").stderr

@@ -70,7 +70,7 @@ def test_the_baselines_of_a_known_reward():
 def test_the_constant_keeps_a_cost_limit():
     baselines = baselines_of(Dial, Budget(600), limit_cost="cost=2")
 
-    assert 1.9 < baselines.constant.mean_cost <= 2.2
+    assert 1.8 < baselines.constant.mean_cost <= 2
 
 
 def test_the_constant_is_chosen_and_scored_on_different_episodes(monkeypatch):

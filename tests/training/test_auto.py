@@ -95,6 +95,7 @@ def test_the_algorithm_follows_the_spaces_the_speed_and_the_players(env, expecte
 
 def test_only_algorithms_that_have_the_users_settings_are_candidates():
     assert algorithms_for(with_spaces(BOX), epochs=3) == ["ppo"]
+    assert "needs continuous actions" in cli("train", "cartpole", "--set=target_entropy=-1").stderr
     assert "Did you mean gamma?" in cli("train", "pendulum", "--set=gama=0.9").stderr
 
 

@@ -27,6 +27,5 @@ class TimeFeatureSettings(Settings):
         yield from super().requirements(env_spaces)
         is_plain = not (self.is_recurrent or self.encoder)
         yield Requirement(("time_feature",), is_plain, "a network that has no GRU and no encoder")
-        yield Requirement(
-            ("time_feature",), env_spaces.is_plain_vector, "one player, and no images or goals to observe"
-        )
+        plain_vector = "a one-player task whose observation has no image and no goal"
+        yield Requirement(("time_feature",), env_spaces.is_plain_vector, plain_vector)

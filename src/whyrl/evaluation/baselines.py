@@ -121,7 +121,9 @@ def _with_best_constant(
     first_seed = derive_seed(settings.seed, "constant search")
 
     def merit(summary: EpisodeSummary) -> Score:
-        return -limit.excess(summary.mean_cost or 0.0) if limit else 0.0, summary.mean_return
+        # A learner aims at the budget itself, so a constant may not spend the tolerance either.
+        excess = limit.excess(summary.mean_cost or 0.0, tolerance=0.0) if limit else 0.0
+        return -excess, summary.mean_return
 
     def trial(action: np.ndarray) -> Score | None:
         if episodes.spent >= _SEARCH_END:

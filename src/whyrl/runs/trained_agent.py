@@ -75,7 +75,8 @@ class TrainedAgent:
     def reset(self, *, seed: int | None = None) -> None:
         """Start an episode.
 
-        This matters only to an agent with a memory: stacked frames, a recurrent network, or a blind MuZero.
+        This matters only to an agent with a memory: stacked frames, a recurrent network, `time_feature`,
+        or a blind MuZero.
 
         Args:
             seed: Makes an agent that samples its actions repeat them.
@@ -100,6 +101,8 @@ class TrainedAgent:
 
     def inspect(self, observation: Any, action_mask: Any = None, *, position: Any = None) -> dict[str, Any]:
         """Return the action that `act` would take and the numbers behind it, without changing any memory.
+
+        Call it before `act`, which moves an agent with a memory on to its next step.
 
         The arguments are those of `act`. The keys are `action`, `value`, and whichever the agent has of
         `q_values`, `probabilities` and `visit_counts` (each in the order of `actions`), `mean` and `std`.

@@ -29,7 +29,7 @@ class Lagrangian:
     """Measures the cost of the deterministic policy, and weighs the cost against the reward accordingly.
 
     The cost's advantages are scaled to the size of the reward's. At the best policy within a limit their
-    gradients cancel, so the multiplier that is needed is of the order of 1.
+    gradients cancel, so the multiplier that is needed is often near 1.
     """
 
     def __init__(self, env_spaces: Spaces, settings: Settings, gains: Gains) -> None:

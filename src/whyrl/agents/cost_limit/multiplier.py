@@ -9,7 +9,7 @@ from typing import NamedTuple
 from whyrl.agents.cost_limit.episodes import CostEstimate
 from whyrl.core.state import stateful
 
-_MAX_INTEGRAL = 10.0  # The reward no longer counts by then, and more would only take longer to unwind.
+_MAX_INTEGRAL = 1000.0  # More would only take longer to unwind.
 _MAX_ERROR = 5.0
 _MARGIN = 0.02  # of the budget, so that most evaluations keep the limit
 _ERROR_AT_ZERO = (
@@ -47,6 +47,7 @@ class PIDMultiplier:
         if not self.integral and cost.current <= self._budget:  # A limit that does not bind has no effect.
             self.value = 0.0
             return
+        gain *= max(1.0, self.integral)  # Above 1 it moves by factors, since its right size is unknown.
         self.integral = _clip(self.integral + gain * error / integral_time, 0.0, _MAX_INTEGRAL)
         self.value = max(self.integral + gain * _clip(error + derivative_time * self.rise, -1.0, 1.0), 0.0)
 

@@ -46,8 +46,10 @@ def format_steps(count: int) -> str:
 
 
 def quote_action(name: str) -> str:
-    """Return an action's name in quotes, so that one called right, none or 4 does not read as a word."""
-    return name if "=" in name else f'"{name}"'
+    """Return an action's name set off from the sentence, so that one called right does not read as a word."""
+    if "=" not in name:
+        return f'"{name}"'
+    return f"({name})" if ", " in name else name
 
 
 def join_words(items: Iterable[str], conjunction: str = "and") -> str:

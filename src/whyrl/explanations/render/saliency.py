@@ -31,7 +31,7 @@ def describe(answer: SaliencyAnswer) -> text.Sections:
     sections[text.LOOKED_AT] = [_describe_saliency(answer.saliency)]
     sections[text.TRUST] = [
         "There is no causal chain, because the world model cannot represent images, text, sequences, "
-        "graphs or a policy's memory."
+        "graphs, or the memory that a GRU or time_feature gives a policy."
     ]
     return sections
 

@@ -23,10 +23,11 @@ def choose_for_end(profile: EnvProfile) -> Iterator[Choice]:
     length = profile.fixed_length
     assert length is not None
     settings: dict[str, int | bool] = {} if profile.terminates else {"terminal_on_time_limit": True}
+    reason = f"every episode ends after {length:,} steps"
     if not _shows_the_time(profile.obs, length):
         settings["time_feature"] = length
+        reason += ", which the agent has to count from each reset()"
     if settings:
-        reason = f"every episode ends after {length:,} steps, and later rewards are never scored"
         yield Choice(settings, reason)
 
 

@@ -102,11 +102,15 @@ def describe_defaults(setup: RunSetup, user_settings: Mapping[str, Any]) -> list
 
 
 def _accepting(algorithms: list[Choice], user_settings: Mapping[str, Any]) -> list[Choice]:
-    """Return the algorithms that have all the user's settings, or else the first, which will refuse one."""
+    """Return the algorithms that have all the user's settings, or else one that will say what is wrong."""
 
     def accepts(name: str) -> bool:
         preset = str(user_settings.get("preset") or NO_PRESET).lower()
         has_preset = preset in (NO_PRESET, "default", *named_presets_of(name))
         return has_preset and user_settings.keys() <= ALGORITHMS[name].settings.model_fields.keys()
 
-    return [choice for choice in algorithms if accepts(choice.settings["algorithm"])] or algorithms[:1]
+    if accepting := [choice for choice in algorithms if accepts(choice.settings["algorithm"])]:
+        return accepting
+    # An algorithm that the action space rules out names that cause, which the first would not.
+    ruled_out = [name for name, each in ALGORITHMS.items() if each.needs_continuous_action and accepts(name)]
+    return [Choice({"algorithm": name}, "it has the settings given") for name in ruled_out] or algorithms[:1]
