@@ -151,6 +151,20 @@ def test_short_cheap_episodes_are_learned_from_their_whole_returns():
     assert first_settings(terminal_on_time_limit=False) == first_settings(tau=0.1) == ("sac", 0.983, None)
 
 
+@pytest.mark.parametrize(("penalty", "first_target"), [(100, 0.0), (2, -1.0), (-100, -1.0)])
+def test_sac_explores_more_at_first_where_failing_is_heavily_punished(penalty, first_target):
+    class Crashes(gymnasium.Wrapper):
+        def step(self, action):
+            observation, _, terminated, *rest = super().step(action)
+            return observation, -penalty if terminated else 1.0, terminated, *rest
+
+    plan = plan_for(lambda: Crashes(with_spaces(BOX)()), steps=100, terminal_on_time_limit=False)
+
+    target = plan.setup(plan.algorithms[:1]).settings.target_entropy
+
+    assert (target[0][1] if isinstance(target, tuple) else target) == first_target
+
+
 def test_a_cost_of_the_action_alone_is_no_signal():
     class Effort(gymnasium.Wrapper):
         def step(self, action):

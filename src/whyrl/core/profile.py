@@ -23,6 +23,7 @@ class EnvProfile:
         episode_length: The mean length of the episodes that ended, or None if none did.
         fixed_length: The length of every episode, if several ended and all were equally long.
         terminates: Whether any episode ended in a terminal state.
+        punishes_ending: Whether terminal steps had a penalty far larger than the other steps' rewards.
         signal_rate: The fraction of the steps whose reward said something about the state.
         reward_range: The lowest and the highest reward.
         has_masks: Whether any action was masked.
@@ -35,6 +36,7 @@ class EnvProfile:
     episode_length: float | None
     fixed_length: int | None
     terminates: bool
+    punishes_ending: bool
     signal_rate: float
     reward_range: tuple[float, float]
     has_masks: bool

@@ -7,6 +7,8 @@ from whyrl.agents.goals import choose_for_goals
 from whyrl.core.profile import Choice, EnvProfile
 from whyrl.core.spaces.env_spaces import Spaces
 
+_BOLD_UPDATES = 25_000  # with a higher target entropy, where that is called for
+
 
 def choices_for(env_spaces: Spaces, profile: EnvProfile) -> Iterator[Choice]:
     """Yield the discount, the number of updates for each step, and the kind of exploration."""
@@ -22,6 +24,13 @@ def choices_for(env_spaces: Spaces, profile: EnvProfile) -> Iterator[Choice]:
         )
     if env_spaces.has_goals:
         return
+    if profile.punishes_ending:
+        steps = _BOLD_UPDATES * (1 if profile.is_slow else 4)
+        yield Choice(
+            {"target_entropy": [[0, 0.0], [steps, 0.0], [3 * steps, -1.0]]},
+            "failing is heavily punished, so a cautious policy would settle for never moving on",
+            unless=("entropy_weight",),
+        )
     if profile.is_sparse:
         yield Choice(
             {"noise_timescale": 200, "learning_starts": 10_000},

@@ -46,6 +46,7 @@ class SACSettings(DemonstrationSettings, HindsightSettings, TimeFeatureSettings,
         "num_envs": 4,
         "updates_per_step": 1,
         "initial_entropy_weight": 0.3,
+        "target_entropy": -1.0,
         "imitation_weight": 10,
         "imitation_half_life": 1000,
     }

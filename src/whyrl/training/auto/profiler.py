@@ -29,6 +29,7 @@ _TIMED_STEPS, _MAX_TIMED_SECONDS = 15, 2.0
 _STEP_BUDGETS = ((SLOW_STEP_SECONDS, 2000), (5e-3, 500), (5e-2, 120))
 _ENOUGH_SIGNALS, _ENOUGH_EPISODES = 20, 3
 _MAX_REPEAT = 16
+_HEAVY_PENALTY = 10  # times the size of a typical reward
 _MAX_KEPT_OBS_BYTES = 2**24
 _RETIME_FACTOR = 3  # A remembered step time stands until a new one differs by this factor.
 
@@ -49,15 +50,20 @@ class _Tally:
 
     def __init__(self) -> None:
         self.rewards: list[float] = []
+        self.terminal_rewards: list[float] = []
         self.obs: list[np.ndarray] = []
         self.lengths: list[int] = []
         self.time_limit: int | None = None
-        self.signals, self.terminates, self.has_masks = 0, False, False
+        self.signals, self.has_masks = 0, False
         self._previous_action = np.empty(0)
 
     @property
     def fixed_length(self) -> int | None:
         return self.lengths[0] if len(self.lengths) > 1 and len(set(self.lengths)) == 1 else None
+
+    @property
+    def punishes_ending(self) -> bool:
+        return min(self.terminal_rewards, default=0.0) < -_HEAVY_PENALTY * median(map(abs, self.rewards))
 
     def add(self, transition: Transition) -> None:
         view, action, step = transition
@@ -71,7 +77,8 @@ class _Tally:
         if len(self.obs) * view.obs.nbytes < _MAX_KEPT_OBS_BYTES:
             self.obs.append(view.obs[0])
         self.has_masks |= not view.legal.all()
-        self.terminates |= terminated
+        if terminated:
+            self.terminal_rewards.append(reward)
         if terminated or step.truncated.item():
             self.lengths.append(elapsed + 1)
             if not terminated:
@@ -101,7 +108,8 @@ def profile_env(env_factory: EnvFactory, env_spaces: Spaces, settings: EnvSettin
         time_limit=env_factory.max_episode_steps or tally.time_limit,
         episode_length=fmean(tally.lengths) if tally.lengths else None,
         fixed_length=tally.fixed_length,
-        terminates=tally.terminates,
+        terminates=bool(tally.terminal_rewards),
+        punishes_ending=tally.punishes_ending,
         signal_rate=tally.signals / len(tally.rewards),
         reward_range=(min(tally.rewards), max(tally.rewards)),
         has_masks=tally.has_masks,
