@@ -46,7 +46,7 @@ ZOO: dict[str, dict[str, Any]] = {
     "sac-pendulum": {"budget": 20_000, "learning_rate": 1e-3},
     "sac-slow-pendulum": {"budget": 20_000, "learning_rate": 1e-3},
     # RL Zoo's million steps would take hours. No setting depends on the budget, so less understates the time.
-    "sac-hopper": {"budget": 32_768, "learning_starts": 10_000},
+    "sac-hopper": {"budget": 26_624, "learning_starts": 10_000},
 }  # fmt: skip
 
 
