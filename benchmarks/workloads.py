@@ -10,18 +10,21 @@ from typing import Any
 import whyrl
 
 _LITTLE_EVALUATION = {"eval_every": 10**8, "eval_episodes": 1, "final_episodes": 1}
-_TINY = _LITTLE_EVALUATION | {"rollout_steps": 8, "batch_size": 16, "hidden": [16], "threads": 1}
+_TINY = _LITTLE_EVALUATION | {"rollout_steps": 4, "batch_size": 16, "hidden": [16], "threads": 1}
 _PPO = _TINY | {"epochs": 2, "learning_rate": 1e-3}
 _DQN = _TINY | {"learning_starts": 64, "buffer_size": 1000, "updates_per_rollout": 4}
 _SEARCH = _DQN | {"simulations": 4, "play_simulations": 4}
 _GAME = _SEARCH | {"opponents": ["random"]}
 _WORLD_MODEL = {"learning_starts": 64, "ensemble_size": 2, "model_hidden": [8], "rounds": 2}
 _WORLD_MODEL |= {"model_updates": 3, "model_updates_after_discovery": 4, "imagined_steps": 4}
+# With no preset, probing would choose these, where the commit has it.
+_NOT_PROBED = {"gamma": 0.99, "entropy_weight": 0.01}
+_NOT_PROBED |= {"novelty": False} if "novelty" in whyrl.PPOSettings.model_fields else {}
 _WIDE = {"hidden": [512, 512]}  # too wide for the compiled layers, so PyTorch trains it
 WEIGHT_RUNS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "ppo": ("ppo", "cartpole", _PPO),
     "ppo-continuous": ("ppo", "Pendulum-v1", _PPO),
-    "ppo-no-preset": ("ppo", "FrozenLake-v1", _PPO),
+    "ppo-one-hot": ("ppo", "FrozenLake-v1", _PPO | _NOT_PROBED),
     "ppo-wide": ("ppo", "cartpole", _PPO | _WIDE),
     "dqn": ("dqn", "cartpole", _DQN),
     "dqn-prioritized": ("dqn", "MountainCar-v0", _DQN | {"prioritized": True}),
@@ -38,7 +41,7 @@ _ATARI = {"learning_starts": 1000, "buffer_size": 30_000, "max_episode_steps": 3
 def train_for_weights() -> list[str]:
     """Train each of `WEIGHT_RUNS` in a folder of its name, and return the names."""
     for name, (algorithm, env, settings) in WEIGHT_RUNS.items():
-        whyrl.train(algorithm, env, steps=2048, seed=101, settings=settings, out=name, progress=False)
+        whyrl.train(algorithm, env, steps=640, seed=101, settings=settings, out=name, progress=False)
     return list(WEIGHT_RUNS)
 
 

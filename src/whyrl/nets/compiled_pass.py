@@ -28,8 +28,8 @@ class _MLPPass:
             if normalizes:
                 values, width = dense.forward(weights, layer, dense.LINEAR, inputs), layer[1]
                 self._norms.append((values, layer_norm.normalize(values, width), width))
-                inputs = np.empty_like(values)
-                dense.activate(activation, values, inputs)
+                inputs = values.copy()
+                dense.activate(activation, inputs)
             else:
                 inputs = dense.forward(weights, layer, activation, inputs)
             self._layer_inputs.append(inputs)

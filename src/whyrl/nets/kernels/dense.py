@@ -20,16 +20,16 @@ def padded_zeros(rows: int, width: int) -> np.ndarray:
     return np.zeros((rows, -(-width // WIDTH) * WIDTH), np.float32)
 
 
-@njit(f"void(int64, {_MATRIX}, {_MATRIX})", cache=True, error_model="numpy", fastmath={"contract"})
-def activate(activation: int, source: np.ndarray, target: np.ndarray) -> None:
-    """Write the activation function of `source` to `target`, which may be the same array."""
-    inputs, outputs = source.reshape(-1), target.reshape(-1)
+@njit(f"void(int64, {_MATRIX})", cache=True, error_model="numpy", fastmath={"contract"})
+def activate(activation: int, matrix: np.ndarray) -> None:
+    """Apply the activation function in place. With two arrays that overlap, the loop would not use SIMD."""
+    values = matrix.reshape(-1)
     if activation == TANH:
-        for position in range(len(inputs)):
-            outputs[position] = tanh(inputs[position])
+        for position in range(len(values)):
+            values[position] = tanh(values[position])
     elif activation == RELU:
-        for position in range(len(inputs)):
-            outputs[position] = max(inputs[position], np.float32(0))
+        for position in range(len(values)):
+            values[position] = max(values[position], np.float32(0))
 
 
 @njit(f"{_MATRIX}(float32[::1], int64[::1], int64, {_MATRIX})", cache=True)
@@ -46,7 +46,7 @@ def forward(weights: np.ndarray, layer: np.ndarray, activation: int, layer_input
         for output in range(outputs):
             result[row, output] = bias[output]
     add_product(layer_input, layer_input.shape[1], 1, matrix, inputs, result)
-    activate(activation, result, result)
+    activate(activation, result)
     return result
 
 
