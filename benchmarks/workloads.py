@@ -84,11 +84,11 @@ def time_workloads(seed: int) -> dict[str, float]:
         "help": median(start_up.help_seconds() for _ in range(5)),
         "first_step": start_up.train_seconds("ppo", until="first step"),
         "search": search_seconds(seed),
-        "muzero-cartpole": train_seconds("muzero", "cartpole", 3000, seed),
+        "muzero-cartpole": train_seconds("muzero", "cartpole", 2000, seed),
         "alphazero-connect-four": train_seconds(
             "alphazero", "connect-four", 20_000, seed, opponents=["random"]
         ),
-        "dqn-atari": train_seconds("dqn", "atari:breakout", 12_000, seed, **_ATARI),
+        "dqn-atari": train_seconds("dqn", "atari:breakout", 6000, seed, **_ATARI),
     }
 
 
