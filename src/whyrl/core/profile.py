@@ -10,6 +10,7 @@ import numpy as np
 SLOW_STEP_SECONDS = 1e-3  # about one gradient step, and ten round trips to a worker
 _SPARSE_SIGNAL_RATE = 0.01
 _MIN_STEPS_TO_JUDGE = 100
+_SHORT_EPISODE_STEPS = 100  # the horizon of gamma=0.99
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,12 @@ class EnvProfile:
     def is_sparse(self) -> bool:
         """Whether random actions are known to meet an informative reward only rarely."""
         return self.steps >= _MIN_STEPS_TO_JUDGE and self.signal_rate < _SPARSE_SIGNAL_RATE
+
+    @property
+    def has_short_episodes(self) -> bool:
+        """Whether every episode is known to end within the horizon of the usual discount."""
+        longest = self.fixed_length or self.time_limit
+        return longest is not None and longest <= _SHORT_EPISODE_STEPS
 
     def describe_speed(self) -> str:
         """Return a clause such as "a step takes 0.2 ms"."""

@@ -9,8 +9,8 @@ from typing import Any
 from whyrl.catalog.algorithms import find_algorithm
 from whyrl.catalog.environments import preset_name
 from whyrl.config import user_code
-from whyrl.config.env_settings import EnvSettings
 from whyrl.config.files import merge, nest_dotted_key
+from whyrl.config.time_feature_settings import TimeFeatureSettings
 from whyrl.config.train_flags import parse_train_flags
 from whyrl.config.validation import validate, validate_fields
 from whyrl.core.errors import InputError, short_repr
@@ -171,8 +171,8 @@ class Planner:
         if cache_key not in self._resolved_names:
             resolved = merge_user_settings([], names, allow_import=self._allow_import)
             # Format 1 did not inherit these, and its runs must keep their hashes.
-            for key in ("max_items", "ordered_actions"):
-                if resolved.get(key) == EnvSettings.model_fields[key].default:
+            for key in resolved.keys() & {"max_items", "ordered_actions", "time_feature"}:
+                if resolved[key] == TimeFeatureSettings.model_fields[key].default:
                     del resolved[key]
             for key in _inherited_code(resolved, names):
                 user_code.require_trust(resolved[key])

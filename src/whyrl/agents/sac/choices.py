@@ -36,6 +36,6 @@ def choices_for(env_spaces: Spaces, profile: EnvProfile) -> Iterator[Choice]:
             {"noise_timescale": 200, "learning_starts": 10_000},
             "random actions rarely meet a reward, so exploration has to last",
         )
-    elif env_spaces.actions.num_continuous > 1 and not profile.is_slow:
+    elif env_spaces.actions.num_continuous > 1 and not (profile.is_slow or profile.has_short_episodes):
         reason = "several actions work together, and the first way that pays is seldom the best"
         yield Choice({"initial_entropy_weight": 10}, reason, unless=("entropy_weight",))

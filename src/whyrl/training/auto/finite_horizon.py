@@ -8,13 +8,12 @@ import numpy as np
 from whyrl.core.profile import Choice, EnvProfile
 from whyrl.core.spaces.env_spaces import Spaces
 
-_MAX_LENGTH = 100  # the horizon of gamma=0.99; in a longer episode, few steps are near the end
 _USERS_OWN_PLANNING = ("terminal_on_time_limit", "time_feature", "rnn_hidden_size", "encoder")
 
 
 def has_finite_horizon(env_spaces: Spaces, profile: EnvProfile, user_settings: Mapping[str, Any]) -> bool:
     """Return whether every episode is equally short, and the user's settings let an agent plan for that."""
-    is_short = profile.fixed_length is not None and profile.fixed_length <= _MAX_LENGTH
+    is_short = profile.fixed_length is not None and profile.has_short_episodes
     return is_short and env_spaces.is_plain_vector and user_settings.keys().isdisjoint(_USERS_OWN_PLANNING)
 
 
