@@ -24,7 +24,7 @@ from results_file import record
 
 import whyrl
 from whyrl.explanations.session import ExplainSession
-from whyrl.explanations.world_model.explainer import WorldModelExplainer
+from whyrl.explanations.single_agent.explainer import WorldModelExplainer
 
 FIRST_SEED = 201  # Tuning uses seeds below 100, and those from 101 were seen during development.
 QUESTIONS, LAST_STEPS, QUESTIONS_PER_EPISODE = 200, 30, 4

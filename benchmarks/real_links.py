@@ -6,8 +6,8 @@ from real_gaps import SIMULATORS, advance, state_after
 from whyrl.causal.world_model.ensemble import Prediction
 from whyrl.envs.aimtest import AimTest
 from whyrl.explanations.answers import Chain
-from whyrl.explanations.world_model.chain import ChainTracer
-from whyrl.explanations.world_model.explainer import WorldModelExplainer
+from whyrl.explanations.single_agent.chain import ChainTracer
+from whyrl.explanations.single_agent.explainer import WorldModelExplainer
 
 HORIZON, THRESHOLD = 5, 0.1
 

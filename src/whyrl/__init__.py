@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from whyrl.agents.ppo.settings import PPOSettings
     from whyrl.agents.sac.settings import SACSettings
     from whyrl.analysis.discovery.pipeline import Discovery, discover
+    from whyrl.audits.api import Audit, audit
     from whyrl.core.errors import InputError, RunError
     from whyrl.core.variables import Variables
     from whyrl.evaluation.api import Evaluation, evaluate
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 __all__ = [
     "AlphaZeroSettings",
     "AttentionDQNSettings",
+    "Audit",
     "CausalPPOSettings",
     "DQNSettings",
     "Discovery",
@@ -49,6 +51,7 @@ __all__ = [
     "TrainedAgent",
     "Variables",
     "__version__",
+    "audit",
     "discover",
     "evaluate",
     "explain",
@@ -69,6 +72,7 @@ _NAMES_BY_MODULE = {
     "core.errors": ("InputError", "RunError"),
     "core.variables": ("Variables",),
     "analysis.discovery.pipeline": ("Discovery", "discover"),
+    "audits.api": ("Audit", "audit"),
     "explanations.api": ("Explanation", "explain"),
     "exporting.onnx_export": ("export",),
     "runs.trained_agent": ("TrainedAgent", "load"),

@@ -17,7 +17,7 @@ import whyrl
 from whyrl.core.seeding import derive_seed
 from whyrl.explanations.answers import Verdict
 from whyrl.explanations.session import ExplainSession
-from whyrl.explanations.world_model.comparison import estimate_gap
+from whyrl.explanations.single_agent.comparison import estimate_gap
 from whyrl.explanations.world_model.fitting import training
 
 RELAY = f"{relay.__file__}:Relay"

@@ -3,7 +3,7 @@
 import numpy as np
 
 from whyrl.core.records import View
-from whyrl.explanations.simulator.inspection import InspectingPolicy
+from whyrl.explanations.rps.inspection import InspectingPolicy
 
 
 def test_a_stateful_policy_without_inspect_acts_once_per_step():

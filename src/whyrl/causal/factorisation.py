@@ -7,18 +7,17 @@ termination condition. What it does not declare is learned as an outcome.
 import math
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
-from gymnasium import spaces
 
 from whyrl.causal.transitions import Schema, Transitions, block_indices, check_variable_count
 from whyrl.core.errors import InputError, describe_exception, did_you_mean
 from whyrl.core.records import Experience
-from whyrl.core.spaces.actions import ActionLayout
 from whyrl.core.spaces.env_spaces import Spaces
-from whyrl.core.spaces.tree import discrete_ranges, leaves
-from whyrl.core.variables import Rule, Type, Variable, Variables, input_names
+from whyrl.core.spaces.observed_variables import StateVariables, action_variables, apply_declaration
+from whyrl.core.spaces.tree import leaves
+from whyrl.core.variables import Rule, Variable, Variables, input_names
 
 REWARD = Variable("reward")
 TERMINATED = Variable("terminated", "boolean")
@@ -82,14 +81,25 @@ class Factorisation:
     """Converts flat observations and actions to variables and back, and computes rewards and terminations.
 
     `names` are the user's names for the state variables, and replace any that the environment declares.
+    Unless `for_model` is false, there may be only as many variables as a causal model can take.
     """
 
-    def __init__(self, env_spaces: Spaces, declared: Variables | None, names: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        env_spaces: Spaces,
+        declared: Variables | None,
+        names: Sequence[str] = (),
+        *,
+        for_model: bool = True,
+    ) -> None:
         _check_can_factorise(env_spaces)
+        if for_model:
+            for space in (env_spaces.observations.space, env_spaces.actions.space):
+                check_variable_count(sum(math.prod(leaf.space.shape) for leaf in leaves(space)))
         self._layout, self._actions = env_spaces.observations, env_spaces.actions
         declared = declared or Variables()
-        observed = _variables_of_space(self._layout.space, "observation")
-        state = _apply_declaration(observed, declared.state, "state")
+        self._state = StateVariables(self._layout)
+        state = apply_declaration(self._state.variables, declared.state, "state")
         state_names = {variable.name for variable in state}
         action = tuple(
             variable._replace(name=f"action.{variable.name}") if variable.name in state_names else variable
@@ -102,7 +112,7 @@ class Factorisation:
             outcomes.append(REWARD)
         if self._learns_termination:
             outcomes.append(TERMINATED)
-        self.schema = Schema(state, action, tuple(outcomes))
+        self.schema = Schema(state, action, tuple(outcomes), for_model)
 
         if declared.rewards is None:
             self.reward_terms = [self._learned_rule(REWARD)]
@@ -115,17 +125,27 @@ class Factorisation:
         else:
             self.termination_rule = BoundRule("ends", declared.ends, self.schema)
         if names:  # Only now, because the rules refer to the declared names.
-            renamed = _apply_declaration(state, Variables(names).state, "state")
-            self.schema = Schema(renamed, action, self.schema.outcomes)
+            self.schema = replace(
+                self.schema, state=apply_declaration(state, Variables(names).state, "state")
+            )
+        self.bounds, self.mask_entries = self._state.bounds, self._state.mask_columns(env_spaces)
 
-        # A Discrete entry is one-hot in a flat observation, whatever type it is declared to have.
-        self._one_hot_sizes = np.array([len(variable.categories) for variable in observed])
-        self._first_indices = np.array([variable.first_index for variable in observed])
-        widths = np.maximum(self._one_hot_sizes, 1)
-        self._offsets = np.cumsum(widths) - widths
-        discrete_bounds = [self._first_indices, self._first_indices + self._one_hot_sizes - 1]
-        self.bounds = np.where(self._one_hot_sizes, discrete_bounds, self._layout.bounds[:, self._offsets])
-        self.mask_entries = _action_mask_variables(env_spaces)
+    def rename(self, state: Sequence[Variable], action: Sequence[Variable]) -> None:
+        """Take over the names of these variables, and of the action's values. The types stay as they are."""
+        state_names = {variable.name for variable in state}
+        self.schema = replace(
+            self.schema,
+            state=tuple(
+                old._replace(name=new.name) for old, new in zip(self.schema.state, state, strict=True)
+            ),
+            action=tuple(
+                old._replace(
+                    name=f"action.{new.name}" if new.name in state_names else new.name,
+                    categories=new.categories if old.categories else (),
+                )
+                for old, new in zip(self.schema.action, action, strict=True)
+            ),
+        )
 
     def legal_actions(self, state: np.ndarray) -> np.ndarray:
         """Return [rows, actions] bool: what the action mask in each state allows, or all if there is none."""
@@ -146,22 +166,12 @@ class Factorisation:
 
     def obs_to_state(self, obs: np.ndarray) -> np.ndarray:
         """Return the state [rows, states] that the latest frame of each flat observation shows."""
-        frame = obs[:, -self._layout.frame_size :]
-        state = frame[:, self._offsets].astype(np.float64)
-        for index in np.flatnonzero(self._one_hot_sizes):
-            start = self._offsets[index]
-            one_hot = frame[:, start : start + self._one_hot_sizes[index]]
-            state[:, index] = one_hot.argmax(1) + self._first_indices[index]
-        return state
+        return self._state.read(obs)
 
     def state_to_obs(self, state: np.ndarray) -> np.ndarray:
         """Return one flat frame [rows, frame size] for each state."""
-        obs = np.zeros((len(state), self._layout.frame_size), self._layout.dtype)
-        obs[:, self._offsets] = state * (self._one_hot_sizes == 0)
-        for index in np.flatnonzero(self._one_hot_sizes):
-            value = state[:, index].round().clip(*self.bounds[:, index]).astype(np.int64)
-            obs[np.arange(len(obs)), self._offsets[index] + value - self._first_indices[index]] = 1
-        return obs
+        layout = self._layout
+        return self._state.write(np.zeros((1, layout.size), layout.dtype), state)[:, -layout.frame_size :]
 
     def effective_bounds(self, real_states: np.ndarray) -> np.ndarray:
         """Return the space's bounds [2, states], without those that `real_states` have exceeded."""
@@ -245,19 +255,6 @@ class Factorisation:
         return BoundRule(outcome.name, lambda value: value, self.schema, {"value": column})
 
 
-def action_variables(actions: ActionLayout, declared: Variables | None) -> tuple[Variable, ...]:
-    """Return the variables of an action space, with any declared names and types."""
-    quantities = {name for part in actions.quantities for name in part.leaf.entry_names("action")}
-    variables = [
-        variable._replace(kind="integer", categories=()) if variable.name in quantities else variable
-        for variable in _variables_of_space(actions.space, "action")
-    ]
-    types = declared.action if declared else {}
-    if len(variables) == 1 and not types:
-        return (variables[0]._replace(name="action"),)
-    return _apply_declaration(variables, types, "action")
-
-
 def check_types(variables: Sequence[Variable], values: np.ndarray) -> None:
     """Raise InputError if `values` [rows, variables] holds a value that its variable's type rules out."""
     for variable, column in zip(variables, values.T, strict=True):
@@ -289,65 +286,6 @@ def _check_can_factorise(env_spaces: Spaces) -> None:
                 f"A causal model needs a fixed set of variables, and {leaf.name('the observation')} is "
                 "text, a sequence or a graph. Observe quantities in its place, or use ppo, dqn or muzero."
             )
-
-
-def _action_mask_variables(env_spaces: Spaces) -> np.ndarray:
-    """Return the indices of the state variables that make up the action mask, if the observation has one."""
-    path = env_spaces.mask_path
-    if path is not None:
-        parts = list(leaves(env_spaces.observations.space))
-        is_mask = [leaf.path[: len(path)] == path for leaf in parts]
-        indices = np.flatnonzero(np.repeat(is_mask, [math.prod(leaf.space.shape) for leaf in parts]))
-        if len(indices) == env_spaces.actions.env_mask_size:
-            return indices
-    return np.zeros(0, np.int64)
-
-
-def _variables_of_space(space: Any, root_name: str) -> list[Variable]:
-    """Return one variable for each entry of a Gymnasium space, with the type that the space implies."""
-    parts = list(leaves(space))
-    check_variable_count(sum(math.prod(leaf.space.shape) for leaf in parts))
-    variables = []
-    for leaf in parts:
-        names = leaf.entry_names(root_name)
-        if isinstance(leaf.space, spaces.Discrete | spaces.MultiDiscrete):
-            for name, first, size in zip(names, *discrete_ranges(leaf.space), strict=True):
-                categories = tuple(map(str, range(first, first + size)))
-                variables.append(Variable(name, "categorical", categories, int(first)))
-        elif isinstance(leaf.space, spaces.MultiBinary) or leaf.space.dtype == bool:
-            variables += [Variable(name, "boolean") for name in names]
-        else:
-            variables += [
-                Variable(name, "real" if leaf.space.dtype.kind == "f" else "integer") for name in names
-            ]
-    return variables
-
-
-def _apply_declaration(
-    variables: Sequence[Variable], declared: Mapping[str, Type], part: str
-) -> tuple[Variable, ...]:
-    """Return the variables with their declared names and types.
-
-    Names that the space already has are matched by name, because Gymnasium may sort a Dict's keys. Other
-    names are matched by position.
-    """
-    names = [variable.name for variable in variables]
-    if set(declared) <= set(names):
-        return tuple(
-            variable.declared_as(variable.name, declared.get(variable.name)) for variable in variables
-        )
-    listing = ", ".join(names)
-    if len(declared) != len(variables):
-        raise InputError(
-            f"The {part} has {len(variables)} entries ({listing}), but {len(declared)} are named."
-        )
-    for index, name in enumerate(declared):
-        if name in names and names[index] != name:
-            raise InputError(f"Name the {part} in the order of its space, or by its own names: {listing}.")
-    return tuple(
-        variable.declared_as(name, kind)
-        for variable, (name, kind) in zip(variables, declared.items(), strict=True)
-    )
 
 
 def _parameter_name(variable_name: str) -> str:

@@ -23,7 +23,7 @@ class CausalSettings(BaseModel):
     declarations: bool = Field(default=True, description="Use the variables that the environment declares.")
     discovery_test: Literal["masked", "fcit"] = Field(
         default="masked",
-        description="Conditional independence test: networks with masked inputs, or trees (extra fcit).",
+        description="Conditional independence test: networks with masked inputs, or trees (fcit).",
     )
     edge_threshold: Annotated[Float, Field(gt=0, le=10)] | None = Field(
         default=None,

@@ -5,7 +5,7 @@ The *inputs* of a transition are its state and action variables. Its *outputs* a
 """
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, TypedDict
 
@@ -38,8 +38,16 @@ class Schema:
     state: tuple[Variable, ...]
     action: tuple[Variable, ...]
     outcomes: tuple[Variable, ...]
+    for_model: bool = field(default=True, compare=False)  # whether the limits of a causal model apply
 
     def __post_init__(self) -> None:
+        if self.for_model:
+            self._check_limits()
+        for names in (self.input_names, self.output_names):
+            if duplicates := [name for name, count in Counter(names).items() if count > 1]:
+                raise InputError(f"Two variables are called {duplicates[0]}. Rename one.")
+
+    def _check_limits(self) -> None:
         variables = (*self.state, *self.action, *self.outcomes)
         check_variable_count(len(variables))
         num_categories = sum(len(variable.categories) for variable in variables)
@@ -48,9 +56,6 @@ class Schema:
                 f"The categorical variables have {num_categories:,} values in all, and the limit of a causal "
                 f"model is {MAX_CATEGORIES:,}. Declare large counts as int."
             )
-        for names in (self.input_names, self.output_names):
-            if duplicates := [name for name, count in Counter(names).items() if count > 1]:
-                raise InputError(f"Two variables are called {duplicates[0]}. Rename one.")
 
     @cached_property
     def inputs(self) -> tuple[Variable, ...]:

@@ -9,6 +9,7 @@ import typer
 from typer.core import TyperGroup
 
 from whyrl.cli import (
+    audit,
     check,
     discover,
     evaluate,
@@ -17,6 +18,7 @@ from whyrl.cli import (
     export,
     latents,
     listing,
+    names,
     play,
     report,
     resume,
@@ -64,6 +66,8 @@ _COMMANDS: dict[str, Callable[..., CommandResult]] = {
     "report": report.command,
     "discover": discover.command,
     "explain": explain.command,
+    "audit": audit.command,
+    "names": names.command,
     "latents": latents.command,
     "export": export.command,
     "check": check.command,

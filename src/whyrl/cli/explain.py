@@ -1,5 +1,6 @@
 """`whyrl explain`: explain one decision of an agent."""
 
+import contextlib
 import sys
 from typing import Annotated
 
@@ -25,6 +26,12 @@ def command(
         str | None,
         Option(metavar="ACTION", help="An action to compare with: a name, numbers, or NAME=VALUE,..."),
     ] = None,
+    observation: Annotated[
+        str | None, Option(metavar="JSON", help="Ask about this state, as a list or by name, and not a step.")
+    ] = None,
+    method: Annotated[
+        str, Option(metavar="HOW", help="simulator, model, or auto: the simulator wherever it can answer.")
+    ] = "auto",
     horizon: Annotated[int, Option(metavar="H", help="Length of the causal chain, in steps.")] = 5,
     threshold: Annotated[
         float, Option(metavar="T", help="Smallest fraction of an effect that counts as a link.")
@@ -34,7 +41,7 @@ def command(
     ] = None,
     minimal: Annotated[bool, Option("--minimal", help="Show only the two ends of the causal chain.")] = False,
     verify: Annotated[
-        bool, Option("--verify", help="Also compare the two actions in the real environment.")
+        bool, Option("--verify", help="Check a model's answer in the real environment.")
     ] = False,
     moments: Annotated[
         bool, Option("--moments", help="List the episode's most important steps, as is done without --step.")
@@ -50,7 +57,7 @@ def command(
     interactive: Annotated[
         bool, Option("--interactive", help="Read commands from stdin, even a pipe.")
     ] = False,
-    names: options.StateNames = None,
+    names: options.Names = None,
     data: Annotated[
         str | None, Option(metavar="FILE", help="Fit the world model to a CSV or NPZ log.")
     ] = None,
@@ -88,19 +95,25 @@ def command(
         html=html,
         picture=picture,
         env_args=parse_env_args(env_arg, boardsize),
-        settings=options.parse_settings(assignments, names=names, data=data),
+        settings=options.parse_settings(assignments, data=data),
+        names=names,
+        observation=observation,
+        method="model" if fit_only else method,
         simulations=simulations,
         refit=refit,
         allow_import=allow_import,
     )
-    if fit_only:
-        return CommandResult(*session.describe_model())
-    has_question = step is not None or why_not is not None or verify or moments or html or moves
-    is_terminal = sys.stdin.isatty() and sys.stdout.isatty()
-    if interactive or (is_terminal and not has_question and not as_json):
-        reports = run_interactive(session, Terminal())
-        return CommandResult({"answers": [report.to_json() for report in reports]}, "")
-    report = session.explain(session.question)
+    with contextlib.closing(session):
+        if fit_only:
+            return CommandResult(*session.describe_model())
+        has_question = (
+            (step, why_not, observation) != (None, None, None) or verify or moments or html or moves
+        )
+        is_terminal = sys.stdin.isatty() and sys.stdout.isatty()
+        if interactive or (is_terminal and not has_question and not as_json):
+            reports = run_interactive(session, Terminal())
+            return CommandResult({"answers": [report.to_json() for report in reports]}, "")
+        report = session.explain(session.question)
     files = {"Picture": report.picture, "Page": report.page}
     file_lines = [f"{label}: {path}" for label, path in files.items() if path]
     return CommandResult(report.to_json(), "\n".join([report.to_text(), *file_lines]))

@@ -32,4 +32,5 @@ def command(
         f"In onnxruntime it agrees with the agent on {result['cases']} random observations, "
         f"to within {result['largest_error']:.1g}."
     )
+    lines.append(f"The policy's fingerprint is {result['fingerprint']}.")
     return CommandResult(result, "\n".join(lines))

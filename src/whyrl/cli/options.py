@@ -28,6 +28,10 @@ OtherEnv = Annotated[
     str | None, Option("--env", metavar="ENV", help=f"{ENV_HELP}  [default: the agent's own]")
 ]
 StateNames = Annotated[str | None, Option("--names", metavar="A,B", help="Names for the state variables.")]
+Names = Annotated[
+    str | None,
+    Option("--names", metavar="FILE|A,B", help="Your names, as `whyrl names` shows them. A run keeps them."),
+]
 Simulations = Annotated[
     int | None, Option(metavar="N", help="Tree search simulations per move.  [default: each agent's own]")
 ]

@@ -107,7 +107,7 @@ def require_trust(name: str) -> None:
 def resolve(name: str, *, expect: type | None = None) -> Any:
     """Return the object that a trusted name refers to.
 
-    It must be an instance of `expect` or, by default, a class, a function or an environment.
+    It must be an instance of `expect` or, by default, a class, a function, an environment or a model.
     """
     if name in _in_memory_objects:
         return _in_memory_objects[name]
@@ -124,7 +124,7 @@ def resolve(name: str, *, expect: type | None = None) -> Any:
         raise InputError(f"{source} has no {attribute!r}.{did_you_mean(attribute, dir(module))}")
     if expect is not None and not isinstance(code, expect):
         raise InputError(f"{name} should be an instance of {expect.__name__}, not of {type(code).__name__}.")
-    if expect is None and not (callable(code) or hasattr(code, "step")):
+    if expect is None and not (callable(code) or hasattr(code, "step") or hasattr(code, "predict")):
         raise InputError(f"{name} should be a class or a function, not a {type(code).__name__} object.")
     return code
 

@@ -46,6 +46,12 @@ class Condition(NamedTuple):
         """Return whether the condition holds for each of `values`."""
         return _COMPARISONS[self.comparison](values, self.value)
 
+    def margin(self, values: np.ndarray) -> np.ndarray:
+        """Return how far each of `values` is from breaking the condition. It is negative beyond that."""
+        if self.comparison in ("==", "!="):
+            return np.where(self.holds(values), 1.0, -1.0)
+        return self.value - values if self.comparison[0] == "<" else values - self.value
+
 
 class CostLimit(NamedTuple):
     """A limit on the mean, over episodes, of an episode's sum of `info[key]`."""

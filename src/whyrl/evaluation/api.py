@@ -151,7 +151,7 @@ def evaluate(
         sample, population = scoring.evaluate(eval_setup, EvalRequest(episodes, loaded_opponent, video_path))
     if sample.cut_episodes and not env_factory.traits.truncates_by_protocol:
         notice(cut_off_notice(sample.cut_episodes, len(sample.returns)))
-    summary, baselines = sample.summary, _baselines_of_run(eval_setup)
+    summary, baselines = sample.summary, baselines_of_run(eval_setup)
     return Evaluation(
         env=settings.env,
         returns=sample.returns,
@@ -171,7 +171,7 @@ def evaluate(
     )
 
 
-def _baselines_of_run(eval_setup: EvalSetup) -> Baselines:
+def baselines_of_run(eval_setup: EvalSetup) -> Baselines:
     """Return the baselines that the player's run has measured, if they hold for this evaluation."""
     agent, folder, settings = eval_setup.player, run_folder_of(eval_setup.player), eval_setup.settings
     if not isinstance(agent, TrainedAgent) or folder is None:

@@ -1,7 +1,6 @@
 """Plain sentences on whether a score shows that the task was done."""
 
 import math
-from collections.abc import Iterator
 
 from whyrl.core.conditions import COST_TOLERANCE, CostLimit
 from whyrl.evaluation.baselines import Baselines
@@ -37,7 +36,7 @@ def keeps_limit(summary: EpisodeSummary, limit: CostLimit | None) -> bool | None
 
 def remarks_on(policy: EpisodeSummary, baselines: Baselines, limit: CostLimit | None) -> list[str]:
     """Return a sentence for each reason to doubt that the policy does the task, and one on any cost limit."""
-    remarks = list(_comparisons(policy, baselines, limit))
+    remarks = _comparisons(policy, baselines, limit)
     if policy.success_rate == 0:
         remarks.append("No episode was a success.")
     if limit and policy.mean_cost is not None:
@@ -52,33 +51,49 @@ def remarks_on(policy: EpisodeSummary, baselines: Baselines, limit: CostLimit | 
     return remarks
 
 
-def _comparisons(policy: EpisodeSummary, baselines: Baselines, limit: CostLimit | None) -> Iterator[str]:
+def reason_for_doubt(policy: EpisodeSummary, baselines: Baselines, limit: CostLimit | None) -> str | None:
+    """Return a sentence if the baselines suggest that the policy does not do the task, else None."""
+    return _no_better(policy, baselines, limit) or _standing_still(policy, baselines)
+
+
+def _comparisons(policy: EpisodeSummary, baselines: Baselines, limit: CostLimit | None) -> list[str]:
+    if no_better := _no_better(policy, baselines, limit):
+        return [no_better]
+    return list(
+        filter(None, (_share_of_constant(policy, baselines, limit), _standing_still(policy, baselines)))
+    )
+
+
+def _no_better(policy: EpisodeSummary, baselines: Baselines, limit: CostLimit | None) -> str | None:
     random, constant = baselines.random, baselines.constant or baselines.zero
     for name, baseline in (("a constant action", constant), ("random actions", random)):
         if baseline and keeps_limit(baseline, limit) is not False and not is_better(policy, baseline):
             if policy.mean_return > baseline.mean_return:
-                yield f"The policy is no better than {name}, as far as these episodes can tell."
-            else:
-                yield f"The policy is no better than {name}."
-            return
-    if random is None or constant is None:
-        return
-    if min(random.episodes, constant.episodes) > 1 and keeps_limit(constant, limit) is not False:
-        gain, constant_gain = (
-            policy.mean_return - random.mean_return,
-            constant.mean_return - random.mean_return,
-        )
-        if gain > constant_gain > _NOTABLE_SHARE * gain:
-            share = constant_gain / gain
-            yield f"A constant action earns {share:.0%} of the policy's gain over random actions."
-    idle = baselines.zero or constant
-    if _only_survives(policy, idle, random):
-        name = "doing nothing" if baselines.zero else "a constant action"
-        yield (
-            f"The policy lasts until the time limit, but earns about as much in a step as {name} does "
-            f"({format_return(_reward_per_step(policy))} against {format_return(_reward_per_step(idle))}). "
-            "If there is more to the task than surviving, it may be standing still."
-        )
+                return f"The policy is no better than {name}, as far as these episodes can tell."
+            return f"The policy is no better than {name}."
+    return None
+
+
+def _share_of_constant(policy: EpisodeSummary, baselines: Baselines, limit: CostLimit | None) -> str | None:
+    random, constant = baselines.random, baselines.constant or baselines.zero
+    if random is None or constant is None or min(random.episodes, constant.episodes) == 1:
+        return None
+    gain, constant_gain = policy.mean_return - random.mean_return, constant.mean_return - random.mean_return
+    if keeps_limit(constant, limit) is False or not gain > constant_gain > _NOTABLE_SHARE * gain:
+        return None
+    return f"A constant action earns {constant_gain / gain:.0%} of the policy's gain over random actions."
+
+
+def _standing_still(policy: EpisodeSummary, baselines: Baselines) -> str | None:
+    idle = baselines.zero or baselines.constant
+    if baselines.random is None or idle is None or not _only_survives(policy, idle, baselines.random):
+        return None
+    name = "doing nothing" if baselines.zero else "a constant action"
+    return (
+        f"The policy lasts until the time limit, but earns about as much in a step as {name} does "
+        f"({format_return(_reward_per_step(policy))} against {format_return(_reward_per_step(idle))}). "
+        "If there is more to the task than surviving, it may be standing still."
+    )
 
 
 def _only_survives(policy: EpisodeSummary, idle: EpisodeSummary, random: EpisodeSummary) -> bool:

@@ -1,6 +1,7 @@
 """Opening an environment for one player, with the settings and spaces that the player needs."""
 
 import contextlib
+import copy
 import weakref
 from collections.abc import Mapping
 from typing import Any
@@ -11,6 +12,7 @@ from whyrl.catalog.environments import declare_environment, task_of
 from whyrl.catalog.variables import declared_variables
 from whyrl.config import user_code
 from whyrl.config.env_settings import EnvSettings
+from whyrl.config.files import merge
 from whyrl.config.validation import validate, validate_fields
 from whyrl.core.errors import InputError, short_repr
 from whyrl.core.protocols import Policy, VecEnv
@@ -51,10 +53,25 @@ class EvalSetup:
         *,
         allow_import: bool = False,
     ) -> None:
-        self.player = player
-        self.settings = settings = _settings(player, env, env_args, overrides)
+        settings = _settings(player, env, env_args, overrides)
         if allow_import:
             user_code.allow(settings.env)
+        self._open(player, settings)
+
+    def variant(self, player: LoadedPlayer, env_args: Mapping[str, Any]) -> "EvalSetup":
+        """Return the same task for any player, with `env_args` merged into the environment's arguments."""
+        task = self.settings.model_dump(include={"env", "env_args", "max_episode_steps", "seed", "success"})
+        task["env_args"] = merge(task["env_args"], env_args)
+        if isinstance(player, TrainedAgent):
+            settings: EnvSettings = validate(type(player.settings), player.settings.to_dict() | task)
+        else:
+            settings = validate_fields(EnvSettings, _player_defaults(player) | task, owner="eval")
+        variant = copy.copy(self)
+        variant._open(player, settings)
+        return variant
+
+    def _open(self, player: LoadedPlayer, settings: EnvSettings) -> None:
+        self.player, self.settings = player, settings
         diagnosis, self.env_probe = open_environment(settings, time_steps=isinstance(player, TrainedAgent))
         env_factory, self.fingerprint = diagnosis.env_factory, diagnosis.fingerprint
         weakref.finalize(self, env_factory.close)
@@ -129,9 +146,17 @@ def _settings(
         raise InputError(
             f"The player {short_repr(player)} has no environment of its own. Give one with --env."
         )
-    defaults = {"action_grid": _SEARCH_ACTION_GRID} if is_search_baseline(player) else {}
-    data = {**defaults, "env": declare_environment(env), "env_args": dict(env_args), **overrides}
+    data = {
+        **_player_defaults(player),
+        "env": declare_environment(env),
+        "env_args": dict(env_args),
+        **overrides,
+    }
     return validate_fields(EnvSettings, data, owner="eval")
+
+
+def _player_defaults(player: LoadedPlayer) -> dict[str, Any]:
+    return {"action_grid": _SEARCH_ACTION_GRID} if is_search_baseline(player) else {}
 
 
 def _agent_settings(

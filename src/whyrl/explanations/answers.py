@@ -10,7 +10,7 @@ from typing import Annotated, Any, Protocol
 
 import numpy as np
 
-from whyrl.explanations.render.json_format import JsonKey
+from whyrl.core.json_format import JsonKey
 
 Value = float | bool | str
 """The value of a variable: a number, a boolean, or the name of a category."""
@@ -69,10 +69,16 @@ class Decision:
     step: int
     episode_length: Annotated[int, JsonKey("steps")]
     seed: int
+    is_typed: bool | None = None  # whether the user gave the state
     state: dict[str, Value] | None = None
+    units: dict[str, str] | None = None  # of variables, and of "reward"
     action: Any  # the environment's own action, as JSON
     action_name: str
     preferences: Preferences
+
+    def unit(self, name: str) -> str:
+        """Return the unit of a variable, or "" if it has none."""
+        return (self.units or {}).get(name, "")
 
 
 @dataclass(frozen=True)
@@ -120,10 +126,13 @@ class Comparison:
     """The answer to "why not this alternative action?"."""
 
     alternative: Annotated[str, JsonKey("why_not")]
-    return_gap: float
-    interval: tuple[float, float]
+    return_gap: float | None  # This and the interval are None if nothing could be simulated.
+    interval: tuple[float, float] | None
     verdict: Verdict
     cannot_tell_reason: str | None  # why the verdict is "cannot tell", whatever the interval
+    num_pairs: Annotated[int | None, JsonKey("pairs")] = None  # of real rollouts
+    is_exact: bool | None = None  # whether those had no noise
+    endings: list[dict[str, float]] | None = None  # for each action, the fraction of them with each ending
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,13 @@
 """`whyrl.explain`: explains one decision of an agent, or of any function from observations to actions."""
 
+import contextlib
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TextIO
 
 from whyrl.config import user_code
+from whyrl.config.names import NamesLike
 from whyrl.explanations.render.text import sections_to_text
 from whyrl.explanations.session import ExplainSession
 from whyrl.runs.players import PlayerLike
@@ -24,6 +26,7 @@ class Explanation:
         return_gap: The return of the chosen action minus that of the alternative, or None without one.
         interval: The 90% interval of `return_gap`, or None.
         verdict: "right", "wrong", "no difference" or "cannot tell"; or None without an alternative.
+        method: Where the verdict comes from: "simulator" or "model", or in a game "search" or "attention".
         data: Everything that `whyrl explain --json` prints.
     """
 
@@ -34,6 +37,7 @@ class Explanation:
     return_gap: float | None
     interval: list[float] | None
     verdict: str | None
+    method: str
     data: dict[str, Any] = field(repr=False)
 
     def __str__(self) -> str:
@@ -47,6 +51,9 @@ def explain(
     *,
     step: int | None = None,
     why_not: Any = None,
+    observation: Any = None,
+    method: str = "auto",
+    names: NamesLike | None = None,
     horizon: int = 5,
     threshold: float = 0.1,
     rewards: Sequence[str] = (),
@@ -65,33 +72,40 @@ def explain(
 ) -> Explanation:
     """Play one episode, and explain why the agent acted as it did at one step.
 
-    For most single-agent environments, the first call fits a world model. It is cached beside the agent, or
-    in memory for a function.
+    A single agent's actions are compared in the environment itself. Where that cannot be done, a world model
+    is fitted, and cached beside the agent, or in memory for a function.
 
     Args:
-        agent: A run folder, a policy file, a loaded agent, or a function from an observation to an action.
+        agent: A run folder, a policy file, a loaded agent, a function from an observation to an action, or
+            a model of Stable-Baselines3.
         env: The environment. It defaults to the agent's own, and a function needs one.
         step: The step to explain, counted from 0. By default, the one at which the action matters most.
         why_not: An alternative action to compare with: a member of the action space, its name, or a dict
             of values for some of the action's variables.
+        observation: A state to ask about in place of a step: a member of the observation space, or the
+            values of its variables as a list or a dict.
+        method: "simulator", "model", or "auto" for the simulator wherever it can answer.
+        names: Your names for the variables, actions, units and endings: a file, or the dict that it would
+            hold. They are saved with a run.
         horizon: The number of steps that the causal chain covers.
         threshold: The smallest fraction of the total effect on a variable that makes a link of the chain.
         rewards: The reward terms that the chain should lead to. By default, all of them.
         minimal: Whether to leave out the middle of the chain.
-        verify: Whether to also play both actions in the real environment.
+        verify: Whether to compare with the next best action if none is given, and to check a model's
+            answer in the real environment.
         moments: Whether to list the most important steps of the episode.
         seed: Selects the episode, which is the first that `whyrl.evaluate` plays with this seed.
         moves: In a two-player game, the moves that open it, as in "4,1,4".
         html: A file in which to write every step of the episode, as one page that works offline.
         picture: A .png, .svg or .pdf file in which to draw the answer.
         env_args: Arguments for the environment's constructor.
-        settings: Settings of the world model and its rollouts. `whyrl list explain` shows them.
+        settings: Settings of the rollouts and of a world model. `whyrl list explain` shows them.
         refit: Whether to fit a new world model even if one is cached.
         allow_import: Whether to import code that only the agent's files name. Use it only if you trust them.
         progress: Whether to show progress, or a text stream to show it on.
     """
-    session = ExplainSession(**locals())  # It takes the same arguments.
-    data = session.explain(session.question).to_json()
+    with contextlib.closing(ExplainSession(**locals())) as session:  # It takes the same arguments.
+        data = session.explain(session.question).to_json()
     return Explanation(
         step=data["step"],
         action=data["action"],
@@ -100,5 +114,6 @@ def explain(
         return_gap=data.get("return_gap"),
         interval=data.get("interval"),
         verdict=data.get("verdict"),
+        method=data["method"],
         data=data,
     )

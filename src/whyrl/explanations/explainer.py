@@ -12,11 +12,14 @@ from whyrl.evaluation.video import VideoRecorder
 from whyrl.explanations.answers import Answer, Importance
 from whyrl.players.raw_actions import ReplayPolicy
 from whyrl.runs.trained_agent import TrainedAgent
+from whyrl.simulation.task_check import TaskCheck
 
 
 class Explainer(Protocol):
     """Plays one episode of an agent, and answers questions about its steps."""
 
+    method: str  # where its verdicts come from: "simulator", "model", "search" or "attention"
+    task: TaskCheck | None  # whether the player does its task, if it plays alone
     title: str
     page_note: str  # a sentence for the top of the HTML page; may be empty
     default_step: int | None  # the step to explain if none is asked for; None means the most important

@@ -9,6 +9,9 @@ from whyrl.evaluation.episode_limit import MAX_EPISODE_STEPS
 
 MAX_STEPS = MAX_EPISODE_STEPS  # applies both before the explained step, and to each rollout after it
 _NEGLIGIBLE_DISCOUNT = 1e-4
+# Where rollouts might never end, they are stopped after this many steps, or this many episode lengths.
+_ENDLESS_ROLLOUT_STEPS, _EPISODE_LENGTHS = 10_000, 10
+MAX_UNFINISHED_FRACTION = 0.05  # If more rollouts than this are stopped too early, there is no verdict.
 
 
 def discount_cutoff_steps(gamma: float, min_steps: int) -> float:
@@ -18,6 +21,17 @@ def discount_cutoff_steps(gamma: float, min_steps: int) -> float:
     if gamma == 1:
         return math.inf
     return max(min_steps, math.ceil(math.log(_NEGLIGIBLE_DISCOUNT, gamma)))
+
+
+def max_rollout_steps(discounted_steps: float, time_limit: int | None, episode_length: int | None) -> int:
+    """Return how many steps a rollout may take: all the `discounted_steps`, where that is feasible.
+
+    `episode_length` is None if the episode did not end.
+    """
+    if episode_length is not None:
+        longest_episode = time_limit or _EPISODE_LENGTHS * episode_length
+        return int(min(discounted_steps, MAX_STEPS, max(_ENDLESS_ROLLOUT_STEPS, longest_episode)))
+    return int(discounted_steps) if discounted_steps <= MAX_STEPS else _ENDLESS_ROLLOUT_STEPS
 
 
 def max_steps_to_play(time_limit: int | None, step: object, steps_after: float) -> int:

@@ -15,7 +15,7 @@ back [N], b       go back one step, or N steps
 jump N, j         go to step N
 why, e            explain this step
 why not ACTION    compare with another action
-verify [ACTION]   compare, and play both actions in the real environment too
+verify [ACTION]   compare, and check a model's answer in the real environment
 moments, m        list the most important steps
 reset [SEED], r   play another episode
 help, h           show this list
@@ -37,6 +37,8 @@ _ALIASES = {
 def run_interactive(session: ExplainSession, terminal: Terminal) -> list[Report]:
     """Read and run commands until the user quits, and return the reports that were printed."""
     explainer, question, seed = session.explainer, session.question, session.question.seed
+    if question.observation is not None:
+        raise InputError("A typed observation belongs to no episode, so leave out --interactive.")
     reports: list[Report] = []
     terminal.print(
         f"{explainer.title}: {explainer.episode_length:,} steps. "

@@ -1,6 +1,6 @@
-"""The options of a question, and the settings of the world model that answers it."""
+"""The options of a question, and the settings of the simulator or the world model that answers it."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
@@ -17,6 +17,8 @@ class Question(BaseModel):
 
     step: Any = None  # `step` and `why_not` can be validated only against an episode.
     why_not: Any = None
+    observation: Any = None
+    method: Literal["auto", "simulator", "model"] = "auto"
     horizon: Int = Field(default=5, ge=1, le=100)
     threshold: Float = Field(default=0.1, ge=0, le=1)
     rewards: tuple[str, ...] = ()
@@ -37,7 +39,8 @@ class FitSettings(CausalSettings):
     """The settings of a fit. They are saved with the cached model, which is refitted if one changes."""
 
     steps: Annotated[Int, Field(ge=1, le=10**7)] = Field(
-        default=40_000, description="Environment steps to collect for the world model."
+        default=40_000,
+        description="Environment steps to collect for the world model; fewer if they are slow.",
     )
     data: str | None = Field(
         default=None, description="A CSV or NPZ file of logged transitions to fit to, instead of collecting."
@@ -56,6 +59,16 @@ class FitSettings(CausalSettings):
 class ExplainSettings(FitSettings):
     """All the settings of `whyrl explain`."""
 
+    seconds: Annotated[Float, Field(gt=0, le=10**6)] | None = Field(
+        default=None,
+        description="Time limit for the real rollouts of one why-not. Unset: 2, or up to 60 if steps are slow.",
+    )
+    calibration_episodes: Int = Field(
+        default=60,
+        ge=9,
+        le=10_000,
+        description="Held-out episodes that set the width of the model's intervals.",
+    )
     model_folder: str | None = Field(
         default=None, description="The folder in which the world model is cached. Unset: beside the agent."
     )

@@ -21,7 +21,8 @@ from whyrl.exporting.graph import onnx_model
 from whyrl.exporting.verification import NUM_CASES, GraphVerifier
 from whyrl.runs.files import require_writable, write_bytes
 from whyrl.runs.policy_file import SavedPolicy
-from whyrl.runs.trained_agent import TrainedAgent, load, saved_policy_of
+from whyrl.runs.policy_fingerprint import policy_fingerprint
+from whyrl.runs.trained_agent import TrainedAgent, load, run_folder_of, saved_policy_of
 
 _SUFFIX = ".onnx"
 
@@ -36,7 +37,8 @@ def export(
     onnxruntime gives the same results as the agent.
 
     The result has `files`, each with the type and shape of its `inputs` and `outputs`; the number of `cases`
-    that were compared; and their `largest_error`. docs/export.md says how to call the graph.
+    that were compared; their `largest_error`; and the policy's `fingerprint`, which an audit shows too.
+    docs/export.md says how to call the graph.
 
     Args:
         agent: A loaded agent, or anything that `load` takes.
@@ -51,8 +53,10 @@ def export(
         import_extra(module, extra="onnx", purpose="Exporting")
     if not isinstance(agent, TrainedAgent):
         agent = load(agent, allow_import=allow_import)
-    saved = saved_policy_of(agent)
-    models, largest_error = _verified_models(saved, path)
+    saved, run = saved_policy_of(agent), run_folder_of(agent)
+    fingerprint, names = policy_fingerprint(saved), run.read_names().to_json() if run else {}
+    labels = {"fingerprint": fingerprint} | ({"names": json.dumps(names)} if names else {})
+    models, largest_error = _verified_models(saved, path, labels)
     for target, model in models.items():
         write_bytes(target, model.SerializeToString())
 
@@ -69,10 +73,12 @@ def export(
         str(target): {"inputs": _describe(model.graph.input), "outputs": _describe(model.graph.output)}
         for target, model in models.items()
     }
-    return {"files": files, "cases": NUM_CASES, "largest_error": largest_error}
+    return {"files": files, "cases": NUM_CASES, "largest_error": largest_error, "fingerprint": fingerprint}
 
 
-def _verified_models(saved: SavedPolicy, path: Path) -> tuple[dict[Path, Any], float]:
+def _verified_models(
+    saved: SavedPolicy, path: Path, labels: Mapping[str, str]
+) -> tuple[dict[Path, Any], float]:
     """Return the ONNX models by the paths to write them to, and their largest error against the policy."""
     policy, env_spaces = saved.policy, saved.env_spaces
     if saved.refresh is not None:
@@ -103,6 +109,7 @@ def _verified_models(saved: SavedPolicy, path: Path) -> tuple[dict[Path, Any], f
         "algorithm": saved.settings.algorithm_label,
         "observation_space": json.dumps(space_to_json(env_spaces.observations.space)),
         "action_space": json.dumps(space_to_json(env_spaces.actions.space)),
+        **labels,
     }
     verifier, weights = GraphVerifier(saved), policy.network.module
     models = {path: onnx_model(act, verifier.inputs, weights, metadata)}

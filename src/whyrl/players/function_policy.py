@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from whyrl.core.errors import InputError, short_repr
 from whyrl.core.records import View
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.players.user_function import UserFunction
@@ -18,17 +17,19 @@ class FunctionPolicy:
 
     Attributes:
         is_deterministic: False if `probe` saw two different actions for one observation.
+        is_vectorized: True if `probe` saw that the function takes a whole batch.
+        takes_position: Whether the function needs the environment's own state, which an observation lacks.
     """
 
     def __init__(self, function: Callable[..., Any], env_spaces: Spaces) -> None:
         self._function, self._layout, self._actions = function, env_spaces.observations, env_spaces.actions
         self._checked_function = UserFunction(function, env_spaces.actions.space)
-        self._is_vectorized = False
-        self.is_deterministic = True
+        self.is_vectorized = False
+        self.is_deterministic, self.takes_position = True, self._checked_function.takes_position
 
     def act(self, view: View) -> np.ndarray:
         """Return the function's action for each observation."""
-        action = self._call_on_batch(view) if self._is_vectorized else None
+        action = self._call_on_batch(view) if self.is_vectorized else None
         return self._call_on_each(view) if action is None else action
 
     def inspect(self, view: View) -> dict[str, Any]:
@@ -45,18 +46,8 @@ class FunctionPolicy:
         # If every action is the same, a function that misreads a batch could agree by accident.
         if not self._checked_function.takes_mask and np.ptp(action, axis=0).any():
             batch_action = self._call_on_batch(view)
-            self._is_vectorized = batch_action is not None and np.allclose(batch_action, action, atol=1e-5)
+            self.is_vectorized = batch_action is not None and np.allclose(batch_action, action, atol=1e-5)
         self.is_deterministic = np.array_equal(action, action_in_reverse)
-
-    def require_legal(self, action: np.ndarray, legal: np.ndarray) -> None:
-        """Raise InputError if the mask `legal` forbids any row of `action`."""
-        illegal_rows = np.flatnonzero(~self._actions.is_legal(action, legal))
-        if len(illegal_rows):
-            illegal_action = self._actions.decode(action)[illegal_rows[0]]
-            raise InputError(
-                f"The policy chose {short_repr(illegal_action)}, which is not legal there. "
-                "Give the function a parameter action_mask, and choose an action that it allows."
-            )
 
     def _call_on_each(self, view: View) -> np.ndarray:
         values = [

@@ -19,25 +19,25 @@ class UserFunction:
     def __init__(self, function: Callable[..., Any], action_space: Any) -> None:
         self._function, self._action_space = function, action_space
         parameters = inspect.signature(function).parameters
-        self.takes_mask, self._takes_position = "action_mask" in parameters, "position" in parameters
+        self.takes_mask, self.takes_position = "action_mask" in parameters, "position" in parameters
 
     def __call__(self, observation: Any, action_mask: Any = None, position: Any = None) -> Any:
         """Return the function's action, after checking that it is in the action space."""
         keywords = {}
         if self.takes_mask:
             keywords["action_mask"] = action_mask
-        if self._takes_position:
+        if self.takes_position:
             keywords["position"] = position
         try:
             action = self._function(observation, **keywords)
         except Exception as error:
             raise RunError(f"The player raised an error. {describe_exception(error)}") from error
         require_in_space(action, self._action_space)
-        return action
+        return with_arrays(action, self._action_space)
 
 
 class RawFunctionPolicy:
-    """The user's function as a policy for a `SingleEnv`. Observations and actions pass through unchanged."""
+    """The user's function as a policy for a `SingleEnv`. Observations and actions are not encoded."""
 
     def __init__(self, function: Callable[..., Any], action_space: Any) -> None:
         self._function = UserFunction(function, action_space)
@@ -46,6 +46,17 @@ class RawFunctionPolicy:
         """Return the function's action for the raw observation."""
         assert view.raw is not None
         return as_raw_action(self._function(*view.raw))
+
+
+def with_arrays(action: Any, space: Any) -> Any:
+    """Return an action with arrays in place of lists, since an environment may do arithmetic on it."""
+    if isinstance(space, spaces.Dict):
+        return {key: with_arrays(action[key], part) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(with_arrays, action, space))
+    if isinstance(action, list) and not isinstance(space, spaces.Discrete):
+        return np.array(action, float if space.dtype.kind == "f" else space.dtype)
+    return action
 
 
 def require_in_space(action: Any, space: Any) -> None:

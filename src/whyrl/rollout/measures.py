@@ -57,7 +57,9 @@ class EpisodeMeasures:
         """Return what `judge` would, for an environment that is played alone and gives raw observations."""
         if self.variable:
             assert step.raw is not None
-            return self._holds(self.variable.read(self.variable.layout.encode_batch([step.raw.observation])))
+            return self._holds(
+                self.variable.read(self.variable.state.layout.encode_batch([step.raw.observation]))
+            )
         return self._holds(np.array([env.optional_outcome(self.success.name)])) if self.success else None
 
     def _holds(self, value: np.ndarray) -> bool | None:

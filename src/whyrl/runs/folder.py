@@ -12,6 +12,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from whyrl.config.names import Names
 from whyrl.config.settings import Settings
 from whyrl.core.errors import InputError, short_repr
 from whyrl.core.version import FORMAT_VERSION, __version__
@@ -38,6 +39,7 @@ class RunFolder:
         self.curve = path / "curve.png"
         self.videos = path / "videos"
         self.requests = path / "requests"
+        self.names = path / "names.json"
         self.causal = CausalFiles(path)
 
     def __str__(self) -> str:
@@ -94,6 +96,15 @@ class RunFolder:
         """
         record = self.read_record()
         return parse_saved_settings(record, self.run_json, allow_import=allow_import), record
+
+    def read_names(self) -> Names:
+        """Return the user's names for the parts of the run's environment, which may be empty."""
+        if not self.names.exists():
+            return Names()
+        try:
+            return Names.parse(self.names)
+        except InputError as error:
+            raise InputError(f"{error} Mend or delete {self.names}.") from None
 
     def create(self, settings: Settings, *, name: str, **entries: Any) -> None:
         """Write the run.json of a new run, with any further `entries`."""

@@ -30,13 +30,14 @@ from whyrl.players.games import (
 )
 from whyrl.players.matrix_games import RandomThrowPolicy, ThrowFunctionPolicy, learned_throw_policy
 from whyrl.players.openspiel_bots import OpenSpielBotPolicy
+from whyrl.players.predict_function import PredictFunction
 from whyrl.players.user_function import RawFunctionPolicy
 from whyrl.runs.trained_agent import TrainedAgent, load, saved_policy_of
 
 BOT_PREFIX, HUMAN = "bot:", "human"
 
 PlayerLike = str | os.PathLike[str] | TrainedAgent | Callable[..., Any]
-"""A player as the user gives it: a name, a path, a loaded agent or a function."""
+"""A player as the user gives it: a name, a path, a loaded agent, a function, or a model with `predict`."""
 
 LoadedPlayer = str | TrainedAgent | Callable[..., Any]
 """The name of a baseline or a bot, a loaded agent, or a function."""
@@ -68,9 +69,15 @@ def load_player(
         if player.lower() == HUMAN:
             raise InputError("A human plays only in `whyrl play` and in tournaments.")
         if user_code.is_code_name(player) and not Path(player).exists():
-            function: Callable[..., Any] = user_code.resolve(user_code.declare(player))
-            return function
+            player = user_code.resolve(user_code.declare(player))
+    if hasattr(player, "predict") and not isinstance(player, type):
+        return PredictFunction(player)
     if isinstance(player, str | os.PathLike):
+        if Path(player).suffix.lower() == ".zip":
+            raise InputError(
+                f"{player} may be a model of Stable-Baselines3, and opening one runs code. Load it in a file "
+                "of your own, as in model = PPO.load(...), and give that file.py:model."
+            )
         return load(player, simulations=simulations, allow_import=allow_import)
     if isinstance(player, TrainedAgent) and simulations is not None:
         raise InputError("This agent is loaded already. Give simulations= to whyrl.load.")

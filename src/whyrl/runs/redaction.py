@@ -1,6 +1,7 @@
 """Keeping paths and private arguments out of policy files, which people share."""
 
 import contextlib
+import re
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -14,6 +15,13 @@ from whyrl.runs.folder import RunFolder
 from whyrl.runs.migrations import migrate_settings
 
 _TRAINING_INPUTS = ("start_from", "demonstrations")  # files that acting does not need
+_CREDENTIAL_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|COOKIE|(KEY|PASS|PWD|AUTH)(_|$)", re.IGNORECASE)
+_URL_WITH_LOGIN = re.compile(r"://[^/\s]+@")
+
+
+def looks_like_credential(name: str, value: str) -> bool:
+    """Return whether a named value may be a secret, going by its name or by a login inside a URL."""
+    return bool(_CREDENTIAL_NAME.search(name) or _URL_WITH_LOGIN.search(value))
 
 
 def redacted_header(settings: Settings, run_id: str | None) -> dict[str, Any]:

@@ -22,6 +22,7 @@ class StepView(NamedTuple):
     frame: np.ndarray  # [height, width, 3]
     state: Mapping[str, str]  # each variable's value, as text
     headline: str
+    warning: str  # shown above the headline; may be empty
     verdict: str | None  # whether the chosen action was better than the alternative
     sections: Mapping[str, Sequence[str]]  # sentences by heading
     scenes: Mapping[str, Scene]  # drawings by heading

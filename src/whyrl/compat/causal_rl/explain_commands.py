@@ -7,7 +7,10 @@ from pathlib import Path
 from whyrl.compat.causal_rl.flags import Parser
 from whyrl.core.errors import InputError, notice
 
-_WHYRL_COMMANDS = {"train-explain": "explain --refit --fit-only", "test-explain": "explain --interactive"}
+_WHYRL_COMMANDS = {
+    "train-explain": "explain --refit --fit-only",
+    "test-explain": "explain --interactive --method=model",
+}
 
 
 def rewrite(command: str, argv: Sequence[str]) -> list[str]:

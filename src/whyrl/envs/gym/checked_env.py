@@ -6,7 +6,7 @@ import inspect
 import math
 import re
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -18,7 +18,7 @@ from whyrl.core.seeding import derive_seed
 from whyrl.core.spaces.tree import MASK_KEYS, extract_mask, mask_path
 from whyrl.envs.factory import EnvFactory
 from whyrl.envs.gym.adapters import EnvMixture, OldGymAdapter
-from whyrl.envs.gym.generators import GlobalGenerators, own_generators, reseed
+from whyrl.envs.gym.generators import GlobalGenerators, OwnGenerator, own_generators, reseed
 from whyrl.envs.gym.watchdog import CallTimer, EnvTimeoutError, TimeoutInterrupt
 from whyrl.envs.gym.wrappers import wrapper_chain
 
@@ -113,9 +113,28 @@ class CheckedEnv:
         self._claim_single_instance()
         self._call("restore", self._restore, copy.deepcopy(snapshot))
 
-    def reseed(self, seed: int) -> None:
-        """Seed every random generator that the environment is known to use from `seed`."""
-        reseed(own_generators(self.env), seed)
+    def copy(self) -> "CheckedEnv | None":
+        """Return a deep copy in the middle of the episode, or None if none can be made.
+
+        The caller must check that it behaves the same, since a copy of Box2D or MuJoCo loses its state. The
+        copy is not to be closed, as it may hold the same handles. It has this instance's time-out.
+        """
+        if self._single_instance or self._globals or self._instance is not self.env:
+            return None
+        clone = copy.copy(self)
+        try:
+            clone._instance = copy.deepcopy(self.env)
+        except Exception:  # It holds a connection, a lock or native memory.
+            return None
+        clone.set_env(clone._instance)
+        return clone
+
+    def reseed(self, seed: int, generators: Sequence[OwnGenerator] | None = None) -> None:
+        """Seed every random generator that the environment is known to use from `seed`.
+
+        `generators` is an earlier result of `own_generators`, which saves looking for them again.
+        """
+        reseed(own_generators(self.env) if generators is None else generators, seed)
         if self._globals:
             with self._globals:
                 self._globals.seed(seed)

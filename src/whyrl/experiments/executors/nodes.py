@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from whyrl.core.errors import join_truncated
 from whyrl.core.version import __version__
+from whyrl.runs.redaction import looks_like_credential
 from whyrl.system.cpu import CORES_VARIABLE
 
 # Environment variables that describe one machine or login, and so are not sent to another.
@@ -21,8 +22,6 @@ _MACHINE_VARIABLE = re.compile(
     rf"|LANG|(OLD)?PWD|TMPDIR|TE?MP|(WAYLAND_)?DISPLAY|{CORES_VARIABLE}",
     re.IGNORECASE,
 )
-_CREDENTIAL_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|COOKIE|(KEY|PASS|PWD|AUTH)(_|$)", re.IGNORECASE)
-_URL_WITH_LOGIN = re.compile(r"://[^/\s]+@")
 _TRAINING_PACKAGES = ("torch", "numpy", "numba", "gymnasium")
 
 
@@ -48,7 +47,7 @@ class DriverEnvironment(NamedTuple):
     def capture(*, readable: Sequence[Path], marker: Path | None) -> "DriverEnvironment":
         """Return the environment of this process."""
         variables = _portable_variables(os.environ)
-        credential_names = [name for name, value in variables.items() if _is_credential(name, value)]
+        credential_names = [name for name, value in variables.items() if looks_like_credential(name, value)]
         packages = set(_TRAINING_PACKAGES)
         for module, distributions in metadata.packages_distributions().items():
             if module in sys.modules:
@@ -98,10 +97,6 @@ class DriverEnvironment(NamedTuple):
 
 def _portable_variables(variables: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in variables.items() if not _MACHINE_VARIABLE.fullmatch(name)}
-
-
-def _is_credential(name: str, value: str) -> bool:
-    return bool(_CREDENTIAL_NAME.search(name) or _URL_WITH_LOGIN.search(value))
 
 
 @functools.cache

@@ -1,7 +1,6 @@
 """A report's output folder, in which only unedited files of an earlier report are replaced."""
 
 import csv
-import hashlib
 import io
 import re
 from collections.abc import Mapping
@@ -10,10 +9,11 @@ from pathlib import Path
 from PIL import Image
 
 from whyrl.core.errors import InputError
-from whyrl.runs.files import read_json, reading, require_writable, write_bytes, write_json
+from whyrl.runs.files import require_writable
+from whyrl.runs.output_folder import Manifest, file_digest
 
 PAGE = "report.html"
-_MANIFEST = ".whyrl-report.json"  # lists the SHA-256 of each file that whyrl wrote
+_MANIFEST = ".whyrl-report.json"
 _TABLE_NAME = r"(runs|summary|overall|probabilities|effects|tournament-\d+(-matches)?)\.csv"
 _FIGURE_NAME = r"(curves-\d+|iqm|effects|tournament-\d+)\.(png|pdf)"
 _REPORT_FILE_NAME = re.compile(rf"report\.html|{_TABLE_NAME}|{_FIGURE_NAME}", re.IGNORECASE)
@@ -39,7 +39,7 @@ class ReportFolder:
     def __init__(self, path: Path, *, pdf: bool) -> None:
         require_writable(path, is_folder=True)
         self._path = path
-        self._manifest = path / _MANIFEST
+        self._manifest = Manifest(path / _MANIFEST)
         self.pdf = pdf
         if any(name.endswith(".pdf") for name in self._replaceable_files()):
             self.pdf = True  # An earlier report's PDF figures would be out of date.
@@ -47,25 +47,13 @@ class ReportFolder:
 
     def write(self, files: Mapping[str, bytes]) -> None:
         """Write `files` by name, and remove what is left of the earlier report."""
-        old = self._replaceable_files()
-        new = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
-        # If the process is killed, files of both reports remain, so the manifest first lists both.
-        write_json(self._manifest, {"sha256": [*old.values(), *new.values()]})
-        for name in old.keys() - new.keys():
-            (self._path / name).unlink()
-        for name, content in files.items():
-            write_bytes(self._path / name, content)
-        write_json(self._manifest, {"sha256": list(new.values())})
+        self._manifest.replace_files(self._replaceable_files(), files)
 
     def _replaceable_files(self) -> dict[str, str]:
         """Return the digests of an earlier report's files. Raise InputError if another is in the way."""
-        written = None
-        replaceable = {}
-        if self._manifest.exists():
-            with reading(self._manifest):
-                written = set(read_json(self._manifest)["sha256"])
+        written, replaceable = self._manifest.digests(), {}
         for file in sorted(file for file in self._path.glob("*") if _REPORT_FILE_NAME.fullmatch(file.name)):
-            digest = _digest(file)
+            digest = file_digest(file)
             if digest and (_is_from_version_0_1(file) if written is None else digest in written):
                 replaceable[file.name] = digest
             elif self.pdf or file.suffix != ".pdf":
@@ -74,14 +62,6 @@ class ReportFolder:
                     "since. Move that file, or choose another --out."
                 )
         return replaceable
-
-
-def _digest(file: Path) -> str | None:
-    """Return a plain file's SHA-256, or None for a link or a folder."""
-    if file.is_symlink() or not file.is_file():
-        return None
-    with reading(file), file.open("rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()
 
 
 def _is_from_version_0_1(file: Path) -> bool:

@@ -12,7 +12,6 @@ from rich.markup import escape
 from whyrl.core.errors import InputError, short_repr
 from whyrl.core.protocols import Policy
 from whyrl.evaluation.setup import EvalSetup
-from whyrl.explanations.actions import IllegalAction
 from whyrl.explanations.answers import (
     Chain,
     Comparison,
@@ -29,6 +28,8 @@ from whyrl.explanations.explainer import episode_title, replay_frames, require_s
 from whyrl.explanations.settings import Question
 from whyrl.play.terminal import parse_move
 from whyrl.rollout.openings import sample_openings
+from whyrl.simulation.actions import IllegalAction
+from whyrl.simulation.task_check import TaskCheck
 
 _RANDOM_OPENING_MOVES = 2
 _NEGLIGIBLE_GAP = 0.1  # where a win is worth 1
@@ -44,6 +45,9 @@ class BoardExplainer:
     The game opens with the question's `moves` if there are any, else with random moves unless the seed is 0.
     `has_stale_values` says that the agent was trained in a different version of the game.
     """
+
+    method = "search"
+    task: TaskCheck | None = None
 
     def __init__(
         self,

@@ -4,7 +4,7 @@ from whyrl.explanations.answers import Comparison, Verdict
 from whyrl.explanations.board.answer import BoardAnswer, BoardVerification, Line
 from whyrl.explanations.render import text
 from whyrl.explanations.render.figures import Figures, chain_figure, trajectories_figure
-from whyrl.explanations.render.formatting import format_number, quote_action
+from whyrl.viz.formatting import format_number, quote_action
 
 
 def describe(answer: BoardAnswer) -> text.Sections:
@@ -68,6 +68,7 @@ def _describe_verification(answer: BoardAnswer, comparison: Comparison, real: Bo
     if real.cannot_tell_reason:
         return [real.cannot_tell_reason]
     assert real.return_gap is not None
+    assert comparison.return_gap is not None
     assert real.returns is not None
     chosen, alternative = quote_action(answer.decision.action_name), quote_action(comparison.alternative)
     return [

@@ -1,8 +1,8 @@
 """The figures that several kinds of answer share: a chain, and a pair of trajectories."""
 
 from whyrl.explanations.answers import Chain, Comparison, Decision, Link, Node
-from whyrl.explanations.render.formatting import format_number, format_signed, format_value
 from whyrl.viz.chain_scene import ChainEdge, ChainNode, chain_scene
+from whyrl.viz.formatting import format_number, format_signed, format_value
 from whyrl.viz.scene import Scene
 from whyrl.viz.trajectories_scene import trajectories_scene
 

@@ -9,12 +9,12 @@ import numpy as np
 from whyrl.core.errors import InputError
 from whyrl.explanations.explainer import Explainer
 from whyrl.explanations.render import text
-from whyrl.explanations.render.formatting import format_value
 from whyrl.explanations.render.report import Report
 from whyrl.explanations.render.saliency import heat_map_of, overlay_heat_map
 from whyrl.explanations.settings import Question
 from whyrl.runs.files import atomic_write, require_writable, write_bytes
 from whyrl.viz.episode_page import StepView, episode_page
+from whyrl.viz.formatting import format_value
 from whyrl.viz.picture_file import save_scene
 from whyrl.viz.progress import ProgressDisplay
 from whyrl.viz.scene import PICTURE_FORMATS, Picture, Scene, stack_scenes
@@ -61,9 +61,12 @@ def write_page(
         answers = explainer.answers(steps, question.why_not)
         for step, answer, frame in zip(steps, answers, islice(frames, start, None), strict=False):
             display.advance("explaining each step", (step + 1 - start) / len(steps))
-            # The answers for a page skip real rollouts, which the user's own question may have had.
-            report_says_more = report.answer.comparison and (question.verify or not answer.comparison)
-            step_report = report if step == initial_step and report_says_more else Report.from_answer(answer)
+            # The answers for a page are quicker than the one to the user's own question.
+            step_report = (
+                report
+                if step == initial_step and report.answer.comparison
+                else Report.from_answer(answer, explainer)
+            )
             yield _step_view(step_report, frame, float(importance.by_step[step]))
 
     html = episode_page(
@@ -96,13 +99,16 @@ def _step_view(report: Report, frame: np.ndarray, importance: float) -> StepView
         step=decision.step,
         importance=importance,
         frame=frame if heat_map is None else overlay_heat_map(frame, heat_map),
-        state={name: format_value(value) for name, value in (decision.state or {}).items()},
-        headline=report.sentences[text.DECISION][0],
+        state={
+            name: format_value(value, decision.unit(name)) for name, value in (decision.state or {}).items()
+        },
+        headline=report.sentences[text.DECISION][-1],
+        warning=" ".join(report.sentences[text.DECISION][:-1]),
         verdict=comparison.verdict.value if comparison else None,
         sections={
             heading: sentences
             for heading, sentences in report.sentences.items()
-            if heading not in (text.DECISION, text.MOMENTS)
+            if sentences and heading not in (text.DECISION, text.MOMENTS)
         },
         scenes=report.figures(),
     )

@@ -3,9 +3,9 @@
 from whyrl.explanations.answers import Comparison, Verdict
 from whyrl.explanations.render import text
 from whyrl.explanations.render.figures import Figures
-from whyrl.explanations.render.formatting import format_number, keys_by_value
 from whyrl.explanations.rps.answer import RPSAnswer
 from whyrl.viz.bars import bars_scene
+from whyrl.viz.formatting import format_number, keys_by_value
 
 _PAST_THROWS, _PREDICTORS = "past throws it attended to", "predictors it attended to"
 _MAX_LISTED = 3
@@ -79,6 +79,7 @@ def _describe_choice(answer: RPSAnswer) -> list[str]:
 
 def _describe_comparison(answer: RPSAnswer, comparison: Comparison) -> list[str]:
     chosen, alternative, gap = answer.decision.action_name, comparison.alternative, comparison.return_gap
+    assert gap is not None
     if chosen == alternative:
         return [f"{alternative} is what the agent threw."]
     if comparison.verdict is Verdict.NO_DIFFERENCE:

@@ -4,12 +4,13 @@ import numpy as np
 from PIL import Image, ImageColor
 
 from whyrl.core.colours import ORANGE
-from whyrl.explanations.answers import Answer, Comparison
+from whyrl.explanations.answers import Answer
 from whyrl.explanations.render import text
+from whyrl.explanations.render.comparison import describe_basis, describe_comparison
 from whyrl.explanations.render.figures import Figures
-from whyrl.explanations.render.formatting import format_number, keys_by_value, quote_action
 from whyrl.explanations.saliency.answer import SaliencyAnswer
 from whyrl.viz.bars import bars_scene
+from whyrl.viz.formatting import format_number, keys_by_value
 
 _REGIONS = (
     ("top left", "top", "top right"),
@@ -22,16 +23,14 @@ _HEAT_MAP_PIXELS, _HEAT_MAP_OPACITY = 420, 0.75
 
 def describe(answer: SaliencyAnswer) -> text.Sections:
     """Return the answer as sentences."""
-    sections = {
-        text.DECISION: [text.describe_decision(answer.decision)],
-        text.WHY: text.describe_preferences(answer.decision.preferences),
-    }
+    sections = {text.DECISION: [text.describe_decision(answer.decision)]}
     if answer.comparison:
-        sections[text.WHY_NOT] = _describe_comparison(answer, answer.comparison)
-    sections[text.LOOKED_AT] = [_describe_saliency(answer.saliency)]
+        sections[text.WHY_NOT] = describe_comparison(answer.decision, answer.comparison)
+    sections[text.WHY] = text.describe_preferences(answer.decision.preferences)
+    sections[text.LOOKED_AT] = [] if answer.saliency is None else [_describe_saliency(answer.saliency)]
     sections[text.TRUST] = [
-        "There is no causal chain, because the world model cannot represent images, text, sequences, "
-        "graphs, or the memory that a GRU or time_feature gives a policy."
+        *describe_basis(answer.comparison, answer.gamma),
+        "There is no causal chain for images, text, sequences, graphs, more than 1,000 inputs or a GRU.",
     ]
     return sections
 
@@ -61,20 +60,6 @@ def overlay_heat_map(frame: np.ndarray, heat_map: np.ndarray) -> np.ndarray:
     resized = np.asarray(normalized.resize((width, height), Image.Resampling.BICUBIC))
     alpha = _HEAT_MAP_OPACITY * resized.clip(0, 1)[..., None]
     return (frame * (1 - alpha) + np.array(ImageColor.getrgb(ORANGE)) * alpha).astype(np.uint8)
-
-
-def _describe_comparison(answer: SaliencyAnswer, comparison: Comparison) -> list[str]:
-    if comparison.alternative == answer.decision.action_name:
-        return [f"{quote_action(comparison.alternative)} is what the agent chose."]
-    times = "once" if answer.num_pairs == 1 else f"{answer.num_pairs} times"
-    sentences = [
-        text.describe_verdict(answer.decision, comparison, source="rollouts"),
-        f"Each action was played {times} in the real environment, "
-        f"to the end of the episode or for up to {answer.max_rollout_steps:,} steps.",
-    ]
-    if comparison.cannot_tell_reason:
-        sentences.append(comparison.cannot_tell_reason)
-    return sentences
 
 
 def _describe_saliency(saliency: dict[str, float] | list[list[float]]) -> str:

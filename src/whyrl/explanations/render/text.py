@@ -3,7 +3,8 @@
 import math
 
 from whyrl.explanations.answers import Comparison, Decision, Importance, Preferences, Verdict
-from whyrl.explanations.render.formatting import (
+from whyrl.viz.formatting import (
+    format_count,
     format_difference,
     format_number,
     format_percent,
@@ -19,6 +20,7 @@ Sections = dict[str, list[str]]
 # The headings are also the keys of `sentences` in the JSON.
 DECISION, WHY, WHY_NOT, VERIFIED = "decision", "why", "why not", "verified"
 LOOKED_AT, MOMENTS, TRUST = "what it looked at", "decisive moments", "trust"
+CHANGES_ITS_MIND = "what would change its mind"
 
 HINDSIGHT_REASON = (
     "The environment had already sampled something that the agent could not observe, and whyrl cannot "
@@ -38,7 +40,8 @@ def sections_to_text(sections: Sections) -> str:
 
 def describe_decision(decision: Decision) -> str:
     """Return the sentence that says which action was chosen."""
-    return f"At step {decision.step}, the agent chose {quote_action(decision.action_name)}."
+    place = "In this state" if decision.is_typed else f"At step {decision.step}"
+    return f"{place}, the agent {'chooses' if decision.is_typed else 'chose'} {quote_action(decision.action_name)}."
 
 
 def describe_verdict(
@@ -50,6 +53,8 @@ def describe_verdict(
     interval_name: str = "90% interval",
 ) -> str:
     """Return the sentence with the verdict, the gap in `quantity` and its interval, according to `source`."""
+    assert comparison.return_gap is not None
+    assert comparison.interval is not None
     opening = {
         Verdict.RIGHT: "The agent was right",
         Verdict.WRONG: "The agent was wrong",
@@ -93,6 +98,13 @@ def describe_importance(importance: Importance) -> list[str]:
 def describe_stopped_episode(episode_length: int) -> str:
     """Return the note that the episode was stopped before it ended."""
     return f"The episode had not ended after {episode_length:,} steps. Use --step N to explain a later step."
+
+
+def too_few_pairs_reason(num_pairs: int) -> str:
+    """Return the caveat that the time limit allowed too few rollouts."""
+    return (
+        f"There was time for only {format_count(num_pairs, 'pair')} of runs. Allow more with --set seconds=N."
+    )
 
 
 def unfinished_rollouts_reason(num_steps: int, gamma: float) -> str:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Annotated
 
+from whyrl.core.json_format import INLINE, JsonKey
 from whyrl.explanations.answers import Chain, Comparison, Decision
-from whyrl.explanations.render.json_format import INLINE, JsonKey
 
 
 @dataclass(frozen=True, kw_only=True)

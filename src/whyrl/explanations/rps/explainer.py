@@ -25,11 +25,13 @@ from whyrl.explanations.answers import (
 )
 from whyrl.explanations.explainer import episode_title, require_step
 from whyrl.explanations.rps.answer import PastThrow, PredictorAttention, RPSAnswer, RPSVerification
+from whyrl.explanations.rps.inspection import InspectingPolicy
 from whyrl.explanations.settings import Question
-from whyrl.explanations.simulator.inspection import InspectingPolicy, PolicyOutputs
 from whyrl.play.terminal import parse_move
 from whyrl.rollout.episodes import play_episode
 from whyrl.runs.trained_agent import TrainedAgent, saved_policy_of
+from whyrl.simulation.actor import PolicyOutputs
+from whyrl.simulation.task_check import TaskCheck
 
 _NEGLIGIBLE_GAP = 0.05  # where winning a throw pays 1
 _MAX_PREDICTORS = 8
@@ -40,6 +42,8 @@ _FPS = 4
 class RPSExplainer:
     """Explains an agent that predicts its opponent, over one match."""
 
+    method = "attention"
+    task: TaskCheck | None = None
     page_note = "The upper row shows the agent's throws, and the lower row its opponent's."
     default_step: int | None = None
 

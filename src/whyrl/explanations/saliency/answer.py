@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Annotated
 
+from whyrl.core.json_format import INLINE, JsonKey
 from whyrl.explanations.answers import Chain, Comparison, Decision
-from whyrl.explanations.render.json_format import INLINE, JsonKey
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,7 +13,7 @@ class SaliencyAnswer:
 
     decision: Annotated[Decision, INLINE]
     chain: Annotated[Chain, INLINE]  # always empty
-    saliency: list[list[float]] | dict[str, float]  # a grid over the image, or a weight for each variable
+    saliency: list[list[float]] | dict[str, float] | None  # a grid over the image, or a weight by variable
     comparison: Annotated[Comparison | None, INLINE] = None
-    num_pairs: Annotated[int | None, JsonKey("pairs")] = None
+    gamma: float | None = None
     max_rollout_steps: Annotated[int | None, JsonKey("look_ahead")] = None

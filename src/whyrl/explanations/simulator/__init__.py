@@ -1,1 +1,1 @@
-"""Episodes and counterfactual rollouts in the real environment."""
+"""Answers from the real environment: paired rollouts, and interventions that check a causal chain."""

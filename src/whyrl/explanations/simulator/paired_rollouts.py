@@ -1,137 +1,182 @@
-"""Compares two actions in the real environment, with common random numbers and without hindsight.
+"""Compares two actions in the real environment, with common random numbers, until the answer is clear."""
 
-A comparison has *hindsight* if all its rollouts share a random outcome that was sampled before the decision
-but hidden from the agent, such as the order of a shuffled deck. It then shows which action was lucky, and not
-which was better.
-"""
-
+import contextlib
 import itertools
-from collections.abc import Callable, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+import math
+import time
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from whyrl.core.spaces.env_spaces import Spaces
-from whyrl.envs.gym.checked_env import CheckedEnv
-from whyrl.envs.gym.generators import GlobalGenerators
-from whyrl.explanations.simulator.noise import NoiseSeeds, replay_actions
+from whyrl.core.intervals import lower_bound, upper_bound
+from whyrl.core.seeding import derive_seed
+from whyrl.envs.gym.generators import GlobalGenerators, track_global_generators
+from whyrl.explanations.answers import Comparison, Verdict
+from whyrl.explanations.context import ExplainContext
+from whyrl.explanations.horizons import MAX_UNFINISHED_FRACTION
+from whyrl.explanations.render import text
+from whyrl.explanations.simulator.hidden_noise import HiddenNoise
+from whyrl.simulation.branches import Branches
+from whyrl.simulation.episodes import Script, Trace
+from whyrl.simulation.simulator import until
 
-_Result = TypeVar("_Result")
-_ATTEMPTS_PER_PAIR = 4  # of rejection sampling
-# Identical pairs count as deterministic after this many. Other seeds are skipped after this many steps.
-_MIN_IDENTICAL_PAIRS, _ENOUGH_IDENTICAL_STEPS = 4, 20_000
+MIN_PAIRS, MAX_PAIRS = 8, 4096
+_TAIL = 0.05  # on each side of the 90% interval
+# The number of pairs doubles from one look to the next. To stop at a look takes a far surer interval than
+# the one that is reported, so that the ten looks add at most 1% to its error rate.
+_STOPPING_TAIL = 0.0005
+_ROLLOUT_OVERHEAD_STEPS = 20  # Starting a rollout takes about as long as so many quick steps.
+_MAX_IDENTICAL_PAIRS = 32
+# Where the two branches draw different amounts of noise, each reseeding brings them into step again.
+_RESEEDED_STEPS = (*range(6), *(2**power for power in range(3, 11)))
+_ROUNDING_ERROR = 1e-9
+_AGREEMENT = 1e-3  # Gaps that vary by this fraction of the returns differ only by rounding.
 
 
-class History(NamedTuple):
-    """What the agent did and observed before a decision."""
+class Effort(NamedTuple):
+    """How much to spend on one comparison."""
 
-    seed: int
-    actions: Sequence[Any]  # raw actions, as the environment takes them
-    frames: np.ndarray  # [len(actions) + 1, frame size]: encoded observations
+    seconds: float
+    min_steps: int = 30_000  # Even a clear answer gets these, since a rare event could reverse it.
+    min_pairs: int = 2  # These are played whatever the time.
+    max_pairs: int = MAX_PAIRS
 
 
-class BranchResult(NamedTuple, Generic[_Result]):
-    """One rollout of one of the two actions."""
+class PairedRollouts(NamedTuple):
+    """Real rollouts of the chosen action and of an alternative. Those at the same index share their noise."""
 
-    result: _Result  # whatever the caller wants to keep
-    rewards: list[float]  # from the decision on
+    chosen: list[Trace]
+    alternative: list[Trace]
+    gaps: np.ndarray  # [pairs]: the differences in discounted return
+    interval: tuple[float, float]
+    is_exact: bool  # Nothing is left to chance, so there is only one pair.
+    cannot_tell_reason: str | None
 
 
 def play_pairs(
-    env: CheckedEnv,
-    env_spaces: Spaces,
-    history: History,
-    play_branch: Callable[[NoiseSeeds, int], BranchResult[_Result]],
+    context: ExplainContext,
+    step: int,
+    alternative: Any,
+    effort: Effort,
     *,
-    num_pairs: int,
-    try_other_seeds: bool = True,
-) -> tuple[list[list[_Result]], bool]:
-    """Play branches 0 and 1 under `num_pairs` samples of the noise, or just one if noise has no effect.
+    other_episode: Branches | None = None,
+) -> PairedRollouts:
+    """Return rollouts of the action that was taken at `step`, and of the raw action `alternative`.
 
-    Return the results [pairs][2], and whether they have hindsight.
-
-    `play_branch(noise, branch)` must reset `env`, repeat the history and play on. Each sample of the noise
-    reproduces the history as the agent observed it, and both branches of a pair use the same sample.
+    Each pair has fresh noise, and the policy takes over after the first step.
     """
-    decision_step = len(history.actions)
-    prefixes, has_hindsight = _sample_consistent_noise(env, env_spaces, history, num_pairs, try_other_seeds)
-    pairs: list[list[BranchResult[_Result]]] = []
-    used_random_numbers, total_steps = False, 0
-    for index, prefix in enumerate(itertools.islice(itertools.cycle(prefixes), num_pairs)):
-        seed, pair = history.seed + index, []
-        noise = NoiseSeeds(prefix.reset_seed, {**prefix.step_seeds, decision_step: seed})
-        for branch in range(2):
-            generators = GlobalGenerators(("numpy", "random"), seed)  # The policy may use these too.
-            with generators:
-                pair.append(play_branch(noise, branch))
-                total_steps += env.elapsed
-                used_random_numbers |= _have_advanced(env, generators, seed)
-        pairs.append(pair)
-        tried_enough = len(pairs) >= _MIN_IDENTICAL_PAIRS and (
-            len(pairs) >= len(prefixes) or total_steps > _ENOUGH_IDENTICAL_STEPS
+    deadline, branches, simulator = time.monotonic() + effort.seconds, context.branches, context.simulator
+    hidden_noise = context.hidden_noise
+    if other_episode:
+        branches, hidden_noise = (
+            other_episode,
+            HiddenNoise(simulator, other_episode, seconds=context.seconds / 4),
         )
-        rewards = [(first.rewards, second.rewards) for first, second in pairs]
-        if tried_enough and not used_random_numbers and rewards.count(rewards[0]) == len(rewards):
-            del pairs[1:]
-            break
-    return [[first.result, second.result] for first, second in pairs], has_hindsight
+    episode, pasts = branches.episode, hidden_noise.pasts(step)
+    max_steps, first_actions = context.max_rollout_steps(episode), (episode.actions[step], alternative)
+    traces: list[Trace] = []
+
+    def pair(index: int, *, watches_noise: bool) -> list[Script]:
+        past, seed = next(pasts.scripts), derive_seed(episode.script.seed, f"pair {step} {index}")
+        step_seeds = {
+            step + offset: seed + offset for offset in _RESEEDED_STEPS[: 1 if watches_noise else None]
+        }
+        script = past._replace(step_seeds={**past.step_seeds, **step_seeds}, max_steps=max_steps)
+        return [
+            script._replace(actions=[*past.actions, action], watches_noise=watches_noise)
+            for action in first_actions
+        ]
+
+    def extend_to(count: int, *, watches_noise: bool = False) -> None:
+        done = len(traces) // 2
+        # Finding a past needs an instance, so it cannot wait until others are in the middle of an episode.
+        for chunk in itertools.count(done, _MAX_IDENTICAL_PAIRS):
+            indices = range(chunk, min(chunk + _MAX_IDENTICAL_PAIRS, count))
+            if not indices or (chunk >= effort.min_pairs and time.monotonic() > deadline):
+                return
+            minimum = max(1, effort.min_pairs - chunk)
+            pairs = [
+                pair(index, watches_noise=watches_noise)
+                for index in until(deadline, indices, minimum=minimum)
+            ]
+            scripts = itertools.chain.from_iterable(until(deadline, pairs, minimum=minimum))
+            # Instances may share the generator of a space, so one that is watched runs alone.
+            record, num_envs = context.vocabulary.has_few_variables, 1 if watches_noise else None
+            traces.extend(branches.play(scripts, record=record, num_envs=num_envs))
+
+    def cost() -> int:
+        return sum(trace.script.start + trace.length + _ROLLOUT_OVERHEAD_STEPS for trace in traces)
+
+    # A function may use the global generators. The caller's own must not be disturbed.
+    is_function = context.actor.function_policy is not None
+    is_declared_exact = context.eval_setup.env_factory.traits.is_deterministic and not is_function
+    with contextlib.ExitStack() as stack:
+        used_generators = stack.enter_context(track_global_generators()) if is_function else []
+        extend_to(1 if is_declared_exact else 2, watches_noise=True)
+    may_sample = bool(used_generators) or (is_function and context.actor.has_memory)
+    is_exact = pasts.is_unique and not may_sample and not any(trace.used_noise for trace in traces)
+    with GlobalGenerators(("numpy", "random") if is_function else (), step):
+        if (
+            is_exact and not is_declared_exact
+        ):  # A generator that whyrl does not know of shows as differences.
+            extend_to(min(_MAX_IDENTICAL_PAIRS, effort.max_pairs, effort.min_steps // 3 * 2 // cost()))
+            is_exact = all(trace.equals(traces[index % 2]) for index, trace in enumerate(traces))
+        is_exact |= is_declared_exact
+        count = MIN_PAIRS
+        while not is_exact and len(traces) // 2 < effort.max_pairs:
+            extend_to(min(count, effort.max_pairs))
+            low, high = _interval(_returns(traces, context.gamma), _STOPPING_TAIL)
+            is_clear = (
+                Verdict.from_interval(low, high, negligible=context.negligible_gap) is not Verdict.CANNOT_TELL
+            )
+            if (is_clear and cost() >= effort.min_steps) or time.monotonic() > deadline:
+                break
+            count *= 2
+
+    del traces[2 if is_exact else len(traces) :]
+    returns = _returns(traces, context.gamma)
+    gaps = _gaps(returns)
+    reason = text.HINDSIGHT_REASON if pasts.has_hindsight else None
+    if not is_exact and len(gaps) < MIN_PAIRS:
+        reason = text.too_few_pairs_reason(len(gaps))
+    was_stopped = np.mean([not trace.has_ended for trace in traces])
+    if max_steps < context.discounted_steps and was_stopped > MAX_UNFINISHED_FRACTION:
+        reason = text.unfinished_rollouts_reason(max_steps, context.gamma)
+    interval = (float(gaps[0]), float(gaps[0])) if is_exact else _interval(returns, _TAIL)
+    return PairedRollouts(traces[::2], traces[1::2], gaps, interval, is_exact, reason)
 
 
-def _have_advanced(env: CheckedEnv, generators: GlobalGenerators, seed: int) -> bool:
-    """Return whether any random generator was used since it was given `seed`."""
-    next_numbers = env.draw_seed(), generators.draw()
-    env.reseed(seed)
-    generators.seed(seed)
-    return next_numbers != (env.draw_seed(), generators.draw())
+def to_comparison(context: ExplainContext, pairs: PairedRollouts, alternative: np.ndarray) -> Comparison:
+    """Return the verdict of some pairs of rollouts."""
+    verdict = Verdict.from_interval(*pairs.interval, negligible=context.negligible_gap)
+    return Comparison(
+        alternative=context.actions.name(alternative),
+        return_gap=float(pairs.gaps.mean()),
+        interval=pairs.interval,
+        verdict=Verdict.CANNOT_TELL if pairs.cannot_tell_reason else verdict,
+        cannot_tell_reason=pairs.cannot_tell_reason,
+        num_pairs=len(pairs.gaps),
+        is_exact=pairs.is_exact,
+        endings=[context.judge.endings(traces) for traces in (pairs.chosen, pairs.alternative)],
+    )
 
 
-def _sample_consistent_noise(
-    env: CheckedEnv, env_spaces: Spaces, history: History, count: int, try_other_seeds: bool
-) -> tuple[list[NoiseSeeds], bool]:
-    """Return up to `count` samples of the noise that reproduce the history, and whether hindsight remains.
-
-    An environment may sample an outcome before it is observed: at reset, or one step ahead. This resamples
-    such outcomes by rejection sampling.
-    """
-    decision_step, original = len(history.actions), NoiseSeeds(history.seed)
-    max_attempts = _ATTEMPTS_PER_PAIR * count
-    env.reset(history.seed)
-    generator_state_at_reset = env.draw_seed()
-    _last_matching_step(env, env_spaces, history, original)
-    samples_while_stepping = env.draw_seed() != generator_state_at_reset
-
-    # Outcomes that are sampled at reset: look for other episodes that show the same history.
-    accepted: list[NoiseSeeds] = []
-    has_hidden_start = False
-    for attempt in range(max_attempts if try_other_seeds else 0):
-        noise = NoiseSeeds(history.seed + 1 + attempt)
-        matched = _last_matching_step(env, env_spaces, history, noise)
-        if matched == decision_step:
-            accepted.append(noise)
-        elif matched >= 0:  # It started the same and diverged later.
-            has_hidden_start = True
-        if len(accepted) == count:
-            return accepted, False
-    if not samples_while_stepping:
-        return [original], has_hidden_start
-
-    # Outcomes that are sampled one step ahead: reseed before the last step of the history.
-    accepted = []
-    for attempt in range(max_attempts):
-        noise = NoiseSeeds(history.seed, {decision_step - 1: history.seed + count + attempt})
-        if _last_matching_step(env, env_spaces, history, noise) == decision_step:
-            accepted.append(noise)
-        if len(accepted) == count or (not accepted and attempt == _ATTEMPTS_PER_PAIR):
-            break
-    return accepted or [original], False
+def _returns(traces: list[Trace], gamma: float) -> np.ndarray:
+    """Return the discounted returns [pairs, 2]."""
+    return np.reshape([trace.discounted_return(gamma) for trace in traces], (-1, 2))
 
 
-def _last_matching_step(env: CheckedEnv, env_spaces: Spaces, history: History, noise: NoiseSeeds) -> int:
-    """Replay the history under `noise`. Return the last step whose observation matches, or -1 if none."""
-    matched = -1
-    replayed = replay_actions(env, env_spaces, noise, history.actions)
-    for frame, step in zip(history.frames, replayed, strict=False):
-        if step.done or not np.array_equal(step.frame, frame):
-            break
-        matched += 1
-    return matched
+def _gaps(returns: np.ndarray) -> np.ndarray:
+    gaps = returns[:, 0] - returns[:, 1]
+    return np.where(np.abs(gaps) <= _ROUNDING_ERROR * np.abs(returns).max(), 0.0, gaps)
+
+
+def _interval(returns: np.ndarray, tail: float) -> tuple[float, float]:
+    """Return the interval of the mean gap, with the error rate `tail` on each side."""
+    gaps = _gaps(returns)
+    low, high = lower_bound([gaps], tail), upper_bound([gaps], tail)
+    # Pairs that all agree still allow a rare exception, which may be as large as the returns vary.
+    margin = float(np.ptp(returns, axis=0).max()) * -math.expm1(math.log(2 * tail) / len(gaps))
+    if high - low < _AGREEMENT * margin:
+        return low - margin, high + margin
+    return low, high

@@ -5,9 +5,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import torch
 
-from whyrl.explanations.context import ExplainContext
-from whyrl.explanations.rollouts import Rollouts
-from whyrl.explanations.simulator.episode import Episode
+from whyrl.explanations.single_agent.episode import Episode
+from whyrl.explanations.single_agent.rollouts import Rollouts
+from whyrl.explanations.world_model.context import ModelContext
 from whyrl.explanations.world_model.fitting.fitted_model import FittedModel
 from whyrl.explanations.world_model.forecaster.history import MAX_COUNTED_STEPS, HistoryFeatures
 from whyrl.explanations.world_model.forecaster.model import ENSEMBLE_SIZE, Forecaster
@@ -95,7 +95,7 @@ class ForecasterDynamics:
     def __init__(
         self,
         forecaster: Forecaster,
-        context: ExplainContext,
+        context: ModelContext,
         episode: Episode,
         start_steps: np.ndarray,
         rng: np.random.Generator,

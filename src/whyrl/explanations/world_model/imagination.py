@@ -1,14 +1,15 @@
 """Imagined rollouts: take one action in a state of the real episode, then follow the policy in the model."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from whyrl.envs.vector.frame_stack import push_frame
-from whyrl.explanations.context import ExplainContext
-from whyrl.explanations.horizons import MAX_STEPS
-from whyrl.explanations.rollouts import Rollouts
-from whyrl.explanations.simulator.episode import Episode
+from whyrl.explanations.horizons import max_rollout_steps
+from whyrl.explanations.single_agent.episode import Episode
+from whyrl.explanations.single_agent.rollouts import RECORDED_SAMPLES, Rollouts
+from whyrl.explanations.world_model.context import ModelContext
 from whyrl.explanations.world_model.dynamics import (
     FORECASTER_STEPS,
     Dynamics,
@@ -19,11 +20,9 @@ from whyrl.explanations.world_model.dynamics import (
 from whyrl.explanations.world_model.fitting.fitted_model import FittedModel
 
 _DROP_INTERVAL = 8  # steps between removals of finished rollouts from the batch
-# Where rollouts might never end, they are stopped after this many steps, or this many episode lengths.
-_ENDLESS_ROLLOUT_STEPS, _EPISODE_LENGTHS = 10_000, 10
 
 
-def episode_time_limit(context: ExplainContext, fitted: FittedModel, episode: Episode) -> float:
+def episode_time_limit(context: ModelContext, fitted: FittedModel, episode: Episode) -> float:
     """Return the step at which the episode is truncated, declared or not. It is infinite if there is none."""
     if episode.has_ended and not episode.experience.terminated[-1]:
         return episode.length
@@ -31,17 +30,32 @@ def episode_time_limit(context: ExplainContext, fitted: FittedModel, episode: Ep
     return min((limit for limit in limits if limit and limit >= episode.length), default=math.inf)
 
 
-def max_rollout_steps(context: ExplainContext, episode: Episode, horizon: int) -> int:
-    """Return how many steps a rollout may take: until the discount is negligible, where that is feasible."""
-    discounted_steps = context.discount_cutoff_steps(horizon)
-    if episode.has_ended:
-        longest_episode = context.time_limit or _EPISODE_LENGTHS * episode.length
-        return int(min(discounted_steps, MAX_STEPS, max(_ENDLESS_ROLLOUT_STEPS, longest_episode)))
-    return int(discounted_steps) if discounted_steps <= MAX_STEPS else _ENDLESS_ROLLOUT_STEPS
+def imagined_steps(context: ModelContext, episode: Episode, horizon: int) -> int:
+    """Return how many steps an imagined rollout may take."""
+    length = episode.length if episode.has_ended else None
+    return max_rollout_steps(context.discount_cutoff_steps(horizon), context.time_limit, length)
+
+
+def imagine_pairs(
+    context: ModelContext, fitted: FittedModel, episode: Episode, questions: Sequence[tuple[int, np.ndarray]]
+) -> Rollouts:
+    """Return two branches for each step and alternative: the action that was taken, and that alternative."""
+    horizon = context.real.question.horizon
+    return imagine_rollouts(
+        context,
+        fitted,
+        episode,
+        np.repeat([step for step, _ in questions], 2),
+        np.vstack([row for step, other in questions for row in (episode.experience.action[step], other)]),
+        horizon=horizon,
+        max_steps=imagined_steps(context, episode, horizon),
+        # A forecaster has fewer members, and far shorter rollouts.
+        num_samples=context.settings.draws * (2 if fitted.forecaster else 1),
+    )
 
 
 def imagine_rollouts(
-    context: ExplainContext,
+    context: ModelContext,
     fitted: FittedModel,
     episode: Episode,
     start_steps: np.ndarray,
@@ -114,7 +128,10 @@ def imagine_rollouts(
             is_running, thresholds = is_running[rows], thresholds[rows]
         obs = push_frame(obs, variables.state_to_obs(state))
         legal = fitted.mask_model.legal(state) if fitted.mask_model else variables.legal_actions(state)
-        action[is_running] = context.policy.act(context.imagined_view(obs[is_running], legal[is_running]))
+        elapsed = start_steps[index.branch[is_running]] + time + 1
+        action[is_running] = context.policy.act(
+            context.actor.view(obs[is_running], legal[is_running], elapsed)
+        )
     return dynamics.finish(rollouts)
 
 
@@ -150,7 +167,8 @@ def _record_step(
     rollouts.mean_rewards[time] = total_rewards / (num_members * num_samples)
     rollouts.lengths[running], rollouts.terminated[running] = time + 1, terminated
     if time < len(rollouts.inputs):
-        rollouts.inputs[time][running] = inputs
+        is_recorded = running.sample < RECORDED_SAMPLES
+        rollouts.inputs[time][running.select(is_recorded)] = inputs[is_recorded]
 
 
 def _rows_to_keep(is_running: np.ndarray, ensemble_size: int) -> np.ndarray:

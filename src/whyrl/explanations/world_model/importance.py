@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from whyrl.explanations.context import ExplainContext
-from whyrl.explanations.simulator.episode import Episode
+from whyrl.explanations.single_agent.episode import Episode
+from whyrl.explanations.world_model.context import ModelContext
 from whyrl.explanations.world_model.fitting.fitted_model import FittedModel
-from whyrl.explanations.world_model.imagination import imagine_rollouts, max_rollout_steps
+from whyrl.explanations.world_model.imagination import imagine_rollouts, imagined_steps
 
 _MAX_STEPS_SCORED, _MAX_STEPS_SCORED_WITH_SEARCH, _LAST_STEPS_SCORED = 500, 60, 20
 _MAX_ALTERNATIVES, _NUM_SAMPLES, _BRANCHES_PER_BATCH = 4, 2, 500
@@ -13,19 +13,19 @@ _SHORT_ROLLOUT_STEPS = 100
 _NUM_RESCORED = 12  # This many top steps, and as many evenly spaced ones, get rollouts of full length.
 
 
-def scored_steps(context: ExplainContext, episode_length: int) -> np.ndarray:
+def scored_steps(context: ModelContext, episode_length: int) -> np.ndarray:
     """Return the steps whose importance is estimated: evenly spaced ones, and the last few."""
-    limit = _MAX_STEPS_SCORED_WITH_SEARCH if context.policy_searches else _MAX_STEPS_SCORED
+    limit = _MAX_STEPS_SCORED_WITH_SEARCH if context.actor.searches else _MAX_STEPS_SCORED
     evenly_spaced = np.linspace(0, episode_length - 1, min(episode_length, limit)).astype(int)
     return np.union1d(evenly_spaced, np.arange(episode_length)[-_LAST_STEPS_SCORED:])
 
 
-def estimate_importance(context: ExplainContext, fitted: FittedModel, episode: Episode) -> np.ndarray:
+def estimate_importance(context: ModelContext, fitted: FittedModel, episode: Episode) -> np.ndarray:
     """Return [steps]: the largest absolute gap to another action, minus its standard error.
 
     It is zero at steps that are not among `scored_steps`.
     """
-    full_length = max_rollout_steps(context, episode, 1)
+    full_length = imagined_steps(context, episode, 1)
     steps = scored_steps(context, episode.length)
     importance = _importance_at(context, fitted, episode, steps, min(_SHORT_ROLLOUT_STEPS, full_length))
     if min(full_length, episode.length) > _SHORT_ROLLOUT_STEPS and not fitted.forecaster:
@@ -37,7 +37,7 @@ def estimate_importance(context: ExplainContext, fitted: FittedModel, episode: E
 
 
 def _importance_at(
-    context: ExplainContext, fitted: FittedModel, episode: Episode, steps: np.ndarray, max_steps: int
+    context: ModelContext, fitted: FittedModel, episode: Episode, steps: np.ndarray, max_steps: int
 ) -> np.ndarray:
     actions_by_step = []
     for step in steps:

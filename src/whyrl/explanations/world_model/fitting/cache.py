@@ -7,10 +7,12 @@ import os
 import weakref
 import zlib
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from whyrl.causal.graph import EdgeEvidence
 from whyrl.causal.settings import CausalSettings
@@ -19,9 +21,12 @@ from whyrl.core.errors import InputError, RunError, notice
 from whyrl.core.state import capture, nest, part_of, restore
 from whyrl.evaluation.setup import EvalSetup
 from whyrl.evaluation.staleness import EnvChangeDetector
-from whyrl.explanations.context import ExplainContext, ExplainedPlayer
+from whyrl.explanations.context import ExplainContext
 from whyrl.explanations.settings import ExplainSettings, FitSettings
-from whyrl.explanations.simulator.episode import Episode
+from whyrl.explanations.single_agent.episode import Episode
+from whyrl.explanations.world_model.calibration import calibrate
+from whyrl.explanations.world_model.conformal import Calibration
+from whyrl.explanations.world_model.context import ModelContext
 from whyrl.explanations.world_model.fitting.fitted_model import FittedModel
 from whyrl.explanations.world_model.fitting.provenance import Provenance
 from whyrl.explanations.world_model.fitting.training import PretrainedModel, episode_steps_needed, fit_model
@@ -30,6 +35,7 @@ from whyrl.rollout.imagined_env import ActionMaskModel
 from whyrl.runs.causal_files import CausalFiles
 from whyrl.runs.files import read_json, reading, require_writable
 from whyrl.runs.migrations import rename_settings
+from whyrl.runs.players import LoadedPlayer
 from whyrl.runs.tensor_files import read_arrays, read_header
 from whyrl.runs.trained_agent import TrainedAgent, run_folder_of, saved_policy_of
 from whyrl.viz.progress import ProgressDisplay
@@ -45,6 +51,7 @@ _HEADER_FIELDS = (
 )
 _ENV_SPECIFIC_SETTINGS = ("data", "graph")  # They describe the environment, and expire when it changes.
 _MAX_HASHED_LOG_BYTES = 2**27
+_COLLECTION_SECONDS, _MIN_STEPS = 180.0, 2000
 
 CacheKey = dict[str, Any]
 """What a cached model must match, as JSON. Runs get shared, so it holds no secret and no full path."""
@@ -69,13 +76,11 @@ class ModelCache:
 
     def __init__(
         self,
-        player: ExplainedPlayer,
-        eval_setup: EvalSetup,
+        real: ExplainContext,
         detector: EnvChangeDetector,
         user_settings: Mapping[str, Any],
-        *,
-        refit: bool,
     ) -> None:
+        eval_setup, player, refit = real.eval_setup, real.eval_setup.player, real.question.refit
         self._detector, self._user_settings = detector, user_settings
         model_folder = validate_fields(ExplainSettings, user_settings, owner="explain").model_folder
         self.files = _cache_files(player, eval_setup, model_folder)
@@ -89,16 +94,16 @@ class ModelCache:
 
         # An agent that learns a world model has settings for one. Other players give an empty dict.
         agent_settings = eval_setup.settings.model_dump(mode="json", include=set(CausalSettings.model_fields))
-        merged = {**agent_settings, **self._stored_settings(), **user_settings}
-        self.context = ExplainContext(
-            player, eval_setup, validate_fields(ExplainSettings, merged, owner="explain")
-        )
+        merged = {**_settings_for_speed(real), **agent_settings, **self._stored_settings(), **user_settings}
+        self.context = ModelContext(real, validate_fields(ExplainSettings, merged, owner="explain"))
         self._log_checksum = self._stored_key.get("log")
         if "data" in user_settings and self.context.settings.data:
             self._log_checksum = _file_checksum(self.context.settings.data)  # The log may have grown.
 
         # A run's own world model can be used only with the run's own settings and environment.
-        has_default_settings = self._fit_settings() == FitSettings(**agent_settings).model_dump(mode="json")
+        has_default_settings = self._fit_settings() == FitSettings(
+            **_settings_for_speed(real), **agent_settings
+        ).model_dump(mode="json")
         can_use_pretrained = has_default_settings and self._is_training_env and not refit
         run = run_folder_of(player)
         self._pretrained_files = run.causal if run and can_use_pretrained else None
@@ -119,6 +124,9 @@ class ModelCache:
                 and fitted.episode_steps_covered >= episode_steps_needed(context, episode)
                 and provenance.is_same_policy(context, fitted)
             ):
+                if not self._is_calibrated(fitted):
+                    fitted = replace(fitted, calibration=calibrate(context, fitted, display))
+                    self._write(_Entry(key, fitted, provenance), None, display)
                 return fitted
         if env_has_changed:
             expired = {name: None for name in _ENV_SPECIFIC_SETTINGS if name not in self._user_settings}
@@ -129,9 +137,24 @@ class ModelCache:
                 require_writable(self.files.model.parent, is_folder=True)
         pretrained = None if env_has_changed or is_agent_stale else self._read_pretrained()
         fitted, evidence, collected = fit_model(context, episode, display, pretrained)
+        fitted = replace(fitted, calibration=calibrate(context, fitted, display))
         provenance = Provenance.record(context, collected, self._detector)
         self._write(_Entry(self._current_key(), fitted, provenance), evidence, display)
         return fitted
+
+    def _is_calibrated(self, fitted: FittedModel) -> bool:
+        """Return whether the model's intervals were calibrated for this policy, and as the settings now ask."""
+        context, calibration, function = self.context, fitted.calibration, self.context.function_policy
+        if calibration is None or (function and self.files and not function.is_deterministic):
+            return False
+        asked_episodes = self._user_settings.get("calibration_episodes")
+        if (
+            asked_episodes
+            and fitted.has_learned
+            and calibration.episodes != context.settings.calibration_episodes
+        ):
+            return False
+        return calibration.gamma == context.gamma and calibration.draws <= context.settings.draws
 
     def _identify_env(self, name: str, env_args: Mapping[str, Any]) -> str:
         # A run's own arguments are left out, since even their digest would let a password be guessed.
@@ -195,7 +218,7 @@ class ModelCache:
     def _read_entry(self) -> _Entry:
         if self.files is None:
             return _memory_cache[self._memory_key]
-        model = self.files.read_model(extra_parts=("provenance", "mask_model", "forecaster"))
+        model = self.files.read_model(extra_parts=("provenance", "known", "mask_model", "forecaster"))
         arrays, header = read_arrays(self.files.model)
         mask_model, forecaster, rng = None, None, np.random.default_rng(0)
         with reading(self.files.model):
@@ -207,7 +230,12 @@ class ModelCache:
                 forecaster = Forecaster(self.context, model.terminal_flags, rng, time_limit=time_limit)
                 restore(forecaster, state)
             fitted = FittedModel(
-                model=model, mask_model=mask_model, forecaster=forecaster, **header["fitted"]
+                model=model,
+                mask_model=mask_model,
+                forecaster=forecaster,
+                known_inputs=arrays["known/inputs"].reshape(-1, len(model.schema.inputs) + 1),
+                calibration=TypeAdapter(Calibration).validate_python(header["calibration"]),
+                **header["fitted"],
             )
             provenance = Provenance.from_saved(part_of(arrays, "provenance"), header["provenance"])
         return _Entry(self._stored_key, fitted, provenance)
@@ -227,7 +255,7 @@ class ModelCache:
             errors = {name: float(held_out[name]["error"]) for name in model.schema.output_names}
         return PretrainedModel(model, errors)
 
-    def _write(self, entry: _Entry, evidence: EdgeEvidence, display: ProgressDisplay) -> None:
+    def _write(self, entry: _Entry, evidence: EdgeEvidence | None, display: ProgressDisplay) -> None:
         if self.files is None:
             with contextlib.suppress(TypeError):  # Some callables allow no weak reference.
                 _memory_cache[self._memory_key] = entry
@@ -236,6 +264,7 @@ class ModelCache:
         provenance_arrays, provenance_header = entry.provenance.to_saved()
         arrays = nest(
             provenance=provenance_arrays,
+            known={"inputs": fitted.known_inputs},
             mask_model=capture(fitted.mask_model) if fitted.mask_model else {},
             forecaster=capture(fitted.forecaster) if fitted.forecaster else {},
         )
@@ -243,20 +272,28 @@ class ModelCache:
             "cache_key": entry.key,
             "fitted": {name: getattr(fitted, name) for name in _HEADER_FIELDS},
             "provenance": provenance_header,
+            "calibration": fitted.calibration,
         }
         try:
-            self.files.write_graph(
-                self.context.schema, evidence, evidence.possible, {"steps": fitted.model.steps}
-            )
+            if evidence is not None:
+                self.files.write_graph(
+                    self.context.schema, evidence, evidence.possible, {"steps": fitted.model.steps}
+                )
             self.files.write_model(fitted.model, extra_arrays=arrays, metadata=header)
             display.print(f"Saved the model as {self.files.model}")
         except RunError as error:
             notice(f"{error} To cache the model, choose a folder with --set model_folder=DIR.")
 
 
-def _cache_files(
-    player: ExplainedPlayer, eval_setup: EvalSetup, model_folder: str | None
-) -> CausalFiles | None:
+def _settings_for_speed(real: ExplainContext) -> dict[str, Any]:
+    """Return the defaults that keep the fit to a few minutes in a slow environment."""
+    affordable = int(_COLLECTION_SECONDS / real.simulator.step_seconds) // 1000 * 1000
+    if affordable >= FitSettings().steps:
+        return {}
+    return {"steps": max(affordable, _MIN_STEPS), "forecast_steps": 0}
+
+
+def _cache_files(player: LoadedPlayer, eval_setup: EvalSetup, model_folder: str | None) -> CausalFiles | None:
     """Return the files of the cache, or None for a function. Each policy and environment has its own."""
     if model_folder is not None:
         return CausalFiles(Path(model_folder), "explain-")
@@ -271,7 +308,7 @@ def _cache_files(
     return CausalFiles(run.path if run else policy_path.parent, prefix)
 
 
-def _is_training_env(player: ExplainedPlayer, eval_setup: EvalSetup) -> bool:
+def _is_training_env(player: LoadedPlayer, eval_setup: EvalSetup) -> bool:
     """Return whether the player is an agent that was trained in this environment, with these arguments."""
     if not isinstance(player, TrainedAgent):
         return False
@@ -284,7 +321,7 @@ def _digest(env_description: list[Any]) -> str:
     return hashlib.sha256(json.dumps(env_description, sort_keys=True).encode()).hexdigest()[:8]
 
 
-def _weights_checksum(context: ExplainContext) -> int | None:
+def _weights_checksum(context: ModelContext) -> int | None:
     """Return a checksum of an agent's weights. Its file may have been replaced by one of as many steps."""
     if context.function_policy:
         return None

@@ -14,7 +14,7 @@ from whyrl.core.protocols import VecEnv
 from whyrl.core.records import Experience, View
 from whyrl.core.seeding import derive_seed
 from whyrl.core.spaces.actions import ActionLayout
-from whyrl.explanations.context import ExplainContext
+from whyrl.explanations.world_model.context import ModelContext
 from whyrl.rollout.exploration import collect_transitions
 from whyrl.viz.progress import ProgressDisplay
 
@@ -52,7 +52,7 @@ class CollectedData(NamedTuple):
 
 
 def collect_data(
-    context: ExplainContext, num_steps: int, display: ProgressDisplay, *, episode_steps: int = 0
+    context: ModelContext, num_steps: int, display: ProgressDisplay, *, episode_steps: int = 0
 ) -> CollectedData:
     """Collect `num_steps` epsilon-greedy steps, and more to reach `episode_steps` into an episode."""
     policy = context.policy_with_progress(display, "collecting steps", num_steps)
@@ -98,7 +98,7 @@ def collect_data(
     return CollectedData(experience, transitions, transcripts, covered, max(truncated_lengths, default=None))
 
 
-def are_reproduced(context: ExplainContext, transcripts: Sequence[RecordedRollout]) -> bool:
+def are_reproduced(context: ModelContext, transcripts: Sequence[RecordedRollout]) -> bool:
     """Return whether the same seeds and actions still give the same results.
 
     It replays for about ten seconds at most, so in a slow environment it checks only the first steps.
@@ -136,7 +136,7 @@ class _TranscriptPolicy:
         return action.copy()
 
 
-def _matches(context: ExplainContext, env: VecEnv, transcript: RecordedRollout, length: int) -> bool:
+def _matches(context: ModelContext, env: VecEnv, transcript: RecordedRollout, length: int) -> bool:
     """Return whether replaying the first `length` steps of a transcript gives its checksums."""
     expected, policy = transcript.checksums[:length], _TranscriptPolicy(transcript, context.actions.layout)
     steps = len(expected) * env.num_envs

@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from whyrl.causal.world_model.diagnostics import OutputError
 from whyrl.causal.world_model.ensemble import WorldModel
-from whyrl.explanations.world_model.answer import ModelQuality
+from whyrl.explanations.single_agent.answer import ModelQuality
+from whyrl.explanations.world_model.conformal import Calibration
 from whyrl.explanations.world_model.forecaster.model import Forecaster
 from whyrl.rollout.imagined_env import ActionMaskModel
 
@@ -22,6 +25,8 @@ class FittedModel:
     is_stochastic: bool  # whether the environment is
     observed_time_limit: int | None  # where the environment was seen to truncate an episode by itself
     episode_steps_covered: int  # how far into an episode the collected data reaches
+    known_inputs: np.ndarray  # [rows, inputs + 1]: states and actions that it was fitted to, and their blocks
+    calibration: Calibration | None = None  # It is measured after the fit.
 
     @property
     def quality(self) -> ModelQuality:

@@ -8,7 +8,7 @@ import numpy as np
 from whyrl.core.state import State
 from whyrl.envs.inspection.fingerprint import Fingerprint
 from whyrl.evaluation.staleness import EnvChangeDetector
-from whyrl.explanations.context import ExplainContext
+from whyrl.explanations.world_model.context import ModelContext
 from whyrl.explanations.world_model.fitting.collection import (
     MAX_ENVS,
     CollectedData,
@@ -32,9 +32,7 @@ class Provenance(NamedTuple):
     policy_samples: State
 
     @staticmethod
-    def record(
-        context: ExplainContext, collected: CollectedData, detector: EnvChangeDetector
-    ) -> "Provenance":
+    def record(context: ModelContext, collected: CollectedData, detector: EnvChangeDetector) -> "Provenance":
         """Return the provenance of a model that has just been fitted to the `collected` data."""
         samples: State = {}
         if context.function_policy:
@@ -44,7 +42,7 @@ class Provenance(NamedTuple):
             samples = {
                 "obs": obs,
                 "legal": legal,
-                "action": context.policy.act(context.imagined_view(obs, legal)),
+                "action": context.policy.act(context.actor.view(obs, legal, 0)),
             }
         transcripts = collected.transcripts if are_reproduced(context, collected.transcripts) else []
         return Provenance(detector.fingerprint, transcripts, context.gamma, samples)
@@ -73,7 +71,7 @@ class Provenance(NamedTuple):
 
     def is_same_env(
         self,
-        context: ExplainContext,
+        context: ModelContext,
         fitted: FittedModel,
         detector: EnvChangeDetector,
         display: ProgressDisplay,
@@ -89,7 +87,7 @@ class Provenance(NamedTuple):
             return predicts_new_steps(context, fitted, display)
         return are_reproduced(context, self.transcripts)
 
-    def is_same_policy(self, context: ExplainContext, fitted: FittedModel) -> bool:
+    def is_same_policy(self, context: ModelContext, fitted: FittedModel) -> bool:
         """Return whether a function still acts as it did, and a forecaster's values have today's discount."""
         if fitted.forecaster and self.gamma != context.gamma:
             return False
@@ -101,5 +99,5 @@ class Provenance(NamedTuple):
             # Its actions cannot be compared, but only a forecaster depends on them.
             return fitted.forecaster is None
         samples = self.policy_samples
-        actions = context.policy.act(context.imagined_view(samples["obs"], samples["legal"]))
+        actions = context.policy.act(context.actor.view(samples["obs"], samples["legal"], 0))
         return np.allclose(actions, samples["action"], atol=1e-4)

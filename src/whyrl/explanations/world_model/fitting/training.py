@@ -1,6 +1,5 @@
 """Fits a world model for one policy: collects data, discovers the causal graph, trains and validates."""
 
-import contextlib
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -24,11 +23,9 @@ from whyrl.causal.world_model.ensemble import WorldModel, WorldModelTrainer
 from whyrl.core.errors import InputError, notice
 from whyrl.core.records import Experience
 from whyrl.core.seeding import derive_seed
-from whyrl.envs.gym.checked_env import CheckedEnv
-from whyrl.explanations.context import ExplainContext
 from whyrl.explanations.horizons import MAX_STEPS
-from whyrl.explanations.simulator.episode import Episode
-from whyrl.explanations.simulator.stochasticity import is_stochastic
+from whyrl.explanations.single_agent.episode import Episode
+from whyrl.explanations.world_model.context import ModelContext
 from whyrl.explanations.world_model.fitting.collection import CollectedData, collect_data
 from whyrl.explanations.world_model.fitting.fitted_model import FittedModel
 from whyrl.explanations.world_model.forecaster.model import Forecaster
@@ -43,6 +40,7 @@ _UPDATES_BY_ROUND = (1000, 2000, 4000)
 _MIN_GAIN, _NEGLIGIBLE_ERROR = 0.03, 0.002
 _HIDDEN_FOR_INTEGERS = (48, 48, 48)  # Integers are step functions of their inputs, which needs more depth.
 _FORECASTER_DATA_FACTOR, _MAX_FORECASTER_VALUES = 16, 8_000_000
+_MAX_KNOWN_INPUTS = 10_000
 _MASK_UPDATES, _MASK_BATCH_SIZE = 1000, 256
 # New data contradicts a model if an error exceeds this multiple of the earlier one, and this fraction of a
 # constant predictor's. The error rate of a categorical output gets some tolerance on top.
@@ -57,7 +55,7 @@ class PretrainedModel(NamedTuple):
 
 
 def fit_model(
-    context: ExplainContext,
+    context: ModelContext,
     episode: Episode,
     display: ProgressDisplay,
     pretrained: PretrainedModel | None = None,
@@ -78,13 +76,11 @@ def fit_model(
     )
     if pretrained and _is_contradicted(pretrained.model, pretrained.errors, collected.transitions):
         return fit_model(context, episode, display)
-    with contextlib.closing(CheckedEnv(context.env_factory)) as env:
-        raw_actions = context.actions.layout.decode(episode.experience.action)
-        stochastic = is_stochastic(env, context.env_spaces, episode.seed, raw_actions)
+    stochastic = context.real.is_stochastic
 
     with fitting_threads(schema, settings.threads):
         if pretrained:
-            model, held_out = pretrained.model, collected.transitions
+            model, train, held_out = pretrained.model, collected.transitions, collected.transitions
             evidence = EdgeEvidence.empty(model.edges.shape).with_verdict(model.edges, None)
             evidence = evidence.with_verdict(model.present_edges, True)
         else:
@@ -119,11 +115,12 @@ def fit_model(
         is_stochastic=stochastic,
         observed_time_limit=collected.observed_time_limit,
         episode_steps_covered=collected.episode_steps_covered,
+        known_inputs=_known_inputs(train, rng),
     )
     return fitted, evidence, collected
 
 
-def episode_steps_needed(context: ExplainContext, episode: Episode) -> int:
+def episode_steps_needed(context: ModelContext, episode: Episode) -> int:
     """Return how far into an episode the collected data must reach to explain this one.
 
     It is 0 when fitting to a log, and when the return is an endless sum, which gets no verdict anyway.
@@ -132,10 +129,16 @@ def episode_steps_needed(context: ExplainContext, episode: Episode) -> int:
     return 0 if context.settings.data or is_endless else episode.length
 
 
-def predicts_new_steps(context: ExplainContext, fitted: FittedModel, display: ProgressDisplay) -> bool:
+def predicts_new_steps(context: ModelContext, fitted: FittedModel, display: ProgressDisplay) -> bool:
     """Collect new steps, and return whether the model predicts them about as well as its held-out ones."""
     collected = collect_data(context, _VALIDATION_STEPS, display, episode_steps=fitted.episode_steps_covered)
     return not _is_contradicted(fitted.model, _error_values(fitted.held_out_errors), collected.transitions)
+
+
+def _known_inputs(train: Transitions, rng: np.random.Generator) -> np.ndarray:
+    """Return a sample of the training inputs, each followed by its block."""
+    rows = np.sort(rng.permutation(len(train.block))[:_MAX_KNOWN_INPUTS])
+    return np.column_stack((train.inputs[rows], train.block[rows]))
 
 
 def _error_values(errors: Mapping[str, OutputError]) -> dict[str, float]:
@@ -155,7 +158,7 @@ def _is_contradicted(model: WorldModel, earlier_errors: dict[str, float] | None,
 
 
 def _forecaster_steps(
-    context: ExplainContext, model: WorldModel, held_out: Transitions, *, is_stochastic: bool
+    context: ModelContext, model: WorldModel, held_out: Transitions, *, is_stochastic: bool
 ) -> int:
     """Return how many steps to collect for a forecaster, or 0 for none.
 
@@ -164,7 +167,7 @@ def _forecaster_steps(
     settings = context.settings
     if settings.forecast_steps is not None:
         return settings.forecast_steps
-    if settings.data or context.policy_searches:
+    if settings.data or context.actor.searches:
         return 0
     if not (is_stochastic and has_heavy_tailed_errors(model, held_out)):
         return 0
@@ -172,7 +175,7 @@ def _forecaster_steps(
 
 
 def _discover_graph(
-    context: ExplainContext, data: Transitions, rng: np.random.Generator, *, is_stochastic: bool
+    context: ModelContext, data: Transitions, rng: np.random.Generator, *, is_stochastic: bool
 ) -> EdgeEvidence:
     """Return the evidence for each edge of the causal graph.
 
@@ -189,7 +192,7 @@ def _discover_graph(
 
 
 def _train_world_model(
-    context: ExplainContext,
+    context: ModelContext,
     train: Transitions,
     held_out: Transitions,
     evidence: EdgeEvidence,
@@ -217,7 +220,7 @@ def _train_world_model(
 
 
 def _train_mask_model(
-    context: ExplainContext, model: WorldModel, experience: Experience, rng: np.random.Generator
+    context: ModelContext, model: WorldModel, experience: Experience, rng: np.random.Generator
 ) -> ActionMaskModel | None:
     """Return a model of the action mask, or None if the observation already shows which actions are legal."""
     states = context.variables.obs_to_state(experience.obs)

@@ -16,8 +16,8 @@ from whyrl.causal.encoding import InputEncoder, skip_connection
 from whyrl.causal.heads import head_width
 from whyrl.causal.transitions import COLLECTION_EPISODE_STEPS
 from whyrl.core.state import stateful
-from whyrl.explanations.context import ExplainContext
 from whyrl.explanations.horizons import MAX_STEPS
+from whyrl.explanations.world_model.context import ModelContext
 from whyrl.explanations.world_model.forecaster.history import HistoryFeatures
 from whyrl.nets.distributions import ILLEGAL_LOGIT
 from whyrl.nets.flat_parameters import FlatModule
@@ -64,7 +64,7 @@ class Forecaster:
 
     def __init__(
         self,
-        context: ExplainContext,
+        context: ModelContext,
         terminal_flags: np.ndarray,
         rng: np.random.Generator,
         *,

@@ -13,7 +13,7 @@ from whyrl.causal.transitions import Transitions
 from whyrl.core.protocols import Policy
 from whyrl.core.records import View
 from whyrl.core.seeding import derive_seed
-from whyrl.explanations.context import ExplainContext
+from whyrl.explanations.world_model.context import ModelContext
 from whyrl.explanations.world_model.forecaster.history import HistoryFeatures
 from whyrl.explanations.world_model.forecaster.model import ENSEMBLE_SIZE, Forecaster
 from whyrl.nets.flat_parameters import FlatModule
@@ -58,7 +58,7 @@ class _RecordingPolicy:
 
 def train_forecaster(
     forecaster: Forecaster,
-    context: ExplainContext,
+    context: ModelContext,
     num_steps: int,
     rng: np.random.Generator,
     display: ProgressDisplay,
@@ -72,7 +72,7 @@ def train_forecaster(
     trainer.fit_q_values(max(1, updates // 5))
 
 
-def _collect(context: ExplainContext, num_steps: int, time_limit: int, display: ProgressDisplay) -> _Dataset:
+def _collect(context: ModelContext, num_steps: int, time_limit: int, display: ProgressDisplay) -> _Dataset:
     variables = context.variables
     policy = _RecordingPolicy(
         context.policy_with_progress(display, "collecting steps for the forecaster", num_steps)
@@ -97,7 +97,7 @@ class _Trainer:
     def __init__(
         self,
         forecaster: Forecaster,
-        context: ExplainContext,
+        context: ModelContext,
         dataset: _Dataset,
         rng: np.random.Generator,
         display: ProgressDisplay,

@@ -1,0 +1,1 @@
+"""The audit of a whole policy: what it does, when it fails, and how sure that is."""

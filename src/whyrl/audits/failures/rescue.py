@@ -1,0 +1,103 @@
+"""Finds the last step at which a failure could have been avoided, and the action that avoids it."""
+
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from whyrl.audits.context import AuditContext, Episode
+from whyrl.audits.failures.criteria import FailureCriteria
+from whyrl.simulation.episodes import Script, Trace
+
+_HOLDS = (1, 4, 16, 64)  # for how many steps another action is held, before the policy takes over again
+_MAX_ACTIONS, _NOISE_TRIALS = 6, 12
+
+
+@dataclass(frozen=True)
+class Rescue:
+    """An intervention after which the episode is no failure."""
+
+    step: int
+    action: str
+    hold: int
+    # With fresh noise from `step` on: the fraction of runs that it saves, and that need no saving.
+    saved_rate: float
+    unaided_rate: float
+
+
+def find_rescue(
+    context: AuditContext, criteria: FailureCriteria, episode: Episode, *, deadline: float
+) -> tuple[Rescue | None, int | None]:
+    """Return the latest rescue that was found, and the step from which none that was tried works.
+
+    It steps back from the failure by doubling distances, and then bisects. If the time runs out before any
+    rescue is found, that step is not known.
+    """
+    script, failing_step = episode.trace.script, criteria.failing_step(episode)
+    (trace,) = context.simulator.play(
+        [script._replace(actions=episode.trace.actions)], record=context.visited is not None
+    )
+
+    def rescue_at(step: int) -> tuple[np.ndarray, int] | None:
+        actions, layout = _actions_to_try(context, trace, step), context.vocabulary.actions.layout
+        for hold in _HOLDS:
+            scripts = [_with_action(trace, step, raw, hold) for raw in layout.decode(actions)]
+            for action, script in zip(actions, scripts, strict=True):
+                if any(_is_saved(criteria, each) for each in context.play([script])):
+                    return action, hold
+        return None
+
+    hopeless, distance, found, step = failing_step, 1, None, failing_step
+    while found is None and step > 0:
+        if time.monotonic() > deadline and distance > 1:
+            return None, None
+        hopeless, step, distance = step, max(0, failing_step - distance), 2 * distance
+        found = rescue_at(step)
+    if found is None:
+        return None, 0
+    while hopeless - step > 1 and time.monotonic() < deadline:
+        middle = (step + hopeless) // 2
+        if later := rescue_at(middle):
+            step, found = middle, later
+        else:
+            hopeless = middle
+    (action, hold), actions = found, context.vocabulary.actions
+    rescued = _with_action(trace, step, actions.layout.decode(action[None])[0], hold)
+    saved_rate, unaided_rate = (
+        float(
+            np.mean(
+                [
+                    _is_saved(criteria, each)
+                    for each in context.play(
+                        each_script._replace(step_seeds={step: seed}) for seed in range(_NOISE_TRIALS)
+                    )
+                ]
+            )
+        )
+        for each_script in (rescued, script._replace(actions=trace.actions[:step]))
+    )
+    return Rescue(step, actions.name(action), hold, saved_rate, unaided_rate), hopeless
+
+
+def _actions_to_try(context: AuditContext, trace: Trace, step: int) -> np.ndarray:
+    """Return the chosen action's neighbours, the ends of a continuous one's range, and the action itself."""
+    actions = context.vocabulary.actions
+    layout, chosen = actions.layout, actions.encode(trace.actions[step : step + 1])[0]
+    legal = trace.legal[step] if len(trace.legal) > trace.length else layout.encode_mask(None)
+    rows = list(actions.alternatives(chosen, legal))
+    if layout.num_continuous:
+        discrete = chosen[: -layout.num_continuous]
+        rows[:0] = [np.append(discrete, np.full(layout.num_continuous, level)) for level in (0, -1, 1)]
+    if len(rows) > _MAX_ACTIONS:
+        rows = [rows[index] for index in np.linspace(0, len(rows) - 1, _MAX_ACTIONS).astype(int)]
+    return np.array([*rows, chosen], layout.dtype)
+
+
+def _with_action(trace: Trace, step: int, raw_action: object, hold: int) -> Script:
+    return trace.script._replace(actions=[*trace.actions[:step], *[raw_action] * hold])
+
+
+def _is_saved(criteria: FailureCriteria, episode: Episode) -> bool:
+    # A held action that became illegal stops the episode early.
+    is_whole = episode.trace.has_ended or episode.trace.length == episode.trace.script.max_steps
+    return is_whole and criteria.kind(episode) is None

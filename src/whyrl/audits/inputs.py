@@ -1,0 +1,88 @@
+"""Which inputs a policy uses over all the states that it visits, and its action over the two main ones."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from whyrl.audits.context import AuditContext
+from whyrl.simulation.visited import VisitedStates
+
+USED, MINOR, IGNORED, CONSTANT = "used", "minor", "ignored", "constant"
+_MAX_QUERIES, _MIN_STATES, _MAX_STATES, _STATES_WITH_SEARCH = 200_000, 200, 2000, 100
+_MINOR_SHARE = 0.15  # An input is minor if its importance is below this fraction of the highest.
+_GRID, _GRID_WITH_SEARCH, _MAX_POINTS = 48, 16, 1200
+
+
+@dataclass(frozen=True)
+class InputUse:
+    """The permutation importance of one input."""
+
+    variable: str
+    importance: float  # the mean change of the action when it is taken from another visited state, 0 to 1
+    use: str  # USED, MINOR, IGNORED, or CONSTANT if it never varied and so could not be tested
+
+
+class ActionMap(NamedTuple):
+    """The policy's action over two variables, or one."""
+
+    columns: list[int]
+    axes: list[np.ndarray]  # the values of each variable on the grid
+    actions: np.ndarray  # [second axis, first axis, action width]
+    points: VisitedStates
+
+
+def rank_inputs(context: AuditContext, visited: VisitedStates) -> list[InputUse]:
+    """Return the use of each input, the most important first."""
+    vocabulary, rng = context.vocabulary, np.random.default_rng(0)
+    count = int(np.clip(_MAX_QUERIES // len(vocabulary.variables), _MIN_STATES, _MAX_STATES))
+    sample = visited.select(
+        rng.permutation(len(visited.obs))[: _STATES_WITH_SEARCH if context.actor.searches else count]
+    )
+    actions = context.actor.query(sample.obs, sample.legal, sample.elapsed)
+    importance = {}
+    for column in np.setdiff1d(np.arange(len(vocabulary.variables)), vocabulary.mask_columns).tolist():
+        # The variable is replaced in every stacked frame.
+        donors, obs = visited.obs[rng.integers(len(visited.obs), size=len(actions))], sample.obs.copy()
+        start, size = (
+            vocabulary.state.offsets[column],
+            len(vocabulary.state.variables[column].categories) or 1,
+        )
+        frame_vectors = vocabulary.state.layout.frame_vectors
+        frame_vectors(obs)[..., start : start + size] = frame_vectors(donors)[..., start : start + size]
+        changed = context.actor.query(obs, sample.legal, sample.elapsed)
+        importance[column] = float(vocabulary.actions.distance(changed, actions).mean())
+    highest, uses = max(importance.values(), default=0), []
+    for column in sorted(importance, key=lambda column: -importance[column]):
+        use = USED if importance[column] >= _MINOR_SHARE * highest else MINOR
+        if importance[column] < 1e-6:
+            use = IGNORED if np.ptp(visited.state[:, column]) else CONSTANT
+        uses.append(InputUse(vocabulary.variables[column].name, importance[column], use))
+    return uses
+
+
+def map_actions(context: AuditContext, visited: VisitedStates, uses: list[InputUse]) -> ActionMap | None:
+    """Return the action over the two most important inputs, or None if no input matters.
+
+    At each point of the grid, the other inputs are those of the nearest visited state.
+    """
+    vocabulary = context.vocabulary
+    names = [variable.name for variable in vocabulary.variables]
+    columns = [names.index(use.variable) for use in uses[:2] if use.use != CONSTANT]
+    if not columns or uses[0].use != USED:
+        return None
+    size, axes = _GRID_WITH_SEARCH if context.actor.searches else _GRID, []
+    for column in columns:
+        values = np.unique(visited.state[:, column])
+        grid = np.linspace(values[0], values[-1], size)
+        axes.append(grid if vocabulary.variables[column].kind == "real" else np.unique(grid.round()))
+    cells = np.stack(np.meshgrid(*axes), -1).reshape(-1, len(columns))
+    points = visited.select(np.random.default_rng(0).permutation(len(visited.obs))[:_MAX_POINTS])
+    known = points.state[:, columns]
+    nearest = points.select(
+        np.square((cells[:, None] - known) / visited.state[:, columns].std(0)).sum(2).argmin(1)
+    )
+    states = nearest.state.copy()
+    states[:, columns] = cells
+    actions = context.actor.query(vocabulary.state.write(nearest.obs, states), nearest.legal, nearest.elapsed)
+    return ActionMap(columns, axes, actions.reshape(-1, len(axes[0]), actions.shape[1]), points)

@@ -1,0 +1,1 @@
+"""The sentences, figures and files of an audit."""

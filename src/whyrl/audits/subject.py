@@ -1,0 +1,95 @@
+"""Identifies the audited player: its name, its fingerprint, and the commands that play it again."""
+
+import contextlib
+import inspect
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from whyrl.audits.context import AuditContext
+from whyrl.config import user_code
+from whyrl.config.constructor_args import WITHHELD
+from whyrl.envs.inspection.fingerprint import source_digests
+from whyrl.players.predict_function import PredictFunction
+from whyrl.runs.players import LoadedPlayer, PlayerLike
+from whyrl.runs.policy_fingerprint import fingerprint_of, policy_fingerprint
+from whyrl.runs.redaction import looks_like_credential
+from whyrl.runs.trained_agent import TrainedAgent, saved_policy_of
+from whyrl.simulation.episodes import Script
+from whyrl.system import shell
+
+_FINGERPRINT_STEPS = 200
+
+
+def name_of(given: object, loaded: object) -> str:
+    """Return the name of a player or an environment for a command, with no absolute path if it can be helped."""
+    if isinstance(loaded, TrainedAgent) and not isinstance(given, str | os.PathLike):
+        given = saved_policy_of(loaded).path or "AGENT"
+    if not isinstance(given, str | os.PathLike):
+        name, file = getattr(given, "__qualname__", ""), None
+        with contextlib.suppress(TypeError):
+            file = inspect.getsourcefile(given)  # type: ignore[arg-type]
+        if not (file and name.isidentifier()):
+            return f"FILE.py:{name if name.isidentifier() else type(given).__name__}"
+        given = f"{file}:{name}"
+    text = os.fspath(given)
+    if Path(text).is_absolute():
+        with contextlib.suppress(ValueError):  # On Windows, no relative path leads to another drive.
+            text = os.path.relpath(text)
+    return f"./{text}" if text.startswith("-") else text
+
+
+def shown_env_args(env_args: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the arguments that the user gave, without those that look like secrets. An audit gets shared."""
+    shown = {}
+    for key, value in env_args.items():
+        if isinstance(value, Mapping) and not looks_like_credential(key, ""):
+            shown[key] = shown_env_args(value)
+        else:
+            shown[key] = WITHHELD if looks_like_credential(key, str(value)) else value
+    return shown
+
+
+def replay_command(
+    command: str,
+    eval_seed: int,
+    varied: Mapping[str, float],
+    *,
+    player: str,
+    env: str | None,
+    env_args: Mapping[str, Any],
+    max_episode_steps: int | None,
+) -> str:
+    """Return the line that runs `whyrl eval` or `whyrl explain` on one episode."""
+    words = ["whyrl", command, player, *(["--env", env] if env else [])]
+    for key, value in (*env_args.items(), *varied.items()):
+        words += ["--env-arg", f"{key}={json.dumps(value, ensure_ascii=False)}"]
+    if max_episode_steps:
+        limit = str(max_episode_steps)
+        words += (
+            ["--max-episode-steps", limit] if command == "eval" else ["--set", f"max_episode_steps={limit}"]
+        )
+    return shell.join([*words, "--seed", str(eval_seed)])
+
+
+def fingerprint(context: AuditContext, given: PlayerLike, player: LoadedPlayer) -> str:
+    """Return the digest of an agent's weights, or of a function's source and its actions in one episode."""
+    if isinstance(player, TrainedAgent):
+        return policy_fingerprint(saved_policy_of(player))
+    if isinstance(player, str):
+        return fingerprint_of(player, {})
+    source: Any = source_digests(user_code.canonical(given)) if isinstance(given, str) else None
+    with contextlib.suppress(OSError, TypeError):
+        source = source or inspect.getsource(player)
+    arrays = {}
+    if isinstance(player, PredictFunction):
+        arrays = player.weights()
+    (trace,) = context.simulator.play([Script(0, max_steps=_FINGERPRINT_STEPS)], record=False)
+    actions = context.vocabulary.actions.raw_values(trace.actions).astype(
+        np.float16
+    )  # so that rounding is ignored
+    return fingerprint_of(source, arrays or {"actions": actions})
