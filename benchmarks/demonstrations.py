@@ -14,7 +14,13 @@ from whyrl_runs import metric_rows
 import whyrl
 
 ENV, GOAL, MAX_STEPS = "LunarLanderContinuous-v3", 200, 300_000
-SETTINGS = {"eval_every": 2000, "eval_episodes": 100, "final_episodes": 100, "baseline_steps": 0, "workers": 0}
+SETTINGS = {
+    "eval_every": 2000,
+    "eval_episodes": 100,
+    "final_episodes": 100,
+    "baseline_steps": 0,
+    "workers": 0,
+}
 
 
 def controller(observation: np.ndarray) -> np.ndarray:

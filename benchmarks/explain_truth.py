@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
 from functools import cache, partial
@@ -19,133 +20,181 @@ import gymnasium
 import numpy as np
 import real_gaps
 import torch
-from real_links import attended_links, links_of, true_links
+from real_links import links_of, true_links
 from results_file import record
+from tabular_envs import Ledge, Stockroom, along_row, order_up_to
 
 import whyrl
 from whyrl.explanations.session import ExplainSession
-from whyrl.explanations.single_agent.explainer import WorldModelExplainer
+from whyrl.explanations.simulator.state_setter import StateSetter
+from whyrl.explanations.single_agent.explainer import SingleAgentExplainer
 
 FIRST_SEED = 201  # Tuning uses seeds below 100, and those from 101 were seen during development.
-QUESTIONS, LAST_STEPS, QUESTIONS_PER_EPISODE = 200, 30, 4
-# ppo's steps and seed: from policies that soon fail to ones that have mastered the task. On CartPole one seed
-# can go straight from the first kind to the last, so several seeds are used.
-POLICIES = {
-    "cartpole": [(2000, 203), (2500, 203), (1500, 202), (4000, 203), (50_000, 201)],
-    "buildmarine": [(steps, FIRST_SEED) for steps in (4000, 8000, 16_000, 40_000)],
-    "lunarlander": [(steps, FIRST_SEED) for steps in (8000, 20_000, 60_000, 400_000)],
+QUESTIONS, LANDER_QUESTIONS, LAST_STEPS, QUESTIONS_PER_EPISODE = 100, 60, 30, 4
+METHODS = ("simulator", "model")
+# The steps and the seed of each training run: from policies that soon fail to ones that do the task. CartPole's
+# have all failed, since no single action makes a difference to one that balances the pole.
+TRAINED = {
+    "cartpole": [(2000, 203), (1500, 202)],
+    "buildmarine": [(steps, FIRST_SEED) for steps in (4000, 40_000)],
+    "lunarlander": [(steps, FIRST_SEED) for steps in (20_000, 60_000, 400_000)],
+    "Hopper-v5": [(steps, FIRST_SEED) for steps in (10_000, 40_000)],
+}
+TABULAR = {
+    "ledge": (Ledge, [along_row(1), along_row(2)]),
+    "stockroom": (Stockroom, [order_up_to(3), order_up_to(7)]),
 }
 FOLDER = tempfile.TemporaryDirectory()
 
 
 @cache
 def trained(env: Any, steps: int, seed: int = FIRST_SEED) -> Path:
-    """Train PPO once for these arguments, and return the run folder."""
-    out = Path(tempfile.mkdtemp(dir=FOLDER.name))
+    """Train PPO once for these arguments, or SAC on Hopper, and return the run folder."""
+    out, algorithm = Path(tempfile.mkdtemp(dir=FOLDER.name)), "sac" if env == "Hopper-v5" else "ppo"
+    settings = {"threads": 1, "workers": 0}
     return whyrl.train(
-        "ppo", env, steps=steps, seed=seed, out=out, settings={"threads": 1}, progress=False
+        algorithm, env, steps=steps, seed=seed, out=out, settings=settings, progress=False
     ).path
 
 
-def explainer_of(agent: Any, env: Any = None, **settings: Any) -> WorldModelExplainer:
-    """Return the world-model explainer of an agent."""
-    settings = {"model_seed": FIRST_SEED} | settings
-    return ExplainSession(agent, env, settings=settings, progress=False).explainer
+def players_of(env: str) -> list[tuple[Any, Any]]:
+    """Return each player that is asked about, with the environment that it needs to be given."""
+    if env in TABULAR:
+        return [(policy, TABULAR[env][0]) for policy in TABULAR[env][1]]
+    return [(trained(env, steps, seed), None) for steps, seed in TRAINED[env]]
 
 
-def questions(explainer: WorldModelExplainer, rng: np.random.Generator) -> Iterator[tuple[int, int]]:
+def explainer_of(
+    agent: Any, env: Any = None, method: str = "simulator", **settings: Any
+) -> SingleAgentExplainer:
+    """Return the explainer of an agent."""
+    settings = ({"model_seed": FIRST_SEED} if method == "model" else {}) | settings
+    return ExplainSession(agent, env, method=method, settings=settings, progress=False).explainer
+
+
+def questions(explainer: SingleAgentExplainer, rng: np.random.Generator) -> Iterator[tuple[int, np.ndarray]]:
     """Yield distinct pairs of a step and an alternative action, with the explainer at their episode.
 
     Every second step is near the end of its episode.
     """
-    asked, num_actions = set(), explainer.context.actions.layout.mask_size
+    asked, context = set(), explainer.context
     for seed in range(FIRST_SEED, FIRST_SEED + 500):
         explainer.reset(seed)
-        experience, length = explainer.episode.experience, explainer.episode_length
         for turn in range(QUESTIONS_PER_EPISODE):
+            length = explainer.episode_length
             step = int(rng.integers(max(0, length - LAST_STEPS) * (turn % 2), length))
-            alternative = int(experience.action[step, 0] + rng.integers(1, num_actions)) % num_actions
-            if (key := (experience.obs[step].tobytes(), alternative)) not in asked:
+            alternative = rng.choice(context.alternatives(step))
+            if (key := (step, context.trace.obs[step].tobytes(), alternative.tobytes())) not in asked:
                 asked.add(key)
                 yield step, alternative
 
 
-def interleaved_questions(env: str) -> Iterator[tuple[int, WorldModelExplainer, int, int]]:
-    """Yield questions for the policies of `env` in rotation: training steps, explainer, step and action."""
-    explainers = {steps: explainer_of(trained(env, steps, seed)) for steps, seed in POLICIES[env]}
-    streams = [questions(explainer, np.random.default_rng(FIRST_SEED)) for explainer in explainers.values()]
+def in_rotation(explainers: list[SingleAgentExplainer]) -> Iterator[tuple[int, int, np.ndarray]]:
+    """Yield a question for each explainer in turn: its index, the step and the alternative."""
+    streams = [questions(explainer, np.random.default_rng(FIRST_SEED)) for explainer in explainers]
     for asked in itertools.zip_longest(*streams):
-        yield from (
-            (*pair, *question) for pair, question in zip(explainers.items(), asked, strict=True) if question
-        )
+        yield from ((index, *question) for index, question in enumerate(asked) if question)
 
 
 def gaps(env: str) -> dict[str, Any]:
-    """Return how often the verdicts and intervals of why-not answers agree with the true return gaps."""
-    rng, rows = np.random.default_rng(FIRST_SEED), []
-    real_gap = real_gaps.Lander().gap if env == "lunarlander" else partial(real_gaps.simulated_gap, env)
-    for steps, explainer, step, alternative in interleaved_questions(env):
-        episode, context = explainer.episode, explainer.context
-        actions = episode.experience.action[: step + 1, 0].tolist()
-        real = real_gap(
-            real_gaps.Case(context.policy, context.gamma, episode.seed, actions, alternative), rng
+    """Return how often each method's verdicts and intervals agree with the true gaps, on the same questions."""
+    rng, players, rows = np.random.default_rng(FIRST_SEED), players_of(env), []
+    explainers = {method: [explainer_of(*player, method) for player in players] for method in METHODS}
+    real_gap = partial(real_gaps.simulated_gap, env)
+    if env in TABULAR:
+        real_gap = partial(real_gaps.tabular_gap, TABULAR[env][0]())
+    elif env in ("lunarlander", "Hopper-v5"):
+        real_gap = real_gaps.hopper_gap if env == "Hopper-v5" else real_gaps.Lander().gap
+    for index, step, alternative in in_rotation(explainers["simulator"]):
+        context, player = explainers["simulator"][index].context, players[index][0]
+        policy = (
+            player if env in TABULAR else whyrl.load(player) if env == "Hopper-v5" else context.actor.policy
         )
-        rows.append({"policy": steps, "beyond_noise": real.is_beyond_noise, "real": real.value})
-        # Where the real gap is exact, gaps within the noise are answered too, to show their effect.
-        if real.is_beyond_noise or (env != "lunarlander" and abs(real.value) > real_gaps.MIN_GAP):
+        trace, raw = context.trace, context.raw_action(alternative)
+        real = real_gap(
+            real_gaps.Case(policy, context.gamma, trace.script.seed, trace.actions[: step + 1], raw), rng
+        )
+        row: dict[str, Any] = {"player": index, "is_real": real.is_beyond_noise, "real": real.value}
+        # Where the true gap is exact, the small ones are answered too, to test their intervals.
+        for method in (
+            METHODS if real.is_beyond_noise or (env != "lunarlander" and len(rows) < QUESTIONS) else ()
+        ):
+            explainer = explainers[method][index]
+            if explainer.context.seed != context.seed:
+                explainer.reset(context.seed)
             start = time.perf_counter()
-            comparison = explainer.answer(step, alternative).comparison
-            rows[-1] |= asdict(comparison) | {"seconds": time.perf_counter() - start}
-        if sum(row["beyond_noise"] for row in rows) == QUESTIONS:
+            comparison = explainer.source.compare([(step, alternative)], 1.0)[0].comparison
+            row[method] = asdict(comparison) | {"seconds": time.perf_counter() - start}
+        rows.append(row)
+        if sum(row["is_real"] for row in rows) == (LANDER_QUESTIONS if env == "lunarlander" else QUESTIONS):
             break
-
-    def scores(asked: list[dict[str, Any]], flag: str = "beyond_noise") -> dict[str, Any]:
-        counted = [row for row in asked if row.get(flag)]
-        return {
-            "asked": len(asked),
-            "states": len(counted),
-            "agree": sum(row["verdict"] == ("right" if row["real"] > 0 else "wrong") for row in counted),
-            "cannot_tell": sum(row["verdict"] == "cannot tell" for row in counted),
-            "estimate_has_the_sign": sum(row["return_gap"] * row["real"] > 0 for row in counted),
-            "interval_covers": sum(
-                row["interval"][0] - 1e-6 <= row["real"] <= row["interval"][1] + 1e-6 for row in counted
-            ),
+    scores = [round(whyrl.evaluate(*player, episodes=20).mean_return, 1) for player in players]
+    return {"asked": len(rows), "scores": scores} | {
+        method: score_answers(rows, method)
+        | {
+            "by_player": [
+                score_answers([row for row in rows if row["player"] == index], method)
+                for index in range(len(players))
+            ]
         }
+        for method in METHODS
+    }
 
-    figures = scores(rows) | {"including_noisy_gaps": scores(rows, "verdict")}
-    for steps, seed in POLICIES[env]:
-        policy_rows = [row for row in rows if row["policy"] == steps]
-        score = round(whyrl.evaluate(trained(env, steps, seed), episodes=20).mean_return)
-        figures[f"after_{steps}"] = {"score": score} | scores(policy_rows)
-    seconds = [row["seconds"] for row in rows if "seconds" in row]
-    return figures | {
-        "median_seconds": round(statistics.median(seconds), 3),
-        "most_seconds": round(max(seconds), 3),
+
+def score_answers(rows: list[dict[str, Any]], method: str) -> dict[str, Any]:
+    """Count one method's verdicts on the real differences, and the intervals that hold the true gap."""
+
+    def covers(row: dict[str, Any]) -> bool:
+        low, high = row[method]["interval"]
+        return bool(low - 1e-6 <= row["real"] <= high + 1e-6)
+
+    real, small = (
+        [row for row in rows if row["is_real"]],
+        [row for row in rows if method in row and not row["is_real"]],
+    )
+    verdicts = Counter(
+        row[method]["verdict"]
+        if row["real"] > 0
+        else {"right": "wrong", "wrong": "right"}.get(row[method]["verdict"], row[method]["verdict"])
+        for row in real
+    )
+    return {
+        "real_differences": len(real),
+        "right_verdict": verdicts["right"],
+        "wrong_verdict": verdicts["wrong"] + verdicts["no difference"],
+        "cannot_tell": verdicts["cannot tell"],
+        "covered": sum(map(covers, real)),
+        "small_gaps": len(small),
+        "small_gaps_covered": sum(map(covers, small)),
+        "median_seconds": round(statistics.median([row[method]["seconds"] for row in real] or [0]), 3),
     }
 
 
 def links(env: str) -> dict[str, Any]:
-    """Return the precision and recall of the links in causal chains, and of those that attention gives."""
-    if env == "aimtest":
-        explainer = explainer_of(lambda observation: int(observation[0] * 10) % 4, env)
-        asked = (
-            (0, explainer, *question) for question in questions(explainer, np.random.default_rng(FIRST_SEED))
-        )
-    else:
-        asked = interleaved_questions(env)
-    counts = {"effects": np.zeros(3), "attention": np.zeros(3)}
-    for _, explainer, step, alternative in itertools.islice(asked, QUESTIONS):
-        true = true_links(env, explainer, step, alternative)
-        answer = explainer.answer(step, alternative)
-        for name, found in (
-            ("effects", links_of(answer.chain)),
-            ("attention", attended_links(explainer, step)),
-        ):
-            counts[name] += len(found & true), len(found), len(true)
-    return {
-        name: {"precision": round(both / found, 3), "recall": round(both / true, 3), "true_links": int(true)}
-        for name, (both, found, true) in counts.items()
-    }
+    """Return the precision and recall of the links in the simulator's causal chains, by each kind of test."""
+    players = (
+        [(lambda observation: int(observation[0] * 10) % 4, env)] if env == "aimtest" else players_of(env)
+    )
+    figures = {}
+    for test in ("set", "randomized"):
+        explainers, counts = [explainer_of(*player) for player in players], np.zeros(3)
+        for explainer in (
+            explainers if test == "randomized" else ()
+        ):  # as in a simulator whose state is native
+            explainer.context.state_setter = StateSetter(
+                explainer.context.simulator, explainer.context.vocabulary, {}, set()
+            )
+        for index, step, alternative in itertools.islice(in_rotation(explainers), QUESTIONS):
+            true = true_links(env, explainers[index], step, alternative)
+            found = links_of(explainers[index].answer_why(step, alternative, 1.0)[0].chain)
+            counts += len(found & true), len(found), len(true)
+        both, found, true = counts
+        figures[test] = {
+            "precision": round(both / found, 3),
+            "recall": round(both / true, 3),
+            "true_links": int(true),
+        }
+    return figures
 
 
 class WithDistractors(gymnasium.ObservationWrapper):
@@ -176,44 +225,45 @@ def distractors() -> dict[str, Any]:
 def untrained() -> dict[str, Any]:
     """Count how often an untrained world model answers "cannot tell"."""
     verdicts = []
-    for env, seed in itertools.product(POLICIES, range(FIRST_SEED, FIRST_SEED + 3)):
-        settings = {"model_folder": tempfile.mkdtemp(dir=FOLDER.name), "world_model": "dense"}
+    for env, seed in itertools.product(
+        ("cartpole", "buildmarine", "lunarlander"), range(FIRST_SEED, FIRST_SEED + 3)
+    ):
+        settings = {"model_folder": tempfile.mkdtemp(dir=FOLDER.name), "world_model": "dense", "steps": 4000}
         explainer = explainer_of(
-            trained(env, *POLICIES[env][0]), model_updates=0, model_seed=seed, steps=4000, **settings
+            trained(env, *TRAINED[env][0]), None, "model", model_updates=0, model_seed=seed, **settings
         )
-        for step, alternative in itertools.islice(questions(explainer, np.random.default_rng(seed)), 12):
-            verdicts.append(explainer.answer(step, alternative).comparison.verdict)
+        for question in itertools.islice(questions(explainer, np.random.default_rng(seed)), 12):
+            verdicts.append(explainer.source.compare([question], 1.0)[0].comparison.verdict)
     return {"answers": len(verdicts), "cannot_tell": verdicts.count("cannot tell")}
 
 
-def speed() -> list[dict[str, Any]]:
-    """Return the seconds of the first `whyrl explain`, and of an answer once the model is loaded."""
+def speed(env: str) -> list[dict[str, Any]]:
+    """Return the seconds of the whole command, for the first questions about a new run."""
     figures = []
     for seed in range(FIRST_SEED, FIRST_SEED + 3):
-        out = Path(tempfile.mkdtemp(dir=FOLDER.name))
-        whyrl.train("ppo", "cartpole", seed=seed, out=out, progress=False)
-        start = time.perf_counter()
-        subprocess.run(
-            [sys.executable, "-m", "whyrl", "explain", out, "--why-not=0"], check=True, capture_output=True
-        )
-        first = time.perf_counter() - start
-        explainer, seconds = ExplainSession(out, progress=False).explainer, []
-        for step in range(0, min(200, explainer.episode_length), 10):
+        out, figure = Path(tempfile.mkdtemp(dir=FOLDER.name)), {"seed": seed}
+        whyrl.train("ppo", env, seed=seed, out=out, progress=False)
+        # Nothing is cached between questions, so each is a first one.
+        for name, flags in (
+            ("why_not", ["--step=40", "--verify"]),
+            ("most_important", []),
+            ("both", ["--verify"]),
+        ):
             start = time.perf_counter()
-            explainer.answer(step, 1 - int(explainer.episode.experience.action[step, 0]))
-            seconds.append(time.perf_counter() - start)
-        figures.append(
-            {"seed": seed, "first_answer": round(first, 1), "why_not": round(statistics.median(seconds), 3)}
-        )
+            subprocess.run(
+                [sys.executable, "-m", "whyrl", "explain", out, *flags], check=True, capture_output=True
+            )
+            figure[name] = round(time.perf_counter() - start, 1)
+        figures.append(figure)
     return figures
 
 
 TASKS = {
-    **{f"gaps-{env}": partial(gaps, env) for env in POLICIES},
+    **{f"gaps-{env}": partial(gaps, env) for env in (*TRAINED, *TABULAR)},
     **{f"links-{env}": partial(links, env) for env in ("cartpole", "buildmarine", "aimtest")},
     "distractors": distractors,
     "untrained": untrained,
-    "speed": speed,
+    **{f"speed-{env}": partial(speed, env) for env in ("cartpole", "lunarlander")},
 }
 
 if __name__ == "__main__":

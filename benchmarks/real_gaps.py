@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
+from tabular_envs import Tabular
 
 from whyrl.core.records import View
 from whyrl.envs.buildmarine import simulator
@@ -14,10 +15,10 @@ from whyrl.envs.simulators import cartpole
 from whyrl.envs.simulators.initial_states import sample_initial_state
 
 SIMULATORS = {"cartpole": cartpole.PHYSICS, "buildmarine": simulator.PHYSICS}
-PERTURBED_PAIRS, SCREENING_PAIRS, MEASURING_PAIRS = 32, 12, 36
+PERTURBED_PAIRS, SCREENING_PAIRS, MEASURING_PAIRS = 32, 12, 200
 CARTPOLE_PERTURBATION = 1e-3 * np.array([1, 0.5, 0.05, 0.5])  # a thousandth of each variable's usual size
 MIN_GAP = 0.5  # half the reward of a CartPole step, or half a marine
-_NEGLIGIBLE_DISCOUNT = 0.005
+_NEGLIGIBLE_DISCOUNT = 1e-4
 
 
 class Case(NamedTuple):
@@ -26,8 +27,8 @@ class Case(NamedTuple):
     policy: Any
     gamma: float
     seed: int
-    actions: list[int]  # the episode's actions, up to and including the chosen one
-    alternative: int
+    actions: list[Any]  # the episode's actions, up to and including the chosen one
+    alternative: Any
 
 
 class Gap(NamedTuple):
@@ -116,3 +117,33 @@ class Lander:
                 break
             action = act(case.policy, obs, 4)[:, 0]
         return np.subtract(*np.split(returns, 2))
+
+
+def hopper_gap(case: Case, rng: np.random.Generator) -> Gap:
+    """Return the exact gap in Hopper, which has no noise after its reset. `case.policy` is a loaded agent."""
+    env, returns = gymnasium.make("Hopper-v5"), []
+    for action in (case.actions[-1], case.alternative):
+        env.reset(seed=case.seed)
+        for taken in case.actions[:-1]:
+            env.step(taken)
+        total, discount, is_over = 0.0, 1.0, False
+        while not is_over and discount >= _NEGLIGIBLE_DISCOUNT:
+            observation, reward, terminated, truncated, _ = env.step(action)
+            total, discount, is_over = (
+                total + discount * reward,
+                discount * case.gamma,
+                terminated or truncated,
+            )
+            action = case.policy.act(observation)
+        returns.append(total)
+    return Gap(float(returns[0] - returns[1]), bool(abs(returns[0] - returns[1]) > MIN_GAP))
+
+
+def tabular_gap(env: Tabular, case: Case, rng: np.random.Generator) -> Gap:
+    """Return the exact expected gap. `case.policy` is a function of the state."""
+    env.reset(seed=case.seed)
+    for taken in case.actions[:-1]:
+        env.step(taken)
+    q = env.q_function(case.policy, case.gamma)
+    gap = q(env.time, env.state, case.actions[-1]) - q(env.time, env.state, case.alternative)
+    return Gap(gap, abs(gap) > MIN_GAP)

@@ -1,4 +1,6 @@
-"""The links of a causal chain: from an answer, from the real environment, and from attention alone."""
+"""The links of a causal chain: from an answer, and from the environment's own equations."""
+
+from types import SimpleNamespace
 
 import numpy as np
 from real_gaps import SIMULATORS, advance, state_after
@@ -7,7 +9,8 @@ from whyrl.causal.world_model.ensemble import Prediction
 from whyrl.envs.aimtest import AimTest
 from whyrl.explanations.answers import Chain
 from whyrl.explanations.single_agent.chain import ChainTracer
-from whyrl.explanations.single_agent.explainer import WorldModelExplainer
+from whyrl.explanations.single_agent.explainer import SingleAgentExplainer
+from whyrl.explanations.world_model.effects import ModelEffects
 
 HORIZON, THRESHOLD = 5, 0.1
 
@@ -16,16 +19,18 @@ Links = set[tuple[str, int, str]]
 
 
 def links_of(chain: Chain) -> Links:
-    """Return the links of a causal chain that lead into a state variable."""
+    """Return the links of a causal chain that lead from the action, or from what it changed, into a state."""
     pairs = ((chain.nodes[link.parent], chain.nodes[link.child]) for link in chain.links)
     return {
-        (parent.variable, parent.step, child.variable) for parent, child in pairs if child.kind == "state"
+        (parent.variable, parent.step, child.variable)
+        for parent, child in pairs
+        if child.kind == "state" and (parent.step or parent.kind == "action")
     }
 
 
-def true_links(env: str, explainer: WorldModelExplainer, step: int, alternative: int) -> Links:
-    """Return the links that the same interventions find with the real step in place of the model."""
-    episode, variables = explainer.episode, explainer.context.variables
+def true_links(env: str, explainer: SingleAgentExplainer, step: int, alternative: np.ndarray) -> Links:
+    """Return the links that the same interventions find with the environment's own step function."""
+    episode, variables = explainer.episode, explainer.source.variables
 
     def real_step(offset: int, inputs: np.ndarray) -> Prediction:
         if env == "aimtest":
@@ -38,10 +43,18 @@ def true_links(env: str, explainer: WorldModelExplainer, step: int, alternative:
             next_states = SIMULATORS[env].observe(state).astype(float)
         return Prediction(next_states[None], 0 * next_states[None], np.zeros((1, len(inputs), 0, 2)))
 
-    fitted = explainer.fitted
-    tracer = ChainTracer(fitted.model, variables, is_stochastic=fitted.is_stochastic, predict=real_step)
+    inputs, outputs, _ = episode.transitions
+    model = SimpleNamespace(
+        target_std=(outputs - inputs[:, : outputs.shape[1]]).std(0),
+        target_mean=np.zeros(outputs.shape[1]),
+        present_edges=None,
+        has_attention=False,
+    )
+    effects = ModelEffects(model, variables, is_stochastic=env == "aimtest")
+    effects.predict = real_step
+    tracer = ChainTracer(effects, variables)
     transitions = episode.transitions.select(slice(step, step + HORIZON))
-    trace = tracer.trace(transitions, np.array([alternative], float), threshold=THRESHOLD)
+    trace = tracer.trace(transitions, alternative.astype(float), threshold=THRESHOLD)
     return links_of(trace.to_chain(variables))
 
 
@@ -50,25 +63,3 @@ def _aimtest_step(inputs: np.ndarray) -> np.ndarray:
     env.reset(seed=0)  # the same noise for every row
     env.state = inputs[:-1].copy()
     return env.step(int(inputs[-1]))[0]
-
-
-def attended_links(explainer: WorldModelExplainer, step: int) -> Links:
-    """Return the paper's chain: forward over the large attention weights, then back from the rewards."""
-    model, variables = explainer.fitted.model, explainer.context.variables
-    names, states = variables.schema.input_names, len(variables.schema.state)
-    salient = model.attention(explainer.episode.transitions.inputs[step : step + HORIZON]) >= THRESHOLD
-    salient[0] &= model.edges[:, states:].any(1, keepdims=True)
-    for offset in range(1, len(salient)):
-        salient[offset] &= np.append(salient[offset - 1].any(1), False)
-    sources = [
-        column % len(names)
-        for rule in (*variables.reward_terms, variables.termination_rule)
-        for column in rule.columns.values()
-    ]
-    needed, links = np.zeros(states, bool), set()
-    for offset in reversed(range(len(salient))):
-        needed[sources if variables.reward_terms else slice(None)] = True
-        edges = salient[offset] & needed[:, None]
-        links |= {(names[parent], offset, names[child]) for child, parent in np.argwhere(edges).tolist()}
-        needed = edges[:, :states].any(0)
-    return links

@@ -175,6 +175,11 @@ def metrics_of(run, key=None):
     return rows if key is None else {row["step"]: row[key] for row in rows if key in row}
 
 
+def explain_by_model(*arguments, **options):
+    """Return the explanation that a world model gives, where the simulator would answer by default."""
+    return whyrl.explain(*arguments, method="model", **options)
+
+
 def cli(*arguments, typed=None):
     """Run a command in this process, which is quick. `typed` is its standard input."""
     return CliRunner().invoke(

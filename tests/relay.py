@@ -11,6 +11,7 @@ GAMMA, STEPS, COST = 0.9, 40, 0.25
 WORTH_OF_OPENING = GAMMA / (1 - GAMMA / 2) - COST
 HOSTILE = "</script><img src=x onerror=alert(1)> $\\x$ [b]"
 QUICK = {"steps": 3000, "model_updates": 500, "ensemble_size": 3, "model_hidden": [16], "gamma": GAMMA}
+QUICK |= {"calibration_episodes": 9}
 
 
 class Relay(gymnasium.Env):

@@ -26,6 +26,7 @@ SHORTER = {
     "eval zoo:breakout": ["--max-episode-steps=30"],
     "eval runs/breakout": ["--max-episode-steps=30"],
     "eval zoo:rps": ["--env-arg=throws=10"],
+    "audit": ["--minutes=0.02", "--episodes=5"],
     "explain runs/pole": [f"--set={key}={value}" for key, value in QUICK_MODEL.items()],
     "explain runs/pole --html": ["--set=max_episode_steps=10"],
     "explain runs/breakout": ["--set=max_episode_steps=3"],

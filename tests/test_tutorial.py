@@ -13,7 +13,7 @@ import whyrl
 
 SHORTER = {
     "train": ["--steps=16000"],
-    "explain": ["--set=steps=2000", "--set=model_updates=200", "--set=world_model=dense", "--set=draws=2"],
+    "audit": ["--minutes=0.05"],
 }
 
 
@@ -34,7 +34,7 @@ def test_a_plant_goes_from_its_first_check_to_deployment(tmp_path, monkeypatch):
 
     assert "vat.kelvin is NaN" in outputs["check"]
     assert re.search(r"behind the best.*\nruns/vat ", outputs["tournament"])
-    assert "Predicted gap" in outputs["explain"]
+    assert "pairs of runs in the simulator" in outputs["explain"]
     agent, plant, total = whyrl.load("runs/vat"), deployed["plant"], 0.0
     readings, _ = plant.reset(seed=0)
     for _ in range(80):

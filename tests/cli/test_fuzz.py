@@ -17,8 +17,8 @@ from whyrl.catalog.algorithms import ALGORITHMS
 from whyrl.causal.log_transitions import table_to_transitions
 from whyrl.data.logs.tables import read_table
 from whyrl.evaluation.setup import EvalSetup
-from whyrl.simulation.actions import NamedActions
 from whyrl.runs.tensor_files import read_arrays, write_arrays
+from whyrl.simulation.actions import NamedActions
 from whyrl.training.run_setup import resolve_setup
 from whyrl.training.user_settings import merge_user_settings
 

@@ -9,7 +9,7 @@ import pytest
 import relay
 import sample_envs
 from gymnasium import spaces
-from helpers import FOR_DISCRETE, ROOT, cli, cli_json, train_tiny
+from helpers import FOR_DISCRETE, ROOT, cli, cli_json, explain_by_model, train_tiny
 from probes import CueInAnImage
 from relay import COST, GAMMA, QUICK, STEPS, WORTH_OF_OPENING, Relay, by_the_wind
 
@@ -17,7 +17,8 @@ import whyrl
 from whyrl.core.seeding import derive_seed
 from whyrl.explanations.answers import Verdict
 from whyrl.explanations.session import ExplainSession
-from whyrl.explanations.single_agent.comparison import estimate_gap
+from whyrl.explanations.world_model.conformal import Calibration
+from whyrl.explanations.world_model.estimate import estimate_gap
 from whyrl.explanations.world_model.fitting import training
 
 RELAY = f"{relay.__file__}:Relay"
@@ -28,8 +29,11 @@ TINY_MODEL = {
     "world_model": "dense",
     "ensemble_size": 2,
     "model_hidden": [8],
+    "calibration_episodes": 9,
 }
-TINY_MODEL_FLAGS = [f"--set={key}={json.dumps(value)}" for key, value in TINY_MODEL.items()]
+TINY_MODEL_FLAGS = ["--method=model"] + [
+    f"--set={key}={json.dumps(value)}" for key, value in TINY_MODEL.items()
+]
 
 
 @pytest.fixture(autouse=True)
@@ -46,7 +50,7 @@ def cached_settings(tmp_path_factory):
 @pytest.fixture
 def ask(cached_settings):
     def explain(**question):
-        return whyrl.explain(by_the_wind, RELAY, settings=cached_settings, progress=False, **question)
+        return explain_by_model(by_the_wind, RELAY, settings=cached_settings, progress=False, **question)
 
     return explain
 
@@ -55,7 +59,14 @@ def ask(cached_settings):
 def run_command(cached_settings):
     flags = [f"--set={key}={json.dumps(value)}" for key, value in cached_settings.items()]
     return lambda *arguments, **options: cli(
-        "explain", f"{relay.__file__}:by_the_wind", "--env", RELAY, *flags, *arguments, **options
+        "explain",
+        f"{relay.__file__}:by_the_wind",
+        "--env",
+        RELAY,
+        "--method=model",
+        *flags,
+        *arguments,
+        **options,
     )
 
 
@@ -98,7 +109,9 @@ def test_chain_is_the_true_path_with_signed_effects(ask):
 
 
 def test_chains_leave_out_correlated_variables_and_noise(cached_settings):
-    explainer = ExplainSession(by_the_wind, RELAY, settings=cached_settings, progress=False).explainer
+    explainer = ExplainSession(
+        by_the_wind, RELAY, method="model", settings=cached_settings, progress=False
+    ).explainer
 
     variables = {node.variable for step in range(0, STEPS, 4) for node in explainer.answer(step).chain.nodes}
 
@@ -134,7 +147,7 @@ def test_minimal_chain_drops_the_steps_between_direct_effects_and_direct_causes(
         settings = QUICK | {"graph": GRAPH, "steps": 600, "model_updates": 200}
         question = {"step": 3, "horizon": 3, "minimal": minimal}
         return link_effects(
-            whyrl.explain(always_open, Conveyor, **question, settings=settings, progress=False)
+            explain_by_model(always_open, Conveyor, **question, settings=settings, progress=False)
         )
 
     full, minimal = links(False), links(True)
@@ -183,7 +196,7 @@ def test_sensitivity_finds_the_policys_input_and_its_decision_boundary(ask):
 def test_environment_without_declared_variables_uses_a_learned_reward():
     settings = QUICK | {"names": "valve,level,gauge,wind"}
 
-    explanation = whyrl.explain(
+    explanation = explain_by_model(
         lambda _: -1, relay.Undeclared, step=2, why_not=0, settings=settings, progress=False
     )
 
@@ -201,7 +214,7 @@ def test_why_not_can_change_part_of_a_continuous_action():
     graph = {"valve": ["flow"], "level": ["valve", "level"], "gauge": ["level"], "reward": ["valve", "level"]}
     settings = QUICK | {"graph": graph, "steps": 1000}
     flow, horn, both = (
-        whyrl.explain(
+        explain_by_model(
             constant_policy, relay.Throttled, step=2, why_not=other, settings=settings, progress=False
         )
         for other in ("flow=0.5", {"horn": 4}, [2.0, -5.0])
@@ -213,7 +226,7 @@ def test_why_not_can_change_part_of_a_continuous_action():
     )
     assert [flow.verdict, horn.verdict, both.verdict] == ["right", "no difference", "wrong"]
     with pytest.raises(whyrl.InputError, match="flow is from 0 to 2; horn is from -5 to 5"):
-        whyrl.explain(constant_policy, relay.Throttled, step=2, why_not="3, 0", settings=settings)
+        explain_by_model(constant_policy, relay.Throttled, step=2, why_not="3, 0", settings=settings)
 
 
 def test_forecaster_tracks_a_hidden_timer_and_is_cached():
@@ -221,7 +234,7 @@ def test_forecaster_tracks_a_hidden_timer_and_is_cached():
     settings |= {"model_folder": "cache"}
 
     early, late, again = (
-        whyrl.explain(
+        explain_by_model(
             lambda _: -1,
             relay.Sealing,
             step=step,
@@ -247,7 +260,7 @@ def test_forecaster_tracks_a_hidden_timer_and_is_cached():
 def test_untrained_model_gives_no_verdict(seed):
     settings = QUICK | {"graph": GRAPH, "model_updates": 0, "model_seed": seed, "steps": 600}
 
-    explanation = whyrl.explain(
+    explanation = explain_by_model(
         lambda _: -1, Relay, step=3, why_not="open", settings=settings, progress=False
     )
 
@@ -263,7 +276,7 @@ def test_warns_of_out_of_distribution_states_and_large_model_errors():
 
     def warnings(seed):
         settings = QUICK | {"graph": GRAPH, "steps": 1000, "model_updates": 250}
-        explanation = whyrl.explain(
+        explanation = explain_by_model(
             by_the_wind, OutlierRelay, step=30, seed=seed, settings=settings, progress=False
         )
         return " ".join(explanation.data["trust"]["cautions"])
@@ -271,7 +284,7 @@ def test_warns_of_out_of_distribution_states_and_large_model_errors():
     usual, outlier = warnings(0), warnings(1)
 
     assert usual == ""
-    assert "out of the model's training distribution" in outlier
+    assert "outside the data that the model was fitted to" in outlier
     assert "prediction error for level'" in outlier
 
 
@@ -302,7 +315,7 @@ def test_default_step_is_the_most_important_one():
 
     settings = {"steps": 3000, "model_updates": 400, "world_model": "dense", "ensemble_size": 2}
 
-    explanation = whyrl.explain(weak_policy, "cartpole", verify=True, settings=settings, progress=False)
+    explanation = explain_by_model(weak_policy, "cartpole", verify=True, settings=settings, progress=False)
 
     assert explanation.step == explanation.data["moments"][0]["step"]
     assert abs(explanation.data["verified"]["return_gap"]) > 2
@@ -324,10 +337,12 @@ def test_interactive_prompt_navigates_explains_and_survives_bad_commands(run_com
 @pytest.mark.parametrize("algorithm", FOR_DISCRETE)
 def test_every_algorithm_is_explained_and_caches_its_model(algorithm):
     run = train_tiny(algorithm, "cartpole", steps=200)
-    flags = [] if algorithm == "causal-ppo" else TINY_MODEL_FLAGS
+    flags = (
+        ["--method=model", "--set=calibration_episodes=9"] if algorithm == "causal-ppo" else TINY_MODEL_FLAGS
+    )
 
     first = cli("explain", run, "--step", 1, "--why-not", 0, "--json", *flags)
-    again = cli("explain", run, "--step", 1, "--why-not", "PUSH_LEFT", "--json")
+    again = cli("explain", run, "--step", 1, "--why-not", "PUSH_LEFT", "--json", "--method=model")
 
     answer = json.loads(first.stdout)
     assert ("the run's world model" in first.stderr) == (algorithm == "causal-ppo")
@@ -341,7 +356,7 @@ def test_model_is_refitted_only_for_another_policy_or_environment():
     run = train_tiny("ppo", RELAY, frame_stack=2)
 
     def fits(*arguments, agent=run):
-        result = cli("explain", agent, "--step", 0, *arguments)
+        result = cli("explain", agent, "--step", 0, "--method=model", *arguments)
         assert result.exit_code == 0, result.stderr
         return "Fitting" in result.stderr
 
@@ -357,7 +372,7 @@ def test_model_is_refitted_only_for_another_policy_or_environment():
         False,
     ]
     (run.path / "explain-world-model.safetensors").write_bytes(b"torn")
-    assert "--refit" in cli("explain", run).stderr
+    assert "--refit" in cli("explain", run, "--method=model").stderr
     assert fits("--refit", *TINY_MODEL_FLAGS)
 
 
@@ -372,7 +387,9 @@ def test_train_explain_fits_to_a_log_and_test_explain_takes_the_reference_keys()
     Path("log.csv").write_text("\r\n".join([header, *rows]))
     graph_flag = f"--set=graph={json.dumps(GRAPH)}"
 
-    fitted = cli_json("train_explain", run, "--data", "log.csv", "--n-step", 300, graph_flag)
+    fitted = cli_json(
+        "train_explain", run, "--data", "log.csv", "--n-step", 300, graph_flag, "--set=calibration_episodes=9"
+    )
     result = cli("test-explain", run, typed="\n2\ne\nr\nh\nq\n")
 
     assert fitted["model_steps"] == pytest.approx(810, abs=20)
@@ -394,7 +411,7 @@ def test_train_explain_fits_to_a_log_and_test_explain_takes_the_reference_keys()
 def test_other_spaces_give_valid_json_and_can_be_verified(algorithm, env, settings, other):
     run = train_tiny(algorithm, env, steps=100, **settings)
 
-    explanation = whyrl.explain(
+    explanation = explain_by_model(
         run, step=0, why_not=other, verify=True, settings=TINY_MODEL | {"draws": 2}, progress=False
     )
 
@@ -417,7 +434,7 @@ def test_function_receives_and_returns_members_of_nested_spaces():
         seen.append(observations.contains(observation))
         return {"gear": [1, observation["mode"] - 5], "push": [1.0]}
 
-    explanation = whyrl.explain(
+    explanation = explain_by_model(
         policy,
         lambda: env(observations, actions),
         step=0,
@@ -431,39 +448,52 @@ def test_function_receives_and_returns_members_of_nested_spaces():
     assert (all(seen), explanation.data["sensitivity"][0]["variable"]) == (True, "mode")
 
 
-def test_functions_of_images_and_baseline_players_are_refused():
-    with pytest.raises(whyrl.InputError, match="needs variables"):
-        whyrl.explain(lambda _: 0, CueInAnImage)
+def test_a_model_of_images_and_baseline_players_are_refused():
+    with pytest.raises(whyrl.InputError, match="an observation of numbers"):
+        explain_by_model(lambda _: 0, CueInAnImage)
     with pytest.raises(whyrl.InputError, match="cannot be explained"):
         whyrl.explain("random", "cartpole")
 
 
-def test_stochastic_interval_covers_the_true_mean_90_percent_of_the_time():
+@pytest.mark.parametrize("true_std", [0.1, 1, 10])
+def test_calibrated_intervals_cover_rare_real_differences_whatever_the_models_own_std(true_std):
     rng, is_covered = np.random.default_rng(0), []
-    for _ in range(1000):
-        truth, *members = 0.5 * rng.standard_normal(6)
-        _, low, high = estimate_gap(
-            np.array(members)[:, None] + rng.standard_normal((5, 16)), is_stochastic=True
-        )
-        is_covered.append(low <= truth <= high)
+    for _ in range(500):
+        is_real = rng.random(101) < 0.3
+        errors = np.abs(rng.standard_normal(101)) * true_std * np.where(is_real, 1, 0.01)
+        calibration = Calibration.fit(errors[1:], np.full(100, 0.01), is_real[1:], gamma=1, draws=2)
+        is_covered.append(calibration.interval(0, 0.01)[1] >= abs(rng.standard_normal()) * true_std)
 
-    assert 0.86 < np.mean(is_covered) < 0.95
+    assert 0.87 < np.mean(is_covered) < 0.96
 
 
 def test_deterministic_interval_does_not_narrow_with_more_rollouts():
     few, many = (np.linspace(0, 1, count).reshape(5, -1) for count in (20, 2000))
 
-    assert estimate_gap(few, is_stochastic=False) == pytest.approx(
-        estimate_gap(many, is_stochastic=False), abs=0.02
+    assert estimate_gap(few, is_stochastic=False)[:2] == pytest.approx(
+        estimate_gap(many, is_stochastic=False)[:2], abs=0.07
     )
 
 
 def test_deterministic_gap_is_robust_to_outlying_rollouts():
     gaps = np.append(np.linspace(0.9, 1.1, 16), [-50] * 4).reshape(5, -1)
 
-    gap, low, high = estimate_gap(gaps, is_stochastic=False)
+    gap, std, _ = estimate_gap(gaps, is_stochastic=False)
 
-    assert 0.9 < low < gap < high < 1.1
+    assert (gap, std) == pytest.approx((1, 0.1), abs=0.05)
+
+
+def test_an_action_that_the_log_never_took_gets_no_verdict():
+    level = np.random.default_rng(0).uniform(0, 2, 900)
+    states, zeros = np.column_stack((0 * level, level, level, 0 * level)), 0 * level
+    np.savez("log.npz", obs=states, action=zeros - 1, next_obs=states * [0, 0.5, 1, 0])
+    settings = QUICK | {"graph": GRAPH, "data": "log.npz", "model_updates": 100}
+
+    explanation = whyrl.explain(
+        lambda _: -1, Relay, step=1, why_not="open", settings=settings, progress=False
+    )
+
+    assert (explanation.method, explanation.verdict) == ("model", "cannot tell")
 
 
 def test_verdict_follows_from_the_interval():

@@ -10,15 +10,14 @@ import numpy as np
 import pytest
 import sample_games
 from gymnasium import spaces
-from helpers import cli, cli_json, record_of, train_tiny
+from helpers import cli, cli_json, explain_by_model, record_of, train_tiny
 
-import whyrl
 from whyrl.explanations.world_model.fitting import training
 from whyrl.explanations.world_model.fitting.collection import collect_data
 from whyrl.runs.tensor_files import read_header
 
 SMALL = {"steps": 800, "model_updates": 150, "world_model": "dense", "ensemble_size": 2, "model_hidden": [8]}
-SMALL |= {"draws": 2, "gamma": 1}
+SMALL |= {"calibration_episodes": 9, "draws": 2, "gamma": 1}
 FLAGS = [f"--set={key}={json.dumps(value)}" for key, value in SMALL.items()]
 SWITCH = """
 import gymnasium, numpy as np, wages
@@ -61,7 +60,7 @@ def set_wage(monkeypatch):
 
 
 def gap_of_switching_on(agent, *flags):
-    result = cli("explain", agent, "--step", 2, "--verify", "--json", *flags)
+    result = cli("explain", agent, "--step", 2, "--verify", "--json", "--method=model", *flags)
     answer = json.loads(result.stdout)
     return answer["return_gap"] * (1 if answer["action"] else -1), "Fitting" in result.stderr, answer
 
@@ -126,7 +125,7 @@ def test_model_is_refitted_for_other_weights_with_the_same_step_count(set_wage):
 def test_model_of_format_1_is_refitted_once_with_its_own_settings(capsys):
     def fits():
         question = {"step": 0, "env_args": {"is_slippery": False}, "settings": {"model_folder": "cache"}}
-        whyrl.explain(lambda _: 1, "FrozenLake-v1", **question, progress=sys.stderr)
+        explain_by_model(lambda _: 1, "FrozenLake-v1", **question, progress=sys.stderr)
         return "Fitting" in capsys.readouterr().err
 
     # The first release wrote this file, with the settings that are expected below.
@@ -160,7 +159,7 @@ class Lock(gymnasium.Env):
 
 def test_an_edit_that_random_steps_never_reach_refits_the_model(monkeypatch):
     def verdict():
-        return whyrl.explain(opener, Lock, step=11, why_not=0, settings=SMALL, progress=False).verdict
+        return explain_by_model(opener, Lock, step=11, why_not=0, settings=SMALL, progress=False).verdict
 
     def opener(_):
         return 1
@@ -174,7 +173,7 @@ def test_an_edit_that_random_steps_never_reach_refits_the_model(monkeypatch):
 def test_model_is_refitted_when_a_function_acts_differently(set_wage, capsys):
     def fits(policy):
         settings = SMALL | {"model_folder": "cache", "model_updates": 1}
-        whyrl.explain(policy, "switch.py:Switch", step=0, settings=settings, progress=sys.stderr)
+        explain_by_model(policy, "switch.py:Switch", step=0, settings=settings, progress=sys.stderr)
         return "Fitting" in capsys.readouterr().err
 
     assert [fits(lambda x: int(x[0] > edge)) for edge in (0, 0, 0.5)] == [True, False, True]  # noqa: B023
@@ -193,7 +192,7 @@ class Unseeded(gymnasium.Env):
 
 def test_an_environment_that_ignores_its_seed_is_checked_on_new_steps(monkeypatch, capsys):
     def ask():
-        explanation = whyrl.explain(
+        explanation = explain_by_model(
             always, Unseeded, step=0, why_not=0, settings=SMALL | {"ensemble_size": 5}, progress=sys.stderr
         )
         return explanation.verdict, "Fitting" in capsys.readouterr().err
@@ -214,7 +213,7 @@ def test_outdated_log_or_graph_gives_no_verdict(set_wage):
     def ask(**settings):
         settings = SMALL | {"model_folder": "cache"} | settings
         settings = {key: value for key, value in settings.items() if value}
-        explanation = whyrl.explain(
+        explanation = explain_by_model(
             lambda _: 1, "switch.py:Switch", step=2, why_not=0, settings=settings, progress=False
         )
         return explanation.verdict

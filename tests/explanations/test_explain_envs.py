@@ -14,17 +14,25 @@ from whyrl.core.spaces.observations import ObservationLayout
 from whyrl.viz.observation_picture import ObservationPicture
 
 SMALL = {"steps": 800, "model_updates": 200, "world_model": "dense", "ensemble_size": 2, "model_hidden": [16]}
-SMALL |= {"draws": 2, "gamma": 1}
+SMALL |= {"calibration_episodes": 9, "draws": 2, "gamma": 1}
 
 
 def highest_door(observation):
     return np.flatnonzero(observation["action_mask"])[-1]
 
 
-def test_rollouts_and_alternatives_respect_a_mask_inside_the_observation():
+@pytest.mark.parametrize("method", ["simulator", "model"])
+def test_rollouts_and_alternatives_respect_a_mask_inside_the_observation(method):
     def ask(other):
         return whyrl.explain(
-            highest_door, Doors, step=1, why_not=other, verify=True, settings=SMALL, progress=False
+            highest_door,
+            Doors,
+            step=1,
+            why_not=other,
+            verify=True,
+            method=method,
+            settings=SMALL,
+            progress=False,
         )
 
     explanation = ask(0)
@@ -43,17 +51,25 @@ def test_text_observations_are_explained_without_a_world_model():
     explanation = whyrl.explain(run.path, step=0, verify=True, html="page.html")
 
     assert (abs(explanation.return_gap), list(explanation.data["saliency"])) == (1, ["order", "queue"])
-    for call in (lambda: whyrl.discover(Orders), lambda: whyrl.explain(lambda _: 0, Orders)):
-        with pytest.raises(whyrl.InputError, match="order is text"):
-            call()
+    assert abs(whyrl.explain(lambda _: 0, Orders, verify=True).return_gap) == 1
+    with pytest.raises(whyrl.InputError, match="order is text"):
+        whyrl.discover(Orders)
 
 
-@pytest.mark.parametrize("algorithm", ["alphazero", "muzero"])
-def test_single_instance_environment_is_explained(algorithm):
+@pytest.mark.parametrize(
+    ("algorithm", "method"), [("alphazero", "simulator"), ("alphazero", "model"), ("muzero", "auto")]
+)
+def test_single_instance_environment_is_explained(algorithm, method):
     run = train_tiny(algorithm, OnlyOne, steps=32)
 
     explanation = whyrl.explain(
-        run.path, step=4, verify=True, html="page.html", settings=SMALL | {"steps": 400}, progress=False
+        run.path,
+        step=4,
+        verify=True,
+        method=method,
+        html="page.html",
+        settings=SMALL | {"steps": 400},
+        progress=False,
     )
 
     assert explanation.data["verified"]["return_gap"] == (1 if explanation.action else -1)

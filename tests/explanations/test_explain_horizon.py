@@ -1,25 +1,19 @@
 """Returns cover every step that the discount leaves relevant, and real rollouts have no hindsight."""
 
-import contextlib
 import random
 
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import cli_json, train_tiny
+from helpers import cli_json, explain_by_model, train_tiny
 
 import whyrl
-from whyrl.envs.gym.checked_env import CheckedEnv
-from whyrl.evaluation.setup import EvalSetup
 from whyrl.explanations import horizons
-from whyrl.explanations.simulator.paired_rollouts import BranchResult, History, play_pairs
-from whyrl.explanations.simulator.stochasticity import is_stochastic
-from whyrl.explanations.world_model import imagination
 from whyrl.explanations.world_model.fitting import training
 
 SMALL = {"steps": 800, "model_updates": 200, "world_model": "dense", "ensemble_size": 2, "model_hidden": [8]}
-SMALL |= {"draws": 2}
+SMALL |= {"calibration_episodes": 9, "draws": 2}
 
 
 class Pension(gymnasium.Env):
@@ -51,7 +45,7 @@ class DeclaredPension(Pension):
 def why_not_join(env=DeclaredPension, *, length, step=0, **settings):
     settings = SMALL | {"model_updates": 400, "model_hidden": [16], "model_learning_rate": 0.03} | settings
     question = {"step": step, "why_not": 1, "verify": True, "env_args": {"length": length}}
-    return whyrl.explain(lambda _: 0, env, **question, settings=settings, progress=False)
+    return explain_by_model(lambda _: 0, env, **question, settings=settings, progress=False)
 
 
 @pytest.mark.parametrize(("length", "step", "gamma"), [(1500, 0, 1), (20, 0, 0.99), (None, 150, 0.9)])
@@ -67,9 +61,9 @@ def test_real_and_imagined_rollouts_run_until_the_discount_is_negligible(length,
 
 
 def test_endless_undiscounted_return_gets_no_verdict(monkeypatch):
-    for module in (horizons, imagination, training):
+    for module in (horizons, training):
         monkeypatch.setattr(module, "MAX_STEPS", 300)
-    monkeypatch.setattr(imagination, "_ENDLESS_ROLLOUT_STEPS", 50)
+    monkeypatch.setattr(horizons, "_ENDLESS_ROLLOUT_STEPS", 50)
 
     explanation = why_not_join(length=None, gamma=1)
 
@@ -143,26 +137,10 @@ class Coins(gymnasium.Env):
         return int(coin) if self.shows else 2, action * (2.0 * coin - 1), self.time == 16, False, {}
 
 
-def bets(tossed, *, shows=True):
-    """Return the reward of a bet at step 14 in each pair, the hindsight flag, and `is_stochastic`."""
-    eval_setup = EvalSetup(lambda _: 0, Coins, {"tossed": tossed, "shows": shows}, {})
-    with contextlib.closing(CheckedEnv(eval_setup.env_factory)) as env:
-        seen = [env.reset(7), *(env.step(0)[0] for _ in range(14))]
-
-        def play(noise, branch):
-            env.reset(noise.reset_seed)
-            for action in (*[0] * 14, branch):
-                noise.reseed_if_due(env)
-                reward = env.step(action)[1]
-            return BranchResult(reward, [reward])
-
-        history = History(7, [0] * 14, eval_setup.env_spaces.observations.encode_batch(seen))
-        pairs, has_hindsight = play_pairs(env, eval_setup.env_spaces, history, play, num_pairs=16)
-        return (
-            [pair[1] for pair in pairs],
-            has_hindsight,
-            is_stochastic(env, eval_setup.env_spaces, 7, [0] * 16),
-        )
+def bet(tossed, *, shows=True):
+    """Return the answer to why there is no bet at step 14."""
+    env_args = {"tossed": tossed, "shows": shows}
+    return whyrl.explain(lambda _: 0, Coins, step=14, why_not=1, env_args=env_args, settings={"seconds": 0.5})
 
 
 @pytest.mark.parametrize(
@@ -170,37 +148,23 @@ def bets(tossed, *, shows=True):
     [("now", True), ("globally", True), ("inside", True), ("a step ahead", True), ("at reset", False)],
 )
 def test_paired_rollouts_resample_the_noise_whatever_its_source(tossed, shows):
-    rewards_of_betting, has_hindsight, is_detected = bets(tossed, shows=shows)
+    answer = bet(tossed, shows=shows)
 
-    assert (len(rewards_of_betting), set(rewards_of_betting), has_hindsight, is_detected) == (
-        16,
-        {-1, 1},
-        False,
-        True,
-    )
+    assert (answer.data["is_exact"], answer.data["cannot_tell_reason"]) == (False, None)
+    assert abs(answer.return_gap) < 1  # Both sides of the coin were seen.
 
 
-def test_deterministic_environment_needs_one_pair_and_hidden_noise_is_flagged_as_hindsight():
+def test_deterministic_environment_is_exact_and_hidden_noise_is_flagged_as_hindsight():
     state = random.getstate()
 
-    assert bets("never") == ([1], False, False)
-    assert bets("at reset")[1:] == (True, True)
-    assert random.getstate() == state
+    certain, drawn_ahead = bet("never"), bet("at reset")
 
-
-def test_noise_that_only_the_alternative_meets_is_verified_over_many_pairs():
-    explanation = whyrl.explain(
-        lambda _: 0,
-        Coins,
-        step=3,
-        why_not=1,
-        verify=True,
-        settings=SMALL | {"model_updates": 1},
-        progress=False,
+    assert (certain.return_gap, certain.interval, certain.verdict) == (-1, [-1, -1], "wrong")
+    assert (drawn_ahead.verdict, "hindsight" in drawn_ahead.data["cannot_tell_reason"]) == (
+        "cannot tell",
+        True,
     )
-
-    low, high = explanation.data["verified"]["interval"]
-    assert (explanation.data["verified"]["pairs"], low < 0 < high) == (16, True)
+    assert random.getstate() == state
 
 
 def test_recurrent_agent_gets_no_verdict_from_hindsight():

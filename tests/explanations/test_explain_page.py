@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from PIL import Image
-from relay import HOSTILE, QUICK, STEPS, BadlyNamed, by_the_wind
+from relay import HOSTILE, STEPS, BadlyNamed, by_the_wind
 
 import whyrl
 
@@ -11,10 +11,8 @@ import whyrl
 def test_page_navigates_offline_and_escapes_variable_names(page):
     from playwright.sync_api import expect
 
-    graph = {HOSTILE: ["tap"], "level": [HOSTILE, "level"], "gauge": ["level"]}
-    settings = QUICK | {"graph": graph, "steps": 1000, "model_updates": 200, "draws": 2}
     explanation = whyrl.explain(
-        by_the_wind, BadlyNamed, step=7, html="page.html", picture="7.png", settings=settings, progress=False
+        by_the_wind, BadlyNamed, step=7, html="page.html", picture="7.png", progress=False
     )
     problems, address = [], Path("page.html").resolve().as_uri()
 
@@ -23,7 +21,8 @@ def test_page_navigates_offline_and_escapes_variable_names(page):
     page.on("request", lambda request: request.url == address or problems.append(request.url))
     page.goto(address)
 
-    expect(page.locator("h2")).to_have_text(explanation.data["sentences"]["decision"][0])
+    expect(page.locator("h2")).to_have_text(explanation.data["sentences"]["decision"][-1])
+    expect(page.locator(".doubt")).to_contain_text("no better than a constant")
     assert page.locator("dt").first.text_content() == HOSTILE
     assert HOSTILE in page.locator("article li").first.text_content()
     assert (page.locator("main figure svg").count(), page.locator("img").count()) == (2, 1)

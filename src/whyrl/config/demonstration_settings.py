@@ -45,6 +45,10 @@ class DemonstrationSettings(Settings):
         default=2000, ge=1, description="Environment steps after which imitation_weight has halved."
     )
 
+    def defaults_with_demonstrations(self, env_spaces: Spaces) -> dict[str, Any]:
+        """Return `WITH_DEMONSTRATIONS`, with any that depend on the spaces."""
+        return self.WITH_DEMONSTRATIONS
+
     def requirements(self, env_spaces: Spaces) -> Iterator[Requirement]:
         """Yield the inherited requirements, and those of the settings for demonstrations."""
         yield from super().requirements(env_spaces)

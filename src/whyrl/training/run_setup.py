@@ -205,7 +205,11 @@ def _with_demonstration_choice(
         requirement.keys for requirement in settings.requirements(setup.env_spaces) if not requirement.is_met
     ]
     left_out = set(user_settings).union(*unmet)
-    defaults = {key: value for key, value in settings.WITH_DEMONSTRATIONS.items() if key not in left_out}
+    defaults = {
+        key: value
+        for key, value in settings.defaults_with_demonstrations(setup.env_spaces).items()
+        if key not in left_out
+    }
     kept = tuple(choice for choice in choices if choice.settings.keys().isdisjoint(defaults))
     return (*kept, Choice(defaults, "the policy starts as a copy of the controller")) if defaults else kept
 

@@ -26,6 +26,7 @@ _MAX_ENTROPY = math.log(2)
 _MIN_ENTROPY = MIN_LOG_STD + 0.5 * math.log(math.tau * math.e)
 _ENTROPY_MARGIN = 0.05  # A squashed Gaussian only approaches either limit.
 _DEFAULT_REPLAY_BYTES = 10**9
+_MIN_DEMONSTRATION_STEPS, _DEMONSTRATION_STEPS_PER_INPUT = 2000, 250
 _MAX_TINY_INPUTS = 6  # of a critic; up to here, networks of half the width are used
 
 _Widths = Annotated[tuple[Annotated[Int, Field(ge=2, le=4096)], ...], BeforeValidator(split_commas)]
@@ -48,7 +49,8 @@ class SACSettings(DemonstrationSettings, HindsightSettings, TimeFeatureSettings,
         "initial_entropy_weight": 0.3,
         "target_entropy": -1.0,
         "imitation_weight": 10,
-        "imitation_half_life": 1000,
+        "imitation_half_life": 300,
+        "demonstration_noise": 0.4,
     }
     NAME_SUGGESTIONS: ClassVar = Settings.NAME_SUGGESTIONS | {
         "ent_coef": "entropy_weight",
@@ -112,6 +114,12 @@ class SACSettings(DemonstrationSettings, HindsightSettings, TimeFeatureSettings,
                 f"It should be between {low:.2f} and {high:.2f}"
             )
         return schedule
+
+    def defaults_with_demonstrations(self, env_spaces: Spaces) -> dict[str, Any]:
+        """Return those defaults. SAC gains more from its own steps, so few inputs get a shorter demonstration."""
+        steps = max(_MIN_DEMONSTRATION_STEPS, _DEMONSTRATION_STEPS_PER_INPUT * env_spaces.observations.size)
+        is_shorter = steps < DemonstrationSettings.model_fields["demonstration_steps"].default
+        return self.WITH_DEMONSTRATIONS | ({"demonstration_steps": steps} if is_shorter else {})
 
     def requirements(self, env_spaces: Spaces) -> Iterator[Requirement]:
         """Yield what each setting that does not always apply needs in order to have an effect."""

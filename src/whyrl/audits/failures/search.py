@@ -19,7 +19,7 @@ from whyrl.simulation.simulator import until
 # The search ends after the first of these if it has found a failure, and else after the second.
 _MIN_EPISODES, _MAX_EPISODES = 200, 5000
 _FIRST_POOL, _MAX_POOL, _MAX_POOL_ENTRIES, _POOL_TIME = 2048, 32_768, 1_000_000, 0.3
-_ROUNDS_PER_DOUBLING, _PICKS_PER_RULE, _MAX_EXTREMES = 3, 4, 16
+_STARTS_PER_EPISODE, _PICKS_PER_RULE, _MAX_EXTREMES, _MAX_COMBINED = 80, 4, 16, 4
 _ELITE_FRACTION, _MIN_ELITE, _MIN_ELITE_STD = 0.1, 4, 0.1
 _END_PROBABILITY = 0.1  # of each end of a range, where failures are likeliest
 
@@ -30,6 +30,7 @@ class Searched(NamedTuple):
     index: int  # for `AuditContext.script`
     values: dict[str, float]  # of the varied arguments
     episode: Episode
+    resets: int = 0  # the starts that had been looked at by then
 
 
 class SearchResult(NamedTuple):
@@ -53,20 +54,20 @@ def search_failures(
     for round_index in until(deadline, itertools.count()):
         if len(played) >= (_MIN_EPISODES if has_failure else _MAX_EPISODES):
             break
-        picks = pool.grow() if round_index % _ROUNDS_PER_DOUBLING == 0 else []
-        picks += pool.farthest(_PICKS_PER_RULE)
+        picks = pool.grow() if pool.size <= _STARTS_PER_EPISODE * len(played) else []
+        picks += pool.outermost(_PICKS_PER_RULE) + pool.farthest(_PICKS_PER_RULE // 2)
         if objectives := _objectives([each.episode for each in played]):
             order = np.array(rows)[np.argsort(objectives[round_index % len(objectives)], kind="stable")]
             picks += pool.most_like(order[: max(_MIN_ELITE, int(_ELITE_FRACTION * len(order)))])
-            picks += pool.neighbours(order[:_PICKS_PER_RULE])
+            picks += pool.neighbours(order[: _PICKS_PER_RULE // 2])
         else:
-            picks += pool.farthest(2 * _PICKS_PER_RULE)
+            picks += pool.farthest(_PICKS_PER_RULE)
         if not picks:
             break
         scripts = (context.script(first_index + row, to_env_args(pool.values(row))) for row in picks)
         for row, episode in zip(picks, context.play(until(deadline, scripts)), strict=False):
             rows.append(row)
-            played.append(Searched(first_index + row, pool.values(row), episode))
+            played.append(Searched(first_index + row, pool.values(row), episode, pool.resets))
             has_failure |= criteria.kind(episode) is not None
     return SearchResult(played, pool.resets)
 
@@ -95,6 +96,11 @@ class _Pool:
         num_states = len(context.vocabulary.variables) if self._looks_at_starts else 0
         self._states, self._fractions = np.empty((0, num_states)), np.empty((0, len(variations)))
         self._is_played, self._distances = np.empty(0, bool), np.empty(0)
+
+    @property
+    def size(self) -> int:
+        """The number of starts."""
+        return len(self._states)
 
     def values(self, row: int) -> dict[str, float]:
         """Return the varied arguments of a start."""
@@ -131,6 +137,14 @@ class _Pool:
         extremes = extremes[~self._is_played[extremes]]
         order = np.argsort(-np.abs(self._features[extremes]).max(1, initial=0), kind="stable")
         return [self._pick(row) for row in extremes[order[:_MAX_EXTREMES]].tolist()]
+
+    def outermost(self, count: int) -> list[int]:
+        """Pick starts that are extreme in a few features at once, each time in a random combination."""
+        picks, width = [], self._features.shape[1]
+        for _ in range(count if width > 1 else 0):
+            columns = self._rng.permutation(width)[: self._rng.integers(2, _MAX_COMBINED + 1)]
+            picks += self._best(self._features[:, columns] @ self._rng.choice((-1, 1), len(columns)), 1)
+        return picks
 
     def farthest(self, count: int) -> list[int]:
         """Pick the starts that are farthest from all that have been played."""

@@ -5,8 +5,9 @@ import itertools
 
 import numpy as np
 
+from whyrl.audits.rules.alternating import refine
 from whyrl.audits.rules.labels import Labels
-from whyrl.audits.rules.tree import Leaf, NodePath, Split, Tree, replaced, simplified
+from whyrl.audits.rules.tree import Leaf, NodePath, Split, Tree, predict, replaced, simplified
 from whyrl.simulation.regression import forward_selection, residual_sum
 from whyrl.simulation.vocabulary import Vocabulary
 from whyrl.viz.formatting import round_to_scale
@@ -15,6 +16,7 @@ MAX_DEPTH = 24
 _MAX_TERMS, _MIN_TERM_GAIN, _RIDGE = 3, 0.05, 1e-6
 _MIN_LEAF_ROWS, _SPLIT_QUANTILES = 20, np.linspace(0, 1, 14)[1:-1]
 _MAX_CATEGORIES = 256
+_REFINED_SHARE = 0.6  # A lower regret does not always earn more, so some trees stay as CART made them.
 
 
 class TreeFitter:
@@ -37,7 +39,10 @@ class TreeFitter:
         if max_leaves == 1 or not self._columns:
             return self.leaf(labels)
         grow = self._grow_formulas if self.is_continuous.any() else self._grow_choices
-        return simplified(grow(labels, max_leaves, rng))
+        tree = grow(labels, max_leaves, rng)
+        if labels.regret.shape[1] and rng.random() < _REFINED_SHARE:
+            tree = self._refined(tree, labels._replace(regret=labels.regret ** rng.choice((1.0, 2.0))))
+        return simplified(tree)
 
     def leaf(self, labels: Labels) -> Leaf:
         """Return the leaf that best imitates some labels."""
@@ -52,6 +57,14 @@ class TreeFitter:
             return Leaf(tuple(actions[counts.argmax()].tolist()), no_terms)
         constants, terms = zip(*(self._formula(labels, index) for index in range(len(no_terms))), strict=True)
         return Leaf(constants, terms)
+
+    def costs(self, tree: Tree, labels: Labels) -> np.ndarray:
+        """Return how badly a tree imitates each label: its regret, or else the distance of its action."""
+        values = predict(tree, labels.state).clip(self._low, self._high)
+        if labels.regret.shape[1]:
+            return labels.regret[np.arange(len(values)), self._actions.layout.from_env_values(values)[:, 0]]
+        errors = np.square((values - labels.values) / self.action_scale)
+        return np.where(self.is_continuous, errors, values != labels.values).sum(1)
 
     def threshold(self, column: int, value: float) -> float:
         """Return a threshold in few digits."""
@@ -75,6 +88,26 @@ class TreeFitter:
             return value
         is_real = self._actions.variables[index].kind == "real"
         return float(np.clip(value if is_real else round(value), self._low[index], self._high[index]))
+
+    def _refined(self, tree: Tree, labels: Labels) -> Tree:
+        """Return the tree with every node refitted to lower the total regret."""
+        layout = self._actions.layout
+
+        def rounded(node: Tree) -> Tree:
+            if isinstance(node, Leaf):
+                return node
+            threshold = node.threshold if node.is_category else self.threshold(node.column, node.threshold)
+            return node._replace(threshold=threshold, yes=rounded(node.yes), no=rounded(node.no))
+
+        return rounded(
+            refine(
+                tree,
+                labels.state,
+                lambda rows, values: labels.regret[rows, layout.from_env_values(values)[:, 0]],
+                lambda rows: self.leaf(labels.select(rows)),
+                self._numeric,
+            )
+        )
 
     def _formula(self, labels: Labels, index: int) -> tuple[float, tuple[tuple[int, float], ...]]:
         target = labels.values[:, index]

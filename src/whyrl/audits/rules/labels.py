@@ -30,7 +30,7 @@ class Labels(NamedTuple):
             if isinstance(policy, ActionScorer) and not (
                 actor.searches or isinstance(policy, StatefulPolicy)
             ):
-                scores = np.where(visited.legal, policy.action_scores(visited.obs), np.nan)
+                scores = np.where(visited.legal, policy.action_scores(visited.obs).astype(float), np.nan)
                 regret = np.nan_to_num(np.nanmax(scores, 1, keepdims=True) - scores)
             regret = np.where(visited.legal, regret, 0)
         return Labels(visited.state, layout.to_env_values(action), regret)

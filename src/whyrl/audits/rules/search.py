@@ -1,7 +1,7 @@
 """Looks for the smallest tree that earns what the policy earns.
 
 Trees are first distilled by DAgger, as in VIPER (Bastani et al. 2018): each is played, and the teacher labels the
-states that it reaches. The best are tuned by return, and then pruned by return (Costa et al. 2024).
+states that it reaches. The best are tuned and repaired by return, and then pruned by return (Costa et al. 2024).
 """
 
 import itertools
@@ -13,6 +13,7 @@ import numpy as np
 from whyrl.audits.context import AuditContext
 from whyrl.audits.rules.fitting import TreeFitter
 from whyrl.audits.rules.labels import Labels
+from whyrl.audits.rules.repair import Repairer
 from whyrl.audits.rules.source import RulesWriter
 from whyrl.audits.rules.tree import Split, Tree, count_leaves, nodes_with_rows, predict, replaced, simplified
 from whyrl.audits.rules.tuning import evolve
@@ -25,9 +26,10 @@ from whyrl.simulation.simulator import until
 _SIZES = (1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 48, 64, 128)
 _TOLERANCE = 0.005  # A tree is good enough if it loses this fraction of the policy's gain over random play.
 _TEACHER_ROWS, _ROWS_PER_TREE, _ROWS_PER_FIT = 4000, 300, 6000
-_FIRST_EPISODES, _FULL_EPISODES, _MAX_ROUNDS = 4, 128, 12
+_FIRST_EPISODES, _FULL_EPISODES, _MAX_ROUNDS = 4, 128, 20
 _TUNED_TREES, _FIRST_GENERATIONS, _MAX_GENERATIONS = 4, 3, 60
-_IMITATION_SHARE, _TUNING_SHARE = 0.3, 0.85  # of the time, by the end of each stage
+_SMALL_TREE, _SELECTION_SHARE, _MAX_STALLS = 8, 0.12, 2
+_IMITATION_SHARE, _TUNING_SHARE, _REPAIR_SHARE = 0.25, 0.6, 0.9  # of the time, by the end of each stage
 
 
 class TreeSearch:
@@ -51,10 +53,20 @@ class TreeSearch:
     def run(self) -> Tree:
         """Return the smallest tree that is good enough, or else the best."""
         self._imitate()
-        self._tune()
-        return self._prune(
-            self._good[-1] if self._good else self._best(self._returns, 1, self._time_at(0.9))[0]
+        can_repair = self._context.actor.can_query and not self._context.actor.searches
+        # Tuning every number at once pays in a small tree, and repairs in a large one.
+        is_small = (
+            count_leaves(max(self._returns, key=self._score)) <= _SMALL_TREE
+            or self._fitter.is_continuous.any()
         )
+        if self._good or is_small or not can_repair:
+            self._tune(self._time_at(_TUNING_SHARE if can_repair else _REPAIR_SHARE))
+        if self._good:
+            return self._prune(self._good[-1])
+        best = self._best(
+            self._returns, 1, time.monotonic() + _SELECTION_SHARE * (self._deadline - self._started)
+        )[0]
+        return self._prune(self._repair(best) if can_repair else best)
 
     def actor(self, tree: Tree) -> Actor:
         """Return the player of a tree, which runs the text of its file."""
@@ -80,7 +92,9 @@ class TreeSearch:
             if tree in self._returns:
                 continue
             traces = self._extend(tree, _FIRST_EPISODES, record=context.actor.can_query)
-            if context.actor.can_query and count_leaves(tree) > 1:
+            # The states of a hopeless tree would only distract the next ones.
+            is_promising = self._score(tree) >= np.median([self._score(each) for each in self._returns])
+            if context.actor.can_query and (is_promising or size == self._max_leaves):
                 self._labels = self._labels.concatenate(
                     Labels.of_traces(context, traces, max_rows=_ROWS_PER_TREE)
                 )
@@ -90,13 +104,12 @@ class TreeSearch:
         """Yield the size of each tree to fit. After the first round, small ones that fail are tried less often."""
         for round_index in range(_MAX_ROUNDS):
             sizes = [size for size in _SIZES if size < self._max_leaves] + [self._max_leaves]
-            for size in [sizes[-1], *sizes] if round_index == 0 else [*sizes[-4:], *sizes[-2:]]:
+            for size in [sizes[-1], *sizes] if round_index == 0 else [*sizes[-3:], sizes[-1]]:
                 if 1 <= size <= self._max_leaves:
                     yield size
 
-    def _tune(self) -> None:
+    def _tune(self, deadline: float) -> None:
         """Tune the few best trees a little and the best of them further, and again if that reaches the target."""
-        deadline = self._time_at(_TUNING_SHARE)
         while time.monotonic() < deadline:
             num_good, small = (
                 len(self._good),
@@ -125,6 +138,21 @@ class TreeSearch:
             if len(self._good) == num_good:
                 return
 
+    def _repair(self, tree: Tree) -> Tree:
+        def play(tree: Tree, indices: Sequence[int]) -> list[Trace]:
+            return self._play(tree, [self._first_seed + index for index in indices], record=True)
+
+        # Each round has new episodes, and so new failures to learn from.
+        deadline, count, stalls = self._time_at(_REPAIR_SHARE), 3 * self._full_episodes // 2, 0
+        for first in until(deadline, itertools.count(_FULL_EPISODES, count)):
+            repaired = Repairer(
+                self._context, self._fitter, tree, play, episodes=range(first, first + count)
+            ).improve(deadline)
+            tree, stalls = repaired, (stalls + 1) * (repaired == tree)
+            if stalls == _MAX_STALLS or self._check(tree):
+                break
+        return tree
+
     def _prune(self, tree: Tree) -> Tree:
         """Replace one test after another by one of its branches, wherever that costs no return."""
         self._extend(tree, self._full_episodes)
@@ -133,7 +161,7 @@ class TreeSearch:
         while time.monotonic() < self._deadline:
             options = [(node, pruned) for node, pruned in self._prunings(tree) if node not in rejected]
             for node, pruned in until(self._deadline, options, minimum=0):
-                if self._matches(pruned, floor):
+                if self._matches(pruned, floor, is_strict=not self._good):
                     tree = pruned
                     break
                 rejected.add(node)
@@ -167,15 +195,19 @@ class TreeSearch:
             return True
         return False
 
-    def _matches(self, tree: Tree, reference: np.ndarray) -> bool:
-        """Return whether a tree earns the `reference` returns, playing more episodes only while it may."""
+    def _matches(self, tree: Tree, reference: np.ndarray, *, is_strict: bool = False) -> bool:
+        """Return whether a tree earns the `reference` returns, playing more episodes only while it may.
+
+        If `is_strict`, it must do so by a standard error, since of many trees some will be lucky.
+        """
         count = _FIRST_EPISODES
         while True:
             self._extend(tree, count)
             losses = reference[: len(self._returns[tree])] - self._returns[tree]
+            error = losses.std() / np.sqrt(len(losses))
             if len(losses) >= self._full_episodes:
-                return bool(losses.mean() <= self._margin)
-            if losses.mean() - losses.std() / np.sqrt(len(losses)) > self._margin:
+                return bool(losses.mean() + is_strict * error <= self._margin)
+            if losses.mean() - error > self._margin:
                 return False
             count = 2 * len(losses)
 

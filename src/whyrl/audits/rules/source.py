@@ -145,6 +145,8 @@ class RulesWriter:
 
 def _formula(constant: float, terms: tuple[tuple[int, float], ...], names: list[str]) -> str:
     parts = [f"{'-' if factor < 0 else '+'} {abs(factor):.12g} * {names[column]}" for column, factor in terms]
+    if constant == 0:
+        return " ".join(parts).removeprefix("+ ")
     return " ".join([f"{constant:.12g}", *parts])
 
 

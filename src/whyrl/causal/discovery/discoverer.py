@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from whyrl.causal.discovery.ci_tests.fcit import fcit_test, import_tree_regressor
+from whyrl.causal.discovery.ci_tests.fcit import fcit_test
 from whyrl.causal.discovery.ci_tests.masked import masked_test
 from whyrl.causal.discovery.ci_tests.residual import residual_test
 from whyrl.causal.graph import EdgeEvidence, graph_to_edges, parse_edges
@@ -32,8 +32,6 @@ class Discoverer:
         if settings.world_model == "mlp" and self._forbidden.any():
             raise InputError("world_model=mlp has no graph, so it cannot forbid an edge.")
         self._user_edges = None if settings.graph is None else graph_to_edges(schema, settings.graph)
-        if settings.discovers and settings.discovery_test == "fcit":
-            import_tree_regressor()  # A missing extra is reported before any data is collected.
 
     @property
     def min_rows(self) -> int:

@@ -24,7 +24,7 @@ def describe_comparison(decision: Decision, comparison: Comparison) -> list[str]
     reasons = [comparison.cannot_tell_reason] if comparison.cannot_tell_reason else []
     if gap is None or comparison.interval is None:
         return [cannot_tell, *reasons]
-    average = "" if comparison.is_exact else " on average"
+    average = "" if comparison.num_pairs and comparison.interval[0] == comparison.interval[1] else " on average"
     amount = f"{format_value(abs(gap), unit)} {'more' if gap > 0 else 'less'}" if gap else "the same"
     verdict = {
         Verdict.RIGHT: f"{chosen} is the better choice: it earns {amount} than {alternative}{average}.",
@@ -76,6 +76,8 @@ def _describe_certainty(comparison: Comparison, gap: float, interval: tuple[floa
     if comparison.num_pairs:
         source = f"{format_count(comparison.num_pairs, 'pair')} of runs in the simulator"
     low, high = interval
+    if comparison.num_pairs and low == high:
+        return f"The difference was {format_value(gap, unit)} in all of {source}."
     if comparison.verdict is Verdict.WRONG:
         claim = f"it loses between {format_number(-high)} and {format_value(-low, unit)}"
     else:

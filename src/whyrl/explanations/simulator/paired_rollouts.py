@@ -122,7 +122,7 @@ def play_pairs(
             extend_to(min(_MAX_IDENTICAL_PAIRS, effort.max_pairs, effort.min_steps // 3 * 2 // cost()))
             is_exact = all(trace.equals(traces[index % 2]) for index, trace in enumerate(traces))
         is_exact |= is_declared_exact
-        count = MIN_PAIRS
+        count = max(MIN_PAIRS, effort.min_pairs)
         while not is_exact and len(traces) // 2 < effort.max_pairs:
             extend_to(min(count, effort.max_pairs))
             low, high = _interval(_returns(traces, context.gamma), _STOPPING_TAIL)

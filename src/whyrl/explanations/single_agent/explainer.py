@@ -85,7 +85,7 @@ class SingleAgentExplainer:
         """Return the causal chain at `step`, and for a why-not the comparison of rollouts."""
         step = require_step(step, self.episode_length)
         requested = None if why_not is None else self.context.parse_action(step, why_not)
-        answer, traced = self._answer_why(step, requested, 1.0)
+        answer, traced = self.answer_why(step, requested, 1.0)
         alternative = traced if requested is None else requested
         if alternative is None or (requested is None and not verify):
             return answer
@@ -110,7 +110,7 @@ class SingleAgentExplainer:
         for start in range(0, len(steps), _STEPS_PER_BATCH):
             batch = steps[start : start + _STEPS_PER_BATCH]
             whys = [
-                self._answer_why(step, self.context.parse_if_legal(step, why_not), time_share)
+                self.answer_why(step, self.context.parse_if_legal(step, why_not), time_share)
                 for step in batch
             ]
             questions = [(answer.decision.step, other) for answer, other in whys if other is not None]
@@ -131,7 +131,7 @@ class SingleAgentExplainer:
         self._importance = None
         self.source.begin(self.episode)
 
-    def _answer_why(
+    def answer_why(
         self, step: int, requested: np.ndarray | None, time_share: float
     ) -> tuple[SingleAgentAnswer, np.ndarray | None]:
         """Return the answer without a why-not, and the alternative action that its chain contrasts with."""

@@ -17,7 +17,7 @@ from whyrl.simulation.branches import Branches
 from whyrl.simulation.simulator import until
 from whyrl.viz.progress import ProgressDisplay
 
-_MAX_SECONDS = 180.0
+_MAX_SECONDS, _STEPS_PER_QUESTION, _MAX_PAIRS = 180.0, 4000, 96
 _MAX_EPISODE_SECONDS = 0.25  # If an episode takes longer, there is no time for pairs of rollouts.
 
 
@@ -53,7 +53,8 @@ def calibrate(context: ModelContext, fitted: FittedModel, display: ProgressDispl
         rollouts = imagine_pairs(context, fitted, episode, [(step, alternative)])
         estimate, rollouts = estimate_from_rollouts(rollouts, is_stochastic=fitted.is_stochastic)
         if branches and branches.can_branch:
-            effort = Effort(math.inf, min_steps=0, max_pairs=MIN_PAIRS)
+            num_pairs = int(np.clip(_STEPS_PER_QUESTION / (2 * trace.length), MIN_PAIRS, _MAX_PAIRS))
+            effort = Effort(math.inf, min_steps=0, min_pairs=num_pairs, max_pairs=num_pairs)
             gap = play_pairs(
                 real, step, real.raw_action(alternative), effort, other_episode=branches
             ).gaps.mean()

@@ -3,24 +3,16 @@
 Two regression trees predict one end of an edge, with and without the other end, on the same random splits.
 """
 
-from typing import Any
-
 import numpy as np
 
 from whyrl.causal.encoding import InputEncoder
 from whyrl.causal.graph import EdgeEvidence
 from whyrl.causal.transitions import Schema, Transitions
-from whyrl.core.errors import import_extra
 
 _MIN_SAMPLES_SPLIT_GRID = (2, 8, 64, 512, 0.01, 0.2, 0.4)
 _TUNING_SPLITS = 3
 _TEST_SPLITS = 8
 _HELD_OUT_FRACTION = 0.1
-
-
-def import_tree_regressor() -> Any:
-    """Return scikit-learn's DecisionTreeRegressor, or raise an error that names the extra to install."""
-    return import_extra("sklearn.tree", extra="fcit", purpose="discovery_test=fcit").DecisionTreeRegressor
 
 
 def fcit_test(
@@ -52,7 +44,8 @@ def error_ratios(x: np.ndarray, y: np.ndarray, z: np.ndarray, rng: np.random.Gen
     if x.shape[1] < y.shape[1]:
         x, y = y, x
     y = (y - y.mean(0)) / np.maximum(y.std(0), 1e-12)
-    regressor = import_tree_regressor()
+    from sklearn.tree import DecisionTreeRegressor
+
     num_held_out = max(1, round(_HELD_OUT_FRACTION * len(y)))
     permutations = [rng.permutation(len(y)) for _ in range(_TUNING_SPLITS + _TEST_SPLITS)]
     tuning_splits, test_splits = permutations[:_TUNING_SPLITS], permutations[_TUNING_SPLITS:]
@@ -63,7 +56,7 @@ def error_ratios(x: np.ndarray, y: np.ndarray, z: np.ndarray, rng: np.random.Gen
         errors = []
         for permutation in splits:
             test, train = permutation[:num_held_out], permutation[num_held_out:]
-            tree = regressor(min_samples_split=min_samples_split, random_state=0).fit(
+            tree = DecisionTreeRegressor(min_samples_split=min_samples_split, random_state=0).fit(
                 features[train], y[train]
             )
             errors.append(np.square(tree.predict(features[test]).reshape(num_held_out, -1) - y[test]).mean())
