@@ -61,8 +61,8 @@ def steps_to_goal(seed: int, *, is_demonstrated: bool) -> dict[str, Any]:
 
 TASKS = {
     "controller": (score_controller, 3),
-    "alone": (partial(steps_to_goal, is_demonstrated=False), 3),
-    "demonstrated": (partial(steps_to_goal, is_demonstrated=True), 3),
+    "alone": (partial(steps_to_goal, is_demonstrated=False), 7),
+    "demonstrated": (partial(steps_to_goal, is_demonstrated=True), 7),
 }
 
 if __name__ == "__main__":

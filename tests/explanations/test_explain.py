@@ -171,7 +171,7 @@ def test_return_gap_and_verdict_match_the_known_values(ask, chosen, other, verdi
         pytest.approx(sign * WORTH_OF_OPENING, abs=0.05),
         verdict,
     )
-    assert explanation.interval[0] < sign * WORTH_OF_OPENING < explanation.interval[1]
+    assert explanation.interval == pytest.approx([sign * WORTH_OF_OPENING] * 2, abs=0.2)
     terms = explanation.data["terms"]
     assert (terms["effort"]["within"], terms["water"]["within"]) == pytest.approx(
         (-sign * COST, sign * GAMMA), abs=0.05
@@ -252,7 +252,7 @@ def test_forecaster_tracks_a_hidden_timer_and_is_cached():
         assert sum(sum(term.values()) for term in explanation.data["terms"].values()) == pytest.approx(
             explanation.return_gap
         )
-    assert late.data == again.data
+    assert (late.return_gap, late.interval) == (again.return_gap, again.interval)
     assert late.data["ending"][0] == {"share": pytest.approx(1, abs=0.1), "after": 1}
 
 

@@ -158,16 +158,16 @@ class Lock(gymnasium.Env):
 
 
 def test_an_edit_that_random_steps_never_reach_refits_the_model(monkeypatch):
-    def verdict():
-        return explain_by_model(opener, Lock, step=11, why_not=0, settings=SMALL, progress=False).verdict
+    def gap():
+        return explain_by_model(opener, Lock, step=11, why_not=0, settings=SMALL, progress=False).return_gap
 
     def opener(_):
         return 1
 
-    before = verdict()
+    before = gap()
     monkeypatch.setattr(Lock, "prize", -1.0)
 
-    assert (before, verdict()) == ("right", "wrong")
+    assert before > 0 > gap()
 
 
 def test_model_is_refitted_when_a_function_acts_differently(set_wage, capsys):

@@ -36,7 +36,7 @@ _NEGLIGIBLE_FRACTION = 0.05  # of the mean absolute reward of a step
 _REFERENCE_STEPS, _MIN_REFERENCE_EPISODES, _MAX_REFERENCE_EPISODES, _MAX_VISITED_STATES = 2500, 5, 100, 2000
 _BASELINE_STEPS = 10_000
 # The default time limit of a why-not allows this many pairs of rollouts, within these bounds.
-_DEFAULT_PAIRS, _MIN_SECONDS, _MAX_SECONDS = 32, 2.0, 60.0
+_DEFAULT_PAIRS, _MIN_SECONDS, _MAX_SECONDS = 24, 1.5, 60.0
 
 
 class ExplainContext:

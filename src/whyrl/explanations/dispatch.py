@@ -57,6 +57,10 @@ def make_explainer(request: ExplainRequest) -> Explainer:
             f"{request.eval_setup.settings.env} has one player, so it takes no moves. Choose a seed instead."
         )
     question = request.question
+    if kind is not TaskKind.SINGLE_AGENT and question.method == "model":
+        raise InputError(
+            f"A {kind.value} is explained without a world model, so there is none to fit or to ask."
+        )
     if kind is not TaskKind.SINGLE_AGENT and (question.observation is not None or question.method != "auto"):
         raise InputError(f"--observation and --method are for a single agent, and this is a {kind.value}.")
     return _EXPLAINERS[kind](request)
@@ -101,10 +105,12 @@ def _single_agent_explainer(request: ExplainRequest) -> Explainer:
 def _needs_model(request: ExplainRequest, context: ExplainContext) -> bool:
     """Return whether a world model answers: if it is asked for, or if the simulator cannot."""
     question, can_branch = request.question, context.branches.can_branch
-    asks_for_a_fit = question.refit or request.settings.data is not None
+    asks_for_a_fit = question.refit or bool(request.settings.data or request.settings.model_folder)
     if question.method == "simulator":
         if asks_for_a_fit:
-            raise InputError("--data and --refit are for a world model, so leave out --method simulator.")
+            raise InputError(
+                "--data, --refit and model_folder are for a world model, so leave out --method simulator."
+            )
         if not can_branch:
             raise InputError(f"{CANNOT_BRANCH} Or give --method model.")
         return False

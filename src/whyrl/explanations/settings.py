@@ -53,6 +53,12 @@ class FitSettings(CausalSettings):
         description="Environment steps to collect for a forecaster, a second model for abrupt events. "
         "Unset: 16 times steps if the environment is stochastic and has such events, else none.",
     )
+    calibration_episodes: Int = Field(
+        default=60,
+        ge=9,
+        le=10_000,
+        description="Held-out episodes that set the width of the model's intervals.",
+    )
     model_seed: Int = Field(default=0, ge=0, lt=2**63, description="The seed of data collection and the fit.")
 
 
@@ -61,13 +67,7 @@ class ExplainSettings(FitSettings):
 
     seconds: Annotated[Float, Field(gt=0, le=10**6)] | None = Field(
         default=None,
-        description="Time limit for the real rollouts of one why-not. Unset: 2, or up to 60 if steps are slow.",
-    )
-    calibration_episodes: Int = Field(
-        default=60,
-        ge=9,
-        le=10_000,
-        description="Held-out episodes that set the width of the model's intervals.",
+        description="Time limit for the real rollouts of one why-not. Unset: 1.5, or up to 60 if steps are slow.",
     )
     model_folder: str | None = Field(
         default=None, description="The folder in which the world model is cached. Unset: beside the agent."

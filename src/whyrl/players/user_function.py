@@ -55,7 +55,7 @@ def with_arrays(action: Any, space: Any) -> Any:
     if isinstance(space, spaces.Tuple):
         return tuple(map(with_arrays, action, space))
     if isinstance(action, list) and not isinstance(space, spaces.Discrete):
-        return np.array(action, float if space.dtype.kind == "f" else space.dtype)
+        return np.array(action, space.dtype)
     return action
 
 

@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
+from gymnasium import spaces
 
 from whyrl.config.files import merge
 from whyrl.core.errors import InputError, RunError, short_repr
@@ -23,7 +24,7 @@ from whyrl.simulation.episodes import EnvCopy, Script, Trace
 
 _Item = TypeVar("_Item")
 _Episode = Generator[Observed, Any, Trace | None]  # It yields what the player sees, and is sent the action.
-_MAX_ENVS = 16
+_MAX_ENVS, _MAX_KNOWN_MASKS = 16, 4096
 # Only so many episodes run at once as take this long, so that a time limit is not overshot by much.
 _BATCH_SECONDS = 0.3
 _NO_OBS = np.empty(0)
@@ -44,6 +45,10 @@ class Simulator:
         self._env_factory = env_factory = eval_setup.env_factory
         self._layout, self._actions = eval_setup.env_spaces.observations, eval_setup.env_spaces.actions
         self._all_legal = self._actions.encode_mask(None)
+        space = self._actions.space
+        is_one_choice = isinstance(space, spaces.Discrete) and not self._actions.num_continuous
+        self._first_choice = int(space.start) if is_one_choice else None
+        self._known_masks: dict[bytes | None, tuple[np.ndarray, bool]] = {}
         self.step_keys: list[str] = []
         self.final_keys: list[str] = []
         self.max_envs = 1 if self._layout.images else min(_MAX_ENVS, env_factory.max_envs or _MAX_ENVS)
@@ -241,14 +246,23 @@ class Simulator:
         return frame
 
     def _legal(self, env: CheckedEnv, *, done: bool) -> np.ndarray:
-        legal = self._actions.encode_mask(env.mask)
-        if not done and not self._actions.has_legal_action(legal):
+        # Encoding a mask takes longer than a quick step does, and most masks recur.
+        is_flat = type(env.mask) is np.ndarray or (
+            type(env.mask) is list and np.isscalar(next(iter(env.mask), None))
+        )
+        key = np.asarray(env.mask, float).tobytes() if is_flat and self._first_choice is not None else None
+        if (known := self._known_masks.get(key)) is None:
+            legal = self._actions.encode_mask(env.mask)
+            known = legal, self._actions.has_legal_action(legal)
+            if key is not None and len(self._known_masks) < _MAX_KNOWN_MASKS:
+                self._known_masks[key] = known
+        if not (done or known[1]):
             raise RunError(NO_LEGAL_ACTION)
-        return legal
+        return known[0]
 
     def _is_legal(self, action: Any, legal: np.ndarray) -> bool:
-        if legal.all():
-            return True
+        if type(action) is int and self._first_choice is not None:
+            return bool(legal[action - self._first_choice])
         rows = self._actions.from_env_values(self._actions.flatten(action)[None])
         return bool(self._actions.is_legal(rows, legal[None])[0])
 

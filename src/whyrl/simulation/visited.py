@@ -70,12 +70,12 @@ class NoveltyDetector:
         """Return the Euclidean distance of `row` from each known row."""
         return np.linalg.norm(self.differences(self.known, row), axis=1)
 
-    def novelty(self, row: np.ndarray, among: np.ndarray | None = None) -> tuple[int, float] | None:
-        """Return None if `row` is like a known one, of those that the mask `among` picks.
+    def novelty(self, row: np.ndarray) -> tuple[int, float] | None:
+        """Return None if `row` is like a known one.
 
         Otherwise return its most unusual variable, and that variable's value in the nearest known row.
         """
-        distances = self.distances(row) if among is None else np.where(among, self.distances(row), np.inf)
+        distances = self.distances(row)
         nearest = self.known[distances.argmin()]
         if distances.min() <= self._max_distance:
             return None

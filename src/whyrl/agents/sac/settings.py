@@ -48,8 +48,9 @@ class SACSettings(DemonstrationSettings, HindsightSettings, TimeFeatureSettings,
         "updates_per_step": 1,
         "initial_entropy_weight": 0.3,
         "target_entropy": -1.0,
-        "imitation_weight": 10,
-        "imitation_half_life": 300,
+        "n_step": 5,
+        "imitation_weight": 2,
+        "imitation_half_life": 500,
         "demonstration_noise": 0.4,
     }
     NAME_SUGGESTIONS: ClassVar = Settings.NAME_SUGGESTIONS | {

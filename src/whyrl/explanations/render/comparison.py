@@ -24,7 +24,9 @@ def describe_comparison(decision: Decision, comparison: Comparison) -> list[str]
     reasons = [comparison.cannot_tell_reason] if comparison.cannot_tell_reason else []
     if gap is None or comparison.interval is None:
         return [cannot_tell, *reasons]
-    average = "" if comparison.num_pairs and comparison.interval[0] == comparison.interval[1] else " on average"
+    average = (
+        "" if comparison.num_pairs and comparison.interval[0] == comparison.interval[1] else " on average"
+    )
     amount = f"{format_value(abs(gap), unit)} {'more' if gap > 0 else 'less'}" if gap else "the same"
     verdict = {
         Verdict.RIGHT: f"{chosen} is the better choice: it earns {amount} than {alternative}{average}.",

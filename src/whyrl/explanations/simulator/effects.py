@@ -22,11 +22,11 @@ from whyrl.simulation.episodes import Script
 from whyrl.simulation.regression import best_addition, forward_selection, residual_sum
 from whyrl.simulation.simulator import until
 
-_NOISE_SAMPLES, _TESTED_SAMPLES = 12, 3
+_NOISE_SAMPLES, _TESTED_SAMPLES = 8, 3
 _STANDARD_ERRORS = 2.5  # A smaller mean difference could be noise.
 _MAX_TESTED_PARENTS = 12
 _MAX_MISMATCH = 0.5  # Parents explain a child if their effects come this near to its real change.
-_RANDOMIZED_ROLLOUTS, _RANDOMIZED_STEPS = 40, 4
+_RANDOMIZED_ROLLOUTS, _RANDOMIZED_STEPS = 32, 4
 _MIN_ROWS, _MAX_TERMS, _MIN_GAIN, _MIN_F_STATISTIC = 8, 6, 0.1, 10.0
 
 

@@ -6,6 +6,7 @@ one step ahead. Both are resampled by rejection: other seeds are tried, and kept
 """
 
 import itertools
+import math
 import time
 from collections.abc import Iterator
 from functools import cached_property
@@ -22,7 +23,7 @@ from whyrl.simulation.simulator import Simulator, until
 
 # Whole-number observations repeat by chance, so it is worth more resets to see one again.
 _RESETS, _RESETS_FOR_INTEGERS = 16, 2000
-_COMPARED_STARTS = 8
+_COMPARED_STARTS, _ENOUGH_TRIALS = 8, 8
 _MIN_ACCEPTED, _MAX_ATTEMPTS, _STEP_AHEAD_ATTEMPTS = 3, 48, 6
 
 
@@ -42,6 +43,7 @@ class HiddenNoise:
         self._episode, self._actor = branches.episode, random_actor(simulator)
         self._untried_seeds = itertools.count(self._episode.script.seed + 1)
         self._seeds: list[int] = []  # Their episodes begin with the same observation.
+        self._times_nothing_was_kept = 0.0  # of the noise of a step, for a later one
 
     def pasts(self, step: int) -> Pasts:
         """Return samples of the noise before `step`, which all reproduce what the agent observed."""
@@ -112,14 +114,21 @@ class HiddenNoise:
 
     def _draws_a_step_ahead(self, replay: Script) -> bool:
         """Return whether other noise in the last step can show the same, but leave another state behind."""
+        original = None
         for script in until(
             self._deadline(), itertools.islice(_reseeded_before(replay), _STEP_AHEAD_ATTEMPTS)
         ):
+            if self._times_nothing_was_kept >= _ENOUGH_TRIALS:
+                break
             for trace in self._simulator.play([script._replace(watches_noise=True)], actor=self._actor):
                 if not trace.used_noise:
                     return False
-                if state_digest(self._simulator.instance().env) != self._digest(replay):
+                digest = state_digest(self._simulator.instance().env)
+                original = original or self._digest(replay)
+                if digest != original:
+                    self._times_nothing_was_kept = -math.inf
                     return True
+                self._times_nothing_was_kept += 1
         return False
 
     def _accepted(self, scripts: Iterator[Script]) -> Iterator[Script]:

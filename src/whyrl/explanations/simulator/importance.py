@@ -8,7 +8,7 @@ from whyrl.explanations.context import ExplainContext
 from whyrl.explanations.simulator.paired_rollouts import MIN_PAIRS, Effort, play_pairs
 from whyrl.simulation.simulator import until
 
-_STEP_BUDGET, _THOROUGH_FACTOR, _ROLLOUT_OVERHEAD_STEPS = 24_000, 10, 30
+_STEP_BUDGET, _THOROUGH_FACTOR, _ROLLOUT_OVERHEAD_STEPS = 12_000, 15, 30
 _MAX_ALTERNATIVES, _MIN_TRIED, _MIN_MEASURED = 4, 8, 2
 _LAST_STEPS = (1, 2, 3, 5, 8, 13, 21)
 
@@ -40,10 +40,11 @@ def estimate_importance(context: ExplainContext, *, is_thorough: bool) -> tuple[
         gaps.append(abs(actual.discounted_return(context.gamma) - rollout.discounted_return(context.gamma)))
     importance, examined = np.zeros(trace.length), tried[: len(gaps)]
     if context.is_stochastic:
+        num_pairs = MIN_PAIRS if num_rollouts >= 4 * MIN_PAIRS else MIN_PAIRS // 2
         largest = np.argsort(-np.array(gaps), kind="stable")[
-            : max(_MIN_MEASURED, num_rollouts // (2 * MIN_PAIRS))
+            : max(_MIN_MEASURED, num_rollouts // (2 * num_pairs))
         ]
-        effort = Effort(context.seconds, min_steps=0, max_pairs=MIN_PAIRS)
+        effort = Effort(context.seconds, min_steps=0, max_pairs=num_pairs)
         examined, gaps = [], []
         for step, action in until(context.deadline(factor * share), [tried[index] for index in largest]):
             samples = play_pairs(context, step, action, effort).gaps

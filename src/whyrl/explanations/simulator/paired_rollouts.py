@@ -26,9 +26,10 @@ _TAIL = 0.05  # on each side of the 90% interval
 # the one that is reported, so that the ten looks add at most 1% to its error rate.
 _STOPPING_TAIL = 0.0005
 _ROLLOUT_OVERHEAD_STEPS = 20  # Starting a rollout takes about as long as so many quick steps.
-_MAX_IDENTICAL_PAIRS = 32
+_MAX_IDENTICAL_PAIRS, _IDENTICAL_STEPS = 32, 5000
 # Where the two branches draw different amounts of noise, each reseeding brings them into step again.
 _RESEEDED_STEPS = (*range(6), *(2**power for power in range(3, 11)))
+_LATE_SHARE = 0.75  # With less of the time left than this, a clear answer no longer waits for `min_steps`.
 _ROUNDING_ERROR = 1e-9
 _AGREEMENT = 1e-3  # Gaps that vary by this fraction of the returns differ only by rounding.
 
@@ -119,7 +120,13 @@ def play_pairs(
         if (
             is_exact and not is_declared_exact
         ):  # A generator that whyrl does not know of shows as differences.
-            extend_to(min(_MAX_IDENTICAL_PAIRS, effort.max_pairs, effort.min_steps // 3 * 2 // cost()))
+            extend_to(
+                min(
+                    _MAX_IDENTICAL_PAIRS,
+                    effort.max_pairs,
+                    min(effort.min_steps, _IDENTICAL_STEPS) * 2 // cost(),
+                )
+            )
             is_exact = all(trace.equals(traces[index % 2]) for index, trace in enumerate(traces))
         is_exact |= is_declared_exact
         count = max(MIN_PAIRS, effort.min_pairs)
@@ -129,7 +136,11 @@ def play_pairs(
             is_clear = (
                 Verdict.from_interval(low, high, negligible=context.negligible_gap) is not Verdict.CANNOT_TELL
             )
-            if (is_clear and cost() >= effort.min_steps) or time.monotonic() > deadline:
+            seconds_left = deadline - time.monotonic()
+            is_enough = cost() >= effort.min_steps or (
+                count > MIN_PAIRS and seconds_left < _LATE_SHARE * effort.seconds
+            )
+            if (is_clear and is_enough) or seconds_left < 0:
                 break
             count *= 2
 

@@ -1,6 +1,7 @@
 """Measures a world model's errors in the gap, on episodes that it was not fitted to."""
 
 import math
+import sys
 import time
 
 import numpy as np
@@ -54,7 +55,7 @@ def calibrate(context: ModelContext, fitted: FittedModel, display: ProgressDispl
         estimate, rollouts = estimate_from_rollouts(rollouts, is_stochastic=fitted.is_stochastic)
         if branches and branches.can_branch:
             num_pairs = int(np.clip(_STEPS_PER_QUESTION / (2 * trace.length), MIN_PAIRS, _MAX_PAIRS))
-            effort = Effort(math.inf, min_steps=0, min_pairs=num_pairs, max_pairs=num_pairs)
+            effort = Effort(real.seconds / 4, min_steps=sys.maxsize, min_pairs=MIN_PAIRS, max_pairs=num_pairs)
             gap = play_pairs(
                 real, step, real.raw_action(alternative), effort, other_episode=branches
             ).gaps.mean()

@@ -28,7 +28,7 @@ def estimate_gap(gaps: np.ndarray, *, is_stochastic: bool) -> GapEstimate:
     if is_stochastic:
         variance = gaps.var(1, ddof=1).mean() / gaps.size + gaps.mean(1).var()
         return GapEstimate(float(gaps.mean()), float(np.sqrt(variance)), np.ones(gaps.shape, bool))
-    low, high = np.quantile(gaps, 0.25, method="lower"), np.quantile(gaps, 0.75, method="higher")
+    low, high = np.quantile(gaps, (0.25, 0.75), method="nearest")
     is_counted = (low <= gaps) & (gaps <= high)
     return GapEstimate(float(gaps[is_counted].mean()), float(high - low) / _IQR_IN_STDS, is_counted)
 

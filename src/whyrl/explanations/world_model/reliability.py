@@ -21,6 +21,7 @@ class DataSupport:
         known, block = fitted.known_inputs[:, :-1], fitted.known_inputs[:, -1]
         self._states = NoveltyDetector(context.schema.state, known[:, : self._num_states], block)
         self._inputs = NoveltyDetector(context.schema.inputs, known, block)
+        self._block, self._by_choice = block, dict[tuple[int, float], NoveltyDetector | None]()
         self._is_choice = np.array([variable.num_classes > 0 for variable in context.schema.action])
 
     def novel_state(self, state: np.ndarray) -> str | None:
@@ -38,16 +39,26 @@ class DataSupport:
 
     def novel_action(self, state: np.ndarray, action: np.ndarray) -> str | None:
         """Return a sentence if the data has no such action in any state like this one, else None."""
-        values, known = self._context.actions.values(action), self._inputs.known[:, self._num_states :]
+        values = self._context.actions.values(action)
         # Each choice of a many-part action must have been seen, though not all of them together.
-        choices = [known[:, column] == values[column] for column in np.flatnonzero(self._is_choice)]
-        inputs = np.concatenate((state, values))
-        if any(self._states.novelty(state, among) for among in choices) or (
-            not self._is_choice.any() and self._inputs.novelty(inputs)
-        ):
+        detectors = [
+            self._states_with(column, values[column]) for column in np.flatnonzero(self._is_choice).tolist()
+        ]
+        is_novel = any(detector is None or detector.novelty(state) for detector in detectors)
+        if is_novel or (not self._is_choice.all() and self._inputs.novelty(np.concatenate((state, values)))):
             name = quote_action(self._context.actions.name(action))
             return f"The data that the model was fitted to has nothing like {name} in a state like this one."
         return None
+
+    def _states_with(self, column: int, value: float) -> NoveltyDetector | None:
+        """Return the detector for the states in which a choice had this value, or None if it never had."""
+        if (column, value) not in self._by_choice:
+            rows = self._inputs.known[:, self._num_states + column] == value
+            states, block = self._states.known[rows], self._block[rows]
+            self._by_choice[column, value] = (
+                NoveltyDetector(self._context.schema.state, states, block) if rows.any() else None
+            )
+        return self._by_choice[column, value]
 
 
 def episode_warnings(context: ModelContext, fitted: FittedModel, episode: Episode) -> list[str]:

@@ -50,6 +50,7 @@ _HEADER_FIELDS = (
     "episode_steps_covered",
 )
 _ENV_SPECIFIC_SETTINGS = ("data", "graph")  # They describe the environment, and expire when it changes.
+_CALIBRATION = "calibration_episodes"  # It changes nothing of the model itself.
 _MAX_HASHED_LOG_BYTES = 2**27
 _COLLECTION_SECONDS, _MIN_STEPS = 180.0, 2000
 
@@ -101,9 +102,8 @@ class ModelCache:
             self._log_checksum = _file_checksum(self.context.settings.data)  # The log may have grown.
 
         # A run's own world model can be used only with the run's own settings and environment.
-        has_default_settings = self._fit_settings() == FitSettings(
-            **_settings_for_speed(real), **agent_settings
-        ).model_dump(mode="json")
+        defaults = FitSettings(**_settings_for_speed(real), **agent_settings).model_dump(mode="json")
+        has_default_settings = self._fit_settings() | {_CALIBRATION: 0} == defaults | {_CALIBRATION: 0}
         can_use_pretrained = has_default_settings and self._is_training_env and not refit
         run = run_folder_of(player)
         self._pretrained_files = run.causal if run and can_use_pretrained else None
@@ -146,13 +146,6 @@ class ModelCache:
         """Return whether the model's intervals were calibrated for this policy, and as the settings now ask."""
         context, calibration, function = self.context, fitted.calibration, self.context.function_policy
         if calibration is None or (function and self.files and not function.is_deterministic):
-            return False
-        asked_episodes = self._user_settings.get("calibration_episodes")
-        if (
-            asked_episodes
-            and fitted.has_learned
-            and calibration.episodes != context.settings.calibration_episodes
-        ):
             return False
         return calibration.gamma == context.gamma and calibration.draws <= context.settings.draws
 
