@@ -21,10 +21,7 @@ def explain_stable_baselines() -> None:
 
     model = PPO("MlpPolicy", "CartPole-v1", seed=0).learn(4096)
 
-    def policy(observation: np.ndarray) -> np.ndarray:
-        return model.predict(observation, deterministic=True)[0]
-
-    print(whyrl.explain(policy, "CartPole-v1", why_not="push_left", verify=True))
+    print(whyrl.explain(model, "CartPole-v1", why_not="push_left"))
 
 
 if __name__ == "__main__":

@@ -18,7 +18,6 @@ from whyrl.causal.world_model.ensemble import WorldModelTrainer
 from whyrl.training import run_setup
 from whyrl.training.loop import TrainingLoop
 
-QUICK_MODEL = {"steps": 1000, "model_updates": 5, "draws": 2}
 CARTPOLE_STEPS = 70_000  # the longest run that an example resumes
 # Flags to add to the commands that begin with these words. A later flag overrides an earlier one.
 SHORTER = {
@@ -27,12 +26,11 @@ SHORTER = {
     "eval runs/breakout": ["--max-episode-steps=30"],
     "eval zoo:rps": ["--env-arg=throws=10"],
     "audit": ["--minutes=0.02", "--episodes=5"],
-    "explain runs/pole": [f"--set={key}={value}" for key, value in QUICK_MODEL.items()],
     "explain runs/pole --html": ["--set=max_episode_steps=10"],
     "explain runs/breakout": ["--set=max_episode_steps=3"],
     "train dqn atari:breakout": ["--set=max_episode_steps=30", "--set=buffer_size=5000", "--set=num_envs=2"],
     "train attention-dqn rps": ["--env-arg=throws=10"],
-    "train-explain": ["--n-sample=1000"],
+    "train-explain": ["--n-sample=1000", "--set=calibration_episodes=9"],
     "tournament": ["--games=2"],
     "discover": ["--steps=1000"],
 }
@@ -67,7 +65,6 @@ def short_work(monkeypatch):
     monkeypatch.setattr(
         WorldModelTrainer, "fit", lambda self, data, rng, **_: fit(self, data, rng, updates=2)
     )
-    monkeypatch.setattr(whyrl, "explain", partial(whyrl.explain, settings=QUICK_MODEL))
 
 
 def run_command(command):

@@ -61,6 +61,8 @@ def test_no_command_or_function_imports_what_a_run_names(was_imported):
         ["eval", "shared/run/policies/latest.safetensors"],
         ["eval", "random", "--env", "tictactoe", "--opponent", "shared/run"],
         ["explain", "shared/run"],
+        ["audit", "shared/run"],
+        ["names", "shared/run"],
         ["export", "shared/run", "policy.onnx"],
     ]:
         result = cli(*command)
@@ -70,6 +72,7 @@ def test_no_command_or_function_imports_what_a_run_names(was_imported):
         whyrl.evaluate,
         whyrl.resume,
         whyrl.explain,
+        whyrl.audit,
         lambda run: whyrl.train(start_from=run),
     ):
         with pytest.raises(whyrl.InputError, match="allow_import"):

@@ -28,7 +28,7 @@ def format_distinctly(
     """Return two values with their unit, in enough digits to tell them apart."""
     if isinstance(first, str | bool) or isinstance(second, str | bool):
         return format_value(first), format_value(second)
-    digits = 3
+    digits = max(3, len(f"{min(abs(first), abs(second), 1e11):.0f}"))
     while digits < 12 and abs(float(f"{first:.{digits}g}") - first) > 0.02 * abs(first - second):
         digits += 1
     texts = [f"{float(f'{value + 0.0:.{digits}g}'):.12g}" for value in (first, second)]

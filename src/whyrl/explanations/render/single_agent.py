@@ -62,7 +62,7 @@ def _describe_reliability(answer: SingleAgentAnswer) -> list[str]:
                 f"Its intervals were calibrated on {reliability.calibration_episodes} held-out episodes."
             )
     elif answer.chain.links:
-        sentences.append("Every link under Why was confirmed by experiments in the simulator.")
+        sentences.append("Every effect under Why was confirmed by an experiment in the simulator.")
     sentences += describe_basis(answer.comparison, answer.gamma)
     if answer.is_unnamed:
         sentences.append("To see your own names, units and endings here, give them with --names FILE.")
