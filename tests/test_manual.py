@@ -4,7 +4,6 @@ import importlib.util
 import os
 import re
 import shutil
-from functools import partial
 from pathlib import Path
 
 import manual
@@ -12,7 +11,6 @@ import pytest
 import reference
 from helpers import ROOT, cli
 
-import whyrl
 from whyrl.causal.discovery.discoverer import Discoverer
 from whyrl.causal.world_model.ensemble import WorldModelTrainer
 from whyrl.training import run_setup

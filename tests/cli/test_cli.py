@@ -45,6 +45,8 @@ def test_help_imports_nothing_heavy():
         "report",
         "discover",
         "explain",
+        "audit",
+        "names",
         "latents",
         "export",
         "check",
@@ -74,8 +76,7 @@ def test_piped_progress_is_plain_and_the_next_commands_work():
     suggested = [
         shlex.split(line, comments=True) for line in result.stdout.partition("Next:\n")[2].splitlines()
     ]
-    quick_flags = {"explain": ["--set=steps=1000", "--set=model_updates=5", "--set=world_model=dense"]}
-    assert [cli(*words, *quick_flags.get(words[0], ())).exit_code for _, *words in suggested] == [0, 0, 0]
+    assert [cli(*words).exit_code for _, *words in suggested] == [0, 0, 0]
     assert record_of("my run; $x")["steps"] == 400
 
 

@@ -137,7 +137,7 @@ def _regions(context: AuditContext, disagrees: np.ndarray) -> list[Region]:
                 f"is {vocabulary.describe(column, value)}": values == value for value in np.unique(values)
             }
         for threshold in () if variable.num_classes else np.quantile(values, _QUANTILES):
-            rounded = float(f"{threshold:.3g}")
+            rounded = float(f"{threshold:.4g}" if 100 <= abs(threshold) < 1000 else f"{threshold:.3g}")
             text = vocabulary.describe(column, rounded)
             conditions |= {f"is above {text}": values > rounded, f"is below {text}": values < rounded}
         regions = [

@@ -11,6 +11,7 @@ from whyrl.simulation.visited import VisitedStates
 USED, MINOR, IGNORED, CONSTANT = "used", "minor", "ignored", "constant"
 _MAX_QUERIES, _MIN_STATES, _MAX_STATES, _STATES_WITH_SEARCH = 200_000, 200, 2000, 100
 _MINOR_SHARE = 0.15  # An input is minor if its importance is below this fraction of the highest.
+_ROUNDING_ERROR = 1e-6
 _GRID, _GRID_WITH_SEARCH, _MAX_POINTS = 48, 16, 1200
 
 
@@ -40,22 +41,30 @@ def rank_inputs(context: AuditContext, visited: VisitedStates) -> list[InputUse]
         rng.permutation(len(visited.obs))[: _STATES_WITH_SEARCH if context.actor.searches else count]
     )
     actions = context.actor.query(sample.obs, sample.legal, sample.elapsed)
-    importance = {}
-    for column in np.setdiff1d(np.arange(len(vocabulary.variables)), vocabulary.mask_columns).tolist():
-        # The variable is replaced in every stacked frame.
-        donors, obs = visited.obs[rng.integers(len(visited.obs), size=len(actions))], sample.obs.copy()
-        start, size = (
-            vocabulary.state.offsets[column],
-            len(vocabulary.state.variables[column].categories) or 1,
+
+    def mean_change(column: int, donors: np.ndarray) -> float:
+        """Return the mean change of the action if a variable, in every stacked frame, comes from other rows."""
+        obs, frame_vectors = sample.obs.copy(), vocabulary.state.layout.frame_vectors
+        start = vocabulary.state.offsets[column]
+        entries = slice(start, start + (len(vocabulary.state.variables[column].categories) or 1))
+        frame_vectors(obs)[..., entries] = frame_vectors(visited.obs[rng.choice(donors, len(obs))])[
+            ..., entries
+        ]
+        return float(
+            vocabulary.actions.distance(
+                context.actor.query(obs, sample.legal, sample.elapsed), actions
+            ).mean()
         )
-        frame_vectors = vocabulary.state.layout.frame_vectors
-        frame_vectors(obs)[..., start : start + size] = frame_vectors(donors)[..., start : start + size]
-        changed = context.actor.query(obs, sample.legal, sample.elapsed)
-        importance[column] = float(vocabulary.actions.distance(changed, actions).mean())
+
+    columns = np.setdiff1d(np.arange(len(vocabulary.variables)), vocabulary.mask_columns).tolist()
+    importance = {column: mean_change(column, np.arange(len(visited.obs))) for column in columns}
     highest, uses = max(importance.values(), default=0), []
     for column in sorted(importance, key=lambda column: -importance[column]):
-        use = USED if importance[column] >= _MINOR_SHARE * highest else MINOR
-        if importance[column] < 1e-6:
+        use = USED if importance[column] > _MINOR_SHARE * highest else MINOR
+        # A rare value may not have been drawn, so each distinct one gets an equal chance in a second test.
+        if importance[column] < _ROUNDING_ERROR and (
+            mean_change(column, np.unique(visited.state[:, column], return_index=True)[1]) < _ROUNDING_ERROR
+        ):
             use = IGNORED if np.ptp(visited.state[:, column]) else CONSTANT
         uses.append(InputUse(vocabulary.variables[column].name, importance[column], use))
     return uses

@@ -20,7 +20,7 @@ from whyrl.runs.files import write_json
 from whyrl.runs.folder import RunFolder
 from whyrl.runs.trained_agent import TrainedAgent, run_folder_of
 from whyrl.simulation.actions import NamedActions
-from whyrl.viz.formatting import format_value
+from whyrl.viz.formatting import format_reading
 
 MAX_VARIABLES = 1000
 """A larger observation is treated as an image is: its entries are not examined one by one."""
@@ -89,7 +89,7 @@ class Vocabulary:
     def describe(self, column: int, value: float) -> str:
         """Return the value of a variable with its unit, as in "0.1 rad"."""
         variable = self.variables[column]
-        return format_value(variable.to_json(value), self.units.get(variable.name, ""))
+        return format_reading(variable.to_json(value), self.units.get(variable.name, ""))
 
     def to_json(self, state: np.ndarray) -> dict[str, float | bool | str]:
         """Return a state's values by name."""

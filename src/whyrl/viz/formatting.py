@@ -14,6 +14,12 @@ def format_number(value: float) -> str:
     return f"{value + 0.0:.3g}"  # Adding zero turns -0.0 into 0.0.
 
 
+def format_reading(value: float | bool | str, unit: str = "") -> str:
+    """Return what `format_value` does, with a digit more where a number is large, as a temperature is."""
+    is_large = not isinstance(value, str | bool) and 100 <= abs(value) < 1000
+    return f"{value:.4g} {unit}".rstrip() if is_large else format_value(value, unit)
+
+
 def round_to_scale(values: np.ndarray, scale: np.ndarray | float) -> np.ndarray:
     """Return values with as many decimals as resolve a hundredth of `scale`, so that they print exactly."""
     exponent = np.floor(np.log10(scale)) - 2

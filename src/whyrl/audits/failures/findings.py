@@ -16,7 +16,7 @@ from whyrl.audits.variations import Variation, to_env_args
 from whyrl.config.files import merge
 from whyrl.core.json_format import OMITTED, JsonKey
 
-_SEARCH_SHARE, _RESCUE_SHARE = 0.12, 0.08
+_SEARCH_SHARE, _RESCUE_SHARE = 0.12, 0.12
 _FIRST_SEARCHED_INDEX = 1_000_000  # above the index of any scored episode
 _MAX_PER_KIND, _MAX_LISTED = 3, 12
 

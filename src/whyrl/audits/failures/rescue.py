@@ -42,9 +42,9 @@ def find_rescue(
         actions, layout = _actions_to_try(context, trace, step), context.vocabulary.actions.layout
         for hold in _HOLDS:
             scripts = [_with_action(trace, step, raw, hold) for raw in layout.decode(actions)]
-            for action, script in zip(actions, scripts, strict=True):
-                if any(_is_saved(criteria, each) for each in context.play([script])):
-                    return action, hold
+            for each in context.play(scripts):
+                if _is_saved(criteria, each):
+                    return context.vocabulary.actions.encode(each.trace.actions[step : step + 1])[0], hold
         return None
 
     hopeless, distance, found, step = failing_step, 1, None, failing_step

@@ -13,6 +13,7 @@ from whyrl.viz.formatting import (
     format_count,
     format_number,
     format_percent,
+    format_reading,
     format_steps,
     format_value,
     join_words,
@@ -68,7 +69,7 @@ def describe_kind(kind: FailureKind) -> str:
     )
     ranges = [f"{name} from {low:g} to {high:g}" for name, (low, high) in kind.ranges.items()]
     where = f" With varied arguments, it was met at {join_words(ranges)}." if ranges else ""
-    return f"{kind.kind[0].upper()}{kind.kind[1:]}. This is {random}, and the search found {kind.searched:,}.{where}"
+    return f"{kind.kind[0].upper()}{kind.kind[1:]}. That happens in {random}, and the search found {kind.searched:,}.{where}"
 
 
 def describe_failure(result: AuditResult, failure: Failure) -> list[str]:
@@ -105,7 +106,7 @@ def describe_failure(result: AuditResult, failure: Failure) -> list[str]:
 def describe_state(result: AuditResult, state: dict[str, float | bool | str] | None) -> str:
     """Return the values of a state, or of its first few variables."""
     values = [
-        f"{name} {format_value(value, result.units.get(name, ''))}" for name, value in (state or {}).items()
+        f"{name} {format_reading(value, result.units.get(name, ''))}" for name, value in (state or {}).items()
     ]
     return join_truncated(values, limit=_MAX_SHOWN_VARIABLES)
 
@@ -226,9 +227,7 @@ def _rules(result: AuditResult) -> Finding:
     if rules.is_faithful:
         answer = f"{count} {'describes' if rules.leaves == 1 else 'describe'} the policy faithfully."
     elif rules.keeps_score:
-        answer = (
-            f"No faithful small tree was found. The {count} below earn as much, but as a different policy."
-        )
+        answer = f"No faithful small tree was found. The best has {count}, and earns about as much by acting differently."
     else:
         answer = f"No faithful tree of up to {result.max_leaves} rules was found. The best has {count}, and earns less."
     evidence = (
@@ -311,4 +310,4 @@ def _against(result: AuditResult, against: Comparison) -> Finding:
         )
     for region in against.regions:
         sentences.append(f"Where {region.condition}, they do so in {format_percent(region.disagreement)}.")
-    return Finding("Against the other policy", tone, sentences)
+    return Finding("Comparison", tone, sentences)

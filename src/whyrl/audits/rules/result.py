@@ -20,7 +20,7 @@ from whyrl.simulation.simulator import until
 from whyrl.simulation.visited import VisitedStates
 
 # Rules are faithful if they agree this often, and lose no more than this fraction of the gain over random play.
-MIN_AGREEMENT, _MAX_LOSS = 0.9, 0.05
+MIN_AGREEMENT, _MAX_LOSS = 0.9, 0.02
 _MAX_INPUTS = 24
 _SEARCH_END, _SCORING_SHARE, _MIN_SHARE = 0.92, 0.06, 0.2
 _RECORDED_EPISODES, _COMPARED_STATES, _COMPARED_WITH_SEARCH = 20, 4000, 300

@@ -14,7 +14,7 @@ from whyrl.explanations.render.saliency import heat_map_of, overlay_heat_map
 from whyrl.explanations.settings import Question
 from whyrl.runs.files import atomic_write, require_writable, write_bytes
 from whyrl.viz.episode_page import StepView, episode_page
-from whyrl.viz.formatting import format_value
+from whyrl.viz.formatting import format_reading
 from whyrl.viz.picture_file import save_scene
 from whyrl.viz.progress import ProgressDisplay
 from whyrl.viz.scene import PICTURE_FORMATS, Picture, Scene, stack_scenes
@@ -100,7 +100,7 @@ def _step_view(report: Report, frame: np.ndarray, importance: float) -> StepView
         importance=importance,
         frame=frame if heat_map is None else overlay_heat_map(frame, heat_map),
         state={
-            name: format_value(value, decision.unit(name)) for name, value in (decision.state or {}).items()
+            name: format_reading(value, decision.unit(name)) for name, value in (decision.state or {}).items()
         },
         headline=report.sentences[text.DECISION][-1],
         warning=" ".join(report.sentences[text.DECISION][:-1]),

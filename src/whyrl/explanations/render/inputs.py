@@ -5,7 +5,7 @@ from whyrl.explanations.single_agent.answer import Attribution, InputAnalysis
 from whyrl.viz.formatting import (
     MAX_LISTED,
     format_distinctly,
-    format_value,
+    format_reading,
     join_words,
     quote_action,
     shorten_list,
@@ -45,7 +45,8 @@ def describe_attributions(decision: Decision, inputs: InputAnalysis) -> list[str
 
     def listed(entries: list[Attribution]) -> str:
         values = [
-            f"{each.variable} ({format_value(each.value, decision.unit(each.variable))})" for each in entries
+            f"{each.variable} ({format_reading(each.value, decision.unit(each.variable))})"
+            for each in entries
         ]
         return join_words(shorten_list(values))
 
