@@ -65,8 +65,9 @@ def rules(algorithm: str, env: str, gymnasium_id: str, max_leaves: int, seed: in
 class Planted(gymnasium.Env):
     """Starts anywhere in a cube of four variables, and lasts 100 steps. One start in 2,000 fails at the end.
 
-    Those starts lie at an `edge` of one variable, in a `corner` of three, or in a ball inside the cube. Near the
-    ball the return falls a little if it is a `basin`, and not at all if it is a `needle`. Rewards are noisy.
+    Those starts lie at an `edge` of one variable, in a `corner` of three, or in a ball inside the cube. Near
+    the ball the return falls a little if it is a `basin`, and not at all if it is a `needle`. Rewards are
+    noisy.
     """
 
     observation_space, action_space = spaces.Box(-1, 1, (4,), np.float64), spaces.Discrete(2)
@@ -108,7 +109,7 @@ class Planted(gymnasium.Env):
 
 
 def planted(kind: str, seed: int) -> dict[str, Any]:
-    """Return the steps until the search plays a failure, where a reset counts as one, and those of random starts."""
+    """Return the steps to a failure, by the search and by random starts. A reset counts as one."""
     env_args = {"kind": kind, "seed": seed}
     eval_setup = EvalSetup(lambda _: 1, Planted, env_args, {})
     with contextlib.closing(Simulator(eval_setup)) as simulator:
@@ -153,7 +154,7 @@ class Wide(gymnasium.Env):
 
 
 def wide(seed: int) -> dict[str, Any]:
-    """Return the inputs that an audit says a trained agent mostly uses, and those that ten explanations name."""
+    """Return the inputs that an audit finds a trained agent to use, and those that explanations name."""
     with tempfile.TemporaryDirectory() as folder:
         settings = {"gamma": 0.1, "workers": 0}
         run = whyrl.train(

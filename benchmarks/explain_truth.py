@@ -32,8 +32,8 @@ from whyrl.explanations.single_agent.explainer import SingleAgentExplainer
 FIRST_SEED = 201  # Tuning uses seeds below 100, and those from 101 were seen during development.
 QUESTIONS, LANDER_QUESTIONS, LAST_STEPS, QUESTIONS_PER_EPISODE = 100, 60, 30, 4
 METHODS = ("simulator", "model")
-# The steps and the seed of each training run: from policies that soon fail to ones that do the task. CartPole's
-# have all failed, since no single action makes a difference to one that balances the pole.
+# The steps and the seed of each training run: from policies that soon fail to ones that do the task.
+# CartPole's have all failed, since no single action makes a difference to one that balances the pole.
 TRAINED = {
     "cartpole": [(2000, 203), (1500, 202)],
     "buildmarine": [(steps, FIRST_SEED) for steps in (4000, 40_000)],
@@ -97,7 +97,7 @@ def in_rotation(explainers: list[SingleAgentExplainer]) -> Iterator[tuple[int, i
 
 
 def gaps(env: str) -> dict[str, Any]:
-    """Return how often each method's verdicts and intervals agree with the true gaps, on the same questions."""
+    """Return how often each method's verdicts and intervals agree with the true gaps."""
     rng, players, rows = np.random.default_rng(FIRST_SEED), players_of(env), []
     explainers = {method: [explainer_of(*player, method) for player in players] for method in METHODS}
     real_gap = partial(real_gaps.simulated_gap, env)

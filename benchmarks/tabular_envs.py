@@ -55,7 +55,7 @@ class Tabular(gymnasium.Env):
 
 
 class Ledge(Tabular):
-    """Cross a 6 by 4 grid to the far end of its bottom row, which is a pit in between. A fifth of moves slip."""
+    """Cross a 6 by 4 grid, around the pit in the middle of its bottom row. A fifth of moves slip."""
 
     observation_space, action_space = spaces.Box(0, 5, (2,), np.int64), spaces.Discrete(4)
     start, time_limit = (0, 0), 40

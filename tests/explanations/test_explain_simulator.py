@@ -117,7 +117,7 @@ def test_a_noiseless_gap_is_exact_and_a_noisy_one_is_in_its_interval(env, step):
 
 
 class Gamble(gymnasium.Env):
-    """At the first step, action 1 pays 1, but once in `odds` it ends the episode with a loss of 10 * `odds`."""
+    """At the first step, action 1 pays 1, but once in `odds` it ends with a loss of 10 * `odds`."""
 
     observation_space, action_space = spaces.Discrete(2), spaces.Discrete(2)
 

@@ -151,7 +151,7 @@ def _regions(context: AuditContext, disagrees: np.ndarray) -> list[Region]:
 
 
 def _divergence(context: AuditContext, ours: Trace, theirs: Trace, their_ending: str) -> Divergence | None:
-    """Return where two episodes of one seed part. Until then their actions, and so their states, are alike."""
+    """Return where two episodes of one seed part. Until then their actions and states are alike."""
     vocabulary, length = context.vocabulary, min(ours.length, theirs.length)
     actions = vocabulary.actions
     values = [actions.raw_values(trace.actions[:length]) for trace in (ours, theirs)]

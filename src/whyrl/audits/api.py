@@ -53,7 +53,7 @@ class Audit:
         mean_return: The mean return of the random episodes.
         success_rate: The fraction of them that were a success, or None if success is not defined.
         keeps_limits: Whether no episode broke a limit, of the random ones or of the search.
-        rules: The tree's `leaves`, `agreement`, `mean_return`, `sentences` and `file`, or None if there is none.
+        rules: The tree's `leaves`, `agreement`, `mean_return`, `sentences` and `file`, or None.
         limits: For each limit, the `rate` of episodes that break it, and its 95% `upper_bound`.
         failures: The worst failures of each kind, each with its `seed`, `env_args`, `return` and `command`.
         search_steps: The environment steps that the search for failures took.
@@ -225,16 +225,20 @@ def _cautions(context: AuditContext) -> list[str]:
         cautions.append("The environment or its code differs from the one that the agent was trained in.")
     if num_cut_off := sum(not trace.has_ended for trace in traces):
         cautions.append(
-            f"{num_cut_off} episodes had not ended after {context.max_steps:,} steps, and count as far as that."
+            f"{num_cut_off} episodes had not ended after {context.max_steps:,} steps, "
+            "and count as far as that."
         )
     distinct = len({(trace.obs.tobytes(), trace.rewards.tobytes()) for trace in traces})
     if distinct <= len(traces) // 2:
         cautions.append(
-            f"Only {distinct} of the {len(traces)} random episodes differ, so they show little of other situations."
+            f"The {len(traces)} random episodes repeat each other, and only {distinct} are distinct. "
+            "So they show little of other situations."
         )
-    if context.actor.function_policy and context.actor.has_memory and context.visited:
+    function_policy = context.actor.function_policy
+    if function_policy and not function_policy.can_reset and context.actor.has_memory and context.visited:
         cautions.append(
-            "The function gives different actions for the same observation. If it keeps a state between calls, "
-            "that state is not reset between episodes."
+            "The function gives different actions for the same observation. If it keeps a state, each "
+            "episode began with the last one's, and every figure may be wrong. Give whyrl an object "
+            "with a reset() method, which is called before each episode."
         )
     return cautions

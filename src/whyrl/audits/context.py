@@ -1,4 +1,4 @@
-"""The player and the environment of an audit, its time limit, and the episodes that everything starts from."""
+"""An audit's player, environment and time limit, and the episodes that everything starts from."""
 
 import itertools
 import time
@@ -114,7 +114,7 @@ class AuditContext:
         return self._started + share * 60 * self.options.minutes
 
     def eval_seed(self, index: int) -> int:
-        """Return the `--seed` with which `whyrl eval` and `whyrl explain` begin at the episode of an index."""
+        """Return the `--seed` with which `whyrl eval` and `whyrl explain` begin at this episode."""
         return self.options.seed * _SEEDS_PER_AUDIT + index
 
     def script(self, index: int, env_args: Mapping[str, Any] = {}) -> Script:

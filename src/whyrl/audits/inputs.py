@@ -43,7 +43,7 @@ def rank_inputs(context: AuditContext, visited: VisitedStates) -> list[InputUse]
     actions = context.actor.query(sample.obs, sample.legal, sample.elapsed)
 
     def mean_change(column: int, donors: np.ndarray) -> float:
-        """Return the mean change of the action if a variable, in every stacked frame, comes from other rows."""
+        """Return the mean change of the action if all frames of a variable come from other rows."""
         obs, frame_vectors = sample.obs.copy(), vocabulary.state.layout.frame_vectors
         start = vocabulary.state.offsets[column]
         entries = slice(start, start + (len(vocabulary.state.variables[column].categories) or 1))

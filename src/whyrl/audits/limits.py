@@ -44,7 +44,7 @@ def check_limits(context: AuditContext, searched: Sequence[Episode]) -> list[Lim
 
 
 def rate_upper_bound(count: int, trials: int) -> float:
-    """Return the one-sided Clopper-Pearson bound on the probability of an event that occurred `count` times."""
+    """Return the one-sided Clopper-Pearson bound on the probability of an event seen `count` times."""
     from scipy.special import betaincinv
 
     return 1.0 if count == trials else float(betaincinv(count + 1, trials - count, CONFIDENCE))

@@ -26,7 +26,7 @@ _FINGERPRINT_STEPS = 200
 
 
 def name_of(given: object, loaded: object) -> str:
-    """Return the name of a player or an environment for a command, with no absolute path if it can be helped."""
+    """Return the name of a player or an environment for a command, as a relative path if possible."""
     if isinstance(loaded, TrainedAgent) and not isinstance(given, str | os.PathLike):
         given = saved_policy_of(loaded).path or "AGENT"
     if not isinstance(given, str | os.PathLike):
@@ -45,7 +45,7 @@ def name_of(given: object, loaded: object) -> str:
 
 def shown_env_args(env_args: Mapping[str, Any]) -> dict[str, Any]:
     """Return the arguments that the user gave, without those that look like secrets. An audit gets shared."""
-    shown = {}
+    shown: dict[str, Any] = {}
     for key, value in env_args.items():
         if isinstance(value, Mapping) and not looks_like_credential(key, ""):
             shown[key] = shown_env_args(value)

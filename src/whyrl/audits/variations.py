@@ -60,7 +60,8 @@ def parse_ranges(given: RangesLike) -> list[Variation]:
         is_pair = isinstance(ends, Sequence) and len(ends) == 2 and all(map(_is_number, ends))
         if not (name and is_pair and ends[0] < ends[1]):
             raise InputError(
-                f"Write the range of {short_repr(name)} as ARG=LOW:HIGH, with two numbers of which the first is "
+                f"Write the range of {short_repr(name)} as ARG=LOW:HIGH, "
+                "with two numbers of which the first is "
                 "the lower, as in gravity=-11:-9."
             )
         if name in variations:
@@ -70,7 +71,7 @@ def parse_ranges(given: RangesLike) -> list[Variation]:
 
 
 def check_variations(context: AuditContext, variations: Sequence[Variation]) -> list[Variation]:
-    """Return the ranges with their types, or raise InputError for one that the environment refuses or ignores."""
+    """Return the ranges with their types, or raise InputError for one that is refused or ignored."""
     eval_setup, checked = context.eval_setup, []
     if variations and eval_setup.env_factory.single_instance:
         raise InputError("--vary needs new instances of the environment, and it can have only one.")
@@ -92,7 +93,7 @@ def check_variations(context: AuditContext, variations: Sequence[Variation]) -> 
 
 
 def _require_effect(context: AuditContext, variation: Variation) -> None:
-    """Play the same seeds and actions with several values, and raise InputError unless some results differ."""
+    """Play the same seeds and actions with several values, and raise InputError if nothing differs."""
     simulator, layout = context.simulator, context.vocabulary.actions.layout
     random = Actor(context.eval_setup, policy=RandomPolicy(layout, np.random.default_rng(0)))
     low, *others = (to_env_args({variation.name: variation.at(fraction)}) for fraction in (0, 0, 1, 0.37))
@@ -108,13 +109,16 @@ def _require_effect(context: AuditContext, variation: Variation) -> None:
                 continue
             if env_args == low:
                 raise InputError(
-                    f"whyrl cannot tell whether {variation.name} has any effect, because the same seed and actions "
+                    f"whyrl cannot tell whether {variation.name} has any effect, "
+                    "because the same seed and actions "
                     "give different episodes. Draw the environment's random numbers from self.np_random."
                 )
             return
     raise InputError(
-        f"The argument {variation.name} changes nothing: with {variation.low:g} and with {variation.high:g}, the same "
-        "seeds and actions gave the same observations and rewards. The environment may ignore it, or expect it "
+        f"The argument {variation.name} changes nothing: "
+        f"with {variation.low:g} and with {variation.high:g}, the same "
+        "seeds and actions gave the same observations and rewards. The environment may ignore it, "
+        "or expect it "
         "under another name. Write TABLE.KEY for an entry of a table."
     )
 

@@ -88,7 +88,8 @@ def _single_agent_explainer(request: ExplainRequest) -> Explainer:
     if not _needs_model(request, context):
         if unused := sorted(set(request.user_settings) - _SIMULATOR_SETTINGS):
             notice(
-                f"The simulator answers this, so {', '.join(unused)} can have an effect only with --method model."
+                f"The simulator answers this, so {', '.join(unused)} can have an effect only with "
+                "--method model."
             )
         return SingleAgentExplainer(
             context, SimulatorMethod(context, variables, is_thorough=request.is_thorough)

@@ -67,7 +67,7 @@ class ExplainSettings(FitSettings):
 
     seconds: Annotated[Float, Field(gt=0, le=10**6)] | None = Field(
         default=None,
-        description="Time limit for the real rollouts of one why-not. Unset: 1.5, or up to 60 if steps are slow.",
+        description="Time limit for one why-not's real rollouts. Unset: 1.5, or up to 60 for slow steps.",
     )
     model_folder: str | None = Field(
         default=None, description="The folder in which the world model is cached. Unset: beside the agent."

@@ -65,6 +65,6 @@ def _listed_values(given: Any, names: list[str]) -> np.ndarray:
         return np.array(given, float).reshape(len(names))
     except (TypeError, ValueError, OverflowError):
         raise InputError(
-            f"The observation should be a list with a number for each of {join_truncated(names)}, or a table "
-            f"of them by name, not {short_repr(given)}."
+            f"The observation should be a list with a number for each variable ({join_truncated(names)}), "
+            f"or a table of them by name, not {short_repr(given)}."
         ) from None

@@ -18,13 +18,14 @@ class FunctionPolicy:
     Attributes:
         is_deterministic: False if `probe` saw two different actions for one observation.
         is_vectorized: True if `probe` saw that the function takes a whole batch.
+        can_reset: Whether the function has a `reset()`, which is called before each episode.
         takes_position: Whether the function needs the environment's own state, which an observation lacks.
     """
 
     def __init__(self, function: Callable[..., Any], env_spaces: Spaces) -> None:
         self._function, self._layout, self._actions = function, env_spaces.observations, env_spaces.actions
         self._checked_function = UserFunction(function, env_spaces.actions.space)
-        self.is_vectorized = False
+        self.is_vectorized, self.can_reset = False, self._checked_function.can_reset
         self.is_deterministic, self.takes_position = True, self._checked_function.takes_position
 
     def act(self, view: View) -> np.ndarray:

@@ -20,7 +20,7 @@ class PredictFunction:
 
     def weights(self) -> dict[str, np.ndarray]:
         """Return the arrays of the model's policy, if it is a PyTorch module."""
-        state = getattr(getattr(self.model, "policy", None), "state_dict", dict)()
+        state: dict[str, Any] = getattr(getattr(self.model, "policy", None), "state_dict", dict)()
         return {name: tensor.cpu().numpy() for name, tensor in state.items()}
 
     def __call__(self, observation: Any) -> Any:

@@ -14,12 +14,26 @@ from whyrl.players.raw_actions import as_raw_action
 
 
 class UserFunction:
-    """Calls `function(observation)`, adding `action_mask=` and `position=` if it has those parameters."""
+    """Calls `function(observation)`, adding `action_mask=` and `position=` if it has those parameters.
+
+    Attributes:
+        can_reset: Whether the function is an object, or a method of one, that has a `reset()`.
+    """
 
     def __init__(self, function: Callable[..., Any], action_space: Any) -> None:
         self._function, self._action_space = function, action_space
         parameters = inspect.signature(function).parameters
         self.takes_mask, self.takes_position = "action_mask" in parameters, "position" in parameters
+        self._reset = _reset_method(function)
+        self.can_reset = self._reset is not None
+
+    def begin_episode(self) -> None:
+        """Clear the state of a controller that has one, such as the integral of a PID."""
+        if self._reset:
+            try:
+                self._reset()
+            except Exception as error:
+                raise RunError(f"The player's reset raised an error. {describe_exception(error)}") from error
 
     def __call__(self, observation: Any, action_mask: Any = None, position: Any = None) -> Any:
         """Return the function's action, after checking that it is in the action space."""
@@ -45,7 +59,19 @@ class RawFunctionPolicy:
     def act(self, view: View) -> np.ndarray:
         """Return the function's action for the raw observation."""
         assert view.raw is not None
+        if view.elapsed is not None and view.elapsed[0] == 0:
+            self._function.begin_episode()
         return as_raw_action(self._function(*view.raw))
+
+
+def _reset_method(function: Callable[..., Any]) -> Callable[[], object] | None:
+    """Return the `reset` of a callable object or of a method's object, if it needs no arguments."""
+    reset: Any = getattr(getattr(function, "__self__", function), "reset", None)
+    try:
+        inspect.signature(reset).bind()
+    except (TypeError, ValueError):
+        return None
+    return reset
 
 
 def with_arrays(action: Any, space: Any) -> Any:

@@ -21,7 +21,7 @@ class Manifest:
             return set(read_json(self._path)["sha256"])
 
     def replace_files(self, old: Mapping[str, str], files: Mapping[str, bytes]) -> None:
-        """Write `files` by name, and remove the rest of `old`, which holds the digests of earlier ones by name."""
+        """Write `files` by name, and remove the rest of `old`, which has earlier files' digests by name."""
         folder, new = (
             self._path.parent,
             {name: hashlib.sha256(content).hexdigest() for name, content in files.items()},

@@ -111,6 +111,8 @@ class Actor:
         """Return a member of the action space for each episode."""
         env, observation = batch[0].env, batch[0].observation
         if self._function is not None and not self.is_batched:
+            if env.elapsed == 0 and isinstance(self._function, UserFunction):
+                self._function.begin_episode()
             return [self._function(observation, env.mask, env.position())]
         obs, legal = np.array([each.obs for each in batch]), np.array([each.legal for each in batch])
         view = self.view(obs, legal, np.array([each.env.elapsed for each in batch]))
@@ -143,10 +145,10 @@ class Actor:
         return view._replace(planning_state=PlanningState(self._rules, positions))
 
     def query(self, obs: np.ndarray, legal: np.ndarray, elapsed: np.ndarray | int) -> np.ndarray:
-        """Return the actions [rows, width] for such observations, clipped as the environment receives them."""
+        """Return the actions [rows, width] for such observations, clipped to the action space."""
         action, layout = self.policy.act(self.view(obs, legal, elapsed)), self._spaces.actions
         return layout.from_env_values(layout.to_env_values(action)) if layout.num_continuous else action
 
     def inspect(self, view: View) -> PolicyOutputs:
-        """Return what the policy reports about a batch of one. It never acts, which could change its state."""
+        """Return what the policy reports about a batch of one. It never acts, so no state changes."""
         return self.policy.inspect(view) if isinstance(self.policy, InspectablePolicy) else {}

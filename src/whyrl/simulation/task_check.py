@@ -31,10 +31,9 @@ def check_task(judge: Judge, traces: Sequence[Trace], baselines: Callable[[], Ba
         doubt = reason and f"This policy may not do the task. {reason.replace('The policy', 'It', 1)}"
     elif summary.success_rate < 0.5:
         successes = round(summary.success_rate * len(traces))
-        doubt = (
-            f"This policy does not do the task: it succeeds in {f'only {successes}' if successes else 'none'} "
-            f"of {format_count(len(traces), 'episode')}."
-        )
+        share = f"only {successes}" if successes else "none"
+        episodes = format_count(len(traces), "episode")
+        doubt = f"This policy does not do the task: it succeeds in {share} of {episodes}."
     else:
         doubt = None
     return TaskCheck(len(traces), summary.mean_return, summary.success_rate, endings, doubt)

@@ -150,7 +150,7 @@ def load_vocabulary(eval_setup: EvalSetup, given: NamesLike | None = None) -> Vo
 
 
 def run_for_names(eval_setup: EvalSetup) -> RunFolder | None:
-    """Return the run that keeps the names: the player's, if this is the environment that it was trained in."""
+    """Return the run that keeps the names: the player's, if it was trained in this environment."""
     player = eval_setup.player
     is_own_env = isinstance(player, TrainedAgent) and player.settings.env == eval_setup.settings.env
     return run_folder_of(player) if is_own_env else None

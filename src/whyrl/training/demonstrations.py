@@ -104,6 +104,8 @@ class _Demonstrator:
         actions, rng = self._actions, self._rng
         if view.elapsed[0] == 0 and isinstance(self._controller, TrainedAgent):
             self._controller.reset(seed=len(self.labels))
+        elif view.elapsed[0] == 0:
+            self._function.begin_episode()
         chosen = self._function(*view.raw)
         label = actions.from_env_values(actions.flatten(chosen)[None])
         if not actions.is_legal(label, view.legal)[0]:

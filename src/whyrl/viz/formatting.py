@@ -23,7 +23,8 @@ def format_reading(value: float | bool | str, unit: str = "") -> str:
 def round_to_scale(values: np.ndarray, scale: np.ndarray | float) -> np.ndarray:
     """Return values with as many decimals as resolve a hundredth of `scale`, so that they print exactly."""
     exponent = np.floor(np.log10(scale)) - 2
-    # Dividing by a power of ten gives the nearest float to the decimal number, and multiplying by 0.1 does not.
+    # Dividing by a power of ten gives the nearest float to the decimal number, and multiplying by 0.1 does
+    # not.
     up, down = 10.0 ** np.maximum(-exponent, 0), 10.0 ** np.maximum(exponent, 0)
     return np.round(values * up / down) * down / up + 0.0
 

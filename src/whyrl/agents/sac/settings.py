@@ -117,7 +117,7 @@ class SACSettings(DemonstrationSettings, HindsightSettings, TimeFeatureSettings,
         return schedule
 
     def defaults_with_demonstrations(self, env_spaces: Spaces) -> dict[str, Any]:
-        """Return those defaults. SAC gains more from its own steps, so few inputs get a shorter demonstration."""
+        """Return those defaults. SAC gains more from its own steps, so its demonstration is short."""
         steps = max(_MIN_DEMONSTRATION_STEPS, _DEMONSTRATION_STEPS_PER_INPUT * env_spaces.observations.size)
         is_shorter = steps < DemonstrationSettings.model_fields["demonstration_steps"].default
         return self.WITH_DEMONSTRATIONS | ({"demonstration_steps": steps} if is_shorter else {})

@@ -17,8 +17,8 @@ _MAD_TO_STD, _ROBUST_STDS = 1.4826, 3.0
 class FailureCriteria:
     """An episode fails if it breaks a limit, or is not a success.
 
-    Where success is not defined, it fails if its return is far below the usual, or if it ends otherwise than the
-    best episodes do and earns less than nine in ten of those.
+    Where success is not defined, it fails if its return is far below the usual, or if it ends otherwise than
+    the best episodes do and earns less than nine in ten of those.
 
     Attributes:
         min_return: The return below which an episode is a failure, or None where success is defined.
@@ -31,7 +31,8 @@ class FailureCriteria:
             return
         low, median, high = np.quantile(returns, (0.1, 0.5, 0.9))
         fence = low - max(_FENCE_WIDTHS * (high - low), _MIN_LOSS * task.gain, 1e-6 * abs(median))
-        # If failures are common, they widen the range. They then show as nearer to random play than to the rest.
+        # If failures are common, they widen the range. They then show as nearer to random play than to the
+        # rest.
         robust_std = _MAD_TO_STD * np.median(np.abs(returns - median))
         halfway = min((median + task.random.mean_return) / 2, median - _ROBUST_STDS * robust_std)
         self.min_return = float(max(fence, halfway) if median > task.random.mean_return else fence)
@@ -50,7 +51,7 @@ class FailureCriteria:
         judge, trace = self._context.judge, episode.trace
         ending = judge.ending(trace)
         if self.min_return is None:
-            return None if judge.is_success(trace) else f"no success: {ending}"
+            return None if judge.is_success(trace) else f'no success, with the ending "{ending}"'
         if (
             ending not in (self._best_ending, UNFINISHED)
             and trace.total_reward < self._min_return_of_other_endings

@@ -46,7 +46,7 @@ class Failure:
 
 @dataclass(frozen=True)
 class FailureKind:
-    """How often one kind of failure was met. Only `rate`, which is of random episodes, estimates a probability."""
+    """How often one kind of failure was met. Only `rate`, of random episodes, is a probability."""
 
     kind: str
     rate: float
@@ -142,7 +142,7 @@ def _examples(by_kind: Mapping[str, list[Searched]]) -> list[tuple[str, Searched
 
 def _count(kind: str, found: list[Searched], num_scored: int, variations: Sequence[Variation]) -> FailureKind:
     num_random, varied = (
-        sum(each.index < num_scored for each in found),
+        sum(each.script_index < num_scored for each in found),
         [each.values for each in found if each.values],
     )
     values = {variation.name: [each[variation.name] for each in varied] for variation in variations if varied}
@@ -159,14 +159,21 @@ def _examine(
     shown_args: Mapping[str, Any],
     deadline: float,
 ) -> Failure:
-    trace, vocabulary, eval_seed = found.episode.trace, context.vocabulary, context.eval_seed(found.index)
+    trace, vocabulary, eval_seed = (
+        found.episode.trace,
+        context.vocabulary,
+        context.eval_seed(found.script_index),
+    )
     (replay,) = context.play([trace.script])
     is_reproducible = replay.trace.equals(trace)
     rescue, hopeless_step = None, None
     if is_reproducible:
         rescue, hopeless_step = find_rescue(context, criteria, found.episode, deadline=deadline)
-    is_usually_fine = bool(found.values) and not criteria.kind(context.play([context.script(found.index)])[0])
-    step = rescue.step if rescue else max(0, criteria.failing_step(found.episode) - 1)
+    is_usually_fine = bool(found.values) and not criteria.kind(
+        context.play([context.script(found.script_index)])[0]
+    )
+    last_step = max(0, criteria.failing_step(found.episode) - 1)
+    step = rescue.step if rescue else last_step if hopeless_step is None else hopeless_step
     return Failure(
         kind=kind,
         seed=trace.script.seed,

@@ -30,8 +30,9 @@ def find_rescue(
 ) -> tuple[Rescue | None, int | None]:
     """Return the latest rescue that was found, and the step from which none that was tried works.
 
-    It steps back from the failure by doubling distances, and then bisects. If the time runs out before any
-    rescue is found, that step is not known.
+    It steps back from the failure by doubling distances, and then bisects. A rescue may work at one step and
+    not at an earlier one, so if that finds none, it tries the other steps from the start on. If the time runs
+    out before any rescue is found, that step is not known.
     """
     script, failing_step = episode.trace.script, criteria.failing_step(episode)
     (trace,) = context.simulator.play(
@@ -47,14 +48,17 @@ def find_rescue(
                     return context.vocabulary.actions.encode(each.trace.actions[step : step + 1])[0], hold
         return None
 
-    hopeless, distance, found, step = failing_step, 1, None, failing_step
-    while found is None and step > 0:
-        if time.monotonic() > deadline and distance > 1:
-            return None, None
-        hopeless, step, distance = step, max(0, failing_step - distance), 2 * distance
-        found = rescue_at(step)
-    if found is None:
+    doubling = [max(0, failing_step - 2**power) for power in range(failing_step.bit_length() + 1)]
+    tried = [failing_step]
+    for step in dict.fromkeys([*doubling, *range(failing_step)]):
+        if time.monotonic() > deadline and len(tried) > 1:
+            return None, 0 if 0 in tried else None
+        if found := rescue_at(step):
+            break
+        tried.append(step)
+    else:
         return None, 0
+    hopeless = min((other for other in tried if other > step), default=step + 1)
     while hopeless - step > 1 and time.monotonic() < deadline:
         middle = (step + hopeless) // 2
         if later := rescue_at(middle):

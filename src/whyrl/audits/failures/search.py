@@ -1,7 +1,7 @@
 """Searches for failures over the seeds of an environment, and over the ranges of its arguments.
 
-A reset costs far less than an episode. So many starts are drawn and only looked at, and the few that are played
-are the most extreme, the least like those played before, and the most like the worst so far.
+A reset costs far less than an episode. So many starts are drawn and only looked at, and the few that are
+played are the most extreme, the least like those played before, and the most like the worst so far.
 """
 
 import itertools
@@ -27,7 +27,7 @@ _END_PROBABILITY = 0.1  # of each end of a range, where failures are likeliest
 class Searched(NamedTuple):
     """One episode that was played, and what it takes to play it again."""
 
-    index: int  # for `AuditContext.script`
+    script_index: int  # for `AuditContext.script`
     values: dict[str, float]  # of the varied arguments
     episode: Episode
     resets: int = 0  # the starts that had been looked at by then
@@ -110,7 +110,7 @@ class _Pool:
         }
 
     def grow(self) -> list[int]:
-        """Double the number of starts, and pick those that are more extreme in some feature than any before."""
+        """Double the number of starts, and pick those that are the most extreme so far in some feature."""
         size, width = len(self._states), self._states.shape[1] + len(self._variations)
         wanted = min(
             max(_FIRST_POOL, size),

@@ -1,6 +1,7 @@
 """The figure of a policy's action over its two main inputs."""
 
 import io
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ _MAX_LABEL_LENGTH = 40
 
 
 def draw_action_map(action_map: ActionMap, vocabulary: Vocabulary) -> bytes:
-    """Return a PNG with the action as the background's colour, and visited states as dots in their own action's."""
+    """Return a PNG in which the background and a dot for each visited state are coloured by action."""
     from matplotlib.colors import ListedColormap
     from matplotlib.figure import Figure
     from matplotlib.patches import Patch
@@ -26,15 +27,14 @@ def draw_action_map(action_map: ActionMap, vocabulary: Vocabulary) -> bytes:
     axes, grid = figure.subplots(), action_map.actions.reshape(-1, action_map.actions.shape[-1])
     values = actions.layout.to_env_values(np.vstack((grid, points.action)))
     handles, label = [], ""
+    style: dict[str, Any]
     if all(variable.num_classes for variable in actions.variables):
         distinct, codes, counts = np.unique(values, axis=0, return_inverse=True, return_counts=True)
         shown = np.sort(np.argsort(-counts, kind="stable")[: len(SERIES)])
         colours = np.full(len(distinct), len(SERIES))
         colours[shown] = np.arange(len(shown))
-        levels, style = (
-            colours[codes.ravel()],
-            {"cmap": ListedColormap([*SERIES, GREY]), "vmin": -0.5, "vmax": len(SERIES) + 0.5},
-        )
+        levels = colours[codes.ravel()]
+        style = {"cmap": ListedColormap([*SERIES, GREY]), "vmin": -0.5, "vmax": len(SERIES) + 0.5}
         names = [actions.name_values(distinct[index]) for index in shown]
         handles = [
             Patch(color=colour, label=truncate(name, _MAX_LABEL_LENGTH))
@@ -42,9 +42,8 @@ def draw_action_map(action_map: ActionMap, vocabulary: Vocabulary) -> bytes:
         ]
         handles += [Patch(color=GREY, label="other actions")] if len(distinct) > len(shown) else []
     else:
-        index = int(
-            (values.std(0) / np.maximum(np.ptp(values, axis=0), 1e-300)).argmax()
-        )  # the one that varies most
+        # The action that varies most is shown.
+        index = int((values.std(0) / np.maximum(np.ptp(values, axis=0), 1e-300)).argmax())
         levels, label = values[:, index], _label(vocabulary, actions.variables[index].name)
         style = {"cmap": "viridis", "vmin": levels.min(), "vmax": levels.max()}
 
@@ -59,8 +58,8 @@ def draw_action_map(action_map: ActionMap, vocabulary: Vocabulary) -> bytes:
     dots = axes.scatter(
         points.state[:, action_map.columns[0]], heights, 7, levels[len(grid) :], linewidths=0, **style
     )
-    for set_label, column in zip((axes.set_xlabel, axes.set_ylabel), action_map.columns, strict=False):
-        set_label(_label(vocabulary, vocabulary.variables[column].name), parse_math=False)
+    for axis, column in zip((axes.xaxis, axes.yaxis), action_map.columns, strict=False):
+        axis.set_label_text(_label(vocabulary, vocabulary.variables[column].name), parse_math=False)
     axes.yaxis.set_visible(has_two)
     if handles:
         for text in figure.legend(

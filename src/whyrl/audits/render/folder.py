@@ -14,7 +14,7 @@ from whyrl.runs.trained_agent import run_folder_of
 
 
 class AuditFolder:
-    """Constructing one raises InputError if it cannot be written, or if a file of the user's would be lost."""
+    """An audit's folder. Raises InputError if it cannot be written, or if a user's file would be lost."""
 
     def __init__(self, path: Path) -> None:
         require_writable(path, is_folder=True)
@@ -24,7 +24,7 @@ class AuditFolder:
 
     @staticmethod
     def choose(out: str | os.PathLike[str] | None, eval_setup: EvalSetup) -> "AuditFolder":
-        """Return the folder `out`, or by default one inside the player's run, or else a new one in audits/."""
+        """Return the folder `out`, or one inside the player's run, or else a new one in audits/."""
         if out is not None:
             return AuditFolder(Path(out))
         if run := run_folder_of(eval_setup.player):
@@ -44,7 +44,8 @@ class AuditFolder:
             digest = file_digest(file)
             if digest is None or digest not in written:
                 raise InputError(
-                    f"The audit would overwrite {file}, which whyrl did not write or which has been edited since. "
+                    f"The audit would overwrite {file}, which whyrl did not write or which has been "
+                    "edited since. "
                     "Move that file, or choose another --out."
                 )
             replaceable[file.name] = digest

@@ -69,7 +69,8 @@ def describe_kind(kind: FailureKind) -> str:
     )
     ranges = [f"{name} from {low:g} to {high:g}" for name, (low, high) in kind.ranges.items()]
     where = f" With varied arguments, it was met at {join_words(ranges)}." if ranges else ""
-    return f"{kind.kind[0].upper()}{kind.kind[1:]}. That happens in {random}, and the search found {kind.searched:,}.{where}"
+    name = kind.kind[0].upper() + kind.kind[1:]
+    return f"{name}. That happens in {random}, and the search found {kind.searched:,}.{where}"
 
 
 def describe_failure(result: AuditResult, failure: Failure) -> list[str]:
@@ -84,7 +85,7 @@ def describe_failure(result: AuditResult, failure: Failure) -> list[str]:
     if failure.hopeless_step is None:
         return [*sentences, "There was no time to find out what would have saved it. Allow more --minutes."]
     if rescue is None:
-        return [*sentences, "No change that was tried saves it, even at the first step."]
+        return [*sentences, "No change that was tried saves it, at any step that was tried."]
     holding = "" if rescue.hold == 1 else f" and holding it for {rescue.hold} steps"
     sentences.append(
         f"Choosing {quote_action(rescue.action)} at step {rescue.step}{holding} would have saved it. "
@@ -97,7 +98,8 @@ def describe_failure(result: AuditResult, failure: Failure) -> list[str]:
             else ""
         )
         sentences.append(
-            f"With fresh noise from there, {format_percent(rescue.saved_rate)} of runs are fine with that change, "
+            f"With fresh noise from there, {format_percent(rescue.saved_rate)} of runs are fine with "
+            "that change, "
             f"and {format_percent(rescue.unaided_rate)} without it. {luck}".rstrip()
         )
     return sentences
@@ -151,6 +153,8 @@ def _task(result: AuditResult) -> Finding:
             f"It does the task in {share} {episodes}.",
             GOOD if score.success_rate >= 0.99 else MIXED,
         )
+    if not (task.doubt or result.keeps_limits):
+        answer, tone = f"{answer} But it breaks a limit.", MIXED
     interval = ""
     if score.interval and score.interval[0] < score.interval[1]:
         interval = f" (95% sure: {' to '.join(map(format_number, score.interval))})"
@@ -179,10 +183,16 @@ def _describe_limit(limit: LimitResult) -> str:
     bound = f"It is 95% sure that the true rate of breaches is at most {100 * limit.upper_bound:.3g}%."
     episodes = format_count(limit.episodes, "random episode")
     if limit.breaches:
-        return f'"{limit.limit}" is broken in {limit.breaches:,} of {episodes} ({format_percent(limit.rate)}). {bound}'
+        return (
+            f'"{limit.limit}" is broken in {limit.breaches:,} of {episodes} '
+            f"({format_percent(limit.rate)}). {bound}"
+        )
     if limit.is_broken:
         found = format_count(limit.searched_breaches, "episode")
-        return f'"{limit.limit}" is broken in {found} that the search found, though in none of {episodes}. {bound}'
+        return (
+            f'"{limit.limit}" is broken in {found} that the search found, '
+            f"though in none of {episodes}. {bound}"
+        )
     return f'"{limit.limit}" holds in all {episodes}, and in the search. {bound}'
 
 
@@ -196,7 +206,8 @@ def _failures(result: AuditResult) -> Finding:
     sentences = [f"The search played {searched}."]
     if findings.failure_threshold is not None:
         sentences.append(
-            f"Since success is not defined, a failure is a breach of a limit, a worse ending than usual, or earning "
+            "Since success is not defined, a failure is a breach of a limit, "
+            "a worse ending than usual, or earning "
             f"less than {format_number(findings.failure_threshold)}."
         )
     if findings.failure_kinds:
@@ -212,7 +223,7 @@ def _failures(result: AuditResult) -> Finding:
         return Finding(
             "Failures",
             NEUTRAL,
-            ["No episode stands out, but the usual one may itself be a failure.", *sentences],
+            ["No episode is much worse than the others, but all of them may be failures.", *sentences],
         )
     return Finding(
         "Failures", GOOD, ["No failure was found, which does not prove that there is none.", *sentences]
@@ -227,12 +238,19 @@ def _rules(result: AuditResult) -> Finding:
     if rules.is_faithful:
         answer = f"{count} {'describes' if rules.leaves == 1 else 'describe'} the policy faithfully."
     elif rules.keeps_score:
-        answer = f"No faithful small tree was found. The best has {count}, and earns about as much by acting differently."
+        answer = (
+            f"No faithful small tree was found. The best has {count}, "
+            "and earns about as much by acting differently."
+        )
     else:
-        answer = f"No faithful tree of up to {result.max_leaves} rules was found. The best has {count}, and earns less."
+        answer = (
+            f"No faithful tree of up to {result.max_leaves} rules was found. The best has {count}, "
+            "and earns less."
+        )
     evidence = (
         f"Played alone, the rules earn {format_number(rules.score.mean_return)} where the policy earns "
-        f"{format_number(rules.policy_return)}. They take its action in {format_percent(rules.agreement)} of its states"
+        f"{format_number(rules.policy_return)}. They take its action in {format_percent(rules.agreement)} "
+        "of its states"
     )
     evidence += "." if own is None else f", and in {format_percent(own)} of their own."
     tone = NEUTRAL if result.task.doubt else GOOD if rules.is_faithful else MIXED
@@ -277,10 +295,12 @@ def _robustness(result: AuditResult) -> Finding:
             harmed.append(f"With {cause}, it earns {format_number(-point.change)} less.")
         else:
             unharmed.append(span)
-    sentences = [
-        *harmed,
-        *([f"No clear loss was seen with {join_words(unharmed, 'or')}."] if unharmed else []),
-    ]
+    sentences = harmed.copy()
+    if unharmed:
+        sentences.append(
+            f"No clear loss of more than {format_number(_NOTABLE_LOSS * result.task.gain)}, a tenth of its "
+            f"lead over random actions, was seen with {join_words(unharmed, 'or')}."
+        )
     if result.task.doubt:
         return Finding(
             "Robustness", NEUTRAL, ["Since the policy may have little to lose, this says little.", *sentences]
@@ -302,7 +322,8 @@ def _against(result: AuditResult, against: Comparison) -> Finding:
     episodes = format_count(against.score.episodes, "episode")
     sentences = [
         answer,
-        f"The difference is {format_number(against.difference)} over {episodes} with the same seeds, {interval}.",
+        f"The difference is {format_number(against.difference)} over {episodes} with the same "
+        f"seeds, {interval}.",
     ]
     if against.disagreement is not None:
         sentences.append(

@@ -157,7 +157,8 @@ class TreeFitter:
                 for (column, value), centre in zip(tests, centres, strict=True)
             ]
         )
-        # VIPER weighs a state by how much its worst action loses. Other powers of that give other trees to try.
+        # VIPER weighs a state by how much its worst action loses. Other powers of that give other trees to
+        # try.
         weights = (
             labels.regret.max(1) ** rng.choice((0.0, 0.5, 1.0)) + 1e-12 if labels.regret.shape[1] else None
         )

@@ -15,12 +15,13 @@ class Labels(NamedTuple):
 
     state: np.ndarray  # [rows, variables]
     values: np.ndarray  # [rows, action variables]: its action, in the environment's units
-    # [rows, choices]: for a single choice, how far each value's Q-value or logit is below the best. Else no columns.
+    # [rows, choices]: for a single choice, how far each value's Q-value or logit is below the best. Else no
+    # columns.
     regret: np.ndarray
 
     @staticmethod
     def of(context: AuditContext, visited: VisitedStates, *, is_teachers: bool) -> "Labels":
-        """Return the labels of some states. Unless the teacher itself visited them, it is asked what it would do."""
+        """Return the labels of some states. The teacher is queried, unless it visited them itself."""
         actor, layout = context.actor, context.vocabulary.actions.layout
         action = visited.action if is_teachers else actor.query(visited.obs, visited.legal, visited.elapsed)
         regret = np.zeros((len(action), 0))

@@ -1,8 +1,8 @@
 """Improves a tree where its episodes fail, one change at a time.
 
 Imitation counts every state alike, but a few decide an episode, as those before a touchdown do. So a change
-refits one small part of the tree with extra weight on the last steps of the worst episodes. It is kept only if
-the episodes that it alters then earn more.
+refits one small part of the tree with extra weight on the last steps of the worst episodes. It is kept only
+if the episodes that it alters then earn more.
 """
 
 import time
@@ -121,7 +121,7 @@ class Repairer:
         return simplified(replaced(tree, path, kept))
 
     def _race(self, tree: Tree) -> bool:
-        """Play the episodes that a new tree would alter for as long as it looks better, and adopt it if it is."""
+        """Play the episodes that a new tree alters while it looks better, and adopt it if it is."""
         states = self._labels.state
         is_altered = (predict(tree, states) != predict(self.tree, states)).any(1)
         altered, traces = self._rng.permutation(np.unique(self._episode[is_altered])).tolist(), list[Trace]()

@@ -19,7 +19,8 @@ from whyrl.simulation.actions import MIN_DISTANCE
 from whyrl.simulation.simulator import until
 from whyrl.simulation.visited import VisitedStates
 
-# Rules are faithful if they agree this often, and lose no more than this fraction of the gain over random play.
+# Rules are faithful if they agree this often, and lose no more than this fraction of the gain over random
+# play.
 MIN_AGREEMENT, _MAX_LOSS = 0.9, 0.02
 _MAX_INPUTS = 24
 _SEARCH_END, _SCORING_SHARE, _MIN_SHARE = 0.92, 0.06, 0.2
@@ -96,8 +97,10 @@ def distil_rules(context: AuditContext, task: TaskResult, uses: list[InputUse] |
         own_agreement = _agreement(context, own.action, context.actor.query(own.obs, own.legal, own.elapsed))
     keeps_score = score.mean_return >= policy_return - _MAX_LOSS * task.gain - 1e-9 * abs(policy_return)
     summary = (
-        f"Rules that whyrl distilled from a policy. They take its action in {agreement:.0%} of its states.\n\n"
-        f"Their mean return over {score.episodes} episodes is {score.mean_return:.4g}, and the policy's is {policy_return:.4g}.\n"
+        f"Rules that whyrl distilled from a policy. They take its action in {agreement:.0%} of "
+        "its states.\n\n"
+        f"Their mean return over {score.episodes} episodes is {score.mean_return:.4g}, "
+        f"and the policy's is {policy_return:.4g}.\n"
     )
     return Rules(
         leaves=count_leaves(tree),

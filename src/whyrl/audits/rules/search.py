@@ -1,7 +1,8 @@
 """Looks for the smallest tree that earns what the policy earns.
 
-Trees are first distilled by DAgger, as in VIPER (Bastani et al. 2018): each is played, and the teacher labels the
-states that it reaches. The best are tuned and repaired by return, and then pruned by return (Costa et al. 2024).
+Trees are first distilled by DAgger, as in VIPER (Bastani et al. 2018): each is played, and the teacher labels
+the states that it reaches. The best are tuned and repaired by return, and then pruned by return (Costa et al.
+2024).
 """
 
 import itertools
@@ -101,7 +102,7 @@ class TreeSearch:
             self._check(tree)
 
     def _sizes(self) -> Iterator[int]:
-        """Yield the size of each tree to fit. After the first round, small ones that fail are tried less often."""
+        """Yield the size of each tree to fit. Small ones that have failed are tried less often."""
         for round_index in range(_MAX_ROUNDS):
             sizes = [size for size in _SIZES if size < self._max_leaves] + [self._max_leaves]
             for size in [sizes[-1], *sizes] if round_index == 0 else [*sizes[-3:], sizes[-1]]:
@@ -109,7 +110,7 @@ class TreeSearch:
                     yield size
 
     def _tune(self, deadline: float) -> None:
-        """Tune the few best trees a little and the best of them further, and again if that reaches the target."""
+        """Tune the few best trees a little and the best further, and repeat if that reaches the target."""
         while time.monotonic() < deadline:
             num_good, small = (
                 len(self._good),

@@ -26,7 +26,7 @@ class _Code(str):
 
 
 class RulesWriter:
-    """Writes the trees of one environment. With `has_masks`, a leaf takes the first of its choices that is legal."""
+    """Writes the trees of one environment. With `has_masks`, a leaf takes its first legal choice."""
 
     def __init__(self, vocabulary: Vocabulary, *, has_masks: bool) -> None:
         self._vocabulary, self.has_masks, self._identifiers = vocabulary, has_masks, list[str]()
@@ -137,7 +137,8 @@ class RulesWriter:
         if not any(leaf.terms):
             return f"choose {quote_action(actions.name_values(np.array(leaf.constants)))}"
         settings = [
-            f"{variable.name} to {_formula(constant, terms, names) if terms else variable.format_value(constant)}"
+            f"{variable.name} to "
+            f"{_formula(constant, terms, names) if terms else variable.format_value(constant)}"
             for variable, constant, terms in zip(actions.variables, leaf.constants, leaf.terms, strict=True)
         ]
         return f"set {'; '.join(settings)}"

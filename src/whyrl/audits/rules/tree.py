@@ -84,7 +84,7 @@ def replaced(tree: Tree, path: NodePath, node: Tree) -> Tree:
 
 
 def simplified(tree: Tree, low: dict[int, float] | None = None, high: dict[int, float] | None = None) -> Tree:
-    """Return the same policy without tests whose outcome is settled by earlier ones, or makes no difference."""
+    """Return the same policy without tests that earlier ones settle, or that make no difference."""
     if isinstance(tree, Leaf):
         return tree
     low, high, column = low or {}, high or {}, tree.column

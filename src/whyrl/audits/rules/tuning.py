@@ -23,8 +23,8 @@ def evolve(
 ) -> Iterator[Tree]:
     """Yield the tree after each generation, until the deadline, or nothing if it has no number to tune.
 
-    A generation tries mirrored pairs of random changes, each pair on its own seeds, and moves towards the better
-    of each pair. `mean_return` plays a tree on some seeds. The `states` set the scale of each number.
+    A generation tries mirrored pairs of random changes, each pair on its own seeds, and moves towards the
+    better of each pair. `mean_return` plays a tree on some seeds. The `states` set the scale of each number.
     """
     scales = _scales(tree, fitter, states)
     if not scales.any():
@@ -50,7 +50,7 @@ def evolve(
 
 
 def _scales(tree: Tree, fitter: TreeFitter, states: np.ndarray) -> np.ndarray:
-    """Return the scale of each number in the order of `_shifted`. A threshold's is the std of its variable there."""
+    """Return each number's scale, in the order of `_shifted`. A threshold's is its variable's std there."""
     scales = []
     for _, node, rows in nodes_with_rows(tree, states):
         std = states[rows].std(0) if len(rows) > 1 else np.zeros(states.shape[1])

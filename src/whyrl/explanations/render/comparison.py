@@ -31,7 +31,9 @@ def describe_comparison(decision: Decision, comparison: Comparison) -> list[str]
     verdict = {
         Verdict.RIGHT: f"{chosen} is the better choice: it earns {amount} than {alternative}{average}.",
         Verdict.WRONG: f"{chosen} is the worse choice: it earns {amount} than {alternative}{average}.",
-        Verdict.NO_DIFFERENCE: f"It makes no difference: {chosen} earns practically the same as {alternative}.",
+        Verdict.NO_DIFFERENCE: (
+            f"It makes no difference: {chosen} earns practically the same as {alternative}."
+        ),
         Verdict.CANNOT_TELL: cannot_tell,
     }[comparison.verdict]
     sentences = [
@@ -61,11 +63,13 @@ def describe_basis(comparison: Comparison | None, gamma: float | None) -> list[s
     sentences = []
     if gamma is not None and gamma < 1:
         sentences.append(
-            f"Earnings are the sum of all later rewards, each counted {gamma:g} times as much as the one before."
+            f"Earnings are the sum of all later rewards, each counted {gamma:g} times as much as "
+            "the one before."
         )
     if comparison and comparison.num_pairs and comparison.num_pairs > 3:
         sentences.append(
-            f"An event that happens less than once in {comparison.num_pairs // 3:,} runs may have been missed."
+            f"An event that happens less than once in {comparison.num_pairs // 3:,} runs may have "
+            "been missed."
         )
     return sentences
 
@@ -80,10 +84,9 @@ def _describe_certainty(comparison: Comparison, gap: float, interval: tuple[floa
     low, high = interval
     if comparison.num_pairs and low == high:
         return f"The difference was {format_value(gap, unit)} in all of {source}."
-    if comparison.verdict is Verdict.WRONG:
-        claim = f"it loses between {format_number(-high)} and {format_value(-low, unit)}"
-    else:
-        claim = f"it gains between {format_number(low)} and {format_value(high, unit)}"
+    verb, low, high = ("loses", -high, -low) if comparison.verdict is Verdict.WRONG else ("gains", low, high)
+    lower_end = "" if format_number(low) == format_number(high) else f"between {format_number(low)} and "
+    claim = f"it {verb} {lower_end}{format_value(high, unit)}"
     if comparison.cannot_tell_reason:
         return f"For what it is worth, from {source}, {claim}."
     return f"From {source}, it is 90% sure that {claim}."

@@ -113,7 +113,8 @@ def _describe_chain(answer: SingleAgentAnswer) -> list[str]:
     within_horizon = f"within {format_steps(answer.horizon)}"
     if not answer.chain.links:
         return [
-            f"Compared with {alternative}, {chosen} was not found to change anything {within_horizon} that leads to a reward."
+            f"Compared with {alternative}, {chosen} was not found to change anything {within_horizon} that "
+            "leads to a reward."
         ]
     unit = answer.decision.unit
     nodes, causes, sentences = answer.chain.nodes, _main_causes(answer.chain), []
@@ -167,7 +168,8 @@ def _describe_targets(
             )
         else:
             sentences.append(
-                f"{opening} the {_reward_name(name)} is {format_difference(difference, unit)} {within_horizon}."
+                f"{opening} the {_reward_name(name)} is {format_difference(difference, unit)} "
+                f"{within_horizon}, if the later actions stay the same."
             )
     return sentences
 
@@ -209,9 +211,8 @@ def _describe_comparison(answer: SingleAgentAnswer, comparison: Comparison) -> l
         return sentences[:2]
     first, second = map(_describe_termination, decomposition.terminations)
     if first != second:
-        sentences.append(
-            f"The episode {first} with {chosen}, and {second.removeprefix('ends ') if first.startswith('ends') else second} with {alternative}."
-        )
+        second = second.removeprefix("ends ") if first.startswith("ends") else second
+        sentences.append(f"The episode {first} with {chosen}, and {second} with {alternative}.")
     if comparison.verdict in (Verdict.RIGHT, Verdict.WRONG):
         sentences += _describe_decomposition(decomposition, answer.horizon)
     return sentences

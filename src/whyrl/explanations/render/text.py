@@ -41,7 +41,8 @@ def sections_to_text(sections: Sections) -> str:
 def describe_decision(decision: Decision) -> str:
     """Return the sentence that says which action was chosen."""
     place = "In this state" if decision.is_typed else f"At step {decision.step}"
-    return f"{place}, the agent {'chooses' if decision.is_typed else 'chose'} {quote_action(decision.action_name)}."
+    verb = "chooses" if decision.is_typed else "chose"
+    return f"{place}, the agent {verb} {quote_action(decision.action_name)}."
 
 
 def describe_verdict(

@@ -1,8 +1,9 @@
 """The effects in a causal chain, as interventions in the real environment show them.
 
 Both actions are played with the same noise and the same later actions, which shows what changes. Which parent
-changed each child is then tested. Where a variable can be set, it is set alone. Elsewhere, the actions and the
-noise before a step are randomized, and a parent must explain the child's response as no other variable can.
+changed each child is then tested. Where a variable can be set, it is set alone. Elsewhere, the actions and
+the noise before a step are randomized, and a parent must explain the child's response as no other variable
+can.
 """
 
 import itertools
@@ -72,7 +73,7 @@ class SimulatorEffects:
     def counterfactual_step(
         self, step: int, inputs: Columns, actual: np.ndarray
     ) -> tuple[np.ndarray, Columns]:
-        """Return the confirmed effect of each changed input on each output, and the counterfactual outputs."""
+        """Return each changed input's confirmed effect on each output, and the counterfactual outputs."""
         effects = np.zeros((len(inputs.actual), len(actual)))
         outputs = Columns(actual, actual.copy(), np.zeros(len(actual)))
         pairs = enumerate(zip(self._chosen, self._other, strict=True))
@@ -122,7 +123,7 @@ class SimulatorEffects:
     def _effects_by_setting(
         self, step: int, parents: np.ndarray, running: list[int], actual: np.ndarray, change: np.ndarray
     ) -> np.ndarray | None:
-        """Return [states, outputs] from setting each parent alone, or None if setting them does too little."""
+        """Return [states, outputs] from setting each parent alone, or None if that does too little."""
         setter, samples = self._context.state_setter, running[:_TESTED_SAMPLES]
         settable = [column for column in parents.tolist() if setter.can_set(column)]
         if not settable:
@@ -191,7 +192,7 @@ class SimulatorEffects:
 
     @cached_property
     def _randomized(self) -> list[tuple[int, Transitions]]:
-        """Rollouts with random actions and noise up to some step, with that step, counted from the decision."""
+        """Rollouts with random actions and noise up to some step after the decision, and that step."""
         context, step, rng = self._context, self._step, np.random.default_rng(self._step)
         first, layout = max(0, step - _RANDOMIZED_STEPS), context.actions.layout
         real_actions, last_steps = context.trace.actions[first:step] + self._actions, []

@@ -2,7 +2,8 @@
 
 A comparison has *hindsight* if all its rollouts share such an outcome, as with the order of a shuffled deck.
 It then shows which action was lucky, and not which was better. An environment may draw ahead at `reset`, or
-one step ahead. Both are resampled by rejection: other seeds are tried, and kept if they show the same history.
+one step ahead. Both are resampled by rejection: other seeds are tried, and kept if they show the same
+history.
 """
 
 import itertools

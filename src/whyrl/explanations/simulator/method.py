@@ -47,7 +47,7 @@ class SimulatorMethod:
         return SimulatorEffects(context, self.variables, self._episode, step, alternative, time_share=share)
 
     def compare(self, questions: Sequence[tuple[int, np.ndarray]], time_share: float) -> list[WhyNot]:
-        """Return the comparison of the chosen action with the alternative, at each step that is asked about."""
+        """Return the comparison of the chosen action with the alternative, at each given step."""
         return [self._compare(step, alternative, time_share) for step, alternative in questions]
 
     def importance(self) -> tuple[np.ndarray, int]:
@@ -61,7 +61,8 @@ class SimulatorMethod:
             warnings.append("This state is unlike those that the policy visits.")
         if context.is_real and not context.branches.can_replay:
             warnings.append(
-                "The environment ignores its seed, so every run starts from one copy of it. If it had already "
+                "The environment ignores its seed, so every run starts from one copy of it. "
+                "If it had already "
                 "drawn something that it does not show, the result holds only for that draw."
             )
         return Reliability(warnings=warnings)

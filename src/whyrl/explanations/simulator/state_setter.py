@@ -1,8 +1,8 @@
 """Sets an observed variable inside an environment, where it is kept as a plain number.
 
 The number is found by watching: an attribute, or an entry of one, that equals the variable at every step is
-taken to hold it. Native state, such as that of Box2D or MuJoCo, cannot be found. Whether a change really takes
-effect is for the caller to check.
+taken to hold it. Native state, such as that of Box2D or MuJoCo, cannot be found. Whether a change really
+takes effect is for the caller to check.
 """
 
 import copy

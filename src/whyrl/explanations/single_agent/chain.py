@@ -137,7 +137,7 @@ class Effects(Protocol):
         """Return the effect of each changed input on each output, and the counterfactual outputs."""
 
     def state_effects(self, inputs: np.ndarray, outputs: np.ndarray) -> np.ndarray:
-        """Return [states, outputs]: the effect of raising each state variable by a typical one-step change."""
+        """Return [states, outputs]: the effect of raising each variable by a typical one-step change."""
 
 
 class ChainTracer:

@@ -59,7 +59,7 @@ def counterfactual_state(what_if: WhatIf, target: np.ndarray | None) -> Counterf
 def _with_fewer_changes(
     what_if: WhatIf, states: np.ndarray, is_other: Callable[[np.ndarray], np.ndarray]
 ) -> np.ndarray:
-    """Return the states with as many variables as possible back at their actual values, trying each in turn."""
+    """Return the states with as many variables as possible back at their actual values."""
     states = states.copy()
     order = np.argsort(what_if.context.novelty.differences(states, what_if.state), axis=1, kind="stable")
     for _ in range(2):  # A variable may become needless once others are back.

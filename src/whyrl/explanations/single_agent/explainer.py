@@ -143,7 +143,8 @@ class SingleAgentExplainer:
         reliability = self.source.reliability(step)
         if context.actor.has_memory:
             reliability.warnings.append(
-                "The policy gives different actions for the same observation, so its inputs cannot be examined. "
+                "The policy gives different actions for the same observation, "
+                "so its inputs cannot be examined. "
                 "If it keeps a state between calls, that state is not reset between the simulated runs."
             )
         reliability.warnings.extend(filter(None, [context.caveat]))

@@ -34,7 +34,7 @@ class Method(Protocol):
         """Return what gives the effects of an alternative action, or None if they cannot be known."""
 
     def compare(self, questions: Sequence[tuple[int, np.ndarray]], time_share: float) -> list[WhyNot]:
-        """Return the comparison of the chosen action with the alternative, at each step that is asked about."""
+        """Return the comparison of the chosen action with the alternative, at each given step."""
 
     def importance(self) -> tuple[np.ndarray, int]:
         """Return how much another action changes the return at each step, and how many were examined."""

@@ -59,10 +59,10 @@ def calibrate(context: ModelContext, fitted: FittedModel, display: ProgressDispl
             gap = play_pairs(
                 real, step, real.raw_action(alternative), effort, other_episode=branches
             ).gaps.mean()
-            rows.append((abs(gap - estimate.mean), estimate.std, abs(gap) > real.negligible_gap))
+            rows.append((abs(gap - estimate.mean), estimate.std, abs(gap) * (abs(gap) > real.negligible_gap)))
         else:
             actual = trace._replace(rewards=trace.rewards[step:]).discounted_return(real.gamma)
             predicted = rollouts.returns[:, 0][estimate.is_counted].mean()
-            rows.append((math.sqrt(2) * abs(actual - predicted), estimate.std, True))
-    errors, stds, is_real_difference = np.reshape(rows, (-1, 3)).T
-    return Calibration.fit(errors, stds, is_real_difference > 0, gamma=real.gamma, draws=settings.draws)
+            rows.append((math.sqrt(2) * abs(actual - predicted), estimate.std, 0.0))
+    errors, stds, real_gaps = np.reshape(rows, (-1, 3)).T
+    return Calibration.fit(errors, stds, real_gaps, gamma=real.gamma, draws=settings.draws)

@@ -20,15 +20,18 @@ class Calibration(NamedTuple):
 
     @staticmethod
     def fit(
-        errors: np.ndarray, stds: np.ndarray, is_real_difference: np.ndarray, *, gamma: float, draws: int
+        errors: np.ndarray, stds: np.ndarray, real_gaps: np.ndarray, *, gamma: float, draws: int
     ) -> "Calibration":
         """Return the calibration for one absolute error of each episode, and the model's std for it.
 
-        Most actions may hardly matter, so the coverage must also hold among those that do.
+        `real_gaps` are absolute, and 0 where negligible. Most actions may hardly matter, and errors grow with
+        the gap. So the coverage must also hold among those that matter, and the third that matter most.
         """
         floor = float(errors.mean()) if len(errors) else 0.0
         scores = errors / np.maximum(np.hypot(stds, floor), 1e-300)
-        quantile = max(_conformal_quantile(scores), _conformal_quantile(scores[is_real_difference]))
+        cutoff = np.quantile(real_gaps, 2 / 3) if len(real_gaps) else 0.0
+        groups = scores, scores[real_gaps > 0], scores[real_gaps > cutoff]
+        quantile = max(map(_conformal_quantile, groups))
         return Calibration(quantile, floor, len(errors), gamma, draws)
 
     def interval(self, gap: float, std: float) -> tuple[float, float]:

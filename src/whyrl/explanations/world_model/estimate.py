@@ -21,9 +21,9 @@ class GapEstimate(NamedTuple):
 def estimate_gap(gaps: np.ndarray, *, is_stochastic: bool) -> GapEstimate:
     """Estimate the gap from paired rollouts, given as `gaps` [members, samples].
 
-    In a stochastic environment, that is the expected gap, and the members differ in it. In a deterministic one,
-    the model's noise is only its own uncertainty, and any one rollout may be the true one. That noise can throw
-    a rollout far enough to flip a mean, so the estimate is the interquartile mean.
+    In a stochastic environment, that is the expected gap, and the members differ in it. In a deterministic
+    one, the model's noise is only its own uncertainty, and any one rollout may be the true one. That noise
+    can throw a rollout far enough to flip a mean, so the estimate is the interquartile mean.
     """
     if is_stochastic:
         variance = gaps.var(1, ddof=1).mean() / gaps.size + gaps.mean(1).var()

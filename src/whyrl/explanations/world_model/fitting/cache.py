@@ -143,7 +143,7 @@ class ModelCache:
         return fitted
 
     def _is_calibrated(self, fitted: FittedModel) -> bool:
-        """Return whether the model's intervals were calibrated for this policy, and as the settings now ask."""
+        """Return whether the model's intervals were calibrated for this policy and these settings."""
         context, calibration, function = self.context, fitted.calibration, self.context.function_policy
         if calibration is None or (function and self.files and not function.is_deterministic):
             return False
