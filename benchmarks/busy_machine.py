@@ -99,7 +99,7 @@ def fit(folder: Path) -> Result:
     """Fit the world model for an explanation, and return the seconds taken and a digest of the weights."""
     settings = {"steps": 2000, "model_updates": 60, "model_folder": str(folder), "draws": 2}
     start = time.perf_counter()
-    whyrl.explain(chain_policy, Chain, step=0, settings=settings, progress=False)
+    whyrl.explain(chain_policy, Chain, step=0, method="model", settings=settings, progress=False)
     return time.perf_counter() - start, digest(folder)
 
 

@@ -111,9 +111,8 @@ def test_a_useless_policy_is_called_so_first_and_its_last_chance_is_found():
     result = audit(always_on)
 
     assert "This policy does not do the task: it succeeds in none of 40" in str(result).splitlines()[3]
-    for (
-        failure
-    ) in result.failures:  # It can be saved until the step that burns it, by holding the heater off.
+    # It can be saved until the step that burns it, by holding the heater off.
+    for failure in result.failures:
         assert (failure["hopeless_step"], failure["rescue"]["step"]) == (
             failure["steps"],
             failure["steps"] - 1,
@@ -286,3 +285,41 @@ def test_the_page_works_offline_and_names_stay_text(page):
     assert HOSTILE in page.locator("body").text_content()
     assert (page.locator("img").count(), page.locator("h2").count(), problems) == (1, 6, [])
     assert whyrl.evaluate(f"{result.rules['file']}:policy", BadlyNamed, episodes=1).lengths == [40]
+
+
+def test_a_controller_with_a_state_is_reset_before_each_episode():
+    class HeatsFiveTimes:
+        def reset(self):
+            self.left = 5
+
+        def act(self, observation):
+            self.left -= 1
+            return int(self.left >= 0)
+
+    def fresh_return(seed):
+        controller = HeatsFiveTimes()
+        controller.reset()
+        return play(controller.act, Oven(hottest=0), seed)
+
+    options = {"env_args": {"hottest": 0.0}, "episodes": 10}
+    audited = audit(HeatsFiveTimes().act, max_leaves=2, **options)
+    evaluated = whyrl.evaluate(HeatsFiveTimes().act, Oven, **options)
+
+    assert [audited.mean_return, evaluated.mean_return] == pytest.approx([fresh_return(0)] * 2)
+    assert "reset()" not in str(audited)
+
+
+def test_a_rescue_that_works_at_only_one_step_is_found():
+    class Fuse(Oven):
+        """It burns at the end, unless the heater was first turned on at step 1."""
+
+        def step(self, action):
+            self.first_on = None if self.time == 0 else self.first_on
+            self.first_on = self.time if action and self.first_on is None else self.first_on
+            observation, reward, _, truncated, _ = super().step(0)
+            return observation, reward, False, truncated, {"is_success": self.first_on == 1}
+
+    failure = audit(lambda _: 0, Fuse, episodes=5, max_leaves=1).failures[0]
+
+    assert (failure["rescue"]["step"], failure["rescue"]["action"]) == (1, "on")
+    assert failure["hopeless_step"] == 2

@@ -455,13 +455,14 @@ def test_a_model_of_images_and_baseline_players_are_refused():
         whyrl.explain("random", "cartpole")
 
 
-@pytest.mark.parametrize("true_std", [0.1, 1, 10])
-def test_calibrated_intervals_cover_rare_real_differences_whatever_the_models_own_std(true_std):
+@pytest.mark.parametrize(("true_std", "small_gap"), [(0.1, 0), (1, 0), (10, 0), (1, 0.01)])
+def test_calibrated_intervals_cover_rare_large_differences_whatever_the_models_own_std(true_std, small_gap):
     rng, is_covered = np.random.default_rng(0), []
     for _ in range(500):
-        is_real = rng.random(101) < 0.3
-        errors = np.abs(rng.standard_normal(101)) * true_std * np.where(is_real, 1, 0.01)
-        calibration = Calibration.fit(errors[1:], np.full(100, 0.01), is_real[1:], gamma=1, draws=2)
+        is_large = rng.random(100) < 0.3
+        errors = np.abs(rng.standard_normal(100)) * true_std * np.where(is_large, 1, 0.01)
+        gaps = np.where(is_large, 1, small_gap)
+        calibration = Calibration.fit(errors, np.full(100, 0.01), gaps, gamma=1, draws=2)
         is_covered.append(calibration.interval(0, 0.01)[1] >= abs(rng.standard_normal()) * true_std)
 
     assert 0.87 < np.mean(is_covered) < 0.96

@@ -29,8 +29,8 @@ class Calibration(NamedTuple):
         """
         floor = float(errors.mean()) if len(errors) else 0.0
         scores = errors / np.maximum(np.hypot(stds, floor), 1e-300)
-        cutoff = np.quantile(real_gaps, 2 / 3) if len(real_gaps) else 0.0
-        groups = scores, scores[real_gaps > 0], scores[real_gaps > cutoff]
+        matters = np.argsort(-real_gaps, kind="stable")[: np.count_nonzero(real_gaps)]
+        groups = scores, scores[matters], scores[matters[: len(scores) // 3]]
         quantile = max(map(_conformal_quantile, groups))
         return Calibration(quantile, floor, len(errors), gamma, draws)
 
