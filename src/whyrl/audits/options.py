@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from whyrl.config.types import Float, Int
 
-DEFAULT_MAX_LEAVES, DEFAULT_EPISODES, DEFAULT_MINUTES = 32, 300, 2.5
+DEFAULT_MAX_LEAVES, DEFAULT_EPISODES, DEFAULT_MINUTES = 32, 300, 2.8
 
 
 class AuditOptions(BaseModel):

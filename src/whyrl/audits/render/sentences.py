@@ -212,13 +212,15 @@ def _failures(result: AuditResult) -> Finding:
         )
     if findings.failure_kinds:
         rate = sum(kind.rate for kind in findings.failure_kinds)
-        where = (
-            f"{format_percent(rate)} of the random episodes fail"
-            if rate
-            else "No random episode fails, but the search found failures"
-        )
-        kinds = format_count(len(findings.failure_kinds), "way")
-        return Finding("Failures", BAD if rate >= 0.05 else MIXED, [f"{where}, in {kinds}.", *sentences])
+        num_random = sum(kind.rate > 0 for kind in findings.failure_kinds)
+        num_searched = len(findings.failure_kinds) - num_random
+        answer = f"No random episode fails, but the search found {format_count(num_searched, 'way')} to fail."
+        if rate:
+            answer = (
+                f"{format_percent(rate)} of the random episodes fail, in {format_count(num_random, 'way')}."
+            )
+            answer += f" The search found {num_searched} more." if num_searched else ""
+        return Finding("Failures", BAD if rate >= 0.05 else MIXED, [answer, *sentences])
     if task.doubt:
         return Finding(
             "Failures",

@@ -29,8 +29,8 @@ _TOLERANCE = 0.005  # A tree is good enough if it loses this fraction of the pol
 _TEACHER_ROWS, _ROWS_PER_TREE, _ROWS_PER_FIT = 4000, 300, 6000
 _FIRST_EPISODES, _FULL_EPISODES, _MAX_ROUNDS = 4, 128, 20
 _TUNED_TREES, _FIRST_GENERATIONS, _MAX_GENERATIONS = 4, 3, 60
-_SMALL_TREE, _SELECTION_SHARE, _MAX_STALLS = 8, 0.12, 2
-_IMITATION_SHARE, _TUNING_SHARE, _REPAIR_SHARE = 0.25, 0.6, 0.9  # of the time, by the end of each stage
+_SMALL_TREE, _SELECTION_SHARE, _MAX_STALLS = 8, 0.08, 2
+_IMITATION_SHARE, _TUNING_SHARE, _REPAIR_SHARE = 0.2, 0.6, 0.93  # of the time, by the end of each stage
 
 
 class TreeSearch:
