@@ -40,7 +40,7 @@ def command(
         int | None, Option(metavar="N", help="Random episodes to score.  [default: 300, or fewer if slow]")
     ] = None,
     minutes: Annotated[
-        float | None, Option(metavar="M", help="About how long it may take.  [default: 2.5]")
+        float | None, Option(metavar="M", help="About how long it may take.  [default: 2.8]")
     ] = None,
     seed: Annotated[int, Option(metavar="S", help="Seeds every episode.")] = 0,
     env_arg: options.EnvArgs = None,
