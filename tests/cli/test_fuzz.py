@@ -14,8 +14,9 @@ from helpers import ROOT, TINY, cli, train_tiny
 
 import whyrl
 from whyrl.catalog.algorithms import ALGORITHMS
-from whyrl.causal.log_transitions import table_to_transitions
-from whyrl.data.logs.tables import read_table
+from whyrl.causal.logs.steps import LoggedSteps
+from whyrl.data.logs.log import read_log
+from whyrl.data.logs.settings import LogSettings
 from whyrl.evaluation.setup import EvalSetup
 from whyrl.runs.tensor_files import read_arrays, write_arrays
 from whyrl.simulation.actions import NamedActions
@@ -204,7 +205,7 @@ def test_fuzzed_csv_logs():
 
     def read(text):
         Path("log.csv").write_text(text, encoding="utf-8")
-        table_to_transitions(read_table(Path("log.csv")))
+        LoggedSteps(read_log("log.csv", LogSettings())).transitions()
 
     assert_some_are_refused(mangled(log, 200), read)
 

@@ -107,11 +107,10 @@ def test_discover_reads_a_data_frame_and_refuses_bad_ones():
 
     assert (discovery.graph, Path("out/causal-graph.json").exists()) == ({"x'": ["action", "x"]}, True)
     for bad, cause in [
-        (frame.assign(x=frame.x.shift()), "x has a gap"),
-        (frame.assign(x=[[0, 1]] * 600), "one value to a row"),
-        (frame.assign(x=pandas.Timestamp(0)), "numbers or text"),
+        (frame.assign(x=np.nan), "x holds no values"),
+        (frame.assign(x=[[0, 1], [0]] * 300), "lists of different lengths"),
         (pandas.concat([frame, frame.x], axis=1), "two columns"),
-        (frame[:0], "too few"),
+        (frame[:9], "too few"),
         ([1, 2], "or a pandas DataFrame"),
     ]:
         with pytest.raises(whyrl.InputError, match=cause):

@@ -39,6 +39,7 @@ class Schema:
     action: tuple[Variable, ...]
     outcomes: tuple[Variable, ...]
     for_model: bool = field(default=True, compare=False)  # whether the limits of a causal model apply
+    lagged: tuple[Variable, ...] = ()  # earlier values of the state or the action, in a log with delays
 
     def __post_init__(self) -> None:
         if self.for_model:
@@ -48,7 +49,7 @@ class Schema:
                 raise InputError(f"Two variables are called {duplicates[0]}. Rename one.")
 
     def _check_limits(self) -> None:
-        variables = (*self.state, *self.action, *self.outcomes)
+        variables = (*self.inputs, *self.outcomes)
         check_variable_count(len(variables))
         num_categories = sum(len(variable.categories) for variable in variables)
         if num_categories > MAX_CATEGORIES:
@@ -59,8 +60,8 @@ class Schema:
 
     @cached_property
     def inputs(self) -> tuple[Variable, ...]:
-        """The state variables, then the action variables."""
-        return (*self.state, *self.action)
+        """The state variables, then the action variables, then the lagged ones."""
+        return (*self.state, *self.action, *self.lagged)
 
     @cached_property
     def outputs(self) -> tuple[Variable, ...]:
@@ -86,7 +87,12 @@ class Schema:
                 for name, kind, categories, first_index in variables
             ]
 
-        return {"state": encode(self.state), "action": encode(self.action), "outcomes": encode(self.outcomes)}
+        parts = {
+            "state": encode(self.state),
+            "action": encode(self.action),
+            "outcomes": encode(self.outcomes),
+        }
+        return parts | ({"lagged": encode(self.lagged)} if self.lagged else {})
 
     @staticmethod
     def from_dict(data: dict[str, list[VariableData]]) -> "Schema":
@@ -98,7 +104,8 @@ class Schema:
                 for saved in variables
             )
 
-        return Schema(decode(data["state"]), decode(data["action"]), decode(data["outcomes"]))
+        state, action, outcomes = (decode(data[part]) for part in ("state", "action", "outcomes"))
+        return Schema(state, action, outcomes, lagged=decode(data.get("lagged", [])))
 
 
 def check_variable_count(num_variables: int) -> None:
@@ -106,7 +113,7 @@ def check_variable_count(num_variables: int) -> None:
     if num_variables > MAX_VARIABLES:
         raise InputError(
             f"There are {num_variables:,} variables, and the limit of a causal model is {MAX_VARIABLES}. "
-            "Give it the ones that matter."
+            "Give it the ones that matter; in a log, with --columns or --ignore."
         )
 
 

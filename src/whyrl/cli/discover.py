@@ -19,7 +19,7 @@ _Edges = list[str] | None
 def command(
     env: Annotated[str | None, Argument(metavar="[ENV]", help=options.ENV_HELP)] = None,
     data: Annotated[
-        str | None, Option(metavar="FILE", help="Your logged transitions, as CSV or NPZ.")
+        str | None, Option(metavar="LOG", help="Your log: CSV, Parquet, Excel, NPZ, Minari or a folder.")
     ] = None,
     steps: Annotated[
         str | None, Option(metavar="N", help="Environment steps to collect.  [default: 20000]")
@@ -35,9 +35,13 @@ def command(
         ),
     ] = None,
     names: options.StateNames = None,
-    actions: Annotated[
-        str | None, Option(metavar="A,B", help="The columns of the log that hold the action.")
-    ] = None,
+    actions: options.LogActions = None,
+    reward: options.LogReward = None,
+    cost: options.LogCost = None,
+    time: options.LogTime = None,
+    columns: options.LogColumns = None,
+    ignore: options.LogIgnore = None,
+    lags: options.LogLags = None,
     force: Annotated[_Edges, Option(metavar="PARENT:CHILD", help="An edge that the graph must have.")] = None,
     forbid: Annotated[
         _Edges, Option(metavar="PARENT:CHILD", help="An edge to exclude; * matches any name.")
@@ -67,7 +71,19 @@ def command(
         out=out,
         env_args=parse_env_args(env_arg, boardsize) or None,
         settings=options.parse_settings(
-            assignments, agent=agent, names=names, actions=actions, force=force, forbid=forbid, fit=fit
+            assignments,
+            agent=agent,
+            names=names,
+            actions=actions,
+            reward=reward,
+            cost=cost,
+            time=time,
+            columns=columns,
+            ignore=ignore,
+            lags=lags,
+            force=force,
+            forbid=forbid,
+            fit=fit,
         ),
         allow_import=allow_import,
         progress=sys.stdout,

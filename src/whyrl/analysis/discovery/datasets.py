@@ -1,6 +1,6 @@
-"""The transitions that discovery runs on: collected in an environment, or read from a log."""
+"""The transitions that discovery runs on, and how they are collected in an environment."""
 
-import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,10 +10,8 @@ import numpy as np
 from whyrl.analysis.discovery.settings import DEFAULT_STEPS, DiscoverySettings
 from whyrl.catalog.variables import factorise
 from whyrl.causal.discovery.discoverer import check_enough_steps
-from whyrl.causal.log_transitions import table_to_transitions
 from whyrl.causal.transitions import COLLECTION_EPISODE_STEPS, Schema, Transitions
 from whyrl.core.errors import InputError, notice
-from whyrl.data.logs.tables import dataframe_to_table, read_table
 from whyrl.evaluation.setup import EvalSetup
 from whyrl.nets.threads import inference_threads
 from whyrl.rollout.exploration import collect_transitions
@@ -29,12 +27,17 @@ class Dataset(NamedTuple):
     source: str
     schema: Schema
     transitions: Transitions
+    # The rest is for a log.
+    has_next: np.ndarray | None = None  # [rows] bool: false where the next state is only a prediction
+    unidentified: tuple[int, ...] = ()  # the inputs whose effects the data cannot show
+    summary: Sequence[str] = ()  # lines on how the log was understood
+    cautions: Sequence[str] = ()
 
 
 @inference_threads()
 def collect_dataset(env: Any, settings: DiscoverySettings, *, allow_import: bool) -> Dataset:
     """Collect transitions in an environment, with random actions or with the agent that the settings name."""
-    setup = _make_eval_setup(env, settings, allow_import)
+    setup = make_eval_setup(env, settings, allow_import)
     variables, env_spaces = factorise(setup.env_factory, setup.env_probe, setup.env_spaces, settings)
     total_steps = settings.steps or DEFAULT_STEPS
     check_enough_steps(total_steps, variables.schema, settings, stages=settings.stages)
@@ -69,35 +72,8 @@ def collect_dataset(env: Any, settings: DiscoverySettings, *, allow_import: bool
     return Dataset(Path(setup.settings.env).name, variables.schema, transitions)
 
 
-def read_dataset(data: Any, env: Any, settings: DiscoverySettings, *, allow_import: bool) -> Dataset:
-    """Read transitions from a file or a DataFrame. If `env` is given, it names the unnamed state columns."""
-    if settings.agent:
-        raise InputError("Give an agent to collect with, or logged data, not both.")
-    if isinstance(data, str | os.PathLike):
-        source, table = Path(data).name, read_table(Path(data))
-    else:
-        source, table = "DataFrame", dataframe_to_table(data)
-    names, actions = settings.names, settings.actions
-    if env is not None:
-        setup = _make_eval_setup(env, settings, allow_import)
-        variables, _ = factorise(setup.env_factory, setup.env_probe, setup.env_spaces, settings)
-        actions = actions or tuple(
-            variable.name for variable in variables.schema.action if variable.name in table
-        )
-        log_schema, _ = table_to_transitions(table, actions=actions)
-        if log_schema.state[0].name.startswith("observation"):
-            names = tuple(variable.name for variable in variables.schema.state)
-    schema, transitions = table_to_transitions(table, actions=actions, names=names)
-    if not schema.action:
-        notice(
-            f"No column of {source} is called action. If some columns are actions, name them with --actions."
-        )
-    transitions = transitions.select(slice(settings.steps))
-    check_enough_steps(len(transitions.block), schema, settings, stages=settings.stages)
-    return Dataset(source, schema, transitions)
-
-
-def _make_eval_setup(env: Any, settings: DiscoverySettings, allow_import: bool) -> EvalSetup:
+def make_eval_setup(env: Any, settings: DiscoverySettings, allow_import: bool) -> EvalSetup:
+    """Return the environment, with the agent that the settings name or else random play."""
     if env is None and settings.agent is None:
         raise InputError("Name an environment or give --data FILE, as in: whyrl discover cartpole.")
     player = load(settings.agent, allow_import=allow_import) if settings.agent else "random"

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 
-from whyrl.analysis.discovery.datasets import Dataset, collect_dataset, read_dataset
+from whyrl.analysis.discovery.datasets import Dataset, collect_dataset
 from whyrl.analysis.discovery.settings import DiscoverySettings
 from whyrl.catalog.variables import discovery_accuracies
 from whyrl.causal.discovery.discoverer import Discoverer, data_cautions
 from whyrl.causal.graph import Edge, EdgeEvidence, Graph, edge_list, edges_to_graph
 from whyrl.causal.threads import fitting_threads
+from whyrl.causal.transitions import Transitions
 from whyrl.causal.world_model.diagnostics import ModelReport, report_on_model
 from whyrl.causal.world_model.ensemble import WorldModel, fit_world_model
 from whyrl.config import user_code
@@ -23,6 +24,7 @@ from whyrl.config.files import merge
 from whyrl.config.validation import validate_fields
 from whyrl.core.errors import InputError
 from whyrl.core.seeding import derive_seed
+from whyrl.data.logs.settings import LogSettings
 from whyrl.runs.causal_files import CausalFiles
 from whyrl.runs.files import require_writable, write_json
 from whyrl.runs.folder import unused_name
@@ -78,7 +80,7 @@ def discover(
 
     Args:
         env: The environment's name, or a function that makes it.
-        data: Logged transitions to use in place of collecting any: a CSV or NPZ file, or a DataFrame.
+        data: A log to use in place of collecting steps: a file, a folder or a DataFrame.
         steps: How many steps to collect, or how many of the logged ones to use.
         seed: The seed of every random stream.
         out: The folder to write to, by default a new one under runs/. It must not hold a graph already.
@@ -95,24 +97,32 @@ def discover(
         _check_no_earlier_results(Path(out))
     with contextlib.closing(ProgressDisplay.on(progress)) as display:
         if data is None:
+            if unused := sorted(config.model_fields_set & set(LogSettings.model_fields)):
+                raise InputError(f"{unused[0]} describes a log, so it needs --data.")
             dataset = collect_dataset(env, config, allow_import=allow_import)
         else:
+            from whyrl.analysis.discovery.logged import read_dataset  # pandas is slow to import
+
             dataset = read_dataset(data, env, config, allow_import=allow_import)
-        source, schema, transitions = dataset
+        source, schema, transitions = dataset[:3]
         num_steps = len(transitions.block)
         display.print(f"Discovering on {num_steps:,} steps of {source}")
         for role, variables in (
             ("state", schema.state),
             ("action", schema.action),
             ("outcomes", schema.outcomes),
+            ("delayed", schema.lagged),
         ):
             if variables:
                 display.print(f"      {role}: {', '.join(variable.name for variable in variables)}")
+        for line in dataset.summary:
+            display.print(f"      {line}")
         with fitting_threads(schema, config.threads):
             evidence, seconds, model, report = _run_stages(dataset, config, display)
 
     folder = Path(out) if out is not None else Path("runs", unused_name("discover", Path(source).stem))
-    files, cautions = CausalFiles(folder), data_cautions(schema, transitions, evidence)
+    files, cautions = CausalFiles(folder), list(dataset.cautions)
+    cautions += data_cautions(schema, transitions, evidence, unidentified=dataset.unidentified)
     if model and report:
         files.write_model(model)
         write_json(files.model_report, dict(report))
@@ -135,9 +145,30 @@ def _check_no_earlier_results(folder: Path) -> None:
             raise InputError(f"This would overwrite {path}. Choose another --out.")
 
 
+def _find_edges(
+    dataset: Dataset, data: Transitions, discoverer: Discoverer, rng: np.random.Generator
+) -> EdgeEvidence:
+    """Return the evidence from `data`, which is the start of the dataset."""
+    # Discovery leaves a constant input undecided, and skips a constant output.
+    is_unidentified = np.isin(np.arange(data.inputs.shape[1]), dataset.unidentified)
+    data = data._replace(inputs=np.where(is_unidentified, data.inputs[0], data.inputs))
+    if dataset.has_next is None or dataset.has_next.all():
+        return discoverer.discover(data, rng)
+    # The step that ends an episode shows the outcomes, but not the next state.
+    is_state = np.arange(data.outputs.shape[1]) < len(dataset.schema.state)
+    with_next = data.select(dataset.has_next[: len(data.block)])
+    of_state, of_outcomes = (
+        discoverer.discover(part._replace(outputs=np.where(is_tested, part.outputs, part.outputs[0])), rng)
+        for part, is_tested in ((with_next, is_state), (data, ~is_state))
+    )
+    return EdgeEvidence(
+        *(np.where(is_state[:, None], *pair) for pair in zip(of_state, of_outcomes, strict=True))
+    )
+
+
 def _run_stages(dataset: Dataset, settings: DiscoverySettings, display: ProgressDisplay) -> _Findings:
     """Run discovery, and fit a world model if asked to, on each of `settings.stages` growing parts."""
-    source, schema, transitions = dataset
+    source, schema, transitions = dataset[:3]
     rng = np.random.default_rng(derive_seed(settings.seed, "discovery"))
     _, held_out = transitions.split(settings.held_out)
     fits_model = settings.fit or settings.stages > 1
@@ -147,7 +178,7 @@ def _run_stages(dataset: Dataset, settings: DiscoverySettings, display: Progress
     for stage in range(1, settings.stages + 1):
         data = transitions.select(slice(len(transitions.block) * stage // settings.stages))
         start = time.perf_counter()
-        evidence = Discoverer(schema, settings).discover(data, rng)
+        evidence = _find_edges(dataset, data, Discoverer(schema, settings), rng)
         seconds = time.perf_counter() - start
         if not fits_model:
             return _Findings(evidence, seconds)

@@ -1,17 +1,20 @@
 """The settings of `whyrl discover`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
-from pydantic import Field, JsonValue, field_validator
+from pydantic import Field, JsonValue
 
 from whyrl.causal.settings import CausalSettings
-from whyrl.config.types import Count, Float, Int, split_commas
+from whyrl.config.types import Count, Float, Int
+from whyrl.data.logs.settings import LogSettings
 
 DEFAULT_STEPS = 20_000
 
 
-class DiscoverySettings(CausalSettings):
+class DiscoverySettings(LogSettings, CausalSettings):
     """The causal settings, and how `whyrl discover` gets its data and tests its world model."""
+
+    model_config = CausalSettings.model_config
 
     faint_edges: bool = Field(
         default=True, description=CausalSettings.model_fields["faint_edges"].description
@@ -32,7 +35,6 @@ class DiscoverySettings(CausalSettings):
     explore: Annotated[Float, Field(ge=0, le=1)] | None = Field(
         default=None, description="The agent's probability of a random action. Unset: drawn per episode."
     )
-    actions: tuple[str, ...] = Field(default=(), description="The logged columns that are the action.")
     threads: Annotated[Int, Field(ge=1, le=1024)] | None = Field(
         default=None, description="PyTorch threads. Unset: one for few variables, else every core."
     )
@@ -50,8 +52,3 @@ class DiscoverySettings(CausalSettings):
     salience: Float = Field(
         default=0.1, gt=0, le=1, description="Minimum weight of a parent in the action influence model."
     )
-
-    @field_validator("actions", mode="before")
-    @classmethod
-    def _split_actions(cls, value: Any) -> Any:
-        return split_commas(value)

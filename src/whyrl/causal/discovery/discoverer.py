@@ -1,5 +1,7 @@
 """Causal discovery: finding the inputs that each output depends on, given all the other inputs."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from whyrl.causal.discovery.ci_tests.fcit import fcit_test
@@ -36,7 +38,7 @@ class Discoverer:
     @property
     def min_rows(self) -> int:
         """The fewest transitions that discovery runs on."""
-        return max(_MIN_ROWS, _MIN_ROWS_PER_INPUT * len(self._schema.inputs))
+        return min_rows(len(self._schema.inputs))
 
     def prior_evidence(self) -> EdgeEvidence:
         """Return the user's graph, or else the full graph. Its edges are undecided if discovery will run."""
@@ -66,14 +68,19 @@ class Discoverer:
         return evidence.with_verdict(self._forced, True).with_verdict(self._forbidden, False)
 
 
+def min_rows(num_inputs: int) -> int:
+    """Return the fewest transitions that discovery runs on."""
+    return max(_MIN_ROWS, _MIN_ROWS_PER_INPUT * num_inputs)
+
+
 def check_enough_steps(steps: int, schema: Schema, settings: CausalSettings, *, stages: int = 1) -> None:
     """Raise InputError unless each of `stages` parts of the steps is enough for discovery."""
-    min_rows = Discoverer(schema, settings).min_rows
-    if steps < min_rows * stages:
+    needed = Discoverer(schema, settings).min_rows
+    if steps < needed * stages:
         per_stage = f" for each of {stages} stages" if stages > 1 else ""
         raise InputError(
             f"{steps:,} steps are too few to find the causal graph of {len(schema.inputs)} inputs. "
-            f"It takes at least {min_rows:,}{per_stage}, and a few thousand to be reliable."
+            f"It takes at least {needed:,}{per_stage}, and a few thousand to be reliable."
         )
 
 
@@ -82,8 +89,13 @@ def is_constant(values: np.ndarray) -> np.ndarray:
     return np.ptp(values, axis=0) == 0
 
 
-def data_cautions(schema: Schema, data: Transitions, evidence: EdgeEvidence) -> list[str]:
-    """Return a sentence for each limit of the data: constants, collinearity, undecided edges."""
+def data_cautions(
+    schema: Schema, data: Transitions, evidence: EdgeEvidence, *, unidentified: Sequence[int] = ()
+) -> list[str]:
+    """Return a sentence for each limit of the data: constants, collinearity, undecided edges.
+
+    The `unidentified` inputs have cautions of their own.
+    """
     cautions = []
     constant_inputs = is_constant(data.inputs)
     constant_outcomes = is_constant(data.outputs)[len(schema.state) :]
@@ -94,7 +106,8 @@ def data_cautions(schema: Schema, data: Transitions, evidence: EdgeEvidence) -> 
         if names := ", ".join(variables[index].name for index in np.flatnonzero(constant)):
             cautions.append(f"Constant in this data, so nothing is known of their {unknown}: {names}.")
 
-    varying = np.flatnonzero(~constant_inputs)
+    is_tested = ~constant_inputs & ~np.isin(np.arange(len(constant_inputs)), unidentified)
+    varying = np.flatnonzero(is_tested)
     if len(varying) > 1:
         correlation = np.abs(np.corrcoef(data.inputs[:, varying].T))
         for first, second in varying[np.argwhere(np.triu(correlation, 1) > _COLLINEAR_CORRELATION)]:
@@ -103,7 +116,7 @@ def data_cautions(schema: Schema, data: Transitions, evidence: EdgeEvidence) -> 
                 "so an edge from one may belong to the other."
             )
 
-    undecided = evidence.possible & ~evidence.present & ~constant_inputs
+    undecided = evidence.possible & ~evidence.present & is_tested
     if count := np.count_nonzero(undecided):
         cautions.append(
             f"{count} of the {undecided.size} edges {'is' if count == 1 else 'are'} undecided, and left out "

@@ -53,7 +53,7 @@ class Influences(NamedTuple):
 
     def action_influence_model(self, model: WorldModel, threshold: float) -> dict[str, Graph]:
         """Return a graph for each action, of the states whose weight reaches `threshold`."""
-        action_columns = ((0, 0), (0, len(model.schema.action)))
+        action_columns = ((0, 0), (0, len(model.schema.inputs) - len(model.schema.state)))
         return {
             action: edges_to_graph(model.schema, np.pad(weights >= threshold, action_columns))
             for action, weights in zip(self.actions, self.weights, strict=True)

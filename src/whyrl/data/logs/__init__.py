@@ -1,1 +1,1 @@
-"""Reading logged transitions from CSV files, NPZ files and DataFrames."""
+"""Reading a log of a process: its cells, the role of each column, and the order of its rows."""

@@ -1,16 +1,14 @@
-"""The size limits of a log, which are checked before it is parsed."""
+"""The size limits of a log. Each is checked before the part that would exceed it is parsed."""
 
-MAX_BYTES = 100 * 10**6  # for an NPZ file, after decompression
-MAX_COLUMNS = 210  # 100 variables before and after a step, and a few columns that mark episodes
-
-
-def check_size(num_bytes: int) -> None:
-    """Raise ValueError if a log holds more than `MAX_BYTES`."""
-    if num_bytes > MAX_BYTES:
-        raise ValueError(f"it holds more than {MAX_BYTES // 10**6} MB, which is the limit. Give a part of it")
+MAX_COLUMNS = 2000
+MAX_CELLS = 500 * 10**6  # 4 GB as float64
+MAX_FILES = 10_000
+MAX_WORKBOOK_BYTES = 10**9  # after decompression, since a workbook is loaded whole
 
 
-def check_width(num_columns: int) -> None:
-    """Raise ValueError if a log has more than `MAX_COLUMNS` columns."""
+def check_shape(num_rows: int, num_columns: int) -> None:
+    """Raise ValueError if a log has too many columns or cells."""
     if num_columns > MAX_COLUMNS:
-        raise ValueError(f"it has {num_columns:,} columns, and the limit is {MAX_COLUMNS}")
+        raise ValueError(f"it has {num_columns:,} columns, and the limit is {MAX_COLUMNS:,}")
+    if num_rows * num_columns > MAX_CELLS:
+        raise ValueError(f"it holds more than {MAX_CELLS:,} values, which is the limit. Give a part of it")

@@ -51,7 +51,6 @@ _HEADER_FIELDS = (
 )
 _ENV_SPECIFIC_SETTINGS = ("data", "graph")  # They describe the environment, and expire when it changes.
 _CALIBRATION = "calibration_episodes"  # It changes nothing of the model itself.
-_MAX_HASHED_LOG_BYTES = 2**27
 _COLLECTION_SECONDS, _MIN_STEPS = 180.0, 2000
 
 CacheKey = dict[str, Any]
@@ -323,8 +322,12 @@ def _weights_checksum(context: ModelContext) -> int | None:
 
 def _file_checksum(path: str) -> str | None:
     """Return a checksum of a log, or None if it is unreadable, which the reader of the log reports."""
-    with contextlib.suppress(OSError), Path(path).open("rb") as file:
-        return hashlib.sha256(file.read(_MAX_HASHED_LOG_BYTES)).hexdigest()
+    digest = hashlib.sha256()
+    with contextlib.suppress(OSError):
+        for entry in filter(Path.is_file, [Path(path), *sorted(Path(path).rglob("*"))]):
+            with entry.open("rb") as file:
+                hashlib.file_digest(file, lambda: digest)
+        return digest.hexdigest()
     return None
 
 

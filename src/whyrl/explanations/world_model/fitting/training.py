@@ -9,7 +9,6 @@ import numpy as np
 
 from whyrl.causal.discovery.discoverer import Discoverer, check_enough_steps
 from whyrl.causal.graph import EdgeEvidence
-from whyrl.causal.log_transitions import read_log_for_schema
 from whyrl.causal.threads import fitting_threads
 from whyrl.causal.transitions import Transitions
 from whyrl.causal.world_model.diagnostics import (
@@ -66,7 +65,11 @@ def fit_model(
     """
     settings, schema = context.settings, context.schema
     rng = np.random.default_rng(derive_seed(settings.model_seed, "explaining"))
-    logged = read_log_for_schema(schema, Path(settings.data)) if settings.data else None
+    logged = None
+    if settings.data:
+        from whyrl.causal.logs.environment import read_log_for_schema  # pandas is slow to import
+
+        logged = read_log_for_schema(schema, Path(settings.data))
     if not pretrained:
         check_enough_steps(len(logged.inputs) if logged else settings.steps, schema, settings)
     display.print("Checking the run's world model, once" if pretrained else "Fitting a world model, once")

@@ -1,0 +1,30 @@
+"""What a user can say about the columns of a log."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from whyrl.config.types import Int, split_commas
+
+
+class LogSettings(BaseModel):
+    """The roles of a log's columns, where their names do not show them."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    actions: tuple[str, ...] = Field(default=(), description="The logged columns that are the action.")
+    reward: str | None = Field(default=None, description="The logged column that is the reward.")
+    cost: str | None = Field(default=None, description="The logged column whose negative is the reward.")
+    time: str | None = Field(default=None, description="The logged column that orders the rows.")
+    columns: tuple[str, ...] = Field(
+        default=(), description="The logged columns that are the state. Unset: all that have no other role."
+    )
+    ignore: tuple[str, ...] = Field(default=(), description="Logged columns to leave out.")
+    lags: Int = Field(
+        default=20, ge=0, le=500, description="The longest delay to look for in a log, in rows."
+    )
+
+    @field_validator("actions", "columns", "ignore", mode="before")
+    @classmethod
+    def _split_column_names(cls, value: Any) -> Any:
+        return split_commas(value)
