@@ -58,9 +58,7 @@ def command(
         bool, Option("--interactive", help="Read commands from stdin, even a pipe.")
     ] = False,
     names: options.Names = None,
-    data: Annotated[
-        str | None, Option(metavar="FILE", help="Fit the world model to a CSV or NPZ log.")
-    ] = None,
+    data: Annotated[str | None, Option(metavar="FILE", help="Fit the world model to a log.")] = None,
     refit: Annotated[bool, Option("--refit", help="Fit a new world model even if one is saved.")] = False,
     fit_only: Annotated[bool, Option("--fit-only", help="Fit the world model, then stop.")] = False,
     assignments: Annotated[

@@ -42,9 +42,7 @@ class FitSettings(CausalSettings):
         default=40_000,
         description="Environment steps to collect for the world model; fewer if they are slow.",
     )
-    data: str | None = Field(
-        default=None, description="A CSV or NPZ file of logged transitions to fit to, instead of collecting."
-    )
+    data: str | None = Field(default=None, description="A log to fit to, instead of collecting.")
     model_updates: Annotated[Int, Field(ge=0, le=10**8)] | None = Field(
         default=None, description="Gradient steps of the fit. Unset: up to 7,000, with early stopping."
     )
