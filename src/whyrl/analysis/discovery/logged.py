@@ -41,7 +41,7 @@ def read_dataset(data: object, env: object, settings: DiscoverySettings, *, allo
     except InputError as error:
         raise InputError("\n  ".join([f"{error} This is how the log was read:", *log.describe()])) from None
 
-    cautions = []
+    cautions: list[str] = []
     if twins := find_twins(steps):
         log, names, cautions = _without_twins(log, steps.schema.input_names, twins)
         steps = LoggedSteps(log, names=names, first=settings.steps)

@@ -53,7 +53,9 @@ class LoggedSteps:
         outcomes = [_infer_variable(name, [table[name]]) for name in roles.outcomes]
         self._inputs += [values[0] for _, values in action]
         self._outcomes, self._shift = [values[0] for _, values in outcomes], 0 if roles.next_state else 1
-        self.schema = Schema(tuple(state), *(tuple(each for each, _ in part) for part in (action, outcomes)))
+        self.schema = Schema(
+            tuple(state), tuple(each for each, _ in action), tuple(each for each, _ in outcomes)
+        )
 
         has_state, ends = log.is_complete(roles.state), np.zeros(len(log.continues), bool)
         has_inputs = has_state & log.is_complete(roles.action)

@@ -131,7 +131,7 @@ class _TableBuilder:
     def finish(self, source: str) -> Cells:
         if not self._num_rows:
             raise ValueError("it holds no data")
-        columns, unread = {}, {}
+        columns, unread = {}, dict[str, str]()
         for builder in self._builders.values():
             name = builder.name
             columns[name], text = builder.finish() if self._is_wanted(name) else (np.empty(0), None)
