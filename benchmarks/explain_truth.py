@@ -211,14 +211,20 @@ class WithDistractors(gymnasium.ObservationWrapper):
 
 
 def distractors() -> dict[str, Any]:
-    """Count the causal chains that include the noise, the gauge and the true angle."""
+    """Count the causal chains that include the noise, the gauge and the angle, at all and as a cause."""
     names, chains = "position,velocity,angle,spin,noise,gauge", []
     for steps in (4000, 40_000):
         explainer = explainer_of(trained(WithDistractors, steps), names=names)
         for step, _ in itertools.islice(questions(explainer, np.random.default_rng(FIRST_SEED)), QUESTIONS):
-            chains.append({node.variable for node in explainer.answer(step).chain.nodes})
+            chains.append(explainer.answer(step).chain)
     return {"chains": len(chains)} | {
-        name: sum(name in chain for chain in chains) for name in ("noise", "gauge", "angle")
+        name: {
+            "included": sum(any(node.variable == name for node in chain.nodes) for chain in chains),
+            "as_cause": sum(
+                any(chain.nodes[link.parent].variable == name for link in chain.links) for chain in chains
+            ),
+        }
+        for name in ("noise", "gauge", "angle")
     }
 
 
