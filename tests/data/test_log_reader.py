@@ -184,6 +184,10 @@ def test_a_clock_that_restarts_separates_episodes_of_any_length():
     assert pairs(frame) == [(x**2, (x + 1) ** 2) for x in range(52) if x != 49]
 
 
+def test_the_hour_of_the_day_stays_a_variable():
+    assert load(FRAME.assign(hour=FRAME.time.dt.hour)).roles.state == ["level", "mode", "hour"]
+
+
 def test_episodes_that_were_logged_side_by_side_are_separated():
     assert pairs("time,episode,x\n0,a,1\n0,b,7\n1,a,2\n1,b,8\n") == [(1, 2), (7, 8)]
 

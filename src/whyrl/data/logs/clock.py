@@ -57,7 +57,9 @@ def clock_candidates(table: Table, names: Sequence[str]) -> list[str]:
         return 3 if _counts_rows(column, is_named_so=bool(_COUNTER_NAME.fullmatch(name))) else None
 
     ranks = {name: each for name in names if (each := rank(name)) is not None}
-    return sorted(ranks, key=ranks.__getitem__)
+    ordered = sorted(ranks, key=ranks.__getitem__)
+    # Beside a clock, a counter that cycles, such as the hour of the day, may well be a cause.
+    return ordered[:1] + [name for name in ordered[1:] if ranks[name] < 3 or _is_monotonic(table[name])]
 
 
 def make_clock(table: Table, candidates: Sequence[str]) -> Clock:
@@ -125,6 +127,11 @@ def order_rows(clock: Clock, table: Table, episode: np.ndarray, rows: np.ndarray
             f"fixed interval, or give --ignore {clock.names[0]} to count each row as one step."
         )
     return Timeline(rows, is_on_time, interval, notes)
+
+
+def _is_monotonic(column: np.ndarray) -> bool:
+    steps = np.diff(column)
+    return not ((steps > 0).any() and (steps < 0).any())
 
 
 def _counts_rows(column: np.ndarray, *, is_named_so: bool) -> bool:
