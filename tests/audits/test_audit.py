@@ -69,6 +69,18 @@ def test_a_threshold_controller_is_recovered_as_two_rules_in_a_file_with_no_impo
     assert json.loads(Path("out/audit.json").read_text()) == result.data
 
 
+def test_names_cannot_put_code_into_the_rules():
+    code = '"""\'); raise SystemExit #\\'
+    names = {"variables": [f"heat{code}", "float"], "actions": [f"off{code}", "on"]}
+
+    rules = audit(thermostat, names=names, episodes=10, max_leaves=2).rules
+
+    nodes = list(ast.walk(ast.parse(Path(rules["file"]).read_text())))
+    assert rules["leaves"] > 1
+    assert {node.func.id for node in nodes if isinstance(node, ast.Call)} == {"float"}
+    assert not any(isinstance(node, ast.Raise) for node in nodes)
+
+
 def test_a_continuous_action_gets_a_formula_in_each_leaf():
     result = audit(slide, Slider, max_leaves=4)
 

@@ -128,7 +128,8 @@ def test_only_the_gate_imports_names_that_are_not_whyrls_own():
     )
     files = {path.name for path in (ROOT / "src").rglob("*.py") if importing.search(path.read_text())}
 
-    assert files == {"user_code.py", "errors.py", "__init__.py"}  # The last two import fixed names.
+    # The next two import fixed names. The last runs the rules that an audit has itself written.
+    assert files == {"user_code.py", "errors.py", "__init__.py", "source.py"}
 
 
 def test_a_policy_file_holds_no_argument_and_no_path_but_its_author_needs_neither(tmp_path):

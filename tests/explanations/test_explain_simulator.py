@@ -283,7 +283,7 @@ def test_a_typed_state_that_cannot_be_set_gets_no_verdict_from_the_simulator():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["--observation", "[1, 2]"], "a number for each of position, velocity"),
+        (["--observation", "[1, 2]"], "a number for each variable (position, velocity"),
         (["--observation", '{"angel": 1}'], "Did you mean angle"),
         (["--observation", '{"angle": 1}'], "needs a value for position"),
         (["--observation", "[0, 0, .nan, 0]"], "NaN"),

@@ -44,7 +44,13 @@ def test_elapsed_counts_the_steps_of_each_episode():
 
 
 def test_a_functions_action_reaches_the_environment_without_rounding():
-    assert whyrl.evaluate(lambda observation: [0.1], PaysTheAction, episodes=1).returns == [0.1]
+    assert whyrl.evaluate(lambda observation: np.array([0.1]), PaysTheAction, episodes=1).returns == [0.1]
+
+
+def test_a_functions_list_becomes_an_array_of_the_spaces_type():
+    result = whyrl.evaluate(lambda observation: [0.1], PaysTheAction, episodes=1)
+
+    assert result.returns == [float(np.float32(0.1))]
 
 
 def test_replaying_recorded_actions_repeats_the_episode():

@@ -49,7 +49,7 @@ def test_a_picture_files_name_decides_its_format(name, signature):
 
 def test_a_page_draws_curves_and_keeps_text_and_tooltips_as_text():
     scene = SCENE._replace(shapes=[*SCENE.shapes[:2], Curve([(1.5, 2)], "red"), Text(9, 9, MARKUP)])
-    step = StepView(0, 1.0, np.zeros((4, 4, 3), np.uint8), {}, "", None, {"why": []}, {"why": scene})
+    step = StepView(0, 1.0, np.zeros((4, 4, 3), np.uint8), {}, "", "", None, {"why": []}, {"why": scene})
 
     html = episode_page("", "", [step], initial_step=0, important_steps=[], fps=1)
 
