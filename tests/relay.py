@@ -101,3 +101,8 @@ class Sealing(Relay):
 def by_the_wind(observation):
     """Act on the wind alone, so that two branches of an episode differ only in their first action."""
     return 0 if observation[3] > 0 else -1
+
+
+def link_effects(explanation):
+    names = [(node["variable"], node["step"]) for node in explanation.chain]
+    return {(names[link["from"]], names[link["to"]]): link["effect"] for link in explanation.links}

@@ -11,7 +11,7 @@ import sample_envs
 from gymnasium import spaces
 from helpers import FOR_DISCRETE, ROOT, cli, cli_json, explain_by_model, train_tiny
 from probes import CueInAnImage
-from relay import COST, GAMMA, QUICK, STEPS, WORTH_OF_OPENING, Relay, by_the_wind
+from relay import COST, GAMMA, QUICK, STEPS, WORTH_OF_OPENING, Relay, by_the_wind, link_effects
 
 import whyrl
 from whyrl.core.seeding import derive_seed
@@ -79,11 +79,6 @@ def first_step_with(action):
         if by_the_wind(observation) == action:
             return step
     raise AssertionError(f"the policy never takes {action}")
-
-
-def link_effects(explanation):
-    names = [(node["variable"], node["step"]) for node in explanation.chain]
-    return {(names[link["from"]], names[link["to"]]): link["effect"] for link in explanation.links}
 
 
 def test_chain_is_the_true_path_with_signed_effects(ask):

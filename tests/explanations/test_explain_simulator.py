@@ -9,7 +9,7 @@ import pytest
 import relay
 from gymnasium import spaces
 from helpers import FOR_DISCRETE, cli, cli_json, train_tiny
-from relay import COST, GAMMA, WORTH_OF_OPENING, Relay
+from relay import COST, GAMMA, WORTH_OF_OPENING, Relay, link_effects
 
 import whyrl
 from whyrl.catalog.environments import find_environment
@@ -22,11 +22,6 @@ def ask(player, env, settings=None, **question):
     return whyrl.explain(
         player, env, **question, settings={"gamma": GAMMA} | (settings or {}), progress=False
     )
-
-
-def links_of(explanation):
-    names = [(node["variable"], node["step"]) for node in explanation.chain]
-    return {(names[link["from"]], names[link["to"]]): link["effect"] for link in explanation.links}
 
 
 def leans(observation):
@@ -46,7 +41,7 @@ def test_gap_terms_and_chain_are_the_known_ones_with_no_model(either_test):
     assert (explanation.method, explanation.verdict) == ("simulator", "right")
     assert explanation.return_gap == pytest.approx(WORTH_OF_OPENING, abs=1e-4)
     assert explanation.data["terms"]["effort"] == {"within": -COST, "beyond": 0}
-    assert links_of(explanation) == pytest.approx(
+    assert link_effects(explanation) == pytest.approx(
         {
             (("tap", 0), ("valve", 1)): 1,
             (("tap", 0), ("effort", 1)): -COST,
@@ -78,7 +73,7 @@ class Decoy(gymnasium.Env):
 
 
 def test_a_variable_that_only_moves_with_the_cause_is_left_out(either_test):
-    links = links_of(ask(lambda _: 1, Decoy, step=5, why_not=0))
+    links = link_effects(ask(lambda _: 1, Decoy, step=5, why_not=0))
 
     expected = [(("action", 0), ("level", 1)), (("level", 1), ("tank", 2)), (("tank", 2), ("reward", 3))]
     assert links == pytest.approx(dict.fromkeys(expected, 1), abs=0.01)

@@ -113,8 +113,12 @@ def check_limits(data: Any) -> None:
 
 def decode_text(raw: bytes) -> str:
     """Return the text of UTF-8 bytes, or of UTF-16 with a byte order mark, with Unix line ends."""
-    is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return raw.decode("utf-16" if is_utf16 else "utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+    return raw.decode("utf-16" if is_utf16(raw) else "utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def is_utf16(raw: bytes) -> bool:
+    """Return whether some bytes begin with the byte order mark of UTF-16."""
+    return raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
 
 
 def _read_text(path: Path) -> str:

@@ -1,6 +1,5 @@
 """Reading CSV, TSV and other delimited text with PyArrow, one block at a time."""
 
-import codecs
 import csv
 import itertools
 import re
@@ -11,6 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
+from whyrl.config.files import is_utf16
 from whyrl.core.errors import short_repr
 from whyrl.data.logs.formats.block import Block
 from whyrl.data.logs.formats.header import SAMPLE_ROWS, find_header
@@ -28,7 +28,7 @@ _MAX_SAMPLED_LINES, _MAX_FOOTER_LINES = 1000, 10
 def read_delimited(path: Path) -> Iterator[Block]:
     """Yield the rows of a text file, or raise ValueError naming the line that is wrong."""
     with path.open("rb") as file:
-        encoding = "utf-16" if file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8"
+        encoding = "utf-16" if is_utf16(file.read(2)) else "utf-8"
     with path.open(encoding=encoding) as file:
         reads = iter(lambda: file.readline(_MAX_LINE_LENGTH), "")
         head = [line.strip("\ufeff\n") for line in itertools.islice(reads, _MAX_SAMPLED_LINES)]
