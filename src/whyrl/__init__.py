@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from whyrl.core.errors import InputError, RunError
     from whyrl.core.variables import Variables
     from whyrl.evaluation.api import Evaluation, evaluate
+    from whyrl.evaluation.recording import Recording, record
     from whyrl.explanations.api import Explanation, explain
     from whyrl.exporting.onnx_export import export
     from whyrl.runs.trained_agent import TrainedAgent, load
@@ -45,6 +46,7 @@ __all__ = [
     "Interrupted",
     "MuZeroSettings",
     "PPOSettings",
+    "Recording",
     "Run",
     "RunError",
     "SACSettings",
@@ -57,6 +59,7 @@ __all__ = [
     "explain",
     "export",
     "load",
+    "record",
     "resume",
     "train",
 ]
@@ -77,6 +80,7 @@ _NAMES_BY_MODULE = {
     "exporting.onnx_export": ("export",),
     "runs.trained_agent": ("TrainedAgent", "load"),
     "evaluation.api": ("Evaluation", "evaluate"),
+    "evaluation.recording": ("Recording", "record"),
     "training.result": ("Interrupted", "Run"),
     "training.launch.resume": ("resume",),
     "training.launch.train": ("train",),

@@ -13,7 +13,7 @@ from whyrl.causal.logs.delays import find_delays
 from whyrl.causal.logs.steps import LoggedSteps
 from whyrl.causal.logs.twins import find_twins
 from whyrl.data.logs.log import read_log
-from whyrl.data.logs.settings import LogSettings
+from whyrl.config.log_settings import LogSettings
 
 ROWS = 2000
 

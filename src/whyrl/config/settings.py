@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field, field_validator
 
 from whyrl.config.base import Requirement
 from whyrl.config.env_settings import EnvSettings
+from whyrl.config.log_columns import LogColumns
 from whyrl.config.network_settings import NetworkSettings
 from whyrl.config.player_names import normalize_baseline_name
 from whyrl.config.run_settings import LiveChange, RunSettings
@@ -75,6 +76,11 @@ class Settings(NetworkSettings, EnvSettings, RunSettings):
         # Extending a run rewrites its schedules as live changes.
         schedules = (name for name, field in cls.model_fields.items() if is_schedule(field))
         cls.LIVE = tuple(dict.fromkeys((*cls.LIVE, *schedules)))
+
+    @property
+    def policy_columns(self) -> LogColumns | None:
+        """The columns that the policy reads and sets, if it comes from a log."""
+        return None
 
     @property
     def is_recurrent(self) -> bool:

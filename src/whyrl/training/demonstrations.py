@@ -16,9 +16,9 @@ from whyrl.core.records import Demonstration, View
 from whyrl.core.seeding import derive_seed
 from whyrl.core.spaces.actions import ActionLayout
 from whyrl.core.spaces.env_spaces import Spaces
-from whyrl.core.spaces.sampling import random_actions
 from whyrl.envs.factory import EnvFactory
 from whyrl.envs.gym.checked_env import CheckedEnv
+from whyrl.players.noisy import add_noise
 from whyrl.players.user_function import UserFunction
 from whyrl.rollout.episodes import play_episode
 from whyrl.rollout.single_env import SingleEnv
@@ -114,15 +114,7 @@ class _Demonstrator:
                 "Give the function a parameter action_mask, and choose an action that it allows."
             )
         self.labels.append(label)
-        if not self.noise:
-            return label
-
-        action, num_choices = label.copy(), len(actions.discrete_sizes)
-        if rng.random() < self.noise:
-            action[:, :num_choices] = random_actions(actions, view.legal, rng)[:, :num_choices]
-        if actions.num_continuous:
-            action[:, num_choices:] += self.noise * rng.standard_normal(actions.num_continuous)
-        return actions.from_env_values(actions.to_env_values(action))  # This clips it to the bounds.
+        return add_noise(actions, label, view.legal, self.noise, rng) if self.noise else label
 
 
 def _names_code(name: str) -> bool:

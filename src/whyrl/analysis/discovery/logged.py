@@ -6,7 +6,7 @@ from whyrl.analysis.discovery.datasets import Dataset, make_eval_setup
 from whyrl.analysis.discovery.settings import DiscoverySettings
 from whyrl.catalog.variables import factorise
 from whyrl.causal.discovery.discoverer import check_enough_steps, min_rows
-from whyrl.causal.logs.closed_loop import MIN_OWN_VARIATION, own_variation
+from whyrl.causal.logs.closed_loop import closed_loops, describe_closed_loop
 from whyrl.causal.logs.delays import find_delays
 from whyrl.causal.logs.environment import read_log_of
 from whyrl.causal.logs.steps import MAX_STEPS, Lag, LoggedSteps
@@ -45,9 +45,11 @@ def read_dataset(data: object, env: object, settings: DiscoverySettings, *, allo
     if twins := find_twins(steps):
         log, names, cautions = _without_twins(log, steps.schema.input_names, twins)
         steps = LoggedSteps(log, names=names, first=settings.steps)
-    shares = {index: share for index, share in own_variation(steps).items() if share < MIN_OWN_VARIATION}
+    shares = closed_loops(steps)
     cautions += [
-        _describe_closed_loop(steps.schema.input_names[index], share) for index, share in shares.items()
+        f"{describe_closed_loop(steps.schema.input_names[index], share)} Its edges are undecided, and other "
+        "edges may run through its controller."
+        for index, share in shares.items()
     ]
     if shares and (settings.fit or settings.stages > 1):
         raise InputError(f"A world model cannot be fitted to this log. {cautions[-1]}")
@@ -96,16 +98,6 @@ def _without_twins(
     ]
     roles = roles._replace(state=list(kept), next_state=next_state)
     return log._replace(roles=roles, left_out=left_out), tuple(kept.values()), cautions
-
-
-def _describe_closed_loop(name: str, share: float) -> str:
-    return (
-        f"whyrl cannot tell what {name} does, because it follows from the state: only {share:.1%} of its "
-        "variation is its own. Its edges are undecided, and other edges may run through its controller. To "
-        f"settle that, log a period in which random changes are added to {name}, "
-        "or its set-point is moved at "
-        f"random. If a column only reads {name} back, leave that out with --ignore."
-    )
 
 
 def _affordable(steps: LoggedSteps, lags: Sequence[Lag], stages: int) -> list[Lag]:

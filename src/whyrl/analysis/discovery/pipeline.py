@@ -24,7 +24,7 @@ from whyrl.config.files import merge
 from whyrl.config.validation import validate_fields
 from whyrl.core.errors import InputError
 from whyrl.core.seeding import derive_seed
-from whyrl.data.logs.settings import LogSettings
+from whyrl.config.log_settings import LogSettings
 from whyrl.runs.causal_files import CausalFiles
 from whyrl.runs.files import require_writable, write_json
 from whyrl.runs.folder import unused_name

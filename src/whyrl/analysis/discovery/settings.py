@@ -6,7 +6,7 @@ from pydantic import Field, JsonValue
 
 from whyrl.causal.settings import CausalSettings
 from whyrl.config.types import Count, Float, Int
-from whyrl.data.logs.settings import LogSettings
+from whyrl.config.log_settings import LogSettings
 
 DEFAULT_STEPS = 20_000
 

@@ -7,9 +7,23 @@ import numpy as np
 from whyrl.causal.logs.regression import Regression, encode, standardize
 from whyrl.causal.logs.steps import LoggedSteps
 
-MIN_OWN_VARIATION = 0.02
+_MIN_OWN_VARIATION = 0.02
 _MAX_ROWS, _MIN_ROWS = 10_000, 200
 _CONTROLLER_LAGS = 2  # enough for a PID in its velocity form
+
+
+def closed_loops(steps: LoggedSteps) -> dict[int, float]:
+    """Return the `own_variation` of the actions that have too little of it."""
+    return {index: share for index, share in own_variation(steps).items() if share < _MIN_OWN_VARIATION}
+
+
+def describe_closed_loop(name: str, share: float) -> str:
+    """Return sentences on why an action's effect cannot be known, and what would settle it."""
+    return (
+        f"whyrl cannot tell what {name} does, because it follows from the state: only {share:.1%} of its "
+        f"variation is its own. To settle that, log a period in which random changes are added to {name}, or "
+        f"its set-point is moved at random. If a column only reads {name} back, leave that out with --ignore."
+    )
 
 
 def own_variation(steps: LoggedSteps) -> dict[int, float]:

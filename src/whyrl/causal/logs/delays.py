@@ -40,7 +40,7 @@ def find_delays(steps: LoggedSteps, max_lag: int, *, excluded: Collection[int] =
     usable = np.flatnonzero(steps.history >= max_lag)
     count = min(len(usable), int(np.clip(_MAX_VALUES // (2 * len(lags)), _MIN_ROWS, _MAX_ROWS)))
     usable = usable[np.arange(count) * len(usable) // count]
-    data = steps.transitions().select(usable)
+    data = steps.transitions(steps=usable)
 
     linear, owners = encode([schema.inputs[index] for index, _ in lags], steps.read(lags, usable))
     linear, varies = standardize(linear), [not schema.inputs[lags[owner][0]].num_classes for owner in owners]

@@ -11,7 +11,7 @@ from whyrl.causal.transitions import Schema, Transitions
 from whyrl.core.errors import InputError, short_repr
 from whyrl.core.variables import Variable
 from whyrl.data.logs.log import Log, read_log
-from whyrl.data.logs.settings import LogSettings
+from whyrl.config.log_settings import LogSettings
 
 
 def read_log_of(schema: Schema, data: object, settings: LogSettings) -> Log:

@@ -26,16 +26,28 @@ class LoggedSteps:
     Args:
         log: The log.
         names: Other names for its state variables.
-        first: Use only so many steps, from the start. Of more than `MAX_STEPS`, an even sample is used.
+        first: Use only so many steps, from the start.
+        among: [rows] bool: use only the steps of these rows.
+        max_steps: Of more steps than this, an even sample is used.
+        for_model: Whether there may be only as many variables as a causal model can take.
 
     Attributes:
         rows: [steps] the row of each.
         history: [steps] the number of steps directly before each one that have all their inputs.
         has_next: [steps] bool: false where an episode terminates, and its last state is not in the log.
-        num_usable: The number of steps before any were left out by `first` or `MAX_STEPS`.
+        num_usable: The number of steps before any were left out by `first` or `max_steps`.
     """
 
-    def __init__(self, log: Log, *, names: Sequence[str] = (), first: int | None = None) -> None:
+    def __init__(
+        self,
+        log: Log,
+        *,
+        names: Sequence[str] = (),
+        first: int | None = None,
+        among: np.ndarray | bool = True,
+        max_steps: int = MAX_STEPS,
+        for_model: bool = True,
+    ) -> None:
         roles, table = log.roles, log.table
         if names and len(names) != len(roles.state):
             raise InputError(
@@ -54,7 +66,7 @@ class LoggedSteps:
         self._inputs += [values[0] for _, values in action]
         self._outcomes, self._shift = [values[0] for _, values in outcomes], 0 if roles.next_state else 1
         self.schema = Schema(
-            tuple(state), tuple(each for each, _ in action), tuple(each for each, _ in outcomes)
+            tuple(state), tuple(each for each, _ in action), tuple(each for each, _ in outcomes), for_model
         )
 
         has_state, ends = log.is_complete(roles.state), np.zeros(len(log.continues), bool)
@@ -69,12 +81,23 @@ class LoggedSteps:
                     has_next & np.roll((table["terminated"] == 1) & ~has_inputs, -1)
                 )
                 self._outcomes[roles.outcomes.index("terminated")] = ends.astype(float)
-        rows = np.flatnonzero(has_inputs & log.is_complete(roles.outcomes) & (has_next | ends))
+        rows = np.flatnonzero(has_inputs & log.is_complete(roles.outcomes) & (has_next | ends) & among)
         self.num_usable, rows = len(rows), rows[:first]
-        self.rows = rows if len(rows) <= MAX_STEPS else rows[np.arange(MAX_STEPS) * len(rows) // MAX_STEPS]
+        self.rows = rows if len(rows) <= max_steps else rows[np.arange(max_steps) * len(rows) // max_steps]
         self.has_next = has_next[self.rows]
         breaks = np.append(-1, np.flatnonzero(~(log.continues & has_inputs)))
         self.history = self.rows - breaks[np.searchsorted(breaks, self.rows) - 1] - 1
+
+    def input_column(self, index: int) -> np.ndarray:
+        """Return [rows]: the values of an input in every row of the log, with NaN where one is missing."""
+        return self._inputs[index]
+
+    def output_column(self, index: int, steps: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Return [steps]: the values of an output. Without `has_next`, a state's is unknown and arbitrary."""
+        rows, num_states = self.rows[steps], len(self._next)
+        if index >= num_states:
+            return self._outcomes[index - num_states][rows]
+        return self._next[index][rows + self._shift * self.has_next[steps]]
 
     def read(self, lags: Sequence[Lag], steps: np.ndarray) -> np.ndarray:
         """Return [steps, lags]: the value of each input at its lag. The steps must have that much history."""
@@ -91,23 +114,23 @@ class LoggedSteps:
         """Return the indices of the steps whose history reaches all the lags."""
         return np.flatnonzero(self.history >= max((lag for _, lag in lags), default=0))
 
-    def transitions(self, lags: Sequence[Lag] = ()) -> Transitions:
-        """Return the transitions of `steps_with(lags)`. Without `has_next`, the next state is predicted."""
-        steps = self.steps_with(lags)
-        rows, is_known = self.rows[steps], self.has_next[steps]
+    def transitions(self, lags: Sequence[Lag] = (), steps: np.ndarray | None = None) -> Transitions:
+        """Return the transitions of `steps`, by default those with the lags in their history.
+
+        Without `has_next`, the next state is predicted.
+        """
+        steps = self.steps_with(lags) if steps is None else steps
+        is_known = self.has_next[steps]
         inputs = self.read([*((index, 0) for index in range(len(self._inputs))), *lags], steps)
         outputs = np.column_stack(
-            [
-                *(values[rows + self._shift * is_known] for values in self._next),
-                *(values[rows] for values in self._outcomes),
-            ]
+            [self.output_column(index, steps) for index in range(len(self.schema.outputs))]
         )
         is_real = np.flatnonzero([variable.kind == "real" for variable in self.schema.state])
         if is_known.any() and not is_known.all():
             regression = Regression(self.schema_with(lags).inputs, inputs[is_known])
             predicted = regression.predict(outputs[is_known][:, is_real], inputs[~is_known])
             outputs[np.ix_(~is_known, is_real)] = predicted
-        return Transitions(inputs, outputs, block_indices(np.arange(len(rows)), num_envs=1))
+        return Transitions(inputs, outputs, block_indices(np.arange(len(steps)), num_envs=1))
 
 
 def _infer_variable(

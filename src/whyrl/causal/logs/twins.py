@@ -13,7 +13,7 @@ def find_twins(steps: LoggedSteps) -> dict[int, list[int]]:
     """Return the index of the first state variable of each group of twins, with those of the others."""
     schema = steps.schema
     usable = np.flatnonzero(steps.has_next)[:: 1 + len(steps.rows) // _MAX_ROWS]
-    data, num_states = steps.transitions().select(usable), len(schema.state)
+    data, num_states = steps.transitions(steps=usable), len(schema.state)
     state = data.inputs[:, :num_states]
     changes = data.outputs[:, :num_states] - state
     correlation, change_correlation = _correlate(state, state), _correlate(changes, changes)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from whyrl.core.errors import InputError, did_you_mean, join_truncated, short_repr
-from whyrl.data.logs.settings import LogSettings
+from whyrl.config.log_settings import LogSettings
 
 Table = dict[str, np.ndarray]
 """Column name -> [rows], as in `Cells.columns`."""

@@ -9,7 +9,7 @@ from whyrl.core.errors import InputError, join_truncated, short_repr
 from whyrl.data.logs import columns
 from whyrl.data.logs.clock import Clock, clock_candidates, make_clock, order_rows
 from whyrl.data.logs.columns import ColumnRoles, Table, is_missing
-from whyrl.data.logs.settings import LogSettings
+from whyrl.config.log_settings import LogSettings
 from whyrl.data.logs.tables import Cells, read_cells
 
 _MAX_MISSING, _MAX_LABELS = 0.5, 100
@@ -22,6 +22,7 @@ class Log(NamedTuple):
     table: Table
     roles: ColumnRoles
     continues: np.ndarray  # [rows] bool: whether the next row is the next step of the same episode
+    begins: np.ndarray  # [rows] bool: whether it is known to be the first row of an episode
     clock: str | None  # such as "timestamp, every 1 min"
     left_out: dict[str, str]  # the reason for each column
     notes: list[str]
@@ -82,9 +83,11 @@ def read_log(
     unused = [name for name in table if name not in (*roles.all, *columns.SPECIAL_NAMES)]
     left_out |= dict.fromkeys(unused, "not among --columns")
 
-    continues, description, notes = _put_in_order(table, roles, clock, cells.file_index)
+    continues, begins, description, notes = _put_in_order(table, roles, clock, cells.file_index)
     table = {name: table[name] for name in roles.all}
-    return Log(cells.source, table, roles, continues, description, left_out, notes + _gaps(table, cells))
+    return Log(
+        cells.source, table, roles, continues, begins, description, left_out, notes + _gaps(table, cells)
+    )
 
 
 def _why_unusable(name: str, column: np.ndarray, *, is_required: bool) -> str | None:
@@ -103,8 +106,8 @@ def _why_unusable(name: str, column: np.ndarray, *, is_required: bool) -> str | 
 
 def _put_in_order(
     table: Table, roles: ColumnRoles, clock: Clock | None, file_index: np.ndarray
-) -> tuple[np.ndarray, str | None, list[str]]:
-    """Sort the table in place, and return `Log.continues`, a description of the clock, and notes."""
+) -> tuple[np.ndarray, np.ndarray, str | None, list[str]]:
+    """Sort the table in place, and return the log's `continues`, `begins`, `clock` and notes."""
     is_empty = np.ones(len(file_index), bool) if clock is None else np.isnan(clock.times)
     for name in roles.all:
         is_empty &= is_missing(table[name])
@@ -123,12 +126,13 @@ def _put_in_order(
         follows = np.diff(file_index[rows]) == 0
     for name, column in table.items():
         table[name] = columns.as_flag(name, column[rows]) if name in columns.FLAGS else column[rows]
-    continues = np.append(follows & (np.diff(episode[rows]) == 0), False)[: len(rows)]
+    ends = np.append((np.diff(episode[rows]) != 0) | (~follows & (description is None)), False)[: len(rows)]
     for name in table.keys() & columns.FLAGS:
-        continues &= table[name] == 0
+        ends |= table[name] == 1
+    continues = np.append(follows, False)[: len(rows)] & ~ends
     for name, next_name in roles.next_state.items():
         continues[:-1] &= table[next_name][:-1] == table[name][1:]
-    return continues, description, notes
+    return continues, np.append(ends.any(), ends[:-1])[: len(rows)], description, notes
 
 
 def _episode_index(table: Table, rows: np.ndarray, num_rows: int) -> np.ndarray:

@@ -4,13 +4,14 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from whyrl.config.log_columns import MAX_HISTORY
 from whyrl.config.types import Int, split_commas
 
 
 class LogSettings(BaseModel):
     """The roles of a log's columns, where their names do not show them."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
     actions: tuple[str, ...] = Field(default=(), description="The logged columns that are the action.")
     reward: str | None = Field(default=None, description="The logged column that is the reward.")
@@ -21,7 +22,7 @@ class LogSettings(BaseModel):
     )
     ignore: tuple[str, ...] = Field(default=(), description="Logged columns to leave out.")
     lags: Int = Field(
-        default=20, ge=0, le=500, description="The longest delay to look for in a log, in rows."
+        default=20, ge=0, le=MAX_HISTORY, description="The longest delay to look for in a log, in rows."
     )
 
     @field_validator("actions", "columns", "ignore", mode="before")
