@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from whyrl.agents.causal_ppo.settings import CausalPPOSettings
     from whyrl.agents.dqn.settings import DQNSettings
     from whyrl.agents.muzero.settings import MuZeroSettings
+    from whyrl.agents.offline.settings import BCSettings, IQLSettings
     from whyrl.agents.ppo.settings import PPOSettings
     from whyrl.agents.sac.settings import SACSettings
     from whyrl.analysis.discovery.pipeline import Discovery, discover
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from whyrl.core.errors import InputError, RunError
     from whyrl.core.variables import Variables
     from whyrl.evaluation.api import Evaluation, evaluate
+    from whyrl.evaluation.offline.result import LogEvaluation
     from whyrl.evaluation.recording import Recording, record
     from whyrl.explanations.api import Explanation, explain
     from whyrl.exporting.onnx_export import export
@@ -37,13 +39,16 @@ __all__ = [
     "AlphaZeroSettings",
     "AttentionDQNSettings",
     "Audit",
+    "BCSettings",
     "CausalPPOSettings",
     "DQNSettings",
     "Discovery",
     "Evaluation",
     "Explanation",
+    "IQLSettings",
     "InputError",
     "Interrupted",
+    "LogEvaluation",
     "MuZeroSettings",
     "PPOSettings",
     "Recording",
@@ -80,6 +85,8 @@ _NAMES_BY_MODULE = {
     "exporting.onnx_export": ("export",),
     "runs.trained_agent": ("TrainedAgent", "load"),
     "evaluation.api": ("Evaluation", "evaluate"),
+    "agents.offline.settings": ("BCSettings", "IQLSettings"),
+    "evaluation.offline.result": ("LogEvaluation",),
     "evaluation.recording": ("Recording", "record"),
     "training.result": ("Interrupted", "Run"),
     "training.launch.resume": ("resume",),

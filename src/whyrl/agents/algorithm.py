@@ -3,8 +3,12 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pkgutil import resolve_name
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from whyrl.agents.columns.agent import ColumnAgent
+from whyrl.agents.columns.policy import ColumnPolicy
 from whyrl.agents.time_feature import TimeAwareAgent, TimeAwarePolicy, TimeFeature
 from whyrl.causal.factorisation import Factorisation
 from whyrl.config.settings import Settings
@@ -14,9 +18,29 @@ from whyrl.core.protocols import Agent, GoalReward, Policy
 from whyrl.core.rules import Rules
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.task import Task, TaskKind
+from whyrl.data.logs.history import History
+
+if TYPE_CHECKING:
+    from whyrl.causal.logs.trajectories import Trajectories
 
 ONE_AGENT_TASKS = frozenset({TaskKind.SINGLE_AGENT, TaskKind.REPEATED_MATRIX_GAME})
 ALL_TASKS = frozenset(TaskKind)
+
+
+@dataclass(frozen=True)
+class OfflineLearner:
+    """How an algorithm learns from a log alone. Its settings are `OfflineSettings`.
+
+    Attributes:
+        agent_class: Builds the learner from `(settings, trajectories, steps)`, where `steps` are those that
+            it may learn from. It is named as "module:name".
+        defaults_for: Returns the default settings, given the number of those steps.
+        improves: It tries to do better than the log, so it needs a reward and the effects of the actions.
+    """
+
+    agent_class: str
+    defaults_for: Callable[[int], dict[str, Any]]
+    improves: bool = True
 
 
 @dataclass(frozen=True)
@@ -31,7 +55,7 @@ class Algorithm:
         settings: The class of its settings.
         defaults_for: Returns the default settings that depend on an environment's spaces.
         agent_class: Builds the learner from `(env_spaces, settings)`. Given as "module:name", it is imported
-            on first use, so that listing the algorithms does not load PyTorch.
+            on first use, so that listing the algorithms does not load PyTorch. None if it needs a log.
         policy_class: Builds a policy from `(env_spaces, settings)`, for saved weights to be loaded into.
         needs_discrete_action: It chooses one discrete action per step, so other action spaces are converted.
         tasks: The kinds of task that it can be trained on.
@@ -45,12 +69,13 @@ class Algorithm:
             prediction of the opponent's action.
         needs_continuous_action: Every entry of its action is a number between two finite bounds.
         choices_for: Yields the settings that depend on how an environment behaves, where it has no preset.
+        offline: How it learns from a log, if it can.
     """
 
     summary: str
     settings: type[Settings]
     defaults_for: Callable[[Spaces], dict[str, Any]]
-    agent_class: str | Callable[..., Agent]
+    agent_class: str | Callable[..., Agent] | None
     policy_class: str | Callable[..., Policy]
     needs_discrete_action: bool = False
     tasks: frozenset[TaskKind] = ONE_AGENT_TASKS
@@ -62,6 +87,7 @@ class Algorithm:
     predicts_opponent: bool = False
     needs_continuous_action: bool = False
     choices_for: Callable[[Spaces, EnvProfile], Iterable[Choice]] | None = None
+    offline: OfflineLearner | None = None
 
     def supports(self, task: Task) -> bool:
         """Return whether this algorithm can be trained on the task."""
@@ -84,7 +110,10 @@ class Algorithm:
         goal_reward: GoalReward | None = None,
     ) -> Agent:
         """Return a new learner. `goal_reward` is given only if its settings ask for hindsight relabelling."""
+        assert self.agent_class is not None
         build = _imported(self.agent_class)
+        if columns := settings.policy_columns:
+            return ColumnAgent(build(History(columns).spaces, settings), env_spaces, settings)
         if feature := _time_feature(env_spaces, settings):
             return TimeAwareAgent(build(feature.env_spaces, settings), feature, settings.num_envs)
         if goal_reward:
@@ -95,9 +124,20 @@ class Algorithm:
             return build(env_spaces, settings, rules)
         return build(env_spaces, settings)
 
+    def make_offline_agent(
+        self, env_spaces: Spaces, settings: Settings, trajectories: "Trajectories", steps: np.ndarray
+    ) -> ColumnAgent:
+        """Return a new learner for some steps of a log."""
+        assert self.offline is not None
+        return ColumnAgent(
+            _imported(self.offline.agent_class)(settings, trajectories, steps), env_spaces, settings
+        )
+
     def make_policy(self, env_spaces: Spaces, settings: Settings) -> Policy:
         """Return a new policy with untrained weights."""
         build = _imported(self.policy_class)
+        if columns := settings.policy_columns:
+            return ColumnPolicy(build(History(columns).spaces, settings), columns, env_spaces)
         if feature := _time_feature(env_spaces, settings):
             return TimeAwarePolicy(build(feature.env_spaces, settings), feature)
         return build(env_spaces, settings)

@@ -16,6 +16,8 @@ ALGORITHMS: dict[str, Algorithm] = {
     "dqn": resolve_name("whyrl.agents.dqn.settings:ALGORITHM"),
     "attention-dqn": resolve_name("whyrl.agents.attention_dqn.settings:ALGORITHM"),
     "causal-ppo": resolve_name("whyrl.agents.causal_ppo.settings:ALGORITHM"),
+    "bc": resolve_name("whyrl.agents.offline.settings:BC"),
+    "iql": resolve_name("whyrl.agents.offline.settings:IQL"),
     "alphazero": resolve_name("whyrl.agents.alphazero.settings:ALGORITHM"),
     "muzero": resolve_name("whyrl.agents.muzero.settings:ALGORITHM"),
 }

@@ -18,9 +18,7 @@ _Edges = list[str] | None
 
 def command(
     env: Annotated[str | None, Argument(metavar="[ENV]", help=options.ENV_HELP)] = None,
-    data: Annotated[
-        str | None, Option(metavar="LOG", help="Your log: CSV, Parquet, Excel, NPZ, Minari or a folder.")
-    ] = None,
+    data: options.Data = None,
     steps: Annotated[
         str | None, Option(metavar="N", help="Environment steps to collect.  [default: 20000]")
     ] = None,

@@ -48,12 +48,23 @@ def command(
         str | None,
         Option(metavar="FILE", help="In rps: draw the return against each bot, as .png, .svg or .pdf."),
     ] = None,
+    data: options.Data = None,
+    actions: options.LogActions = None,
+    reward: options.LogReward = None,
+    cost: options.LogCost = None,
+    time: options.LogTime = None,
+    columns: options.LogColumns = None,
+    ignore: options.LogIgnore = None,
+    lags: options.LogLags = None,
+    gamma: Annotated[
+        float | None, Option(metavar="G", help="With --data: the discount.  [default: the agent's, or 0.99]")
+    ] = None,
     allow_import: options.AllowImport = False,
     as_json: options.Json = False,
 ) -> CommandResult:
-    """Evaluate a player on fresh episodes."""
+    """Evaluate a player on fresh episodes, or estimate its return from a log."""
     from whyrl.cli import population_summary
-    from whyrl.evaluation.api import evaluate
+    from whyrl.evaluation.api import Evaluation, evaluate
     from whyrl.runs.files import require_writable
     from whyrl.viz.scene import PICTURE_FORMATS
 
@@ -73,23 +84,37 @@ def command(
         max_episode_steps=max_episode_steps,
         success=success,
         video=video,
+        data=data,
+        settings=options.parse_settings(
+            (),
+            actions=actions,
+            reward=reward,
+            cost=cost,
+            time=time,
+            columns=columns,
+            ignore=ignore,
+            lags=lags,
+        )
+        | ({} if gamma is None else {"gamma": gamma}),
         allow_import=allow_import,
     )
-    data = {name: getattr(result, name) for name in _JSON_FIELDS} | {"video": video}
+    if not isinstance(result, Evaluation):
+        return CommandResult(result.to_dict(), str(result))
+    fields = {name: getattr(result, name) for name in _JSON_FIELDS} | {"video": video}
     if result.population:
-        data |= result.population
+        fields |= result.population
         lines = [population_summary.describe(result.population, episodes=episodes)]
     else:
-        lines = [*_describe(result), *describe_episodes(data | {"episodes": len(result.returns)})]
+        lines = [*_describe(result), *describe_episodes(fields | {"episodes": len(result.returns)})]
     if chart and result.population:
         population_summary.draw_chart(Path(chart), result.population, player=player)
-        data["chart"] = chart
+        fields["chart"] = chart
         lines.append(f"Chart: {chart}")
     elif chart:
         notice("Only an evaluation against a population of bots has a chart, so none was drawn.")
     if video:
         lines.append(f"Video: {video}")
-    return CommandResult(data, "\n".join(lines))
+    return CommandResult(fields, "\n".join(lines))
 
 
 def _describe(result: "Evaluation") -> list[str]:

@@ -27,26 +27,14 @@ Env = Annotated[str, Argument(metavar="ENV", help=ENV_HELP, show_default=False)]
 OtherEnv = Annotated[
     str | None, Option("--env", metavar="ENV", help=f"{ENV_HELP}  [default: the agent's own]")
 ]
-LogActions = Annotated[
-    str | None, Option("--actions", metavar="A,B", help="The log's columns that hold the action.")
-]
-LogReward = Annotated[
-    str | None, Option("--reward", metavar="COLUMN", help="The log's column that holds the reward.")
-]
-LogCost = Annotated[
-    str | None, Option("--cost", metavar="COLUMN", help="The log's column whose negative is the reward.")
-]
-LogTime = Annotated[
-    str | None, Option("--time", metavar="COLUMN", help="The log's column that orders its rows.")
-]
-LogColumns = Annotated[
-    str | None,
-    Option("--columns", metavar="A,B", help="The log's columns that hold the state.  [default: all others]"),
-]
-LogIgnore = Annotated[str | None, Option("--ignore", metavar="A,B", help="Columns of the log to leave out.")]
-LogLags = Annotated[
-    str | None, Option("--lags", metavar="N", help="The longest delay to look for, in rows.  [default: 20]")
-]
+Data = Annotated[str | None, option_for(train_flags.DATA)]
+LogActions = Annotated[str | None, option_for(train_flags.LOG_FLAGS["actions"])]
+LogReward = Annotated[str | None, option_for(train_flags.LOG_FLAGS["reward"])]
+LogCost = Annotated[str | None, option_for(train_flags.LOG_FLAGS["cost"])]
+LogTime = Annotated[str | None, option_for(train_flags.LOG_FLAGS["time"])]
+LogColumns = Annotated[str | None, option_for(train_flags.LOG_FLAGS["columns"])]
+LogIgnore = Annotated[str | None, option_for(train_flags.LOG_FLAGS["ignore"])]
+LogLags = Annotated[str | None, option_for(train_flags.LOG_FLAGS["lags"])]
 StateNames = Annotated[str | None, Option("--names", metavar="A,B", help="Names for the state variables.")]
 Names = Annotated[
     str | None,

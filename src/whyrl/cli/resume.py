@@ -24,6 +24,9 @@ def command(
             "--env", metavar="FILE:CLASS", help="The new location of the run's environment, if it has moved."
         ),
     ] = None,
+    data: Annotated[
+        str | None, Option(metavar="LOG", help="The new location of the run's log, if it has moved.")
+    ] = None,
     allow_import: options.AllowImport = False,
     as_json: options.Json = False,
 ) -> CommandResult:
@@ -37,6 +40,7 @@ def command(
             minutes=minutes,
             settings=options.parse_settings(assignments),
             env=moved_env,
+            data=data,
             allow_import=allow_import,
             progress=sys.stdout,
         )

@@ -1,5 +1,6 @@
 """The summary that `train` and `resume` print when a run ends."""
 
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -9,6 +10,7 @@ from whyrl.core.task import TaskKind
 from whyrl.system.shell import quote
 
 if TYPE_CHECKING:
+    from whyrl.config.offline_settings import OfflineSettings
     from whyrl.config.settings import Settings
     from whyrl.training.result import Run
 
@@ -23,6 +25,7 @@ class _TaskSummary(NamedTuple):
 def train_and_summarize(train: Callable[[], "Run"]) -> CommandResult:
     """Call `train`, and return the run's score, its files and the commands to try next."""
     from whyrl.catalog.environments import score_caveat, task_of
+    from whyrl.config.offline_settings import OfflineSettings
     from whyrl.runs.folder import RunFolder
     from whyrl.runs.policy_file import read_policy_settings
     from whyrl.training.result import Interrupted
@@ -32,9 +35,11 @@ def train_and_summarize(train: Callable[[], "Run"]) -> CommandResult:
         run = train()
     except Interrupted as interrupted:
         return CommandResult(_to_json(interrupted.run), "", EXIT_FAILED, str(interrupted))
-    assert run.mean_return is not None
     folder = RunFolder(run.path)
     settings, env_spaces = read_policy_settings(folder.latest_policy)
+    if isinstance(settings, OfflineSettings) and settings.data:
+        return _summarize_offline(run, settings)
+    assert run.mean_return is not None
     task = task_of(settings.env, env_spaces.num_players)
     score_meaning, next_commands = _SUMMARIES[task.kind](run, str(folder), settings)
     next_commands.append((f"whyrl resume {folder} --steps {2 * run.steps}", "# train it for longer"))
@@ -59,6 +64,29 @@ def train_and_summarize(train: Callable[[], "Run"]) -> CommandResult:
         _to_json(run) | {"algorithm": settings.algorithm_label, "curve": str(folder.curve), "caveat": caveat},
         "\n".join(lines),
     )
+
+
+def _summarize_offline(run: "Run", settings: "OfflineSettings") -> CommandResult:
+    from whyrl.evaluation.offline.result import LogEvaluation
+    from whyrl.runs.folder import RunFolder
+    from whyrl.viz.progress import format_return
+
+    folder, log = RunFolder(run.path), quote(os.path.relpath(str(settings.data)))
+    lines = [f"Trained {settings.algorithm} for {run.steps:,} gradient steps in {run.train_seconds:.1f} s."]
+    lines += [str(LogEvaluation.from_dict(run.estimate))] if run.estimate else []
+    if run.mean_return is not None:
+        score = f"{format_return(run.mean_return)}, the mean of {run.episodes} episodes"
+        lines.append(f"Score in {settings.env}: {score} ({_describe_interval(run.interval)}).")
+    lines += run.remarks
+    if folder.causal.drawing.exists():
+        lines.append(f"Causal graph: {folder.causal.drawing}")
+    next_commands = [
+        (f"whyrl explain {folder} --data {log} --row 100", "# ask it why"),
+        (f"whyrl audit {folder} --data {log}", "# see its rules"),
+        (f"whyrl export {folder} policy.onnx", "# deploy it"),
+    ]
+    data = _to_json(run) | {"algorithm": settings.algorithm, "curve": str(folder.curve)}
+    return CommandResult(data, "\n".join([*lines, "Next:", format_table(next_commands)]))
 
 
 def _single_agent_summary(run: "Run", folder: str, settings: "Settings") -> _TaskSummary:

@@ -4,15 +4,16 @@ import sys
 from inspect import Parameter, Signature, signature
 from typing import Annotated, Any
 
-from typer import Argument
+from typer import Argument, Option
 
 from whyrl.cli import options
 from whyrl.cli.output import CommandResult
 from whyrl.cli.run_summary import train_and_summarize
 from whyrl.config.train_flags import TRAIN_FLAGS, Flag, settings_from_flags
+from whyrl.core.errors import InputError
 
 _ALGORITHM_HELP = (
-    "auto (the default, which chooses one), ppo, sac, dqn, attention-dqn, causal-ppo, muzero, alphazero, "
+    "auto (the default, which chooses one), ppo, sac, dqn, attention-dqn, causal-ppo, muzero, alphazero, bc, iql, "
     "or your own as file.py:ALGORITHM."
 )
 
@@ -20,9 +21,13 @@ _ALGORITHM_HELP = (
 def command(
     algorithm: Annotated[str | None, Argument(metavar="[ALGO]", help=_ALGORITHM_HELP)] = None,
     env: Annotated[str | None, Argument(metavar="[ENV]", help=options.ENV_HELP)] = None,
+    env_option: Annotated[
+        str | None,
+        Option("--env", metavar="ENV", help="The same as ENV. With --data, it only scores the policy."),
+    ] = None,
     **flags: Any,
 ) -> CommandResult:
-    """Train an agent.
+    """Train an agent, in an environment or from a log.
 
     Settings come in layers, and later ones override earlier ones: defaults, the environment's preset, each
     -c file, --set, and the other flags. kaesve/muzero's ModelConfig files, --game and --run_name work too,
@@ -31,10 +36,12 @@ def command(
     from whyrl.training.launch.train import train
 
     is_env_only = env is None and algorithm is not None and not _is_algorithm(algorithm)
+    if env_option and (env or is_env_only):
+        raise InputError("Give the environment once: as an argument, or with --env.")
     return train_and_summarize(
         lambda: train(
             None if is_env_only else algorithm,
-            algorithm if is_env_only else env,
+            algorithm if is_env_only else env or env_option,
             settings=settings_from_flags(flags),
             config=flags["config"] or (),
             out=flags["out"],

@@ -1,6 +1,6 @@
 """The columns of a log that a policy reads and sets, as its settings record them."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
@@ -53,12 +53,17 @@ class Column(BaseModel):
             return np.array(self.values)[codes.astype(np.int64)]
         return np.rint(codes) if self.is_integer else codes
 
-    def to_cell(self, code: float) -> str | int | float:
-        """Return a code as the log would hold it: as text, a whole number or a real one."""
+    def to_cells(self, codes: np.ndarray) -> list[Any]:
+        """Return codes as the log would hold them: as text, whole numbers or real ones."""
         if self.labels:
-            return self.labels[int(code)]
-        value = float(self.decode(np.array(code)))
-        return int(value) if self.is_integer else value
+            return [self.labels[int(code)] for code in codes]
+        return self.decode(codes).astype(np.int64 if self.is_integer else float).tolist()
+
+    def read_cell(self, cell: Any) -> float:
+        """Return the value of a number or a label in any letter case, or raise ValueError or TypeError."""
+        if self.labels:
+            return self.values[[label.lower() for label in self.labels].index(str(cell).strip().lower())]
+        return float(np.asarray(cell).item())
 
 
 class LogColumns(BaseModel):

@@ -1,11 +1,31 @@
 """What a user can say about the columns of a log."""
 
+import os
+import sys
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from whyrl.config.log_columns import MAX_HISTORY
 from whyrl.config.types import Int, split_commas
+from whyrl.core.errors import InputError, short_repr
+
+DATA_FRAME = "DataFrame"  # what a run records in place of the path of its log
+
+
+def is_data_frame(value: object) -> bool:
+    """Return whether a value is a pandas DataFrame, without importing pandas."""
+    return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].DataFrame)
+
+
+def declare_log(data: object) -> str:
+    """Return what a run records of a log that the user gives: its absolute path, or `DATA_FRAME`."""
+    if is_data_frame(data) or data == DATA_FRAME:
+        return DATA_FRAME
+    if not isinstance(data, str | os.PathLike):
+        raise InputError(f"data should be a file, a folder or a pandas DataFrame, not {short_repr(data)}.")
+    return str(Path(data).absolute())
 
 
 class LogSettings(BaseModel):

@@ -53,6 +53,11 @@ class OfflineSettings(LogSettings, LogPolicySettings):
         default=0.25, ge=0, le=0.9, description="Fraction of the log that is kept back to judge the policy."
     )
 
+    @property
+    def source_name(self) -> str:
+        """The log, or else the environment."""
+        return self.data or self.env
+
     def requirements(self, env_spaces: Spaces) -> Iterator[Requirement]:
         """Yield the inherited requirements, and those of the settings that need a log or an environment."""
         yield from super().requirements(env_spaces)

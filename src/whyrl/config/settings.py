@@ -78,6 +78,11 @@ class Settings(NetworkSettings, EnvSettings, RunSettings):
         cls.LIVE = tuple(dict.fromkeys((*cls.LIVE, *schedules)))
 
     @property
+    def source_name(self) -> str:
+        """What the run learns from, for a title."""
+        return self.env
+
+    @property
     def policy_columns(self) -> LogColumns | None:
         """The columns that the policy reads and sets, if it comes from a log."""
         return None

@@ -45,6 +45,21 @@ SUCCESS = Flag(
     "CONDITION",
 )
 JSON = Flag("as_json", ("--json",), "Print one JSON object; progress goes to stderr.", in_jobs=False)
+DATA = Flag("data", ("--data",), "A log: CSV, Parquet, Excel, NPZ, Minari or a folder.", "LOG")
+LOG_FLAGS = {
+    key: Flag(key, (f"--{key}",), text, metavar)
+    for key, metavar, text in (
+        ("actions", "A,B", "The log's columns that hold the action."),
+        ("reward", "COLUMN", "The log's column that holds the reward."),
+        ("cost", "COLUMN", "The log's column whose negative is the reward."),
+        ("time", "COLUMN", "The log's column that orders its rows."),
+        ("columns", "A,B", "The log's columns that hold the state.  [default: all others]"),
+        ("ignore", "A,B", "Columns of the log to leave out."),
+        ("lags", "N", "The longest delay to look for, in rows.  [default: 20]"),
+    )
+}
+# These settings are text even if they look like a number or a list.
+_TEXT_SETTINGS = ("start_from", "demonstrations", "success", "limit_cost", "data", *LOG_FLAGS)
 
 TRAIN_FLAGS = (
     Flag(
@@ -60,6 +75,8 @@ TRAIN_FLAGS = (
     Flag("preset", ("--preset",), "A named preset, in place of the environment's.", "NAME", is_setting=True),
     ENV_ARG,
     BOARD_SIZE,
+    DATA,
+    *LOG_FLAGS.values(),
     Flag("steps", ("--steps",), "Total environment steps, such as 50000 or 1e6.", "N", is_setting=True),
     Flag(
         "minutes",
@@ -94,8 +111,8 @@ TRAIN_FLAGS = (
     Flag(
         "demonstrations",
         ("--demonstrations",),
-        "For sac, ppo and dqn: start by imitating this file.py:function, run or policy.",
-        "PLAYER",
+        "For sac, ppo and dqn: start by imitating this file.py:function, run, policy or log.",
+        "PLAYER|LOG",
     ),
     Flag("start_from", ("--from",), "Start from the weights of this run or policy.", "AGENT"),
     Flag("out", ("--out",), "The run folder.  [default: runs/NAME]", "DIR", in_jobs=False),
@@ -151,12 +168,7 @@ def settings_from_flags(values: Mapping[str, Any]) -> dict[str, Any]:
         if flag.is_setting and value not in (None, False):
             assignments.append(f"{flag.key}={value}")
     settings = parse_assignments(assignments)
-    for key in (
-        "start_from",
-        "demonstrations",
-        "success",
-        "limit_cost",
-    ):  # They are text even if they look like a list.
+    for key in _TEXT_SETTINGS:
         if values.get(key) not in (None, [], ()):
             settings[key] = values[key]
     env_args = parse_env_args(values["env_arg"], values["boardsize"])

@@ -6,13 +6,13 @@ import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
 from whyrl.catalog.environments import score_caveat
 from whyrl.config import user_code
 from whyrl.config.env_settings import EnvSettings
 from whyrl.config.types import parse_int
-from whyrl.core.errors import notice
+from whyrl.core.errors import InputError, notice
 from whyrl.envs.inspection.fingerprint import same_behaviour
 from whyrl.evaluation.baselines import Baselines
 from whyrl.evaluation.episode_limit import cut_off_notice
@@ -22,9 +22,12 @@ from whyrl.evaluation.setup import EvalSetup
 from whyrl.evaluation.tasks import SCORING
 from whyrl.rollout.measures import require_measurable
 from whyrl.runs.files import require_writable
-from whyrl.runs.players import PlayerLike, limit_threads_for, load_player
+from whyrl.runs.players import LoadedPlayer, PlayerLike, limit_threads_for, load_player
 from whyrl.runs.trained_agent import TrainedAgent, run_folder_of, saved_policy_of
 from whyrl.viz.video import require_video_format
+
+if TYPE_CHECKING:
+    from whyrl.evaluation.offline.result import LogEvaluation
 
 _MAX_EPISODES = 10**6
 
@@ -87,7 +90,15 @@ class Evaluation:
         return statistics.stdev(self.returns) / count**0.5 if count > 1 else None
 
 
-@user_code.temporary_import_paths()
+@overload
+def evaluate(player: PlayerLike, env: object = None, *, data: None = None, **options: Any) -> Evaluation: ...
+
+
+@overload
+def evaluate(player: PlayerLike, env: object = None, *, data: Any, **options: Any) -> "LogEvaluation": ...
+
+
+@user_code.temporary_import_paths()  # type: ignore[misc]
 def evaluate(
     player: PlayerLike,
     env: object = None,
@@ -101,9 +112,11 @@ def evaluate(
     max_episode_steps: int | None = None,
     success: str | None = None,
     video: str | os.PathLike[str] | None = None,
+    data: Any = None,
+    settings: Mapping[str, Any] | None = None,
     allow_import: bool = False,
-) -> Evaluation:
-    """Play episodes without exploration, and return their returns and lengths.
+) -> "Evaluation | LogEvaluation":
+    """Play episodes without exploration, and return their returns and lengths. Or judge from a log.
 
     Args:
         player: A run folder, a policy file, a loaded agent, a name such as "random" or "mcts:100", or a
@@ -120,6 +133,9 @@ def evaluate(
         success: What counts as success at the last step of an episode, as "NAME > VALUE". The default is
             what an agent was trained with, or else `info["is_success"]`, if there is one.
         video: A .gif or .mp4 file to record the first episode in.
+        data: A log to estimate the return from, in place of playing: a file, a folder or a DataFrame. A
+            function then takes a dict of the state columns or, if `env` is given, its observations.
+        settings: With `data`: the roles of its columns, such as `actions` and `cost`, and `gamma`.
         allow_import: Whether to import the code that an agent's policy file names.
     """
     episodes = parse_int(episodes, name="episodes", maximum=_MAX_EPISODES)
@@ -128,11 +144,23 @@ def evaluate(
         require_video_format(video_path)
         require_writable(video_path, is_folder=False)
     player = load_player(player, simulations=simulations, refresh=refresh, allow_import=allow_import)
+    if data is not None:
+        for name, value in (
+            ("opponent", opponent),
+            ("video", video),
+            ("success", success),
+            ("max_episode_steps", max_episode_steps),
+        ):
+            if value is not None:
+                raise InputError(f"{name} is for playing episodes, so it does not go with a log.")
+        return _estimate(player, data, {"seed": seed, **(settings or {})}, env, env_args, allow_import)
+    if settings:
+        raise InputError(f"{next(iter(settings))} describes a log, so it needs --data.")
     optional = {"max_episode_steps": max_episode_steps, "success": success}
     overrides = {"seed": seed} | {key: value for key, value in optional.items() if value is not None}
     eval_setup = EvalSetup(player, env, env_args or {}, overrides, allow_import=allow_import)
     _warn_if_env_changed(eval_setup)
-    settings, env_factory = eval_setup.settings, eval_setup.env_factory
+    env_settings, env_factory = eval_setup.settings, eval_setup.env_factory
     scoring = SCORING[env_factory.task.kind]
 
     if opponent is None:
@@ -147,17 +175,17 @@ def evaluate(
 
     with contextlib.closing(env_factory), limit_threads_for(player, loaded_opponent):
         if success is not None:
-            require_measurable(env_factory, eval_setup.env_spaces, settings)
+            require_measurable(env_factory, eval_setup.env_spaces, env_settings)
         sample, population = scoring.evaluate(eval_setup, EvalRequest(episodes, loaded_opponent, video_path))
     if sample.cut_episodes and not env_factory.traits.truncates_by_protocol:
         notice(cut_off_notice(sample.cut_episodes, len(sample.returns)))
     summary, baselines = sample.summary, baselines_of_run(eval_setup)
     return Evaluation(
-        env=settings.env,
+        env=env_settings.env,
         returns=sample.returns,
         lengths=sample.lengths,
         opponent=opponent_name,
-        caveat=score_caveat(settings.env, settings.env_args),
+        caveat=score_caveat(env_settings.env, env_settings.env_args),
         population=population,
         interval=sample.interval,
         independent=len(sample.independent),
@@ -165,10 +193,28 @@ def evaluate(
         terminated_rate=summary.terminated_rate,
         success_rate=summary.success_rate,
         mean_cost=summary.mean_cost,
-        keeps_limit=keeps_limit(summary, settings.cost_limit),
+        keeps_limit=keeps_limit(summary, env_settings.cost_limit),
         baselines=baselines.to_json() if baselines.random else None,
-        remarks=tuple(remarks_on(summary, baselines, settings.cost_limit)),
+        remarks=tuple(remarks_on(summary, baselines, env_settings.cost_limit)),
     )
+
+
+def _estimate(
+    player: LoadedPlayer,
+    data: object,
+    settings: Mapping[str, Any],
+    env: object,
+    env_args: Mapping[str, Any] | None,
+    allow_import: bool,
+) -> "LogEvaluation":
+    from whyrl.evaluation.offline.api import open_log_for  # pandas and PyTorch are slow to import
+    from whyrl.nets.threads import training_threads
+
+    with training_threads(1):
+        evaluator, window_player = open_log_for(
+            player, data, settings, env, env_args, allow_import=allow_import
+        )
+        return evaluator.evaluate(window_player)
 
 
 def baselines_of_run(eval_setup: EvalSetup) -> Baselines:

@@ -79,7 +79,10 @@ class EvalSetup:
         self.env_factory.require_no_problems()
         self.recommended_workers = self.env_probe.recommended_workers
         self.declared_variables = declared_variables(env_factory, self.env_probe)
-        if isinstance(player, TrainedAgent):
+        if isinstance(player, TrainedAgent) and player.settings.policy_columns:
+            saved = saved_policy_of(player).bound_to(self.env_spaces, self.declared_variables, settings.env)
+            self.player = TrainedAgent(saved)
+        elif isinstance(player, TrainedAgent):
             self.env_spaces.require_compatible(saved_policy_of(player).env_spaces, settings.env)
 
     @property
@@ -165,6 +168,8 @@ def _agent_settings(
     """Return the agent's own settings, without those of its environment if it is put in another."""
     data = agent.settings.to_dict()
     name = data["env"] if env is None else declare_environment(env)
+    if not name:
+        raise InputError("This policy comes from a log. Give a simulator with --env, or a log with --data.")
     if name != data["env"]:
         data |= {"env": name, "env_args": {}, "max_episode_steps": None}
         data |= dict.fromkeys(data.keys() & {"success", "limit_cost"})

@@ -36,7 +36,7 @@ class UserFunction:
                 raise RunError(f"The player's reset raised an error. {describe_exception(error)}") from error
 
     def __call__(self, observation: Any, action_mask: Any = None, position: Any = None) -> Any:
-        """Return the function's action, after checking that it is in the action space."""
+        """Return the function's action, after checking that it is in the action space, if there is one."""
         keywords = {}
         if self.takes_mask:
             keywords["action_mask"] = action_mask
@@ -46,6 +46,8 @@ class UserFunction:
             action = self._function(observation, **keywords)
         except Exception as error:
             raise RunError(f"The player raised an error. {describe_exception(error)}") from error
+        if self._action_space is None:
+            return action
         require_in_space(action, self._action_space)
         return with_arrays(action, self._action_space)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol, cast
 
 from whyrl import zoo
+from whyrl.agents.columns.policy import ColumnPolicy
 from whyrl.catalog.algorithms import find_algorithm
 from whyrl.catalog.environments import task_of
 from whyrl.config.settings import Settings
@@ -16,6 +17,8 @@ from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.spaces.observations import ObservationLayout
 from whyrl.core.spaces.tree import space_from_json, space_to_json
 from whyrl.core.state import capture, restore
+from whyrl.core.variables import Variables
+from whyrl.data.logs.matching import bind
 from whyrl.runs.files import reading
 from whyrl.runs.folder import RunFolder
 from whyrl.runs.redaction import recover_redacted_settings, redacted_header
@@ -46,6 +49,15 @@ class SavedPolicy:
         if self.refresh is None:
             return fork_policy(self.policy, seed)
         return cast(_PlaysOpenLoop, self.policy).open_loop(self.env_spaces.observations, self.refresh)
+
+    def bound_to(self, env_spaces: Spaces, declared: Variables | None, env: str) -> "SavedPolicy":
+        """Return a policy from a log as one for an environment, or raise InputError if they do not match."""
+        assert isinstance(self.policy, ColumnPolicy)
+        columns = bind(self.policy.history.columns, env_spaces, declared, env)
+        settings = self.settings.model_copy(update={"log_columns": columns})
+        return replace(
+            self, policy=self.policy.rebound(columns, env_spaces), env_spaces=env_spaces, settings=settings
+        )
 
 
 def locate_policy(agent: str | os.PathLike[str]) -> Path:

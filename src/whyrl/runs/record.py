@@ -29,6 +29,7 @@ class _Results(BaseModel):
     demonstration_steps: int | None = None
     demonstration_episodes: int = 0
     demonstration_return: float | None = None
+    estimate: dict[str, Any] | None = None
 
 
 def require_result_types(record: dict[str, Any]) -> None:

@@ -14,7 +14,7 @@ from whyrl.runs.files import reading
 from whyrl.runs.folder import RunFolder
 from whyrl.runs.migrations import migrate_settings
 
-_TRAINING_INPUTS = ("start_from", "demonstrations")  # files that acting does not need
+_TRAINING_INPUTS = ("start_from", "demonstrations", "data")  # files that acting does not need
 _CREDENTIAL_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|COOKIE|(KEY|PASS|PWD|AUTH)(_|$)", re.IGNORECASE)
 _URL_WITH_LOGIN = re.compile(r"://[^/\s]+@")
 

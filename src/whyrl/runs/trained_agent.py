@@ -25,6 +25,7 @@ from whyrl.envs.inspection.diagnosis import diagnose_env
 from whyrl.envs.inspection.probe import EnvProbe
 from whyrl.envs.vector.frame_stack import initial_stack, push_frame
 from whyrl.runs.folder import RunFolder
+from whyrl.runs.logged_rows import RowCodec
 from whyrl.runs.policy_file import SavedPolicy, locate_policy, read_policy, read_policy_settings
 
 _PETTINGZOO_KEYS = {"observation", "action_mask"}
@@ -47,10 +48,12 @@ class TrainedAgent:
         self._uses_rules = find_algorithm(saved.settings.algorithm).needs_rules or is_built_in_board
         self._should_warn_of_position, self._should_warn_of_mask = True, saved.saw_masks
         self._policy = saved.fork(seed)
+        columns = saved.settings.policy_columns
+        self._rows = columns and RowCodec(columns, saved.env_spaces, has_env=bool(saved.settings.env))
         self.reset()
 
     def __repr__(self) -> str:
-        return f"<{self.settings.algorithm_label} agent for {self.settings.env}, after {self.steps:,} steps>"
+        return f"<{self.settings.algorithm_label} agent for {self.settings.env or 'a log'}, after {self.steps:,} steps>"
 
     @property
     def settings(self) -> Settings:
@@ -76,7 +79,7 @@ class TrainedAgent:
         """Start an episode.
 
         This matters only to an agent with a memory: stacked frames, a recurrent network, `time_feature`,
-        or a blind MuZero.
+        a blind MuZero, or a policy from a log with delays.
 
         Args:
             seed: Makes an agent that samples its actions repeat them.
@@ -90,14 +93,15 @@ class TrainedAgent:
         """Return the best action among those that `action_mask`, or a mask inside the observation, allows.
 
         Args:
-            observation: What the environment's `reset` or `step` returned, not a batch.
+            observation: What the environment's `reset` or `step` returned, not a batch. A policy from a
+                log takes a dict from each column's name to its value, and returns such a dict.
             action_mask: 1 for each legal action and 0 for the others.
             position: Your game's own state, an OpenSpiel state, or what your environment's `snapshot()`
                 returns. An agent needs it to search in an environment that is not built in.
         """
         view = self._view(observation, action_mask, position)
         self._stack, self._elapsed = view.obs, self._elapsed + 1
-        return self._actions.decode(self._policy.act(view))[0]
+        return self._decode(self._policy.act(view), observation)
 
     def inspect(self, observation: Any, action_mask: Any = None, *, position: Any = None) -> dict[str, Any]:
         """Return the action that `act` would take and the numbers behind it, without changing any memory.
@@ -110,8 +114,8 @@ class TrainedAgent:
         """
         actions = self._actions
         details = dict(inspect_policy(self._policy, self._view(observation, action_mask, position)))
-        decision = {"action": actions.decode(details.pop("choice"))[0], **details}
-        if actions.width == 1 and not actions.num_continuous:
+        decision = {"action": self._decode(details.pop("choice"), observation), **details}
+        if actions.width == 1 and not actions.num_continuous and not self._rows:
             decision["actions"] = actions.decode(np.arange(actions.mask_size)[:, None])
         return decision
 
@@ -129,13 +133,20 @@ class TrainedAgent:
             raise InputError(f"Only an agent for a game can be a bot, and this one is for {env}.")
         return as_turn_based_bot(EncodingPolicy(self._saved.fork(), self._observations), game, env, player_id)
 
+    def _decode(self, action: np.ndarray, observation: Any) -> Any:
+        rows = self._rows
+        return rows.decode(action) if rows and rows.is_row(observation) else self._actions.decode(action)[0]
+
     def _view(self, observation: Any, action_mask: Any, position: Any) -> View:
         layout = self._observations
         observation, mask_in_observation = self._split_mask(observation)
         if action_mask is None:
             action_mask = mask_in_observation
-        obs = np.empty((1, layout.frame_size), layout.dtype)
-        layout.encode(observation, obs[0])
+        if self._rows and self._rows.is_row(observation):
+            obs = self._rows.encode(observation)
+        else:
+            obs = np.empty((1, layout.frame_size), layout.dtype)
+            layout.encode(observation, obs[0])
         if non_finite := layout.find_non_finite(obs):
             _, name = non_finite
             raise InputError(f"The agent cannot act on this observation: {name} is NaN or infinite.")

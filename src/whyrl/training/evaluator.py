@@ -6,11 +6,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from whyrl.config.settings import Settings
 from whyrl.core.errors import InputError, RunError, notice
 from whyrl.core.protocols import Policy
 from whyrl.core.schedules import Progress
 from whyrl.core.seeding import derive_seed
+from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.state import capture, restore, stateful
+from whyrl.envs.factory import EnvFactory
 from whyrl.evaluation.ranking import Rank, checked_rank
 from whyrl.evaluation.sample import ReturnSample
 from whyrl.evaluation.scorer import Metrics, Scorer, ScoreResult
@@ -20,7 +23,6 @@ from whyrl.runs.folder import RunFolder
 from whyrl.runs.policy_file import SavedPolicy, read_policy, write_policy
 from whyrl.runs.tensor_files import read_arrays, read_header
 from whyrl.training.plateau import Plateau
-from whyrl.training.run_setup import RunSetup
 from whyrl.training.torch_rng import fork_torch_rng
 
 _MIN_EVALUATIONS = 10
@@ -40,20 +42,26 @@ class Evaluator:
     """Evaluates the policy periodically, and saves the latest, the best and some earlier ones.
 
     Every evaluation plays the same seeded episodes, so that scores can be compared. `is_interrupted` is
-    polled during the episodes.
+    polled during the episodes. A run on a log may have no environment and no scorer, and is not evaluated.
     """
 
     def __init__(
-        self, setup: RunSetup, folder: RunFolder, scorer: Scorer, is_interrupted: Callable[[], bool]
+        self,
+        settings: Settings,
+        env_factory: EnvFactory | None,
+        env_spaces: Spaces,
+        folder: RunFolder,
+        scorer: Scorer | None,
+        is_interrupted: Callable[[], bool],
     ) -> None:
-        self._settings, self._folder = setup.settings, folder
+        self._settings, self._folder = settings, folder
         self._scorer, self._is_interrupted = scorer, is_interrupted
-        self._first_seed = derive_seed(setup.settings.seed, "periodic evaluation")
+        self._first_seed = derive_seed(settings.seed, "periodic evaluation")
         self._recorder: VideoRecorder | None = None
-        if setup.settings.render:
-            self._recorder = VideoRecorder(setup.env_factory, setup.env_spaces, encode=True)
+        if settings.render and env_factory:
+            self._recorder = VideoRecorder(env_factory, env_spaces, encode=True)
         self._can_open_window = True
-        self._is_cheap = setup.env_factory.is_compiled
+        self._is_cheap = env_factory is not None and env_factory.is_compiled
         self.last_step = 0
         self.last_time_fraction = 0.0
         self.last_return = -math.inf
@@ -102,6 +110,8 @@ class Evaluator:
 
     def is_due(self, progress: Progress) -> bool:
         """Return whether it is time for an evaluation."""
+        if self._scorer is None:
+            return False
         if self.last_step < 0:
             return True
         if interval := self._settings.eval_every:
@@ -112,6 +122,8 @@ class Evaluator:
 
     def evaluate(self, current: SavedPolicy, progress: Progress) -> Metrics | None:
         """Score the policy and save it. Return its metrics, or None if that was interrupted."""
+        if self._scorer is None:
+            return None
         result = self._score(current.policy, self._first_seed)
         best_rank = self.best_rank
         ranked = result and self._rank(current, result.sample, to_beat=best_rank)
@@ -179,6 +191,7 @@ class Evaluator:
         settings = self._settings
         policy = read_policy(self._folder.default_policy, encoder=settings.encoder).policy
         first_seed, start_time = derive_seed(settings.seed, "final score"), time.monotonic()
+        assert self._scorer is not None
         self._scorer.begin_final_score()
         first_round = self._score(policy, first_seed)
         if first_round is None:
@@ -203,6 +216,7 @@ class Evaluator:
         return int(progress.fraction * num_milestones) > int(last.fraction * num_milestones)
 
     def _score(self, policy: Policy, first_seed: int, *, rounds: int = 1) -> ScoreResult | None:
+        assert self._scorer is not None
         try:
             with fork_torch_rng(self._settings.gpu):
                 return self._scorer.score(

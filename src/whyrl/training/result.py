@@ -15,6 +15,7 @@ _OPTIONAL_FIELDS = (
     "baselines",
     "demonstration_steps",
     "demonstration_return",
+    "estimate",
 )
 
 
@@ -28,7 +29,7 @@ class Run:
         steps: The environment steps taken, over the whole run.
         train_seconds: The time spent training, over the whole run, without start-up and evaluation.
         mean_return: The mean return on fresh episodes of the policy that `whyrl.load` opens. None if
-            training was interrupted.
+            training was interrupted, or if it learned from a log and had no environment.
         exact: Whether the weights are known to equal those of a run that never stopped. False on a GPU.
         interval: The 95% confidence interval of `mean_return`. None if too few episodes were played.
         episodes: The number of episodes that `mean_return` is the mean of.
@@ -44,6 +45,7 @@ class Run:
         remarks: Sentences on whether the task was done, such as that the policy is no better than a constant.
         demonstration_steps: The steps that a controller played before training, which `steps` leaves out.
         demonstration_return: The controller's mean return, if it finished an episode without noise.
+        estimate: For a run on a log, the verdict on its policy, as `whyrl eval --data --json` prints it.
     """
 
     path: Path
@@ -65,6 +67,7 @@ class Run:
     remarks: tuple[str, ...] = ()
     demonstration_steps: int | None = None
     demonstration_return: float | None = None
+    estimate: dict[str, Any] | None = field(default=None, hash=False)
 
     @classmethod
     def from_record(cls, path: Path, record: Mapping[str, Any]) -> "Run":

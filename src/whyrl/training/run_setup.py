@@ -15,7 +15,7 @@ from whyrl.catalog.algorithms import (
     find_algorithm,
 )
 from whyrl.catalog.environments import preset_name
-from whyrl.catalog.variables import factorise
+from whyrl.catalog.variables import declared_variables, factorise
 from whyrl.causal.factorisation import Factorisation
 from whyrl.causal.settings import CausalSettings
 from whyrl.config.demonstration_settings import DemonstrationSettings
@@ -24,10 +24,12 @@ from whyrl.config.settings import Settings
 from whyrl.config.validation import check_settings_apply, validate
 from whyrl.core.errors import InputError, notice
 from whyrl.core.profile import Choice, EnvProfile
+from whyrl.core.protocols import Agent, GoalReward
 from whyrl.core.schedules import to_absolute_steps
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.spaces.observations import ObservationLayout
 from whyrl.core.task import TaskKind
+from whyrl.data.logs.matching import bind
 from whyrl.envs.factory import EnvFactory
 from whyrl.envs.inspection.diagnosis import EnvDiagnosis, Findings
 from whyrl.envs.inspection.fingerprint import Fingerprint
@@ -44,6 +46,7 @@ from whyrl.training.threads import default_threads
 MACHINE_SETTINGS = ("gpu", "threads", "workers", "precision", "checkpoint_seconds", "env_timeout")
 """The settings that depend on the machine. Two runs that differ only in these count as the same run."""
 
+_FROM_LOG_DEFAULTS = {"learning_rate": [[0, 3e-4], ["100%", 3e-5]]}  # A large step would undo what it knows.
 _COMPILED_EVAL_EPISODES = 100
 _MAX_ROLLOUT_STEPS = 2**20
 _MIN_SECONDS_TO_OVERLAP = 5e-5  # of a step; a cheaper one costs less than sending it to a worker
@@ -67,6 +70,7 @@ class RunSetup:
     command: str | None = None  # the command that repeats the run, if `auto` chose its algorithm
     profile: EnvProfile | None = None  # what probing found
     baselines: Baselines | None = None  # of a new run, if they have been measured before training
+    demonstration_log: object = None  # a DataFrame, which the settings cannot hold
 
     @property
     def training_workers(self) -> int:
@@ -79,6 +83,11 @@ class RunSetup:
         """The number of workers that step the training environments, given the settings and their limits."""
         workers = worker_count(self.env_factory, self.settings, self.training_workers)
         return min(self.settings.num_envs, workers)
+
+    def make_agent(self, goal_reward: GoalReward | None) -> Agent:
+        """Return a new learner."""
+        rules = self.env_factory.planning_rules
+        return self.algorithm.make_agent(self.env_spaces, self.settings, rules, self.variables, goal_reward)
 
 
 def make_setup(settings: Settings) -> RunSetup:
@@ -100,6 +109,8 @@ def resolve_setup(
     neither that nor a preset, the environment is probed, unless its `profile` is given.
     """
     algorithm = find_algorithm(user_settings["algorithm"])
+    if algorithm.agent_class is None:
+        raise InputError(f"{user_settings['algorithm']} learns from a log. Give one with --data.")
     settings_class = algorithm.settings
     validate(settings_class, user_settings)
     preset = find_preset(
@@ -109,6 +120,18 @@ def resolve_setup(
     # The defaults depend on the spaces, so the environment is opened with provisional settings.
     provisional = validate(settings_class, merge(preset, user_settings))
     diagnosis, env_probe = open_environment(provisional, time_steps=True)
+    if (
+        columns := provisional.policy_columns
+    ):  # The policy's architecture stands, whatever a probe would choose.
+        env_spaces = _build_setup(provisional, diagnosis, env_probe).env_spaces
+        columns = bind(
+            columns, env_spaces, declared_variables(diagnosis.env_factory, env_probe), provisional.env
+        )
+        user_settings = {
+            **user_settings,
+            "log_columns": columns.model_copy(update={"keeps_range": False}).model_dump(),
+        }
+        preset, chosen = _FROM_LOG_DEFAULTS, {}
     ordering = None
     if "ordered_actions" not in merge(preset, user_settings) and not algorithm.needs_discrete_action:
         ordering = choose_ordered_actions(diagnosis.env_factory, env_probe, provisional)
@@ -142,7 +165,7 @@ def resolve_setup(
     if setup.env_factory.is_compiled:
         defaults["eval_episodes"] = _COMPILED_EVAL_EPISODES
     base = validate(settings_class, merge(defaults, preset))
-    settings = _apply_user_settings(base, user_settings, setup.settings)
+    settings = apply_user_settings(base, user_settings, setup.settings)
     if not resuming and "changes" not in user_settings:  # A run.json gives every setting, applicable or not.
         inherited = base.ARCHITECTURE_SETTINGS if settings.start_from else ()
         changed = [
@@ -214,7 +237,7 @@ def _with_demonstration_choice(
     return (*kept, Choice(defaults, "the policy starts as a copy of the controller")) if defaults else kept
 
 
-def _apply_user_settings(base: Settings, user_settings: Mapping[str, Any], provisional: Settings) -> Settings:
+def apply_user_settings(base: Settings, user_settings: Mapping[str, Any], provisional: Settings) -> Settings:
     """Return `base`, which holds the defaults and the preset, overridden by the user's settings."""
     if "steps" in user_settings:
         steps = provisional.steps

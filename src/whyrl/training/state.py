@@ -1,8 +1,12 @@
 """Everything that changes as a run trains, and the checkpoint that saves it."""
 
+from typing import Protocol
+
+from whyrl.agents.algorithm import Algorithm
 from whyrl.config.settings import Settings
 from whyrl.core.errors import join_truncated
 from whyrl.core.protocols import Agent, GoalReward
+from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.state import buffers, capture, nest, part_of, restore, stateful
 from whyrl.runs.files import reading
 from whyrl.runs.folder import RunFolder
@@ -14,8 +18,26 @@ from whyrl.training.evaluator import Evaluator
 from whyrl.training.experience import ExperienceSource
 from whyrl.training.loggers.metrics_logger import MetricsLogger
 from whyrl.training.loggers.world_model import save_world_model
-from whyrl.training.run_setup import RunSetup
 from whyrl.training.torch_rng import TORCH_RNG_NAMES, capture_torch_rng, restore_torch_rng
+
+
+class LearnerSetup(Protocol):
+    """What the setup of a run in an environment shares with that of a run on a log."""
+
+    @property
+    def settings(self) -> Settings:
+        """The resolved settings."""
+
+    @property
+    def algorithm(self) -> Algorithm:
+        """The algorithm that they name."""
+
+    @property
+    def env_spaces(self) -> Spaces:
+        """The spaces that the policy acts in."""
+
+    def make_agent(self, goal_reward: GoalReward | None) -> Agent:
+        """Return a new learner."""
 
 
 @stateful(
@@ -33,11 +55,15 @@ class TrainingState:
     """The agent, its source of experience, the evaluator, and the counters of the training loop."""
 
     def __init__(
-        self, setup: RunSetup, source: ExperienceSource, evaluator: Evaluator, goal_reward: GoalReward | None
+        self,
+        setup: LearnerSetup,
+        source: ExperienceSource,
+        evaluator: Evaluator,
+        goal_reward: GoalReward | None,
     ) -> None:
         self._setup, self._goal_reward = setup, goal_reward
         self._settings = setup.settings
-        self.agent = self._make_agent()
+        self.agent = self._setup.make_agent(self._goal_reward)
         self.source = source
         self.evaluator = evaluator
         self.clock = Clock()
@@ -98,18 +124,8 @@ class TrainingState:
         """Keep the policy and drop all else that the agent has stored, as the environment has changed."""
         weights = {name: array.copy() for name, array in capture(self.agent.policy).items()}
         del self.agent  # Two replay buffers may not fit in memory.
-        self.agent = self._make_agent()
+        self.agent = self._setup.make_agent(self._goal_reward)
         restore(self.agent.policy, weights)
         self.rollout_end_pending = False
         self.source.restart()
         self.evaluator.forget_last_evaluation()
-
-    def _make_agent(self) -> Agent:
-        setup = self._setup
-        return setup.algorithm.make_agent(
-            setup.env_spaces,
-            setup.settings,
-            setup.env_factory.planning_rules,
-            setup.variables,
-            self._goal_reward,
-        )

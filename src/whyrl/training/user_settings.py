@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from whyrl.catalog.algorithms import (
+    ALGORITHMS,
     AUTO,
     DEFAULT_ALGORITHM,
     GAME_ALGORITHM,
@@ -14,7 +15,9 @@ from whyrl.catalog.algorithms import (
 from whyrl.catalog.environments import declare_environment, find_environment, task_of
 from whyrl.config import user_code
 from whyrl.config.files import merge, read_config
-from whyrl.core.errors import InputError
+from whyrl.config.log_settings import declare_log
+from whyrl.config.settings import Settings
+from whyrl.core.errors import InputError, notice
 from whyrl.core.task import TaskKind
 from whyrl.envs.games import openspiel
 from whyrl.runs.files import require_known_format
@@ -43,7 +46,15 @@ def merge_user_settings(
     user_settings = merge(user_settings, _declare_code(overrides))
     if isinstance(user_settings.get("start_from"), str):
         user_settings = _inherit_from_parent(user_settings, allow_import=allow_import)
+    if user_settings.get("data") is not None:
+        if allow_import:
+            user_code.allow_settings(user_settings)
+        return {"algorithm": AUTO} | user_settings | {"data": declare_log(user_settings["data"])}
     if not user_settings.get("env") or not isinstance(user_settings["env"], str):
+        if user_settings.get("log_columns"):
+            raise InputError("This policy comes from a log. Name the simulator to go on in, with --env.")
+        if (name := user_settings.get("algorithm")) in ALGORITHMS and ALGORITHMS[name].agent_class is None:
+            raise InputError(f"{name} learns from a log. Give one with --data.")
         raise InputError("Name an environment, as in: whyrl train ppo cartpole. `whyrl list` shows some.")
     if allow_import:
         user_code.allow_settings(user_settings)
@@ -74,10 +85,31 @@ def _declare_code(layer: Mapping[str, Any]) -> dict[str, Any]:
     return declared
 
 
+def _continue_online(user_settings: dict[str, Any], parent: Settings, path: Path) -> dict[str, Any]:
+    """Return the settings with which PPO goes on training a policy from a log in an environment."""
+    if (algorithm := user_settings.get("algorithm", AUTO)) not in (AUTO, DEFAULT_ALGORITHM, parent.algorithm):
+        raise InputError(
+            f"{path} holds a policy from a log, which {DEFAULT_ALGORITHM} can go on training. "
+            f"For {algorithm}, give it as --demonstrations."
+        )
+    if algorithm not in (AUTO, DEFAULT_ALGORITHM):
+        notice(f"In an environment, a policy from a log goes on learning by {DEFAULT_ALGORITHM}.")
+    keys = [*parent.ARCHITECTURE_SETTINGS, "log_columns", "gamma"]
+    if parent.env and user_settings.get("env", parent.env) == parent.env:
+        keys += ["env", "env_args", "max_episode_steps"]
+    inherited = parent.model_dump(mode="json", include=set(keys))
+    return merge(inherited, user_settings) | {
+        "algorithm": DEFAULT_ALGORITHM,
+        "start_from": str(path.resolve()),
+    }
+
+
 def _inherit_from_parent(user_settings: dict[str, Any], *, allow_import: bool) -> dict[str, Any]:
     """Return the settings on top of the algorithm, architecture and environment of `start_from`."""
     path = locate_policy(user_settings["start_from"])
     parent, _ = read_policy_settings(path, allow_import=allow_import)
+    if parent.policy_columns and user_settings.get("data") is None:
+        return _continue_online(user_settings, parent, path)
     if user_settings.get("algorithm", parent.algorithm) != parent.algorithm:
         label = parent.algorithm_label
         raise InputError(f"{path} holds a {label} policy, so it can start only a {label} run.")

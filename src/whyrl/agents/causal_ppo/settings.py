@@ -5,20 +5,21 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from whyrl.agents.algorithm import Algorithm
+from whyrl.agents.algorithm import Algorithm, OfflineLearner
 from whyrl.agents.ppo.settings import BasePPOSettings
 from whyrl.causal.settings import CausalSettings
 from whyrl.config.base import Requirement
+from whyrl.config.offline_settings import OfflineSettings
 from whyrl.config.types import Count, Float, Int, scheduled
 from whyrl.core.schedules import Schedule
 from whyrl.core.spaces.env_spaces import Spaces
 
 
-class CausalPPOSettings(CausalSettings, BasePPOSettings):
+class CausalPPOSettings(CausalSettings, BasePPOSettings, OfflineSettings):
     """The settings of causal discovery, of the world model, and of PPO inside that model."""
 
     LIVE = (*BasePPOSettings.LIVE, "horizon", "explore", "terminal_penalty_scale")
-    FILES = (*BasePPOSettings.FILES, "graph")
+    FILES = (*OfflineSettings.FILES, "graph")
     NAME_SUGGESTIONS = BasePPOSettings.NAME_SUGGESTIONS | {
         "caution": "terminal_penalty_scale",
         "imagined_copies": "imagined_envs",
@@ -72,6 +73,12 @@ class CausalPPOSettings(CausalSettings, BasePPOSettings):
     horizon: Annotated[Schedule, scheduled(1, 2**20)] = Field(
         default=32.0, description="Imagined steps before an episode restarts from a real state."
     )
+    uncertainty_penalty: Float = Field(
+        default=1.0,
+        ge=0,
+        le=1e6,
+        description="From a log: the cost of leaving its data, in stds of the reward.",
+    )
 
     def requirements(self, env_spaces: Spaces) -> Iterator[Requirement]:
         """Yield what each setting that does not always apply needs in order to have an effect."""
@@ -80,6 +87,17 @@ class CausalPPOSettings(CausalSettings, BasePPOSettings):
         yield Requirement(
             discovery, self.discovers, "a graph that is discovered, not given", enabled_by="world_model"
         )
+        yield Requirement(("uncertainty_penalty",), self.data is not None, "--data")
+        online = (
+            "buffer_size",
+            "learning_starts",
+            "explore",
+            "exploring_share",
+            "exploration_repeat",
+            "rounds",
+        )
+        online += ("terminal_penalty_scale", "rediscover_growth", "model_updates", "names", "declarations")
+        yield Requirement(online, self.data is None, "training in an environment")
 
     def imagined(self) -> "CausalPPOSettings":
         """Return the settings of the inner PPO learner, whose environments are the imagined ones."""
@@ -100,11 +118,27 @@ def defaults_for(env_spaces: Spaces) -> dict[str, Any]:
     }
 
 
+def offline_defaults(num_steps: int) -> dict[str, Any]:
+    """Return the default settings for a log with so many steps to learn from."""
+    return {
+        "steps": 3000,
+        "rollout_steps": 20,
+        "epochs": 2,
+        "batch_size": 1024,
+        "activation": "relu",
+        "learning_rate": [[0, 2e-3], ["100%", 1e-4]],
+        "entropy_weight": 0.003,
+        "initial_std": 0.4,
+        "model_updates_after_discovery": min(max(num_steps // 10, 600), 6000),
+    }
+
+
 ALGORITHM = Algorithm(
-    "PPO inside a causal world model, for few real steps",
+    "PPO inside a causal world model, for few real steps or a log",
     CausalPPOSettings,
     defaults_for,
     "whyrl.agents.causal_ppo.agent:CausalPPO",
     "whyrl.agents.ppo.policy:PPOPolicy",
     has_world_model=True,
+    offline=OfflineLearner("whyrl.agents.causal_ppo.offline:OfflineCausalPPO", offline_defaults),
 )

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from whyrl.agents.ppo.settings import BasePPOSettings
+from whyrl.config.offline_settings import LogPolicySettings
 from whyrl.core.spaces.actions import ActionLayout
 from whyrl.core.spaces.sampling import masked_softmax
 from whyrl.nets.distributions import Likelihood, most_likely_actions, sample_actions
@@ -17,7 +17,7 @@ ACTOR_GAIN = 0.01  # A tiny last layer makes the first policy uniform, whatever 
 _NO_LOG_STD = np.empty(0, np.float32)
 
 
-def initial_log_std(actions: ActionLayout, settings: BasePPOSettings) -> dict[str, Tensor]:
+def initial_log_std(actions: ActionLayout, settings: LogPolicySettings) -> dict[str, Tensor]:
     """Return the free parameter `log_std` [num_continuous], which does not depend on the observation."""
     return {"log_std": torch.full((actions.num_continuous,), math.log(settings.initial_std))}
 

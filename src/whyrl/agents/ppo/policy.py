@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from whyrl.agents.ppo.action_distribution import ACTOR_GAIN, ActionDistribution, initial_log_std
-from whyrl.agents.ppo.settings import BasePPOSettings
+from whyrl.config.offline_settings import LogPolicySettings
 from whyrl.core.records import View
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.state import stateful
@@ -17,7 +17,7 @@ from whyrl.nets.network import Head, Network, ObservationTensors
 class PPOPolicy:
     """An actor MLP and a critic MLP, which share the encoder if there is one."""
 
-    def __init__(self, env_spaces: Spaces, settings: BasePPOSettings) -> None:
+    def __init__(self, env_spaces: Spaces, settings: LogPolicySettings) -> None:
         actions = env_spaces.actions
         heads = {
             "actor": Head(actions.mask_size + actions.num_continuous, gain=ACTOR_GAIN),

@@ -11,6 +11,7 @@ from whyrl.agents.ppo.choices import choices_for
 from whyrl.config.base import Requirement
 from whyrl.config.cost_settings import CostSettings
 from whyrl.config.demonstration_settings import DemonstrationSettings
+from whyrl.config.offline_settings import LogPolicySettings
 from whyrl.config.settings import Settings
 from whyrl.config.time_feature_settings import TimeFeatureSettings
 from whyrl.config.types import Float, Int, scheduled
@@ -18,7 +19,7 @@ from whyrl.core.schedules import Schedule
 from whyrl.core.spaces.env_spaces import Spaces
 
 
-class BasePPOSettings(Settings):
+class BasePPOSettings(LogPolicySettings):
     """The settings that PPO and causal PPO share."""
 
     LIVE: ClassVar[tuple[str, ...]] = ("learning_rate", "entropy_weight", "clip_range", "kl_penalty")
@@ -46,15 +47,7 @@ class BasePPOSettings(Settings):
         default=0.0, description="Weight of the entropy bonus."
     )
     value_weight: Float = Field(default=0.5, ge=0, description="Weight of the critic's loss.")
-    initial_std: Float = Field(
-        default=0.6, gt=0, le=1e6, description="Initial std of continuous actions; 1 is half their range."
-    )
     normalize_advantages: bool = Field(default=True, description="Standardise advantages over each rollout.")
-
-    def requirements(self, env_spaces: Spaces) -> Iterator[Requirement]:
-        """Yield what each setting that does not always apply needs in order to have an effect."""
-        yield from super().requirements(env_spaces)
-        yield Requirement(("initial_std",), bool(env_spaces.actions.num_continuous), "continuous actions")
 
     @model_validator(mode="after")
     def _check_kl_target(self) -> "BasePPOSettings":
@@ -96,8 +89,8 @@ class PPOSettings(NoveltySettings, DemonstrationSettings, TimeFeatureSettings, B
 
     @property
     def is_recurrent(self) -> bool:
-        """Whether the policy has a GRU."""
-        return self.rnn_hidden_size > 0
+        """Whether the policy has a GRU, or remembers earlier rows of a log."""
+        return self.rnn_hidden_size > 0 or super().is_recurrent
 
 
 def defaults_for(env_spaces: Spaces) -> dict[str, Any]:

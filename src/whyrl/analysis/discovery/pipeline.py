@@ -21,10 +21,10 @@ from whyrl.causal.world_model.diagnostics import ModelReport, report_on_model
 from whyrl.causal.world_model.ensemble import WorldModel, fit_world_model
 from whyrl.config import user_code
 from whyrl.config.files import merge
+from whyrl.config.log_settings import LogSettings
 from whyrl.config.validation import validate_fields
 from whyrl.core.errors import InputError
 from whyrl.core.seeding import derive_seed
-from whyrl.config.log_settings import LogSettings
 from whyrl.runs.causal_files import CausalFiles
 from whyrl.runs.files import require_writable, write_json
 from whyrl.runs.folder import unused_name
@@ -152,18 +152,9 @@ def _find_edges(
     # Discovery leaves a constant input undecided, and skips a constant output.
     is_unidentified = np.isin(np.arange(data.inputs.shape[1]), dataset.unidentified)
     data = data._replace(inputs=np.where(is_unidentified, data.inputs[0], data.inputs))
-    if dataset.has_next is None or dataset.has_next.all():
+    if dataset.has_next is None:
         return discoverer.discover(data, rng)
-    # The step that ends an episode shows the outcomes, but not the next state.
-    is_state = np.arange(data.outputs.shape[1]) < len(dataset.schema.state)
-    with_next = data.select(dataset.has_next[: len(data.block)])
-    of_state, of_outcomes = (
-        discoverer.discover(part._replace(outputs=np.where(is_tested, part.outputs, part.outputs[0])), rng)
-        for part, is_tested in ((with_next, is_state), (data, ~is_state))
-    )
-    return EdgeEvidence(
-        *(np.where(is_state[:, None], *pair) for pair in zip(of_state, of_outcomes, strict=True))
-    )
+    return discoverer.discover_in_log(data, dataset.has_next[: len(data.block)], rng)
 
 
 def _run_stages(dataset: Dataset, settings: DiscoverySettings, display: ProgressDisplay) -> _Findings:

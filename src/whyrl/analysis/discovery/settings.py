@@ -5,8 +5,8 @@ from typing import Annotated
 from pydantic import Field, JsonValue
 
 from whyrl.causal.settings import CausalSettings
-from whyrl.config.types import Count, Float, Int
 from whyrl.config.log_settings import LogSettings
+from whyrl.config.types import Count, Float, Int
 
 DEFAULT_STEPS = 20_000
 

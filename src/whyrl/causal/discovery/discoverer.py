@@ -64,6 +64,21 @@ class Discoverer:
         # The effect of a constant input is unknown, except on an output that is constant too.
         return self._apply_constraints(evidence.with_verdict(constant_inputs & ~constant_outputs, None))
 
+    def discover_in_log(
+        self, data: Transitions, has_next: np.ndarray, rng: np.random.Generator
+    ) -> EdgeEvidence:
+        """Return what `discover` does, where only the rows that `has_next` show their next state."""
+        if has_next.all():
+            return self.discover(data, rng)
+        is_state = np.arange(data.outputs.shape[1]) < len(self._schema.state)
+        of_state, of_outcomes = (  # A constant output is skipped.
+            self.discover(part._replace(outputs=np.where(is_tested, part.outputs, part.outputs[0])), rng)
+            for part, is_tested in ((data.select(has_next), is_state), (data, ~is_state))
+        )
+        return EdgeEvidence(
+            *(np.where(is_state[:, None], *pair) for pair in zip(of_state, of_outcomes, strict=True))
+        )
+
     def _apply_constraints(self, evidence: EdgeEvidence) -> EdgeEvidence:
         return evidence.with_verdict(self._forced, True).with_verdict(self._forbidden, False)
 

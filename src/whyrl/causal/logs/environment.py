@@ -8,10 +8,10 @@ import numpy as np
 from whyrl.causal.factorisation import check_types
 from whyrl.causal.logs.steps import LoggedSteps
 from whyrl.causal.transitions import Schema, Transitions
+from whyrl.config.log_settings import LogSettings
 from whyrl.core.errors import InputError, short_repr
 from whyrl.core.variables import Variable
 from whyrl.data.logs.log import Log, read_log
-from whyrl.config.log_settings import LogSettings
 
 
 def read_log_of(schema: Schema, data: object, settings: LogSettings) -> Log:

@@ -223,10 +223,22 @@ class WorldModelTrainer:
         self._beta = model.network.tensor(0.5 * np.array(is_numeric, np.float32)[:, None])
         self.optimizer = Adam(model.network, epsilon=1e-8, weight_decay=0.01)
 
-    def update(self, data: Transitions, rng: np.random.Generator, *, step: int, total_steps: int) -> None:
-        """Take gradient step number `step` of a learning-rate schedule that lasts `total_steps`."""
+    def update(
+        self,
+        data: Transitions,
+        rng: np.random.Generator,
+        *,
+        step: int,
+        total_steps: int,
+        resamples: np.ndarray | None = None,
+    ) -> None:
+        """Take gradient step number `step` of a learning-rate schedule that lasts `total_steps`.
+
+        `resamples` [members, rows] gives each member a bootstrap sample of the rows to draw from.
+        """
         model, settings = self._model, self._model.settings
         rows = rng.integers(len(data.block), size=(model.ensemble_size, settings.model_batch_size))
+        rows = rows if resamples is None else np.take_along_axis(resamples, rows, 1)
         outputs = data.outputs[rows]
         losses, log_std = model.losses(data.inputs[rows], outputs)
         # The plain likelihood would neglect the rows that are hard to predict. It would also give a nearly

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from whyrl.core.errors import InputError, did_you_mean, join_truncated, short_repr
 from whyrl.config.log_settings import LogSettings
+from whyrl.core.errors import InputError, did_you_mean, join_truncated, short_repr
 
 Table = dict[str, np.ndarray]
 """Column name -> [rows], as in `Cells.columns`."""

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from whyrl.config.log_settings import LogSettings
 from whyrl.core.errors import InputError, join_truncated, short_repr
 from whyrl.data.logs import columns
 from whyrl.data.logs.clock import Clock, clock_candidates, make_clock, order_rows
 from whyrl.data.logs.columns import ColumnRoles, Table, is_missing
-from whyrl.config.log_settings import LogSettings
 from whyrl.data.logs.tables import Cells, read_cells
 
 _MAX_MISSING, _MAX_LABELS = 0.5, 100
@@ -51,16 +51,19 @@ def read_log(
     *,
     known_variables: tuple[str, ...] = (),
     known_actions: tuple[str, ...] = (),
+    may_lack_ignored: bool = False,
 ) -> Log:
     """Read a file, a folder or a DataFrame, or raise InputError.
 
-    The known names are those of an environment. A column with such a name has that role.
+    The known names are those of an environment. A column with such a name has that role. With
+    `may_lack_ignored`, the columns to ignore were named for another log.
     """
     ignored = {columns.key(name) for name in settings.ignore}
     cells = read_cells(data, lambda name: columns.key(name) not in ignored)
     table = columns.with_canonical_names(cells.columns)
     cells.columns.clear()  # so that each column is freed when its sorted copy is made
-    left_out = dict.fromkeys(columns.find(table, settings.ignore), "ignored")
+    present = [name for name in table if columns.key(name) in ignored]
+    left_out = dict.fromkeys(present if may_lack_ignored else columns.find(table, settings.ignore), "ignored")
     table = {name: column for name, column in table.items() if name not in left_out}
     columns.assign_reward(table, settings)
     actions = columns.find(table, settings.actions) or columns.action_names(table, known_actions)

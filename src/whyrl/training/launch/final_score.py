@@ -7,6 +7,7 @@ from typing import Any
 from whyrl.core.task import TaskKind
 from whyrl.evaluation.baselines import Baselines, Budget, measure_baselines
 from whyrl.evaluation.remarks import keeps_limit, remarks_on
+from whyrl.evaluation.sample import ReturnSample
 from whyrl.runs.folder import RunFolder
 from whyrl.training.result import Run
 from whyrl.training.run_setup import RunSetup
@@ -22,6 +23,20 @@ def unscored_run(state: TrainingState, folder: RunFolder) -> Run:
     return Run(folder.path, "interrupted", steps, seconds, None, state.exact, **kept)
 
 
+def with_score(run: Run, sample: ReturnSample) -> Run:
+    """Return a run as finished, with the score of its final episodes."""
+    summary = sample.summary
+    return replace(
+        run,
+        status="finished",
+        mean_return=summary.mean_return,
+        interval=sample.interval,
+        standard_error=summary.standard_error,
+        episodes=summary.episodes,
+        cut_episodes=sample.cut_episodes,
+    )
+
+
 def score_run(
     setup: RunSetup, state: TrainingState, folder: RunFolder, is_interrupted: Callable[[], bool]
 ) -> Run:
@@ -30,16 +45,7 @@ def score_run(
     sample = state.evaluator.final_score(steps=unscored.steps, seconds=unscored.train_seconds)
     if sample is None:
         return unscored
-    summary, limit = sample.summary, setup.settings.cost_limit
-    run = replace(
-        unscored,
-        status="finished",
-        mean_return=summary.mean_return,
-        interval=sample.interval,
-        standard_error=summary.standard_error,
-        episodes=summary.episodes,
-        cut_episodes=sample.cut_episodes,
-    )
+    summary, limit, run = sample.summary, setup.settings.cost_limit, with_score(unscored, sample)
     if setup.env_factory.task.kind is not TaskKind.SINGLE_AGENT:
         return run
 

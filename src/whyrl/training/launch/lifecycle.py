@@ -1,17 +1,19 @@
 """Everything around the training loop: building the agent and environments, the final score, and cleanup."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 import torch
 
 from whyrl.agents.abilities import DemonstrationLearner
 from whyrl.config.demonstration_settings import DemonstrationSettings
 from whyrl.config.hindsight_settings import HindsightSettings
+from whyrl.config.settings import Settings
 from whyrl.core.errors import InputError, RunError, describe_exception, notice
 from whyrl.core.seeding import derive_seed
 from whyrl.core.state import State, capture, restore
@@ -43,6 +45,13 @@ from whyrl.training.torch_rng import fork_torch_rng, seed_torch_rng
 from whyrl.viz.progress import ProgressDisplay, format_return
 
 _VALUE_BOUNDS = "value_bounds/"  # in the state of a policy that has a `ValueBounds`
+
+
+class RunHooks(NamedTuple):
+    """What differs between a run in an environment and a run on a log."""
+
+    print_header: Callable[[ProgressDisplay], None]
+    score: Callable[[], Run]  # once training has ended
 
 
 def start_run(
@@ -92,21 +101,28 @@ def continue_run(
 
 
 @contextlib.contextmanager
-def _open_training_state(
-    setup: RunSetup, folder: RunFolder, interrupts: InterruptFlag
-) -> Iterator[TrainingState]:
-    """Yield a new agent with its environments. On exit, PyTorch's generators and threads are as before."""
-    settings, env_factory, env_spaces = setup.settings, setup.env_factory, setup.env_spaces
-    workers = setup.recommended_workers
+def seeded_torch(settings: Settings) -> Iterator[None]:
+    """Give PyTorch a run's seed and threads, and restore both on exit. Raise InputError for a missing GPU."""
     if settings.gpu >= 0 and settings.gpu >= torch.cuda.device_count():
         raise InputError(
             f"There is no GPU {settings.gpu}: PyTorch {torch.__version__} sees {torch.cuda.device_count()} "
             "CUDA devices. Use --gpu -1 for the CPU."
         )
+    with fork_torch_rng(settings.gpu), training_threads(settings.threads or 1):
+        seed_torch_rng(settings.gpu, derive_seed(settings.seed, "torch"))
+        yield
+
+
+@contextlib.contextmanager
+def _open_training_state(
+    setup: RunSetup, folder: RunFolder, interrupts: InterruptFlag
+) -> Iterator[TrainingState]:
+    """Yield a new agent with its environments."""
+    settings, env_factory, env_spaces = setup.settings, setup.env_factory, setup.env_spaces
+    workers = setup.recommended_workers
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(env_factory.close)
-        cleanup.enter_context(fork_torch_rng(settings.gpu))
-        cleanup.enter_context(training_threads(settings.threads or 1))
+        cleanup.enter_context(seeded_torch(settings))
         stall_steps = settings.stall_steps if isinstance(settings, HindsightSettings) else None
         env = make_vec_env(
             replace(env_factory, stall_steps=stall_steps),
@@ -118,11 +134,11 @@ def _open_training_state(
         cleanup.callback(env.close)
         scorer = SCORING[env_factory.task.kind].make_scorer(env_factory, env_spaces, settings, workers)
         cleanup.callback(scorer.close)
-        evaluator = Evaluator(setup, folder, scorer, lambda: interrupts.pending)
+        evaluator = Evaluator(settings, env_factory, env_spaces, folder, scorer, lambda: interrupts.pending)
         goal_reward = None
         if env_spaces.has_goals and isinstance(settings, HindsightSettings) and settings.hindsight_fraction:
             goal_reward = cleanup.enter_context(open_goal_reward(env_factory, env_spaces))
-        seed_torch_rng(settings.gpu, derive_seed(settings.seed, "torch"))
+        seed_torch_rng(settings.gpu, derive_seed(settings.seed, "torch"))  # The environments may have drawn.
         yield TrainingState(setup, LocalSource(setup, env), evaluator, goal_reward)
 
 
@@ -131,7 +147,11 @@ def _initialize(state: TrainingState, setup: RunSetup) -> dict[str, Any]:
     if setup.settings.start_from:
         parent = Path(setup.settings.start_from)
         _, parent_spaces = read_policy_settings(parent)
-        setup.env_spaces.require_compatible(parent_spaces, setup.settings.env)
+        if setup.settings.policy_columns:  # Its columns have been matched. It competes for the best policy.
+            state.evaluator.evaluate_before_first_step()
+            state.rollout_end_pending = True
+        else:
+            setup.env_spaces.require_compatible(parent_spaces, setup.settings.env)
         weights, _ = read_arrays(parent)
         restore(state.agent.policy, _with_own_bounds(weights, capture(state.agent.policy)))
     entries = _demonstrate(state, setup)
@@ -175,6 +195,28 @@ def _train(
     *,
     record_entries: dict[str, Any],
 ) -> Run:
+    hooks = RunHooks(
+        partial(_print_header, setup, folder),
+        partial(score_run, setup, state, folder, lambda: interrupts.pending),
+    )
+    run = train_and_record(
+        state, folder, hooks, interrupts, callbacks, progress, record_entries=record_entries
+    )
+    if run.cut_episodes and not setup.env_factory.traits.truncates_by_protocol:
+        notice(cut_off_notice(run.cut_episodes, run.episodes))
+    return run
+
+
+def train_and_record(
+    state: TrainingState,
+    folder: RunFolder,
+    hooks: RunHooks,
+    interrupts: InterruptFlag,
+    callbacks: CallbackList,
+    progress: bool | TextIO,
+    *,
+    record_entries: dict[str, Any],
+) -> Run:
     """Run the loop, score the result, and record the outcome in run.json.
 
     `record_entries` are written to run.json once the checkpoint agrees with them.
@@ -187,15 +229,12 @@ def _train(
                 state.save(folder, logger)
             if record_entries:
                 folder.update(**record_entries)
-            _print_header(setup, folder, display)
+            hooks.print_header(display)
             finished = TrainingLoop(
                 state, folder, logger=logger, display=display, callbacks=callbacks, interrupts=interrupts
             ).run()
             state.save(folder, logger)
-        if finished:
-            run = score_run(setup, state, folder, lambda: interrupts.pending)
-        else:
-            run = unscored_run(state, folder)
+        run = hooks.score() if finished else unscored_run(state, folder)
 
     steps = run.steps
     folder.update(
@@ -206,14 +245,12 @@ def _train(
     )
     if run.status == "interrupted":
         raise Interrupted(f"Interrupted and saved at step {steps:,}. To continue: whyrl resume {folder}", run)
-    if run.cut_episodes and not setup.env_factory.traits.truncates_by_protocol:
-        notice(cut_off_notice(run.cut_episodes, run.episodes))
     if not state.updates:
         notice(
             f"The run ended after {steps:,} steps, before its first update, so the agent has learned nothing."
         )
     write_learning_curve(folder, state.settings)
-    write_world_model_report(state.agent, folder, env=state.settings.env)
+    write_world_model_report(state.agent, folder, env=state.settings.source_name)
     return run
 
 

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, TextIO
 from whyrl.catalog.algorithms import declare_algorithm
 from whyrl.catalog.environments import declare_environment
 from whyrl.config import user_code
+from whyrl.config.log_settings import declare_log
+from whyrl.config.offline_settings import OfflineSettings
 from whyrl.config.settings import Settings
 from whyrl.config.validation import check_change_applies, validate, validate_change
 from whyrl.core.errors import InputError, notice
@@ -46,6 +48,7 @@ def resume(
     minutes: float | None = None,
     settings: Mapping[str, Any] | None = None,
     env: object = None,
+    data: Any = None,
     callbacks: Iterable[Callback] = (),
     allow_import: bool = False,
     progress: bool | TextIO = True,
@@ -62,6 +65,7 @@ def resume(
             learning, such as `workers`, `gpu` and `debug`. Give `encoder` or `algorithm` only if that code
             of yours has moved or has no importable name.
         env: The environment, only if its code has moved or has no importable name.
+        data: The log that the run learns from, only if it has moved or is a DataFrame.
         callbacks: As in `train`. Callbacks are not saved with a run.
         allow_import: Whether to import code that the run names and that you have not named before.
         progress: A stream to show progress on, True for stderr, or False for none.
@@ -79,6 +83,15 @@ def resume(
         operational = {key: changes.pop(key) for key in _OPERATIONAL_SETTINGS if key in changes}
         if env is not None:
             operational["env"] = declare_environment(env)
+        is_offline = isinstance(old, OfflineSettings) and old.data is not None
+        if data is not None and not is_offline:
+            raise InputError(f"{folder} learns in an environment, so it takes no log.")
+        if data is not None:
+            operational["data"] = declare_log(data)
+        if is_offline and env is not None and not old.env:
+            raise InputError(
+                f"{folder} learns from a log. To go on in a simulator: whyrl train --from {folder} --env ENV"
+            )
         if record.get("status") == "finished":
             if steps is None and minutes is None:
                 callback_list.stop_requested = record.get("stopped_by_callback") is True
@@ -93,6 +106,11 @@ def resume(
         new = _replace(_with_new_length(old, checkpoint, steps, minutes), **operational)
         if changes:
             new = new.with_change(validate_change(new, changes), after=checkpoint.steps)
+        if is_offline:
+            from whyrl.training.offline.lifecycle import continue_offline_run
+
+            assert isinstance(new, OfflineSettings)
+            return continue_offline_run(new, data, folder, callbacks=callback_list, progress=progress)
         setup = make_setup(new)
         _require_resumable(setup, is_migrated=original_version(record) < FORMAT_VERSION)
         check_change_applies(new, changes, setup.env_spaces)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from whyrl.config.settings import Settings
 from whyrl.core.errors import notice
 from whyrl.envs.inspection.fingerprint import same_behaviour
 from whyrl.runs.files import reading
@@ -27,9 +28,9 @@ def restore_and_check(state: TrainingState, setup: RunSetup, folder: RunFolder) 
         inexact_reasons.append(reason)
     with reading(folder.run_json):
         old_threads, old_versions = record["settings"].get("threads"), record.get("versions") or {}
-        machine_changes = list(_machine_changes(setup, old_threads, old_versions))
+        changes = list(machine_changes(setup.settings, old_threads, old_versions))
         if rounds_differently(record["format_version"], setup.settings, state.agent.policy):
-            machine_changes.append("the whyrl that began it rounded this network's gradients differently")
+            changes.append("the whyrl that began it rounded this network's gradients differently")
         edits = [f"the source of its {key} has been edited" for key in edited_code(record, setup.settings)]
         env_changed_at = list(record.get("env_changed_at") or ())
     follows_seed = setup.findings.follows_seed
@@ -38,7 +39,7 @@ def restore_and_check(state: TrainingState, setup: RunSetup, folder: RunFolder) 
         # The best policy reaches states that the fingerprint's random steps do not.
         score_changed = state.evaluator.rescore_best(state.current_policy())
         state.source.after_evaluation()
-        if score_changed and follows_seed and record.get("fingerprint") and not (machine_changes or edits):
+        if score_changed and follows_seed and record.get("fingerprint") and not (changes or edits):
             is_same_env = False
 
     entries = code_entries(setup) | {"versions": versions()}
@@ -57,19 +58,21 @@ def restore_and_check(state: TrainingState, setup: RunSetup, folder: RunFolder) 
         inexact_reasons.append("whyrl cannot tell whether the environment has changed")
     if setup.settings.steps is None:
         inexact_reasons.append("its schedules depend on elapsed time")
-    inexact_reasons += edits + machine_changes
+    inexact_reasons += edits + changes
     if inexact_reasons:
         notice(f"This resume is approximate: {inexact_reasons[0]}.")
     state.exact = state.exact and not inexact_reasons and record.get("exact", True) is True
     return entries | {"exact": state.exact}
 
 
-def _machine_changes(setup: RunSetup, old_threads: int | None, old_versions: dict[str, str]) -> Iterator[str]:
+def machine_changes(
+    settings: Settings, old_threads: int | None, old_versions: dict[str, str]
+) -> Iterator[str]:
     """Yield each reason why arithmetic may round differently than it did before the checkpoint."""
-    if setup.settings.gpu >= 0:
+    if settings.gpu >= 0:
         yield "a GPU does not repeat its arithmetic bit for bit"
-    if setup.settings.threads != old_threads:
-        yield f"it has {setup.settings.threads} threads, and had {old_threads}"
+    if settings.threads != old_threads:
+        yield f"it has {settings.threads} threads, and had {old_threads}"
     for name, version in versions().items():
         if name in _VERSIONS_THAT_AFFECT_RESULTS and old_versions.get(name, version) != version:
             yield f"its {name} is {version}, and was {old_versions[name]}"

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -9,14 +10,15 @@ from whyrl.agents.algorithm import Algorithm
 from whyrl.catalog.algorithms import AUTO, declare_algorithm, find_algorithm
 from whyrl.config import user_code
 from whyrl.config.files import check_limits, merge
+from whyrl.config.log_settings import DATA_FRAME, declare_log, is_data_frame
 from whyrl.config.settings import Settings
+from whyrl.config.validation import validate
 from whyrl.core.errors import InputError, notice, short_repr
 from whyrl.core.version import FORMAT_VERSION
 from whyrl.envs.inspection.fingerprint import same_behaviour
 from whyrl.runs.files import reading, require_writable
 from whyrl.runs.folder import RunFolder, require_plain_name, unused_name
 from whyrl.runs.migrations import migrate_settings, original_version
-from whyrl.runs.players import PlayerLike
 from whyrl.training.auto.attempts import train_auto
 from whyrl.training.callbacks import Callback, CallbackList
 from whyrl.training.launch.code_digests import edited_code
@@ -43,6 +45,7 @@ def train(
     algorithm: str | Algorithm | None = None,
     env: object = None,
     *,
+    data: Any = None,
     settings: Settings | Mapping[str, Any] | None = None,
     config: PathLike | Sequence[PathLike] = (),
     env_args: Mapping[str, Any] | None = None,
@@ -52,7 +55,7 @@ def train(
     stop_at_return: float | None = None,
     success: str | None = None,
     limit_cost: str | Mapping[str, float] | None = None,
-    demonstrations: PlayerLike | None = None,
+    demonstrations: Any = None,
     start_from: PathLike | None = None,
     out: PathLike | None = None,
     run_name: str | None = None,
@@ -71,6 +74,8 @@ def train(
             or "module:NAME". The default, "auto", chooses one by probing the environment.
         env: A built-in name, a Gymnasium id, "file.py:Class", an environment, or a class or function that
             makes one.
+        data: A log to learn from, with "bc", "iql", "causal-ppo" or "auto": a file, a folder or a DataFrame.
+            `settings` gives the roles of its columns, such as `actions` and `cost`. An `env` then only scores.
         settings: Hyperparameters and other settings, as a dict or as an object such as `PPOSettings`.
         config: A file of settings, or several.
         env_args: Arguments of the environment's constructor.
@@ -83,7 +88,7 @@ def train(
         limit_cost: For PPO and SAC, "KEY=BUDGET" or {KEY: BUDGET}: a limit on the mean, over episodes, of an
             episode's sum of `info[KEY]`.
         demonstrations: For SAC, PPO and DQN, a controller that learning starts from: a function from an
-            observation to an action, its name as "file.py:function", a run, or a policy file.
+            observation to an action, its name as "file.py:function", a run, or a policy file. Or its log.
         start_from: A run or a policy file to take the initial weights from.
         out: The folder to write the run to, by default runs/<run_name>. It must not hold a run already.
         run_name: The run's name. The default is made from the algorithm, the environment and the time.
@@ -103,6 +108,7 @@ def train(
     arguments = {
         "algorithm": algorithm_name,
         "env": env,
+        "data": None if data is None else declare_log(data),
         "env_args": env_args and dict(env_args),
         "steps": steps,
         "minutes": minutes,
@@ -110,7 +116,7 @@ def train(
         "stop_at_return": stop_at_return,
         "success": success,
         "limit_cost": limit_cost,
-        "demonstrations": demonstrations,
+        "demonstrations": DATA_FRAME if is_data_frame(demonstrations) else demonstrations,
         "start_from": start_from and os.fspath(start_from),
     }
     arguments = {key: value for key, value in arguments.items() if value is not None}
@@ -123,19 +129,25 @@ def train(
     )
     if run_name is not None:
         require_plain_name(run_name)
+    source = user_settings["env"] if (log := user_settings.get("data")) is None else Path(log).stem
     if out is None:
-        out = Path("runs", run_name or unused_name(user_settings["algorithm"], user_settings["env"]))
+        out = Path("runs", run_name or unused_name(user_settings["algorithm"], source))
     folder = RunFolder(Path(out))
     run_exists = resume and folder.run_json.exists()
     if not run_exists:
         folder.require_unused()
         require_writable(folder.path, is_folder=True)
     name = run_name or folder.path.resolve().name
+    if log is not None:
+        return _train_from_log(
+            user_settings, data if log == DATA_FRAME else None, folder, name, callback_list, progress
+        )
 
     def start(setup: RunSetup, more_callbacks: Sequence[Callback] = ()) -> Run:
         from whyrl.training.launch.lifecycle import start_run  # Bad input is refused before PyTorch loads.
 
         all_callbacks = CallbackList([*callback_list, *more_callbacks])
+        setup = replace(setup, demonstration_log=demonstrations) if is_data_frame(demonstrations) else setup
         return start_run(setup, folder, name=name, callbacks=all_callbacks, progress=progress)
 
     if user_settings["algorithm"] == AUTO:
@@ -151,6 +163,32 @@ def train(
     if run_exists and (run := _resume_existing(folder, setup, user_settings, callback_list, progress)):
         return run
     return start(setup)
+
+
+def _train_from_log(
+    user_settings: Mapping[str, Any],
+    data: object,
+    folder: RunFolder,
+    name: str,
+    callbacks: CallbackList,
+    progress: bool | TextIO,
+) -> Run:
+    """Train from the settings' log, or from the DataFrame `data`. A run in the folder is resumed."""
+    from whyrl.training.offline.launch import train_from_log  # pandas and PyTorch are slow to import
+
+    if not folder.run_json.exists():
+        return train_from_log(user_settings, data, folder, name=name, callbacks=callbacks, progress=progress)
+    saved, _ = folder.read()
+    is_auto = user_settings["algorithm"] == AUTO
+    own = {
+        key: value
+        for key, value in user_settings.items()
+        if not (is_auto and key in ("algorithm", "minutes"))
+    }
+    if not is_auto and user_settings["algorithm"] != saved.algorithm:
+        raise InputError(f"{folder} holds a {saved.algorithm_label} run. Choose another --out.")
+    _require_same_settings(folder, validate(type(saved), merge(saved.to_dict(), own)), own)
+    return resume_run(folder.path, data=data, callbacks=callbacks, progress=progress)
 
 
 def _chosen_settings(folder: RunFolder) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from whyrl.agents.abilities import WorldModelLearner
+from whyrl.agents.columns.agent import ColumnAgent
 from whyrl.core.protocols import Agent
 from whyrl.runs.files import write_json
 from whyrl.runs.folder import RunFolder
@@ -13,11 +14,11 @@ def save_world_model(agent: Agent, folder: RunFolder) -> None:
 
     The graph is the one that the model uses, so it includes the undecided edges.
     """
-    if not (isinstance(agent, WorldModelLearner) and agent.discovered_at):
+    if (learner := _with_model(agent)) is None:
         return
-    model, evidence = agent.model, agent.evidence
+    model, evidence = learner.model, learner.evidence
     metadata = {
-        "steps": agent.discovered_at,
+        "steps": learner.discovered_at,
         "test": model.settings.discovery_test,
         "threshold": model.settings.threshold,
     }
@@ -27,12 +28,17 @@ def save_world_model(agent: Agent, folder: RunFolder) -> None:
 
 def write_world_model_report(agent: Agent, folder: RunFolder, *, env: str) -> None:
     """Draw the agent's causal graph and write its world model's held-out errors, if it has a model yet."""
-    if not (isinstance(agent, WorldModelLearner) and agent.discovered_at):
+    if (learner := _with_model(agent)) is None:
         return
     from whyrl.causal.world_model.diagnostics import report_on_model
 
-    title = f"Causal graph of {Path(env).name}, from {agent.discovered_at:,} steps"
-    folder.causal.draw(agent.model.schema, agent.evidence, title=title)
-    train, held_out = agent.real_transitions()
+    title = f"Causal graph of {Path(env).name}, from {learner.discovered_at:,} steps"
+    folder.causal.draw(learner.model.schema, learner.evidence, title=title)
+    train, held_out = learner.real_transitions()
     if len(held_out.block):
-        write_json(folder.causal.model_report, report_on_model(agent.model, train, held_out))
+        write_json(folder.causal.model_report, report_on_model(learner.model, train, held_out))
+
+
+def _with_model(agent: Agent) -> WorldModelLearner | None:
+    learner = agent.windowed if isinstance(agent, ColumnAgent) else agent
+    return learner if isinstance(learner, WorldModelLearner) and learner.discovered_at else None

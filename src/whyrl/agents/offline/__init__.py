@@ -1,0 +1,1 @@
+"""Behaviour cloning and implicit Q-learning, which learn from a log alone."""

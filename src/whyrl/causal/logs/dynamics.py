@@ -1,0 +1,77 @@
+"""A world model of a log, which moves windows on and says how far it is from its data."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from whyrl.causal.logs.trajectories import model_inputs
+from whyrl.causal.transitions import Transitions
+from whyrl.causal.world_model.ensemble import Prediction, WorldModel
+from whyrl.core.state import stateful
+from whyrl.data.logs.history import History
+
+_FAMILIAR_QUANTILE = 0.98
+_MARGIN = 0.25  # of a variable's range: how far beyond it an imagined value may go
+_CALIBRATION_ROWS = 5000
+
+
+class ImaginedStep(NamedTuple):
+    """What a model expects of one step from each window."""
+
+    window: np.ndarray  # [rows, entries]
+    reward: np.ndarray  # [rows] its mean
+    terminated: np.ndarray  # [rows] bool
+    uncertainty: np.ndarray  # [rows]: under 1 for all but a few of the logged steps
+
+
+@stateful("model", "typical_disagreement", "familiar", "bounds")
+class LogDynamics:
+    """A world model with the variables of `Trajectories.schema`. Call `calibrate` once it has been fitted."""
+
+    def __init__(self, model: WorldModel, history: History) -> None:
+        self.model, self._history = model, history
+        num_outputs = len(model.schema.outputs)
+        self._is_discrete = np.array([bool(variable.num_classes) for variable in model.schema.outputs])
+        self.typical_disagreement = np.ones(num_outputs)
+        self.familiar = 1.0
+        self.bounds = np.zeros((2, history.num_states + 1))  # of the states and the reward, in the log
+
+    def calibrate(self, data: Transitions) -> None:
+        """Note the range of the logged steps, and how much the members disagree about them."""
+        outputs = data.outputs[:, : self.bounds.shape[1]]
+        self.bounds[:] = outputs.min(0), outputs.max(0)
+        disagreement = self._disagreement(self.model.predict(data.subsample(_CALIBRATION_ROWS).inputs))
+        self.typical_disagreement[:] = disagreement.mean(0) + 1e-12
+        self.familiar = (
+            float(np.quantile((disagreement / self.typical_disagreement).mean(1), _FAMILIAR_QUANTILE)) or 1.0
+        )
+
+    def step(
+        self, windows: np.ndarray, actions: np.ndarray, members: np.ndarray, noise: np.ndarray
+    ) -> ImaginedStep:
+        """Sample each row's step from one ensemble member, with standard normal `noise` [rows, outputs]."""
+        history, rows = self._history, np.arange(len(windows))
+        prediction = self.model.predict(model_inputs(history, windows, actions))
+        own = Prediction(*(part[members, rows][None] for part in prediction))
+        outputs = self.model.sample(own, noise[None])[0]
+        (low, high), num_states = self.bounds, history.num_states
+        margin = _MARGIN * (high - low) * ~self._is_discrete[: num_states + 1]
+        values = np.column_stack((outputs[:, :num_states], own.mean[0, :, num_states])).clip(
+            low - margin, high + margin
+        )
+        # Members that extrapolate along one straight line agree, so leaving the range counts too.
+        beyond = np.maximum(low - values, values - high)[:, :num_states] / np.maximum(
+            margin[:num_states], 1e-12
+        )
+        uncertainty = (self._disagreement(prediction) / self.typical_disagreement).mean(1) / self.familiar
+        uncertainty = np.maximum(uncertainty, np.where(beyond > 0, 1 + 4 * beyond, 0).max(1))
+        terminated = outputs[:, num_states + 1 :].any(1)
+        return ImaginedStep(
+            history.advance(windows, actions, values[:, :-1]), values[:, -1], terminated, uncertainty
+        )
+
+    def _disagreement(self, prediction: Prediction) -> np.ndarray:
+        """Return [rows, outputs]: the std across members of a mean, or of the probabilities of the classes."""
+        disagreement = prediction.mean.std(0)
+        disagreement[:, self._is_discrete] = prediction.probabilities.std(0).sum(-1)
+        return disagreement

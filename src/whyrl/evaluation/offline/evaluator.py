@@ -1,0 +1,247 @@
+"""Runs both estimators on a player, checks them against the log, and gives the verdict."""
+
+import math
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from whyrl.causal.logs.problem import MIN_STEPS, LogProblem
+from whyrl.causal.logs.trajectories import even_sample
+from whyrl.core.errors import InputError
+from whyrl.core.seeding import derive_seed
+from whyrl.data.logs.holdout import blocks_of
+from whyrl.evaluation.offline.fqe import FittedQEvaluation, FittedValue
+from whyrl.evaluation.offline.players import WindowPlayer
+from whyrl.evaluation.offline.result import Estimator, LogEvaluation, Verdict
+from whyrl.evaluation.offline.rollouts import ENSEMBLE_SIZE, Imagined, ModelRollouts
+from whyrl.evaluation.offline.starts import find_starts
+from whyrl.viz.formatting import format_percent
+
+MODEL, FQE = "model rollouts", "fitted Q evaluation"
+T_OF_ENSEMBLE = 2.78  # Student's t at 97.5%, for the std of five members
+_MAX_STEPS = 50_000
+_STARTS_PER_MEMBER, _STARTS_PER_MEMBER_IN_TURN = 100, 8
+_MAX_STRAY = 0.3
+_MIN_BLOCKS = 8
+
+
+class _Fit(NamedTuple):
+    """An estimator's value for the logged policy, and the player's gain over it, with their errors."""
+
+    recovered: float
+    recovered_error: float
+    gain: float
+    gain_margin: float
+
+
+class OffPolicyEvaluator:
+    """Fits the estimators to some rows of a log once, to judge any number of players.
+
+    Args:
+        problem: The log. Its windows must hold those of the players.
+        is_usable: [rows] bool: the rows to fit to.
+        gamma: The discount factor.
+        seed: Seeds the fits and the rollouts.
+    """
+
+    def __init__(self, problem: LogProblem, is_usable: np.ndarray, *, gamma: float, seed: int) -> None:
+        self.problem, self._seed = problem, derive_seed(seed, "off-policy evaluation")
+        self.trajectories = trajectories = problem.trajectories()
+        require_reward(problem, "Judging a policy")
+        self.steps = even_sample(
+            np.flatnonzero(is_usable[trajectories.rows] & trajectories.is_whole), _MAX_STEPS
+        )
+        if len(self.steps) < MIN_STEPS:
+            raise TooFewRowsError(
+                f"Only {len(self.steps):,} steps of {problem.log.source} are new to this player, and judging it takes "
+                f"{MIN_STEPS}. Give a later or a longer log."
+            )
+        blocks = blocks_of(problem.log)
+        self._blocks = np.unique(blocks[trajectories.rows[self.steps]], return_inverse=True)[1]
+        self.starts = find_starts(problem.log, trajectories, blocks, gamma)
+
+    @cached_property
+    def model(self) -> ModelRollouts:
+        """The first estimator."""
+        return ModelRollouts(self.trajectories, self.steps, self._blocks, np.random.default_rng(self._seed))
+
+    @property
+    def model_passes_check(self) -> bool:
+        """Whether rollouts in the model recover the logged policy's return."""
+        return self._checked(MODEL, self._fit_by_model(self.imagined_log)).passes_check
+
+    def imagine(self, player: WindowPlayer | None) -> Imagined:
+        """Return a player's rollouts from the starts, where None is the logged policy."""
+        count = _STARTS_PER_MEMBER_IN_TURN if player and player.has_memory else _STARTS_PER_MEMBER
+        order = np.resize(
+            np.random.default_rng(self._seed).permutation(self.starts.steps), count * ENSEMBLE_SIZE
+        )
+        return self.model.play(player, self.trajectories.windows(order), self.starts.horizon, self._seed)
+
+    @cached_property
+    def imagined_log(self) -> Imagined:
+        """The rollouts of the logged policy."""
+        return self.imagine(None)
+
+    def evaluate(self, player: WindowPlayer, imagined: Imagined | None = None) -> LogEvaluation:
+        """Return the verdict on a player. `imagined` spares playing its rollouts again."""
+        starts, imagined = self.starts, imagined or self.imagine(player)
+        estimators = (
+            self._checked(MODEL, self._fit_by_model(imagined)),
+            self._checked(FQE, self._fit_by_fqe(player)),
+        )
+        unseen, unfamiliar = (
+            imagined.share(flags, starts.discounts) for flags in (imagined.is_unseen, imagined.is_unfamiliar)
+        )
+        doubts = [*self.problem.closed_loops]
+        if self._blocks.max() + 1 < _MIN_BLOCKS:
+            doubts.append("The rows that the player has not seen come from too few stretches of time.")
+        strays = max(unseen, unfamiliar) > _MAX_STRAY
+        if strays:
+            doubts.append(
+                f"The log says too little about what this player does: {format_percent(max(unseen, unfamiliar))} of its "
+                "steps are unlike those in it. A log with more varied actions, or a short trial, would settle it."
+            )
+        trusted = [
+            (each.gain, each.margin)
+            for each in estimators
+            if each.passes_check and each.gain is not None and each.margin is not None
+        ]
+        verdict, reason = _verdict(estimators, trusted)
+        lowest, highest = self._possible_returns
+        gains = [gain for gain, _ in trusted] or [estimators[0].gain or 0.0]
+        weights = [1 / (margin**2 + 1e-12) for _, margin in trusted] or None
+        estimate = float(np.clip(starts.logged_return + np.average(gains, weights=weights), lowest, highest))
+        if trusted and not doubts:
+            lowest = max(lowest, starts.logged_return + min(gain - margin for gain, margin in trusted))
+            highest = min(highest, starts.logged_return + max(gain + margin for gain, margin in trusted))
+        return LogEvaluation(
+            log=self.problem.log.source,
+            verdict="cannot tell" if doubts else verdict,
+            estimate=estimate,
+            interval=(min(lowest, estimate), max(highest, estimate)),
+            logged_return=starts.logged_return,
+            gamma=starts.gamma,
+            horizon=starts.horizon,
+            starts=len(starts.steps),
+            from_first_states=starts.are_first,
+            steps=len(self.steps),
+            estimators=estimators,
+            unseen_actions=unseen,
+            unfamiliar_states=unfamiliar,
+            reasons=tuple(doubts or filter(None, [reason])),
+        )
+
+    @cached_property
+    def _possible_returns(self) -> tuple[float, float]:
+        """The lowest and the highest return that the logged rewards allow."""
+        reward, terminated = self.trajectories.reward, self.trajectories.terminated
+        total, going = (
+            self.starts.discounts.sum(),
+            reward[~terminated] if not terminated.all() else np.zeros(1),
+        )
+        if not terminated.any():
+            return float(total * going.min()), float(total * going.max())
+        last = reward[terminated]
+        return float(total * min(going.min(), 0) + min(last.min(), 0)), float(
+            total * max(going.max(), 0) + max(last.max(), 0)
+        )
+
+    def _checked(self, name: str, fit: _Fit) -> Estimator:
+        starts, (lowest, highest) = self.starts, self._possible_returns
+        if not (all(map(math.isfinite, fit)) and abs(fit.gain) <= 2 * (highest - lowest)):
+            return Estimator(name, None, False, None, None)
+        error = abs(fit.recovered - starts.logged_return)
+        noise = math.hypot(fit.recovered_error, starts.standard_error)
+        allowed = 3 * noise + 0.25 * starts.std + 0.03 * abs(starts.logged_return)
+        return Estimator(name, fit.recovered, error <= allowed, fit.gain, math.hypot(fit.gain_margin, error))
+
+    def _fit_by_model(self, imagined: Imagined) -> _Fit:
+        logged, own = (each.reward @ self.starts.discounts for each in (self.imagined_log, imagined))
+        recovered, gains = imagined.member_means(logged), imagined.member_means(own - logged[: len(own)])
+        return _Fit(
+            *map(
+                float,
+                (recovered.mean(), recovered.std(ddof=1), gains.mean(), T_OF_ENSEMBLE * gains.std(ddof=1)),
+            )
+        )
+
+    @cached_property
+    def _fqe(self) -> FittedQEvaluation:
+        return FittedQEvaluation(
+            self.trajectories, self.steps, self._blocks, np.random.default_rng(self._seed)
+        )
+
+    @cached_property
+    def _logged_value(self) -> FittedValue:
+        """FQE's value of the logged policy, from the logged next actions or, where there is none, a sample."""
+        trajectories, steps, starts = self.trajectories, self.steps, self.starts
+        next_windows, following = (
+            trajectories.next_windows(steps),
+            np.minimum(steps + 1, len(trajectories) - 1),
+        )
+        sampled = self.model.behaviour.sample(next_windows, np.random.default_rng(self._seed))
+        is_logged = trajectories.follows[following] & (following > steps)
+        next_actions = np.where(is_logged[:, None], trajectories.actions(following), sampled)
+        first = trajectories.windows(starts.steps), trajectories.actions(starts.steps)
+        return self._fqe.evaluate(next_windows, next_actions, *first, starts)
+
+    def _fit_by_fqe(self, player: WindowPlayer) -> _Fit:
+        trajectories, starts, logged = self.trajectories, self.starts, self._logged_value
+        next_windows, first_windows = (
+            trajectories.next_windows(self.steps),
+            trajectories.windows(starts.steps),
+        )
+        begins = ~trajectories.follows[self.steps] | (np.diff(self.steps, prepend=-2) > 1)
+        next_actions = act_along(player, next_windows, begins)
+        first_actions = act_along(player, first_windows, np.ones(len(first_windows), bool))
+        own = self._fqe.evaluate(next_windows, next_actions, first_windows, first_actions, starts)
+        with np.errstate(all="ignore"):
+            errors = [
+                float(np.linalg.norm(each)) for each in (logged.influence, own.influence - logged.influence)
+            ]
+        return _Fit(logged.value, errors[0], own.value - logged.value, 2.1 * errors[1])
+
+
+class TooFewRowsError(InputError):
+    """A log has too few rows that a player has not learned from."""
+
+
+def require_reward(problem: LogProblem, purpose: str) -> None:
+    """Raise InputError unless the log has a reward."""
+    if "reward" not in problem.log.roles.outcomes:
+        raise InputError(
+            f"{purpose} needs a reward, and {problem.log.source} has no column of that name. "
+            "Name one with --reward COLUMN or --cost COLUMN."
+        )
+
+
+def act_along(player: WindowPlayer, windows: np.ndarray, begins: np.ndarray) -> np.ndarray:
+    """Return a player's actions in consecutive windows. One with a memory is reset wherever a run `begins`."""
+    if not player.has_memory:
+        return player.act(windows)
+    actions = []
+    for window, is_first in zip(windows, begins, strict=True):
+        if is_first:
+            player.reset()
+        actions.append(player.act(window[None]))
+    return np.concatenate(actions)
+
+
+def _verdict(estimators: tuple[Estimator, ...], trusted: list[tuple[float, float]]) -> tuple[Verdict, str]:
+    """Return what both estimators agree on, or else why they do not."""
+    for estimator in estimators:
+        if not estimator.passes_check:
+            fault = (
+                "diverged" if estimator.gain is None else "did not recover the logged policy's known return"
+            )
+            return "cannot tell", f"The estimate by {estimator.name} {fault}, so it cannot be trusted."
+    if all(gain > margin for gain, margin in trusted):
+        return "better", ""
+    if all(gain < -margin for gain, margin in trusted):
+        return "worse", ""
+    return (
+        "cannot tell",
+        "The difference is within the error of an estimator. A longer log would narrow that.",
+    )

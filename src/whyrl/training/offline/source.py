@@ -1,0 +1,60 @@
+"""The experience source that draws batches from a log."""
+
+import numpy as np
+
+from whyrl.core.protocols import Agent
+from whyrl.core.seeding import derive_seed
+from whyrl.core.state import State, stateful
+from whyrl.training.experience import Rollout
+from whyrl.training.offline.setup import OfflineSetup
+
+_NO_POLICY = -1  # the version of the logged policy, which is none of the learner's
+
+
+@stateful("rng", "steps")
+class LogSource:
+    """An `ExperienceSource` whose step is one batch. The log itself is not saved with the run."""
+
+    def __init__(self, setup: OfflineSetup) -> None:
+        self._setup = setup
+        self.rng = np.random.default_rng(derive_seed(setup.settings.seed, "log batches"))
+        self.steps = 0
+
+    @property
+    def episodes(self) -> int:
+        """0, since no episode is played."""
+        return 0
+
+    @property
+    def saw_masks(self) -> bool:
+        """False, since a log holds no action masks."""
+        return False
+
+    def recent_means(self) -> None:
+        """Return None, since no episode is played."""
+
+    def collect(self, agent: Agent, policy_version: int) -> Rollout:
+        """Return `rollout_steps` batches of random steps."""
+        setup, settings = self._setup, self._setup.settings
+        steps = self.rng.choice(setup.steps, (settings.rollout_steps, settings.batch_size))
+        self.steps += settings.rollout_steps
+        return Rollout(setup.trajectories.experience(steps), _NO_POLICY)
+
+    def start(self) -> None:
+        """Do nothing, since there is no environment to reset."""
+
+    def prefetch(self, agent: Agent, policy_version: int) -> None:
+        """Do nothing, since drawing a batch takes no time."""
+
+    def after_evaluation(self) -> None:
+        """Do nothing, since an evaluation borrows nothing."""
+
+    def restart(self) -> None:
+        """Do nothing, since no rollout is ever unfinished."""
+
+    def snapshot(self) -> State:
+        """Return nothing, since there is no environment."""
+        return {}
+
+    def restore(self, snapshot: State) -> None:
+        """Return None: the resume is exact."""
