@@ -39,8 +39,7 @@ class PenalisedEnv:
 
     def step(self, action: np.ndarray) -> Step:
         """Sample the next windows, rewards and terminations from the model."""
-        history, shape = self._history, (self.num_envs, len(self._dynamics.model.schema.outputs))
-        noise = self._noise * self._rng.standard_normal(shape)
+        history, noise = self._history, self._noise * self._dynamics.sample_noise(self._rng, self.num_envs)
         step = self._dynamics.step(self._windows, history.action_codes(action), self._members, noise)
         reward = step.reward - self._penalty * np.maximum(step.uncertainty - 1, 0)
         self.uncertain_steps += int((step.uncertainty > 1).sum())

@@ -55,7 +55,7 @@ def read_dataset(data: object, env: object, settings: DiscoverySettings, *, allo
         raise InputError(f"A world model cannot be fitted to this log. {cautions[-1]}")
 
     found, max_lag = find_delays(steps, settings.lags if settings.discovers else 0, excluded=shares)
-    lags = _affordable(steps, found, settings.stages)
+    lags = _affordable(steps, list(found), settings.stages)
     if len(lags) < len(found):
         cautions.append(
             f"{format_count(len(found) - len(lags), 'delay')} had to be left out, "

@@ -8,7 +8,7 @@ import numpy as np
 from whyrl.audits.rules.alternating import refine
 from whyrl.audits.rules.labels import Labels
 from whyrl.audits.rules.tree import Leaf, NodePath, Split, Tree, predict, replaced, simplified
-from whyrl.simulation.regression import forward_selection, residual_sum
+from whyrl.core.sparse_regression import forward_selection, residual_sum
 from whyrl.simulation.vocabulary import Vocabulary
 from whyrl.viz.formatting import round_to_scale
 

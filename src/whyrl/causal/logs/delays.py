@@ -4,6 +4,7 @@ Outputs and candidates are both reduced to their residuals, as in the generalise
 Peters 2020). Lags are then chosen by stepwise regression. Discovery makes the final test of each.
 """
 
+from collections import defaultdict
 from collections.abc import Collection
 from statistics import NormalDist
 from typing import NamedTuple
@@ -12,6 +13,7 @@ import numpy as np
 
 from whyrl.causal.logs.regression import Regression, encode, standardize
 from whyrl.causal.logs.steps import Lag, LoggedSteps
+from whyrl.core.sparse_regression import residual_sum
 
 _MIN_STEPS, _MIN_SHARE_OF_STEPS = 500, 0.25  # that must have the longest lag in their history
 _MAX_VALUES, _MIN_ROWS, _MAX_ROWS = 2 * 10**7, 3000, 20_000
@@ -25,7 +27,7 @@ _MAX_PER_OUTPUT = 12
 class Delays(NamedTuple):
     """The lags that matter, most important first, and the longest that the log allowed a search for."""
 
-    lags: list[Lag]
+    lags: dict[Lag, float]  # with the largest share that each explains of what all else leaves of an output
     max_lag: int
 
 
@@ -36,7 +38,7 @@ def find_delays(steps: LoggedSteps, max_lag: int, *, excluded: Collection[int] =
     inputs = [index for index in range(len(schema.inputs)) if index not in excluded]
     lags = [(index, lag) for lag in range(1, max_lag + 1) for index in inputs]
     if not lags:
-        return Delays([], max_lag)
+        return Delays({}, max_lag)
     usable = np.flatnonzero(steps.history >= max_lag)
     count = min(len(usable), int(np.clip(_MAX_VALUES // (2 * len(lags)), _MIN_ROWS, _MAX_ROWS)))
     usable = usable[np.arange(count) * len(usable) // count]
@@ -57,11 +59,15 @@ def find_delays(steps: LoggedSteps, max_lag: int, *, excluded: Collection[int] =
         if output < len(schema.state) and schema.state[output].num_classes <= 2:
             scales[column] = min(scales[column], (targets[:, column] - data.inputs[:, output]).var())
     min_z = -NormalDist().inv_cdf(_FAMILYWISE_ERROR_RATE / 2 / max(1, len(owners) * len(outputs)))
-    importance: dict[Lag, float] = {}
+    importance, shares = defaultdict[Lag, float](float), defaultdict[Lag, float](float)
     for residual, scale in zip(regression.residuals(targets).T, scales, strict=True):
-        for column, share in _select(candidates, residual, scale, min_z).items():
-            importance[lags[owners[column]]] = max(share, importance.get(lags[owners[column]], 0))
-    return Delays(sorted(importance, key=lambda lag: -importance[lag]), max_lag)
+        gains = _select(candidates, residual, scale, min_z)
+        left = residual_sum(candidates[:, list(gains)], residual)[0] / len(residual)
+        for column, gain in gains.items():
+            lag = lags[owners[column]]
+            importance[lag] = max(gain, importance[lag])
+            shares[lag] = max(gain * scale / (gain * scale + left), shares[lag])
+    return Delays({lag: shares[lag] for lag in sorted(importance, key=lambda lag: -importance[lag])}, max_lag)
 
 
 def _select(candidates: np.ndarray, target: np.ndarray, scale: float, min_z: float) -> dict[int, float]:

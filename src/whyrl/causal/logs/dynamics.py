@@ -24,7 +24,7 @@ class ImaginedStep(NamedTuple):
     uncertainty: np.ndarray  # [rows]: under 1 for all but a few of the logged steps
 
 
-@stateful("model", "typical_disagreement", "familiar", "bounds")
+@stateful("model", "typical_disagreement", "familiar", "bounds", "residuals")
 class LogDynamics:
     """A world model with the variables of `Trajectories.schema`. Call `calibrate` once it has been fitted."""
 
@@ -32,24 +32,38 @@ class LogDynamics:
         self.model, self._history = model, history
         num_outputs = len(model.schema.outputs)
         self._is_discrete = np.array([bool(variable.num_classes) for variable in model.schema.outputs])
+        self._is_real = np.array([variable.kind == "real" for variable in model.schema.outputs])
         self.typical_disagreement = np.ones(num_outputs)
         self.familiar = 1.0
         self.bounds = np.zeros((2, history.num_states + 1))  # of the states and the reward, in the log
+        self.residuals = np.zeros((_CALIBRATION_ROWS, num_outputs))
 
     def calibrate(self, data: Transitions) -> None:
-        """Note the range of the logged steps, and how much the members disagree about them."""
+        """Note the range of the logged steps, their residuals, and how much the members disagree on them."""
         outputs = data.outputs[:, : self.bounds.shape[1]]
         self.bounds[:] = outputs.min(0), outputs.max(0)
-        disagreement = self._disagreement(self.model.predict(data.subsample(_CALIBRATION_ROWS).inputs))
+        sample = data.select(self.model.loss_mask(data.outputs).all(1)).subsample(_CALIBRATION_ROWS)
+        prediction = self.model.predict(sample.inputs)
+        residuals = (sample.outputs - prediction.mean.mean(0)) / np.maximum(prediction.std.mean(0), 1e-300)
+        self.residuals[:] = np.resize(np.where(self._is_real, residuals - residuals.mean(0), 0), self.residuals.shape)
+        disagreement = self._disagreement(prediction)
         self.typical_disagreement[:] = disagreement.mean(0) + 1e-12
         self.familiar = (
             float(np.quantile((disagreement / self.typical_disagreement).mean(1), _FAMILIAR_QUANTILE)) or 1.0
         )
 
+    def sample_noise(self, rng: np.random.Generator, *shape: int) -> np.ndarray:
+        """Return noise [*shape, outputs] for `step`.
+
+        That of real outputs is a logged step's, since a set-point that jumps now and then is far from Gaussian.
+        """
+        residuals = self.residuals[rng.integers(len(self.residuals), size=shape)]
+        return np.where(self._is_real, residuals, rng.standard_normal(residuals.shape))
+
     def step(
         self, windows: np.ndarray, actions: np.ndarray, members: np.ndarray, noise: np.ndarray
     ) -> ImaginedStep:
-        """Sample each row's step from one ensemble member, with standard normal `noise` [rows, outputs]."""
+        """Sample each row's step from one ensemble member, with `noise` [rows, outputs] in stds."""
         history, rows = self._history, np.arange(len(windows))
         prediction = self.model.predict(model_inputs(history, windows, actions))
         own = Prediction(*(part[members, rows][None] for part in prediction))

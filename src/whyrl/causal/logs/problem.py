@@ -15,6 +15,8 @@ from whyrl.data.logs.log import Log
 from whyrl.viz.formatting import format_count
 
 MIN_STEPS = 200
+# Many old readings each say a little about a hidden disturbance. As inputs they cost more than that is worth.
+_MIN_SHARE_OF_READING = 0.1
 
 
 class LogProblem(NamedTuple):
@@ -75,8 +77,9 @@ def read_problem(
         log = log._replace(left_out=log.left_out | left_out)
     loops = closed_loops(sample)
     delays, history = find_delays(sample, max_lag, excluded={*twins, *loops}), dict[str, int]()
-    for index, lag in delays.lags:
-        history[names[index]] = max(lag, history.get(names[index], 0))
+    for (index, lag), share in delays.lags.items():
+        if index >= len(sample.schema.state) or lag == 1 or share >= _MIN_SHARE_OF_READING:
+            history[names[index]] = max(lag, history.get(names[index], 0))
     columns = describe_columns(steps, left_out=twins if drops_twins else ()).with_history(history)
     sentences = [describe_closed_loop(names[index], share) for index, share in loops.items()]
     return LogProblem(log, steps, columns, sentences, delays.max_lag)

@@ -58,7 +58,7 @@ class ModelRollouts:
     ) -> Imagined:
         """Play from each window, where None is the logged policy. The same seed gives the same noise."""
         rng = np.random.default_rng(seed)
-        noise = rng.standard_normal((horizon, len(windows), len(self.dynamics.model.schema.outputs)))
+        noise = self.dynamics.sample_noise(rng, horizon, len(windows))
         members = np.arange(len(windows)) % ENSEMBLE_SIZE
         if player is None:
             return self._play(

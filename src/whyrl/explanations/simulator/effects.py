@@ -20,7 +20,7 @@ from whyrl.explanations.context import ExplainContext
 from whyrl.explanations.single_agent.chain import Columns
 from whyrl.explanations.single_agent.episode import Episode, transitions_of
 from whyrl.simulation.episodes import Script
-from whyrl.simulation.regression import best_addition, forward_selection, residual_sum
+from whyrl.core.sparse_regression import best_addition, forward_selection, residual_sum
 from whyrl.simulation.simulator import until
 
 _NOISE_SAMPLES, _TESTED_SAMPLES = 8, 3
