@@ -30,17 +30,17 @@ class Plant(gymnasium.Env):
         super().reset(seed=seed)
         self.pipeline, self.time = deque([self.idle] * self.delay), 0
         self.hidden = self.np_random.normal()  # a disturbance with a std of 1, which no sensor shows
-        self.begin()
-        return np.array(self.readings()), {}
+        self._begin()
+        return np.array(self._readings()), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
         """Advance by one sampling interval."""
         first, *others = np.ravel(action).tolist()
         self.pipeline.append(first)
         self.hidden = 0.97 * self.hidden + self.noise(math.sqrt(1 - 0.97**2))
-        reward = self.advance(self.pipeline.popleft(), *others)
+        reward = self._advance(self.pipeline.popleft(), *others)
         self.time += 1
-        return np.array(self.readings()), reward, False, self.time >= self.episode_steps, {}
+        return np.array(self._readings()), reward, False, self.time >= self.episode_steps, {}
 
     def noise(self, std: float) -> float:
         """Return Gaussian noise."""
@@ -57,13 +57,13 @@ class Oven(Plant):
     variables = Variables(["temperature", "setpoint"], action=["burner"])
     action_space, delay, idle = spaces.Box(0, 100, (1,)), 4, 45.0
 
-    def begin(self) -> None:
+    def _begin(self) -> None:
         self.temperature, self.setpoint = self.np_random.uniform(160, 240, 2)
 
-    def readings(self) -> list[float]:
+    def _readings(self) -> list[float]:
         return [self.temperature + self.noise(0.3), self.setpoint]
 
-    def advance(self, burner: float) -> float:
+    def _advance(self, burner: float) -> float:
         self.temperature += (
             0.24 * burner - 0.06 * (self.temperature - 20) - 0.8 * self.hidden + self.noise(0.3)
         )
@@ -83,14 +83,14 @@ class Tanks(Plant):
     variables = Variables(["upper", "lower", "demand"], action=["pump"])
     action_space, delay, idle = spaces.Box(0, 12, (1,)), 2, 5.0
 
-    def begin(self) -> None:
+    def _begin(self) -> None:
         self.upper, self.lower = self.np_random.uniform(0.6, 1.4, 2)
         self.demand = self.np_random.uniform(3, 7)
 
-    def readings(self) -> list[float]:
+    def _readings(self) -> list[float]:
         return [self.upper + self.noise(0.01), self.lower + self.noise(0.01), self.demand]
 
-    def advance(self, pump: float) -> float:
+    def _advance(self, pump: float) -> float:
         between, outflow = (
             5 * math.sqrt(self.upper),
             (self.demand + 0.5 * self.hidden) * math.sqrt(self.lower),
@@ -112,13 +112,13 @@ class Stockroom(Plant):
     variables = Variables(["stock", "sold"], action=["pallets"])
     action_space, delay, idle = spaces.Discrete(5), 3, 2
 
-    def begin(self) -> None:
+    def _begin(self) -> None:
         self.stock, self.sold = int(self.np_random.integers(5, 40)), 8
 
-    def readings(self) -> list[float]:
+    def _readings(self) -> list[float]:
         return [self.stock, self.sold]
 
-    def advance(self, pallets: float) -> float:
+    def _advance(self, pallets: float) -> float:
         demand = int(self.np_random.poisson(8 * math.exp(0.25 * self.hidden)))
         available = min(self.stock + 5 * pallets, 100)
         self.sold = min(demand, available)
@@ -138,13 +138,13 @@ class Reactor(Plant):
     action_space = spaces.Box(np.float32([290, 0.02]), np.float32([350, 0.2]))
     delay, idle = 2, 315.0
 
-    def begin(self) -> None:
+    def _begin(self) -> None:
         self.concentration, self.temperature = self.np_random.uniform((0.3, 325), (0.7, 345))
 
-    def readings(self) -> list[float]:
+    def _readings(self) -> list[float]:
         return [self.concentration + self.noise(0.005), self.temperature + self.noise(0.3)]
 
-    def advance(self, jacket: float, feed: float) -> float:
+    def _advance(self, jacket: float, feed: float) -> float:
         reacted = self.concentration * (1 - math.exp(-0.15 * math.exp((self.temperature - 350) / 25)))
         self.concentration += feed * (1 + 0.1 * self.hidden - self.concentration) - reacted
         self.temperature += (
@@ -165,13 +165,13 @@ class Room(Plant):
     variables = Variables(["inside", "outside", "price"], action={"heat": ["off", "low", "high"]})
     action_space, delay, idle = spaces.Discrete(3), 3, 1
 
-    def begin(self) -> None:
+    def _begin(self) -> None:
         self.inside, self.outside, self.price = self.np_random.uniform((18, 0, 0.1), (23, 12, 0.5))
 
-    def readings(self) -> list[float]:
+    def _readings(self) -> list[float]:
         return [self.inside + self.noise(0.05), self.outside + self.noise(0.1), self.price]
 
-    def advance(self, heat: float) -> float:
+    def _advance(self, heat: float) -> float:
         self.inside += (
             0.45 * heat + 0.03 * (self.outside - self.inside) + 0.06 * self.hidden + self.noise(0.03)
         )
@@ -193,13 +193,13 @@ class Mill(Plant):
     action_space = spaces.Box(np.float32([20, 1]), np.float32([80, 5]))
     delay, idle = 6, 50.0
 
-    def begin(self) -> None:
+    def _begin(self) -> None:
         self.weight, self.moisture, self.target = self.np_random.uniform((70, 5, 65), (90, 9, 95))
 
-    def readings(self) -> list[float]:
+    def _readings(self) -> list[float]:
         return [self.weight + self.noise(0.3), self.moisture + self.noise(0.05), self.target]
 
-    def advance(self, valve: float, steam: float) -> float:
+    def _advance(self, valve: float, steam: float) -> float:
         self.weight += 0.3 * (1.6 * valve * (1 + 0.04 * self.hidden) - self.weight) + self.noise(0.3)
         self.moisture += 0.2 * (self.weight / 4 * math.exp(-0.35 * steam) - self.moisture) + self.noise(0.05)
         reward = -abs(self.weight - self.target) / 5 - 0.3 * (self.moisture - 7) ** 2 - 0.05 * steam

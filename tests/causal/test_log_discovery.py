@@ -12,8 +12,8 @@ from whyrl.causal.logs.closed_loop import MIN_OWN_VARIATION, own_variation
 from whyrl.causal.logs.delays import find_delays
 from whyrl.causal.logs.steps import LoggedSteps
 from whyrl.causal.logs.twins import find_twins
-from whyrl.data.logs.log import read_log
 from whyrl.config.log_settings import LogSettings
+from whyrl.data.logs.log import read_log
 
 ROWS = 2000
 

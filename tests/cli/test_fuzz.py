@@ -15,8 +15,8 @@ from helpers import ROOT, TINY, cli, train_tiny
 import whyrl
 from whyrl.catalog.algorithms import ALGORITHMS
 from whyrl.causal.logs.steps import LoggedSteps
-from whyrl.data.logs.log import read_log
 from whyrl.config.log_settings import LogSettings
+from whyrl.data.logs.log import read_log
 from whyrl.evaluation.setup import EvalSetup
 from whyrl.runs.tensor_files import read_arrays, write_arrays
 from whyrl.simulation.actions import NamedActions

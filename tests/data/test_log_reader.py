@@ -10,11 +10,11 @@ import pytest
 from gymnasium import spaces
 
 from whyrl.causal.logs.steps import LoggedSteps
+from whyrl.config.log_settings import LogSettings
 from whyrl.core.errors import InputError
 from whyrl.data.logs import limits
 from whyrl.data.logs.formats import delimited
 from whyrl.data.logs.log import read_log
-from whyrl.config.log_settings import LogSettings
 
 PLAIN = "level,valve,action,next_level,next_valve,reward\n1.5,shut,0,2.5,open,0.5\n2.5,open,1,1.25,shut,-1\n"
 # Hourly from the 1st to the 4th of March, so that a day cannot be told from a month by its size.

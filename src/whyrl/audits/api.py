@@ -33,7 +33,7 @@ from whyrl.core.json_format import to_json
 from whyrl.core.task import TaskKind
 from whyrl.evaluation.setup import EvalSetup
 from whyrl.evaluation.staleness import EnvChangeDetector
-from whyrl.runs.players import PlayerLike, limit_threads_for, load_player
+from whyrl.runs.players import PlayerLike, limit_threads_for, load_player, log_to_use
 from whyrl.simulation.simulator import Simulator
 from whyrl.simulation.vocabulary import load_vocabulary
 from whyrl.viz.progress import ProgressDisplay
@@ -50,7 +50,7 @@ class Audit:
     Attributes:
         page: The path of the HTML page.
         fingerprint: A digest of the policy. An ONNX file that is exported from it has the same.
-        mean_return: The mean return of the random episodes.
+        mean_return: The mean return of the random episodes. From a log, it is the estimate.
         success_rate: The fraction of them that were a success, or None if success is not defined.
         keeps_limits: Whether no episode broke a limit, of the random ones or of the search.
         rules: The tree's `leaves`, `agreement`, `mean_return`, `sentences` and `file`, or None.
@@ -80,6 +80,8 @@ def audit(
     agent: PlayerLike,
     env: str | Callable[..., Any] | None = None,
     *,
+    data: Any = None,
+    settings: Mapping[str, Any] | None = None,
     limits: Sequence[str] = (),
     vary: RangesLike = (),
     against: PlayerLike | None = None,
@@ -101,6 +103,8 @@ def audit(
         agent: A run folder, a policy file, a loaded agent, a function from an observation to an action, or a
             model of Stable-Baselines3.
         env: The environment. It defaults to the agent's own, and any other player needs one.
+        data: A log to audit from, in place of playing. The player is given as `evaluate` takes it there.
+        settings: With `data`: the roles of its columns, such as `actions` and `cost`, and `gamma`.
         limits: Conditions that must hold at every step, such as "abs(angle) < 0.2".
         vary: Ranges of the environment's arguments to try, as {"gravity": (-11, -9)} or ["gravity=-11:-9"].
         against: Another player to compare with, on the same episodes.
@@ -126,6 +130,35 @@ def audit(
     }
     options, ranges = validate_fields(AuditOptions, given, owner="audit"), parse_ranges(vary)
     player = load_player(agent, allow_import=allow_import)
+    if (data := log_to_use(player, env, data)) is not None:
+        from whyrl.audits.log.api import audit_from_log  # pandas is slow to import
+
+        unusable = {
+            "vary": ranges,
+            "against": against,
+            "success": success,
+            "names": names,
+            "episodes": episodes,
+            "max_episode_steps": max_episode_steps,
+        }
+        for name in filter(unusable.get, unusable):
+            raise InputError(f"{name} is for an audit in an environment, so it does not go with a log.")
+        folder = AuditFolder.choose(out, player)
+        return _from_json(
+            audit_from_log(
+                agent,
+                player,
+                data,
+                options,
+                folder,
+                settings=settings or {},
+                env=env,
+                env_args=env_args,
+                allow_import=allow_import,
+            )
+        )
+    if settings:
+        raise InputError(f"{next(iter(settings))} describes a log, so it needs --data.")
     other = None if against is None else load_player(against, allow_import=allow_import)
     optional = {"max_episode_steps": max_episode_steps, "success": success}
     overrides = {"seed": options.seed} | {key: value for key, value in optional.items() if value is not None}
@@ -134,7 +167,7 @@ def audit(
         raise InputError(
             f"An audit needs a single agent, and this is a {kind.value}. Use whyrl tournament or whyrl eval."
         )
-    folder = AuditFolder.choose(out, eval_setup)
+    folder = AuditFolder.choose(out, player)
     other_setup = None if other is None else eval_setup.variant(other, {})
     vocabulary = load_vocabulary(eval_setup, names)
     player_name, shown_args = subject.name_of(agent, player), subject.shown_env_args(env_args or {})
@@ -154,7 +187,7 @@ def audit(
     ):
         context = AuditContext(simulator, vocabulary, options)
         fingerprint, variations = (
-            subject.fingerprint(context, agent, player),
+            subject.fingerprint(agent, player, partial(subject.first_actions, context)),
             check_variations(context, ranges),
         )
         display.print("Scoring the policy")
@@ -200,8 +233,12 @@ def audit(
         cautions=_cautions(context),
         seconds=time.monotonic() - started,
     )
-    data = to_json(result) | {"page": str(folder.page), "summary": summary_text(result)}
-    folder.write(audit_page(result, vocabulary, action_map), data, rules.source if rules else None)
+    fields = to_json(result) | {"page": str(folder.page), "summary": summary_text(result)}
+    folder.write(audit_page(result, vocabulary, action_map), fields, rules.source if rules else None)
+    return _from_json(fields)
+
+
+def _from_json(data: dict[str, Any]) -> Audit:
     keys = (
         "fingerprint",
         "mean_return",
@@ -212,7 +249,7 @@ def audit(
         "failures",
         "search_steps",
     )
-    return Audit(page=folder.page, data=data, **{key: data[key] for key in keys})
+    return Audit(page=Path(data["page"]), data=data, **{key: data[key] for key in keys})
 
 
 def _cautions(context: AuditContext) -> list[str]:

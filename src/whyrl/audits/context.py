@@ -51,7 +51,7 @@ class AuditContext:
             simulator.actor,
             Judge(simulator, vocabulary),
         )
-        self.limits = {text.strip(): _parse_limit(text) for text in options.limits}
+        self.limits = {text.strip(): parse_limit(text) for text in options.limits}
         for limit in self.limits.values():
             self.judge.watch(limit)
         limits_a_variable = any(
@@ -160,7 +160,8 @@ class AuditContext:
         )
 
 
-def _parse_limit(text: str) -> Condition:
+def parse_limit(text: str) -> Condition:
+    """Return the condition of a limit, or raise InputError."""
     try:
         if not set(text) & set("<>="):
             raise ValueError('should compare one name with a number, as in "angle < 0.2"')

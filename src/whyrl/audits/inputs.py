@@ -33,6 +33,13 @@ class ActionMap(NamedTuple):
     points: VisitedStates
 
 
+def classify_use(importance: float, highest: float, *, is_read: bool, varies: bool) -> str:
+    """Return how an input is used, given the highest importance of any."""
+    if not is_read:
+        return IGNORED if varies else CONSTANT
+    return USED if importance > _MINOR_SHARE * highest else MINOR
+
+
 def rank_inputs(context: AuditContext, visited: VisitedStates) -> list[InputUse]:
     """Return the use of each input, the most important first."""
     vocabulary, rng = context.vocabulary, np.random.default_rng(0)
@@ -60,12 +67,13 @@ def rank_inputs(context: AuditContext, visited: VisitedStates) -> list[InputUse]
     importance = {column: mean_change(column, np.arange(len(visited.obs))) for column in columns}
     highest, uses = max(importance.values(), default=0), []
     for column in sorted(importance, key=lambda column: -importance[column]):
-        use = USED if importance[column] > _MINOR_SHARE * highest else MINOR
         # A rare value may not have been drawn, so each distinct one gets an equal chance in a second test.
-        if importance[column] < _ROUNDING_ERROR and (
-            mean_change(column, np.unique(visited.state[:, column], return_index=True)[1]) < _ROUNDING_ERROR
-        ):
-            use = IGNORED if np.ptp(visited.state[:, column]) else CONSTANT
+        is_read = importance[column] >= _ROUNDING_ERROR or (
+            mean_change(column, np.unique(visited.state[:, column], return_index=True)[1]) >= _ROUNDING_ERROR
+        )
+        use = classify_use(
+            importance[column], highest, is_read=is_read, varies=bool(np.ptp(visited.state[:, column]))
+        )
         uses.append(InputUse(vocabulary.variables[column].name, importance[column], use))
     return uses
 

@@ -4,7 +4,7 @@ import contextlib
 import inspect
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -76,8 +76,14 @@ def replay_command(
     return shell.join([*words, "--seed", str(eval_seed)])
 
 
-def fingerprint(context: AuditContext, given: PlayerLike, player: LoadedPlayer) -> str:
-    """Return the digest of an agent's weights, or of a function's source and its actions in one episode."""
+def first_actions(context: AuditContext) -> np.ndarray:
+    """Return the values of the player's first actions in one episode."""
+    (trace,) = context.simulator.play([Script(0, max_steps=_FINGERPRINT_STEPS)], record=False)
+    return context.vocabulary.actions.raw_values(trace.actions)
+
+
+def fingerprint(given: PlayerLike, player: LoadedPlayer, act: Callable[[], np.ndarray]) -> str:
+    """Return the digest of an agent's weights, or of a function's source and the actions that `act` gives."""
     if isinstance(player, TrainedAgent):
         return policy_fingerprint(saved_policy_of(player))
     if isinstance(player, str):
@@ -88,8 +94,5 @@ def fingerprint(context: AuditContext, given: PlayerLike, player: LoadedPlayer) 
     arrays = {}
     if isinstance(player, PredictFunction):
         arrays = player.weights()
-    (trace,) = context.simulator.play([Script(0, max_steps=_FINGERPRINT_STEPS)], record=False)
-    actions = context.vocabulary.actions.raw_values(trace.actions).astype(
-        np.float16
-    )  # so that rounding is ignored
+    actions = act().astype(np.float16)  # so that rounding is ignored
     return fingerprint_of(source, arrays or {"actions": actions})

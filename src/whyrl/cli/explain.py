@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -58,7 +58,17 @@ def command(
         bool, Option("--interactive", help="Read commands from stdin, even a pipe.")
     ] = False,
     names: options.Names = None,
-    data: Annotated[str | None, Option(metavar="FILE", help="Fit the world model to a log.")] = None,
+    data: Annotated[
+        str | None,
+        Option(metavar="LOG", help="With --row, the log to answer from. Or a log to fit the model to."),
+    ] = None,
+    row: Annotated[int | None, Option(metavar="N", help="The row of the log to explain, from 0.")] = None,
+    actions: options.LogActions = None,
+    cost: options.LogCost = None,
+    time: options.LogTime = None,
+    columns: options.LogColumns = None,
+    ignore: options.LogIgnore = None,
+    lags: options.LogLags = None,
     refit: Annotated[bool, Option("--refit", help="Fit a new world model even if one is saved.")] = False,
     fit_only: Annotated[bool, Option("--fit-only", help="Fit the world model, then stop.")] = False,
     assignments: Annotated[
@@ -73,13 +83,22 @@ def command(
     as_json: options.Json = False,
 ) -> CommandResult:
     """Explain why an agent chose an action, and not another."""
+    from whyrl.explanations.api import explain_from_log
     from whyrl.explanations.interactive import run_interactive
+    from whyrl.explanations.render.text import sections_to_text
     from whyrl.explanations.session import ExplainSession
     from whyrl.play.terminal import Terminal
 
-    session = ExplainSession(
-        agent,
-        env,
+    roles = {
+        "actions": actions,
+        "cost": cost,
+        "time": time,
+        "columns": columns,
+        "ignore": ignore,
+        "lags": lags,
+    }
+    arguments: dict[str, Any] = dict(  # noqa: C408
+        env=env,
         horizon=horizon,
         threshold=threshold,
         rewards=reward or (),
@@ -93,7 +112,7 @@ def command(
         html=html,
         picture=picture,
         env_args=parse_env_args(env_arg, boardsize),
-        settings=options.parse_settings(assignments, data=data),
+        settings=options.parse_settings(assignments, **roles),
         names=names,
         observation=observation,
         method="model" if fit_only else method,
@@ -101,7 +120,10 @@ def command(
         refit=refit,
         allow_import=allow_import,
     )
-    with contextlib.closing(session):
+    if answer := explain_from_log(agent, data, row, arguments):
+        return CommandResult(answer, sections_to_text(answer["sentences"]))
+    arguments["settings"] |= options.parse_settings((), data=data)
+    with contextlib.closing(ExplainSession(agent, **arguments)) as session:
         if fit_only:
             return CommandResult(*session.describe_model())
         has_question = (

@@ -6,13 +6,14 @@ from typing import Any, ClassVar
 from pydantic import Field
 
 from whyrl.config.base import Requirement
+from whyrl.config.log_settings import LogSettings, names_log
 from whyrl.config.settings import Settings
 from whyrl.config.types import Float, Int
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.task import TaskKind
 
 
-class DemonstrationSettings(Settings):
+class DemonstrationSettings(LogSettings, Settings):
     """The additional settings of algorithms whose agent is a `DemonstrationLearner`."""
 
     FILES: ClassVar[tuple[str, ...]] = (*Settings.FILES, "demonstrations")
@@ -21,7 +22,7 @@ class DemonstrationSettings(Settings):
     """The defaults that change when there are demonstrations. They win over a preset."""
 
     demonstrations: str | None = Field(
-        default=None, description="A controller to start from: file.py:function, a run or a policy file."
+        default=None, description="A controller to start from: file.py:function, a run, a policy or a log."
     )
     demonstration_steps: Int = Field(
         default=5000, ge=2, le=10**8, description="Steps that the controller plays before training."
@@ -57,6 +58,9 @@ class DemonstrationSettings(Settings):
         yield Requirement(
             ("demonstrations",), not self.is_recurrent, "a policy that has no GRU, as with frame_stack=4"
         )
+        is_log = names_log(self.demonstrations)
+        yield Requirement(tuple(LogSettings.model_fields), is_log, "a log, given as --demonstrations")
+        yield Requirement(("demonstration_noise",), not is_log, "a controller that plays, and not a log")
         keys = (
             *("demonstration_steps", "demonstration_noise", "pretraining_updates"),
             *("imitation_weight", "imitation_half_life"),

@@ -11,12 +11,21 @@ from whyrl.config.log_columns import MAX_HISTORY
 from whyrl.config.types import Int, split_commas
 from whyrl.core.errors import InputError, short_repr
 
+_SUFFIXES = {".csv", ".tsv", ".txt", ".parquet", ".pq", ".xlsx", ".xlsm", ".xls", ".ods", ".npz"}
 DATA_FRAME = "DataFrame"  # what a run records in place of the path of its log
 
 
 def is_data_frame(value: object) -> bool:
     """Return whether a value is a pandas DataFrame, without importing pandas."""
     return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].DataFrame)
+
+
+def names_log(player: object) -> bool:
+    """Return whether something that stands for a player or a log is a log."""
+    if not isinstance(player, str | os.PathLike):
+        return is_data_frame(player)
+    is_other_folder = os.path.isdir(player) and not Path(player, "run.json").exists()  # noqa: PTH112 (pathlib's can raise)
+    return player == DATA_FRAME or Path(player).suffix.lower() in _SUFFIXES or is_other_folder
 
 
 def declare_log(data: object) -> str:

@@ -22,7 +22,7 @@ from whyrl.evaluation.setup import EvalSetup
 from whyrl.evaluation.tasks import SCORING
 from whyrl.rollout.measures import require_measurable
 from whyrl.runs.files import require_writable
-from whyrl.runs.players import LoadedPlayer, PlayerLike, limit_threads_for, load_player
+from whyrl.runs.players import LoadedPlayer, PlayerLike, limit_threads_for, load_player, log_to_use
 from whyrl.runs.trained_agent import TrainedAgent, run_folder_of, saved_policy_of
 from whyrl.viz.video import require_video_format
 
@@ -144,7 +144,7 @@ def evaluate(
         require_video_format(video_path)
         require_writable(video_path, is_folder=False)
     player = load_player(player, simulations=simulations, refresh=refresh, allow_import=allow_import)
-    if data is not None:
+    if (data := log_to_use(player, env, data)) is not None:
         for name, value in (
             ("opponent", opponent),
             ("video", video),
@@ -207,6 +207,7 @@ def _estimate(
     env_args: Mapping[str, Any] | None,
     allow_import: bool,
 ) -> "LogEvaluation":
+    from whyrl.causal.logs.problem import require_reward
     from whyrl.evaluation.offline.api import open_log_for  # pandas and PyTorch are slow to import
     from whyrl.nets.threads import training_threads
 
@@ -214,6 +215,7 @@ def _estimate(
         evaluator, window_player = open_log_for(
             player, data, settings, env, env_args, allow_import=allow_import
         )
+        require_reward(evaluator.problem.log, "Judging a policy")
         return evaluator.evaluate(window_player)
 
 

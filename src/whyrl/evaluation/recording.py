@@ -118,8 +118,7 @@ def _play(eval_setup: EvalSetup, steps: int, noise: float) -> tuple[dict[str, np
 
     layout, rows, returns = (
         ObservationLayout(env_spaces.observations.space),
-        np.empty((steps, len(names))),
-        [],
+        np.empty((steps, len(names))), list[float](),
     )
     variables, policy = StateVariables(layout), eval_setup.make_policy()
     if noise:

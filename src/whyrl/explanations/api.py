@@ -8,9 +8,12 @@ from typing import Any, TextIO
 
 from whyrl.config import user_code
 from whyrl.config.names import NamesLike
+from whyrl.core.errors import InputError
 from whyrl.explanations.render.text import sections_to_text
 from whyrl.explanations.session import ExplainSession
-from whyrl.runs.players import PlayerLike
+from whyrl.runs.players import PlayerLike, load_player, log_to_use
+from whyrl.runs.policy_file import locate_policy, read_policy_settings
+from whyrl.runs.trained_agent import TrainedAgent
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,8 @@ def explain(
     step: int | None = None,
     why_not: Any = None,
     observation: Any = None,
+    data: Any = None,
+    row: int | None = None,
     method: str = "auto",
     names: NamesLike | None = None,
     horizon: int = 5,
@@ -84,6 +89,9 @@ def explain(
             of values for some of the action's variables.
         observation: A state to ask about in place of a step: a member of the observation space, or the
             values of its variables as a list or a dict.
+        data: A log. With `row`, or for a policy that comes from one, the answer is from that log alone, and
+            `settings` gives the roles of its columns. Otherwise it is a file to fit the world model to.
+        row: The row of the log to explain, counted from 0 as it was saved.
         method: "simulator", "model", or "auto" for the simulator wherever it can answer.
         names: Your names for the variables, actions, units and endings: a file, or the dict that it would
             hold. They are saved with a run.
@@ -104,8 +112,9 @@ def explain(
         allow_import: Whether to import code that only the agent's files name. Use it only if you trust them.
         progress: Whether to show progress, or a text stream to show it on.
     """
-    with contextlib.closing(ExplainSession(**locals())) as session:  # It takes the same arguments.
-        data = session.explain(session.question).to_json()
+    arguments = dict(locals())
+    del arguments["data"], arguments["row"]
+    data = explain_from_log(agent, data, row, arguments) or _explain_in_env(data, arguments)
     return Explanation(
         step=data["step"],
         action=data["action"],
@@ -117,3 +126,37 @@ def explain(
         method=data["method"],
         data=data,
     )
+
+
+def explain_from_log(
+    agent: PlayerLike, data: object, row: Any, arguments: Mapping[str, Any]
+) -> dict[str, Any] | None:
+    """Return the JSON of the answer if the question is about a row of a log, and otherwise None."""
+    if row is None and (
+        arguments["env"] is not None or not _comes_from_log_alone(agent, arguments["allow_import"])
+    ):
+        return None
+    from whyrl.explanations.log.api import explain_row  # pandas is slow to import
+
+    player = load_player(agent, allow_import=arguments["allow_import"])
+    if (data := log_to_use(player, None, data)) is None:
+        raise InputError("Give the log that the row is in with --data, or a simulator with --env.")
+    return explain_row(player, data, row, arguments)
+
+
+def _comes_from_log_alone(agent: PlayerLike, allow_import: bool) -> bool:
+    if isinstance(agent, TrainedAgent):
+        return not agent.settings.env
+    is_saved = isinstance(agent, str | os.PathLike) and os.path.exists(agent)  # noqa: PTH110 (pathlib's can raise)
+    with contextlib.suppress(InputError):  # Loading it will say what is wrong.
+        return is_saved and not read_policy_settings(locate_policy(agent), allow_import=allow_import)[0].env  # type: ignore[arg-type]
+    return False
+
+
+def _explain_in_env(data: object, arguments: dict[str, Any]) -> dict[str, Any]:
+    if data is not None:
+        if not isinstance(data, str | os.PathLike):
+            raise InputError("Without row=, data is the path of a log to fit a world model to.")
+        arguments["settings"] = {**(arguments["settings"] or {}), "data": os.fspath(data)}
+    with contextlib.closing(ExplainSession(**arguments)) as session:
+        return session.explain(session.question).to_json()

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from whyrl.causal.settings import CausalSettings
+from whyrl.config.log_settings import LogSettings
 from whyrl.config.types import Count, Float, Int, split_commas
 
 DEFAULT_GAMMA = 0.99
@@ -35,7 +36,7 @@ class Question(BaseModel):
         return split_commas(value)
 
 
-class FitSettings(CausalSettings):
+class FitSettings(LogSettings, CausalSettings):
     """The settings of a fit. They are saved with the cached model, which is refitted if one changes."""
 
     steps: Annotated[Int, Field(ge=1, le=10**7)] = Field(

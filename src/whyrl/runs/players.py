@@ -11,6 +11,7 @@ from whyrl.catalog.adaptation import adapt_to_algorithm
 from whyrl.catalog.algorithms import find_algorithm
 from whyrl.catalog.environments import find_environment
 from whyrl.config import user_code
+from whyrl.config.log_settings import DATA_FRAME
 from whyrl.config.player_names import is_baseline_name, normalize_baseline_name, parse_blind_name
 from whyrl.core.errors import InputError, short_repr
 from whyrl.core.protocols import Policy
@@ -86,6 +87,14 @@ def load_player(
             f"{short_repr(player)} is not a player. Give a run, an agent, a function, random or first."
         )
     return player
+
+
+def log_to_use(player: LoadedPlayer, env: object, data: object) -> object:
+    """Return the log that is given or, for a policy that has no environment, the one that it learned from."""
+    if data is not None or env is not None or not isinstance(player, TrainedAgent) or player.settings.env:
+        return data
+    own = player.settings.source_name
+    return own if own and own != DATA_FRAME and Path(own).exists() else None
 
 
 def is_search_baseline(player: LoadedPlayer) -> bool:

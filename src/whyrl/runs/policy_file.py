@@ -54,7 +54,7 @@ class SavedPolicy:
         """Return a policy from a log as one for an environment, or raise InputError if they do not match."""
         assert isinstance(self.policy, ColumnPolicy)
         columns = bind(self.policy.history.columns, env_spaces, declared, env)
-        settings = self.settings.model_copy(update={"log_columns": columns})
+        settings = self.settings.model_copy(update={"log_columns": columns, "env": env})
         return replace(
             self, policy=self.policy.rebound(columns, env_spaces), env_spaces=env_spaces, settings=settings
         )

@@ -28,6 +28,8 @@ def policy_fingerprint(saved: SavedPolicy) -> str:
         saved.settings.model_dump(mode="json", include=_ACTING_SETTINGS),
         saved.settings.algorithm_label,
     ]
+    if columns := saved.settings.policy_columns:
+        description.append(columns.model_dump(mode="json"))
     return fingerprint_of(description, capture(saved.policy))
 
 

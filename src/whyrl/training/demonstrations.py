@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from whyrl.catalog.variables import declared_variables
 from whyrl.config import user_code
 from whyrl.config.demonstration_settings import DemonstrationSettings
+from whyrl.config.log_settings import declare_log, names_log
 from whyrl.core.errors import InputError, RunError, short_repr
 from whyrl.core.records import Demonstration, View
 from whyrl.core.seeding import derive_seed
@@ -18,6 +20,7 @@ from whyrl.core.spaces.actions import ActionLayout
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.envs.factory import EnvFactory
 from whyrl.envs.gym.checked_env import CheckedEnv
+from whyrl.envs.inspection.probe import probe_env
 from whyrl.players.noisy import add_noise
 from whyrl.players.user_function import UserFunction
 from whyrl.rollout.episodes import play_episode
@@ -29,13 +32,15 @@ from whyrl.system.memory import require_memory
 
 def declare_controller(controller: object) -> str:
     """Trust a controller that the user has just given, and return the name of its code or its policy file."""
+    if names_log(controller):
+        return declare_log(controller)
     if isinstance(controller, TrainedAgent):
         controller = saved_policy_of(controller).path
     if callable(controller) or (isinstance(controller, str) and _names_code(controller)):
         return user_code.declare(controller)
     if not isinstance(controller, str | os.PathLike):
         raise InputError(
-            "demonstrations should be a function, file.py:function, a run or a policy file, "
+            "demonstrations should be a function, file.py:function, a run, a policy file or a log, "
             f"not {short_repr(controller)}."
         )
     return str(locate_policy(controller).resolve())
@@ -54,7 +59,7 @@ def record_demonstration(
     require_memory(steps * env_spaces.transition_bytes, what=what, fix="Lower demonstration_steps.")
     rows, returns = env_spaces.empty_experience(steps, 1), list[float]()
     try:
-        policy = _Demonstrator(_load_controller(settings, env_spaces), env_spaces.actions, seed)
+        policy = _Demonstrator(_load_controller(settings, env_factory, env_spaces), env_spaces.actions, seed)
         with contextlib.closing(CheckedEnv(env_factory)) as checked:
             env = SingleEnv(
                 checked, env_spaces.actions, env_spaces.observations, outcomes=env_spaces.outcomes
@@ -122,7 +127,7 @@ def _names_code(name: str) -> bool:
 
 
 def _load_controller(
-    settings: DemonstrationSettings, env_spaces: Spaces
+    settings: DemonstrationSettings, env_factory: EnvFactory, env_spaces: Spaces
 ) -> TrainedAgent | Callable[..., Any]:
     """Return the controller, without trusting its name, which may come from a stranger's run."""
     assert settings.demonstrations is not None
@@ -130,5 +135,9 @@ def _load_controller(
         function: Callable[..., Any] = user_code.resolve(settings.demonstrations)
         return function
     agent = load(settings.demonstrations)
+    if agent.settings.policy_columns:
+        declared = declared_variables(env_factory, probe_env(env_factory, time_steps=False))
+        own_spaces = agent.settings.make_spaces(env_spaces.observations.space, env_spaces.actions.space)
+        return TrainedAgent(saved_policy_of(agent).bound_to(own_spaces, declared, settings.env))
     env_spaces.require_compatible(saved_policy_of(agent).env_spaces, settings.env)
     return agent

@@ -20,11 +20,13 @@ from whyrl.causal.factorisation import Factorisation
 from whyrl.causal.settings import CausalSettings
 from whyrl.config.demonstration_settings import DemonstrationSettings
 from whyrl.config.files import merge
+from whyrl.config.log_settings import DATA_FRAME, names_log
 from whyrl.config.settings import Settings
 from whyrl.config.validation import check_settings_apply, validate
 from whyrl.core.errors import InputError, notice
 from whyrl.core.profile import Choice, EnvProfile
 from whyrl.core.protocols import Agent, GoalReward
+from whyrl.core.records import Demonstration
 from whyrl.core.schedules import to_absolute_steps
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.spaces.observations import ObservationLayout
@@ -47,6 +49,7 @@ MACHINE_SETTINGS = ("gpu", "threads", "workers", "precision", "checkpoint_second
 """The settings that depend on the machine. Two runs that differ only in these count as the same run."""
 
 _FROM_LOG_DEFAULTS = {"learning_rate": [[0, 3e-4], ["100%", 3e-5]]}  # A large step would undo what it knows.
+_MAX_LOGGED_DEMONSTRATION_STEPS = 10**6
 _COMPILED_EVAL_EPISODES = 100
 _MAX_ROLLOUT_STEPS = 2**20
 _MIN_SECONDS_TO_OVERLAP = 5e-5  # of a step; a cheaper one costs less than sending it to a worker
@@ -70,7 +73,7 @@ class RunSetup:
     command: str | None = None  # the command that repeats the run, if `auto` chose its algorithm
     profile: EnvProfile | None = None  # what probing found
     baselines: Baselines | None = None  # of a new run, if they have been measured before training
-    demonstration_log: object = None  # a DataFrame, which the settings cannot hold
+    demonstration: tuple[Demonstration, list[float]] | None = None  # from a log, with its returns
 
     @property
     def training_workers(self) -> int:
@@ -183,6 +186,27 @@ def resolve_setup(
     return replace(
         setup, settings=settings.model_copy(update=machine_settings), choices=choices, profile=profile
     )
+
+
+def with_logged_demonstration(setup: RunSetup, frame: object, *, is_whole: bool) -> RunSetup:
+    """Return the setup with its demonstration read, if that is a log. `frame` is the DataFrame that it names.
+
+    With `is_whole`, `demonstration_steps` becomes the length of the log, within a limit.
+    """
+    settings = setup.settings
+    if not isinstance(settings, DemonstrationSettings) or not names_log(settings.demonstrations):
+        return setup
+    from whyrl.training.logged_demonstration import read_demonstration  # pandas is slow to import
+
+    if settings.demonstrations == DATA_FRAME and frame is None:
+        raise InputError(
+            "The demonstration was a DataFrame. Give it again, as whyrl.train(demonstrations=...)."
+        )
+    data = frame if settings.demonstrations == DATA_FRAME else settings.demonstrations
+    max_steps = _MAX_LOGGED_DEMONSTRATION_STEPS if is_whole else settings.demonstration_steps
+    demonstration = read_demonstration(data, setup.env_factory, setup.env_spaces, settings, max_steps)
+    settings = settings.model_copy(update={"demonstration_steps": len(demonstration[0].label)})
+    return replace(setup, settings=settings, demonstration=demonstration)
 
 
 def ambiguous_layout_messages(layout: ObservationLayout) -> list[str]:

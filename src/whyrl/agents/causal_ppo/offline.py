@@ -111,7 +111,7 @@ class OfflineCausalPPO:
 
     def _discover_graph(self) -> None:
         data, is_terminal = self._data, np.array(self.model.schema.output_names) == "terminated"
-        goes_on = ~data.outputs[:, is_terminal].any(1)
+        goes_on = data.outputs[:, is_terminal].sum(1) == 0
         self.evidence = self._discoverer.discover_in_log(data, goes_on, self.rng)
         self.model.set_graph_and_scales(data, self.evidence, is_terminal)
         self.discovered_at = len(data.block)

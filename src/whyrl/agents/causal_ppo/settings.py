@@ -74,7 +74,7 @@ class CausalPPOSettings(CausalSettings, BasePPOSettings, OfflineSettings):
         default=32.0, description="Imagined steps before an episode restarts from a real state."
     )
     uncertainty_penalty: Float = Field(
-        default=1.0,
+        default=0.3,
         ge=0,
         le=1e6,
         description="From a log: the cost of leaving its data, in stds of the reward.",
@@ -88,7 +88,7 @@ class CausalPPOSettings(CausalSettings, BasePPOSettings, OfflineSettings):
             discovery, self.discovers, "a graph that is discovered, not given", enabled_by="world_model"
         )
         yield Requirement(("uncertainty_penalty",), self.data is not None, "--data")
-        online = (
+        online: tuple[str, ...] = (
             "buffer_size",
             "learning_starts",
             "explore",

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from whyrl.core.errors import InputError
-from whyrl.evaluation.setup import EvalSetup
 from whyrl.runs.files import require_writable
 from whyrl.runs.output_folder import Manifest, file_digest
 from whyrl.runs.trained_agent import run_folder_of
@@ -23,11 +22,11 @@ class AuditFolder:
         self._replaceable_files()
 
     @staticmethod
-    def choose(out: str | os.PathLike[str] | None, eval_setup: EvalSetup) -> "AuditFolder":
+    def choose(out: str | os.PathLike[str] | None, player: object) -> "AuditFolder":
         """Return the folder `out`, or one inside the player's run, or else a new one in audits/."""
         if out is not None:
             return AuditFolder(Path(out))
-        if run := run_folder_of(eval_setup.player):
+        if run := run_folder_of(player):
             is_below = run.path.is_relative_to(Path.cwd())
             return AuditFolder((run.path.relative_to(Path.cwd()) if is_below else run.path) / "audit")
         return AuditFolder(Path("audits", f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"))

@@ -8,8 +8,8 @@ import numpy as np
 from whyrl.audits.rules.alternating import refine
 from whyrl.audits.rules.labels import Labels
 from whyrl.audits.rules.tree import Leaf, NodePath, Split, Tree, predict, replaced, simplified
+from whyrl.audits.rules.vocabulary import TreeVocabulary
 from whyrl.core.sparse_regression import forward_selection, residual_sum
-from whyrl.simulation.vocabulary import Vocabulary
 from whyrl.viz.formatting import round_to_scale
 
 MAX_DEPTH = 24
@@ -23,7 +23,7 @@ class TreeFitter:
     """Fits trees that read only the variables `columns`. `std` [variables] sets how numbers are rounded."""
 
     def __init__(
-        self, vocabulary: Vocabulary, columns: list[int], std: np.ndarray, *, has_masks: bool
+        self, vocabulary: TreeVocabulary, columns: list[int], std: np.ndarray, *, has_masks: bool
     ) -> None:
         self._variables, self._actions, self._columns = vocabulary.variables, vocabulary.actions, columns
         self.std, self._has_masks = std, has_masks

@@ -9,9 +9,9 @@ import numpy as np
 from gymnasium import spaces
 
 from whyrl.audits.rules.tree import Leaf, Split, Tree, nodes
+from whyrl.audits.rules.vocabulary import TreeVocabulary
 from whyrl.core.spaces.tree import leaves as space_leaves
 from whyrl.core.spaces.tree import unflatten
-from whyrl.simulation.vocabulary import Vocabulary
 from whyrl.viz.formatting import join_words, quote_action
 
 _RESERVED = {"observation", "action_mask", "policy", "float", "min", "max", "round", "choice", "next"}
@@ -28,7 +28,7 @@ class _Code(str):
 class RulesWriter:
     """Writes the trees of one environment. With `has_masks`, a leaf takes its first legal choice."""
 
-    def __init__(self, vocabulary: Vocabulary, *, has_masks: bool) -> None:
+    def __init__(self, vocabulary: TreeVocabulary, *, has_masks: bool) -> None:
         self._vocabulary, self.has_masks, self._identifiers = vocabulary, has_masks, list[str]()
         taken = set(_RESERVED)
         for variable in vocabulary.variables:
@@ -40,8 +40,8 @@ class RulesWriter:
             taken.add(name)
             self._identifiers.append(name)
 
-    def source(self, tree: Tree, summary: str = "") -> str:
-        """Return the text of a file whose function `policy` acts as the tree does."""
+    def source(self, tree: Tree, summary: str = "", *, function: str = "policy") -> str:
+        """Return the text of a file whose `function` acts as the tree does."""
         columns = {node.column for _, node in nodes(tree) if isinstance(node, Split)}
         columns |= {
             column
@@ -51,7 +51,7 @@ class RulesWriter:
             for column, _ in terms
         }
         lines = [f'"""{summary}"""', "", ""] if summary else []
-        lines.append(f"def policy(observation{', action_mask=None' if self.has_masks else ''}):")
+        lines.append(f"def {function}(observation{', action_mask=None' if self.has_masks else ''}):")
         lines += [
             f"{_INDENT}{self._identifiers[column]} = {self._reading(column)}" for column in sorted(columns)
         ]

@@ -42,10 +42,12 @@ class LogDynamics:
         """Note the range of the logged steps, their residuals, and how much the members disagree on them."""
         outputs = data.outputs[:, : self.bounds.shape[1]]
         self.bounds[:] = outputs.min(0), outputs.max(0)
-        sample = data.select(self.model.loss_mask(data.outputs).all(1)).subsample(_CALIBRATION_ROWS)
+        sample = data.select(self.model.loss_mask(data.outputs)[:, 0]).subsample(_CALIBRATION_ROWS)
         prediction = self.model.predict(sample.inputs)
         residuals = (sample.outputs - prediction.mean.mean(0)) / np.maximum(prediction.std.mean(0), 1e-300)
-        self.residuals[:] = np.resize(np.where(self._is_real, residuals - residuals.mean(0), 0), self.residuals.shape)
+        self.residuals[:] = np.resize(
+            np.where(self._is_real, residuals - residuals.mean(0), 0), self.residuals.shape
+        )
         disagreement = self._disagreement(prediction)
         self.typical_disagreement[:] = disagreement.mean(0) + 1e-12
         self.familiar = (

@@ -21,9 +21,9 @@ def read_log_of(schema: Schema, data: object, settings: LogSettings) -> Log:
     return read_log(data, settings, known_variables=variables, known_actions=actions)
 
 
-def read_log_for_schema(schema: Schema, path: Path) -> Transitions:
+def read_log_for_schema(schema: Schema, path: Path, settings: LogSettings) -> Transitions:
     """Return a log as transitions of the schema. Columns match by name, or else by order."""
-    steps = LoggedSteps(read_log_of(schema, path, LogSettings()))
+    steps = LoggedSteps(read_log_of(schema, path, settings))
     log_schema, data = steps.schema, steps.transitions()
     state = _match_columns(schema.state, log_schema.state, path)
     action = _match_columns(schema.action, log_schema.action, path)

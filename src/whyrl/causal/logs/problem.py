@@ -59,11 +59,7 @@ def read_problem(
     log: Log, max_lag: int, *, among: np.ndarray | bool = True, drops_twins: bool = True
 ) -> LogProblem:
     """Return the problem that a log poses, or raise InputError. Its structure is found `among` some rows."""
-    if not log.roles.action:
-        raise InputError(
-            f"No column of {log.source} is called action. Name the action's columns with --actions. "
-            f"The columns are {join_truncated(log.roles.all)}."
-        )
+    require_actions(log)
     steps, sample = all_steps(log), LoggedSteps(log, among=among, for_model=False)
     if sample.has_next.sum() < MIN_STEPS:
         reason = (
@@ -83,3 +79,21 @@ def read_problem(
     columns = describe_columns(steps, left_out=twins if drops_twins else ()).with_history(history)
     sentences = [describe_closed_loop(names[index], share) for index, share in loops.items()]
     return LogProblem(log, steps, columns, sentences, delays.max_lag)
+
+
+def require_actions(log: Log) -> None:
+    """Raise InputError unless the log has an action."""
+    if not log.roles.action:
+        raise InputError(
+            f"No column of {log.source} is called action. Name the action's columns with --actions. "
+            f"The columns are {join_truncated(log.roles.all)}."
+        )
+
+
+def require_reward(log: Log, purpose: str) -> None:
+    """Raise InputError unless the log has a reward."""
+    if "reward" not in log.roles.outcomes:
+        raise InputError(
+            f"{purpose} needs a reward, and {log.source} has no column of that name. "
+            "Name one with --reward COLUMN or --cost COLUMN."
+        )

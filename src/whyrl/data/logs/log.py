@@ -23,6 +23,7 @@ class Log(NamedTuple):
     roles: ColumnRoles
     continues: np.ndarray  # [rows] bool: whether the next row is the next step of the same episode
     begins: np.ndarray  # [rows] bool: whether it is known to be the first row of an episode
+    saved_rows: np.ndarray  # [rows]: the place of each among the rows of data, as they were saved
     clock: str | None  # such as "timestamp, every 1 min"
     left_out: dict[str, str]  # the reason for each column
     notes: list[str]
@@ -86,11 +87,9 @@ def read_log(
     unused = [name for name in table if name not in (*roles.all, *columns.SPECIAL_NAMES)]
     left_out |= dict.fromkeys(unused, "not among --columns")
 
-    continues, begins, description, notes = _put_in_order(table, roles, clock, cells.file_index)
+    order, description, notes = _put_in_order(table, roles, clock, cells.file_index)
     table = {name: table[name] for name in roles.all}
-    return Log(
-        cells.source, table, roles, continues, begins, description, left_out, notes + _gaps(table, cells)
-    )
+    return Log(cells.source, table, roles, *order, description, left_out, notes + _gaps(table, cells))
 
 
 def _why_unusable(name: str, column: np.ndarray, *, is_required: bool) -> str | None:
@@ -109,8 +108,8 @@ def _why_unusable(name: str, column: np.ndarray, *, is_required: bool) -> str | 
 
 def _put_in_order(
     table: Table, roles: ColumnRoles, clock: Clock | None, file_index: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, str | None, list[str]]:
-    """Sort the table in place, and return the log's `continues`, `begins`, `clock` and notes."""
+) -> tuple[tuple[np.ndarray, np.ndarray, np.ndarray], str | None, list[str]]:
+    """Sort the table in place, and return the log's three arrays, its clock, and notes."""
     is_empty = np.ones(len(file_index), bool) if clock is None else np.isnan(clock.times)
     for name in roles.all:
         is_empty &= is_missing(table[name])
@@ -135,7 +134,7 @@ def _put_in_order(
     continues = np.append(follows, False)[: len(rows)] & ~ends
     for name, next_name in roles.next_state.items():
         continues[:-1] &= table[next_name][:-1] == table[name][1:]
-    return continues, np.append(ends.any(), ends[:-1])[: len(rows)], description, notes
+    return (continues, np.append(ends.any(), ends[:-1])[: len(rows)], rows), description, notes
 
 
 def _episode_index(table: Table, rows: np.ndarray, num_rows: int) -> np.ndarray:

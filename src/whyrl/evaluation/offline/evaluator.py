@@ -48,7 +48,6 @@ class OffPolicyEvaluator:
     def __init__(self, problem: LogProblem, is_usable: np.ndarray, *, gamma: float, seed: int) -> None:
         self.problem, self._seed = problem, derive_seed(seed, "off-policy evaluation")
         self.trajectories = trajectories = problem.trajectories()
-        require_reward(problem, "Judging a policy")
         self.steps = even_sample(
             np.flatnonzero(is_usable[trajectories.rows] & trajectories.is_whole), _MAX_STEPS
         )
@@ -73,16 +72,32 @@ class OffPolicyEvaluator:
 
     def imagine(self, player: WindowPlayer | None) -> Imagined:
         """Return a player's rollouts from the starts, where None is the logged policy."""
+        return self.model.play(player, self.first_windows(player), self.starts.horizon, self._seed)
+
+    def first_windows(self, player: WindowPlayer | None) -> np.ndarray:
+        """Return the window that each of a player's rollouts starts from."""
         count = _STARTS_PER_MEMBER_IN_TURN if player and player.has_memory else _STARTS_PER_MEMBER
-        order = np.resize(
-            np.random.default_rng(self._seed).permutation(self.starts.steps), count * ENSEMBLE_SIZE
-        )
-        return self.model.play(player, self.trajectories.windows(order), self.starts.horizon, self._seed)
+        order = np.random.default_rng(self._seed).permutation(self.starts.steps)
+        return self.trajectories.windows(np.resize(order, count * ENSEMBLE_SIZE))
 
     @cached_property
     def imagined_log(self) -> Imagined:
         """The rollouts of the logged policy."""
         return self.imagine(None)
+
+    def doubts(self, stray: float) -> list[str]:
+        """Return whatever rules out a verdict on rollouts, of whose steps a share `stray` from the log."""
+        doubts = [*self.problem.closed_loops]
+        if not self.trajectories.has_reward:
+            doubts.append("The log has no reward. Name one with --reward or --cost.")
+        if self._blocks.max() + 1 < _MIN_BLOCKS:
+            doubts.append("The rows that the player has not seen come from too few stretches of time.")
+        if stray > _MAX_STRAY:
+            doubts.append(
+                f"The log says too little about what this player does: {format_percent(stray)} of its steps are "
+                "unlike those in it. A log with more varied actions, or a short trial, would settle it."
+            )
+        return doubts
 
     def evaluate(self, player: WindowPlayer, imagined: Imagined | None = None) -> LogEvaluation:
         """Return the verdict on a player. `imagined` spares playing its rollouts again."""
@@ -94,15 +109,7 @@ class OffPolicyEvaluator:
         unseen, unfamiliar = (
             imagined.share(flags, starts.discounts) for flags in (imagined.is_unseen, imagined.is_unfamiliar)
         )
-        doubts = [*self.problem.closed_loops]
-        if self._blocks.max() + 1 < _MIN_BLOCKS:
-            doubts.append("The rows that the player has not seen come from too few stretches of time.")
-        strays = max(unseen, unfamiliar) > _MAX_STRAY
-        if strays:
-            doubts.append(
-                f"The log says too little about what this player does: {format_percent(max(unseen, unfamiliar))} of its "
-                "steps are unlike those in it. A log with more varied actions, or a short trial, would settle it."
-            )
+        doubts = self.doubts(max(unseen, unfamiliar))
         trusted = [
             (each.gain, each.margin)
             for each in estimators
@@ -206,15 +213,6 @@ class OffPolicyEvaluator:
 
 class TooFewRowsError(InputError):
     """A log has too few rows that a player has not learned from."""
-
-
-def require_reward(problem: LogProblem, purpose: str) -> None:
-    """Raise InputError unless the log has a reward."""
-    if "reward" not in problem.log.roles.outcomes:
-        raise InputError(
-            f"{purpose} needs a reward, and {problem.log.source} has no column of that name. "
-            "Name one with --reward COLUMN or --cost COLUMN."
-        )
 
 
 def act_along(player: WindowPlayer, windows: np.ndarray, begins: np.ndarray) -> np.ndarray:

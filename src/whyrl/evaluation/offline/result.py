@@ -78,15 +78,9 @@ class LogEvaluation:
     @staticmethod
     def from_dict(data: dict[str, Any]) -> "LogEvaluation":
         """Return the result that `to_dict` wrote."""
-        estimators = tuple(Estimator(**each) for each in data["estimators"])
-        return LogEvaluation(
-            **data
-            | {
-                "interval": tuple(data["interval"]),
-                "reasons": tuple(data["reasons"]),
-                "estimators": estimators,
-            }
-        )
+        fields: dict[str, Any] = {key: tuple(data[key]) for key in ("interval", "reasons")}
+        fields["estimators"] = tuple(Estimator(**each) for each in data["estimators"])
+        return LogEvaluation(**data | fields)
 
     def __str__(self) -> str:
         low, high = map(format_return, self.interval)

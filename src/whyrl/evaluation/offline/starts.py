@@ -47,10 +47,11 @@ def find_starts(log: Log, trajectories: Trajectories, blocks: np.ndarray, gamma:
     reach = np.quantile(np.where(terminates, lengths.max(), lengths), 0.5, method="higher")
     horizon = max(1, int(min(longest, _MAX_HORIZON, reach)))
 
+    rewards = log.table["reward"] if trajectories.has_reward else np.zeros(len(is_terminal))
     returns, weight = np.zeros(len(steps)), np.ones(len(steps))  # the chance of going on, times the discount
     for time in range(horizon):
         is_seen = time < lengths
-        reward = np.where(is_seen, log.table["reward"][np.minimum(rows + time, last)], np.nan)
+        reward = np.where(is_seen, rewards[np.minimum(rows + time, last)], np.nan)
         known = reward[~np.isnan(reward)]
         returns += weight * np.nan_to_num(
             reward, nan=known.mean() if len(known) else trajectories.reward.mean()

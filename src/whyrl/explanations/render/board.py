@@ -54,7 +54,7 @@ def _describe_comparison(answer: BoardAnswer, comparison: Comparison) -> list[st
     alternative = quote_action(comparison.alternative)
     sentences = [
         text.describe_verdict(
-            answer.decision, comparison, source="search", quantity="value", interval_name="range"
+            answer.decision.action_name, comparison, source="search", quantity="value", interval_name="range"
         )
     ]
     if comparison.cannot_tell_reason:

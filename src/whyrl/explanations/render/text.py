@@ -46,7 +46,7 @@ def describe_decision(decision: Decision) -> str:
 
 
 def describe_verdict(
-    decision: Decision,
+    action_name: str,
     comparison: Comparison,
     *,
     source: str,
@@ -62,7 +62,7 @@ def describe_verdict(
         Verdict.NO_DIFFERENCE: "It makes no difference",
         Verdict.CANNOT_TELL: f"The {source} cannot tell",
     }[comparison.verdict]
-    chosen, alternative = quote_action(decision.action_name), quote_action(comparison.alternative)
+    chosen, alternative = quote_action(action_name), quote_action(comparison.alternative)
     amount = f"{format_difference(comparison.return_gap)} than" if comparison.return_gap else "the same as"
     low, high = map(format_number, comparison.interval)
     claim = f"the {quantity} of {chosen} is {amount} that of {alternative}"

@@ -16,11 +16,11 @@ from whyrl.causal.factorisation import Factorisation
 from whyrl.causal.transitions import Transitions
 from whyrl.core.seeding import derive_seed
 from whyrl.core.spaces.sampling import random_actions
+from whyrl.core.sparse_regression import best_addition, forward_selection, residual_sum
 from whyrl.explanations.context import ExplainContext
 from whyrl.explanations.single_agent.chain import Columns
 from whyrl.explanations.single_agent.episode import Episode, transitions_of
 from whyrl.simulation.episodes import Script
-from whyrl.core.sparse_regression import best_addition, forward_selection, residual_sum
 from whyrl.simulation.simulator import until
 
 _NOISE_SAMPLES, _TESTED_SAMPLES = 8, 3

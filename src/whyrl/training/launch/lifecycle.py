@@ -13,6 +13,7 @@ import torch
 from whyrl.agents.abilities import DemonstrationLearner
 from whyrl.config.demonstration_settings import DemonstrationSettings
 from whyrl.config.hindsight_settings import HindsightSettings
+from whyrl.config.log_settings import names_log
 from whyrl.config.settings import Settings
 from whyrl.core.errors import InputError, RunError, describe_exception, notice
 from whyrl.core.seeding import derive_seed
@@ -39,7 +40,7 @@ from whyrl.training.loggers.metrics_logger import MetricsLogger
 from whyrl.training.loggers.world_model import write_world_model_report
 from whyrl.training.loop import TrainingLoop
 from whyrl.training.result import Interrupted, Run
-from whyrl.training.run_setup import RunSetup
+from whyrl.training.run_setup import RunSetup, with_logged_demonstration
 from whyrl.training.state import TrainingState
 from whyrl.training.torch_rng import fork_torch_rng, seed_torch_rng
 from whyrl.viz.progress import ProgressDisplay, format_return
@@ -92,6 +93,7 @@ def continue_run(
         if folder.checkpoint.exists():
             record_entries = restore_and_check(state, setup, folder)
         else:  # Its first save failed.
+            setup = with_logged_demonstration(setup, None, is_whole=False)
             record_entries = code_entries(setup) | _initialize(state, setup)
         with interrupts:
             folder.update(settings=setup.settings.to_dict(), status="running")
@@ -167,7 +169,9 @@ def _demonstrate(state: TrainingState, setup: RunSetup) -> dict[str, Any]:
     assert isinstance(state.agent, DemonstrationLearner)
     state.clock.start()
     with fork_torch_rng(settings.gpu):
-        demonstration, returns = record_demonstration(setup.env_factory, setup.env_spaces, settings)
+        demonstration, returns = setup.demonstration or record_demonstration(
+            setup.env_factory, setup.env_spaces, settings
+        )
     state.clock.tick()
     state.agent.observe_demonstration(demonstration)
     state.evaluator.evaluate_before_first_step()
@@ -298,6 +302,9 @@ def _print_header(setup: RunSetup, folder: RunFolder, display: ProgressDisplay) 
 
 def _describe_demonstration(record: dict[str, Any]) -> str:
     steps, episodes = f"{record['demonstration_steps']:,} steps", record.get("demonstration_episodes")
+    if names_log(record["settings"]["demonstrations"]):
+        score = f", whose episodes scored {format_return(record['demonstration_return'])}" if episodes else ""
+        return f"{steps} of a log{score}"
     if not episodes or record.get("demonstration_return") is None:
         return (
             f"{steps}; whyrl cannot tell the controller's score, as no episode ended before the noise began"

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -10,7 +9,7 @@ from whyrl.agents.algorithm import Algorithm
 from whyrl.catalog.algorithms import AUTO, declare_algorithm, find_algorithm
 from whyrl.config import user_code
 from whyrl.config.files import check_limits, merge
-from whyrl.config.log_settings import DATA_FRAME, declare_log, is_data_frame
+from whyrl.config.log_settings import DATA_FRAME, declare_log, is_data_frame, names_log
 from whyrl.config.settings import Settings
 from whyrl.config.validation import validate
 from whyrl.core.errors import InputError, notice, short_repr
@@ -24,7 +23,7 @@ from whyrl.training.callbacks import Callback, CallbackList
 from whyrl.training.launch.code_digests import edited_code
 from whyrl.training.launch.resume import resume as resume_run
 from whyrl.training.result import Run
-from whyrl.training.run_setup import MACHINE_SETTINGS, RunSetup, resolve_setup
+from whyrl.training.run_setup import MACHINE_SETTINGS, RunSetup, resolve_setup, with_logged_demonstration
 from whyrl.training.user_settings import merge_user_settings
 from whyrl.viz.progress import ProgressDisplay
 
@@ -147,7 +146,9 @@ def train(
         from whyrl.training.launch.lifecycle import start_run  # Bad input is refused before PyTorch loads.
 
         all_callbacks = CallbackList([*callback_list, *more_callbacks])
-        setup = replace(setup, demonstration_log=demonstrations) if is_data_frame(demonstrations) else setup
+        setup = with_logged_demonstration(
+            setup, demonstrations, is_whole="demonstration_steps" not in user_settings
+        )
         return start_run(setup, folder, name=name, callbacks=all_callbacks, progress=progress)
 
     if user_settings["algorithm"] == AUTO:
@@ -242,6 +243,8 @@ def _require_same_settings(folder: RunFolder, settings: Settings, user_settings:
     saved, record = folder.read()
     old, new = saved.to_dict(), settings.to_dict()
     ignored = {*MACHINE_SETTINGS, "changes"}
+    if names_log(new.get("demonstrations")):
+        ignored |= {"demonstration_steps"} - set(user_settings)  # That was the length of the log.
     if (version := original_version(record)) < FORMAT_VERSION:
         ignored |= set(_DEFAULTS_CHANGED_SINCE_FORMAT_1) - set(user_settings)
         new = migrate_settings(new, version)

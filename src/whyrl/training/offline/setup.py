@@ -11,7 +11,7 @@ from whyrl.agents.algorithm import Algorithm
 from whyrl.catalog.adaptation import adapt_environment, open_environment
 from whyrl.catalog.algorithms import ALGORITHMS, find_algorithm
 from whyrl.catalog.variables import declared_variables
-from whyrl.causal.logs.problem import LogProblem, read_problem
+from whyrl.causal.logs.problem import LogProblem, read_problem, require_reward
 from whyrl.causal.logs.trajectories import Trajectories
 from whyrl.config.files import merge
 from whyrl.config.log_columns import LogColumns
@@ -26,7 +26,6 @@ from whyrl.data.logs.holdout import digest_rows, training_rows
 from whyrl.data.logs.log import read_log
 from whyrl.data.logs.matching import bind, own_spaces, variables_of
 from whyrl.envs.factory import EnvFactory
-from whyrl.evaluation.offline.evaluator import require_reward
 from whyrl.training.run_setup import apply_user_settings
 
 
@@ -125,7 +124,7 @@ def resolve_offline_setup(
     provisional, algorithm = offline_settings(user_settings), find_algorithm(user_settings["algorithm"])
     assert algorithm.offline is not None
     if algorithm.offline.improves:
-        require_reward(log.problem, provisional.algorithm)
+        require_reward(log.problem.log, provisional.algorithm)
         if log.problem.closed_loops:
             raise InputError(
                 f"No better policy can be learned from this log. {log.problem.closed_loops[0]} bc can still copy its controller."

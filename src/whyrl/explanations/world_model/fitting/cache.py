@@ -16,6 +16,7 @@ from pydantic import TypeAdapter
 
 from whyrl.causal.graph import EdgeEvidence
 from whyrl.causal.settings import CausalSettings
+from whyrl.config.log_settings import LogSettings
 from whyrl.config.validation import validate_fields
 from whyrl.core.errors import InputError, RunError, notice
 from whyrl.core.state import capture, nest, part_of, restore
@@ -101,7 +102,7 @@ class ModelCache:
             self._log_checksum = _file_checksum(self.context.settings.data)  # The log may have grown.
 
         # A run's own world model can be used only with the run's own settings and environment.
-        defaults = FitSettings(**_settings_for_speed(real), **agent_settings).model_dump(mode="json")
+        defaults = _fit_fields(FitSettings(**_settings_for_speed(real), **agent_settings))
         has_default_settings = self._fit_settings() | {_CALIBRATION: 0} == defaults | {_CALIBRATION: 0}
         can_use_pretrained = has_default_settings and self._is_training_env and not refit
         run = run_folder_of(player)
@@ -167,7 +168,7 @@ class ModelCache:
 
     def _fit_settings(self) -> dict[str, Any]:
         """Return the settings of the fit, with the path of a log relative to the cache's folder."""
-        settings = self.context.settings.model_dump(mode="json", include=set(FitSettings.model_fields))
+        settings = _fit_fields(self.context.settings)
         if self.files and settings["data"]:
             try:
                 settings["data"] = os.path.relpath(settings["data"], self.files.model.parent)
@@ -275,6 +276,12 @@ class ModelCache:
             display.print(f"Saved the model as {self.files.model}")
         except RunError as error:
             notice(f"{error} To cache the model, choose a folder with --set model_folder=DIR.")
+
+
+def _fit_fields(settings: FitSettings) -> dict[str, Any]:
+    """Return the settings that a fit depends on. The roles of a log's columns count only if there is a log."""
+    names = FitSettings.model_fields.keys() - (() if settings.data else LogSettings.model_fields)
+    return settings.model_dump(mode="json", include=names)
 
 
 def _settings_for_speed(real: ExplainContext) -> dict[str, Any]:

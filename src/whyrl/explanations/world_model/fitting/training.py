@@ -69,7 +69,7 @@ def fit_model(
     if settings.data:
         from whyrl.causal.logs.environment import read_log_for_schema  # pandas is slow to import
 
-        logged = read_log_for_schema(schema, Path(settings.data))
+        logged = read_log_for_schema(schema, Path(settings.data), settings)
     if not pretrained:
         check_enough_steps(len(logged.inputs) if logged else settings.steps, schema, settings)
     display.print("Checking the run's world model, once" if pretrained else "Fitting a world model, once")

@@ -1,0 +1,1 @@
+"""Audits a player from a log, with no environment."""

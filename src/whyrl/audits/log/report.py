@@ -1,0 +1,89 @@
+"""The sentences, the JSON and the page of an audit from a log."""
+
+from typing import Any
+
+from whyrl.audits.inputs import USED
+from whyrl.audits.log.findings import LogFindings, LogLimit
+from whyrl.core.json_format import to_json
+from whyrl.core.version import __version__
+from whyrl.viz.formatting import format_count, format_number, format_percent, join_words
+from whyrl.viz.page import render
+
+_TONES = {"better": "good", "worse": "bad", "cannot tell": "mixed"}
+_NOT_ASKED = "The player keeps a state of its own, or takes values that the log lacks, so it has no rules."
+_CAUTION = "All this comes from a model of the log. Only a simulator allows a search for failures and a test of robustness."
+
+
+def sections_of(findings: LogFindings) -> dict[str, list[str]]:
+    """Return the sentences after the verdict, by heading."""
+    rules, sections = (
+        findings.rules,
+        {"Limits": list(map(_describe_limit, findings.limits)), "Rules": [_NOT_ASKED]},
+    )
+    if rules:
+        likeness = "" if rules.is_faithful else ", so they are only a sketch of it"
+        sections["Rules"] = [
+            f"{format_count(rules.leaves, 'rule')} take its action in {format_percent(rules.agreement)} of states{likeness}.",
+            f'Judged as a policy of their own, their verdict is "{rules.verdict}", with an estimated return of {format_number(rules.mean_return)}.',
+        ]
+    if findings.inputs is not None:
+        used = [each.variable for each in findings.inputs if each.use == USED]
+        sections["Inputs"] = [
+            f"It depends most on {join_words(used)}."
+            if used
+            else "It takes the same action whatever the state."
+        ]
+    return {heading: sentences for heading, sentences in sections.items() if sentences}
+
+
+def audit_json(findings: LogFindings, player: str, fingerprint: str) -> dict[str, Any]:
+    """Return what `whyrl audit --json` prints, but for the page's path."""
+    evaluation, lines = findings.evaluation, [str(findings.evaluation)]
+    for heading, sentences in sections_of(findings).items():
+        lines += ["", heading, *(f"  {sentence}" for sentence in sentences)]
+    return evaluation.to_dict() | {
+        "player": player,
+        "fingerprint": fingerprint,
+        "mean_return": evaluation.estimate,
+        "success_rate": None,
+        "keeps_limits": not any(limit.is_broken for limit in findings.limits),
+        **{
+            name: to_json(part)
+            for name, part in (
+                ("limits", findings.limits),
+                ("inputs", findings.inputs),
+                ("rules", findings.rules),
+            )
+        },
+        "failures": [],
+        "search_steps": 0,
+        "cautions": [_CAUTION],
+        "summary": "\n".join([*lines, "", _CAUTION]),
+    }
+
+
+def audit_page(findings: LogFindings, player: str, fingerprint: str) -> str:
+    """Return the page's HTML."""
+    return render(
+        "log_audit.html.j2",
+        title=f"Audit of {player} from {findings.evaluation.log}",
+        fingerprint=fingerprint,
+        version=__version__,
+        tone=_TONES[findings.evaluation.verdict],
+        verdict=str(findings.evaluation).splitlines(),
+        caution=_CAUTION,
+        sections=sections_of(findings),
+        findings=findings,
+        percent=format_percent,
+    )
+
+
+def _describe_limit(limit: LogLimit) -> str:
+    logged = f"The log breaks it in {format_percent(limit.logged_share_of_steps)} of its steps."
+    if limit.rate is None or limit.upper_bound is None or limit.share_of_steps is None:
+        return (
+            f"{limit.limit}: whyrl cannot tell, since the model cannot be trusted for this player. {logged}"
+        )
+    if not limit.rate:
+        return f"{limit.limit}: kept in all {limit.episodes} imagined episodes, so the model's rate is at most {format_percent(limit.upper_bound)}. {logged}"
+    return f"{limit.limit}: broken in {format_percent(limit.rate)} of the imagined episodes, and {format_percent(limit.share_of_steps)} of their steps. {logged}"
