@@ -62,7 +62,13 @@ class OfflineSettings(LogSettings, LogPolicySettings):
         """Yield the inherited requirements, and those of the settings that need a log or an environment."""
         yield from super().requirements(env_spaces)
         yield Requirement((*LogSettings.model_fields, "held_out"), self.data is not None, "--data")
-        online: tuple[str, ...] = ("num_envs", "action_grid", "ordered_actions", "clip_rewards", "terminal_on_time_limit")
+        online: tuple[str, ...] = (
+            "num_envs",
+            "action_grid",
+            "ordered_actions",
+            "clip_rewards",
+            "terminal_on_time_limit",
+        )
         online += ("stop_at_return", "stop_below_return", "patience", "baseline_steps")
         yield Requirement(online, self.data is None, "training in an environment")
         scoring: tuple[str, ...] = ("env_args", "max_episode_steps", "success", "workers", "render")

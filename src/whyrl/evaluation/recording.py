@@ -118,7 +118,8 @@ def _play(eval_setup: EvalSetup, steps: int, noise: float) -> tuple[dict[str, np
 
     layout, rows, returns = (
         ObservationLayout(env_spaces.observations.space),
-        np.empty((steps, len(names))), list[float](),
+        np.empty((steps, len(names))),
+        list[float](),
     )
     variables, policy = StateVariables(layout), eval_setup.make_policy()
     if noise:

@@ -130,7 +130,7 @@ def _check_limit(
 
 def _visited_windows(evaluator: OffPolicyEvaluator, player: WindowPlayer, imagined: Imagined) -> np.ndarray:
     history, part = evaluator.trajectories.history, Imagined(*(each[:_REBUILT_ROLLOUTS] for each in imagined))
-    windows = [evaluator.first_windows(player)[:_REBUILT_ROLLOUTS]]
+    windows = [evaluator.first_windows(player).repeat(ENSEMBLE_SIZE, 0)[:_REBUILT_ROLLOUTS]]
     for time in range(part.reward.shape[1] - 1):
         windows.append(history.advance(windows[-1], part.action[:, time], part.state[:, time + 1]))
     return np.stack(windows, 1)[part.is_alive]

@@ -33,6 +33,7 @@ class LogDynamics:
         num_outputs = len(model.schema.outputs)
         self._is_discrete = np.array([bool(variable.num_classes) for variable in model.schema.outputs])
         self._is_real = np.array([variable.kind == "real" for variable in model.schema.outputs])
+        self._moved: tuple[bytes, np.ndarray] | None = None  # keyed by the graph
         self.typical_disagreement = np.ones(num_outputs)
         self.familiar = 1.0
         self.bounds = np.zeros((2, history.num_states + 1))  # of the states and the reward, in the log
@@ -71,7 +72,9 @@ class LogDynamics:
         own = Prediction(*(part[members, rows][None] for part in prediction))
         outputs = self.model.sample(own, noise[None])[0]
         (low, high), num_states = self.bounds, history.num_states
-        margin = _MARGIN * (high - low) * ~self._is_discrete[: num_states + 1]
+        # What no action can move, such as a set-point, stays within its range as it did in the log.
+        is_moved = self._is_moved_by_action()
+        margin = _MARGIN * (high - low) * (is_moved & ~self._is_discrete)[: num_states + 1]
         values = np.column_stack((outputs[:, :num_states], own.mean[0, :, num_states])).clip(
             low - margin, high + margin
         )
@@ -85,6 +88,20 @@ class LogDynamics:
         return ImaginedStep(
             history.advance(windows, actions, values[:, :-1]), values[:, -1], terminated, uncertainty
         )
+
+    def _is_moved_by_action(self) -> np.ndarray:
+        """Return [outputs] bool: those that the graph leads to from an action."""
+        history, edges = self._history, self.model.edges
+        if self._moved is None or self._moved[0] != edges.tobytes():
+            actions = np.arange(history.num_states, len(history.columns.inputs))
+            column_of_input = model_inputs(history, history.sources, actions)
+            is_moved = np.zeros(len(edges), bool)
+            for _ in range(history.num_states + 1):
+                is_moved = edges[
+                    :, np.append(is_moved[: history.num_states], np.ones(len(actions), bool))[column_of_input]
+                ].any(1)
+            self._moved = edges.tobytes(), is_moved
+        return self._moved[1]
 
     def _disagreement(self, prediction: Prediction) -> np.ndarray:
         """Return [rows, outputs]: the std across members of a mean, or of the probabilities of the classes."""

@@ -5,7 +5,7 @@ import numpy as np
 from whyrl.causal.logs.trajectories import Trajectories
 from whyrl.causal.transitions import Schema, Transitions
 from whyrl.core.variables import Variable
-from whyrl.evaluation.offline.ensembles import fit_ensemble
+from whyrl.evaluation.offline.ensembles import fit_classifier
 
 _BINS = 24
 _RARE = 0.02  # of the probability that an action would have if all were equally likely
@@ -32,12 +32,15 @@ class BehaviourModel:
         )
         schema = Schema((), tuple(trajectories.history.variables), outcomes, for_model=False)
         data = Transitions(trajectories.windows(steps), self._bins(actions).astype(float), steps)
-        self._model = fit_ensemble(schema, data, rng, size=1, updates=updates)
+        self._model = fit_classifier(schema, data, rng, updates=updates)
 
-    def sample(self, windows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Return the codes of an action for each window: a logged value from a sampled bin."""
+    def sample(self, windows: np.ndarray, rng: np.random.Generator, *, repeats: int = 1) -> np.ndarray:
+        """Return an action for each window: a logged value from a sampled bin. Runs of `repeats` share their noise."""
         prediction = self._model.predict(windows)
-        bins = self._model.sample(prediction, rng.standard_normal(prediction.mean.shape))[0].astype(np.int64)
+        bins = self._model.sample(
+            prediction,
+            rng.standard_normal((1, len(windows) // repeats, len(self._columns))).repeat(repeats, 1),
+        )[0].astype(np.int64)
         actions = bins.astype(float)
         for index, (column, values, edges) in enumerate(
             zip(self._columns, self._sorted, self._edges, strict=True)

@@ -11,19 +11,19 @@ from whyrl.causal.logs.trajectories import even_sample
 from whyrl.core.errors import InputError
 from whyrl.core.seeding import derive_seed
 from whyrl.data.logs.holdout import blocks_of
-from whyrl.evaluation.offline.fqe import FittedQEvaluation, FittedValue
+from whyrl.evaluation.offline.fqe import FittedQEvaluation, PolicyMoments
 from whyrl.evaluation.offline.players import WindowPlayer
 from whyrl.evaluation.offline.result import Estimator, LogEvaluation, Verdict
-from whyrl.evaluation.offline.rollouts import ENSEMBLE_SIZE, Imagined, ModelRollouts
+from whyrl.evaluation.offline.rollouts import Imagined, ModelRollouts, margin_of
 from whyrl.evaluation.offline.starts import find_starts
 from whyrl.viz.formatting import format_percent
 
 MODEL, FQE = "model rollouts", "fitted Q evaluation"
-T_OF_ENSEMBLE = 2.78  # Student's t at 97.5%, for the std of five members
 _MAX_STEPS = 50_000
-_STARTS_PER_MEMBER, _STARTS_PER_MEMBER_IN_TURN = 100, 8
+_STARTS_PER_MEMBER, _STARTS_PER_MEMBER_IN_TURN = 150, 12
 _MAX_STRAY = 0.3
 _MIN_BLOCKS = 8
+_Z = 1.7  # for a 90% interval from a few dozen blocks
 
 
 class _Fit(NamedTuple):
@@ -75,10 +75,10 @@ class OffPolicyEvaluator:
         return self.model.play(player, self.first_windows(player), self.starts.horizon, self._seed)
 
     def first_windows(self, player: WindowPlayer | None) -> np.ndarray:
-        """Return the window that each of a player's rollouts starts from."""
+        """Return the windows that a player's rollouts start from."""
         count = _STARTS_PER_MEMBER_IN_TURN if player and player.has_memory else _STARTS_PER_MEMBER
         order = np.random.default_rng(self._seed).permutation(self.starts.steps)
-        return self.trajectories.windows(np.resize(order, count * ENSEMBLE_SIZE))
+        return self.trajectories.windows(np.resize(order, count))
 
     @cached_property
     def imagined_log(self) -> Imagined:
@@ -162,17 +162,19 @@ class OffPolicyEvaluator:
         error = abs(fit.recovered - starts.logged_return)
         noise = math.hypot(fit.recovered_error, starts.standard_error)
         allowed = 3 * noise + 0.25 * starts.std + 0.03 * abs(starts.logged_return)
-        return Estimator(name, fit.recovered, error <= allowed, fit.gain, math.hypot(fit.gain_margin, error))
+        return Estimator(
+            name,
+            fit.recovered,
+            error <= allowed,
+            fit.gain,
+            math.hypot(fit.gain_margin, max(error - noise, 0)),
+        )
 
     def _fit_by_model(self, imagined: Imagined) -> _Fit:
         logged, own = (each.reward @ self.starts.discounts for each in (self.imagined_log, imagined))
-        recovered, gains = imagined.member_means(logged), imagined.member_means(own - logged[: len(own)])
-        return _Fit(
-            *map(
-                float,
-                (recovered.mean(), recovered.std(ddof=1), gains.mean(), T_OF_ENSEMBLE * gains.std(ddof=1)),
-            )
-        )
+        recovered, *errors = imagined.mean_and_errors(logged)
+        gain, model_error, sampling_error = imagined.mean_and_errors(own - logged[: len(own)])
+        return _Fit(recovered, math.hypot(*errors), gain, margin_of(model_error, sampling_error))
 
     @cached_property
     def _fqe(self) -> FittedQEvaluation:
@@ -181,8 +183,8 @@ class OffPolicyEvaluator:
         )
 
     @cached_property
-    def _logged_value(self) -> FittedValue:
-        """FQE's value of the logged policy, from the logged next actions or, where there is none, a sample."""
+    def _logged_moments(self) -> PolicyMoments:
+        """The moments of the logged policy, from the logged next actions or, where there is none, a sample."""
         trajectories, steps, starts = self.trajectories, self.steps, self.starts
         next_windows, following = (
             trajectories.next_windows(steps),
@@ -192,10 +194,10 @@ class OffPolicyEvaluator:
         is_logged = trajectories.follows[following] & (following > steps)
         next_actions = np.where(is_logged[:, None], trajectories.actions(following), sampled)
         first = trajectories.windows(starts.steps), trajectories.actions(starts.steps)
-        return self._fqe.evaluate(next_windows, next_actions, *first, starts)
+        return self._fqe.moments(next_windows, next_actions, *first)
 
     def _fit_by_fqe(self, player: WindowPlayer) -> _Fit:
-        trajectories, starts, logged = self.trajectories, self.starts, self._logged_value
+        trajectories, starts = self.trajectories, self.starts
         next_windows, first_windows = (
             trajectories.next_windows(self.steps),
             trajectories.windows(starts.steps),
@@ -203,12 +205,15 @@ class OffPolicyEvaluator:
         begins = ~trajectories.follows[self.steps] | (np.diff(self.steps, prepend=-2) > 1)
         next_actions = act_along(player, next_windows, begins)
         first_actions = act_along(player, first_windows, np.ones(len(first_windows), bool))
-        own = self._fqe.evaluate(next_windows, next_actions, first_windows, first_actions, starts)
+        moments = self._fqe.moments(
+            next_windows, np.nan_to_num(next_actions), first_windows, np.nan_to_num(first_actions)
+        )
+        logged, own = self._fqe.compare(self._logged_moments, moments, starts)
         with np.errstate(all="ignore"):
             errors = [
                 float(np.linalg.norm(each)) for each in (logged.influence, own.influence - logged.influence)
             ]
-        return _Fit(logged.value, errors[0], own.value - logged.value, 2.1 * errors[1])
+        return _Fit(logged.value, errors[0], own.value - logged.value, _Z * errors[1])
 
 
 class TooFewRowsError(InputError):

@@ -10,10 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from whyrl.causal.logs.trajectories import Trajectories
+from whyrl.data.logs.history import OneHot
 from whyrl.evaluation.offline.starts import Starts
 
 _ROWS_PER_FEATURE, _MAX_RANDOM_FEATURES, _MAX_QUADRATIC_INPUTS = 25, 500, 20
-_RIDGE, _WHITENING_FLOOR, _CLIP = 1e-5, 0.01, 6.0
+_RIDGES, _LINEAR_SHARE_OF_RIDGE, _MIN_EFFECTIVE_STEPS = (0.002, 0.02, 0.2, 2.0), 0.001, 30
+_WHITENING_FLOOR, _CLIP = 0.01, 6.0
 
 
 class FittedValue(NamedTuple):
@@ -24,6 +26,14 @@ class FittedValue(NamedTuple):
     effective_steps: float  # the effective sample size of its weights
 
 
+class PolicyMoments(NamedTuple):
+    """The features that a policy's actions give."""
+
+    following: np.ndarray  # [steps, features] after each logged step
+    cross: np.ndarray  # [features, features] their products with those of the step itself
+    first: np.ndarray  # [features] their mean at the starts
+
+
 class FittedQEvaluation:
     """Evaluates policies from the same logged steps. `blocks` [steps] are roughly independent."""
 
@@ -32,6 +42,14 @@ class FittedQEvaluation:
     ) -> None:
         self._history, self._blocks = trajectories.history, blocks
         self._reward, self._goes_on = trajectories.reward[steps], ~trajectories.terminated[steps]
+        # Earlier whole numbers add up, as orders on their way do. One-hot, few of their combinations are logged.
+        columns, lags = list(self._history.entry_columns), self._history.lags
+        self._amounts = [
+            entry for entry, each in enumerate(columns) if lags[entry] and each.values and not each.labels
+        ]
+        for entry in self._amounts:
+            columns[entry] = columns[entry].model_copy(update={"values": ()})
+        self._one_hot = OneHot(columns)
         windows, actions = trajectories.windows(steps), trajectories.actions(steps)
         inputs = self._inputs(windows, actions)
         self._mean, self._std = inputs.mean(0), np.where(np.ptp(inputs, axis=0) > 0, inputs.std(0), np.inf)
@@ -47,39 +65,54 @@ class FittedQEvaluation:
         self._directions = directions / np.maximum((scaled @ directions).std(0), 0.1)
         self._biases = rng.uniform(-2, 2, count)
         self._features = self._expand(windows, actions)
-        ridge = _RIDGE * len(steps) * (np.arange(self._features.shape[1]) > 0)
-        self._inverse_gram = np.linalg.inv(self._features.T @ self._features + np.diag(ridge))
+        self._gram, self._is_linear = (
+            self._features.T @ self._features,
+            np.arange(self._features.shape[1]) <= width,
+        )
 
-    def evaluate(
+    def moments(
         self,
         next_windows: np.ndarray,
         next_actions: np.ndarray,
         first_windows: np.ndarray,
         first_actions: np.ndarray,
-        starts: Starts,
-    ) -> FittedValue:
-        """Return the value of the policy that takes these actions after each step, and at the starts."""
-        features, gamma = self._features, starts.gamma
+    ) -> PolicyMoments:
+        """Return what the fit needs of the policy that takes these actions after each step, and at the starts."""
         following = self._expand(next_windows, next_actions) * self._goes_on[:, None]
-        transition = gamma * self._inverse_gram @ (features.T @ following)
-        reward = self._inverse_gram @ (features.T @ self._reward)
-        weights, occupancy, total = np.zeros((3, len(reward)))
-        occupancy = self._expand(first_windows, first_actions).mean(0)
-        with np.errstate(all="ignore"):  # Off the data, the iteration can diverge.
-            for _ in range(starts.horizon):
-                previous, weights = weights, reward + transition @ weights
-                total, occupancy = total + occupancy, occupancy @ transition
-            errors = self._reward + gamma * following @ previous - features @ weights
-            ratio = features @ (self._inverse_gram @ total)
-            effective_steps = float(ratio.sum() ** 2 / (ratio @ ratio))
-            return FittedValue(
-                float(total @ reward), np.bincount(self._blocks, ratio * errors), effective_steps
-            )
+        return PolicyMoments(
+            following, self._features.T @ following, self._expand(first_windows, first_actions).mean(0)
+        )
+
+    def compare(
+        self, logged: PolicyMoments, own: PolicyMoments, starts: Starts
+    ) -> tuple[FittedValue, FittedValue]:
+        """Return the values of the logged policy and of another, with the least ridge that is stable for both."""
+        for ridge in _RIDGES:
+            penalty = len(self._features) * np.where(self._is_linear, ridge * _LINEAR_SHARE_OF_RIDGE, ridge)
+            penalty[0] = 0
+            inverse_gram = np.linalg.inv(self._gram + np.diag(penalty))
+            if (value := self._evaluate(own, inverse_gram, starts)).effective_steps >= _MIN_EFFECTIVE_STEPS:
+                break
+        return self._evaluate(logged, inverse_gram, starts), value
+
+    @np.errstate(all="ignore")  # Off the data, the iteration can diverge.
+    def _evaluate(self, policy: PolicyMoments, inverse_gram: np.ndarray, starts: Starts) -> FittedValue:
+        features, gamma, occupancy = self._features, starts.gamma, policy.first
+        transition, reward = gamma * inverse_gram @ policy.cross, inverse_gram @ (features.T @ self._reward)
+        weights, total = np.zeros((2, len(reward)))
+        for _ in range(starts.horizon):
+            previous, weights = weights, reward + transition @ weights
+            total, occupancy = total + occupancy, occupancy @ transition
+        errors = self._reward + gamma * (policy.following @ previous) - features @ weights
+        ratio = features @ (inverse_gram @ total)
+        effective_steps = float(ratio.sum() ** 2 / (ratio @ ratio))
+        return FittedValue(float(total @ reward), np.bincount(self._blocks, ratio * errors), effective_steps)
 
     def _inputs(self, windows: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        return np.hstack(
-            (self._history.one_hot.encode(windows), self._history.action_one_hot.encode(actions))
-        )
+        history, windows = self._history, windows.copy()
+        for entry in self._amounts:
+            windows[:, entry] = history.entry_columns[entry].decode(windows[:, entry])
+        return np.hstack((self._one_hot.encode(windows), history.action_one_hot.encode(actions)))
 
     def _expand(self, windows: np.ndarray, actions: np.ndarray) -> np.ndarray:
         scaled = ((self._inputs(windows, actions) - self._mean) / self._std).clip(-_CLIP, _CLIP)

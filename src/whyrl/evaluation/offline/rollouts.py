@@ -1,5 +1,6 @@
 """The first estimator: rollouts in a bootstrapped ensemble of dynamics models."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -7,16 +8,22 @@ import numpy as np
 
 from whyrl.causal.logs.dynamics import LogDynamics
 from whyrl.causal.logs.trajectories import Trajectories
+from whyrl.core.intervals import t_critical_value
 from whyrl.evaluation.offline.behaviour import BehaviourModel
-from whyrl.evaluation.offline.ensembles import fit_ensemble
+from whyrl.evaluation.offline.ensembles import fit_dynamics
 from whyrl.evaluation.offline.players import WindowPlayer
 
 ENSEMBLE_SIZE = 5
 _CHECK_ACTIONS_EVERY = 5  # steps
 
 
+def margin_of(model_error: float, sampling_error: float) -> float:
+    """Return half the width of a 90% interval, from the errors that `Imagined.mean_and_errors` gives."""
+    return math.hypot(t_critical_value(0.9, ENSEMBLE_SIZE - 1) * model_error, 1.7 * sampling_error)
+
+
 class Imagined(NamedTuple):
-    """Rollouts in the model. Rollout `i` is in the ensemble member `i % ENSEMBLE_SIZE`."""
+    """Rollouts in the model. Each start has `ENSEMBLE_SIZE` of them in a row, one in each member."""
 
     state: np.ndarray  # [rollouts, steps + 1, state columns] codes
     action: np.ndarray  # [rollouts, steps, action columns] codes
@@ -28,6 +35,15 @@ class Imagined(NamedTuple):
     def member_means(self, values: np.ndarray) -> np.ndarray:
         """Return [members, ...]: the mean of `values` [rollouts, ...] over each member's rollouts."""
         return values.reshape(-1, ENSEMBLE_SIZE, *values.shape[1:]).mean(0)
+
+    def mean_and_errors(self, values: np.ndarray) -> tuple[float, float, float]:
+        """Return the mean of `values` [rollouts], its std across members, and its Monte Carlo standard error."""
+        table = values.reshape(-1, ENSEMBLE_SIZE)
+        return (
+            float(table.mean()),
+            float(table.mean(0).std(ddof=1)),
+            float(table.mean(1).std(ddof=1) / len(table) ** 0.5),
+        )
 
     def share(self, flags: np.ndarray, discounts: np.ndarray) -> float:
         """Return the discounted share of the steps that have a flag."""
@@ -45,8 +61,8 @@ class ModelRollouts:
         self, trajectories: Trajectories, steps: np.ndarray, blocks: np.ndarray, rng: np.random.Generator
     ) -> None:
         self._history, updates = trajectories.history, int(np.clip(len(steps) // 5, 500, 3000))
-        data = trajectories.transitions(steps)._replace(block=blocks)
-        model = fit_ensemble(trajectories.schema, data, rng, size=ENSEMBLE_SIZE, updates=updates)
+        data = trajectories.transitions(steps)
+        model = fit_dynamics(trajectories.schema, data, blocks, rng, size=ENSEMBLE_SIZE, updates=updates)
         self.dynamics = LogDynamics(model, self._history)
         self.dynamics.calibrate(data)
         self.behaviour = BehaviourModel(trajectories, steps, rng, updates=updates // 2)
@@ -60,13 +76,18 @@ class ModelRollouts:
         *,
         first_action: np.ndarray | None = None,
     ) -> Imagined:
-        """Play from each window, where None is the logged policy. The same seed gives the same noise."""
+        """Play from each window in every member, with the same noise. None is the logged policy."""
         rng = np.random.default_rng(seed)
-        noise = self.dynamics.sample_noise(rng, horizon, len(windows))
+        noise = self.dynamics.sample_noise(rng, len(windows), horizon).swapaxes(0, 1).repeat(ENSEMBLE_SIZE, 1)
+        windows = windows.repeat(ENSEMBLE_SIZE, 0)
         members = np.arange(len(windows)) % ENSEMBLE_SIZE
         if player is None:
             return self._play(
-                lambda each: self.behaviour.sample(each, rng), windows, members, noise, first_action
+                lambda each: self.behaviour.sample(each, rng, repeats=ENSEMBLE_SIZE),
+                windows,
+                members,
+                noise,
+                first_action,
             )
         parts = []
         for rows in np.split(np.arange(len(windows)), len(windows) if player.has_memory else 1):

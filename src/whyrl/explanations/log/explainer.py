@@ -6,10 +6,9 @@ import numpy as np
 
 from whyrl.config.types import parse_int
 from whyrl.core.errors import InputError
-from whyrl.core.intervals import t_critical_value
 from whyrl.evaluation.offline.evaluator import OffPolicyEvaluator
 from whyrl.evaluation.offline.players import WindowPlayer
-from whyrl.evaluation.offline.rollouts import ENSEMBLE_SIZE
+from whyrl.evaluation.offline.rollouts import ENSEMBLE_SIZE, margin_of
 from whyrl.explanations.answers import Chain, Comparison, Link, Node, Verdict
 from whyrl.explanations.log.answer import LogAnswer
 from whyrl.explanations.single_agent.answer import Attribution
@@ -183,13 +182,13 @@ class LogExplainer:
         seed: int,
     ) -> Comparison:
         evaluator, starts = self._evaluator, self._evaluator.starts
-        windows = window.repeat(_PAIRS_PER_MEMBER * ENSEMBLE_SIZE, 0)
+        windows = window.repeat(_PAIRS_PER_MEMBER, 0)
         own, other = (
             evaluator.model.play(self._player, windows, starts.horizon, seed, first_action=each)
             for each in (chosen, alternative)
         )
-        gaps = own.member_means((own.reward - other.reward) @ starts.discounts)
-        gap, margin = float(gaps.mean()), t_critical_value(0.9, ENSEMBLE_SIZE - 1) * float(gaps.std(ddof=1))
+        gap, *errors = own.mean_and_errors((own.reward - other.reward) @ starts.discounts)
+        margin = margin_of(*errors)
         doubts = evaluator.doubts(max(own.stray(starts.discounts), other.stray(starts.discounts)))
         names = [self._vocabulary.actions.name_values(each) for each in (chosen, alternative)]
         doubts += [
