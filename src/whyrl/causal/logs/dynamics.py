@@ -12,6 +12,7 @@ from whyrl.data.logs.history import History
 
 _FAMILIAR_QUANTILE = 0.98
 _MARGIN = 0.25  # of a variable's range: how far beyond it an imagined value may go
+_HARD_BOUND_SHARE = 0.001  # of the steps, which must lie exactly on it
 _CALIBRATION_ROWS = 5000
 
 
@@ -24,7 +25,7 @@ class ImaginedStep(NamedTuple):
     uncertainty: np.ndarray  # [rows]: under 1 for all but a few of the logged steps
 
 
-@stateful("model", "typical_disagreement", "familiar", "bounds", "residuals")
+@stateful("model", "typical_disagreement", "familiar", "bounds", "is_hard_bound", "residuals")
 class LogDynamics:
     """A world model with the variables of `Trajectories.schema`. Call `calibrate` once it has been fitted."""
 
@@ -37,12 +38,14 @@ class LogDynamics:
         self.typical_disagreement = np.ones(num_outputs)
         self.familiar = 1.0
         self.bounds = np.zeros((2, history.num_states + 1))  # of the states and the reward, in the log
+        self.is_hard_bound = np.zeros(self.bounds.shape, bool)  # as 0 is for a stock
         self.residuals = np.zeros((_CALIBRATION_ROWS, num_outputs))
 
     def calibrate(self, data: Transitions) -> None:
         """Note the range of the logged steps, their residuals, and how much the members disagree on them."""
         outputs = data.outputs[:, : self.bounds.shape[1]]
         self.bounds[:] = outputs.min(0), outputs.max(0)
+        self.is_hard_bound[:] = (outputs == self.bounds[:, None]).sum(1) >= max(3, _HARD_BOUND_SHARE * len(outputs))
         sample = data.select(self.model.loss_mask(data.outputs)[:, 0]).subsample(_CALIBRATION_ROWS)
         prediction = self.model.predict(sample.inputs)
         residuals = (sample.outputs - prediction.mean.mean(0)) / np.maximum(prediction.std.mean(0), 1e-300)
@@ -73,15 +76,11 @@ class LogDynamics:
         outputs = self.model.sample(own, noise[None])[0]
         (low, high), num_states = self.bounds, history.num_states
         # What no action can move, such as a set-point, stays within its range as it did in the log.
-        is_moved = self._is_moved_by_action()
-        margin = _MARGIN * (high - low) * (is_moved & ~self._is_discrete)[: num_states + 1]
-        values = np.column_stack((outputs[:, :num_states], own.mean[0, :, num_states])).clip(
-            low - margin, high + margin
-        )
+        may_leave = (self._is_moved_by_action() & ~self._is_discrete)[: num_states + 1] & ~self.is_hard_bound
+        below, above = _MARGIN * (high - low) * may_leave
+        values = np.column_stack((outputs[:, :num_states], own.mean[0, :, num_states])).clip(low - below, high + above)
         # Members that extrapolate along one straight line agree, so leaving the range counts too.
-        beyond = np.maximum(low - values, values - high)[:, :num_states] / np.maximum(
-            margin[:num_states], 1e-12
-        )
+        beyond = (np.maximum(low - values, values - high) / np.maximum(_MARGIN * (high - low), 1e-300))[:, :num_states]
         uncertainty = (self._disagreement(prediction) / self.typical_disagreement).mean(1) / self.familiar
         uncertainty = np.maximum(uncertainty, np.where(beyond > 0, 1 + 4 * beyond, 0).max(1))
         terminated = outputs[:, num_states + 1 :].any(1)

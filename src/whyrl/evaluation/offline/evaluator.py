@@ -21,7 +21,7 @@ from whyrl.viz.formatting import format_percent
 MODEL, FQE = "model rollouts", "fitted Q evaluation"
 _MAX_STEPS = 50_000
 _STARTS_PER_MEMBER, _STARTS_PER_MEMBER_IN_TURN = 150, 12
-_MAX_STRAY = 0.3
+_MAX_STRAY = 0.4
 _MIN_BLOCKS = 8
 _Z = 1.7  # for a 90% interval from a few dozen blocks
 
