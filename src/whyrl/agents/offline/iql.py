@@ -1,8 +1,8 @@
 """Implicit Q-learning (Kostrikov, Nair and Levine 2022), for any actions.
 
 Two critics learn the value of the logged actions, and a value function learns an upper expectile of them. So
-no action outside the log is ever valued. The actor copies the logged actions, weighted by their advantage.
-docs/offline.md lists the differences from the paper.
+no action outside the log enters a target. The actor copies the logged actions, weighted by their advantage and
+moved a little up the critics' gradient. docs/offline.md lists the differences from the paper.
 """
 
 import numpy as np
@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from whyrl.agents.offline.base import WeightedCloning
-from whyrl.agents.offline.losses import advantage_weights
+from whyrl.agents.offline.losses import advantage_weights, gradient_shift
 from whyrl.agents.offline.settings import IQLSettings
 from whyrl.agents.offline.start import set_output_bias
 from whyrl.agents.ppo.policy import PPOPolicy
+from whyrl.agents.sac.batch import CriticsAt
 from whyrl.agents.sac.hand_derived import CriticGradient
 from whyrl.agents.sac.losses import critic_loss
 from whyrl.causal.logs.trajectories import Trajectories
@@ -25,6 +26,7 @@ from whyrl.nets.network import Head, Network
 from whyrl.nets.optimizer import Adam
 
 _CRITICS = ("q0", "q1")
+_LIMIT = 1.5  # of a moved action, beyond the bounds so that the mean can reach them
 
 
 @stateful("cloning", "critic_optimizer", critics="critics.module", target_critics="target_critics.module")
@@ -79,7 +81,7 @@ class ImplicitQLearning:
         action = self._one_hot(batch.action)
         q = self.target_critics.infer_all(batch.obs, action).min(1)
         weight = advantage_weights(q - self.policy.value(batch.obs), settings.beta, settings.max_weight)
-        policy_result = cloning.step(batch, weight, q, settings.expectile, report=report)
+        policy_result = cloning.step(batch._replace(action=self._improved(batch)), weight, q, settings.expectile, report=report)
         critic_result = self._critic_minimizer.step(
             batch.obs,
             cloning.td_target(batch),
@@ -99,6 +101,18 @@ class ImplicitQLearning:
             "gradient_norm": critic_result.gradient_norm,
         }
         return UpdateReport(scalars, terms, {"q": q, "weight": weight})
+
+    def _improved(self, batch: Experience) -> np.ndarray:
+        """Return the logged actions, with each continuous entry moved up the critics' gradient."""
+        actions, size = self._actions, self._actions.num_continuous
+        if not (size and self._settings.q_gradient_step):
+            return batch.action
+        means = self.policy.action_scores(batch.obs)[:, actions.mask_size :].clip(-1, 1)
+        own = self._one_hot(np.hstack((batch.action[:, :-size], means)))
+        q, backward = CriticsAt(self.target_critics, batch.obs).with_backward(own)
+        std = self.policy.network.free_parameters[0].detach().exp().cpu().numpy()
+        shift = gradient_shift(backward(np.ones_like(q))[:, -size:], std, self._settings.q_gradient_step)
+        return np.hstack((batch.action[:, :-size], (batch.action[:, -size:] + shift).clip(-_LIMIT, _LIMIT)))
 
     def _one_hot(self, action: np.ndarray) -> np.ndarray:
         """Return the critics' input: each discrete entry of the actions one-hot, and then the continuous ones."""

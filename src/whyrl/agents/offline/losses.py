@@ -17,6 +17,14 @@ def advantage_weights(advantage: np.ndarray, beta: float, max_weight: float) -> 
     return weight / weight.mean()
 
 
+def gradient_shift(q_gradient: np.ndarray, std: np.ndarray, step: float) -> np.ndarray:
+    """Return how far to move logged actions [batch, actions], as DDPG+BC does (Park et al. 2024).
+
+    A typical move is `step` times the `std` [actions] of the logged ones, so it stays among them.
+    """
+    return step * std * (q_gradient / (np.abs(q_gradient).mean() + 1e-12)).clip(-3, 3)
+
+
 def policy_loss(log_probability: Tensor, weight: Tensor) -> Tensor:
     """Return the weighted negative log-likelihood of the logged actions."""
     return -(weight * log_probability).mean()

@@ -40,14 +40,15 @@ def find_delays(steps: LoggedSteps, max_lag: int, *, excluded: Collection[int] =
     if not lags:
         return Delays({}, max_lag)
     usable = np.flatnonzero(steps.history >= max_lag)
-    count = min(len(usable), int(np.clip(_MAX_VALUES // (2 * len(lags)), _MIN_ROWS, _MAX_ROWS)))
+    count = min(len(usable), int(np.clip(_MAX_VALUES // (3 * len(lags)), _MIN_ROWS, _MAX_ROWS)))
     usable = usable[np.arange(count) * len(usable) // count]
     data = steps.transitions(steps=usable)
 
     linear, owners = encode([schema.inputs[index] for index, _ in lags], steps.read(lags, usable))
     linear, varies = standardize(linear), [not schema.inputs[lags[owner][0]].num_classes for owner in owners]
-    # The absolute value catches an effect that is the same on both sides of the mean.
-    features, owners = np.hstack((linear, np.abs(linear[:, varies]))), np.append(owners, owners[varies])
+    # Beside a straight line, an effect may be the same on both sides of the mean, or may saturate.
+    features = np.hstack((linear, np.abs(linear[:, varies]), np.tanh(2 * linear[:, varies])))
+    owners = np.concatenate((owners, owners[varies], owners[varies]))
     regression = Regression(schema.inputs, data.inputs)
     candidates = regression.residuals(features)
     is_informative = candidates.var(0) > 1e-8
