@@ -81,7 +81,9 @@ class ImplicitQLearning:
         action = self._one_hot(batch.action)
         q = self.target_critics.infer_all(batch.obs, action).min(1)
         weight = advantage_weights(q - self.policy.value(batch.obs), settings.beta, settings.max_weight)
-        policy_result = cloning.step(batch._replace(action=self._improved(batch)), weight, q, settings.expectile, report=report)
+        policy_result = cloning.step(
+            batch._replace(action=self._improved(batch)), weight, q, settings.expectile, report=report
+        )
         critic_result = self._critic_minimizer.step(
             batch.obs,
             cloning.td_target(batch),

@@ -33,7 +33,10 @@ class IQLSettings(OfflineSettings):
         description="Inverse temperature of the weights, per std of the advantages.",
     )
     q_gradient_step: Float = Field(
-        default=0.5, ge=0, le=10, description="How far the critics move a continuous action, in stds of the logged ones."
+        default=0.5,
+        ge=0,
+        le=10,
+        description="How far the critics move a continuous action, in stds of the logged ones.",
     )
     max_weight: Float = Field(
         default=100.0, ge=1, le=1e6, description="The largest weight of a logged action."

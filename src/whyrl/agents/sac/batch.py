@@ -43,7 +43,16 @@ class CriticsAt:
             return torch.cat(self._critics.forward(self._obs, action, training=False), 1)
 
     def with_backward(self, action: np.ndarray) -> tuple[np.ndarray, Backward]:
-        """Return the values [batch, critics] and their backward pass, through the compiled kernels."""
+        """Return the values [batch, critics] and their backward pass, through the compiled kernels if possible."""
+        if not self._critics.is_compiled:
+            inputs = self._critics.tensor(action).requires_grad_()
+            q = self(inputs)
+            return (
+                q.detach().cpu().numpy(),
+                lambda gradient: (
+                    torch.autograd.grad(q, inputs, self._critics.tensor(gradient))[0].cpu().numpy()
+                ),
+            )
         compiled = self._critics.compiled_pass(self._obs, action)
 
         def backward(gradient: np.ndarray) -> np.ndarray:

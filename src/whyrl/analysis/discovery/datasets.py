@@ -30,6 +30,7 @@ class Dataset(NamedTuple):
     # The rest is for a log.
     has_next: np.ndarray | None = None  # [rows] bool: false where the next state is only a prediction
     unidentified: tuple[int, ...] = ()  # the inputs whose effects the data cannot show
+    seldom_changed: tuple[int, ...] = ()  # inputs whose edges may be present, but cannot be absent
     summary: Sequence[str] = ()  # lines on how the log was understood
     cautions: Sequence[str] = ()
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from whyrl.analysis.discovery.datasets import Dataset, make_eval_setup
 from whyrl.analysis.discovery.settings import DiscoverySettings
 from whyrl.catalog.variables import factorise
@@ -15,6 +17,8 @@ from whyrl.causal.transitions import MAX_VARIABLES
 from whyrl.core.errors import InputError, notice
 from whyrl.data.logs.log import Log, read_log
 from whyrl.viz.formatting import format_count, join_words
+
+_MIN_CHANGES = 20
 
 
 def read_dataset(data: object, env: object, settings: DiscoverySettings, *, allow_import: bool) -> Dataset:
@@ -66,6 +70,12 @@ def read_dataset(data: object, env: object, settings: DiscoverySettings, *, allo
         cautions.append(
             f"The log has too few long segments to show a delay of more than {format_count(max_lag, 'row')}."
         )
+    seldom = _seldom_changed(steps, lags)
+    if rare := [name for index, name in enumerate(steps.schema.input_names) if index in seldom]:
+        cautions.append(
+            f"With fewer than {_MIN_CHANGES} changes of {join_words(rare)}, the log cannot show that an effect is "
+            "absent. Those edges are undecided."
+        )
     summary = [*log.describe(), f"delays: searched up to {format_count(max_lag, 'row')}"]
     if len(steps.rows) == MAX_STEPS < (settings.steps or steps.num_usable):
         summary.append(f"An even sample of {MAX_STEPS:,} steps is used.")
@@ -75,9 +85,17 @@ def read_dataset(data: object, env: object, settings: DiscoverySettings, *, allo
         steps.transitions(lags),
         has_next=steps.has_next[steps.steps_with(lags)],
         unidentified=tuple(shares),
+        seldom_changed=seldom,
         summary=summary,
         cautions=cautions,
     )
+
+
+def _seldom_changed(steps: LoggedSteps, lags: Sequence[Lag]) -> tuple[int, ...]:
+    """Return the indices of the inputs that do change, but only a few times, as in a step test."""
+    sources = [*range(len(steps.schema.inputs)), *(index for index, _ in lags)]
+    changes = [np.count_nonzero(np.diff(steps.input_column(index)[steps.rows])) for index in sources]
+    return tuple(index for index, count in enumerate(changes) if 0 < count < _MIN_CHANGES)
 
 
 def _without_twins(

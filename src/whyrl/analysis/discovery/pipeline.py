@@ -154,7 +154,10 @@ def _find_edges(
     data = data._replace(inputs=np.where(is_unidentified, data.inputs[0], data.inputs))
     if dataset.has_next is None:
         return discoverer.discover(data, rng)
-    return discoverer.discover_in_log(data, dataset.has_next[: len(data.block)], rng)
+    evidence = discoverer.discover_in_log(data, dataset.has_next[: len(data.block)], rng)
+    return discoverer.without_absent(
+        evidence, np.isin(np.arange(data.inputs.shape[1]), dataset.seldom_changed)
+    )
 
 
 def _run_stages(dataset: Dataset, settings: DiscoverySettings, display: ProgressDisplay) -> _Findings:

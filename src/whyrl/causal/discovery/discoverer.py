@@ -79,6 +79,12 @@ class Discoverer:
             *(np.where(is_state[:, None], *pair) for pair in zip(of_state, of_outcomes, strict=True))
         )
 
+    def without_absent(self, evidence: EdgeEvidence, inputs: np.ndarray) -> EdgeEvidence:
+        """Return the evidence with the absent edges of the masked `inputs` undecided, unless the user rules."""
+        if not self._settings.discovers:
+            return evidence
+        return self._apply_constraints(evidence.with_verdict(inputs & ~evidence.present, None))
+
     def _apply_constraints(self, evidence: EdgeEvidence) -> EdgeEvidence:
         return evidence.with_verdict(self._forced, True).with_verdict(self._forbidden, False)
 

@@ -45,7 +45,9 @@ class LogDynamics:
         """Note the range of the logged steps, their residuals, and how much the members disagree on them."""
         outputs = data.outputs[:, : self.bounds.shape[1]]
         self.bounds[:] = outputs.min(0), outputs.max(0)
-        self.is_hard_bound[:] = (outputs == self.bounds[:, None]).sum(1) >= max(3, _HARD_BOUND_SHARE * len(outputs))
+        self.is_hard_bound[:] = (outputs == self.bounds[:, None]).sum(1) >= max(
+            3, _HARD_BOUND_SHARE * len(outputs)
+        )
         sample = data.select(self.model.loss_mask(data.outputs)[:, 0]).subsample(_CALIBRATION_ROWS)
         prediction = self.model.predict(sample.inputs)
         residuals = (sample.outputs - prediction.mean.mean(0)) / np.maximum(prediction.std.mean(0), 1e-300)
@@ -78,9 +80,13 @@ class LogDynamics:
         # What no action can move, such as a set-point, stays within its range as it did in the log.
         may_leave = (self._is_moved_by_action() & ~self._is_discrete)[: num_states + 1] & ~self.is_hard_bound
         below, above = _MARGIN * (high - low) * may_leave
-        values = np.column_stack((outputs[:, :num_states], own.mean[0, :, num_states])).clip(low - below, high + above)
+        values = np.column_stack((outputs[:, :num_states], own.mean[0, :, num_states])).clip(
+            low - below, high + above
+        )
         # Members that extrapolate along one straight line agree, so leaving the range counts too.
-        beyond = (np.maximum(low - values, values - high) / np.maximum(_MARGIN * (high - low), 1e-300))[:, :num_states]
+        beyond = (np.maximum(low - values, values - high) / np.maximum(_MARGIN * (high - low), 1e-300))[
+            :, :num_states
+        ]
         uncertainty = (self._disagreement(prediction) / self.typical_disagreement).mean(1) / self.familiar
         uncertainty = np.maximum(uncertainty, np.where(beyond > 0, 1 + 4 * beyond, 0).max(1))
         terminated = outputs[:, num_states + 1 :].any(1)

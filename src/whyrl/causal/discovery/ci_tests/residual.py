@@ -86,7 +86,10 @@ def residual_test(
     outputs = np.flatnonzero(dropped.any(1))
     if len(outputs):
         gain = fits.held_out_gain(outputs, present | dropped, present) - misfit[outputs]
-        restored[outputs] = dropped[outputs] & (gain[:, None] > evidence.strength[outputs] / 2)
+        # The gain is that of all the dropped edges together, so the strongest use it up first.
+        claimed = (evidence.strength * dropped)[outputs]
+        with_stronger = (claimed[:, None] * (claimed[:, None] >= claimed[..., None])).sum(2)
+        restored[outputs] = dropped[outputs] & (gain[:, None] > with_stronger / 2)
     revised = EdgeEvidence(strength, stability, present, evidence.possible | present)
     unchanged = restored | ~is_noisy
     return EdgeEvidence(*(np.where(unchanged, old, new) for old, new in zip(evidence, revised, strict=True)))
