@@ -34,12 +34,12 @@ class OfflineLearner:
     Attributes:
         agent_class: Builds the learner from `(settings, trajectories, steps)`, where `steps` are those that
             it may learn from. It is named as "module:name".
-        defaults_for: Returns the default settings, given the number of those steps.
+        defaults_for: Returns the default settings, given the learner's spaces and the number of those steps.
         improves: It tries to do better than the log, so it needs a reward and the effects of the actions.
     """
 
     agent_class: str
-    defaults_for: Callable[[int], dict[str, Any]]
+    defaults_for: Callable[[Spaces, int], dict[str, Any]]
     improves: bool = True
 
 

@@ -118,7 +118,7 @@ def defaults_for(env_spaces: Spaces) -> dict[str, Any]:
     }
 
 
-def offline_defaults(num_steps: int) -> dict[str, Any]:
+def offline_defaults(env_spaces: Spaces, num_steps: int) -> dict[str, Any]:
     """Return the default settings for a log with so many steps to learn from."""
     return {
         "steps": 3000,

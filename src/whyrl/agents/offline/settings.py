@@ -1,5 +1,6 @@
 """The settings of behaviour cloning and of implicit Q-learning."""
 
+from functools import partial
 from typing import Any, Literal
 
 from pydantic import Field
@@ -7,9 +8,11 @@ from pydantic import Field
 from whyrl.agents.algorithm import Algorithm, OfflineLearner
 from whyrl.config.offline_settings import OfflineSettings
 from whyrl.config.types import Float
+from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.task import TaskKind
 
 _POLICY = "whyrl.agents.ppo.policy:PPOPolicy"  # so that PPO can go on training it in a simulator
+_TYPICAL_STEPS = 30_000  # for the defaults that `whyrl list` shows
 _SINGLE_AGENT = frozenset({TaskKind.SINGLE_AGENT})
 
 
@@ -27,13 +30,13 @@ class IQLSettings(OfflineSettings):
         default=0.7, ge=0.5, lt=1, description="The expectile of the Q-values that the value function learns."
     )
     beta: Float = Field(
-        default=2.0,
+        default=1.0,
         ge=0,
         le=100,
         description="Inverse temperature of the weights, per std of the advantages.",
     )
     q_gradient_step: Float = Field(
-        default=0.5,
+        default=0.75,
         ge=0,
         le=10,
         description="How far the critics move a continuous action, in stds of the logged ones.",
@@ -44,27 +47,32 @@ class IQLSettings(OfflineSettings):
     tau: Float = Field(default=0.02, gt=0, le=1, description="Polyak rate of the target critics.")
 
 
-def bc_defaults(num_steps: int) -> dict[str, Any]:
+def bc_defaults(env_spaces: Spaces, num_steps: int) -> dict[str, Any]:
     """Return the default settings for a log with so many steps to learn from."""
     return {
         "steps": 50 * round(min(max(num_steps / 5, 1000), 20_000) / 50),
         "rollout_steps": 50,
-        "hidden": [128, 128],
+        "hidden": [64, 64] if num_steps < 50_000 else [128, 128],
         "activation": "relu",
         "max_grad_norm": 10.0,
         "learning_rate": [[0, 1e-3], ["100%", 2e-5]],
     }
 
 
-def iql_defaults(num_steps: int) -> dict[str, Any]:
+def iql_defaults(env_spaces: Spaces, num_steps: int) -> dict[str, Any]:
     """Return the default settings for a log with so many steps to learn from."""
-    return bc_defaults(num_steps) | {"steps": 50 * round(min(max(num_steps / 2, 4000), 100_000) / 50)}
+    steps = 50 * round(min(max(num_steps / 2, 4000), 100_000) / 50)
+    # Continuous actions are moved by the gradient too, and both in full would overshoot.
+    return bc_defaults(env_spaces, num_steps) | {
+        "steps": steps,
+        "beta": 1.0 if env_spaces.actions.num_continuous else 3.0,
+    }
 
 
 BC = Algorithm(
     "Behaviour cloning: copy the actions of a log",
     BCSettings,
-    lambda _: bc_defaults(100_000),
+    partial(bc_defaults, num_steps=_TYPICAL_STEPS),
     None,
     _POLICY,
     tasks=_SINGLE_AGENT,
@@ -73,7 +81,7 @@ BC = Algorithm(
 IQL = Algorithm(
     "Implicit Q-learning: improve on a log, using only its actions",
     IQLSettings,
-    lambda _: iql_defaults(200_000),
+    partial(iql_defaults, num_steps=_TYPICAL_STEPS),
     None,
     _POLICY,
     tasks=_SINGLE_AGENT,

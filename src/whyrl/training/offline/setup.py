@@ -131,7 +131,7 @@ def resolve_offline_setup(
             )
     trajectories = log.problem.trajectories()
     steps = np.flatnonzero(log.is_training[trajectories.rows] & trajectories.is_whole)
-    defaults = algorithm.offline.defaults_for(len(steps)) | {
+    defaults = algorithm.offline.defaults_for(trajectories.history.spaces, len(steps)) | {
         "num_envs": 1,
         "threads": 1,
         "precision": "float32",
