@@ -29,8 +29,9 @@ ROOT = Path(__file__).parent.parent
 SAMPLES = Path(__file__).parent / "sample_envs.py"
 WHYRL = [sys.executable, "-m", "whyrl"]
 
+ONLINE = [name for name, algorithm in ALGORITHMS.items() if algorithm.agent_class]
 # SAC takes only continuous actions, so tests/agents/test_sac.py has its own versions of the shared tests.
-FOR_DISCRETE = [name for name, algorithm in ALGORITHMS.items() if not algorithm.needs_continuous_action]
+FOR_DISCRETE = [name for name in ONLINE if not ALGORITHMS[name].needs_continuous_action]
 WITHOUT_RULES = [name for name in FOR_DISCRETE if not ALGORITHMS[name].needs_rules]
 
 needs_typed_discrete = pytest.mark.skipif(

@@ -38,7 +38,7 @@ SHORTER = {
 def short_work(monkeypatch):
     """Make every kind of learning brief. Later examples need a good CartPole agent, which PPO soon finds."""
     poll, on_rollout_end = TrainingLoop._poll, TrainingLoop._on_rollout_end
-    apply_user_settings, fit = run_setup._apply_user_settings, WorldModelTrainer.fit
+    apply_user_settings, fit = run_setup.apply_user_settings, WorldModelTrainer.fit
 
     def then_stop(method):
         def wrapped(loop):
@@ -58,7 +58,7 @@ def short_work(monkeypatch):
 
     monkeypatch.setattr(TrainingLoop, "_poll", then_stop(poll))
     monkeypatch.setattr(TrainingLoop, "_on_rollout_end", then_stop(on_rollout_end))
-    monkeypatch.setattr(run_setup, "_apply_user_settings", with_quick_evaluation)
+    monkeypatch.setattr(run_setup, "apply_user_settings", with_quick_evaluation)
     monkeypatch.setattr(Discoverer, "discover", lambda self, data, rng: self.prior_evidence())
     monkeypatch.setattr(
         WorldModelTrainer, "fit", lambda self, data, rng, **_: fit(self, data, rng, updates=2)

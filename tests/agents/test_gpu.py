@@ -4,16 +4,15 @@ import probes
 import pytest
 import sample_envs
 import torch
-from helpers import train_tiny
+from helpers import ONLINE, train_tiny
 from test_probe_ladder import train_on_probe
 
 import whyrl
-from whyrl.catalog.algorithms import ALGORITHMS
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", ONLINE)
 def test_it_learns_on_the_gpu_and_plays_on_the_cpu(algorithm):
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()

@@ -4,7 +4,7 @@ from functools import partial
 
 import probes
 import pytest
-from helpers import FOR_DISCRETE, WITHOUT_RULES
+from helpers import FOR_DISCRETE, ONLINE, WITHOUT_RULES
 from probes import GAMMA, LADDER, at
 
 import whyrl
@@ -88,7 +88,7 @@ def assert_values(agent, values, tolerance=0.05, mask=None):
 OTHER_RUNGS = [rung for rung in LADDER if rung.env is not probes.ForbiddenPrize]
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", ONLINE)
 @pytest.mark.parametrize("rung", OTHER_RUNGS, ids=lambda rung: rung.env.__name__)
 def test_each_algorithm_solves_each_probe(algorithm, rung):
     if "frame_stack" in rung.settings and ALGORITHMS[algorithm].needs_rules:
@@ -117,7 +117,7 @@ def test_each_algorithm_respects_the_action_mask_in_acting_and_in_its_targets(al
         assert_values(agent, rung.values, rung.tolerance, rung.mask)
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", ONLINE)
 def test_the_time_limit_probe_fails_without_bootstrapping(algorithm):
     _, agent = train_on_probe(algorithm, probes.TimeLimit, env_args={"pretend_it_ends": True})
 

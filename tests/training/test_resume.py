@@ -11,6 +11,7 @@ import pytest
 import sample_envs
 from helpers import (
     FOR_DISCRETE,
+    ONLINE,
     SAMPLES,
     assert_same_state,
     background,
@@ -26,7 +27,6 @@ from helpers import (
 )
 
 import whyrl
-from whyrl.catalog.algorithms import ALGORITHMS
 from whyrl.runs.tensor_files import read_arrays, read_header
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="signals and resource limits")
@@ -57,17 +57,17 @@ def test_10k_steps_equal_5k_and_5k_more_in_a_new_process():
         # Its preset is shorter than these runs, so a schedule would follow their lengths.
         "causal-ppo": quick_model | {"rediscover_growth": 12, "learning_rate": 1e-3},
     }
-    for algorithm in ALGORITHMS:
+    for algorithm in ONLINE:
         settings = {"eval_episodes": 2, "final_episodes": 1, "eval_every": 10**6} | quick.get(algorithm, {})
         for out, steps in ((f"straight/{algorithm}", 10_000), (algorithm, 5_000)):
             env = "CartPole-v1" if algorithm in FOR_DISCRETE else "Pendulum-v1"
             whyrl.train(algorithm, env, steps=steps, out=out, settings=settings, progress=False)
 
-    result = run_python(RESUME_EACH, *ALGORITHMS)
+    result = run_python(RESUME_EACH, *ONLINE)
 
     assert result.returncode == 0, result.stderr
-    differences = {algorithm: differing_state(f"straight/{algorithm}", algorithm) for algorithm in ALGORITHMS}
-    assert differences == {algorithm: [] for algorithm in ALGORITHMS}
+    differences = {algorithm: differing_state(f"straight/{algorithm}", algorithm) for algorithm in ONLINE}
+    assert differences == {algorithm: [] for algorithm in ONLINE}
 
 
 @pytest.mark.parametrize("algorithm", FOR_DISCRETE)

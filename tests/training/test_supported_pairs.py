@@ -5,10 +5,9 @@ from unittest import mock
 import numpy as np
 import pytest
 import sample_envs
-from helpers import ROOT, assert_same_state, ctrl_c_at, metrics_of, state_of, train_tiny
+from helpers import ONLINE, ROOT, assert_same_state, ctrl_c_at, metrics_of, state_of, train_tiny
 
 import whyrl
-from whyrl.catalog.algorithms import ALGORITHMS
 from whyrl.rollout.collector import Collector
 from whyrl.runs.policy_file import read_policy
 from whyrl.training.evaluator import Evaluator
@@ -57,11 +56,11 @@ def table_cells():
     """Return (algorithm, row, "exact" or "yes" or "no") for each cell of the table."""
     section = (ROOT / "docs/environments.md").read_text().split("## What trains on what")[1].split("\n## ")[0]
     head, _, *rows = (line[2:-2].split(" | ") for line in section.splitlines() if line.startswith("|"))
-    assert (head[1:], len(rows)) == (list(ALGORITHMS), len(ROWS))
+    assert (head[1:], len(rows)) == (list(ONLINE), len(ROWS))
     return [
         (algorithm, row.split(" (")[0], promise)
         for row, *promises in rows
-        for algorithm, promise in zip(ALGORITHMS, promises, strict=True)
+        for algorithm, promise in zip(ONLINE, promises, strict=True)
     ]
 
 
