@@ -6,7 +6,7 @@ import runpy
 import numpy as np
 import pandas as pd
 import pytest
-from sample_logs import DELAY, GAMMA, TANK, controller, discounted_return, tank_log, true_return
+from sample_logs import DELAY, GAMMA, TANK, Tank, controller, discounted_return, tank_log, true_return
 
 import whyrl
 from whyrl.audits.log.findings import examine
@@ -17,6 +17,7 @@ from whyrl.data.logs.holdout import blocks_of
 from whyrl.data.logs.log import read_log
 from whyrl.evaluation.offline.api import open_log_for
 from whyrl.evaluation.offline.players import make_window_player
+from whyrl.evaluation.offline.rollouts import ENSEMBLE_SIZE
 from whyrl.evaluation.offline.starts import find_starts
 from whyrl.explanations.log.explainer import LogExplainer
 
@@ -84,9 +85,15 @@ def test_a_controller_with_a_state_is_played_one_episode_at_a_time(evaluator):
     imagined = evaluator.imagine(stateful)
 
     assert stateful.has_memory
-    assert (imagined.reward @ evaluator.starts.discounts).mean() == pytest.approx(
-        true_return(Integrator()), rel=0.3
-    )
+    for level, levels in zip(
+        evaluator.first_windows(stateful)[:, 0], imagined.state[::ENSEMBLE_SIZE, :, 0], strict=True
+    ):
+        tank, real = Tank(), Integrator()
+        tank.reset(seed=0), real.reset()
+        tank.level = level
+        for _ in range(12):
+            tank.step([real({"level": tank.level})["valve"]])
+        assert levels[12] == pytest.approx(tank.level, abs=2.5)
 
 
 def test_an_estimator_that_misses_the_known_return_rules_out_a_verdict(evaluator, monkeypatch):

@@ -105,9 +105,9 @@ class ColumnPolicy:
         scores = self._policy.trace(obs._replace(vector=features), None)["scores"]
         scores, codes = self._adapter.convert_scores(scores.to(state.dtype))
         if rnn_state is None:
-            return {"scores": scores}
+            return {"scores": scores.float()}
         earlier = join([windows, codes])[:, history.shift.tolist()] - typical
-        return {"scores": scores, "next_memory": join([rnn_state[:, :1] * 0 + 1, earlier.float()])}
+        return {"scores": scores.float(), "next_memory": join([rnn_state[:, :1] * 0 + 1, earlier.float()])}
 
     def _scores(self, windows: np.ndarray) -> np.ndarray:
         return self._policy.action_scores(self.history.one_hot.encode(windows)).astype(np.float64)
