@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from gymnasium import spaces
-from plants import PLANTS, Plant, WithHistory
+from plants import PLANTS, TUNED_ON, Plant, WithHistory
 from results_file import record_each_seed
 
 import whyrl
@@ -167,8 +167,11 @@ def _judged(evaluation: dict[str, Any], value: float, logged_value: float) -> di
 
 
 if __name__ == "__main__":
-    parts = ((reference, 1), (learning, 2), (verdicts, 2))
-    record_each_seed(
-        "offline_plants",
-        {f"{part.__name__}-{name}": (partial(part, name), seeds) for part, seeds in parts for name in PLANTS},
-    )
+    tasks = {}
+    for part in (reference, learning, verdicts):
+        for name in PLANTS:
+            tasks[f"{part.__name__}-{name}"] = (
+                partial(part, name),
+                1 if part is reference or name in TUNED_ON else 2,
+            )
+    record_each_seed("offline_plants", tasks)

@@ -11,7 +11,7 @@ from whyrl.causal.logs.trajectories import even_sample
 from whyrl.core.errors import InputError
 from whyrl.core.seeding import derive_seed
 from whyrl.data.logs.holdout import blocks_of
-from whyrl.evaluation.offline.fqe import FittedQEvaluation, PolicyMoments
+from whyrl.evaluation.offline.fqe import FittedQEvaluation, PolicyActions
 from whyrl.evaluation.offline.players import WindowPlayer
 from whyrl.evaluation.offline.result import Estimator, LogEvaluation, Verdict
 from whyrl.evaluation.offline.rollouts import Imagined, ModelRollouts, margin_of
@@ -23,7 +23,7 @@ _MAX_STEPS = 50_000
 _STARTS_PER_MEMBER, _STARTS_PER_MEMBER_IN_TURN = 150, 12
 _MAX_STRAY = 0.4
 _MIN_BLOCKS = 8
-_Z = 1.7  # for a 90% interval from a few dozen blocks
+_Z = 2.0  # A 90% interval takes 1.7, but the influence function leaves out the error of the features.
 
 
 class _Fit(NamedTuple):
@@ -178,13 +178,11 @@ class OffPolicyEvaluator:
 
     @cached_property
     def _fqe(self) -> FittedQEvaluation:
-        return FittedQEvaluation(
-            self.trajectories, self.steps, self._blocks, np.random.default_rng(self._seed)
-        )
+        return FittedQEvaluation(self.trajectories, self.steps, self._blocks, self.starts)
 
     @cached_property
-    def _logged_moments(self) -> PolicyMoments:
-        """The moments of the logged policy, from the logged next actions or, where there is none, a sample."""
+    def _logged_actions(self) -> PolicyActions:
+        """The logged next actions or, where there is none, a sample of the logged policy."""
         trajectories, steps, starts = self.trajectories, self.steps, self.starts
         next_windows, following = (
             trajectories.next_windows(steps),
@@ -193,8 +191,7 @@ class OffPolicyEvaluator:
         sampled = self.model.behaviour.sample(next_windows, np.random.default_rng(self._seed))
         is_logged = trajectories.follows[following] & (following > steps)
         next_actions = np.where(is_logged[:, None], trajectories.actions(following), sampled)
-        first = trajectories.windows(starts.steps), trajectories.actions(starts.steps)
-        return self._fqe.moments(next_windows, next_actions, *first)
+        return PolicyActions(next_actions, trajectories.actions(starts.steps))
 
     def _fit_by_fqe(self, player: WindowPlayer) -> _Fit:
         trajectories, starts = self.trajectories, self.starts
@@ -205,10 +202,8 @@ class OffPolicyEvaluator:
         begins = ~trajectories.follows[self.steps] | (np.diff(self.steps, prepend=-2) > 1)
         next_actions = act_along(player, next_windows, begins)
         first_actions = act_along(player, first_windows, np.ones(len(first_windows), bool))
-        moments = self._fqe.moments(
-            next_windows, np.nan_to_num(next_actions), first_windows, np.nan_to_num(first_actions)
-        )
-        logged, own = self._fqe.compare(self._logged_moments, moments, starts)
+        actions, rng = PolicyActions(next_actions, first_actions), np.random.default_rng(self._seed)
+        logged, own = self._fqe.compare(self._logged_actions, actions, rng)
         with np.errstate(all="ignore"):
             errors = [
                 float(np.linalg.norm(each)) for each in (logged.influence, own.influence - logged.influence)
