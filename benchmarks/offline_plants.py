@@ -132,7 +132,7 @@ def verdicts(name: str, seed: int) -> dict[str, Any]:
             plant.controller, plant, steps=ROWS // 4, noise=NOISE, seed=seed, out=Path(folder, "log.csv")
         )
         # This is what `whyrl.evaluate` does, with one fit for all the players.
-        problem = read_problem(read_log(log, LogSettings()), LogSettings().lags, drops_twins=False)
+        problem = read_problem(read_log(log, LogSettings()), LogSettings().lags)
         evaluator, logged_value, players = (
             make_evaluator(problem, None, gamma=GAMMA, seed=0),
             true_value(plant.controller, plant, NOISE),

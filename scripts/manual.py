@@ -42,8 +42,8 @@ class Block:
     @property
     def file_name(self) -> str | None:
         """The name of the file that this block shows, if it shows one."""
-        match = re.match(r"# (\S+\.toml)\n", self.text)
-        return match[1] if match and self.language == "toml" else None
+        match = re.match(r"# (\S+\.(?:toml|py))\n", self.text)
+        return match[1] if match and self.language in ("toml", "python") else None
 
     @property
     def commands(self) -> list[str]:

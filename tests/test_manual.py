@@ -59,6 +59,9 @@ def short_work(monkeypatch):
     monkeypatch.setattr(TrainingLoop, "_poll", then_stop(poll))
     monkeypatch.setattr(TrainingLoop, "_on_rollout_end", then_stop(on_rollout_end))
     monkeypatch.setattr(run_setup, "apply_user_settings", with_quick_evaluation)
+    for estimator in ("rollouts", "fqe"):
+        monkeypatch.setattr(f"whyrl.evaluation.offline.{estimator}._UPDATES", (4, 4))
+    monkeypatch.setattr("whyrl.evaluation.offline.evaluator._STARTS_PER_MEMBER", 4)
     monkeypatch.setattr(Discoverer, "discover", lambda self, data, rng: self.prior_evidence())
     monkeypatch.setattr(
         WorldModelTrainer, "fit", lambda self, data, rng, **_: fit(self, data, rng, updates=2)
@@ -107,7 +110,7 @@ def anchors(page):
 
 def test_every_link_leads_to_a_file_and_a_heading():
     broken = []
-    for page in [*manual.PAGES, ROOT / "CHANGELOG.md", ROOT / "examples/tutorial/README.md"]:
+    for page in [*manual.PAGES, ROOT / "CHANGELOG.md", *ROOT.glob("examples/*tutorial/README.md")]:
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             if not target.exists() or (anchor and anchor not in anchors(target)):

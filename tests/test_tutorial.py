@@ -1,4 +1,4 @@
-"""Runs the tutorial's commands, with smaller budgets for training and for the world model."""
+"""Runs the tutorials' commands, with smaller budgets for training and for the world model."""
 
 import re
 import runpy
@@ -10,6 +10,7 @@ import pytest
 from helpers import ROOT, cli
 
 import whyrl
+from whyrl.causal.discovery.discoverer import Discoverer
 
 SHORTER = {
     "train": ["--steps=16000"],
@@ -42,3 +43,30 @@ def test_a_plant_goes_from_its_first_check_to_deployment(tmp_path, monkeypatch):
         readings, reward, *_ = plant.step(agent.act(readings, plant.unwrapped.action_masks()))
         total += reward
     assert deployed["total"] == pytest.approx(total)
+
+
+def test_a_messy_log_goes_to_an_exported_policy_that_is_better(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples/log-tutorial", tmp_path, dirs_exist_ok=True)
+    monkeypatch.syspath_prepend(tmp_path)
+    runpy.run_path("kiln.py")["write_log"](5000)
+    monkeypatch.setattr(Discoverer, "discover", lambda self, data, rng: self.prior_evidence())
+    quick = [
+        "--steps=400",
+        "--set=gamma=0.9",
+        "--set=model_updates_after_discovery=400",
+        "--set=imagined_envs=100",
+    ]
+    outputs = {}
+
+    for line in re.findall(r"^whyrl (.*)", (tmp_path / "README.md").read_text(), re.MULTILINE):
+        words = shlex.split(line)
+        result = cli(*words, *(quick if words[0] == "train" else ()))
+        assert result.exit_code == 0, result.output
+        outputs[words[0]] = result.output
+    costs = runpy.run_path("deploy.py")["costs"]
+    monkeypatch.delitem(sys.modules, "kiln")
+
+    assert "delayed: Gas[t-3]" in outputs["discover"]
+    assert "Verdict: better" in outputs["train"]
+    assert "At row 100 of kiln.csv" in outputs["explain"]
+    assert costs["policy"] < 0.6 * costs["operator"]

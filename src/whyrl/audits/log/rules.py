@@ -18,7 +18,7 @@ from whyrl.evaluation.offline.result import Verdict
 from whyrl.simulation.actions import MIN_DISTANCE
 from whyrl.simulation.logged import LogVocabulary
 
-_MAX_ENTRIES = 60
+_MAX_ENTRIES, _SAMPLE_EVERY = 60, 10
 # It follows the tree's function, which it calls with the codes of a window. Only `ascii` fills it in.
 _ROW_POLICY = '''
 
@@ -97,7 +97,10 @@ def distil_rules(
     if np.isnan(actions).any():
         return None
     state, is_test = vocabulary.values(windows), np.arange(len(windows)) % 4 == 0
-    entries = np.flatnonzero(np.ptp(state, axis=0) > 0)
+    sample, donors = windows[::_SAMPLE_EVERY], rng.permutation(windows)[::_SAMPLE_EVERY]
+    own = player.act(sample)
+    swapped = (np.where(is_swapped, donors, sample) for is_swapped in np.eye(windows.shape[1], dtype=bool))
+    entries = np.flatnonzero([not np.array_equal(player.act(each), own) for each in swapped])  # that it reads
     entries = np.sort(entries[np.argsort(history.lags[entries], kind="stable")][:_MAX_ENTRIES])
     fitter = TreeFitter(vocabulary, entries.tolist(), np.maximum(state.std(0), 1e-12), has_masks=False)
     labels = Labels(state, actions, np.zeros((len(state), 0))).select(~is_test)

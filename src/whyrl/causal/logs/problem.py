@@ -1,5 +1,6 @@
 """Reads a log as a decision problem: its columns, the history that its delays need, and its limits."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from whyrl.causal.logs.trajectories import Trajectories, all_steps, describe_col
 from whyrl.causal.logs.twins import find_twins
 from whyrl.config.log_columns import LogColumns
 from whyrl.core.errors import InputError, join_truncated
+from whyrl.data.logs.columns import key
 from whyrl.data.logs.log import Log
 from whyrl.viz.formatting import format_count
 
@@ -56,9 +58,12 @@ class LogProblem(NamedTuple):
 
 
 def read_problem(
-    log: Log, max_lag: int, *, among: np.ndarray | bool = True, drops_twins: bool = True
+    log: Log, max_lag: int, *, among: np.ndarray | bool = True, kept: Collection[str] = ()
 ) -> LogProblem:
-    """Return the problem that a log poses, or raise InputError. Its structure is found `among` some rows."""
+    """Return the problem that a log poses, or raise InputError. Its structure is found `among` some rows.
+
+    Of twin sensors, only the first is in the state, and any that are named in `kept`.
+    """
     require_actions(log)
     steps, sample = all_steps(log), LoggedSteps(log, among=among, for_model=False)
     if sample.has_next.sum() < MIN_STEPS:
@@ -68,15 +73,16 @@ def read_problem(
         raise InputError("\n  ".join([f"{reason} This is how the log was read:", *log.describe()]))
     names = sample.schema.input_names
     twins = {other: first for first, others in find_twins(sample).items() for other in others}
-    if drops_twins:
-        left_out = {names[other]: f"the twin of {names[first]}" for other, first in twins.items()}
-        log = log._replace(left_out=log.left_out | left_out)
+    dropped = [index for index in twins if key(names[index]) not in map(key, kept)]
+    log = log._replace(
+        left_out=log.left_out | {names[each]: f"the twin of {names[twins[each]]}" for each in dropped}
+    )
     loops = closed_loops(sample)
     delays, history = find_delays(sample, max_lag, excluded={*twins, *loops}), dict[str, int]()
     for (index, lag), share in delays.lags.items():
         if index >= len(sample.schema.state) or lag == 1 or share >= _MIN_SHARE_OF_READING:
             history[names[index]] = max(lag, history.get(names[index], 0))
-    columns = describe_columns(steps, left_out=twins if drops_twins else ()).with_history(history)
+    columns = describe_columns(steps, left_out=dropped).with_history(history)
     sentences = [describe_closed_loop(names[index], share) for index, share in loops.items()]
     return LogProblem(log, steps, columns, sentences, delays.max_lag)
 

@@ -82,7 +82,10 @@ def open_log_for(
         may_lack_ignored="ignore" not in settings,
     )
     evaluator = make_evaluator(
-        read_problem(log, config.lags, drops_twins=False), policy, gamma=config.gamma, seed=config.seed
+        read_problem(log, config.lags, kept=state if policy else log.roles.state),
+        policy,
+        gamma=config.gamma,
+        seed=config.seed,
     )
     sample = evaluator.trajectories.windows(evaluator.steps)
     return evaluator, make_window_player(

@@ -21,6 +21,7 @@ from whyrl.nets.layers.stacked_mlp import StackedMLP
 from whyrl.nets.optimizer import Adam
 
 _WIDTHS, _BATCH_SIZE, _LEARNING_RATE = (64, 48), 256, 5e-3
+_UPDATES = (500, 3000)  # the fewest and the most
 _MAX_TD_GAMMA, _TARGET_UPDATE_EVERY = 0.95, 25
 _RIDGES, _MIN_EFFECTIVE_STEPS = (0.001, 0.01, 0.1), 30
 _WHITENING_FLOOR, _CLIP = 0.01, 6.0
@@ -124,7 +125,7 @@ class FittedQEvaluation:
             self._reward - self._reward.mean() * self._goes_on.all()
         )  # With terminations, the level matters.
         reward = torch.from_numpy(centred / (np.sqrt(np.square(centred).mean()) or 1)).float()
-        discount, updates = gamma * torch.from_numpy(self._goes_on), int(np.clip(len(reward) // 6, 500, 3000))
+        discount, updates = gamma * torch.from_numpy(self._goes_on), int(np.clip(len(reward) // 6, *_UPDATES))
         for first in range(0, updates, _TARGET_UPDATE_EVERY):
             rows = torch.from_numpy(rng.integers(len(reward), size=(_TARGET_UPDATE_EVERY, _BATCH_SIZE)))
             with torch.no_grad():

@@ -14,6 +14,7 @@ from whyrl.evaluation.offline.ensembles import fit_dynamics
 from whyrl.evaluation.offline.players import WindowPlayer
 
 ENSEMBLE_SIZE = 5
+_UPDATES = (500, 3000)  # the fewest and the most
 _CHECK_ACTIONS_EVERY = 5  # steps
 
 
@@ -60,7 +61,7 @@ class ModelRollouts:
     def __init__(
         self, trajectories: Trajectories, steps: np.ndarray, blocks: np.ndarray, rng: np.random.Generator
     ) -> None:
-        self._history, updates = trajectories.history, int(np.clip(len(steps) // 5, 500, 3000))
+        self._history, updates = trajectories.history, int(np.clip(len(steps) // 5, *_UPDATES))
         data = trajectories.transitions(steps)
         model = fit_dynamics(trajectories.schema, data, blocks, rng, size=ENSEMBLE_SIZE, updates=updates)
         self.dynamics = LogDynamics(model, self._history)

@@ -92,7 +92,9 @@ def judge_run(run: Run, setup: OfflineSetup, display: ProgressDisplay, **entries
         policy = trained_policy(run)
         try:
             with training_threads(1):
-                whole = read_problem(problem.log, settings.lags, drops_twins=False)
+                whole = read_problem(
+                    problem.log, settings.lags, kept=[column.name for column in problem.columns.state]
+                )
                 evaluator = make_evaluator(whole, policy, gamma=settings.gamma, seed=0)
                 player = LogPolicyPlayer(policy, evaluator.trajectories.history)
                 run, remark = replace(run, estimate=evaluator.evaluate(player).to_dict()), ""
