@@ -1,4 +1,4 @@
-"""Six small plants with known dynamics, each with a delay, noise, a hidden disturbance and a mediocre controller.
+"""Six small plants, each with a delay, noise, a hidden disturbance and a mediocre controller.
 
 whyrl's defaults for logs were tuned on `TUNED_ON` alone.
 """
@@ -132,7 +132,7 @@ class Stockroom(Plant):
 
 
 class Reactor(Plant):
-    """An exothermic reaction yields more when it is hot, and spoils above 365 K. The feed's strength is hidden."""
+    """A reaction yields more when hot, and spoils above 365 K. The feed's strength is hidden."""
 
     variables = Variables(["concentration", "temperature"], action=["jacket", "feed"])
     action_space = spaces.Box(np.float32([290, 0.02]), np.float32([350, 0.2]))
@@ -160,7 +160,7 @@ class Reactor(Plant):
 
 
 class Room(Plant):
-    """A heat pump with three levels warms a room to 21 degrees, at a price that varies. Draughts are hidden."""
+    """A heat pump warms a room to 21 degrees, at a price that varies. Draughts are hidden."""
 
     variables = Variables(["inside", "outside", "price"], action={"heat": ["off", "low", "high"]})
     action_space, delay, idle = spaces.Discrete(3), 3, 1
@@ -187,7 +187,7 @@ class Room(Plant):
 
 
 class Mill(Plant):
-    """A paper machine, whose stock valve shows in the weight six steps later. A heavier sheet needs more steam."""
+    """A paper machine, whose valve shows in the weight after six steps. A heavy sheet needs more steam."""
 
     variables = Variables(["weight", "moisture", "target"], action=["valve", "steam"])
     action_space = spaces.Box(np.float32([20, 1]), np.float32([80, 5]))

@@ -68,5 +68,5 @@ def test_a_messy_log_goes_to_an_exported_policy_that_is_better(tmp_path, monkeyp
 
     assert "delayed: Gas[t-3]" in outputs["discover"]
     assert "Verdict: better" in outputs["train"]
-    assert "At row 100 of kiln.csv" in outputs["explain"]
+    assert "At row 500 of kiln.csv" in outputs["explain"]
     assert costs["policy"] < 0.6 * costs["operator"]

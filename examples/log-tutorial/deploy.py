@@ -2,14 +2,14 @@
 
 import numpy as np
 import onnxruntime
-from kiln import Kiln, operator
+from kiln import Kiln, Row, operator
 
 session = onnxruntime.InferenceSession("kiln.onnx")
 memory_width = next(port.shape[1] for port in session.get_inputs() if port.name == "memory")
 memory = np.zeros((1, memory_width), np.float32)  # Start from zeros, and again after any gap.
 
 
-def policy(row):
+def policy(row: Row) -> Row:
     """Return the gas that the exported policy sets, and keep its memory for the next row."""
     global memory
     inputs = {f"observation.{name}": np.array([value]) for name, value in row.items()}

@@ -1,4 +1,4 @@
-"""Learning from a log: what is learned, in which units, with what memory, and how it goes on in a simulator."""
+"""Learning from a log: what is learned, in which units, with what memory, and in a simulator."""
 
 import shutil
 from pathlib import Path

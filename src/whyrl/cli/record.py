@@ -47,7 +47,9 @@ def command(
     )
     ended = "No episode ended."
     if log.mean_return is not None:
-        ended = f"{format_count(log.episodes, 'episode')} ended, with a mean return of {format_return(log.mean_return)}."
+        ended = (
+            f"The mean return of {format_count(log.episodes, 'episode')} is {format_return(log.mean_return)}."
+        )
     data = {
         "log": str(log.path),
         "steps": log.steps,

@@ -13,8 +13,8 @@ from whyrl.config.train_flags import TRAIN_FLAGS, Flag, settings_from_flags
 from whyrl.core.errors import InputError
 
 _ALGORITHM_HELP = (
-    "auto (the default, which chooses one), ppo, sac, dqn, attention-dqn, causal-ppo, muzero, alphazero, bc, iql, "
-    "or your own as file.py:ALGORITHM."
+    "auto (the default, which chooses one), ppo, sac, dqn, attention-dqn, causal-ppo, muzero, "
+    "alphazero, bc, iql, or your own as file.py:ALGORITHM."
 )
 
 

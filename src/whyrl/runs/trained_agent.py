@@ -53,7 +53,10 @@ class TrainedAgent:
         self.reset()
 
     def __repr__(self) -> str:
-        return f"<{self.settings.algorithm_label} agent for {self.settings.env or 'a log'}, after {self.steps:,} steps>"
+        return (
+            f"<{self.settings.algorithm_label} agent for {self.settings.env or 'a log'}, "
+            f"after {self.steps:,} steps>"
+        )
 
     @property
     def settings(self) -> Settings:

@@ -71,6 +71,6 @@ class LogVocabulary:
         return {column.name: column.to_cells(np.array([code]))[0] for column, code in pairs}
 
     def distance(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """Return how much rows of action codes differ, from 0 to 1. A value that the log lacks counts as 1."""
+        """Return how much rows of action codes differ, from 0 to 1. A value the log lacks gives 1."""
         scale = [1.0 if each.values else (each.high - each.low) / 2 for each in self._history.columns.action]
         return np.nan_to_num(np.abs(first - second) / scale, nan=1.0).clip(max=1).max(-1)

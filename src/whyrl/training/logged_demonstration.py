@@ -20,7 +20,7 @@ from whyrl.envs.inspection.probe import probe_env
 def read_demonstration(
     data: object, env_factory: EnvFactory, env_spaces: Spaces, settings: DemonstrationSettings, max_steps: int
 ) -> tuple[Demonstration, list[float]]:
-    """Return the last `max_steps` steps of a log of this environment, and the returns of its whole episodes."""
+    """Return the last `max_steps` steps of this environment's log, and the returns of its whole episodes."""
     if env_spaces.outcomes:
         raise InputError(
             f"A log cannot be the demonstration here, since learning needs info[{env_spaces.outcomes[0]!r}]."

@@ -1,8 +1,8 @@
 """Implicit Q-learning (Kostrikov, Nair and Levine 2022), for any actions.
 
 Two critics learn the value of the logged actions, and a value function learns an upper expectile of them. So
-no action outside the log enters a target. The actor copies the logged actions, weighted by their advantage and
-moved a little up the critics' gradient. docs/offline.md lists the differences from the paper.
+no action outside the log enters a target. The actor copies the logged actions, weighted by their advantage
+and moved a little up the critics' gradient. docs/offline.md lists the differences from the paper.
 """
 
 import numpy as np
@@ -117,7 +117,7 @@ class ImplicitQLearning:
         return np.hstack((batch.action[:, :-size], (batch.action[:, -size:] + shift).clip(-_LIMIT, _LIMIT)))
 
     def _one_hot(self, action: np.ndarray) -> np.ndarray:
-        """Return the critics' input: each discrete entry of the actions one-hot, and then the continuous ones."""
+        """Return the critics' input: the discrete entries one-hot, and then the continuous ones."""
         sizes = self._actions.discrete_sizes
         parts = [action[:, [index]] == np.arange(size) for index, size in enumerate(sizes)]
         return np.concatenate((*parts, action[:, len(sizes) :]), 1, dtype=np.float32)

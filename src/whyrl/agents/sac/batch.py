@@ -43,7 +43,7 @@ class CriticsAt:
             return torch.cat(self._critics.forward(self._obs, action, training=False), 1)
 
     def with_backward(self, action: np.ndarray) -> tuple[np.ndarray, Backward]:
-        """Return the values [batch, critics] and their backward pass, through the compiled kernels if possible."""
+        """Return the values [batch, critics] and their backward pass, compiled if possible."""
         if not self._critics.is_compiled:
             inputs = self._critics.tensor(action).requires_grad_()
             q = self(inputs)

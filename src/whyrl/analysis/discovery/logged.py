@@ -73,8 +73,8 @@ def read_dataset(data: object, env: object, settings: DiscoverySettings, *, allo
     seldom = _seldom_changed(steps, lags)
     if rare := [name for index, name in enumerate(steps.schema.input_names) if index in seldom]:
         cautions.append(
-            f"With fewer than {_MIN_CHANGES} changes of {join_words(rare)}, the log cannot show that an effect is "
-            "absent. Those edges are undecided."
+            f"With fewer than {_MIN_CHANGES} changes of {join_words(rare)}, "
+            "the log cannot show that an effect is absent. Those edges are undecided."
         )
     summary = [*log.describe(), f"delays: searched up to {format_count(max_lag, 'row')}"]
     if len(steps.rows) == MAX_STEPS < (settings.steps or steps.num_usable):

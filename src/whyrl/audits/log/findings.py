@@ -85,7 +85,8 @@ def _column_index(evaluator: OffPolicyEvaluator, condition: Condition) -> int:
     names = [*(column.name for column in columns), "reward"]
     if key(name) not in map(key, names):
         raise InputError(
-            f"A limit names {short_repr(name)}, which is no column.{did_you_mean(name, names)} They are {join_truncated(names)}."
+            f"A limit names {short_repr(name)}, which is no column.{did_you_mean(name, names)} They are "
+            f"{join_truncated(names)}."
         )
     index = list(map(key, names)).index(key(name))
     if index < len(columns) and columns[index].labels:

@@ -11,7 +11,7 @@ from whyrl.viz.page import render
 
 _TONES = {"better": "good", "worse": "bad", "cannot tell": "mixed"}
 _NOT_ASKED = "The player keeps a state of its own, or takes values that the log lacks, so it has no rules."
-_CAUTION = "All this comes from a model of the log. Only a simulator allows a search for failures and a test of robustness."
+_CAUTION = "All this comes from a model of the log. A search for failures takes a simulator."
 
 
 def sections_of(findings: LogFindings) -> dict[str, list[str]]:
@@ -23,8 +23,10 @@ def sections_of(findings: LogFindings) -> dict[str, list[str]]:
     if rules:
         likeness = "" if rules.is_faithful else ", so they are only a sketch of it"
         sections["Rules"] = [
-            f"{format_count(rules.leaves, 'rule')} take its action in {format_percent(rules.agreement)} of states{likeness}.",
-            f'Judged as a policy of their own, their verdict is "{rules.verdict}", with an estimated return of {format_number(rules.mean_return)}.',
+            f"{format_count(rules.leaves, 'rule')} take its action in {format_percent(rules.agreement)} of "
+            f"states{likeness}.",
+            f'Judged as a policy of their own, their verdict is "{rules.verdict}", '
+            f"with an estimated return of {format_number(rules.mean_return)}.",
         ]
     if findings.inputs is not None:
         used = [each.variable for each in findings.inputs if each.use == USED]
@@ -85,5 +87,11 @@ def _describe_limit(limit: LogLimit) -> str:
             f"{limit.limit}: whyrl cannot tell, since the model cannot be trusted for this player. {logged}"
         )
     if not limit.rate:
-        return f"{limit.limit}: kept in all {limit.episodes} imagined episodes, so the model's rate is at most {format_percent(limit.upper_bound)}. {logged}"
-    return f"{limit.limit}: broken in {format_percent(limit.rate)} of the imagined episodes, and {format_percent(limit.share_of_steps)} of their steps. {logged}"
+        return (
+            f"{limit.limit}: kept in all {limit.episodes} imagined episodes, "
+            f"so the model's rate is at most {format_percent(limit.upper_bound)}. {logged}"
+        )
+    return (
+        f"{limit.limit}: broken in {format_percent(limit.rate)} of the imagined episodes, "
+        f"and {format_percent(limit.share_of_steps)} of their steps. {logged}"
+    )

@@ -91,7 +91,7 @@ class _TreePlayer:
 def distil_rules(
     evaluator: OffPolicyEvaluator, player: WindowPlayer, windows: np.ndarray, max_leaves: int, file: str
 ) -> LogRules | None:
-    """Return the smallest tree that acts like the player in some windows, or None if its actions are unknown."""
+    """Return the smallest tree that acts like the player, or None if the log lacks its actions."""
     history, rng = evaluator.trajectories.history, np.random.default_rng(0)
     vocabulary, actions = LogVocabulary(history), player.act(windows)
     if np.isnan(actions).any():

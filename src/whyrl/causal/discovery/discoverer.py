@@ -80,7 +80,7 @@ class Discoverer:
         )
 
     def without_absent(self, evidence: EdgeEvidence, inputs: np.ndarray) -> EdgeEvidence:
-        """Return the evidence with the absent edges of the masked `inputs` undecided, unless the user rules."""
+        """Return the evidence with the absent edges of the masked `inputs` undecided, unless forbidden."""
         if not self._settings.discovers:
             return evidence
         return self._apply_constraints(evidence.with_verdict(inputs & ~evidence.present, None))

@@ -63,7 +63,7 @@ class LogDynamics:
     def sample_noise(self, rng: np.random.Generator, *shape: int) -> np.ndarray:
         """Return noise [*shape, outputs] for `step`.
 
-        That of real outputs is a logged step's, since a set-point that jumps now and then is far from Gaussian.
+        That of real outputs is a logged step's, since a set-point that jumps is far from Gaussian.
         """
         residuals = self.residuals[rng.integers(len(self.residuals), size=shape)]
         return np.where(self._is_real, residuals, rng.standard_normal(residuals.shape))
@@ -109,7 +109,7 @@ class LogDynamics:
         return self._moved[1]
 
     def _disagreement(self, prediction: Prediction) -> np.ndarray:
-        """Return [rows, outputs]: the std across members of a mean, or of the probabilities of the classes."""
+        """Return [rows, outputs]: the std across members of a mean, or of class probabilities."""
         disagreement = prediction.mean.std(0)
         disagreement[:, self._is_discrete] = prediction.probabilities.std(0).sum(-1)
         return disagreement

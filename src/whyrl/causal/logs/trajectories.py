@@ -125,7 +125,7 @@ class Trajectories:
         return Schema(tuple(state), action, tuple(outcomes), for_model=False, lagged=tuple(lagged))
 
     def windows(self, steps: np.ndarray) -> np.ndarray:
-        """Return [steps, entries]. Where one reaches before its segment, it is filled as an episode's first."""
+        """Return [steps, entries]. One that reaches before its segment is filled as an episode's first."""
         history, depth = self.history, self._depth[steps, None]
         windows = self._codes[self.rows[steps, None] - np.minimum(history.lags, depth), history.sources]
         return np.where(

@@ -30,7 +30,7 @@ def own_spaces(columns: LogColumns) -> tuple[spaces.Dict, spaces.Dict]:
 def variables_of(
     env_spaces: Spaces, declared: Variables | None
 ) -> tuple[Sequence[Variable], Sequence[Variable]]:
-    """Return the state and action variables of an environment, or raise InputError if a log cannot hold it."""
+    """Return an environment's state and action variables, or raise InputError if a log cannot hold it."""
     state = StateVariables(env_spaces.observations)
     if env_spaces.num_players > 1 or not state.are_whole_observation:
         raise InputError("A log holds the steps of one agent that observes numbers, and no image or text.")
@@ -106,8 +106,8 @@ def _bind_column(column: Column, variable: Variable, env: str) -> Column:
             column.is_integer and variable.first_index <= column.low <= column.high <= last
         ):
             raise InputError(
-                f"In the log, {column.name} runs from {column.low:g} to {column.high:g}, but in {env} it is a "
-                f"whole number from {variable.first_index} to {last}."
+                f"In the log, {column.name} runs from {column.low:g} to {column.high:g}, "
+                f"but in {env} it is a whole number from {variable.first_index} to {last}."
             )
         return column
     indices = _label_indices(column, variable.categories, env)

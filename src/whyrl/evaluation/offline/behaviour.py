@@ -1,4 +1,4 @@
-"""A model of the logged policy: it acts like that policy, and says which actions that one hardly ever took."""
+"""A model of the logged policy: it acts like it, and says which actions it hardly ever took."""
 
 import numpy as np
 
@@ -35,7 +35,7 @@ class BehaviourModel:
         self._model = fit_classifier(schema, data, rng, updates=updates)
 
     def sample(self, windows: np.ndarray, rng: np.random.Generator, *, repeats: int = 1) -> np.ndarray:
-        """Return an action for each window: a logged value from a sampled bin. Runs of `repeats` share their noise."""
+        """Return logged values from a sampled bin for each window. Runs of `repeats` share their noise."""
         prediction = self._model.predict(windows)
         bins = self._model.sample(
             prediction,
@@ -51,7 +51,7 @@ class BehaviourModel:
         return actions
 
     def is_unseen(self, windows: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        """Return [rows] bool: where a part of the action is outside the log's range, or rare in that state."""
+        """Return [rows] bool: where the action is outside the log's range, or rare in that state."""
         probabilities = self._model.predict(windows).probabilities[0]
         probability = np.take_along_axis(probabilities, self._bins(actions)[..., None], 2)[..., 0]
         is_rare = probability * [len(edges) + 1 for edges in self._edges] < _RARE

@@ -53,8 +53,8 @@ class OffPolicyEvaluator:
         )
         if len(self.steps) < MIN_STEPS:
             raise TooFewRowsError(
-                f"Only {len(self.steps):,} steps of {problem.log.source} are new to this player, and judging it takes "
-                f"{MIN_STEPS}. Give a later or a longer log."
+                f"Only {len(self.steps):,} steps of {problem.log.source} are new to this player, "
+                f"and judging it takes {MIN_STEPS}. Give a later or a longer log."
             )
         blocks = blocks_of(problem.log)
         self._blocks = np.unique(blocks[trajectories.rows[self.steps]], return_inverse=True)[1]
@@ -94,8 +94,9 @@ class OffPolicyEvaluator:
             doubts.append("The rows that the player has not seen come from too few stretches of time.")
         if stray > _MAX_STRAY:
             doubts.append(
-                f"The log says too little about what this player does: {format_percent(stray)} of its steps are "
-                "unlike those in it. A log with more varied actions, or a short trial, would settle it."
+                "The log says too little about what this player does: "
+                f"{format_percent(stray)} of its steps are unlike those in it. "
+                "A log with more varied actions, or a short trial, would settle it."
             )
         return doubts
 
@@ -216,7 +217,7 @@ class TooFewRowsError(InputError):
 
 
 def act_along(player: WindowPlayer, windows: np.ndarray, begins: np.ndarray) -> np.ndarray:
-    """Return a player's actions in consecutive windows. One with a memory is reset wherever a run `begins`."""
+    """Return a player's actions in consecutive windows. Any memory is reset where a run `begins`."""
     if not player.has_memory:
         return player.act(windows)
     actions = []

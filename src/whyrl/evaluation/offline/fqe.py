@@ -2,8 +2,8 @@
 
 A small network learns the policy's Q-values by TD, over a short horizon. Its last layer is then refitted by
 least squares, iteration by iteration, which gives the values of the whole horizon with no learning rate. The
-standard error comes from that fit's influence function, as in Duan and Wang (2020): the estimate is a weighted
-sum of TD errors, whose weights estimate the density ratio.
+standard error comes from that fit's influence function, as in Duan and Wang (2020): the estimate is a
+weighted sum of TD errors, whose weights estimate the density ratio.
 """
 
 from itertools import pairwise
@@ -70,7 +70,7 @@ class FittedQEvaluation:
             trajectories.next_windows(steps),
             trajectories.windows(starts.steps),
         )
-        # Earlier whole numbers add up, as orders on their way do. One-hot, few of their combinations are logged.
+        # Earlier whole numbers add up, as orders on their way do. Few of their combinations are logged.
         columns, lags = list(self._history.entry_columns), self._history.lags
         self._amounts = [
             entry for entry, each in enumerate(columns) if lags[entry] and each.values and not each.labels

@@ -127,7 +127,7 @@ class _Baseline:
 
 
 class _OnDicts:
-    """The user's function from a dict of the state columns to a dict of the action columns, or their values."""
+    """The user's function from a dict of state columns to one of action columns, or their values."""
 
     def __init__(self, function: Any, history: History, sample: np.ndarray) -> None:
         self._function, self._columns = UserFunction(function, None), history.columns

@@ -92,11 +92,14 @@ class LogEvaluation:
         lines = [
             f"Verdict: {_HEADLINES[self.verdict]}.",
             *self.reasons,
-            f"Estimated return: {format_return(self.estimate)} (between {low} and {high}), where the log earned {format_return(self.logged_return)}.",
+            f"Estimated return: {format_return(self.estimate)} (between {low} and {high}), "
+            f"where the log earned {format_return(self.logged_return)}.",
             f"  These are discounted by {self.gamma:g} over {format_steps(self.horizon)}, from {origin}.",
             *(f"  {_describe(estimator)}" for estimator in self.estimators),
-            f"  Both were fitted to {format_steps(self.steps)} of {self.log} that the player has not learned from.",
-            f"It strays from the log in {format_percent(self.unseen_actions)} of its actions and {format_percent(self.unfamiliar_states)} of its states.",
+            f"  Both were fitted to {format_steps(self.steps)} of {self.log} that the player has not "
+            "learned from.",
+            f"It strays from the log in {format_percent(self.unseen_actions)} of its actions and "
+            f"{format_percent(self.unfamiliar_states)} of its states.",
         ]
         if self.verdict == "better":
             lines.append("This holds only if the logged actions depended on nothing that the log leaves out.")

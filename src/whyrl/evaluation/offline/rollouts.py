@@ -38,7 +38,7 @@ class Imagined(NamedTuple):
         return values.reshape(-1, ENSEMBLE_SIZE, *values.shape[1:]).mean(0)
 
     def mean_and_errors(self, values: np.ndarray) -> tuple[float, float, float]:
-        """Return the mean of `values` [rollouts], its std across members, and its Monte Carlo standard error."""
+        """Return the mean of `values` [rollouts], its std across members, and its Monte Carlo error."""
         table = values.reshape(-1, ENSEMBLE_SIZE)
         return (
             float(table.mean()),

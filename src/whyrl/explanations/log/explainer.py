@@ -98,8 +98,9 @@ class LogExplainer:
         nearest = int(usable[np.abs(self._saved_rows[usable] - row).argmin()])
         if self._saved_rows[nearest] != row:
             raise InputError(
-                f"Row {row:,} cannot be explained: it is beyond the log's end, or it or a row around it is incomplete "
-                f"or missing. The nearest that can is row {self._saved_rows[nearest]}, counting from 0."
+                f"Row {row:,} cannot be explained: it is beyond the log's end, "
+                "or it or a row around it is incomplete or missing. "
+                f"The nearest that can is row {self._saved_rows[nearest]}, counting from 0."
             )
         return nearest
 
@@ -127,7 +128,7 @@ class LogExplainer:
         ]
 
     def _chain(self, window: np.ndarray, chosen: np.ndarray, alternative: np.ndarray, horizon: int) -> Chain:
-        """Return where the action first shows in each variable, with no noise and the later actions held fixed."""
+        """Return where the action first shows in each variable, with no noise and later actions fixed."""
         trajectories, dynamics = self._trajectories, self._evaluator.model.dynamics
         history, size, steps = trajectories.history, ENSEMBLE_SIZE, self._evaluator.steps
         windows, members = window.repeat(2 * size, 0), np.arange(2 * size) % size

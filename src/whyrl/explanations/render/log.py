@@ -26,7 +26,8 @@ def describe(answer: LogAnswer) -> Sections:
     why = [f"In the model, choosing {chosen} and not {alternative} first shows like this:", *effects]
     if not effects:
         why = [
-            f"The model shows no clear effect of choosing {chosen} and not {alternative} within {format_steps(answer.horizon)}."
+            f"The model shows no clear effect of choosing {chosen} and not {alternative} within "
+            f"{format_steps(answer.horizon)}."
         ]
     if comparison.cannot_tell_reason:
         why_not = [
@@ -38,7 +39,8 @@ def describe(answer: LogAnswer) -> Sections:
     inputs = [each.variable for each in answer.attributions if each.matters]
     return {
         DECISION: [
-            f"At row {answer.row} of {answer.log}, the agent chooses {chosen}. The log has {quote_action(answer.logged_action_name)}.",
+            f"At row {answer.row} of {answer.log}, the agent chooses {chosen}. "
+            f"The log has {quote_action(answer.logged_action_name)}.",
             f"The state is {join_truncated(readings)}.",
         ],
         WHY: why if answer.chain.nodes else [],

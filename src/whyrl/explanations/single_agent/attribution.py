@@ -50,8 +50,9 @@ def shapley_values(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each input's contribution to a function of rows of states, and whether it matters.
 
-    Each sample starts from one of `others`, and gives the inputs their values in `state` one by one, in a random
-    order. An input that the function does not read gets exactly 0, however it is correlated with the rest.
+    Each sample starts from one of `others`, and gives the inputs their values in `state` one by one, in a
+    random order. An input that the function does not read gets exactly 0, however it is correlated with the
+    rest.
     """
     num_inputs = input_of_entry.max() + 1
     samples = np.zeros((len(others), num_inputs))

@@ -74,7 +74,7 @@ def train(
         env: A built-in name, a Gymnasium id, "file.py:Class", an environment, or a class or function that
             makes one.
         data: A log to learn from, with "bc", "iql", "causal-ppo" or "auto": a file, a folder or a DataFrame.
-            `settings` gives the roles of its columns, such as `actions` and `cost`. An `env` then only scores.
+            `settings` gives the roles of its columns, such as `actions`. An `env` then only scores.
         settings: Hyperparameters and other settings, as a dict or as an object such as `PPOSettings`.
         config: A file of settings, or several.
         env_args: Arguments of the environment's constructor.

@@ -83,7 +83,7 @@ def continue_offline_run(
 
 
 def judge_run(run: Run, setup: OfflineSetup, display: ProgressDisplay, **entries: Any) -> Run:
-    """Return a trained run with the verdict that `whyrl eval --data` gives, and record that with `entries`."""
+    """Return a trained run with the verdict that `whyrl eval --data` gives, and record it with `entries`."""
     settings, problem, folder = setup.settings, setup.log.problem, RunFolder(run.path)
     folder.update(**entries)
     remark = "The log has no reward, so whyrl cannot tell how good the policy is. Give --reward or --cost."

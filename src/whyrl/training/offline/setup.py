@@ -127,7 +127,8 @@ def resolve_offline_setup(
         require_reward(log.problem.log, provisional.algorithm)
         if log.problem.closed_loops:
             raise InputError(
-                f"No better policy can be learned from this log. {log.problem.closed_loops[0]} bc can still copy its controller."
+                "No better policy can be learned from this log. "
+                f"{log.problem.closed_loops[0]} bc can still copy its controller."
             )
     trajectories = log.problem.trajectories()
     steps = np.flatnonzero(log.is_training[trajectories.rows] & trajectories.is_whole)

@@ -279,7 +279,7 @@ class ModelCache:
 
 
 def _fit_fields(settings: FitSettings) -> dict[str, Any]:
-    """Return the settings that a fit depends on. The roles of a log's columns count only if there is a log."""
+    """Return the settings that a fit depends on. The roles of a log's columns count only with a log."""
     names = FitSettings.model_fields.keys() - (() if settings.data else LogSettings.model_fields)
     return settings.model_dump(mode="json", include=names)
 
