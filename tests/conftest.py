@@ -1,5 +1,6 @@
 """Fixtures that isolate every test and keep tiny runs quick."""
 
+import gc
 import importlib.util
 import os
 import re
@@ -12,6 +13,8 @@ import pytest
 os.environ |= {"OMP_NUM_THREADS": "1", "OMP_WAIT_POLICY": "PASSIVE"}
 for name in [name for name in os.environ if name.startswith("SLURM_") or name == "WHYRL_CORES"]:
     del os.environ[name]
+
+gc.set_threshold(100_000, 50, 100)  # as the command does, since full collections take a tenth of the time
 
 TESTS_OF_PLOTS = ("test_cli", "test_discovery", "test_evaluation", "test_run_folder")
 

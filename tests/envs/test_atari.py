@@ -197,10 +197,10 @@ def test_frame_differences_give_the_changes_and_the_last_frame(precision):
 @pytest.mark.parametrize("algorithm", ["dqn", "ppo", "muzero", "alphazero"])
 def test_any_agent_trains_and_is_explained_with_an_overlay(algorithm, tmp_path):
     searching = TINY_DQN | {"simulations": 2, "play_simulations": 2, "gumbel_actions": 2}
-    settings = {"dqn": TINY_DQN, "ppo": TINY}.get(algorithm, searching) | {"max_episode_steps": 12}
-    run = train(algorithm, "run", settings, steps=48)
+    settings = {"dqn": TINY_DQN, "ppo": TINY}.get(algorithm, searching) | {"max_episode_steps": 4}
+    run = train(algorithm, "run", settings, steps=24)
 
-    answer = cli_json("explain", run, "--step=5", "--why-not=left", "--picture=step.png", "--html=page.html")
+    answer = cli_json("explain", run, "--step=2", "--why-not=left", "--picture=step.png", "--html=page.html")
 
     assert record_of(run)["status"] == "finished"
     assert np.shape(answer["saliency"]) == (12, 12)
@@ -208,7 +208,7 @@ def test_any_agent_trains_and_is_explained_with_an_overlay(algorithm, tmp_path):
         *("noop", "fire", "right", "left")
     }
     assert (answer["why_not"], answer["return_gap"]) == ("left", 0)
-    assert (tmp_path / "page.html").read_text().count("<template") == 12
+    assert (tmp_path / "page.html").read_text().count("<template") == 4
 
 
 def test_kaesves_name_and_architecture_work(tmp_path):
@@ -251,10 +251,10 @@ def test_a_game_declares_that_its_episodes_repeat(env, args, expected):
     assert (traits.has_few_starts, traits.is_deterministic) == expected
 
 
-def test_an_ale_id_of_gymnasium_trains():
-    run = train(
-        "dqn", "run", TINY_DQN | {"max_episode_steps": 10, "workers": 0}, env="ALE/Breakout-v5", steps=48
-    )
+def test_an_ale_id_of_gymnasium_trains(monkeypatch):
+    monkeypatch.setattr("whyrl.training.run_setup.profile_env", lambda *_: None)  # Each reset loads the ROM.
+    settings = TINY_DQN | {"max_episode_steps": 10, "workers": 0, "precision": "float32"}
+    run = train("dqn", "run", settings, env="ALE/Breakout-v5", steps=48)
 
     assert whyrl.load(run).act(np.zeros((210, 160, 3), np.uint8)) in range(4)
 

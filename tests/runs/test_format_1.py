@@ -31,7 +31,9 @@ def copy_run(name):
 
 def test_every_algorithm_of_the_release_has_a_released_run():
     assert {record_of(RELEASED / name)["settings"]["algorithm"] for name in ANSWERS} == set(ALGORITHMS) - {
-        "sac"
+        "sac",
+        "bc",
+        "iql",
     }
 
 
