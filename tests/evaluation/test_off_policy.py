@@ -157,6 +157,8 @@ def test_an_audit_finds_the_rule_and_the_limits(evaluator, tmp_path):
     }
     assert (findings.rules.leaves, findings.rules.verdict) == (1, "better")
     assert runpy.run_path("rules.py")["policy"]({"level": 295})["valve"] == pytest.approx(60, abs=1)
+    with pytest.raises(ValueError, match="level is nan"):
+        runpy.run_path("rules.py")["policy"]({"level": float("nan")})
 
 
 @pytest.mark.usefixtures("no_discovery")
@@ -170,3 +172,24 @@ def test_a_learner_is_judged_only_on_rows_that_it_has_not_seen(log):
     assert len(longer.steps) == pytest.approx(run.estimate["steps"] + 580, abs=20)
     with pytest.raises(whyrl.InputError, match="are new to this player"):
         whyrl.evaluate(run, data=log[:500])
+
+
+def test_a_rare_action_far_outside_the_log_rules_out_a_verdict(evaluator):
+    reckless = player(evaluator, lambda row: 200 if row["level"] < 290.5 else controller(2)(row))
+
+    (doubt,) = evaluator.doubts(evaluator.imagine(reckless))
+
+    assert "far outside the log's range" in doubt
+
+
+@pytest.mark.parametrize("how", ["sensor", "gap", "at random"])
+def test_readings_that_go_missing_at_the_extremes_are_a_blind_spot(how):
+    rng = np.random.default_rng(0)
+    action, x = rng.uniform(-1, 1, 3000), np.zeros(3000)
+    for row in range(2999):
+        x[row + 1] = 0.8 * x[row] + 0.4 * action[row] + rng.normal(0, 0.2)
+    frame = pd.DataFrame({"time": range(3000), "x": x, "action": action, "reward": -(x**2)})
+    is_lost = rng.random(3000) < 0.01 if how == "at random" else x > 1.1
+    frame = frame[~is_lost] if how == "gap" else frame.assign(x=frame.x.mask(is_lost))
+
+    assert (read_problem(read_log(frame, LogSettings()), 0).blind_spot is None) == (how == "at random")

@@ -59,6 +59,7 @@ def command(
     columns: options.LogColumns = None,
     ignore: options.LogIgnore = None,
     lags: options.LogLags = None,
+    gamma: options.LogGamma = None,
     allow_import: options.AllowImport = False,
     as_json: options.Json = False,
 ) -> CommandResult:
@@ -79,6 +80,7 @@ def command(
             columns=columns,
             ignore=ignore,
             lags=lags,
+            gamma=gamma,
         ),
         limits=limit or (),
         vary=vary or (),

@@ -56,9 +56,7 @@ def command(
     columns: options.LogColumns = None,
     ignore: options.LogIgnore = None,
     lags: options.LogLags = None,
-    gamma: Annotated[
-        float | None, Option(metavar="G", help="With --data: the discount.  [default: the agent's, or 0.99]")
-    ] = None,
+    gamma: options.LogGamma = None,
     allow_import: options.AllowImport = False,
     as_json: options.Json = False,
 ) -> CommandResult:
@@ -94,12 +92,13 @@ def command(
             columns=columns,
             ignore=ignore,
             lags=lags,
-        )
-        | ({} if gamma is None else {"gamma": gamma}),
+            gamma=gamma,
+        ),
         allow_import=allow_import,
     )
     if not isinstance(result, Evaluation):
-        return CommandResult(result.to_dict(), str(result))
+        reading = [f"Read {result.log}", *(f"      {line}" for line in result.reading)]
+        return CommandResult(result.to_dict(), "\n".join([*reading, str(result)]))
     fields = {name: getattr(result, name) for name in _JSON_FIELDS} | {"video": video}
     if result.population:
         fields |= result.population

@@ -35,6 +35,10 @@ LogTime = Annotated[str | None, option_for(train_flags.LOG_FLAGS["time"])]
 LogColumns = Annotated[str | None, option_for(train_flags.LOG_FLAGS["columns"])]
 LogIgnore = Annotated[str | None, option_for(train_flags.LOG_FLAGS["ignore"])]
 LogLags = Annotated[str | None, option_for(train_flags.LOG_FLAGS["lags"])]
+LogGamma = Annotated[
+    str | None,
+    Option("--gamma", metavar="G", help="With --data: the discount.  [default: the agent's, or 0.99]"),
+]
 StateNames = Annotated[str | None, Option("--names", metavar="A,B", help="Names for the state variables.")]
 Names = Annotated[
     str | None,

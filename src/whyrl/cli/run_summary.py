@@ -81,7 +81,7 @@ def _summarize_offline(run: "Run", settings: "OfflineSettings") -> CommandResult
     if folder.causal.drawing.exists():
         lines.append(f"Causal graph: {folder.causal.drawing}")
     next_commands = [
-        (f"whyrl explain {folder} --data {log} --row 100", "# ask it why"),
+        (f"whyrl explain {folder} --data {log}", "# ask it why"),
         (f"whyrl audit {folder} --data {log}", "# see its rules"),
         (f"whyrl export {folder} policy.onnx", "# deploy it"),
     ]

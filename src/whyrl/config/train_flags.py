@@ -45,7 +45,7 @@ SUCCESS = Flag(
     "CONDITION",
 )
 JSON = Flag("as_json", ("--json",), "Print one JSON object; progress goes to stderr.", in_jobs=False)
-DATA = Flag("data", ("--data",), "A log: CSV, Parquet, Excel, NPZ, Minari or a folder.", "LOG")
+DATA = Flag("data", ("--data",), "A log: CSV, Parquet, Excel, NPZ, Minari or a folder.", "LOG", in_jobs=False)
 LOG_FLAGS = {
     key: Flag(key, (f"--{key}",), text, metavar)
     for key, metavar, text in (
@@ -77,7 +77,13 @@ TRAIN_FLAGS = (
     BOARD_SIZE,
     DATA,
     *LOG_FLAGS.values(),
-    Flag("steps", ("--steps",), "Total environment steps, such as 50000 or 1e6.", "N", is_setting=True),
+    Flag(
+        "steps",
+        ("--steps",),
+        "Environment steps, such as 50000 or 1e6. On a log, gradient steps.",
+        "N",
+        is_setting=True,
+    ),
     Flag(
         "minutes",
         ("--minutes",),

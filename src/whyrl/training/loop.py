@@ -236,10 +236,10 @@ class TrainingLoop:
 
     def _show_status(self, *, final: bool = False) -> None:
         now, means = self._timestamp(), self._state.source.recent_means()
-        recent_return = format_return(means[0]) if means else "-"
+        recent_return = f"return {format_return(means[0])}  " if means else ""
         text = (
             f"{now.steps:,} steps  {_steps_per_second(self._start, now):,.0f} steps/s  "
-            f"return {recent_return}  {self._time_left(now)} left"
+            f"{recent_return}{self._time_left(now)} left"
         )
         fraction = max(now.fraction, self._current_progress().time_fraction)
         self._display.show(text, min(1.0, fraction), final=final)

@@ -59,9 +59,7 @@ def examine(
         _column_index(evaluator, condition)
     imagined = evaluator.imagine(player)
     evaluation = evaluator.evaluate(player, imagined)
-    is_known = evaluator.model_passes_check and not evaluator.doubts(
-        imagined.stray(evaluator.starts.discounts)
-    )
+    is_known = evaluator.model_passes_check and not evaluator.doubts(imagined)
     results = [
         _check_limit(evaluator, imagined, text, condition, is_known) for text, condition in conditions.items()
     ]

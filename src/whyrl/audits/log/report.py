@@ -22,11 +22,15 @@ def sections_of(findings: LogFindings) -> dict[str, list[str]]:
     )
     if rules:
         likeness = "" if rules.is_faithful else ", so they are only a sketch of it"
+        estimate = (
+            ""
+            if rules.mean_return is None
+            else f", with an estimated return of {format_number(rules.mean_return)}"
+        )
         sections["Rules"] = [
             f"{format_count(rules.leaves, 'rule')} take its action in {format_percent(rules.agreement)} of "
             f"states{likeness}.",
-            f'Judged as a policy of their own, their verdict is "{rules.verdict}", '
-            f"with an estimated return of {format_number(rules.mean_return)}.",
+            f'Judged as a policy of their own, their verdict is "{rules.verdict}"{estimate}.',
         ]
     if findings.inputs is not None:
         used = [each.variable for each in findings.inputs if each.use == USED]

@@ -38,10 +38,12 @@ class Policy:
         self.earlier = None
 
     def __call__(self, row):
-        now = {{
-            name: labels.index(str(row[name]).strip().lower()) if labels else row[name]
-            for name, labels in STATE.items()
-        }}
+        now = {{}}
+        for name, labels in STATE.items():
+            value = str(row[name]).strip().lower() if labels else float(row[name])
+            if value not in labels if labels else not abs(value) < float("inf"):
+                raise ValueError(f"The rules cannot act where {{name}} is {{row[name]!r}}.")
+            now[name] = labels.index(value) if labels else value
         if self.earlier is None:
             self.earlier = {{name: [{{**now, **TYPICAL}}[name]] * count for name, count in HISTORY.items()}}
         window = dict(now)
@@ -65,7 +67,7 @@ class LogRules:
 
     leaves: int
     agreement: float  # the fraction of other states in which the rules take the player's action
-    mean_return: float  # an estimate, as the player's is
+    mean_return: float | None  # an estimate, if one can be trusted
     verdict: Verdict
     is_faithful: bool
     sentences: list[str]
@@ -118,7 +120,7 @@ def distil_rules(
     return LogRules(
         leaves=count_leaves(tree),
         agreement=agreement,
-        mean_return=evaluation.estimate,
+        mean_return=evaluation.estimate if evaluation.is_reliable else None,
         verdict=evaluation.verdict,
         is_faithful=agreement >= MIN_AGREEMENT,
         sentences=writer.sentences(tree),

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from whyrl.causal.logs.blind_spots import find_blind_spot
 from whyrl.causal.logs.closed_loop import closed_loops, describe_closed_loop
 from whyrl.causal.logs.delays import find_delays
 from whyrl.causal.logs.steps import LoggedSteps
@@ -28,6 +29,7 @@ class LogProblem(NamedTuple):
     steps: LoggedSteps
     columns: LogColumns
     closed_loops: list[str]  # a sentence on each action whose effect the log cannot show
+    blind_spot: str | None  # a sentence, if its missing rows are unlike the others
     max_lag: int  # the longest delay that was looked for
 
     def trajectories(self) -> Trajectories:
@@ -50,6 +52,7 @@ class LogProblem(NamedTuple):
             *([f"outcomes: {', '.join(used)}"] if (used := self._outcomes) else []),
             *self.log.describe(),
             f"earlier values: {history or 'none'}, from a search over {format_count(self.max_lag, 'row')}",
+            *filter(None, [self.blind_spot]),
         ]
 
     @property
@@ -84,7 +87,7 @@ def read_problem(
             history[names[index]] = max(lag, history.get(names[index], 0))
     columns = describe_columns(steps, left_out=dropped).with_history(history)
     sentences = [describe_closed_loop(names[index], share) for index, share in loops.items()]
-    return LogProblem(log, steps, columns, sentences, delays.max_lag)
+    return LogProblem(log, steps, columns, sentences, find_blind_spot(log, steps), delays.max_lag)
 
 
 def require_actions(log: Log) -> None:

@@ -7,7 +7,7 @@ from whyrl.causal.transitions import Schema, Transitions
 from whyrl.core.variables import Variable
 from whyrl.evaluation.offline.ensembles import fit_classifier
 
-_BINS = 24
+_BINS, _NEAR_RANGE = 24, 0.02
 _RARE = 0.02  # of the probability that an action would have if all were equally likely
 
 
@@ -55,9 +55,12 @@ class BehaviourModel:
         probabilities = self._model.predict(windows).probabilities[0]
         probability = np.take_along_axis(probabilities, self._bins(actions)[..., None], 2)[..., 0]
         is_rare = probability * [len(edges) + 1 for edges in self._edges] < _RARE
+        return is_rare.any(1) | (self.excess(actions) > _NEAR_RANGE)
+
+    def excess(self, actions: np.ndarray) -> np.ndarray:
+        """Return [...]: how far `actions` [..., columns] lie outside the log's range, as a share of it."""
         low, high = self._sorted[:, 0], self._sorted[:, -1]
-        margin = 0.02 * (high - low)
-        return (is_rare | (actions < low - margin) | (actions > high + margin)).any(1)
+        return (np.maximum(low - actions, actions - high) / np.where(high > low, high - low, 1)).max(-1)
 
     def _bins(self, actions: np.ndarray) -> np.ndarray:
         pairs = zip(self._edges, actions.T, strict=True)

@@ -1,6 +1,7 @@
 """Runs both estimators on a player, checks them against the log, and gives the verdict."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -21,7 +22,8 @@ from whyrl.viz.formatting import format_percent
 MODEL, FQE = "model rollouts", "fitted Q evaluation"
 _MAX_STEPS = 50_000
 _STARTS_PER_MEMBER, _STARTS_PER_MEMBER_IN_TURN = 150, 12
-_MAX_STRAY = 0.4
+_MAX_UNSEEN, _MAX_UNFAMILIAR = 0.1, 0.4
+_FAR_BEYOND_RANGE = 0.25  # of its width. Even one such action could cost more than all the others gain.
 _MIN_BLOCKS = 8
 _Z = 2.0  # A 90% interval takes 1.7, but the influence function leaves out the error of the features.
 
@@ -85,20 +87,26 @@ class OffPolicyEvaluator:
         """The rollouts of the logged policy."""
         return self.imagine(None)
 
-    def doubts(self, stray: float) -> list[str]:
-        """Return whatever rules out a verdict on rollouts, of whose steps a share `stray` from the log."""
-        doubts = [*self.problem.closed_loops]
+    def doubts(self, imagined: Imagined) -> list[str]:
+        """Return whatever rules out a verdict on some rollouts."""
+        doubts, discounts = (
+            [*self.problem.closed_loops, *filter(None, [self.problem.blind_spot])],
+            self.starts.discounts,
+        )
         if not self.trajectories.has_reward:
             doubts.append("The log has no reward. Name one with --reward or --cost.")
         if self._blocks.max() + 1 < _MIN_BLOCKS:
             doubts.append("The rows that the player has not seen come from too few stretches of time.")
-        if stray > _MAX_STRAY:
-            doubts.append(
-                "The log says too little about what this player does: "
-                f"{format_percent(stray)} of its steps are unlike those in it. "
-                "A log with more varied actions, or a short trial, would settle it."
-            )
-        return doubts
+        if (self.model.behaviour.excess(imagined.action[imagined.is_alive]) > _FAR_BEYOND_RANGE).any():
+            stray = "Some of its actions are far outside the log's range"
+        elif (share := imagined.share(imagined.is_unseen, discounts)) > _MAX_UNSEEN:
+            stray = f"{format_percent(share)} of its actions are ones that the log hardly has in that state"
+        elif (share := imagined.share(imagined.is_unfamiliar, discounts)) > _MAX_UNFAMILIAR:
+            stray = f"The model is unsure of {format_percent(share)} of its steps"
+        else:
+            return doubts
+        advice = "A log with more varied actions, or a short trial, would settle it."
+        return [*doubts, f"The log says too little about what this player does. {stray}. {advice}"]
 
     def evaluate(self, player: WindowPlayer, imagined: Imagined | None = None) -> LogEvaluation:
         """Return the verdict on a player. `imagined` spares playing its rollouts again."""
@@ -110,7 +118,7 @@ class OffPolicyEvaluator:
         unseen, unfamiliar = (
             imagined.share(flags, starts.discounts) for flags in (imagined.is_unseen, imagined.is_unfamiliar)
         )
-        doubts = self.doubts(max(unseen, unfamiliar))
+        doubts = self.doubts(imagined)
         trusted = [
             (each.gain, each.margin)
             for each in estimators
@@ -121,7 +129,7 @@ class OffPolicyEvaluator:
         gains = [gain for gain, _ in trusted] or [estimators[0].gain or 0.0]
         weights = [1 / (margin**2 + 1e-12) for _, margin in trusted] or None
         estimate = float(np.clip(starts.logged_return + np.average(gains, weights=weights), lowest, highest))
-        if trusted and not doubts:
+        if is_reliable := bool(trusted) and not doubts:
             lowest = max(lowest, starts.logged_return + min(gain - margin for gain, margin in trusted))
             highest = min(highest, starts.logged_return + max(gain + margin for gain, margin in trusted))
         return LogEvaluation(
@@ -129,6 +137,7 @@ class OffPolicyEvaluator:
             verdict="cannot tell" if doubts else verdict,
             estimate=estimate,
             interval=(min(lowest, estimate), max(highest, estimate)),
+            is_reliable=is_reliable,
             logged_return=starts.logged_return,
             gamma=starts.gamma,
             horizon=starts.horizon,
@@ -138,6 +147,7 @@ class OffPolicyEvaluator:
             estimators=estimators,
             unseen_actions=unseen,
             unfamiliar_states=unfamiliar,
+            reading=tuple(self.problem.describe()),
             reasons=tuple(doubts or filter(None, [reason])),
         )
 
@@ -145,16 +155,19 @@ class OffPolicyEvaluator:
     def _possible_returns(self) -> tuple[float, float]:
         """The lowest and the highest return that the logged rewards allow."""
         reward, terminated = self.trajectories.reward, self.trajectories.terminated
-        total, going = (
-            self.starts.discounts.sum(),
-            reward[~terminated] if not terminated.all() else np.zeros(1),
-        )
-        if not terminated.any():
-            return float(total * going.min()), float(total * going.max())
-        last = reward[terminated]
-        return float(total * min(going.min(), 0) + min(last.min(), 0)), float(
-            total * max(going.max(), 0) + max(last.max(), 0)
-        )
+        discounts, going = self.starts.discounts, reward[~terminated] if not terminated.all() else np.zeros(1)
+
+        def returns(extreme: Callable[[np.ndarray], float]) -> np.ndarray:
+            """Return those of going on to the horizon, and of terminating at each step."""
+            earned = np.cumsum(discounts) * extreme(going)
+            ended = (
+                earned + discounts * (extreme(reward[terminated]) - extreme(going))
+                if terminated.any()
+                else ()
+            )
+            return np.append(earned[-1], ended)
+
+        return float(returns(np.min).min()) + 0.0, float(returns(np.max).max()) + 0.0
 
     def _checked(self, name: str, fit: _Fit) -> Estimator:
         starts, (lowest, highest) = self.starts, self._possible_returns

@@ -43,6 +43,7 @@ class LogEvaluation:
         estimate: The player's discounted return from the log's first states.
         interval: It spans both estimators' intervals. If neither can be trusted, it spans all that the
             logged rewards allow.
+        is_reliable: Whether any estimator can be trusted. If not, `estimate` is only a guess.
         logged_return: The same return of the logged policy, as the log shows it.
         gamma: The discount factor.
         horizon: The number of steps that the returns cover.
@@ -52,6 +53,7 @@ class LogEvaluation:
         estimators: The findings of each estimator.
         unseen_actions: The share of the player's actions that the logged policy hardly ever took there.
         unfamiliar_states: The share of its steps of which the model is unsure.
+        reading: Lines that say how the log was understood.
         reasons: Sentences on why the verdict is "cannot tell".
     """
 
@@ -59,6 +61,7 @@ class LogEvaluation:
     verdict: Verdict
     estimate: float
     interval: tuple[float, float]
+    is_reliable: bool
     logged_return: float
     gamma: float
     horizon: int
@@ -68,17 +71,18 @@ class LogEvaluation:
     estimators: tuple[Estimator, ...]
     unseen_actions: float
     unfamiliar_states: float
+    reading: tuple[str, ...]
     reasons: tuple[str, ...]
 
     def to_dict(self) -> dict[str, Any]:
         """Return every field, as `whyrl eval --data --json` prints them."""
         data = asdict(self)
-        return data | {key: list(data[key]) for key in ("interval", "estimators", "reasons")}
+        return data | {key: list(data[key]) for key in ("interval", "estimators", "reading", "reasons")}
 
     @staticmethod
     def from_dict(data: dict[str, Any]) -> "LogEvaluation":
         """Return the result that `to_dict` wrote."""
-        fields: dict[str, Any] = {key: tuple(data[key]) for key in ("interval", "reasons")}
+        fields: dict[str, Any] = {key: tuple(data[key]) for key in ("interval", "reading", "reasons")}
         fields["estimators"] = tuple(Estimator(**each) for each in data["estimators"])
         return LogEvaluation(**data | fields)
 
@@ -89,18 +93,24 @@ class LogEvaluation:
             if self.from_first_states
             else f"{self.starts:,} states spread over the log"
         )
-        lines = [
-            f"Verdict: {_HEADLINES[self.verdict]}.",
-            *self.reasons,
-            f"Estimated return: {format_return(self.estimate)} (between {low} and {high}), "
-            f"where the log earned {format_return(self.logged_return)}.",
-            f"  These are discounted by {self.gamma:g} over {format_steps(self.horizon)}, from {origin}.",
-            *(f"  {_describe(estimator)}" for estimator in self.estimators),
-            f"  Both were fitted to {format_steps(self.steps)} of {self.log} that the player has not "
-            "learned from.",
-            f"It strays from the log in {format_percent(self.unseen_actions)} of its actions and "
-            f"{format_percent(self.unfamiliar_states)} of its states.",
-        ]
+        logged, estimate = format_return(self.logged_return), format_return(self.estimate)
+        lines = [f"Verdict: {_HEADLINES[self.verdict]}.", *self.reasons]
+        if self.is_reliable:
+            lines.append(
+                f"Estimated return: {estimate} (between {low} and {high}), where the log earned {logged}."
+            )
+        else:
+            lines.append(f"Its return cannot be estimated. The log earned {logged}.")
+        lines.append(
+            f"  Returns are discounted by {self.gamma:g} over {format_steps(self.horizon)}, from {origin}."
+        )
+        if self.is_reliable:
+            lines += [f"  {_describe(estimator)}" for estimator in self.estimators]
+            lines.append(
+                f"  Both were fitted to {format_steps(self.steps)} of {self.log} that are new to the player."
+            )
+        unseen, unfamiliar = format_percent(self.unseen_actions), format_percent(self.unfamiliar_states)
+        lines.append(f"It strays from the log in {unseen} of its actions and {unfamiliar} of its states.")
         if self.verdict == "better":
             lines.append("This holds only if the logged actions depended on nothing that the log leaves out.")
         return "\n".join(lines)

@@ -50,10 +50,6 @@ class Imagined(NamedTuple):
         """Return the discounted share of the steps that have a flag."""
         return float(((flags & self.is_alive) @ discounts).sum() / (self.is_alive @ discounts).sum())
 
-    def stray(self, discounts: np.ndarray) -> float:
-        """Return the larger of the shares of unseen actions and of unfamiliar steps."""
-        return max(self.share(self.is_unseen, discounts), self.share(self.is_unfamiliar, discounts))
-
 
 class ModelRollouts:
     """Fits the dynamics and the logged policy to some steps, and plays players in that model."""

@@ -190,7 +190,7 @@ class LogExplainer:
         )
         gap, *errors = own.mean_and_errors((own.reward - other.reward) @ starts.discounts)
         margin = margin_of(*errors)
-        doubts = evaluator.doubts(max(own.stray(starts.discounts), other.stray(starts.discounts)))
+        doubts = evaluator.doubts(own) or evaluator.doubts(other)
         names = [self._vocabulary.actions.name_values(each) for each in (chosen, alternative)]
         doubts += [
             f"The log hardly ever has {name} in such a state."

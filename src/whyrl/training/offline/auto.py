@@ -67,10 +67,9 @@ def train_auto_offline(
             evaluation = evaluator.evaluate(
                 LogPolicyPlayer(trained_policy(run), evaluator.trajectories.history)
             )
-        gain = format_signed(evaluation.estimate - evaluation.logged_return)
-        display.print(
-            f'      on the training rows: a gain of about {gain}, and the verdict is "{evaluation.verdict}"'
-        )
+        gain = f", by about {format_signed(evaluation.estimate - evaluation.logged_return)}"
+        gain = "" if evaluation.verdict == "cannot tell" else gain
+        display.print(f"      on the training rows: {evaluation.verdict}{gain}")
         folder.move_to(aside := folder.unused_attempt())
         attempts[name] = setup, replace(run, path=aside.path), evaluation
 
