@@ -6,6 +6,7 @@ import runpy
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import cli_json
 from sample_logs import DELAY, GAMMA, TANK, Tank, controller, discounted_return, tank_log, true_return
 
 import whyrl
@@ -168,6 +169,7 @@ def test_a_learner_is_judged_only_on_rows_that_it_has_not_seen(log):
 
     longer, _ = open_log_for(whyrl.load(run), log[:2400], {})
 
+    assert [row["verdict"] for row in cli_json("report", "run")["log_runs"]] == [run.estimate["verdict"]]
     assert 350 < run.estimate["steps"] <= 450
     assert len(longer.steps) == pytest.approx(run.estimate["steps"] + 580, abs=20)
     with pytest.raises(whyrl.InputError, match="are new to this player"):

@@ -6,6 +6,7 @@ from typing import Any
 
 from whyrl.core.errors import InputError
 from whyrl.experiments.report.document import ReportDocument
+from whyrl.experiments.report.log_section import add_log_runs
 from whyrl.experiments.report.output import PAGE, ReportFolder
 from whyrl.experiments.report.run_sections import add_run_sections
 from whyrl.experiments.report.sources import find_results
@@ -30,6 +31,9 @@ def write_report(
     sources = find_results(paths)
     document = ReportDocument(pdf=folder.pdf)
     data = add_run_sections(document, sources.runs) if sources.runs else {"runs": [], "summary": []}
+    if sources.log_runs:
+        add_log_runs(document, sources.log_runs)
+        data["log_runs"] = sources.log_runs
     data["tournaments"] = []
     for number, (file, results) in enumerate(sources.tournaments.items(), 1):
         with reading(file):

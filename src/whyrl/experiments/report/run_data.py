@@ -34,6 +34,7 @@ _IRRELEVANT_TO_SCORE = (
     "log_steps",
     "final_episodes",
     "baseline_steps",
+    "log_columns",  # which follows from the log
 )
 
 
@@ -111,9 +112,11 @@ def score_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Return the settings that can affect a score, apart from the seed. Nested ones get dotted names."""
     flat: dict[str, Any] = {}
     for key, value in settings.items():
+        if key == "seed" or key in _IRRELEVANT_TO_SCORE:
+            continue
         if isinstance(value, dict):
             flat |= {f"{key}.{inner_key}": inner_value for inner_key, inner_value in value.items()}
-        elif key != "seed" and key not in _IRRELEVANT_TO_SCORE:
+        else:
             flat[key] = value
     return flat
 

@@ -14,6 +14,7 @@ from whyrl.experiments.folder import (
     TOURNAMENT_FILE,
     ExperimentFolder,
 )
+from whyrl.experiments.report.log_section import read_log_run
 from whyrl.experiments.report.pooling import EXPERIMENT_LABEL, pool_runs
 from whyrl.experiments.report.run_data import RunData, read_run
 from whyrl.runs.files import read_json, reading, require_known_format
@@ -27,6 +28,7 @@ class ReportSources(NamedTuple):
 
     runs: list[RunData]
     tournaments: dict[Path, dict[str, Any]]  # the contents of each tournament.json
+    log_runs: list[dict[str, Any]]  # those with no score in an environment
 
 
 def find_results(paths: Sequence[Path]) -> ReportSources:
@@ -34,17 +36,22 @@ def find_results(paths: Sequence[Path]) -> ReportSources:
     by_real_path = {folder.resolve(): folder for path in paths for folder in _walk(path, _MAX_DEPTH)}
     folders = list(by_real_path.values())
     runs = _read_experiment_runs(folders)
+    log_runs = []
     for folder in folders:
         if _is_run(folder) and folder.resolve() not in runs:
-            runs[folder.resolve()] = read_run(folder, {}, {})
+            run = read_run(folder, {}, {})
+            if not run.is_finished and (row := read_log_run(folder)):
+                log_runs.append(row)
+            else:
+                runs[folder.resolve()] = run
     tournaments = {}
     for file in (folder / TOURNAMENT_FILE for folder in folders):
         if file.exists():
             tournaments[file] = read_json(file, max_bytes=MAX_FILE_BYTES)
             require_known_format(tournaments[file], file)
-    if not (runs or tournaments):
+    if not (runs or tournaments or log_runs):
         raise InputError(f"There is no run, experiment or tournament in {', '.join(map(str, paths))}.")
-    return ReportSources(pool_runs(list(runs.values())), tournaments)
+    return ReportSources(pool_runs(list(runs.values())), tournaments, log_runs)
 
 
 def _read_experiment_runs(folders: Sequence[Path]) -> dict[Path, RunData]:
