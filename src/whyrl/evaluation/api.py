@@ -207,7 +207,6 @@ def _estimate(
     env_args: Mapping[str, Any] | None,
     allow_import: bool,
 ) -> "LogEvaluation":
-    from whyrl.causal.logs.problem import require_reward
     from whyrl.evaluation.offline.api import open_log_for  # pandas and PyTorch are slow to import
     from whyrl.nets.threads import training_threads
 
@@ -215,7 +214,6 @@ def _estimate(
         evaluator, window_player = open_log_for(
             player, data, settings, env, env_args, allow_import=allow_import
         )
-        require_reward(evaluator.problem.log, "Judging a policy")
         return evaluator.evaluate(window_player)
 
 

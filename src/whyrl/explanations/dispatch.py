@@ -75,7 +75,8 @@ def _single_agent_explainer(request: ExplainRequest) -> Explainer:
     has_chain = vocabulary.has_few_variables and not (is_image or is_recurrent)
     if not has_chain and (question.method == "model" or question.observation is not None):
         raise InputError(
-            "A world model and a typed observation need an observation of numbers, and a policy with no GRU."
+            "A world model and a typed observation need an observation of numbers, "
+            "and a policy with no memory."
         )
     simulator = request.resources.enter_context(contextlib.closing(Simulator(eval_setup)))
     context = ExplainContext(simulator, vocabulary, question, request.settings)

@@ -33,7 +33,13 @@ def audit_from_log(
     """Return the audit's JSON, after writing it with the page and the rules."""
     with training_threads(1):
         evaluator, window_player = open_log_for(
-            player, data, {"seed": options.seed, **settings}, env, env_args, allow_import=allow_import
+            player,
+            data,
+            {"seed": options.seed, **settings},
+            env,
+            env_args,
+            needs_verdict=False,
+            allow_import=allow_import,
         )
         windows = evaluator.trajectories.windows(evaluator.steps[:_FINGERPRINT_STEPS])
         fingerprint = subject.fingerprint(

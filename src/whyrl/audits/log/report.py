@@ -28,7 +28,8 @@ def sections_of(findings: LogFindings) -> dict[str, list[str]]:
             else f", with an estimated return of {format_number(rules.mean_return)}"
         )
         sections["Rules"] = [
-            f"{format_count(rules.leaves, 'rule')} take its action in {format_percent(rules.agreement)} of "
+            f"{format_count(rules.leaves, 'rule takes', 'rules take')} its action in "
+            f"{format_percent(rules.agreement)} of "
             f"states{likeness}.",
             f'Judged as a policy of their own, their verdict is "{rules.verdict}"{estimate}.',
         ]

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from whyrl.agents.columns.policy import ColumnPolicy
-from whyrl.causal.logs.problem import LogProblem, read_problem
+from whyrl.causal.logs.problem import LogProblem, read_problem, require_reward
 from whyrl.config.log_columns import LogColumns
 from whyrl.config.log_settings import LogSettings
 from whyrl.config.offline_settings import OfflineSettings
@@ -42,12 +42,14 @@ def open_log_for(
     env: object = None,
     env_args: Mapping[str, Any] | None = None,
     *,
+    needs_verdict: bool = True,
     allow_import: bool = False,
 ) -> tuple[OffPolicyEvaluator, WindowPlayer]:
     """Return the estimators for the rows of a log that a player has not learned from, and that player.
 
     A policy from a log supplies the flags that it was trained with. Another agent, or a function that is
-    given an `env`, has the log's columns matched with that environment's variables.
+    given an `env`, has the log's columns matched with that environment's variables. Unless the caller
+    `needs_verdict`, the log may lack a reward or new rows.
     """
     policy, inherited = column_policy_of(player), dict[str, Any]()
     if isinstance(player, TrainedAgent):
@@ -81,11 +83,14 @@ def open_log_for(
         known_actions=tuple(action),
         may_lack_ignored="ignore" not in settings,
     )
+    if needs_verdict:
+        require_reward(log, "Judging a policy")
     evaluator = make_evaluator(
         read_problem(log, config.lags, kept=state if policy else log.roles.state),
         policy,
         gamma=config.gamma,
         seed=config.seed,
+        may_reuse=not needs_verdict,
     )
     sample = evaluator.trajectories.windows(evaluator.steps)
     return evaluator, make_window_player(
@@ -94,7 +99,7 @@ def open_log_for(
 
 
 def make_evaluator(
-    problem: LogProblem, policy: ColumnPolicy | None, *, gamma: float, seed: int
+    problem: LogProblem, policy: ColumnPolicy | None, *, gamma: float, seed: int, may_reuse: bool = False
 ) -> OffPolicyEvaluator:
     """Return the estimators for the rows that a policy from a log has not learned from, or for all rows."""
     is_new = np.ones(len(problem.log.continues), bool)
@@ -104,7 +109,9 @@ def make_evaluator(
         history = {name: column.history for name, column in zip(names, own.inputs, strict=True)}
         problem = problem._replace(columns=problem.columns.with_history(history))
         is_new = ~find_rows(problem.log, names, policy.digests)
-    return OffPolicyEvaluator(with_behaviour_history(problem), is_new, gamma=gamma, seed=seed)
+    return OffPolicyEvaluator(
+        with_behaviour_history(problem), is_new, gamma=gamma, seed=seed, may_reuse=may_reuse
+    )
 
 
 def with_behaviour_history(problem: LogProblem) -> LogProblem:

@@ -45,13 +45,18 @@ class OffPolicyEvaluator:
         is_usable: [rows] bool: the rows to fit to.
         gamma: The discount factor.
         seed: Seeds the fits and the rollouts.
+        may_reuse: If too few rows are usable, fit to all and give no verdict, in place of raising an error.
     """
 
-    def __init__(self, problem: LogProblem, is_usable: np.ndarray, *, gamma: float, seed: int) -> None:
+    def __init__(
+        self, problem: LogProblem, is_usable: np.ndarray, *, gamma: float, seed: int, may_reuse: bool = False
+    ) -> None:
         self.problem, self._seed = problem, derive_seed(seed, "off-policy evaluation")
         self.trajectories = trajectories = problem.trajectories()
+        is_step = is_usable[trajectories.rows] & trajectories.is_whole
+        self._reuses = may_reuse and is_step.sum() < MIN_STEPS
         self.steps = even_sample(
-            np.flatnonzero(is_usable[trajectories.rows] & trajectories.is_whole), _MAX_STEPS
+            np.flatnonzero(trajectories.is_whole if self._reuses else is_step), _MAX_STEPS
         )
         if len(self.steps) < MIN_STEPS:
             raise TooFewRowsError(
@@ -95,6 +100,8 @@ class OffPolicyEvaluator:
         )
         if not self.trajectories.has_reward:
             doubts.append("The log has no reward. Name one with --reward or --cost.")
+        elif self._reuses:
+            doubts.append("The player has learned from these rows, so they cannot judge it.")
         if self._blocks.max() + 1 < _MIN_BLOCKS:
             doubts.append("The rows that the player has not seen come from too few stretches of time.")
         if (self.model.behaviour.excess(imagined.action[imagined.is_alive]) > _FAR_BEYOND_RANGE).any():

@@ -100,7 +100,10 @@ class LogEvaluation:
                 f"Estimated return: {estimate} (between {low} and {high}), where the log earned {logged}."
             )
         else:
-            lines.append(f"Its return cannot be estimated. The log earned {logged}.")
+            lines.append(
+                "Its return cannot be estimated."
+                + (f" The log earned {logged}." if self.logged_return else "")
+            )
         lines.append(
             f"  Returns are discounted by {self.gamma:g} over {format_steps(self.horizon)}, from {origin}."
         )

@@ -51,6 +51,7 @@ def explain_row(player: LoadedPlayer, data: object, row: Any, arguments: Mapping
             arguments["settings"] or {},
             arguments["env"],
             arguments["env_args"],
+            needs_verdict=False,
             allow_import=arguments["allow_import"],
         )
         answer = LogExplainer(evaluator, window_player).answer(

@@ -30,7 +30,7 @@ def describe(answer: SaliencyAnswer) -> text.Sections:
     sections[text.LOOKED_AT] = [] if answer.saliency is None else [_describe_saliency(answer.saliency)]
     sections[text.TRUST] = [
         *describe_basis(answer.comparison, answer.gamma),
-        "There is no causal chain for images, text, sequences, graphs, more than 1,000 inputs or a GRU.",
+        "There is no causal chain for images, text, sequences, graphs, more than 1,000 inputs or a memory.",
     ]
     return sections
 
