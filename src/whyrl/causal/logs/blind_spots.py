@@ -9,7 +9,7 @@ _MIN_Z_SCORE, _MIN_SHIFT = 4.0, 1.0  # the shift is in stds of the other rows
 
 
 def find_blind_spot(log: Log, steps: LoggedSteps) -> str | None:
-    """Return a sentence if the rows that lack a step are unlike the others, in reward or in what led to them."""
+    """Return a sentence if the missing steps are unlike the others, in reward or in what led to them."""
     is_step, has_state = np.isin(np.arange(len(log.continues)), steps.rows), log.is_complete(log.roles.state)
     is_lost = has_state & ~is_step & ~np.roll(log.begins, -1)  # Its next state is missing, within an episode.
     is_lost[-1] = False

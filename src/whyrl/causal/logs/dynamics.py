@@ -1,6 +1,6 @@
 """A world model of a log, which moves windows on and says how far it is from its data."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -100,7 +100,7 @@ class LogDynamics:
         if self._moved is None or self._moved[0] != edges.tobytes():
             actions = np.arange(history.num_states, len(history.columns.inputs))
             column_of_input = model_inputs(history, history.sources, actions)
-            is_moved = np.zeros(len(edges), bool)
+            is_moved: Any = np.zeros(len(edges), bool)
             for _ in range(history.num_states + 1):
                 is_moved = edges[
                     :, np.append(is_moved[: history.num_states], np.ones(len(actions), bool))[column_of_input]

@@ -21,7 +21,7 @@ def read_log_run(path: Path) -> dict[str, Any] | None:
     folder = RunFolder(path)
     with contextlib.suppress(InputError), reading(folder.run_json):
         record = folder.read_record()
-        settings, estimate = record["settings"], record.get("estimate")
+        settings, estimate = record["settings"], record.get("estimate") or {}
         if record["status"] == "finished" and settings.get("data") and not settings["env"]:
             is_reliable = estimate and estimate["is_reliable"]
             values = map(float, (estimate["estimate"], *estimate["interval"])) if is_reliable else [None] * 3

@@ -38,15 +38,14 @@ def train_auto_offline(
     if problem.closed_loops or "reward" not in problem.log.roles.outcomes:
         cause = problem.closed_loops[0] if problem.closed_loops else "The log has no reward."
         display.print(f"The logged policy can only be copied. {cause}")
-        setup = resolve_offline_setup({**user_settings, "algorithm": COPY}, log)
+        setup = _setups(user_settings, log, [COPY])[COPY]
         return judge_run(
             start(setup), setup, display, choices=_record(COPY, "the log cannot show what is better")
         )
 
     names = list(_SHARES_OF_TIME)
-    _setups(user_settings, log, names)  # Bad settings are refused before any work.
+    settings = _setups(user_settings, log, names)[COPY].settings  # Bad ones are refused before any work.
     with training_threads(1):
-        settings = resolve_offline_setup({**user_settings, "algorithm": COPY}, log).settings
         evaluator = OffPolicyEvaluator(
             with_behaviour_history(problem), log.is_training, gamma=settings.gamma, seed=settings.seed
         )
