@@ -1,4 +1,4 @@
-"""Learns from the logs of six plants, and checks the verdicts on many players against the truth.
+"""Learns from the logs of seven plants, and checks the verdicts on many players against the truth.
 
 python benchmarks/offline_plants.py [reference-PLANT|learning-PLANT|verdicts-PLANT]...
 

@@ -1,4 +1,4 @@
-"""Six small plants, each with a delay, noise, a hidden disturbance and a mediocre controller.
+"""Seven small plants, each with a delay, noise, a hidden disturbance and a poor controller.
 
 whyrl's defaults for logs were tuned on `TUNED_ON` alone.
 """
@@ -213,6 +213,35 @@ class Mill(Plant):
         return np.clip([50 + 0.3 * (target - weight), 2.6 + 0.2 * (moisture - 7)], (20, 1), (80, 5)).tolist()
 
 
+class Dryer(Plant):
+    """Hot air dries a belt of pasta, and a fan sweeps out the vapour. The wetness of the dough is hidden."""
+
+    variables = Variables(["moisture", "air", "load"], action=["heater", "fan"])
+    action_space = spaces.Box(np.float32([0, 10]), np.float32([60, 100]))
+    delay, idle = 3, 30.0
+
+    def _begin(self) -> None:
+        self.moisture, self.air, self.load = self.np_random.uniform((10, 60, 0.7), (16, 80, 1.3))
+
+    def _readings(self) -> list[float]:
+        return [self.moisture + self.noise(0.1), self.air + self.noise(0.3), self.load]
+
+    def _advance(self, heater: float, fan: float) -> float:
+        self.air += 0.25 * (25 + 200 * heater / (80 + fan) - self.air) + self.noise(0.3)
+        drying = 0.013 * (self.air - 20) * math.sqrt(fan / 50) / self.load
+        self.moisture += 0.2 * ((25 + 0.8 * self.hidden) * math.exp(-drying) - self.moisture) + self.noise(
+            0.05
+        )
+        reward = -abs(self.moisture - 12.5) - 0.01 * heater - 2e-5 * fan**2
+        self.load = self.sometimes(self.load, 0.7, 1.3, 50)
+        return reward
+
+    @staticmethod
+    def controller(observation: np.ndarray) -> list[float]:
+        """Return the actions of a proportional heater that ignores the load, and of a constant fan."""
+        return [float(np.clip(30 + 2 * (observation[0] - 12.5), 0, 60)), 50.0]
+
+
 class WithHistory(gymnasium.Wrapper):
     """Shows an agent that trains in the simulator its last few readings, and every action still under way."""
 
@@ -234,5 +263,5 @@ class WithHistory(gymnasium.Wrapper):
         return np.concatenate([*self.readings, self.actions]), *rest
 
 
-PLANTS = {plant.__name__.lower(): plant for plant in (Oven, Tanks, Stockroom, Reactor, Room, Mill)}
-TUNED_ON = ("oven", "tanks", "stockroom")
+PLANTS = {plant.__name__.lower(): plant for plant in (Oven, Tanks, Stockroom, Reactor, Room, Mill, Dryer)}
+TUNED_ON = ("oven", "tanks", "stockroom", "mill")

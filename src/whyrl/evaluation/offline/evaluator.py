@@ -13,6 +13,7 @@ from whyrl.core.errors import InputError
 from whyrl.core.seeding import derive_seed
 from whyrl.data.logs.holdout import blocks_of
 from whyrl.evaluation.offline.fqe import FittedQEvaluation, PolicyActions
+from whyrl.evaluation.offline.gain_margin import GAIN_MARGIN, Amplified
 from whyrl.evaluation.offline.players import WindowPlayer
 from whyrl.evaluation.offline.result import Estimator, LogEvaluation, Verdict
 from whyrl.evaluation.offline.rollouts import Imagined, ModelRollouts, margin_of
@@ -132,6 +133,16 @@ class OffPolicyEvaluator:
             if each.passes_check and each.gain is not None and each.margin is not None
         ]
         verdict, reason = _verdict(estimators, trusted)
+        if (
+            verdict == "better"
+            and not doubts
+            and (stressed := self._gain_if_amplified(player, imagined)) <= 0
+        ):
+            verdict, trusted = "cannot tell", [*trusted, (stressed, max(margin for _, margin in trusted))]
+            reason = (
+                f"It would be no better if the process responded {GAIN_MARGIN:.0%} more strongly than its model, "
+                "so it may oscillate. A gentler policy would be safer."
+            )
         lowest, highest = self._possible_returns
         gains = [gain for gain, _ in trusted] or [estimators[0].gain or 0.0]
         weights = [1 / (margin**2 + 1e-12) for _, margin in trusted] or None
@@ -157,6 +168,16 @@ class OffPolicyEvaluator:
             reading=tuple(self.problem.describe()),
             reasons=tuple(doubts or filter(None, [reason])),
         )
+
+    def _gain_if_amplified(self, player: WindowPlayer, imagined: Imagined) -> float:
+        """Return the lower bound of the player's gain in the model with its actions amplified, if they can be."""
+        history = self.trajectories.history
+        if all(column.values for column in history.columns.action):
+            return math.inf
+        fit = self._fit_by_model(
+            self.imagine(Amplified(player, history, imagined.action[imagined.is_alive].mean(0)))
+        )
+        return fit.gain - fit.gain_margin
 
     @cached_property
     def _possible_returns(self) -> tuple[float, float]:
