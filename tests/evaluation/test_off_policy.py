@@ -16,6 +16,7 @@ from whyrl.causal.logs.problem import read_problem
 from whyrl.config.log_settings import LogSettings
 from whyrl.data.logs.holdout import blocks_of
 from whyrl.data.logs.log import read_log
+from whyrl.evaluation.offline import gain_margin
 from whyrl.evaluation.offline.api import open_log_for
 from whyrl.evaluation.offline.players import make_window_player
 from whyrl.evaluation.offline.rollouts import ENSEMBLE_SIZE
@@ -195,3 +196,14 @@ def test_readings_that_go_missing_at_the_extremes_are_a_blind_spot(how):
     frame = frame[~is_lost] if how == "gap" else frame.assign(x=frame.x.mask(is_lost))
 
     assert (read_problem(read_log(frame, LogSettings()), 0).blind_spot is None) == (how == "at random")
+
+
+def test_a_policy_that_more_gain_would_make_oscillate_is_not_called_better(evaluator, monkeypatch):
+    # This tank oscillates from a gain of about 6.5, which is far beyond the gains that its log can judge.
+    monkeypatch.setattr(gain_margin, "GAIN_MARGIN", 5.0)
+    assert true_return(controller(2 * 6)) < true_return(controller(0.3)) < true_return(controller(2))
+
+    result = evaluator.evaluate(player(evaluator, controller(2)))
+
+    assert result.verdict == "cannot tell"
+    assert "may oscillate" in result.reasons[0]
