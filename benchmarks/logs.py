@@ -117,8 +117,8 @@ def graphs(method: Callable[[pd.DataFrame], Edges], seed: int) -> dict[str, Any]
 
 TASKS = {
     "reading": (reading, 1),
-    "graphs": (partial(graphs, by_whyrl), 30),
-    "graphs-pcmci": (partial(graphs, by_pcmci), 30),
+    "graphs": (partial(graphs, by_whyrl), 10),
+    "graphs-pcmci": (partial(graphs, by_pcmci), 10),
 }
 
 if __name__ == "__main__":

@@ -264,4 +264,4 @@ class WithHistory(gymnasium.Wrapper):
 
 
 PLANTS = {plant.__name__.lower(): plant for plant in (Oven, Tanks, Stockroom, Reactor, Room, Mill, Dryer)}
-TUNED_ON = ("oven", "tanks", "stockroom", "mill")
+TUNED_ON = ("oven", "tanks", "stockroom", "reactor", "mill")

@@ -15,6 +15,7 @@ from whyrl.data.logs.holdout import blocks_of
 from whyrl.evaluation.offline.fqe import FittedQEvaluation, PolicyActions
 from whyrl.evaluation.offline.gain_margin import GAIN_MARGIN, Amplified
 from whyrl.evaluation.offline.players import WindowPlayer
+from whyrl.evaluation.offline.replay import Replay
 from whyrl.evaluation.offline.result import Estimator, LogEvaluation, Verdict
 from whyrl.evaluation.offline.rollouts import Imagined, ModelRollouts, margin_of
 from whyrl.evaluation.offline.starts import find_starts
@@ -26,6 +27,7 @@ _STARTS_PER_MEMBER, _STARTS_PER_MEMBER_IN_TURN = 150, 12
 _MAX_UNSEEN, _MAX_UNFAMILIAR = 0.1, 0.4
 _FAR_BEYOND_RANGE = 0.25  # of its width. Even one such action could cost more than all the others gain.
 _MIN_BLOCKS = 8
+_NEGLIGIBLE = 0.05  # of the std of the returns: no model resolves a smaller gain
 _Z = 2.0  # A 90% interval takes 1.7, but the influence function leaves out the error of the features.
 
 
@@ -119,9 +121,11 @@ class OffPolicyEvaluator:
     def evaluate(self, player: WindowPlayer, imagined: Imagined | None = None) -> LogEvaluation:
         """Return the verdict on a player. `imagined` spares playing its rollouts again."""
         starts, imagined = self.starts, imagined or self.imagine(player)
+        actions, by_model = self._actions_of(player), self._fit_by_model(imagined)
+        allowance = self._allowance(actions, imagined, by_model.gain)
         estimators = (
-            self._checked(MODEL, self._fit_by_model(imagined)),
-            self._checked(FQE, self._fit_by_fqe(player)),
+            self._checked(MODEL, by_model, allowance),
+            self._checked(FQE, self._fit_by_fqe(actions), allowance),
         )
         unseen, unfamiliar = (
             imagined.share(flags, starts.discounts) for flags in (imagined.is_unseen, imagined.is_unfamiliar)
@@ -197,7 +201,7 @@ class OffPolicyEvaluator:
 
         return float(returns(np.min).min()) + 0.0, float(returns(np.max).max()) + 0.0
 
-    def _checked(self, name: str, fit: _Fit) -> Estimator:
+    def _checked(self, name: str, fit: _Fit, allowance: float = 0.0) -> Estimator:
         starts, (lowest, highest) = self.starts, self._possible_returns
         if not (all(map(math.isfinite, fit)) and abs(fit.gain) <= 2 * (highest - lowest)):
             return Estimator(name, None, False, None, None)
@@ -209,8 +213,23 @@ class OffPolicyEvaluator:
             fit.recovered,
             error <= allowed,
             fit.gain,
-            math.hypot(fit.gain_margin, max(error - noise, 0)),
+            math.hypot(fit.gain_margin, max(error - noise, 0)) + allowance,
         )
+
+    @cached_property
+    def _replay(self) -> Replay:
+        rng = np.random.default_rng(self._seed)
+        return Replay(self.model, self.trajectories, self.steps, self._blocks, self.starts.discounts, rng)
+
+    def _allowance(self, actions: PolicyActions, imagined: Imagined, gain: float) -> float:
+        """Return what both margins need for errors that the estimators share, and so cannot show."""
+        first_order, allowance = self._replay.gain(actions.following), _NEGLIGIBLE * self.starts.std
+        if not abs(first_order.bias) > _Z * first_order.bias_error:
+            return allowance
+        steps = float((imagined.is_alive @ self.starts.discounts).mean())
+        # Feedback and saturation shrink a first-order gain, and its bias in proportion.
+        scale = min(steps, abs(gain) / (abs(first_order.in_model) + 1e-300))
+        return allowance + scale * (abs(first_order.bias) + _Z * first_order.bias_error)
 
     def _fit_by_model(self, imagined: Imagined) -> _Fit:
         logged, own = (each.reward @ self.starts.discounts for each in (self.imagined_log, imagined))
@@ -235,7 +254,7 @@ class OffPolicyEvaluator:
         next_actions = np.where(is_logged[:, None], trajectories.actions(following), sampled)
         return PolicyActions(next_actions, trajectories.actions(starts.steps))
 
-    def _fit_by_fqe(self, player: WindowPlayer) -> _Fit:
+    def _actions_of(self, player: WindowPlayer) -> PolicyActions:
         trajectories, starts = self.trajectories, self.starts
         next_windows, first_windows = (
             trajectories.next_windows(self.steps),
@@ -244,8 +263,10 @@ class OffPolicyEvaluator:
         begins = ~trajectories.follows[self.steps] | (np.diff(self.steps, prepend=-2) > 1)
         next_actions = act_along(player, next_windows, begins)
         first_actions = act_along(player, first_windows, np.ones(len(first_windows), bool))
-        actions, rng = PolicyActions(next_actions, first_actions), np.random.default_rng(self._seed)
-        logged, own = self._fqe.compare(self._logged_actions, actions, rng)
+        return PolicyActions(next_actions, first_actions)
+
+    def _fit_by_fqe(self, actions: PolicyActions) -> _Fit:
+        logged, own = self._fqe.compare(self._logged_actions, actions, np.random.default_rng(self._seed))
         with np.errstate(all="ignore"):
             errors = [
                 float(np.linalg.norm(each)) for each in (logged.influence, own.influence - logged.influence)

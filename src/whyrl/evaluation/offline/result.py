@@ -23,7 +23,7 @@ class Estimator:
         recovered: Its estimate of the logged policy's return, which is known.
         passes_check: Whether that is close enough for the estimator to count.
         gain: Its estimate for the player, less `recovered`.
-        margin: Half the width of the gain's 90% interval, widened by any bias of `recovered`.
+        margin: Half the width of the gain's 90% interval, widened by any bias that the checks find.
     """
 
     name: str
