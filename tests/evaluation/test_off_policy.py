@@ -19,6 +19,7 @@ from whyrl.data.logs.log import read_log
 from whyrl.evaluation.offline import gain_margin
 from whyrl.evaluation.offline.api import open_log_for
 from whyrl.evaluation.offline.players import make_window_player
+from whyrl.evaluation.offline.replay import FirstOrderGain, Replay
 from whyrl.evaluation.offline.rollouts import ENSEMBLE_SIZE
 from whyrl.evaluation.offline.starts import find_starts
 from whyrl.explanations.log.explainer import LogExplainer
@@ -207,3 +208,36 @@ def test_a_policy_that_more_gain_would_make_oscillate_is_not_called_better(evalu
 
     assert result.verdict == "cannot tell"
     assert "may oscillate" in result.reasons[0]
+
+
+def test_a_replay_measures_how_much_the_model_overrates_an_action(evaluator, monkeypatch):
+    trajectories, steps, dynamics = evaluator.trajectories, evaluator.steps, evaluator.model.dynamics
+    opened = 10 + 50 + 0.3 * (300 - trajectories.next_windows(steps)[:, :1])
+    step = dynamics.step
+
+    def measure():
+        blocks, rng = np.arange(len(steps)) // 90, np.random.default_rng(0)
+        return Replay(evaluator.model, trajectories, steps, blocks, evaluator.starts.discounts, rng).gain(
+            opened
+        )
+
+    def flattering(windows, actions, *rest):
+        result = step(windows, actions, *rest)
+        return result._replace(reward=result.reward + 0.1 * (actions[:, 0] - 50))
+
+    fair = measure()
+    monkeypatch.setattr(dynamics, "step", flattering)
+    flattered = measure()
+
+    assert abs(fair.bias) < 0.25
+    assert flattered.bias == pytest.approx(0.1 * 10, abs=0.35)
+    assert flattered.bias > 3 * flattered.bias_error
+
+
+def test_a_gain_that_the_replay_does_not_bear_out_is_not_called_better(evaluator, monkeypatch):
+    monkeypatch.setattr(Replay, "gain", lambda self, actions: FirstOrderGain(10.0, 10.0, 0.1))
+
+    result = evaluator.evaluate(player(evaluator, controller(2)))
+
+    assert result.verdict == "cannot tell"
+    assert result.interval[0] < result.logged_return < result.estimate

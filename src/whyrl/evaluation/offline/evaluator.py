@@ -144,8 +144,8 @@ class OffPolicyEvaluator:
         ):
             verdict, trusted = "cannot tell", [*trusted, (stressed, max(margin for _, margin in trusted))]
             reason = (
-                f"It would be no better if the process responded {GAIN_MARGIN:.0%} more strongly than its model, "
-                "so it may oscillate. A gentler policy would be safer."
+                f"It would be no better if the process responded {GAIN_MARGIN:.0%} more strongly than its "
+                "model, so it may oscillate. A gentler policy would be safer."
             )
         lowest, highest = self._possible_returns
         gains = [gain for gain, _ in trusted] or [estimators[0].gain or 0.0]
@@ -174,7 +174,7 @@ class OffPolicyEvaluator:
         )
 
     def _gain_if_amplified(self, player: WindowPlayer, imagined: Imagined) -> float:
-        """Return the lower bound of the player's gain in the model with its actions amplified, if they can be."""
+        """Return the lower bound of the player's gain in the model, with continuous actions amplified."""
         history = self.trajectories.history
         if all(column.values for column in history.columns.action):
             return math.inf

@@ -1,8 +1,8 @@
 """Measures how far the model misjudges the lasting effect of a player's actions.
 
-Both estimators take the window for the whole state. A slow disturbance that no sensor shows makes a state look
-more persistent than it is, and so both overrate an action that moves it. The random part of a logged action is
-an instrument that needs no such assumption: if the model is right, it does not predict the model's errors.
+Both estimators take the window for the whole state. A slow disturbance that no sensor shows makes a state
+look more persistent than it is, and so both overrate an action that moves it. The random part of a logged
+action is an instrument that needs no such assumption: if the model is right, it does not predict its errors.
 """
 
 from typing import NamedTuple
