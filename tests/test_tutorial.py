@@ -66,7 +66,7 @@ def test_a_messy_log_goes_to_an_exported_policy_that_is_better(tmp_path, monkeyp
     costs = runpy.run_path("deploy.py")["costs"]
     monkeypatch.delitem(sys.modules, "kiln")
 
-    assert "delayed: Gas[t-3]" in outputs["discover"]
+    assert re.search(r"delayed: .*Gas\[t-3\]", outputs["discover"])
     assert "Verdict: better" in outputs["train"]
     assert "At row 500 of kiln.csv" in outputs["explain"]
     assert costs["policy"] < 0.6 * costs["operator"]

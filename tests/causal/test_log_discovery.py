@@ -8,7 +8,7 @@ import pytest
 from helpers import cli, cli_json
 
 import whyrl
-from whyrl.causal.logs.closed_loop import MIN_OWN_VARIATION, own_variation
+from whyrl.causal.logs.closed_loop import closed_loops
 from whyrl.causal.logs.delays import find_delays
 from whyrl.causal.logs.steps import LoggedSteps
 from whyrl.causal.logs.twins import find_twins
@@ -58,7 +58,7 @@ def test_exactly_the_true_delays_are_found(controller, effect, lags):
 def test_a_plant_with_no_noise_gets_no_delay_from_the_error_of_the_fit():
     steps = steps_of(**oven(drifting, effect=lambda actions: np.sin(2 * actions[-1]), noise=0))
 
-    assert find_delays(steps, 20).lags == []
+    assert find_delays(steps, 20).lags == {}
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_a_plant_with_no_noise_gets_no_delay_from_the_error_of_the_fit():
     ids=["P", "saturating", "PI", "thermostat", "P with noise", "thermostat with noise", "step test"],
 )
 def test_a_closed_loop_is_told_from_an_action_with_variation_of_its_own(controller, is_closed):
-    assert (own_variation(steps_of(**oven(controller)))[1] < MIN_OWN_VARIATION) == is_closed
+    assert (1 in closed_loops(steps_of(**oven(controller)))) == is_closed
 
 
 def test_twins_are_told_from_variables_that_follow_or_drift_together():

@@ -39,6 +39,7 @@ def test_help_imports_nothing_heavy():
         "resume",
         "set",
         "eval",
+        "record",
         "play",
         "tournament",
         "experiment",

@@ -10,7 +10,7 @@ import numpy as np
 
 from whyrl.agents.algorithm import Algorithm
 from whyrl.catalog.adaptation import adapt_to_algorithm
-from whyrl.catalog.algorithms import ALGORITHMS
+from whyrl.catalog.algorithms import ONLINE_ALGORITHMS
 from whyrl.catalog.environments import declare_environment, find_environment
 from whyrl.catalog.variables import action_names, declared_variables, factorise, variable_names
 from whyrl.causal.settings import CausalSettings
@@ -82,7 +82,7 @@ def check_env(env: object, env_args: dict[str, Any]) -> EnvCheckReport:
         declared = declared_variables(env_factory, env_probe)
         report.variables = variable_names(declared, env_spaces.observations)
         report.action_names = action_names(declared) or None
-        for name, algorithm in ALGORITHMS.items():
+        for name, algorithm in ONLINE_ALGORITHMS.items():
             try:
                 _require_trainable(algorithm, env_factory, env_probe, settings)
                 report.algorithms.append(name)

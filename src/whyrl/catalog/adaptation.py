@@ -4,7 +4,7 @@ from dataclasses import replace
 from pkgutil import resolve_name
 
 from whyrl.agents.algorithm import Algorithm
-from whyrl.catalog.algorithms import ALGORITHMS
+from whyrl.catalog.algorithms import ONLINE_ALGORITHMS
 from whyrl.catalog.environments import ENVIRONMENTS, built_in_name, find_environment
 from whyrl.catalog.variables import declared_variables
 from whyrl.config.env_settings import EnvSettings
@@ -38,7 +38,7 @@ def adapt_to_algorithm(
     """Return the factory and spaces that an algorithm needs, or raise InputError if it cannot run there."""
     task = env_factory.task
     if not algorithm.supports(task):
-        suitable = [name for name, other in ALGORITHMS.items() if other.supports(task)]
+        suitable = [name for name, other in ONLINE_ALGORITHMS.items() if other.supports(task)]
         raise InputError(
             f"{env_factory.name} is a {task.kind.value}, which this algorithm does not support. "
             f"Use {' or '.join(suitable)}."
@@ -54,7 +54,7 @@ def adapt_to_algorithm(
     except NotDiscreteError as error:
         suitable = [
             name
-            for name, other in ALGORITHMS.items()
+            for name, other in ONLINE_ALGORITHMS.items()
             if other.supports(task) and not other.needs_discrete_action
         ]
         advice = f" Use {' or '.join(suitable)} to take these actions as they are." if suitable else ""

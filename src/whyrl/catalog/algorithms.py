@@ -21,6 +21,7 @@ ALGORITHMS: dict[str, Algorithm] = {
     "alphazero": resolve_name("whyrl.agents.alphazero.settings:ALGORITHM"),
     "muzero": resolve_name("whyrl.agents.muzero.settings:ALGORITHM"),
 }
+ONLINE_ALGORITHMS = {name: each for name, each in ALGORITHMS.items() if each.agent_class is not None}
 
 
 def declare_algorithm(algorithm: object) -> str:
