@@ -1,4 +1,4 @@
-"""Learns from the logs of seven plants, and checks the verdicts on many players against the truth.
+"""Learns from the logs of nine plants, and checks the verdicts on many players against the truth.
 
 python benchmarks/offline_plants.py [reference-PLANT|learning-PLANT|verdicts-PLANT]...
 
@@ -106,15 +106,19 @@ def variations(plant: type[Plant], rng: np.random.Generator) -> Iterator[tuple[s
     ) -> Any:
         action = plant.controller(mean + gain * (observation - mean) + bias * std)
         if isinstance(space, spaces.Discrete):
-            return int(min(max(action, offset), top))
+            return int(min(max(action, offset, space.start), top))
         return np.clip(np.add(action, offset * (space.high - space.low)), space.low, space.high).tolist()
 
     yield "as it is", plant.controller
     if isinstance(space, spaces.Discrete):
-        for low, high in ((1, space.n - 1), (0, space.n - 2), (1, space.n - 2), (1, space.n // 2 + 1)):
+        first, last, middle = space.start, space.start + space.n - 1, space.start + space.n // 2 + 1
+        for low, high in ((first + 1, last), (first, last - 1), (first + 1, last - 1), (first + 1, middle)):
             yield f"from {low} to {high}", partial(varied, offset=low, top=high)
         for bias in (-1, -0.5, 0.5, 1):
-            yield f"from 1, biased by {bias}", partial(varied, bias=bias, offset=1, top=space.n // 2 + 1)
+            yield (
+                f"from {first + 1}, biased by {bias}",
+                partial(varied, bias=bias, offset=first + 1, top=middle),
+            )
     else:
         for gain in (0.3, 1.5, 2.5, 4):
             yield f"gain {gain}", partial(varied, gain=gain)

@@ -1,4 +1,4 @@
-"""Seven small plants, each with a delay, noise, a hidden disturbance and a poor controller.
+"""Nine small plants, each with a delay, noise, a hidden disturbance and a poor controller.
 
 whyrl's defaults for logs were tuned on `TUNED_ON` alone.
 """
@@ -242,6 +242,54 @@ class Dryer(Plant):
         return [float(np.clip(30 + 2 * (observation[0] - 12.5), 0, 60)), 50.0]
 
 
+class Chlorinator(Plant):
+    """A pump doses a varying flow of water, which should keep 1 mg/l. What the water consumes is hidden."""
+
+    variables = Variables(["residual", "flow"], action=["dose"])
+    action_space, delay, idle = spaces.Box(0, 800, (1,)), 5, 380.0
+
+    def _begin(self) -> None:
+        self.residual, self.flow = self.np_random.uniform((0.6, 140), (1.4, 260))
+
+    def _readings(self) -> list[float]:
+        return [self.residual + self.noise(0.02), self.flow + self.noise(2)]
+
+    def _advance(self, dose: float) -> float:
+        left = max(dose / self.flow - 0.8 * math.exp(0.15 * self.hidden), 0)
+        self.residual += 0.2 * (left - self.residual) + self.noise(0.01)
+        self.flow = self.sometimes(self.flow, 140, 260, 70)
+        return -2 * max(1 - self.residual, 0) - max(self.residual - 1, 0) - dose / 5000
+
+    @staticmethod
+    def controller(observation: np.ndarray) -> list[float]:
+        """Return the action of a weak proportional controller that ignores the flow."""
+        return [float(np.clip(380 + 100 * (1 - observation[0]), 0, 800))]
+
+
+class Servers(Plant):
+    """Servers take two steps to start or stop, and each costs money. Part of the traffic is hidden."""
+
+    variables = Variables(["queue", "traffic"], action=["servers"])
+    action_space, delay, idle = spaces.Discrete(6, start=1), 2, 3
+
+    def _begin(self) -> None:
+        self.queue, self.traffic = self.np_random.uniform((0, 15), (30, 45))
+
+    def _readings(self) -> list[float]:
+        return [self.queue, self.traffic + self.noise(1)]
+
+    def _advance(self, servers: float) -> float:
+        arrivals = self.np_random.poisson(self.traffic * math.exp(0.1 * self.hidden))
+        self.queue = min(max(self.queue + arrivals - servers * (10 + self.noise(0.5)), 0), 300)
+        self.traffic = self.sometimes(self.traffic, 15, 45, 40)
+        return -0.1 * servers - 0.02 * self.queue
+
+    @staticmethod
+    def controller(observation: np.ndarray) -> int:
+        """Return a number of servers that follows the queue, and ignores the traffic."""
+        return int(min(2 + observation[0] // 20, 6))
+
+
 class WithHistory(gymnasium.Wrapper):
     """Shows an agent that trains in the simulator its last few readings, and every action still under way."""
 
@@ -263,5 +311,5 @@ class WithHistory(gymnasium.Wrapper):
         return np.concatenate([*self.readings, self.actions]), *rest
 
 
-PLANTS = {plant.__name__.lower(): plant for plant in (Oven, Tanks, Stockroom, Reactor, Room, Mill, Dryer)}
+PLANTS = {plant.__name__.lower(): plant for plant in Plant.__subclasses__()}
 TUNED_ON = ("oven", "tanks", "stockroom", "reactor", "mill")
