@@ -18,8 +18,9 @@ from whyrl.data.logs.log import Log
 from whyrl.viz.formatting import format_count
 
 MIN_STEPS = 200
-# Many old readings each say a little about a hidden disturbance. As inputs they cost more than that is worth.
-_MIN_SHARE_OF_READING = 0.1
+# Earlier readings tell a hidden disturbance from the effect of an action. Older ones than these must explain
+# more, since each says only a little, and as inputs they cost more than that is worth.
+_RECENT_LAGS, _MIN_SHARE_OF_READING = 3, 0.1
 
 
 class LogProblem(NamedTuple):
@@ -83,7 +84,7 @@ def read_problem(
     loops = closed_loops(sample)
     delays, history = find_delays(sample, max_lag, excluded={*twins, *loops}), dict[str, int]()
     for (index, lag), share in delays.lags.items():
-        if index >= len(sample.schema.state) or lag == 1 or share >= _MIN_SHARE_OF_READING:
+        if index >= len(sample.schema.state) or lag <= _RECENT_LAGS or share >= _MIN_SHARE_OF_READING:
             history[names[index]] = max(lag, history.get(names[index], 0))
     columns = describe_columns(steps, left_out=dropped).with_history(history)
     sentences = [describe_closed_loop(names[index], share) for index, share in loops.items()]

@@ -4,6 +4,7 @@ import numpy as np
 
 from whyrl.causal.logs.trajectories import Trajectories
 from whyrl.causal.transitions import Schema, Transitions
+from whyrl.causal.world_model.ensemble import Prediction
 from whyrl.core.variables import Variable
 from whyrl.evaluation.offline.ensembles import fit_classifier
 
@@ -36,11 +37,16 @@ class BehaviourModel:
 
     def sample(self, windows: np.ndarray, rng: np.random.Generator, *, repeats: int = 1) -> np.ndarray:
         """Return logged values from a sampled bin for each window. Runs of `repeats` share their noise."""
+        return self._draw(self._model.predict(windows), rng, repeats)
+
+    def samples(self, windows: np.ndarray, rng: np.random.Generator, count: int) -> list[np.ndarray]:
+        """Return `count` results of `sample`, from one prediction."""
         prediction = self._model.predict(windows)
-        bins = self._model.sample(
-            prediction,
-            rng.standard_normal((1, len(windows) // repeats, len(self._columns))).repeat(repeats, 1),
-        )[0].astype(np.int64)
+        return [self._draw(prediction, rng, 1) for _ in range(count)]
+
+    def _draw(self, prediction: Prediction, rng: np.random.Generator, repeats: int) -> np.ndarray:
+        noise = rng.standard_normal((1, prediction.mean.shape[1] // repeats, len(self._columns)))
+        bins = self._model.sample(prediction, noise.repeat(repeats, 1))[0].astype(np.int64)
         actions = bins.astype(float)
         for index, (column, values, edges) in enumerate(
             zip(self._columns, self._sorted, self._edges, strict=True)

@@ -42,9 +42,8 @@ class Replay:
             return
         windows = trajectories.windows(firsts)
         returns = _returns_and_errors(model, trajectories, firsts, discounts[:_HORIZON])
-        self._mean_action = np.mean(
-            [self._features(model.behaviour.sample(windows, rng)) for _ in range(_ACTION_SAMPLES)], 0
-        )
+        samples = model.behaviour.samples(windows, rng, _ACTION_SAMPLES)
+        self._mean_action = np.mean(list(map(self._features, samples)), 0)
         innovations = self._features(trajectories.actions(firsts)) - self._mean_action
         # What the window predicts is only noise here, and would leak in through errors of the mean action.
         self._returns, innovations = (_residuals(each, windows) for each in (returns, innovations))
