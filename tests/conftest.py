@@ -80,13 +80,19 @@ def in_this_process(monkeypatch):
 
 
 @pytest.fixture
-def page():
-    """A tab of headless Chromium, with no network."""
-    browser = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if not browser and not os.environ.get("CI"):
+def browser():
+    """Headless Chromium, which contacts nothing by itself."""
+    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if not program and not os.environ.get("CI"):
         pytest.skip("Chromium is not installed")
     from playwright.sync_api import sync_playwright
 
     offline = [f"--disable-{part}" for part in ("background-networking", "component-update", "sync", "quic")]
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=browser, args=offline).new_page(offline=True)
+        yield playwright.chromium.launch(executable_path=program, args=offline)
+
+
+@pytest.fixture
+def page(browser):
+    """A tab with no network."""
+    return browser.new_page(offline=True)

@@ -18,7 +18,7 @@ from whyrl.audits.limits import check_limits
 from whyrl.audits.options import DEFAULT_MAX_LEAVES, DEFAULT_MINUTES, AuditOptions
 from whyrl.audits.render.folder import AuditFolder
 from whyrl.audits.render.page import audit_page
-from whyrl.audits.render.sentences import summary_text
+from whyrl.audits.render.sentences import describe_failure, findings_of, summary_text
 from whyrl.audits.result import AuditResult
 from whyrl.audits.robustness import check_robustness
 from whyrl.audits.rules.result import distil_rules, why_no_rules
@@ -234,6 +234,9 @@ def audit(
         seconds=time.monotonic() - started,
     )
     fields = to_json(result) | {"page": str(folder.page), "summary": summary_text(result)}
+    fields["conclusions"] = [finding._asdict() for finding in findings_of(result)]
+    for saved, failure in zip(fields["failures"], findings.failures, strict=True):
+        saved["sentences"] = describe_failure(result, failure)
     folder.write(audit_page(result, vocabulary, action_map), fields, rules.source if rules else None)
     return _from_json(fields)
 

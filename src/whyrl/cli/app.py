@@ -24,6 +24,7 @@ from whyrl.cli import (
     report,
     resume,
     set_live,
+    studio,
     tournament,
     train,
 )
@@ -73,6 +74,7 @@ _COMMANDS: dict[str, Callable[..., CommandResult]] = {
     "latents": latents.command,
     "export": export.command,
     "check": check.command,
+    "studio": studio.command,
     "list": listing.command,
 }
 for _name, _command in _COMMANDS.items():

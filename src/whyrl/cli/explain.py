@@ -47,7 +47,9 @@ def command(
         bool, Option("--moments", help="List the episode's most important steps, as is done without --step.")
     ] = False,
     seed: Annotated[int, Option(metavar="S", help="The episode is the first of `whyrl eval --seed S`.")] = 0,
-    moves: Annotated[str | None, Option(metavar="A,B", help="In a board game: the opening moves.")] = None,
+    moves: Annotated[
+        str | None, Option(metavar="A,B", help="The opening of a board game, or your throws in rps.")
+    ] = None,
     html: Annotated[
         str | None, Option(metavar="FILE", help="Write the whole episode as one HTML page.")
     ] = None,

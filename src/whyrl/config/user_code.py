@@ -40,6 +40,14 @@ _added_paths: list[str] = []  # the entries that this module has put on sys.path
 _open_scopes: list[object] = []  # one for each `temporary_import_paths` block that is running, in any thread
 
 
+class UntrustedCodeError(InputError):
+    """A record names code that the user has not agreed to import."""
+
+    def __init__(self, message: str, name: str = "") -> None:
+        super().__init__(message)
+        self.name = name
+
+
 def is_code_name(text: str) -> bool:
     """Return whether `text` names Python code, as opposed to a built-in such as atari:Pong."""
     return ":" in text and text.partition(":")[0].lower() not in _BUILT_IN_PREFIXES
@@ -98,9 +106,10 @@ def require_trust(name: str) -> None:
     source = name.rpartition(":")[0]
     if source.endswith(".py"):
         _require_file(Path(source))
-    raise InputError(
+    raise UntrustedCodeError(
         f"This run names code that you have not named before: {name!r}. Importing it runs it. "
-        "If you trust it, add --allow-import (in Python: allow_import=True)."
+        "If you trust it, add --allow-import (in Python: allow_import=True).",
+        name,
     )
 
 

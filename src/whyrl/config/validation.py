@@ -1,6 +1,7 @@
 """Validation of settings, with error messages that name the setting, the fault and the fix."""
 
 from collections.abc import Collection, Iterator, Mapping
+from itertools import islice
 from pathlib import PurePath
 from typing import Any, TypeVar
 
@@ -15,6 +16,14 @@ _Settings = TypeVar("_Settings", bound=Settings)
 _Model = TypeVar("_Model", bound=BaseModel)
 
 _MAX_MESSAGES = 10
+
+
+class SettingsError(InputError):
+    """Bad settings. `by_key` has the message of each, and under "" any that concerns several."""
+
+    def __init__(self, message: str, by_key: Mapping[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.by_key = dict(by_key or {})
 
 
 def validate(settings_class: type[_Settings], data: Mapping[str, Any]) -> _Settings:
@@ -33,11 +42,12 @@ def validate_fields(model_class: type[_Model], data: Mapping[str, Any], *, owner
     try:
         return model_class.model_validate(data)
     except ValidationError as error:
-        first_errors: dict[tuple, Mapping[str, Any]] = {}
+        first_errors: dict[str, Mapping[str, Any]] = {}
         for field_error in error.errors():
-            first_errors.setdefault(field_error["loc"][:1], field_error)
-        messages = [_describe_error(model_class, owner, each, data) for each in first_errors.values()]
-        raise InputError("\n".join(messages[:_MAX_MESSAGES])) from None
+            first_errors.setdefault(str(field_error["loc"][0]) if field_error["loc"] else "", field_error)
+        shown = islice(first_errors.items(), _MAX_MESSAGES)
+        messages = {key: _describe_error(model_class, owner, each, data) for key, each in shown}
+        raise SettingsError("\n".join(messages.values()), messages) from None
 
 
 def validate_change(settings: Settings, change: Mapping[str, Any]) -> dict[str, Any]:

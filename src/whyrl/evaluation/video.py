@@ -34,6 +34,7 @@ class VideoRecorder:
     def __init__(self, env_factory: EnvFactory, env_spaces: Spaces, *, encode: bool = False) -> None:
         self._env_factory, self._env_spaces, self._encode = env_factory, env_spaces, encode
         self.fps = _DEFAULT_FPS
+        self.episode_return = 0.0  # up to the latest frame
         try:
             with contextlib.closing(CheckedEnv(env_factory, render=True)) as checked:
                 checked.reset(0)
@@ -84,11 +85,12 @@ class VideoRecorder:
                 env = SingleEnv(checked, actions, observations, rules=self._env_factory.planning_rules)
             else:
                 env = SingleEnv(checked, actions)
-            view = env.reset(seed)
+            view, self.episode_return = env.reset(seed), 0.0
             yield frame_of(view.raw)
             for transition in islice(finish_episode(env, policy, view), max_frames - 1):
                 if stop():
                     return
+                self.episode_return += float(transition.step.reward[0])
                 yield frame_of(transition.step.raw)
 
 

@@ -82,6 +82,15 @@ class Decision:
 
 
 @dataclass(frozen=True)
+class StepOutline:
+    """What happened at one step, as text. Unlike an answer, it takes no time to make."""
+
+    action: str
+    readings: dict[str, str]  # the variables with their units, if there are few enough
+    reward: float | None = None
+
+
+@dataclass(frozen=True)
 class Node:
     """One variable at one step of a chain."""
 

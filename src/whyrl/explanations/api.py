@@ -103,7 +103,7 @@ def explain(
             answer in the real environment.
         moments: Whether to list the most important steps of the episode.
         seed: Selects the episode, which is the first that `whyrl.evaluate` plays with this seed.
-        moves: In a two-player game, the moves that open it, as in "4,1,4".
+        moves: In a two-player game, the moves that open it, as in "4,1,4". In rps, the opponent's throws.
         html: A file in which to write every step of the episode, as one page that works offline.
         picture: A .png, .svg or .pdf file in which to draw the answer.
         env_args: Arguments for the environment's constructor.

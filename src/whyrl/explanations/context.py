@@ -12,7 +12,7 @@ from whyrl.core.errors import InputError
 from whyrl.core.seeding import derive_seed
 from whyrl.core.spaces.tree import extract_mask
 from whyrl.evaluation.baselines import Baselines, Budget
-from whyrl.explanations.answers import Decision, Preferences
+from whyrl.explanations.answers import Decision, Preferences, StepOutline
 from whyrl.explanations.explainer import require_step
 from whyrl.explanations.horizons import discount_cutoff_steps, max_rollout_steps, max_steps_to_play
 from whyrl.explanations.settings import DEFAULT_GAMMA, ExplainSettings, Question
@@ -156,6 +156,20 @@ class ExplainContext:
             action_name=self.actions.name(self.chosen[step]),
             preferences=replace(Preferences.from_outputs(outputs, names), **gaussian),
         )
+
+    def outline(self, step: int) -> StepOutline:
+        """Return the variables, the action and the reward at `step`."""
+        vocabulary = self.vocabulary
+        state = self.state(step) if vocabulary.has_few_variables else ()
+        readings = {
+            vocabulary.variables[column].name: vocabulary.describe(column, value)
+            for column, value in enumerate(state)
+        }
+        return StepOutline(self.actions.name(self.chosen[step]), readings, float(self.trace.rewards[step]))
+
+    def alternative_names(self, step: int) -> list[str]:
+        """Return the `alternatives` at `step`, each as text that `parse_action` takes."""
+        return list(map(self.actions._replace(units={}).name, self.alternatives(step)))
 
     def alternatives(self, step: int, outputs: PolicyOutputs | None = None) -> np.ndarray:
         """Return the other actions at `step`, with those first that the policy's `outputs` prefer."""

@@ -52,7 +52,7 @@ class ExplainRequest(NamedTuple):
 def make_explainer(request: ExplainRequest) -> Explainer:
     """Return an explainer that has played its episode, or raise InputError if none suits the player."""
     kind = request.eval_setup.env_factory.task.kind
-    if request.question.moves and kind is not TaskKind.TURN_BASED_GAME:
+    if request.question.moves and kind is TaskKind.SINGLE_AGENT:
         raise InputError(
             f"{request.eval_setup.settings.env} has one player, so it takes no moves. Choose a seed instead."
         )

@@ -9,7 +9,7 @@ import numpy as np
 from whyrl.core.errors import InputError, short_repr
 from whyrl.evaluation.setup import EvalSetup
 from whyrl.evaluation.video import VideoRecorder
-from whyrl.explanations.answers import Answer, Importance
+from whyrl.explanations.answers import Answer, Importance, StepOutline
 from whyrl.players.raw_actions import ReplayPolicy
 from whyrl.runs.trained_agent import TrainedAgent
 from whyrl.simulation.task_check import TaskCheck
@@ -33,6 +33,12 @@ class Explainer(Protocol):
 
     def describe_step(self, step: int) -> str:
         """Return a short summary of the observation and the action at `step`, in rich's markup."""
+
+    def outline(self, step: int) -> StepOutline:
+        """Return the variables, the action and the reward at `step`."""
+
+    def alternatives(self, step: int) -> list[str]:
+        """Return other legal actions at `step`, each as `answer` takes it for `why_not`."""
 
     def importance(self) -> Importance:
         """Return how much the choice of action matters at each step."""

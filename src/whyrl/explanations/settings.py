@@ -1,5 +1,7 @@
 """The options of a question, and the settings of the simulator or the world model that answers it."""
 
+import re
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
@@ -27,8 +29,16 @@ class Question(BaseModel):
     verify: bool = False
     moments: bool = False
     seed: Int = Field(default=0, ge=0, lt=2**63)
-    moves: str | None = None
+    moves: str | tuple[int, ...] | None = None
     refit: bool = False
+
+    @property
+    def given_moves(self) -> Sequence[str | int]:
+        """Each of the `moves`, by its name or its number."""
+        if not isinstance(self.moves, str):
+            return self.moves or ()
+        # Spaces, commas and semicolons separate moves, except inside parentheses as in x(1,2).
+        return re.findall(r"(?:\([^()]*\)|[^\s,;])+", self.moves)
 
     @field_validator("rewards", mode="before")
     @classmethod

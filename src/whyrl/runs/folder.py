@@ -39,6 +39,7 @@ class RunFolder:
         self.curve = path / "curve.png"
         self.videos = path / "videos"
         self.requests = path / "requests"
+        self.stop_request = self.requests / "stop"
         self.names = path / "names.json"
         self.causal = CausalFiles(path)
 
@@ -133,7 +134,8 @@ class RunFolder:
         return read_json(self.run_json).get("id")
 
     def remove_partial_files(self) -> None:
-        """Remove the files that a killed process left half written. The caller holds the lock."""
+        """Remove what a killed process left half written or unanswered. The caller holds the lock."""
+        self.stop_request.unlink(missing_ok=True)
         for folder in (self.path, self.policies, self.videos):
             remove_partial_files(folder)
 

@@ -15,6 +15,7 @@ from whyrl.runs.migrations import migrate_metrics
 
 _MAX_POINTS = 4000
 _TAIL_BYTES = 8192
+_MAX_BLOCK_BYTES = 2**24
 _Point = TypeVar("_Point")
 
 
@@ -30,14 +31,27 @@ def read_metrics(
         if tail_bytes is not None:
             lines.seek(max(0, lines.seek(0, os.SEEK_END) - tail_bytes))
         for line in lines:
-            if required_text not in line:
-                continue
-            try:
-                row = {**json.loads(line)}
-            except (ValueError, TypeError, RecursionError):
-                continue
-            if having is None or having in row:
-                yield migrate_metrics(row)
+            if required_text in line and (row := _parse(line)) and (having is None or having in row):
+                yield row
+
+
+def sample_metrics(path: Path, *, max_rows: int, rare_key: str) -> list[dict[str, Any]]:
+    """Return rows from evenly spaced places in a metrics file, and its last rows. Only those are parsed.
+
+    The file is cut into at most `max_rows` blocks. Each gives its first row, and its first with `rare_key`.
+    """
+    marker, lines = f'"{rare_key}"'.encode(), list[bytes]()
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        # With a power of two, the same rows are chosen as the file grows.
+        block_size = min(1 << (size // max_rows).bit_length(), _MAX_BLOCK_BYTES)
+        while block := file.read(block_size - 1) + file.readline(_MAX_BLOCK_BYTES):
+            places = [0, block.find(marker)]
+            if file.tell() >= size:
+                places += [block.rfind(marker), block.rfind(b"\n", 0, block.rfind(b"\n")) + 1]
+            for start in sorted({block.rfind(b"\n", 0, place) + 1 for place in places if place >= 0}):
+                lines.append(block[start : block.find(b"\n", start) + 1 or None])
+    return list(filter(None, map(_parse, lines)))
 
 
 def read_latest_metrics(path: Path) -> dict[str, Any]:
@@ -68,6 +82,14 @@ def downsample_series(
         for key in filter(include, row):
             series[key].add((row["step"], row[key]))
     return {key: downsampler.points() for key, downsampler in series.items()}
+
+
+def _parse(line: bytes) -> dict[str, Any]:
+    """Return the row in a line, which is empty if the line is damaged."""
+    try:
+        return migrate_metrics({**json.loads(line)})
+    except (ValueError, TypeError, RecursionError):
+        return {}
 
 
 class _Downsampler(Generic[_Point]):

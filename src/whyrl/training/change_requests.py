@@ -1,4 +1,4 @@
-"""Live changes of settings, passed from `whyrl set` to the training process as files in the run folder."""
+"""Live changes of settings and requests to stop, passed to a training process as files in its folder."""
 
 import time
 import uuid
@@ -8,7 +8,7 @@ from typing import Any
 
 from whyrl.config.validation import check_change_applies, validate_change
 from whyrl.core.errors import InputError
-from whyrl.runs.files import write_json
+from whyrl.runs.files import write_bytes, write_json
 from whyrl.runs.folder import RunFolder
 from whyrl.runs.policy_file import read_policy_settings
 
@@ -44,6 +44,13 @@ def request_change(
     raise InputError(
         f"{folder} is not training now. To resume it with the change: whyrl resume {folder} --set ..."
     )
+
+
+def request_stop(folder: RunFolder) -> None:
+    """Ask the process that is training a run to save it and exit, as Ctrl-C does. This does not wait."""
+    if not folder.is_running():
+        raise InputError(f"{folder} is not training now.")
+    write_bytes(folder.stop_request, b"")
 
 
 def pending_requests(folder: RunFolder) -> Iterator[Path]:

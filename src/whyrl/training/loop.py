@@ -207,9 +207,12 @@ class TrainingLoop:
                 self._callbacks.on_row(row)
 
     def _poll(self) -> None:
-        """Update the display, accept changes from `whyrl set`, and save a checkpoint if it is time."""
+        """Update the display, answer any requests, and save a checkpoint if it is time."""
         state = self._state
         self._show_status()
+        if self._folder.stop_request.exists():
+            self._folder.stop_request.unlink()
+            self._interrupts.pending = True
         for request in pending_requests(self._folder):
             try:
                 change = validate_change(state.settings, read_json(request))

@@ -58,12 +58,12 @@ def _path_data(points: tuple[Point, ...], degree: int) -> str:
     return template % tuple(chain(points[0], *(points[1:] or points)))
 
 
-@functools.cache
-def _environment() -> "jinja2.Environment":
+def make_environment(*packages: str) -> "jinja2.Environment":
+    """Return an autoescaping environment for the `templates/` of some packages, which can draw a scene."""
     import jinja2
 
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("whyrl.viz"),
+        loader=jinja2.ChoiceLoader(list(map(jinja2.PackageLoader, packages))),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -73,3 +73,8 @@ def _environment() -> "jinja2.Environment":
     environment.filters["path_data"] = lambda points, degree: _path_data(tuple(points), degree)
     environment.tests["curve"] = lambda shape: isinstance(shape, Curve)
     return environment
+
+
+@functools.cache
+def _environment() -> "jinja2.Environment":
+    return make_environment("whyrl.viz")

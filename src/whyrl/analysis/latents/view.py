@@ -47,6 +47,7 @@ class LatentsReport(TypedDict):
 
     page: str
     pictures: list[str]
+    captions: dict[str, str]  # by the heading of each picture
     warnings: list[str]
     axes: list[str]
     mean_return: float
@@ -70,11 +71,11 @@ def show_latents(
     agent: str,
     *,
     out: Path | None,
-    episodes: int,
-    horizon: int,
-    axes: Sequence[str],
-    seed: int,
-    allow_import: bool,
+    episodes: int = 10,
+    horizon: int = 50,
+    axes: Sequence[str] = (),
+    seed: int = 0,
+    allow_import: bool = False,
 ) -> LatentsReport:
     """Play some episodes with a saved agent, write the page and its pictures, and return a summary."""
     if axes and (len(axes) != 2 or axes[0] == axes[1]):
@@ -127,6 +128,7 @@ def show_latents(
     return LatentsReport(
         page=str(write_bytes(folder / _PAGE_NAME, html.encode())),
         pictures=[str(write_bytes(path, content)) for path, content in png_files.items()],
+        captions={section.heading: section.text for section in sections},
         warnings=warnings,
         axes=plane.labels,
         mean_return=mean_return,

@@ -4,12 +4,13 @@ from typing import Any
 
 from whyrl.audits.inputs import USED
 from whyrl.audits.log.findings import LogFindings, LogLimit
+from whyrl.audits.render.sentences import BAD, GOOD, MIXED, NEUTRAL
 from whyrl.core.json_format import to_json
 from whyrl.core.version import __version__
 from whyrl.viz.formatting import format_count, format_number, format_percent, join_words
 from whyrl.viz.page import render
 
-_TONES = {"better": "good", "worse": "bad", "cannot tell": "mixed"}
+_TONES = {"better": GOOD, "worse": BAD, "cannot tell": MIXED}
 _NOT_ASKED = "The player keeps a state of its own, or takes values that the log lacks, so it has no rules."
 _CAUTION = "All this comes from a model of the log. A search for failures takes a simulator."
 
@@ -62,6 +63,17 @@ def audit_json(findings: LogFindings, player: str, fingerprint: str) -> dict[str
                 ("rules", findings.rules),
             )
         },
+        "conclusions": [
+            {
+                "heading": "The verdict",
+                "tone": _TONES[evaluation.verdict],
+                "sentences": lines[0].splitlines(),
+            },
+            *(
+                {"heading": key, "tone": NEUTRAL, "sentences": each}
+                for key, each in sections_of(findings).items()
+            ),
+        ],
         "failures": [],
         "search_steps": 0,
         "cautions": [_CAUTION],

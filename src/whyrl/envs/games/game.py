@@ -1,6 +1,6 @@
 """`Game`: rules with spaces, names for moves and pictures of positions, so that people can play too."""
 
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -18,6 +18,15 @@ def board_layout(shape: tuple[int, ...], order: str) -> str | None:
         return None
     sides = shape[1:] if order == "chw" else shape[:2]
     return order if min(sides) >= _MIN_IMAGE_SIDE else "flat"
+
+
+class Grid(NamedTuple):
+    """A position as stones on a board, for a front end to draw."""
+
+    stones: np.ndarray  # [rows, columns]: 1 for the first player, -1 for the second, and 0 where empty
+    actions: np.ndarray  # [rows, columns]: the move that a click on each cell makes
+    is_hexagonal: bool  # Then the first player joins top and bottom, and the second left and right.
+    has_gravity: bool  # whether a move is a column
 
 
 class Game(Rules, Protocol):
@@ -38,6 +47,10 @@ class Game(Rules, Protocol):
 
     def draw(self, position: np.ndarray) -> np.ndarray | None:
         """Return whyrl's own picture of the position, [height, width, 3] uint8, or None if it has none."""
+        return None
+
+    def grid(self, position: np.ndarray) -> Grid | None:
+        """Return the position as stones on a board, or None if the game does not say how."""
         return None
 
     def render(self, position: np.ndarray) -> np.ndarray | None:

@@ -11,11 +11,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from whyrl.core.colours import BLUE, GREY, INK, SERIES
-from whyrl.experiments.report.statistics import Estimate, confidence_band
+from whyrl.experiments.report.statistics import Estimate, align_curves, confidence_band
 from whyrl.viz.curve import style_axes
 from whyrl.viz.scene import truncate
 
-_CURVE_POINTS = 200
 _MAX_NAME_LENGTH = 60
 _MAX_INTERVALS = 30
 _SINGLE_SEED_STYLE: dict[str, Any] = {"alpha": 0.3, "linewidth": 0.7, "markersize": 2}
@@ -83,9 +82,7 @@ def short_names(names: Sequence[str]) -> list[str]:
 
 def _plot_mean(axes: Any, seeds: Sequence[tuple[np.ndarray, np.ndarray]], colour: Any) -> Any:
     """Plot the mean of the seeds' (x, y) curves with its band, or else with each seed. Return its line."""
-    start, end = max(x[0] for x, _ in seeds), max(x[-1] for x, _ in seeds)
-    grid = np.unique(np.linspace(start, end, _CURVE_POINTS))
-    values = np.array([np.interp(grid, x, y) for x, y in seeds])  # [seeds, points]
+    grid, values = align_curves(seeds)
     (line,) = axes.plot(grid, values.mean(0), "-o", color=colour, markevery=[-1], zorder=3)
     band = confidence_band(values)
     if band is not None:

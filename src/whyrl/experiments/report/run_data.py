@@ -69,11 +69,17 @@ class RunData(NamedTuple):
 
 
 def read_run(
-    path: Path, labels: dict[str, Any], job_settings: dict[str, Any], *, edit_accepted: bool = False
+    path: Path,
+    labels: dict[str, Any],
+    job_settings: dict[str, Any],
+    *,
+    edit_accepted: bool = False,
+    has_curve: bool = True,
 ) -> RunData:
     """Read the run at `path`, which may be damaged or not yet begun.
 
     With `edit_accepted`, the user has vouched that later edits of its environment's code change nothing.
+    Without `has_curve`, its metrics are not read.
     """
     result, record = read_status_and_record(path)
     settings = record.get("settings", {})
@@ -102,7 +108,9 @@ def read_run(
         labels=labels,
         fingerprint=fingerprint,
         env_changed_at=[step for step in changed_at if step] if isinstance(changed_at, list) else [],
-        curve=read_columns(RunFolder(path).metrics, ("step", "train_seconds", "eval_return")),
+        curve=read_columns(RunFolder(path).metrics, ("step", "train_seconds", "eval_return"))
+        if has_curve
+        else np.zeros((3, 0)),
         truncation_note=_truncation_note(record, settings) if result.status == FINISHED else "",
         measures=_measures(record if result.status == FINISHED else {}),
     )

@@ -17,6 +17,7 @@ MIN_SEEDS_FOR_MEAN = MIN_SCORES
 MIN_SEEDS_FOR_IQM = 10
 MIN_SEEDS_FOR_PROBABILITY = 2
 _NUM_RESAMPLES = 2000
+_CURVE_POINTS = 200
 
 
 class Estimate(NamedTuple):
@@ -87,6 +88,16 @@ def mean_difference(sample: Sample, baseline: Sample) -> Estimate:
         return Estimate(value)
     low, high = np.array(intervals).mean(0)
     return Estimate(value, float(low), float(high))
+
+
+def align_curves(seeds: Sequence[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+    """Return one grid [points] for the seeds' (x, y) curves, and their values [seeds, points] on it.
+
+    A curve that ends early keeps its last value.
+    """
+    start, end = max(x[0] for x, _ in seeds), max(x[-1] for x, _ in seeds)
+    grid = np.unique(np.linspace(start, end, _CURVE_POINTS))
+    return grid, np.array([np.interp(grid, x, y) for x, y in seeds])
 
 
 def confidence_band(curves: np.ndarray) -> np.ndarray | None:

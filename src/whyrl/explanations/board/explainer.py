@@ -1,7 +1,6 @@
 """Explains the moves of a two-player game from the agent's own tree search."""
 
 import contextlib
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -20,6 +19,7 @@ from whyrl.explanations.answers import (
     Link,
     Node,
     Preferences,
+    StepOutline,
     Verdict,
 )
 from whyrl.explanations.board.answer import AlternativeLine, BoardAnswer, BoardVerification, Line
@@ -61,14 +61,13 @@ class BoardExplainer:
         self._policy, self._eval_setup, self._game = policy, eval_setup, eval_setup.env_factory.game
         self._horizon, self._has_stale_values = question.horizon, has_stale_values
         self._move_limit = eval_setup.env_factory.max_episode_steps or self._game.move_limit
-        # Spaces, commas and semicolons separate moves, except inside parentheses as in x(1,2).
-        self._opening_texts = re.findall(r"(?:\([^()]*\)|[^\s,;])+", question.moves or "")
+        self._opening = question.given_moves
         self.title, self.page_note = episode_title(eval_setup), ""
         if self._game.draw(self._game.start([0])) is not None:
             self.page_note = "{} is blue, and {} amber.".format(*self._game.seat_names)
         self.reset(question.seed)
         # After the user's moves, the question is presumably about the next one.
-        num_given = len(self._opening_texts)
+        num_given = len(self._opening)
         self.default_step = num_given if 0 < num_given < self.episode_length else None
 
     @property
@@ -80,12 +79,10 @@ class BoardExplainer:
         """Play the game of `seed`."""
         game, opening = self._game, list[int]()
         position = game.start([seed])
-        for move_text in self._opening_texts:
+        for move in self._opening:
             if game.observe(position).terminal[0]:
-                raise InputError(
-                    f"The game is over after {len(opening)} moves, before {short_repr(move_text)}."
-                )
-            opening.append(self._parse_move(position, move_text))
+                raise InputError(f"The game is over after {len(opening)} moves, before {short_repr(move)}.")
+            opening.append(self._parse_move(position, move))
             position, _ = game.play(position, np.array(opening[-1:]))
         if seed and not opening:
             opening = sample_openings(game, 1, seed=seed, length=_RANDOM_OPENING_MOVES).moves[0]
@@ -97,6 +94,17 @@ class BoardExplainer:
         ply, previous = self._plies[step], self._plies[step - 1].position if step else None
         caption = f"step {step}  {self._seat_name(ply)} plays {self._move_name(ply)}"
         return f"{self._game.show(ply.position, previous)}\n\n{escape(caption)}"
+
+    def outline(self, step: int) -> StepOutline:
+        """Return the player to move at `step`, and the move."""
+        return StepOutline(
+            self._move_name(self._plies[step]), {"to move": self._seat_name(self._plies[step])}
+        )
+
+    def alternatives(self, step: int) -> list[str]:
+        """Return the legal moves that the search did not choose at `step`."""
+        ply = self._plies[step]
+        return [name for move, name in self._legal_move_names(ply.position).items() if move != ply.choice]
 
     def importance(self) -> Importance:
         """Return, for each move, the difference between the two highest Q-values that the search found."""

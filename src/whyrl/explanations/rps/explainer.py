@@ -21,6 +21,7 @@ from whyrl.explanations.answers import (
     Decision,
     Importance,
     Preferences,
+    StepOutline,
     Verdict,
 )
 from whyrl.explanations.explainer import episode_title, require_step
@@ -28,7 +29,9 @@ from whyrl.explanations.rps.answer import PastThrow, PredictorAttention, RPSAnsw
 from whyrl.explanations.rps.inspection import InspectingPolicy
 from whyrl.explanations.settings import Question
 from whyrl.play.terminal import parse_move
+from whyrl.play.throw_record import ThrowRecord
 from whyrl.rollout.episodes import play_episode
+from whyrl.runs.players import make_policy
 from whyrl.runs.trained_agent import TrainedAgent, saved_policy_of
 from whyrl.simulation.actor import PolicyOutputs
 from whyrl.simulation.task_check import TaskCheck
@@ -40,15 +43,19 @@ _FPS = 4
 
 
 class RPSExplainer:
-    """Explains an agent that predicts its opponent, over one match."""
+    """Explains an agent that predicts its opponent, over one match.
+
+    The opponent is a bot, or throws the question's `moves` if there are any.
+    """
 
     method = "attention"
     task: TaskCheck | None = None
     page_note = "The upper row shows the agent's throws, and the lower row its opponent's."
-    default_step: int | None = None
 
     def __init__(self, agent: TrainedAgent, eval_setup: EvalSetup, question: Question) -> None:
-        self._saved, self._eval_setup = saved_policy_of(agent), eval_setup
+        self._agent, self._eval_setup = agent, eval_setup
+        self._given_throws = [_parse_throw(throw) for throw in question.given_moves]
+        self.default_step = len(self._given_throws) - 1 if self._given_throws else None
         self.reset(question.seed)
 
     @property
@@ -58,8 +65,23 @@ class RPSExplainer:
 
     def reset(self, seed: int) -> None:
         """Play the match of `seed`."""
-        self._seed, env_seed = seed, derive_seed(seed, "evaluate")
-        policy = InspectingPolicy(self._saved.fork(env_seed))
+        self._seed = seed
+        if self._given_throws:
+            self._play_given_throws(seed)
+        else:
+            self._play_bot(derive_seed(seed, "evaluate"))
+        self.title = f"{episode_title(self._eval_setup)}, against {self._opponent}"
+
+    def _play_given_throws(self, seed: int) -> None:
+        record = ThrowRecord(
+            make_policy(self._agent, self._eval_setup.env_factory, [derive_seed(seed, "seat 1")])
+        )
+        for throw in self._given_throws:
+            record.play(throw)
+        self._outputs, self._throws, self._opponent = record.outputs, np.array(record.throws), "you"
+
+    def _play_bot(self, env_seed: int) -> None:
+        policy = InspectingPolicy(saved_policy_of(self._agent).fork(env_seed))
         self._outputs, throws = policy.outputs, []
         with contextlib.closing(CheckedEnv(self._eval_setup.env_factory)) as checked_env:
             for transition in play_episode(self._eval_setup.single_env(checked_env), policy, env_seed):
@@ -68,7 +90,6 @@ class RPSExplainer:
             opponent_id = int(checked_env.outcome(OPPONENT_KEY))
         self._throws = np.array(throws)  # [steps, 2]: the agent's throw and the opponent's
         self._opponent = bot_names()[opponent_id] if opponent_id < NUM_BOTS else "a generated opponent"
-        self.title = f"{episode_title(self._eval_setup)}, against {self._opponent}"
 
     def describe_step(self, step: int) -> str:
         """Return the score before `step`, and both throws."""
@@ -77,6 +98,16 @@ class RPSExplainer:
             f"step {step}  lead {self._lead(step):+}  "
             f"the agent throws {agent_throw}, and {self._opponent} {opponent_throw}"
         )
+
+    def outline(self, step: int) -> StepOutline:
+        """Return the score before `step`, both throws and the payoff."""
+        own, other = self._throws[step]
+        readings = {"lead": f"{self._lead(step):+}", "the opponent throws": THROWS[other]}
+        return StepOutline(THROWS[own], readings, float(PAYOFF[own, other]))
+
+    def alternatives(self, step: int) -> list[str]:
+        """Return the two other throws."""
+        return [name for throw, name in enumerate(THROWS) if throw != self._throws[step, 0]]
 
     def importance(self) -> Importance:
         """Return, for each step, the difference between the two highest Q-values."""

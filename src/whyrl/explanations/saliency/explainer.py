@@ -13,7 +13,7 @@ from rich.markup import escape
 from whyrl.catalog.variables import variable_names
 from whyrl.core.errors import InputError
 from whyrl.core.protocols import ActionScorer, StatefulPolicy
-from whyrl.explanations.answers import Chain, Importance
+from whyrl.explanations.answers import Chain, Importance, StepOutline
 from whyrl.explanations.context import ExplainContext
 from whyrl.explanations.explainer import episode_title, replay_frames, require_step
 from whyrl.explanations.render import text
@@ -60,6 +60,14 @@ class SaliencyExplainer:
         outputs, action = context.policy_outputs(step), context.actions.name(context.chosen[step])
         value = f"  value {outputs['value']:.3g}" if "value" in outputs else ""
         return escape(f"step {step}{value}  chooses {action}")
+
+    def outline(self, step: int) -> StepOutline:
+        """Return the variables, the action and the reward at `step`."""
+        return self._context.outline(step)
+
+    def alternatives(self, step: int) -> list[str]:
+        """Return the legal neighbours of the action at `step`."""
+        return self._context.alternative_names(step)
 
     def importance(self) -> Importance:
         """Return, for each step, the range of the agent's Q-values or action probabilities."""

@@ -9,7 +9,7 @@ from rich.markup import escape
 
 from whyrl.causal.factorisation import Factorisation
 from whyrl.core.errors import InputError, did_you_mean, short_repr
-from whyrl.explanations.answers import Importance
+from whyrl.explanations.answers import Importance, StepOutline
 from whyrl.explanations.context import ExplainContext
 from whyrl.explanations.explainer import episode_title, replay_frames, require_step
 from whyrl.explanations.render import text
@@ -63,6 +63,14 @@ class SingleAgentExplainer:
         action = context.actions.name(context.chosen[step])
         summary = f"step {step}  {state}  -> {action}, reward {context.trace.rewards[step]:.4g}"
         return escape(f"{summary}, the end" if step == self.episode_length - 1 else summary)
+
+    def outline(self, step: int) -> StepOutline:
+        """Return the variables, the action and the reward at `step`."""
+        return self.context.outline(step)
+
+    def alternatives(self, step: int) -> list[str]:
+        """Return the legal neighbours of the action at `step`."""
+        return self.context.alternative_names(step)
 
     def importance(self) -> Importance:
         """Return, for each step, how much another action would change the return, or 0 if negligibly."""

@@ -23,7 +23,7 @@ from whyrl.envs.games.boards.board import (
     Board,
 )
 from whyrl.envs.games.env import game_factory
-from whyrl.envs.games.game import Game, board_layout
+from whyrl.envs.games.game import Game, Grid, board_layout
 
 # name: (kind, default size, smallest size)
 _GAMES = {
@@ -117,8 +117,8 @@ class BoardGame(Game):
 
     def show(self, position: np.ndarray, last: np.ndarray | None = None) -> str:
         """Return the board as text in rich's markup, with the stone placed since `last` highlighted."""
-        cells = self._grid(position)
-        just_placed = np.zeros(cells.shape, bool) if last is None else (self._grid(last) == 0) & (cells != 0)
+        cells = self._cells(position)
+        just_placed = np.zeros(cells.shape, bool) if last is None else (self._cells(last) == 0) & (cells != 0)
         legal_cells = np.zeros(cells.shape, bool)
         if self.board.kind == OTHELLO:
             legal_cells = self.observe(position).legal[0, :-1].reshape(cells.shape)
@@ -126,9 +126,15 @@ class BoardGame(Game):
 
     def draw(self, position: np.ndarray) -> np.ndarray:
         """Return a picture of the board, [height, width, 3] uint8."""
-        return board_picture.as_pixels(self.board.kind, self._grid(position))
+        return board_picture.as_pixels(self.board.kind, self._cells(position))
 
-    def _grid(self, position: np.ndarray) -> np.ndarray:
+    def grid(self, position: np.ndarray) -> Grid:
+        """Return the stones, and the move of each cell."""
+        cells, has_gravity = self._cells(position), self.board.kind == CONNECT_FOUR
+        actions = np.arange(cells.size).reshape(cells.shape) % self.board.actions
+        return Grid(cells, actions, self.board.kind == HEX, has_gravity)
+
+    def _cells(self, position: np.ndarray) -> np.ndarray:
         return position[0, : self._num_cells].reshape(self.board.rows, self.board.columns)
 
     def _position(self, cells: np.ndarray, player: int) -> np.ndarray:

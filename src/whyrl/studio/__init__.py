@@ -1,0 +1,1 @@
+"""`whyrl studio`: a local web app over a folder of runs."""

@@ -1,0 +1,43 @@
+"""Audits, causal graphs and latent spaces."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import whyrl
+from whyrl.analysis.latents.view import show_latents
+from whyrl.runs.causal_files import CausalFiles
+from whyrl.studio.work.records import Figure, PolicyFile
+from whyrl.studio.worker import progress
+from whyrl.studio.workspace import Workspace
+
+
+def audit(run: Path, options: Mapping[str, Any]) -> None:
+    """Audit a run, into its own folder."""
+    whyrl.audit(run, **options, progress=progress())
+
+
+def causal_graph(root: Path, policy: PolicyFile, log: str | None, roles: Mapping[str, Any]) -> list[Figure]:
+    """Return the graph of a policy's log, or else of the steps that it takes in its environment."""
+    with Workspace(root).scratch() as folder:
+        settings = roles if log else {"agent": str(policy.path.absolute())}
+        result = whyrl.discover(data=log, settings=settings, out=folder, progress=progress())
+        parents = [
+            f"{child} depends on {', '.join(each) or 'nothing that is observed'}."
+            for child, each in result.graph.items()
+        ]
+        return [
+            Figure("What causes what", [*parents, *result.cautions], CausalFiles(folder).drawing.read_bytes())
+        ]
+
+
+def latents(root: Path, policy: PolicyFile) -> list[Figure]:
+    """Return the pictures of `whyrl latents`."""
+    with Workspace(root).scratch() as folder:
+        report = show_latents(str(policy.path.absolute()), out=folder)
+        return [
+            Figure(heading, [caption], Path(picture).read_bytes())
+            for (heading, caption), picture in zip(
+                report["captions"].items(), report["pictures"], strict=True
+            )
+        ]
