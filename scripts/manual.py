@@ -59,11 +59,11 @@ def read_blocks(page: Path) -> list[Block]:
 
 
 def whyrl_arguments(command: str) -> list[str] | None:
-    """Return the arguments of a `whyrl` command without any redirection, or None for another program."""
+    """Return the arguments of a `whyrl` command without any redirection, or None if it is not to be run."""
     words = shlex.split(command, comments=True)
     while re.match(r"[A-Z_]+=", words[0]):
         words.pop(0)
-    if words[0] != "whyrl":
+    if words[0] != "whyrl" or words[1] == "studio":  # That would serve until Ctrl-C.
         return None
     return words[1 : words.index(">")] if ">" in words else words[1:]
 

@@ -185,7 +185,7 @@ def test_a_finished_run_is_extended_and_a_failed_one_shows_its_cause(studio):
     page = studio.page
     train_tiny("ppo", "cartpole", "runs/done")
     with pytest.raises(whyrl.RunError):
-        train_tiny("ppo", f"{SAMPLES}:Faulty", "runs/faulty", env_args={"fault": "nan", "at": 90})
+        train_tiny("ppo", f"{SAMPLES}:Faulty", "runs/faulty", env_args={"fault": "reward", "at": 90})
 
     page.goto("/run?agent=faulty")
     expect(page.get_by_role("alert").first).to_have_text(record_of("runs/faulty")["error"])

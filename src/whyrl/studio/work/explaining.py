@@ -46,6 +46,7 @@ def open_session(spec: EpisodeSpec, html: Path | None = None) -> ExplainSession:
         settings={"max_episode_steps": spec.max_episode_steps} if spec.max_episode_steps else {},
         seed=spec.seed,
         moves=spec.moves,
+        moments=spec.moves is None,
         html=html,
         progress=progress(),
     )
@@ -75,7 +76,9 @@ def film(spec: EpisodeSpec, first_step: int) -> Film:
 def answer(spec: EpisodeSpec, step: int, why_not: str) -> Answer:
     """Explain one step, and compare its action with `why_not` if that is given."""
     session = _session(spec)
-    report = session.explain(session.question.model_copy(update={"step": step, "why_not": why_not or None}))
+    report = session.explain(
+        session.question.model_copy(update={"step": step, "why_not": why_not or None, "moments": False})
+    )
     comparison, picture = report.answer.comparison, None
     if (heat_map := heat_map_of(report.answer)) is not None:
         frame, png = next(islice(session.explainer.frames()[0], step, None)), io.BytesIO()
