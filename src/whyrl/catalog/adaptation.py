@@ -90,6 +90,8 @@ def adapt_environment(
     if env_spaces.actions.quantities and (is_game or env_factory.is_natively_vectorized):
         raise InputError(f"The actions of {env_factory.name} are not quantities. Leave out ordered_actions.")
     env_spaces = replace(env_spaces, task=env_factory.task, outcomes=env_factory.training_info_keys)
+    if env_factory.game and env_factory.game.chance:
+        env_spaces = replace(env_spaces, has_chance_nodes=True)
     if settings.success and (declared := declared_variables(env_factory, env_probe)):
         env_spaces = replace(env_spaces, declared_names=tuple(declared.state))
     if env_probe.has_compute_reward and has_goal_keys(env_spaces.observations):
@@ -102,11 +104,10 @@ def adapt_environment(
 def _with_planning_rules(env_factory: EnvFactory, env_spaces: Spaces) -> EnvFactory:
     """Return the factory with rules for a search: a game's own, a compiled simulator's, or snapshots."""
     game = env_factory.game
-    is_stochastic = game.is_stochastic if game else env_factory.traits.has_chance_nodes
-    if is_stochastic:
+    if game.is_unpredictable if game else env_factory.traits.is_unpredictable:
         problem = (
             f"{env_factory.name} is stochastic or has hidden information, so a search in its positions would "
-            "see the coming dice or the hidden cards. Use ppo, dqn or muzero."
+            "see the coming dice or the hidden cards. Use ppo, dqn or muzero, or list a game's dice in chance_outcomes()."
         )
         if not game:
             raise InputError(problem)

@@ -133,6 +133,8 @@ def is_built_in(name: str) -> bool:
 
 def preset_name(env: str) -> str | None:
     """Return the name of an environment's preset, or None. All Atari games share one."""
+    if env.startswith(openspiel.PREFIX):
+        return env
     return "atari" if env.startswith(atari.PREFIX) else built_in_name(env)
 
 

@@ -34,18 +34,47 @@ class Symmetries(NamedTuple):
     action: np.ndarray  # [symmetries, actions]
 
 
+class Chance(Protocol):
+    """The chance nodes of a game, for a search. Only its methods ever return a position that is at one.
+
+    Such a position, an afterstate, has no legal action, and its player is the one who moved last.
+    """
+
+    def branch(self, positions: np.ndarray, choice: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the positions after one move, or the outcome with that index, and the mover's rewards."""
+
+    def probabilities(self, positions: np.ndarray) -> list[list[float]]:
+        """Return the probability of each outcome of each position. There are none where a player moves."""
+
+    def without_dice(self, positions: np.ndarray) -> np.ndarray:
+        """Return the same positions with nothing in them that says what will be thrown."""
+
+    def with_dice(self, positions: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Return positions whose throws come from `rng`, past any chance node, and the rewards of that."""
+
+    def generator(self, position: np.ndarray) -> np.random.Generator:
+        """Return the generator that the later throws of a new game come from, for a batch of one."""
+
+    def last_throws(self, position: np.ndarray) -> list[str]:
+        """Return the names of the outcomes since the last move, for a batch of one."""
+
+
 class Rules(Protocol):
     """The dynamics of a game or environment, applied to batches of positions.
 
     A position is a full state. Positions come in arrays whose first axis is the batch, and only the rules
     look inside them. A game for two players is zero-sum. A class that inherits from this one gets defaults
     for the optional methods, from `position_keys` on.
+
+    In a game with `chance`, a position also holds the dice that its seed gives, and `play` throws them until
+    a player is to move. Whatever looks ahead must use `chance` instead, or it would see the real throws.
     """
 
     players: int  # 1 or 2
     move_limit: int  # A game is truncated after this many moves.
     symmetries: Symmetries | None = None
     replays_moves: bool = False  # Branching from a position replays the game so far, which is slow.
+    chance: Chance | None = None
 
     def start(self, seeds: Sequence[int]) -> np.ndarray:
         """Return the initial position for each seed."""
@@ -79,6 +108,9 @@ class Rules(Protocol):
         """Play random moves to the end, and return the total reward [batch] of the player to move first."""
         observed = self.observe(positions)
         returns, rows, player = np.zeros(len(positions)), np.arange(len(positions)), observed.to_play
+        if self.chance:
+            positions, returns = self.chance.with_dice(positions, rng)
+            observed = self.observe(positions)
         for _ in range(self.move_limit):
             ongoing = ~observed.terminal
             if not ongoing.any():

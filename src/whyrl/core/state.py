@@ -166,6 +166,7 @@ def _entries(owner: object, prefix: str = "") -> Iterator[_Entry]:
         elif hasattr(value, "state_dict") or hasattr(value, "_asdict"):  # a PyTorch module, a named tuple
             members = value.state_dict() if hasattr(value, "state_dict") else value._asdict()
             for key, member in members.items():
-                yield _Entry(f"{prefix}{name}/{key}", member, owner, path, rows_in_use)
+                if member is not None:
+                    yield _Entry(f"{prefix}{name}/{key}", member, owner, path, rows_in_use)
         else:
             yield _Entry(prefix + name, value, owner, path, rows_in_use)

@@ -102,7 +102,6 @@ def sample_from_episodes(
 def sample_from_match(match: Match, opponent: str = "") -> ReturnSample:
     """Return the sample of a match, whose games come in pairs that share an opening."""
     pairs: dict[Hashable, float] = {
-        (opponent, str(match.moves[game : game + 2])): float(match.returns[game : game + 2].mean())
-        for game in range(0, len(match.moves), 2)
+        (opponent, key): float(match.returns[game : game + 2].mean()) for game, key in match.pair_keys.items()
     }
     return ReturnSample(match.returns.tolist(), list(map(len, match.moves)), pairs, len(match.cut_off))

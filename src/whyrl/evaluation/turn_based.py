@@ -9,7 +9,7 @@ import numpy as np
 from whyrl.config.settings import GameSettings, Settings
 from whyrl.core.protocols import Policy
 from whyrl.core.records import View
-from whyrl.core.seeding import derive_seed
+from whyrl.core.seeding import SEED_LIMIT, derive_seed
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.envs.factory import EnvFactory
 from whyrl.evaluation.sample import sample_from_match
@@ -82,5 +82,5 @@ def evaluate_turn_based(eval_setup: EvalSetup, request: EvalRequest) -> EvalResu
     match = play_match(env_factory.game, player, opponent, openings, move_limit=env_factory.max_episode_steps)
     if request.video:
         recorder = VideoRecorder(env_factory, eval_setup.env_spaces)
-        recorder.record(request.video, ReplayPolicy(match.moves[0]), seed=seed)
+        recorder.record(request.video, ReplayPolicy(match.moves[0]), seed=seed % SEED_LIMIT)
     return EvalResult(sample_from_match(match))

@@ -17,6 +17,7 @@ from whyrl.core.spaces.observations import ObservationLayout
 from whyrl.envs.games.game import Game
 from whyrl.players.user_function import UserFunction
 from whyrl.search.base import SearchAlgorithm, SearchResult
+from whyrl.search.chance_model import ChanceModel
 from whyrl.search.mcts import search
 from whyrl.search.minimax import minimax
 from whyrl.search.rules_model import RulesModel
@@ -93,6 +94,8 @@ class MCTSPolicy:
             logits = 1e-3 * self._rng.random(observed.legal.shape)
             return logits, rules.random_rollout(positions, self._rng)
 
+        if rules.chance:
+            return search(ChanceModel(rules, root_positions, evaluate, self._rng), self._algorithm)
         return search(RulesModel(rules, root_positions, evaluate, take_wins=True), self._algorithm)
 
 

@@ -14,7 +14,7 @@ from whyrl.envs.games.game import Game
 from whyrl.envs.games.openspiel import is_same_game, load_game, pyspiel_module
 from whyrl.envs.rps.bots import OPENSPIEL_GAME
 from whyrl.envs.rps.game import THROWS, no_throws, throws_view
-from whyrl.players.games import planning_state_of
+from whyrl.players.games import planning_state_of, split_positions
 
 _MCTS_EXPLORATION, _MCTS_MEGABYTES = 2.0, 1000  # as in OpenSpiel's own examples
 
@@ -27,15 +27,15 @@ class OpenSpielBotPolicy:
 
     def __init__(self, name: str, game: Game, env: str, seed: int) -> None:
         self._openspiel_game, self._rng = _openspiel_game(game, env), np.random.default_rng(seed)
-        self._make_bot = _bot_constructor(name, self._openspiel_game)
+        self._game, self._make_bot = game, _bot_constructor(name, self._openspiel_game)
 
     def act(self, view: View) -> np.ndarray:
         """Return the bot's move in each game, after replaying that game's moves in OpenSpiel."""
-        histories, actions = planning_state_of(view).moves, []
+        (_, positions, histories), actions = planning_state_of(view), []
         assert histories is not None
-        for history in histories:
+        for position, history in zip(split_positions(positions), histories, strict=True):
             state = self._openspiel_game.new_initial_state()
-            for move in history:
+            for move in self._game.native_position(position).history() if self._game.chance else history:
                 state.apply_action(move)
             bot = self._make_bot(state.current_player(), int(self._rng.integers(2**31)))
             actions.append(bot.step(state))
@@ -66,6 +66,8 @@ def as_turn_based_bot(policy: Policy, game: Game, env: str, player_id: int) -> A
                 raise InputError(f"This agent plays {openspiel_game}, not {state.get_game()}.")
             if state.is_terminal():
                 raise InputError("The game is over, so there is no move to choose.")
+            if state.is_chance_node():
+                raise InputError("This is a chance node, so there is no move to choose.")
             return int(policy.act(game_view(PlanningState(game, game.from_openspiel(state)))).item())
 
         def step_with_policy(self, state: Any) -> tuple[list[tuple[int, float]], int]:

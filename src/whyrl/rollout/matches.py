@@ -22,12 +22,13 @@ class GameResults(NamedTuple):
 class Match(NamedTuple):
     """The games between a player and an opponent.
 
-    Games `2i` and `2i + 1` share an opening. The player is first in the former and second in the latter.
+    Games `2i` and `2i + 1` share an opening and any dice. The player is first in the former and second in the latter.
     """
 
     returns: np.ndarray  # [games] of the player
     moves: list[list[int]]
     cut_off: tuple[int, ...] = ()  # the games that a limit stopped, whose returns are those at that point
+    has_dice: bool = False  # Then pairs of games are independent, even if their moves are the same.
 
     @property
     def wins(self) -> int:
@@ -49,9 +50,15 @@ class Match(NamedTuple):
         """The player's fraction of the points, with a draw as half a win."""
         return (self.wins + self.draws / 2) / len(self.returns)
 
+    @property
+    def pair_keys(self) -> dict[int, str]:
+        """For the first game of each pair, a key that is the same only where one pair repeats another."""
+        games = range(0, len(self.moves), 2)
+        return {game: str(game if self.has_dice else self.moves[game : game + 2]) for game in games}
+
     def without_repeats(self) -> "Match":
         """Return the match with each distinct pair of games once, since a repeat is no new evidence."""
-        pair_starts = {str(self.moves[game : game + 2]): game for game in range(0, len(self.moves), 2)}
+        pair_starts = {key: game for game, key in self.pair_keys.items()}
         return self._select([start + offset for start in pair_starts.values() for offset in (0, 1)])
 
     def finished(self) -> "Match":
@@ -60,7 +67,7 @@ class Match(NamedTuple):
 
     def _select(self, games: list[int]) -> "Match":
         cut_off = tuple(index for index, game in enumerate(games) if game in self.cut_off)
-        return Match(self.returns[games], [self.moves[game] for game in games], cut_off)
+        return Match(self.returns[games], [self.moves[game] for game in games], cut_off, self.has_dice)
 
 
 def play_games(
@@ -117,4 +124,6 @@ def play_match(
     )
     sign = 1 - 2 * swapped
     returns = sign * (games.returns + openings.returns[opening_of_game]) + 0.0  # turns -0.0 into 0.0
-    return Match(returns, games.moves, tuple(np.flatnonzero(games.cut_off).tolist()))
+    return Match(
+        returns, games.moves, tuple(np.flatnonzero(games.cut_off).tolist()), rules.chance is not None
+    )

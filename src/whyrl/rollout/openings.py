@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from whyrl.core.rules import Rules, sample_legal_actions
+from whyrl.core.seeding import SEED_LIMIT
 from whyrl.search.minimax import minimax
 
 _MAX_LENGTH = 8
@@ -36,8 +37,12 @@ def sample_openings(rules: Rules, games: int, *, seed: int, length: int | None =
 
     They have `length` moves, or else as few as will make enough of them. Openings that a short search shows
     to be won or lost are left out, unless all are. If there are too few, some are repeated.
+
+    In a game with chance, each pair has dice of its own, and so needs no random move.
     """
     count = (games + 1) // 2
+    if rules.chance:
+        return _with_own_dice(rules, count, seed, length or 0)
     rng, num_candidates = np.random.default_rng(seed), _CANDIDATES_PER_OPENING * count + 100
     start = rules.start([seed]).repeat(num_candidates, 0)
     candidates = Openings(start, [[] for _ in range(num_candidates)], np.zeros(num_candidates))
@@ -59,6 +64,19 @@ def sample_openings(rules: Rules, games: int, *, seed: int, length: int | None =
     undecided = _largest(undecided_by_length or [_undecided(rules, distinct, count)])
     openings = undecided if undecided.size else distinct
     return openings.select([index % openings.size for index in range(count)])
+
+
+def _with_own_dice(rules: Rules, count: int, seed: int, length: int) -> Openings:
+    """Return the starts of consecutive seeds, each after `length` random moves if its game lasts so long."""
+    seeds, rng = [(seed + index) % SEED_LIMIT for index in range(count)], np.random.default_rng([seed, 1])
+    openings = Openings(rules.start(seeds), [[] for _ in seeds], np.zeros(count))
+    for index in range(count if length else 0):
+        opening = openings.select([index])
+        for _ in range(length):
+            opening = longer if (longer := _add_random_move(rules, opening, rng)).size else opening
+        for column, (value,) in zip(openings, opening, strict=True):
+            column[index] = value  # type: ignore[index]
+    return openings
 
 
 def _add_random_move(rules: Rules, openings: Openings, rng: np.random.Generator) -> Openings:

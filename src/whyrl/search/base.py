@@ -22,6 +22,7 @@ class SearchAlgorithm(NamedTuple):
     dirichlet_fraction: float = 0.25
     gumbel_actions: int = 16  # m in the Gumbel MuZero paper; `max_num_considered_actions` in mctx
     gumbel_c_scale: float = 0.1
+    solver: bool = False  # Prove wins and losses. It is for games whose only reward is the result.
 
 
 class NodeOutput(NamedTuple):
@@ -32,10 +33,22 @@ class NodeOutput(NamedTuple):
     legal: np.ndarray  # [roots, actions] bool
     to_play: np.ndarray  # [roots] int8
     reward: np.ndarray  # [roots] float32, for the player whose move led here
+    kind: np.ndarray  # [roots] int8: DECISION, CHANCE or SOLVED. The actions of a chance node are outcomes.
+
+    @staticmethod
+    def of(
+        logits: np.ndarray, value: np.ndarray, legal: np.ndarray, to_play: np.ndarray, reward: np.ndarray
+    ) -> "NodeOutput":
+        """Return the output for nodes at which a player decides."""
+        return NodeOutput(logits, value, legal, to_play, reward, np.zeros(len(value), np.int8))
 
 
 class SearchModel(Protocol):
     """The dynamics that a search looks ahead with. It stores its states, real or latent, by node index."""
+
+    @property
+    def max_outcomes(self) -> int:
+        """The most children that a chance node can have, or 0 if there is none."""
 
     @property
     def compiled_simulations(self) -> Callable[[Tree, SearchAlgorithm], None] | None:

@@ -52,7 +52,7 @@ class LatentModel:
 
     def __init__(self, networks: LatentNetworks, latent: np.ndarray, legal: np.ndarray) -> None:
         self._networks, self._root_latent, self._legal = networks, latent, legal
-        self._roots = np.arange(len(latent))
+        self._roots, self.max_outcomes = np.arange(len(latent)), 0
 
     @property
     def compiled_simulations(self) -> Callable[[Tree, SearchAlgorithm], None] | None:
@@ -67,7 +67,7 @@ class LatentModel:
         self._to_play = np.zeros((num_nodes, len(self._root_latent)), np.int8)
         self._latents[0] = self._root_latent
         logits, value = self._networks.predict(self._latents[0])
-        return NodeOutput(logits, value, self._legal, self._to_play[0], np.zeros_like(value))
+        return NodeOutput.of(logits, value, self._legal, self._to_play[0], np.zeros_like(value))
 
     def expand(self, parent: np.ndarray, action: np.ndarray, node: int) -> NodeOutput:
         """Apply the dynamics to `parent` and `action` [roots], and return the output for the new `node`."""
@@ -76,7 +76,7 @@ class LatentModel:
         )
         self._to_play[node] = self._to_play[parent, self._roots] ^ turn_passes
         logits, value = self._networks.predict(self._latents[node])
-        return NodeOutput(logits, value, np.ones_like(self._legal), self._to_play[node], reward)
+        return NodeOutput.of(logits, value, np.ones_like(self._legal), self._to_play[node], reward)
 
 
 @njit(cache=True, error_model="numpy")
@@ -150,4 +150,15 @@ def _run_simulations(
             for index in range(size):
                 latents[node, root, index] = next_latent[root, index]
         logits, value = _predict(networks, next_latent)
-        expand_and_back_up(tree, node, algorithm.gamma, logits, value, legal, to_play[node], reward)
+        expand_and_back_up(
+            tree,
+            node,
+            algorithm.gamma,
+            False,
+            logits,
+            value,
+            legal,
+            to_play[node],
+            reward,
+            np.zeros(roots, np.int8),
+        )

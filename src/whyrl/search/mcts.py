@@ -6,7 +6,11 @@ from whyrl.core.spaces.sampling import masked_sample
 from whyrl.search import gumbel, puct
 from whyrl.search.base import SearchAlgorithm, SearchModel, SearchResult
 from whyrl.search.tree import (
+    CHANCE,
+    DECISION,
+    KIND,
     RAW_VALUE,
+    SOLVED,
     TO_PLAY,
     UNVISITED,
     VALUE_SUM,
@@ -14,9 +18,9 @@ from whyrl.search.tree import (
     Q,
     Tree,
     expand_and_back_up,
-    is_terminal,
     kernel,
     new_tree,
+    select_outcome,
     set_prior,
 )
 
@@ -37,7 +41,7 @@ def search(
     num_nodes = algorithm.simulations + 1
     root = model.root(num_nodes)
     num_roots, num_actions = shape = root.legal.shape
-    tree = new_tree(num_roots, num_nodes, num_actions)
+    tree = new_tree(num_roots, num_nodes, max(num_actions, model.max_outcomes))
     temperatures = np.full(num_roots, temperature, np.float64)
     if rng is None:
         noise = np.zeros(shape)
@@ -56,7 +60,7 @@ def search(
         for node in range(1, num_nodes):
             select_leaves(tree, algorithm)
             leaf = model.expand(tree.leaf_edge[0], tree.leaf_edge[1], node)
-            expand_and_back_up(tree, node, algorithm.gamma, *leaf)
+            expand_and_back_up(tree, node, algorithm.gamma, algorithm.solver, *leaf)
 
     result = SearchResult(
         action=np.empty(num_roots, np.int64),
@@ -64,7 +68,7 @@ def search(
         value=np.empty(num_roots),
         visit_counts=np.zeros(shape, np.int64),
         q_values=np.full(shape, np.nan),
-        prior=tree.prior[:, 0],
+        prior=tree.prior[:, 0, :num_actions],
     )
     _summarize_roots(
         tree, algorithm, result.action, result.policy, result.value, result.visit_counts, result.q_values
@@ -90,7 +94,7 @@ def initialize_roots(
     for root in range(len(value)):
         if not set_prior(tree, root, 0, logits, legal):
             return False
-        tree.links[root, 0, TO_PLAY] = to_play[root]
+        tree.links[root, 0, TO_PLAY], tree.links[root, 0, KIND] = to_play[root], DECISION
         tree.stats[root, 0, VISITS] = 1.0
         tree.stats[root, 0, VALUE_SUM] = tree.stats[root, 0, RAW_VALUE] = value[root]
         tree.q_bounds[root, 0], tree.q_bounds[root, 1] = np.inf, -np.inf
@@ -103,18 +107,23 @@ def initialize_roots(
 
 @kernel
 def select_leaves(tree: Tree, algorithm: SearchAlgorithm) -> None:
-    """Descend each tree to an unvisited action or a terminal node, and store the edge in `tree.leaf_edge`."""
+    """Descend each tree to an unvisited action or a solved node, and store the edge in `tree.leaf_edge`."""
     for root in range(len(tree.prior)):
-        node = 0
+        node, kind = 0, DECISION
         while True:  # not recursion, because a game that repeats can make the tree very deep
-            if not algorithm.gumbel:
+            if kind == CHANCE:
+                action = select_outcome(tree, root, node)
+            elif not algorithm.gumbel:
                 action = puct.select(tree, algorithm, root, node)
             elif node == 0:
                 action = gumbel.select_at_root(tree, algorithm, root)
             else:
                 action = gumbel.select(tree, algorithm, root, node)
             child = tree.child[root, node, action]
-            if child == UNVISITED or is_terminal(tree, root, child):
+            if child == UNVISITED:
+                break
+            kind = tree.links[root, child, KIND]
+            if kind == SOLVED:
                 break
             node = child
         tree.leaf_edge[0, root], tree.leaf_edge[1, root] = node, action
@@ -133,7 +142,7 @@ def _summarize_roots(
     """Fill the arrays of a `SearchResult`."""
     for root in range(len(chosen_action)):
         total = gumbel.improve_policy(tree, algorithm, root, 0) if algorithm.gumbel else algorithm.simulations
-        best_action = puct.most_visited(tree, root)
+        best_action = puct.most_visited(tree, algorithm, root)
         for action in range(policy.shape[1]):
             child = tree.child[root, 0, action]
             if child != UNVISITED:

@@ -1,4 +1,7 @@
-"""Breadth-first minimax, which expands a whole ply at a time and merges transpositions."""
+"""Breadth-first minimax, which expands a whole ply at a time and merges transpositions.
+
+In a game with chance it is expectimax, and each throw of the dice counts as a ply.
+"""
 
 from typing import NamedTuple
 
@@ -24,6 +27,7 @@ class _Ply(NamedTuple):
     child: np.ndarray  # [moves]: the index of the position that it leads to, at the next depth
     reward: np.ndarray  # [moves]
     discount: np.ndarray  # [moves]: negative where the turn passes
+    probability: np.ndarray  # [moves]: of an outcome of chance, and 0 for a player's move
 
 
 def minimax(rules: Rules, position: np.ndarray, *, max_moves: int, depth: int | None = None) -> Solution:
@@ -31,12 +35,13 @@ def minimax(rules: Rules, position: np.ndarray, *, max_moves: int, depth: int | 
     positions, observed = position, rules.observe(position)
     legal_at_root = observed.legal[0]
     plies: list[_Ply] = []
-    while len(plies) != depth and not observed.terminal.all():
-        parent, action = np.nonzero(observed.legal)
+    play = rules.chance.branch if rules.chance else rules.play
+    parent, action, probability = _edges(rules, positions, observed.legal)
+    while len(plies) != depth and len(parent):
         max_moves -= len(parent)
         if max_moves < 0 and plies:
             break
-        next_positions, reward = rules.play(positions[parent], action)
+        next_positions, reward = play(positions[parent], action)
         _, distinct, child = np.unique(
             rules.position_keys(next_positions), return_index=True, return_inverse=True
         )
@@ -44,14 +49,30 @@ def minimax(rules: Rules, position: np.ndarray, *, max_moves: int, depth: int | 
         positions = next_positions[distinct]
         observed = rules.observe(positions)
         discount = np.where(observed.to_play[child] == mover, _DISCOUNT, -_DISCOUNT)
-        plies.append(_Ply(num_positions, parent, child, reward, discount))
+        plies.append(_Ply(num_positions, parent, child, reward, discount, probability))
+        parent, action, probability = _edges(rules, positions, observed.legal)
 
     value = np.zeros(len(positions))
     for ply in reversed(plies):
         q_values = ply.reward + ply.discount * value[ply.child]
         value = np.full(ply.num_positions, -np.inf)
-        np.maximum.at(value, ply.parent, q_values)
-        value[value == -np.inf] = 0.0  # terminal positions
+        np.maximum.at(value, ply.parent, np.where(ply.probability, -np.inf, q_values))
+        value[value == -np.inf] = 0.0  # terminal positions and chance nodes
+        value += np.bincount(ply.parent, ply.probability * q_values, ply.num_positions)
     root_q_values = np.full(len(legal_at_root), np.nan)
     root_q_values[legal_at_root] = q_values
-    return Solution(root_q_values, bool(observed.terminal.all()))
+    return Solution(root_q_values, not len(parent))
+
+
+def _edges(
+    rules: Rules, positions: np.ndarray, legal: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the position, the index and the probability of every move and every outcome of chance."""
+    parent, action = np.nonzero(legal)
+    rows = enumerate(rules.chance.probabilities(positions) if rules.chance else ())
+    outcomes = np.reshape([(row, *outcome) for row, each in rows for outcome in enumerate(each)], (-1, 3)).T
+    return (
+        np.append(parent, outcomes[0].astype(np.int64)),
+        np.append(action, outcomes[1].astype(np.int64)),
+        np.append(np.zeros(len(parent)), outcomes[2]),
+    )

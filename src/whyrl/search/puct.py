@@ -3,7 +3,7 @@
 import numpy as np
 
 from whyrl.search.base import SearchAlgorithm
-from whyrl.search.tree import MIN_PRIOR, UNVISITED, VALUE_SUM, VISITS, Q, Tree, inline_kernel
+from whyrl.search.tree import KIND, MIN_PRIOR, SOLVED, UNVISITED, VALUE_SUM, VISITS, Q, Tree, inline_kernel
 
 
 @inline_kernel
@@ -44,13 +44,18 @@ def add_dirichlet_noise(tree: Tree, algorithm: SearchAlgorithm, root: int, noise
 
 
 @inline_kernel
-def most_visited(tree: Tree, root: int) -> int:
-    """Return the root's most visited action. A tie goes to the higher Q-value."""
-    best_action, best_key = -1, (0.0, 0.0)
+def most_visited(tree: Tree, algorithm: SearchAlgorithm, root: int) -> int:
+    """Return the root's most visited action, but any proven win first and a proven loss last.
+
+    A tie goes to the higher Q-value.
+    """
+    best_action, best_key = -1, (0.0, 0.0, 0.0)
     for action in range(tree.prior.shape[2]):
         child = tree.child[root, 0, action]
         if child != UNVISITED:
-            key = (tree.stats[root, child, VISITS], tree.stats[root, child, Q])
+            q = tree.stats[root, child, Q]
+            is_decided = algorithm.solver and tree.links[root, child, KIND] == SOLVED
+            key = (np.sign(q) if is_decided else 0.0, tree.stats[root, child, VISITS], q)
             if best_action < 0 or key > best_key:
                 best_action, best_key = action, key
     return best_action

@@ -6,6 +6,7 @@ import numpy as np
 
 from whyrl.core.rules import ObservedPositions, Rules
 from whyrl.search.base import NodeOutput
+from whyrl.search.tree import SOLVED
 
 EvaluateFn = Callable[[np.ndarray, ObservedPositions], tuple[np.ndarray, np.ndarray]]
 """Maps non-terminal positions and their observations to logits [batch, actions] and values [batch]."""
@@ -16,10 +17,10 @@ class RulesModel:
 
     Rewards are divided by `scale`, the unit of the values that `evaluate` gives. `allowed` [roots, actions]
     restricts the actions at the roots. With `take_wins`, a player who can win at once has no other legal
-    move, if the rules can list winning moves.
+    move, if the rules can list winning moves, and with `solves` such a position counts as solved.
     """
 
-    compiled_simulations = None
+    compiled_simulations, max_outcomes = None, 0
 
     def __init__(
         self,
@@ -29,11 +30,12 @@ class RulesModel:
         *,
         scale: float = 1.0,
         take_wins: bool = False,
+        solves: bool = False,
         allowed: np.ndarray | None = None,
     ) -> None:
         self._rules, self._root_positions, self._evaluate = rules, positions, evaluate
         self._scale, self._take_wins, self._allowed = scale, take_wins, allowed
-        self._roots = np.arange(len(positions))
+        self._roots, self._solves = np.arange(len(positions)), solves
 
     def root(self, num_nodes: int) -> NodeOutput:
         """Return the output for the root positions, and allocate `num_nodes` positions for each tree."""
@@ -50,6 +52,7 @@ class RulesModel:
         observed = self._rules.observe(positions)
         legal, unsolved = observed.legal, ~observed.terminal
         logits, value = np.zeros(legal.shape, np.float32), np.zeros(len(legal), np.float32)
+        kind = np.zeros(len(legal), np.int8)
         if node == 0 and self._allowed is not None:
             legal = legal & self._allowed
         winning = self._rules.winning_moves(positions) if self._take_wins else None
@@ -59,8 +62,12 @@ class RulesModel:
             legal = np.where(can_win[:, None], winning, legal)
             unsolved &= ~can_win
             value[can_win] = 1 / self._scale
+            if self._solves:
+                kind[can_win] = SOLVED
         if unsolved.all():
             logits[:], value[:] = self._evaluate(positions, observed)
         elif unsolved.any():
             logits[unsolved], value[unsolved] = self._evaluate(positions[unsolved], observed.select(unsolved))
-        return NodeOutput(logits, value, legal, observed.to_play, (reward / self._scale).astype(np.float32))
+        return NodeOutput(
+            logits, value, legal, observed.to_play, (reward / self._scale).astype(np.float32), kind
+        )

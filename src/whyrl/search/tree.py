@@ -2,6 +2,10 @@
 
 The statistics of an edge are stored with the node that it leads to. Its discount is negative where the turn
 passes, so a backup needs no notion of players, and zero where the game ends.
+
+A chance node follows a move, and belongs to the player who made it. Its children are the outcomes, and its
+prior is their probabilities. Its value is their expectation, in which an outcome that has not been visited
+counts with the model's value of the node. So one lucky outcome moves it only by that outcome's probability.
 """
 
 from typing import NamedTuple
@@ -25,8 +29,8 @@ class Tree(NamedTuple):
 
     prior: np.ndarray  # [roots, nodes, actions] float32
     child: np.ndarray  # [roots, nodes, actions] int32: a node index, or UNVISITED
-    stats: np.ndarray  # [roots, nodes, 6] float64
-    links: np.ndarray  # [roots, nodes, 2] int32
+    stats: np.ndarray  # [roots, nodes, 7] float64
+    links: np.ndarray  # [roots, nodes, 3] int32
     q_bounds: np.ndarray  # [roots, 2]: the lowest and highest Q-value seen (MuZero's MinMaxStats)
     leaf_edge: np.ndarray  # [2, roots] int64: the node and the action that the latest selection ended at
     # For sequential halving:
@@ -37,22 +41,25 @@ class Tree(NamedTuple):
 
 
 # The columns of `Tree.stats`. RAW_VALUE is the model's value of the node, and Q that of the edge into it.
-VISITS, VALUE_SUM, Q, RAW_VALUE, REWARD, DISCOUNT = range(6)
-# The columns of `Tree.links`. TO_PLAY is -1 at a terminal node.
-PARENT, TO_PLAY = range(2)
+# PROBABILITY is that of an outcome, and 0 if the edge is a move.
+VISITS, VALUE_SUM, Q, RAW_VALUE, REWARD, DISCOUNT, PROBABILITY = range(7)
+# The columns of `Tree.links`.
+PARENT, TO_PLAY, KIND = range(3)
+# The kinds of node. The value of a solved one is exact: the game is over, or its result has been proven.
+DECISION, CHANCE, SOLVED = range(3)
 
 
 def new_tree(roots: int, nodes: int, actions: int) -> Tree:
     """Return uninitialised trees with these numbers of roots, nodes and actions."""
-    num_bytes = roots * nodes * (8 * actions + 56)
+    num_bytes = roots * nodes * (8 * actions + 68)
     if num_bytes > _MAX_UNCHECKED_BYTES:
         what = f"Searching {roots:,} positions with {nodes - 1:,} simulations"
         require_memory(num_bytes, what=what, fix="Use fewer simulations, or fewer games at once.")
     return Tree(
         prior=np.empty((roots, nodes, actions), np.float32),
         child=np.empty((roots, nodes, actions), np.int32),
-        stats=np.empty((roots, nodes, 6)),
-        links=np.empty((roots, nodes, 2), np.int32),
+        stats=np.empty((roots, nodes, 7)),
+        links=np.empty((roots, nodes, 3), np.int32),
         q_bounds=np.empty((roots, 2)),
         leaf_edge=np.empty((2, roots), np.int64),
         gumbel_logits=np.empty((roots, actions)),
@@ -79,6 +86,8 @@ def set_prior(tree: Tree, root: int, node: int, logits: np.ndarray, legal: np.nd
                 weight = np.float32(MIN_PRIOR)
         prior[root, node, action] = weight
         total += weight
+    for action in range(actions, prior.shape[2]):
+        prior[root, node, action], child[root, node, action] = 0, UNVISITED
     if total == 0:
         return False
     for action in range(actions):
@@ -97,10 +106,40 @@ def back_up(tree: Tree, root: int, node: int, value: float) -> None:
             return
         reward, discount = stats[root, node, REWARD], stats[root, node, DISCOUNT]
         q = reward + discount * stats[root, node, VALUE_SUM] / stats[root, node, VISITS]
+        parent, probability = tree.links[root, node, PARENT], stats[root, node, PROBABILITY]
+        if probability > 0:
+            value = stats[root, parent, VALUE_SUM] / stats[root, parent, VISITS]
+            value += probability * (q - stats[root, node, Q])
+            stats[root, parent, VALUE_SUM] = value * stats[root, parent, VISITS]
+        else:
+            q_bounds[root, 0], q_bounds[root, 1] = min(q_bounds[root, 0], q), max(q_bounds[root, 1], q)
+            value = reward + discount * value
         stats[root, node, Q] = q
-        q_bounds[root, 0], q_bounds[root, 1] = min(q_bounds[root, 0], q), max(q_bounds[root, 1], q)
-        value = reward + discount * value
-        node = tree.links[root, node, PARENT]
+        node = parent
+
+
+@kernel
+def _prove(tree: Tree, root: int, node: int) -> int:
+    """Mark the ancestors that a solved node proves, and return the highest solved node below the root.
+
+    A position is proven if one move wins, or if all its moves are solved (Winands et al. 2008).
+    """
+    stats, links = tree.stats, tree.links
+    while links[root, node, PARENT] != 0:
+        parent, best, is_complete = np.int64(links[root, node, PARENT]), -np.inf, True
+        for action in range(tree.prior.shape[2]):
+            child = tree.child[root, parent, action]
+            if child != UNVISITED and links[root, child, KIND] == SOLVED:
+                q = stats[root, child, REWARD] + stats[root, child, DISCOUNT] * stats[root, child, RAW_VALUE]
+                best = max(best, q)
+            elif tree.prior[root, parent, action] > 0:
+                is_complete = False
+        if not (is_complete or best > 0):
+            break
+        links[root, parent, KIND], stats[root, parent, RAW_VALUE] = SOLVED, best
+        stats[root, parent, VALUE_SUM] = best * stats[root, parent, VISITS]
+        node = parent
+    return node
 
 
 @kernel
@@ -108,31 +147,50 @@ def expand_and_back_up(
     tree: Tree,
     node: int,
     gamma: float,
+    solver: bool,
     logits: np.ndarray,
     value: np.ndarray,
     legal: np.ndarray,
     to_play: np.ndarray,
     reward: np.ndarray,
+    kind: np.ndarray,
 ) -> None:
     """Add `node` at each tree's `leaf_edge` from the arrays of a `NodeOutput`, and back up its value."""
     stats, links = tree.stats, tree.links
     for root in range(len(value)):
         parent, action = tree.leaf_edge[0, root], tree.leaf_edge[1, root]
         leaf = tree.child[root, parent, action]
-        if leaf == UNVISITED:  # Otherwise the selection reached a terminal node again.
+        if leaf == UNVISITED:  # Otherwise the selection reached a solved node again.
             leaf = tree.child[root, parent, action] = node
             has_actions = set_prior(tree, root, node, logits, legal)
             sign = 1.0 if to_play[root] == links[root, parent, TO_PLAY] else -1.0
-            links[root, node, PARENT] = parent
-            links[root, node, TO_PLAY] = to_play[root] if has_actions else -1
+            links[root, node, PARENT], links[root, node, TO_PLAY] = parent, to_play[root]
+            links[root, node, KIND] = kind[root] if has_actions else SOLVED
             stats[root, node, VISITS] = stats[root, node, VALUE_SUM] = 0.0
             stats[root, node, RAW_VALUE] = value[root] if has_actions else 0.0
             stats[root, node, REWARD] = reward[root]
-            stats[root, node, DISCOUNT] = sign * gamma if has_actions else 0.0
+            # A move and the outcomes after it are one step, which is discounted once.
+            discount = sign * (1.0 if kind[root] == CHANCE else gamma)
+            stats[root, node, DISCOUNT], stats[root, node, PROBABILITY] = (
+                discount if has_actions else 0.0,
+                0.0,
+            )
+            if links[root, parent, KIND] == CHANCE:
+                stats[root, node, PROBABILITY] = tree.prior[root, parent, action]
+                stats[root, node, Q] = stats[root, parent, RAW_VALUE]
+            elif solver and links[root, node, KIND] == SOLVED:
+                leaf = _prove(tree, root, node)
         back_up(tree, root, leaf, stats[root, leaf, RAW_VALUE])
 
 
 @inline_kernel
-def is_terminal(tree: Tree, root: int, node: int) -> bool:
-    """Return whether the game has ended at a node."""
-    return tree.links[root, node, TO_PLAY] < 0
+def select_outcome(tree: Tree, root: int, node: int) -> int:
+    """Return the outcome of a chance node whose visits lag furthest behind its probability, as mctx does."""
+    best_outcome, best_score = 0, 0.0
+    for outcome in range(tree.prior.shape[2]):
+        score, child = np.float64(tree.prior[root, node, outcome]), tree.child[root, node, outcome]
+        if child != UNVISITED:
+            score /= 1 + tree.stats[root, child, VISITS]
+        if score > best_score:
+            best_outcome, best_score = outcome, score
+    return best_outcome

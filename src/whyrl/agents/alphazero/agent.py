@@ -5,9 +5,11 @@ unfinished or truncated is bootstrapped from the network; and self-play and trai
 """
 
 import numpy as np
+from torch import Tensor
 
+from whyrl.agents.alphazero.afterstates import afterstate_targets, observe_afterstates
 from whyrl.agents.alphazero.gating import challenger_score
-from whyrl.agents.alphazero.losses import alphazero_loss
+from whyrl.agents.alphazero.losses import alphazero_loss, value_loss
 from whyrl.agents.alphazero.policy import AlphaZeroPolicy
 from whyrl.agents.alphazero.settings import AlphaZeroSettings
 from whyrl.agents.search_based.symmetry import RandomSymmetry
@@ -44,7 +46,12 @@ class AlphaZero:
 
     def __init__(self, env_spaces: Spaces, settings: AlphaZeroSettings, rules: Rules) -> None:
         self._settings, self._rules = settings, rules
-        self.buffer = SearchReplayBuffer(env_spaces, settings)
+        self._layout, self._has_afterstates = (
+            env_spaces.observations,
+            bool(rules.chance and settings.afterstate_value),
+        )
+        columns = {"afterstate_obs": env_spaces.empty_experience(1).obs, "afterstate_reward": np.zeros(1)}
+        self.buffer = SearchReplayBuffer(env_spaces, settings, **(columns if self._has_afterstates else {}))
         self._replay = self.buffer.replay
         policy_settings = settings.with_training_simulations()
         self.policy = AlphaZeroPolicy(env_spaces, policy_settings)
@@ -72,7 +79,12 @@ class AlphaZero:
         result = self.policy.search(
             view.planning_state, self._train_search, rng=self.rng, temperature=temperature
         )
-        self.buffer.record(make_search_targets(result, result.action, self.policy.return_scale))
+        targets = make_search_targets(result, result.action, self.policy.return_scale)
+        if self._has_afterstates:
+            targets = targets._replace(
+                **observe_afterstates(view.planning_state, result.action, self._layout)
+            )
+        self.buffer.record(targets)
         return result.action[:, None]
 
     def observe(self, rollout: Experience) -> None:
@@ -100,24 +112,34 @@ class AlphaZero:
         )
         obs, legal = batch.obs, self._replay.table.legal[batch.slot]
         target_policy = self.buffer.targets.policy[batch.slot]
-        target_value = self._value_target(batch).astype(np.float32)
+        returns, scale = self._n_step_returns(batch), self._learner.return_scale
+        search_weight, search_value = settings.search_value_share, self.buffer.targets.value[batch.slot]
+        target_value = ((1 - search_weight) * returns + search_weight * search_value / scale).astype(
+            np.float32
+        )
+        sample_weight = (batch.weight / len(obs)).astype(np.float32)
         if settings.symmetries and self._rules.symmetries:
             symmetry = RandomSymmetry(self._rules.symmetries, len(obs), self.rng)
             obs, legal = symmetry.observations(obs), symmetry.per_action(legal)
             target_policy = symmetry.per_action(target_policy)
 
-        logits, value = self._learner.forward(obs)
+        logits, values = self._learner.forward(obs)
+        value = values[:, 0]
         loss = alphazero_loss(
             logits=logits,
             value=value,
             legal=network.tensor(legal),
             target_policy=network.tensor(target_policy),
             target_value=network.tensor(target_value),
-            sample_weight=network.tensor((batch.weight / len(obs)).astype(np.float32)),
+            sample_weight=network.tensor(sample_weight),
             value_weight=settings.value_weight,
         )
+        total, terms = loss.total, {"policy_loss": loss.policy, "value_loss": loss.value}
+        if self._has_afterstates:
+            terms["afterstate_loss"] = self._afterstate_loss(batch.slot, scale * returns, sample_weight)
+            total = total + settings.value_weight * terms["afterstate_loss"]
         gradient_norm = self.optimizer.step(
-            loss.total, learning_rate=self._learning_rate, max_norm=settings.max_grad_norm
+            total, learning_rate=self._learning_rate, max_norm=settings.max_grad_norm
         )
         predicted_value = value.detach().cpu().numpy()
         self._replay.update_priorities(batch.slot, predicted_value - target_value)
@@ -128,9 +150,9 @@ class AlphaZero:
         if not report:
             return None
 
-        losses = {"policy_loss": loss.policy.item(), "value_loss": loss.value.item()}
+        losses = {name: term.item() for name, term in terms.items()}
         scalars = {
-            "loss": loss.total.item(),
+            "loss": total.item(),
             **losses,
             "gradient_norm": gradient_norm,
             "replay_size": self._replay.rows_in_use,
@@ -145,15 +167,28 @@ class AlphaZero:
         }
         return UpdateReport(scalars, losses, histograms | dict(network.histograms()))
 
-    def _value_target(self, batch: ReplayBatch) -> np.ndarray:
-        """Return [batch]: the n-step return mixed with the search's root value, in the network's units."""
-        scale, search_weight = self._learner.return_scale, self._settings.search_value_share
-        returns = batch.reward / scale
+    def _n_step_returns(self, batch: ReplayBatch) -> np.ndarray:
+        """Return [batch]: the n-step returns, in the network's units."""
+        returns = batch.reward / self._learner.return_scale
         unfinished = np.flatnonzero(batch.discount)
         if len(unfinished):
             _, bootstrap_value = self._learner.predict(batch.next_obs[unfinished])
             returns[unfinished] += batch.discount[unfinished] * bootstrap_value
-        return (1 - search_weight) * returns + search_weight * self.buffer.targets.value[batch.slot] / scale
+        return returns
+
+    def _afterstate_loss(self, slots: np.ndarray, returns: np.ndarray, sample_weight: np.ndarray) -> Tensor:
+        """Return the weighted squared error of the values of the slots' afterstates."""
+        settings, learner, obs = self._settings, self._learner, self.buffer.targets.afterstate_obs
+        assert obs is not None
+        obs = obs[slots]
+        if settings.symmetries and self._rules.symmetries:
+            obs = RandomSymmetry(self._rules.symmetries, len(obs), self.rng).observations(obs)
+        target = afterstate_targets(
+            self.buffer, slots, returns, gamma=settings.gamma, search_weight=settings.search_value_share
+        )
+        tensor, has_target = learner.network.tensor, ~np.isnan(target)
+        target = np.nan_to_num(target / learner.return_scale).astype(np.float32)
+        return tensor(sample_weight * has_target) @ value_loss(learner.forward(obs)[1][:, 1], tensor(target))
 
     def _play_gating_match(self) -> None:
         games, seed = self._settings.gate_games, int(self.rng.integers(2**31))

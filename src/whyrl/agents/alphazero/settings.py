@@ -1,7 +1,7 @@
 """AlphaZero's settings, and the defaults it takes from an environment's spaces."""
 
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field, model_validator
 
@@ -15,9 +15,16 @@ from whyrl.core.spaces.env_spaces import Spaces
 class AlphaZeroSettings(SearchSettings):
     """The settings of AlphaZero."""
 
+    ARCHITECTURE_SETTINGS: ClassVar = (*SearchSettings.ARCHITECTURE_SETTINGS, "afterstate_value")
+
     algorithm: Literal["alphazero"] = Field(default="alphazero", description="The algorithm.")
     take_wins: bool = Field(
         default=True, description="On built-in boards, always play a move that wins at once."
+    )
+    solver: bool = Field(default=False, description="On built-in boards, prove wins and losses in the tree.")
+    afterstate_value: bool = Field(
+        default=False,
+        description="Learn the value of positions that wait for the dice. A game with chance needs it.",
     )
     gate_every: Count | None = Field(
         default=None,
@@ -38,7 +45,11 @@ class AlphaZeroSettings(SearchSettings):
             ("gate_games", "gate_threshold"), bool(self.gate_every), "gate_every", enabled_by="gate_every"
         )
         yield Requirement(
-            ("take_wins",), env_spaces.num_players == 2, "a built-in board game", warn_only=True
+            ("take_wins", "solver"), env_spaces.num_players == 2, "a built-in board game", warn_only=True
+        )
+        yield Requirement(("solver",), self.take_wins, "take_wins", enabled_by="take_wins")
+        yield Requirement(
+            ("afterstate_value",), env_spaces.has_chance_nodes, "a game with chance", warn_only=True
         )
 
     @model_validator(mode="after")
@@ -49,13 +60,34 @@ class AlphaZeroSettings(SearchSettings):
 
 
 def defaults_for(env_spaces: Spaces) -> dict[str, Any]:
-    """Return the default settings for a two-player game, or for one player."""
+    """Return the default settings for a game with chance, a two-player game, or one player."""
     common: dict[str, Any] = {
         "activation": "relu",
         "max_grad_norm": 5.0,
         "learning_rate": [[0, 3e-3], ["100%", 1e-4]],
         "buffer_size": default_buffer_size(env_spaces, 50_000),
     }
+    if env_spaces.has_chance_nodes:
+        return (
+            common
+            | {
+                "afterstate_value": True,
+                "steps": 200_000,
+                "num_envs": 128,
+                "rollout_steps": 1,
+                "updates_per_rollout": 2,
+                "hidden": [128, 128],
+                "normalize_observations": False,
+                # The dice make a long return noisy, and what tells two moves apart is small beside that.
+                "n_step": 8,
+                "min_value_range": 0.02,
+                "value_weight": 10.0,
+                "buffer_size": default_buffer_size(env_spaces, 20_000),
+                "play_simulations": 64,
+                "eval_episodes": 20,
+            }
+            | ({"opponents": ["random"], "gamma": 1.0} if env_spaces.num_players == 2 else {})
+        )
     if env_spaces.num_players == 2:
         return common | {
             "steps": 50_000,
@@ -64,6 +96,7 @@ def defaults_for(env_spaces: Spaces) -> dict[str, Any]:
             "updates_per_rollout": 4,
             "hidden": [128, 128],
             "eval_episodes": 20,
+            "solver": True,
         }
     return common | {
         "steps": 15_000,

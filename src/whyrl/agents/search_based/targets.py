@@ -19,18 +19,23 @@ class SearchTargets(NamedTuple):
     policy: np.ndarray  # [rows, actions] float32
     value: np.ndarray  # [rows]: the Q-value of the search's best action
     regret: np.ndarray  # [rows]: `value` minus the Q-value of the action that was taken
+    # Each of the rest is None unless the agent needs it.
+    afterstate_obs: np.ndarray | None = None  # [rows, observation size]: after the move, before the dice
+    afterstate_reward: np.ndarray | None = None  # [rows]: of the move alone; NaN if no throw followed it
+    sampled_actions: np.ndarray | None = None  # [rows, actions, width]: the continuous actions of `policy`
 
-    @staticmethod
-    def zeros(num_rows: int, num_actions: int) -> "SearchTargets":
-        """Return zeroed targets."""
-        return SearchTargets(
-            np.zeros((num_rows, num_actions), np.float32), np.zeros(num_rows), np.zeros(num_rows)
+    def zeros(self, num_rows: int) -> "SearchTargets":
+        """Return zeroed targets with the same columns as these."""
+        return SearchTargets._make(
+            None if column is None else np.zeros((num_rows, *column.shape[1:]), column.dtype)
+            for column in self
         )
 
     def write(self, rows: np.ndarray | slice, targets: "SearchTargets") -> None:
-        """Overwrite these `rows` with `targets`."""
+        """Overwrite these `rows` with `targets`, or with the last of them if there are more."""
         for column, values in zip(self, targets, strict=True):
-            column[rows] = values
+            if column is not None and values is not None:
+                column[rows] = values if isinstance(rows, slice) else values[-len(rows) :]
 
 
 def make_search_targets(result: SearchResult, action: np.ndarray, scale: float) -> SearchTargets:
@@ -45,11 +50,15 @@ def make_search_targets(result: SearchResult, action: np.ndarray, scale: float) 
 
 @stateful("replay", "stored", "pending")
 class SearchReplayBuffer:
-    """A replay buffer, and the `SearchTargets` of each of its slots."""
+    """A replay buffer, and the `SearchTargets` of each of its slots.
 
-    def __init__(self, env_spaces: Spaces, settings: SearchSettings) -> None:
-        num_actions, rollout_size = env_spaces.actions.mask_size, settings.rollout_size
-        target_bytes = 4 * num_actions + 16
+    Each keyword gives one row of a column of the targets that is optional, or that has another shape.
+    """
+
+    def __init__(self, env_spaces: Spaces, settings: SearchSettings, **columns: np.ndarray) -> None:
+        policy, rollout_size = np.zeros((1, env_spaces.actions.mask_size), np.float32), settings.rollout_size
+        row = SearchTargets(policy, np.zeros(1), np.zeros(1))._replace(**columns)
+        target_bytes = sum(column.nbytes for column in row if column is not None)
         require_memory(
             rollout_size * (env_spaces.transition_bytes + target_bytes),
             what=f"A rollout of {rollout_size:,} steps",
@@ -62,8 +71,8 @@ class SearchReplayBuffer:
             alpha=settings.priority_alpha if settings.prioritized else None,
             extra_bytes=target_bytes,
         )
-        self.stored = Filling(SearchTargets.zeros(settings.buffer_size, num_actions))
-        self.pending = Filling(SearchTargets.zeros(rollout_size, num_actions))  # of the unfinished rollout
+        self.stored = Filling(row.zeros(settings.buffer_size))
+        self.pending = Filling(row.zeros(rollout_size))  # of the unfinished rollout
 
     @property
     def targets(self) -> SearchTargets:
@@ -79,6 +88,5 @@ class SearchReplayBuffer:
     def add(self, rollout: Experience) -> None:
         """Store a finished rollout, with the targets that were recorded during it."""
         slots = self.replay.add(rollout)
-        # A rollout that is longer than the buffer leaves only its last rows there.
-        self.targets.write(slots, SearchTargets(*(column[-len(slots) :] for column in self.pending.rows)))
+        self.targets.write(slots, self.pending.rows)  # The buffer may be shorter than a rollout.
         self.stored.filled, self.pending.filled = self.replay.rows_in_use, 0

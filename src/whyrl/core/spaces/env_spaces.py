@@ -35,6 +35,7 @@ class Spaces:
         str, ...
     ] = ()  # the environment's names for what it observes, if a setting uses them
     has_goals: bool = False  # Observations have goal keys, and the environment has `compute_reward`.
+    has_chance_nodes: bool = False  # It is a game whose rules list the outcomes of its dice.
 
     @property
     def num_players(self) -> int:

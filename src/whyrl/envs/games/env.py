@@ -7,6 +7,7 @@ import gymnasium
 import numpy as np
 
 from whyrl.core.errors import InputError
+from whyrl.core.seeding import SEED_LIMIT
 from whyrl.core.task import SINGLE_AGENT_TASK, TURN_BASED_TASK
 from whyrl.envs.factory import EnvFactory
 from whyrl.envs.games.game import Game
@@ -23,7 +24,13 @@ class GameEnv(gymnasium.Env):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
         """Start a game, and return its observation and `action_mask`."""
+        if seed is None and self.game.chance:
+            seed = int(self.np_random.integers(SEED_LIMIT))
         self._position = self.game.start([seed or 0])
+        if (
+            self.game.chance
+        ):  # Whoever reseeds `np_random` then changes the later throws, as in any environment.
+            self.np_random = self.game.chance.generator(self._position)
         observed = self.game.observe(self._position)
         self._legal = observed.legal[0]
         return observed.observation[0], {"action_mask": self._legal}
@@ -32,6 +39,8 @@ class GameEnv(gymnasium.Env):
         """Play a legal move for the player to move."""
         if not self._legal[action]:
             raise InputError(f"The action {action} is not legal here. Choose one that action_mask allows.")
+        if self.game.chance:
+            self._position, _ = self.game.chance.with_dice(self._position, self.np_random)
         self._position, reward = self.game.play(self._position, np.array([action]))
         observed = self.game.observe(self._position)
         self._legal = observed.legal[0]

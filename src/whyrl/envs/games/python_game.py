@@ -3,11 +3,10 @@
 docs/games.md describes the methods that such a game needs.
 """
 
-import contextlib
 import copy
 import inspect
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,23 +14,16 @@ import numpy as np
 from gymnasium import spaces
 from rich.markup import escape
 
-from whyrl.core.errors import InputError, RunError, describe_exception, short_repr
+from whyrl.core.errors import InputError, RunError, short_repr
 from whyrl.core.rules import ObservedPositions, Symmetries
 from whyrl.core.spaces.actions import MAX_CHOICES
+from whyrl.envs.games.dice import Dice
 from whyrl.envs.games.game import Game
+from whyrl.envs.games.positions import CachedPosition, object_array, reporting_game_errors
+from whyrl.envs.games.python_chance import PythonChance
 
 _REQUIRED = ("action_count", "start", "legal_actions", "play", "observe")
 DEFAULT_MOVE_LIMIT = 20_000
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class _CachedPosition:
-    """A position of the wrapped game, with its observation, legal actions and player to move."""
-
-    position: Any
-    observation: Any
-    legal: np.ndarray  # [actions] bool
-    to_play: int
 
 
 @dataclass(frozen=True)
@@ -43,6 +35,7 @@ class PositionHooks:
     to_native: Callable[[Any], Any] = lambda position: position
     is_truncated: Callable[[Any], bool] = lambda position: False
     text: Callable[[Any], str] | None = None  # in place of the game's own `show`
+    observe_afterstate: Callable[[Any, int], Any] | None = None  # in place of `observe`, given the mover
     picture: Callable[[Any], np.ndarray | None] = lambda position: None
 
 
@@ -51,6 +44,8 @@ class PythonGame(Game):
 
     With an `observation_space`, observations are members of it. Otherwise they are float32 arrays.
     """
+
+    chance: PythonChance | None
 
     def __init__(
         self, game: Any, name: str, *, observation_space: Any = None, hooks: PositionHooks | None = None
@@ -77,6 +72,7 @@ class PythonGame(Game):
         self.action_space = spaces.Discrete(game.action_count)
         self._takes_seed = "seed" in inspect.signature(game.start).parameters
         self.observation_space = observation_space
+        self.chance = PythonChance(self, game, name) if getattr(game, "chance_outcomes", None) else None
         if self._is_array:
             self.observation_space = spaces.Box(-np.inf, np.inf, self.start([0])[0].observation.shape)
             self.symmetries = self._read_symmetries()
@@ -87,31 +83,44 @@ class PythonGame(Game):
         with reporting_game_errors(self._name):
             for seed in seeds:
                 position = self._game.start(seed=seed) if self._takes_seed else self._game.start()
-                positions.append(self._cache(position))
-        return _object_array(positions)
+                if self.chance:
+                    positions.append(self.chance.throw(position, Dice(np.random.default_rng(seed)), 0)[0])
+                else:
+                    positions.append(self.cache(position))
+        return object_array(positions)
 
     def play(self, positions: np.ndarray, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the positions after `action` [batch], and the reward [batch] of each player who moved."""
         next_positions, rewards = [], np.empty(len(positions))
         with reporting_game_errors(self._name):
             for row, (cached, move) in enumerate(zip(positions, action.tolist(), strict=True)):
-                result = self._game.play(cached.position, move)
-                if not isinstance(result, tuple) or len(result) != 2 or np.ndim(result[1]):
-                    raise InputError(
-                        f"play() should return (next position, reward), not {short_repr(result)}."
-                    )
-                next_position, reward = result
-                if not math.isfinite(reward):
-                    raise RunError(f"In {self._name}, the reward for action {move} is NaN or infinite.")
-                next_positions.append(self._cache(next_position))
-                rewards[row] = reward
-        return _object_array(next_positions), rewards
+                next_position, rewards[row] = self.play_one(cached.position, move)
+                if self.chance:
+                    thrown, reward = self.chance.throw(next_position, cached.dice, cached.throws)
+                    next_positions.append(thrown)
+                    rewards[row] += reward
+                else:
+                    next_positions.append(self.cache(next_position))
+        return object_array(next_positions), rewards
+
+    def play_one(self, position: Any, move: Any) -> tuple[Any, float]:
+        """Return what the wrapped game's `play` does, after checking it."""
+        result = self._game.play(position, move)
+        if (
+            not isinstance(result, tuple)
+            or len(result) != 2
+            or not (type(result[1]) is float or np.ndim(result[1]) == 0)
+        ):
+            raise InputError(f"play() should return (next position, reward), not {short_repr(result)}.")
+        if not math.isfinite(result[1]):
+            raise RunError(f"In {self._name}, the reward for action {move} is NaN or infinite.")
+        return result
 
     def observe(self, positions: np.ndarray) -> ObservedPositions:
         """Return the observation, the legal actions and the player to move of each position."""
         observations = [cached.observation for cached in positions]
         return ObservedPositions(
-            np.array(observations) if self._is_array else _object_array(observations),
+            np.array(observations) if self._is_array else object_array(observations),
             np.array([cached.legal for cached in positions]),
             np.array([cached.to_play for cached in positions], np.int8),
         )
@@ -121,12 +130,12 @@ class PythonGame(Game):
         if position is None:
             return None
         with reporting_game_errors(self._name):
-            return _object_array([self._cache(self._hooks.from_native(position, observation, mask))])
+            return object_array([self.cache(self._hooks.from_native(position, observation, mask))])
 
     def recompute(self, position: np.ndarray) -> np.ndarray:
         """Return a batch of one with its observation, legal actions and player to move computed again."""
         with reporting_game_errors(self._name):
-            return _object_array([self._cache(position[0].position)])
+            return object_array([self.cache(position[0].position, position[0].outcomes, position[0].to_play)])
 
     def native_position(self, position: np.ndarray) -> Any:
         """Return the position in the form that `position_from` takes."""
@@ -134,7 +143,7 @@ class PythonGame(Game):
 
     def from_openspiel(self, state: Any) -> np.ndarray:
         """Return the position of an OpenSpiel state, if the wrapped game is OpenSpiel's."""
-        return _object_array([self._cache(state.clone())])
+        return object_array([self.cache(state.clone())])
 
     def position_keys(self, positions: np.ndarray) -> np.ndarray:
         """Return numbers [batch] that are equal where the positions, or the game's `key` of them, are.
@@ -144,12 +153,13 @@ class PythonGame(Game):
         numbers: dict[Any, int] = {}
         key_of = getattr(self._game, "key", lambda position: position)
 
-        def number(cached: _CachedPosition) -> int:
+        def number(cached: CachedPosition) -> int:
             key = key_of(cached.position)
+            key = key.tobytes() if isinstance(key, np.ndarray) else key
             try:
-                return numbers.setdefault(key.tobytes() if isinstance(key, np.ndarray) else key, len(numbers))
+                return numbers.setdefault((key, cached.to_play), len(numbers))
             except TypeError:
-                return numbers.setdefault(cached, len(numbers))
+                return numbers.setdefault(id(cached), len(numbers))
 
         return np.array([number(cached) for cached in positions])
 
@@ -159,9 +169,12 @@ class PythonGame(Game):
 
     def action_name(self, position: np.ndarray, action: int) -> str:
         """Return the game's own name for a move, or else the move's number."""
+        return self.edge_name(position[0].position, action)
+
+    def edge_name(self, position: Any, edge: Any) -> str:
+        """Return the name of a move or of an outcome of chance, in a position of the wrapped game."""
         with reporting_game_errors(self._name):
-            name = getattr(self._game, "action_name", lambda _, action: action)
-            return str(name(position[0].position, action))
+            return str(getattr(self._game, "action_name", lambda _, action: action)(position, edge))
 
     def show(self, position: np.ndarray, last: np.ndarray | None = None) -> str:
         """Return the game's own text for the position, escaped for rich's markup."""
@@ -173,11 +186,16 @@ class PythonGame(Game):
         """Return a frame for a video, [height, width, 3] uint8, or None if the game has no picture."""
         return self._hooks.picture(position[0].position)
 
-    def _cache(self, position: Any) -> _CachedPosition:
-        """Ask the game for a position's legal actions, player to move and observation, and check them."""
+    def cache(
+        self, position: Any, outcomes: Sequence[tuple[Any, float]] = (), mover: int = 0
+    ) -> CachedPosition:
+        """Ask the game for a position's legal actions, player to move and observation, and check them.
+
+        A chance node has `outcomes`, and belongs to the `mover` who led to it.
+        """
         game = self._game
         legal = np.zeros(game.action_count, bool)
-        actions = list(game.legal_actions(position))
+        actions = [] if outcomes else list(game.legal_actions(position))
         if not all(
             isinstance(a, int | np.integer) and type(a) is not bool and 0 <= a < len(legal) for a in actions
         ):
@@ -186,12 +204,13 @@ class PythonGame(Game):
                 f"not {short_repr(actions)}."
             )
         legal[actions] = True
-        player = game.to_play(position) if self.players == 2 and actions else 0
+        player = game.to_play(position) if self.players == 2 and actions else mover if outcomes else 0
         if player not in (0, 1):
             raise InputError(f"to_play() should return 0 or 1, not {short_repr(player)}.")
-        observation = game.observe(position)
+        observe_afterstate = self._hooks.observe_afterstate if outcomes else None
+        observation = observe_afterstate(position, mover) if observe_afterstate else game.observe(position)
         if not self._is_array:
-            return _CachedPosition(position, copy.deepcopy(observation), legal, int(player))
+            return CachedPosition(position, copy.deepcopy(observation), legal, int(player))
         observation = np.array(observation, np.float32, ndmin=1)
         if self.observation_space is not None and observation.shape != self.observation_space.shape:
             raise InputError(
@@ -202,7 +221,7 @@ class PythonGame(Game):
             raise RunError(
                 f"In {self._name}, observe() gave a NaN or an infinity for {short_repr(position)}."
             )
-        return _CachedPosition(position, observation, legal, int(player))
+        return CachedPosition(position, observation, legal, int(player), outcomes)
 
     def _read_symmetries(self) -> Symmetries | None:
         """Return the game's symmetries as permutations, by having it transform arrays of indices."""
@@ -221,18 +240,3 @@ class PythonGame(Game):
                     "symmetries() should only rearrange the observation and the policy it is given."
                 )
         return Symmetries(np.array(entry_orders, np.int64), np.array(action_orders, np.int64))
-
-
-@contextlib.contextmanager
-def reporting_game_errors(name: str) -> Iterator[None]:
-    """Turn an exception from the user's game into a RunError that names the game and the line."""
-    try:
-        yield
-    except (InputError, RunError):
-        raise
-    except Exception as error:
-        raise RunError(f"The game {name} raised an error. {describe_exception(error)}") from error
-
-
-def _object_array(items: list[Any]) -> np.ndarray:
-    return np.fromiter(items, object, len(items))

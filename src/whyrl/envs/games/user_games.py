@@ -22,7 +22,7 @@ def as_game_factory(source: EnvFactory) -> EnvFactory | None:
         return None
     game = validated_game(instance, source.name)
     env_factory = game_factory(source.name, game, source.max_episode_steps)
-    if game.is_stochastic and game.players == 2:
+    if game.is_unpredictable and game.players == 2:
         return env_factory.with_problem(
             f"{source.name} is stochastic or has hidden information: the same moves led to different "
             f"positions or rewards. {ONLY_PERFECT_INFORMATION}"

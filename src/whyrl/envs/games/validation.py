@@ -12,8 +12,8 @@ from whyrl.envs.games.game import board_layout
 from whyrl.envs.games.python_game import PythonGame
 
 ONLY_PERFECT_INFORMATION = (
-    "whyrl takes two-player games that are deterministic and of perfect information, since a search would "
-    "see the coming dice or the hidden cards."
+    "whyrl takes two-player games of perfect information, and dice only where a Python game lists them in "
+    "chance_outcomes(). Otherwise a search would see the coming dice or the hidden cards."
 )
 _TRIAL_MOVES = [500] * 4 + [25] * 28  # the most moves of each trial game
 _GAMES_PER_MOVE_SEED = 4  # These games differ in their start seed, but choose the same moves.
@@ -22,7 +22,7 @@ _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 
 
 def validated_game(source: Any, name: str) -> PythonGame:
-    """Return the user's game with `is_stochastic` and `image_layout` set, or raise InputError."""
+    """Return the user's game with `is_unpredictable` and `image_layout` set, or raise InputError."""
     game = PythonGame(source, name)
     shape = game.observation_space.shape
     # The manual asks for planes first. If the shape clearly has them last, the layout is left to be guessed.
@@ -43,15 +43,16 @@ def validated_game(source: Any, name: str) -> PythonGame:
         history = hash(_observed_bytes(game, position))
         for earlier_position, action, outcome in steps:
             if _play(game, earlier_position, action)[1] != outcome:
-                game.is_stochastic = True
+                game.is_unpredictable = True
                 if _attribute_text(source) != attributes:
                     raise InputError(
                         f"{name} keeps part of the game in its own attributes: the same position and action "
                         "led somewhere else. Many games share one object, so keep it all in the position."
                     )
             # If games with the same observed history diverge, their positions hold hidden information.
-            history = hash((history, action))
-            game.is_stochastic |= outcomes.setdefault(history, outcome) != outcome
+            if not (game.chance and game.chance.probabilities(earlier_position)[0]):
+                history = hash((history, action))
+                game.is_unpredictable |= outcomes.setdefault(history, outcome) != outcome
             history = hash((history, outcome))
         if time.thread_time() > deadline and seed > 0:
             break
@@ -61,14 +62,17 @@ def validated_game(source: Any, name: str) -> PythonGame:
 def _random_steps(
     game: PythonGame, position: np.ndarray, rng: np.random.Generator, max_moves: int, name: str
 ) -> list[tuple[np.ndarray, int, Any]]:
-    """Return each position of a random game, with the action taken there and its outcome."""
+    """Return each position of a random game, with the move or the throw there and its outcome."""
     steps: list[tuple[np.ndarray, int, Any]] = []
     deadline = time.thread_time() + _MAX_SECONDS / 4
     while len(steps) < min(max_moves, game.move_limit):
         legal = game.observe(position).legal
-        if not legal.any():
+        if game.chance and (probabilities := game.chance.probabilities(position)[0]):
+            action = int(rng.integers(len(probabilities)))
+        elif legal.any():
+            action = int(sample_legal_actions(legal, rng)[0])
+        else:
             break
-        action = int(sample_legal_actions(legal, rng)[0])
         next_position, outcome = _play(game, position, action)
         _require_unchanged(game, position, f"In {name}, play() changed the position it was given.")
         steps.append((position, action, outcome))
@@ -80,8 +84,9 @@ def _random_steps(
 
 def _play(game: PythonGame, position: np.ndarray, action: int) -> tuple[np.ndarray, Any]:
     """Return the next position, and the outcome of the move in a form that can be compared and hashed."""
-    next_position, reward = game.play(position, np.array([action]))
-    return next_position, (_observed_bytes(game, next_position), float(reward[0]))
+    next_position, reward = (game.chance.branch if game.chance else game.play)(position, np.array([action]))
+    odds = tuple(game.chance.probabilities(next_position)[0]) if game.chance else ()
+    return next_position, (_observed_bytes(game, next_position), float(reward[0]), odds)
 
 
 def _require_unchanged(game: PythonGame, position: np.ndarray, fault: str) -> None:

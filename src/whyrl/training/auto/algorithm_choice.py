@@ -22,8 +22,8 @@ def candidates_for_game(env_factory: EnvFactory) -> list[Choice]:
             _algorithm("alphazero", "two players take turns, and a search can use the game's rules"),
             _algorithm("muzero", "two players take turns"),
         ]
-    if game is not None and not game.is_stochastic:
-        return [_algorithm("alphazero", "it is a deterministic puzzle, and a search can use its rules")]
+    if game is not None and not game.is_unpredictable:
+        return [_algorithm("alphazero", "it is a puzzle, and a search can use its rules")]
     if env_factory.is_natively_vectorized:
         return [_algorithm("dqn", "it is a video game with discrete actions"), _algorithm("ppo", "it fits")]
     return []

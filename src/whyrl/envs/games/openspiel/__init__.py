@@ -10,7 +10,8 @@ from typing import Any
 from whyrl.core.errors import InputError, did_you_mean, import_extra, short_repr
 
 PREFIX = "openspiel:"
-OBSERVE_LEGAL_MOVES = "observe_legal_moves"  # whyrl's own argument, among OpenSpiel's parameters
+# whyrl's own arguments, among OpenSpiel's parameters
+OBSERVE_LEGAL_MOVES, OBSERVE_EXPONENTS = "observe_legal_moves", "observe_exponents"
 
 # In these games the printed board is the whole state. Others also remember a ko, repetitions or half a move.
 MARKOV_GAMES = frozenset({
@@ -18,7 +19,7 @@ MARKOV_GAMES = frozenset({
     "mancala", "mnk", "nim", "othello", "pentago", "tic_tac_toe", "y",
 })  # fmt: skip
 # In these the legal moves follow from the observation.
-_LEGAL_MOVES_IMPLIED = MARKOV_GAMES | {"lines_of_action", "morpion_solitaire", "oware"}
+_LEGAL_MOVES_IMPLIED = MARKOV_GAMES | {"backgammon", "pig", "lines_of_action", "morpion_solitaire", "oware"}
 
 
 def pyspiel_module() -> ModuleType:
@@ -37,7 +38,8 @@ def load_game(text: str, args: dict[str, Any] | None = None) -> Any:
             f"OpenSpiel has no game {short_repr(name)}.{did_you_mean(name, pyspiel.registered_names())}"
         )
     parameters = {"board_size" if key == "boardsize" else key: value for key, value in (args or {}).items()}
-    parameters.pop(OBSERVE_LEGAL_MOVES, None)
+    for key in (OBSERVE_LEGAL_MOVES, OBSERVE_EXPONENTS):
+        parameters.pop(key, None)
     try:
         with _stderr_muted():
             game = pyspiel.load_game(
@@ -47,6 +49,11 @@ def load_game(text: str, args: dict[str, Any] | None = None) -> Any:
     except (pyspiel.SpielError, TypeError, ValueError, IndexError) as error:
         raise InputError(f"OpenSpiel cannot load {short_repr(text)}: {str(error)[:400].strip()}") from None
     return game
+
+
+def has_chance_nodes(game: Any) -> bool:
+    """Return whether a game lists the outcomes of its chance events, with their probabilities."""
+    return game.get_type().chance_mode == pyspiel_module().GameType.ChanceMode.EXPLICIT_STOCHASTIC
 
 
 def is_same_game(first: Any, second: Any) -> bool:

@@ -1,4 +1,4 @@
-"""OpenSpiel's one-player games that are stochastic or hide information, as Gymnasium environments."""
+"""OpenSpiel's one-player games that hide information or their odds, as Gymnasium environments."""
 
 from typing import Any
 

@@ -8,10 +8,10 @@ from whyrl.envs.factory import EnvFactory, EnvTraits
 from whyrl.envs.games import openspiel
 from whyrl.envs.games.env import game_factory
 from whyrl.envs.games.game import board_layout
-from whyrl.envs.games.openspiel import OBSERVE_LEGAL_MOVES, PREFIX, pyspiel_module
+from whyrl.envs.games.openspiel import OBSERVE_EXPONENTS, OBSERVE_LEGAL_MOVES, PREFIX, pyspiel_module
 from whyrl.envs.games.openspiel.env import OpenSpielEnv
 from whyrl.envs.games.openspiel.game import OpenSpielGame
-from whyrl.envs.games.python_game import PythonGame
+from whyrl.envs.games.python_game import PositionHooks, PythonGame
 from whyrl.envs.vector.gym_vec_env import vectorize_gym_env
 
 
@@ -22,13 +22,15 @@ def openspiel_factory(name: str, args: dict[str, Any], max_episode_steps: int | 
     if reason := _unsupported_reason(game):
         raise InputError(
             f"{name} {reason}. whyrl takes OpenSpiel's one-player games, and its two-player zero-sum games "
-            "that are deterministic and of perfect information."
+            "of perfect information."
         )
     with_legal_moves = args.get(OBSERVE_LEGAL_MOVES, openspiel.observes_legal_moves(name))
-    if not isinstance(with_legal_moves, bool):
-        raise InputError(
-            f"{OBSERVE_LEGAL_MOVES} should be true or false, not {short_repr(with_legal_moves)}."
-        )
+    with_exponents = args.get(OBSERVE_EXPONENTS, False)
+    for key, value in ((OBSERVE_LEGAL_MOVES, with_legal_moves), (OBSERVE_EXPONENTS, with_exponents)):
+        if not isinstance(value, bool):
+            raise InputError(f"{key} should be true or false, not {short_repr(value)}.")
+    if with_exponents and game.get_type().short_name != "2048":
+        raise InputError(f"{OBSERVE_EXPONENTS} is for 2048, whose tiles are powers of two.")
     if _uncertainty_reason(game):
         layout = board_layout(openspiel.observation_shape(game) or (), "chw")
         return EnvFactory(
@@ -37,10 +39,11 @@ def openspiel_factory(name: str, args: dict[str, Any], max_episode_steps: int | 
             {},
             max_episode_steps,
             vectorize=vectorize_gym_env,
-            traits=EnvTraits(has_chance_nodes=True),
+            traits=EnvTraits(is_unpredictable=True),
             image_layout=layout,
         )
-    rules = PythonGame(OpenSpielGame(game, observe_legal_moves=with_legal_moves), name)
+    adapter = OpenSpielGame(game, observe_legal_moves=with_legal_moves, observe_exponents=with_exponents)
+    rules = PythonGame(adapter, name, hooks=PositionHooks(observe_afterstate=adapter.observe))
     rules.openspiel_name = str(game)
     rules.image_layout = board_layout(rules.observation_space.shape, "chw")
     return game_factory(name, rules, max_episode_steps)
@@ -62,11 +65,13 @@ def _unsupported_reason(game: Any) -> str | None:
 
 
 def _uncertainty_reason(game: Any) -> str | None:
-    """Return "has hidden information" or "is stochastic", or None if neither holds."""
+    """Return why a search cannot know what a move may lead to, or None if it can."""
     game_type, types = game.get_type(), pyspiel_module().GameType
     if game_type.information != types.Information.PERFECT_INFORMATION:
         return "has hidden information"
+    if openspiel.has_chance_nodes(game):
+        return None
     # Chess960 calls itself deterministic, but draws its starting position.
     if game_type.chance_mode != types.ChanceMode.DETERMINISTIC or game.new_initial_state().is_chance_node():
-        return "is stochastic"
+        return "is stochastic, and does not list its chance outcomes"
     return None

@@ -1,20 +1,28 @@
-"""OpenSpiel's deterministic games of perfect information, as plain Python games."""
+"""OpenSpiel's games of perfect information, as plain Python games."""
 
 from typing import Any
 
 import numpy as np
 
-from whyrl.envs.games.openspiel import MARKOV_GAMES, observation_shape
+from whyrl.envs.games.openspiel import MARKOV_GAMES, has_chance_nodes, observation_shape
 from whyrl.envs.games.python_game import DEFAULT_MOVE_LIMIT
+
+_POWERS_OF_TWO = np.append(0, 2 ** np.arange(1, 16))
 
 
 class OpenSpielGame:
     """An OpenSpiel game with the methods that `PythonGame` wraps. A position is an OpenSpiel state."""
 
-    def __init__(self, game: Any, *, observe_legal_moves: bool) -> None:
+    def __init__(self, game: Any, *, observe_legal_moves: bool, observe_exponents: bool = False) -> None:
+        from open_spiel.python.observation import make_observation
+
         self.players, self.action_count = game.num_players(), game.num_distinct_actions()
         self.move_limit = max(game.max_game_length(), DEFAULT_MOVE_LIMIT)
         self._shape, self._observe_legal_moves = observation_shape(game), observe_legal_moves
+        self._observe_exponents = observe_exponents
+        # This fills an array in place, which is ten times as quick as `observation_tensor`.
+        self._observer = None if self._shape is None else make_observation(game)
+        self.chance_outcomes = self._chance_outcomes if has_chance_nodes(game) else None
         self._is_markov = game.get_type().short_name in MARKOV_GAMES
         # A clone of a morpion_solitaire state points into the first state, so that one must outlive them all.
         self._first_state = game.new_initial_state()
@@ -34,20 +42,28 @@ class OpenSpielGame:
     def play(self, state: Any, action: int) -> tuple[Any, float]:
         """Return the next state and the mover's reward."""
         player, next_state = state.current_player(), state.child(action)
+        if player < 0:  # What a throw earns goes to the player who moved before it.
+            is_worth_finding = self.players == 2 and next_state.player_return(0) != state.player_return(0)
+            movers = (move.player for move in reversed(state.full_history() if is_worth_finding else ()))
+            player = next((mover for mover in movers if mover >= 0), 0)
         return next_state, next_state.player_return(player) - state.player_return(player)
 
-    def observe(self, state: Any) -> np.ndarray:
+    def observe(self, state: Any, mover: int | None = None) -> np.ndarray:
         """Return the game's tensor. With two players, add the player to move and perhaps the legal moves.
 
-        If the tensor is a stack of planes, the additions are padded to whole planes.
+        If the tensor is a stack of planes, the additions are padded to whole planes. A chance node is seen by
+        its `mover`.
         """
-        player = max(state.current_player(), 0)
-        if self._shape is None:  # With no tensor, count how often each player has taken each action.
+        player = max(state.current_player(), 0) if mover is None else mover
+        if self._observer is None:  # With no tensor, count how often each player has taken each action.
             tensor = np.zeros((self.players, self.action_count), np.float32)
             for move in state.full_history():
                 tensor[move.player, move.action] += 1
         else:
-            tensor = np.array(state.observation_tensor(player), np.float32).reshape(self._shape)
+            self._observer.set_from(state, player)
+            tensor = self._observer.tensor.reshape(self._shape)
+        if self._observe_exponents:
+            tensor = np.equal.outer(_POWERS_OF_TWO, tensor).astype(np.float32)
         if self.players == 1:
             return tensor
         plane = tensor.shape[1:] if tensor.ndim == 3 else ()
@@ -55,7 +71,7 @@ class OpenSpielGame:
         if self._observe_legal_moves:
             padding = -self.action_count % parts[1].size
             legal = np.zeros(self.action_count + padding, np.float32)
-            legal[state.legal_actions()] = 1
+            legal[[] if state.is_chance_node() else state.legal_actions()] = 1
             parts.append(legal)
         return np.concatenate(parts).reshape(-1, *plane)
 
@@ -66,3 +82,7 @@ class OpenSpielGame:
     def action_name(self, state: Any, action: int) -> str:
         """Return OpenSpiel's name for a move."""
         return state.action_to_string(action)
+
+    @staticmethod
+    def _chance_outcomes(state: Any) -> list[tuple[int, float]]:
+        return state.chance_outcomes() if state.is_chance_node() else []

@@ -12,7 +12,8 @@ from whyrl.envs.games.env import game_factory
 from whyrl.envs.games.game import board_layout
 from whyrl.envs.games.pettingzoo.aec_game import AECGame, Position
 from whyrl.envs.games.pettingzoo.display import Display
-from whyrl.envs.games.python_game import PositionHooks, PythonGame, reporting_game_errors
+from whyrl.envs.games.positions import reporting_game_errors
+from whyrl.envs.games.python_game import PositionHooks, PythonGame
 from whyrl.envs.games.validation import ONLY_PERFECT_INFORMATION
 
 _TRIAL_GAMES, _TRIAL_MOVES, _BRANCHES_PER_GAME = 16, 300, 6
