@@ -25,7 +25,11 @@ STAGES = {"early": (2, 8), "middle": (8, 16), "late": (16, 30)}
 
 def positions(low: int, high: int, seed: int) -> Iterator[tuple[np.ndarray, dict[int, int]]]:
     """Yield observations after `low` to `high` moves, each with the result of every move: 1, 0 or -1."""
-    rng, solver, game = np.random.default_rng([seed, low]), bitbully.BitBully(), find_environment("connect-four", {}).game
+    rng, solver, game = (
+        np.random.default_rng([seed, low]),
+        bitbully.BitBully(),
+        find_environment("connect-four", {}).game,
+    )
     while True:
         board, position = bitbully.Board(), game.start([0])
         for _ in range(rng.integers(low, high + 1)):
@@ -55,7 +59,11 @@ if __name__ == "__main__":
             with training_threads(1):
                 errors.append(results[int(agent.act(observation))] < max(results.values()))
             seconds.append(time.process_time() - start)
-        figures[stage] = {"positions": len(errors), "errors": sum(errors), "seconds_per_move": round(float(np.median(seconds)), 3)}
+        figures[stage] = {
+            "positions": len(errors),
+            "errors": sum(errors),
+            "seconds_per_move": round(float(np.median(seconds)), 3),
+        }
     figures["simulations"] = agent.settings.play_simulations
     if arguments.agent == parser.get_default("agent") and arguments.seed == FIRST_SEED:
         record("connect_four", f"{figures['simulations']} simulations", figures, peers=("bitbully",))

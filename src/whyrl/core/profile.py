@@ -1,7 +1,7 @@
 """What an environment does under random actions, and the choices of settings that follow from that."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -42,6 +42,12 @@ class EnvProfile:
     reward_range: tuple[float, float]
     has_masks: bool
     obs: np.ndarray
+    test_randomness: Callable[[], bool] = bool
+
+    @property
+    def is_stochastic(self) -> bool:
+        """Whether the same state and action can lead to different observations. This takes more steps."""
+        return self.test_randomness()
 
     @property
     def is_slow(self) -> bool:

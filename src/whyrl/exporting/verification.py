@@ -11,6 +11,7 @@ from whyrl.core.errors import RunError
 from whyrl.core.protocols import ActionScorer, InspectablePolicy, TraceableDynamics, TraceablePolicy
 from whyrl.core.records import View
 from whyrl.core.spaces.observations import ObservationLayout
+from whyrl.core.spaces.sampling import random_actions
 from whyrl.core.spaces.tree import leaves, unflatten
 from whyrl.exporting.graph import Arrays
 from whyrl.exporting.ports import (
@@ -94,7 +95,8 @@ class GraphVerifier:
     def dynamics_inputs(self) -> Arrays:
         """Return inputs for the dynamics graph: the latent states of the observations, and random actions."""
         latent = cast(TraceableDynamics, self._policy).represent(self._obs)
-        return {"latent": latent, "choice": self._rng.integers(self._actions.mask_size, size=NUM_CASES)}
+        action = random_actions(self._actions, np.ones((NUM_CASES, self._actions.mask_size), bool), self._rng)
+        return {"latent": latent, "choice": action if self._actions.num_continuous else action[:, 0]}
 
     def check_dynamics(self, model: bytes) -> float:
         """Return the dynamics graph's largest relative error, or raise RunError if it is too large."""

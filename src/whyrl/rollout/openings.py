@@ -74,8 +74,8 @@ def _with_own_dice(rules: Rules, count: int, seed: int, length: int) -> Openings
         opening = openings.select([index])
         for _ in range(length):
             opening = longer if (longer := _add_random_move(rules, opening, rng)).size else opening
-        for column, (value,) in zip(openings, opening, strict=True):
-            column[index] = value  # type: ignore[index]
+        openings.positions[index], openings.returns[index] = opening.positions[0], opening.returns[0]
+        openings.moves[index] = opening.moves[0]
     return openings
 
 

@@ -70,6 +70,20 @@ class SearchResult(NamedTuple):
     visit_counts: np.ndarray  # [roots, actions]
     q_values: np.ndarray  # [roots, actions]: NaN where unvisited
     prior: np.ndarray  # [roots, actions]: including any Dirichlet noise
+    sampled_actions: np.ndarray | None = None  # [roots, actions, width], if each action stands for a sample
+
+    @property
+    def action_rows(self) -> np.ndarray:
+        """The chosen actions as a policy returns them, [roots, width]."""
+        if self.sampled_actions is None:
+            return self.action[:, None]
+        return self.sampled_actions[np.arange(len(self.action)), self.action]
+
+    def index_of(self, action: np.ndarray) -> np.ndarray:
+        """Return [roots]: the index of each of the actions [roots, width], or of the nearest sample."""
+        if self.sampled_actions is None:
+            return action[:, 0]
+        return np.square(self.sampled_actions - action[:, None]).sum(2).argmin(1)
 
     def inspect_first_root(self, scale: float = 1.0) -> dict[str, Any]:
         """Return the first root's entries for `Policy.inspect`, with the values multiplied by `scale`."""

@@ -25,7 +25,10 @@ class LatentNetworks(Protocol):
         """Return the policy logits [batch, actions] and the values [batch]."""
 
     def step(self, latent: np.ndarray, action: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the next latent states, the rewards [batch], and whether the turn passes [batch]."""
+        """Return the next latent states, the rewards [batch], and whether the turn passes [batch].
+
+        `action` is an index [batch], or an edge [batch, size] of `Edges`.
+        """
 
 
 class CompiledLatentNetworks(NamedTuple):
@@ -44,7 +47,9 @@ class CompiledLatentNetworks(NamedTuple):
 
     def step(self, latent: np.ndarray, action: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the next latent states, the rewards [batch], and whether the turn passes [batch]."""
-        return _step(self, latent, np.ascontiguousarray(action, np.int64))
+        if action.ndim == 1:
+            return _step(self, latent, np.ascontiguousarray(action, np.int64))
+        return _apply_dynamics(self, np.concatenate((latent, action), 1, dtype=np.float32), latent.shape[1])
 
 
 class LatentModel:
@@ -111,18 +116,27 @@ def _predict(networks: CompiledLatentNetworks, latent: np.ndarray) -> tuple[np.n
 def _step(
     networks: CompiledLatentNetworks, latent: np.ndarray, action: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    (rows, size), limit = latent.shape, np.float32(LATENT_LIMIT)
+    rows, size = latent.shape
     inputs = np.zeros((rows, networks.dynamics[0, 0]), np.float32)
     for row in range(rows):
         for index in range(size):
             inputs[row, index] = latent[row, index]
         inputs[row, size + action[row]] = 1
+    return _apply_dynamics(networks, inputs, size)
+
+
+@njit(cache=True)
+def _apply_dynamics(
+    networks: CompiledLatentNetworks, inputs: np.ndarray, size: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return what `step` does, for rows that each have a latent state of that `size`, and then an edge."""
+    rows, limit = len(inputs), np.float32(LATENT_LIMIT)
     output = mlp_forward(networks.weights, networks.dynamics, networks.uses_tanh, inputs)
     next_latent, turn_passes = np.empty((rows, size), np.float32), np.empty(rows, np.bool_)
     has_turns = output.shape[1] > size + len(networks.reward_bins)
     for row in range(rows):
         for index in range(size):
-            next_latent[row, index] = min(max(latent[row, index] + output[row, index], -limit), limit)
+            next_latent[row, index] = min(max(inputs[row, index] + output[row, index], -limit), limit)
         turn_passes[row] = has_turns and output[row, -1] > 0
     return next_latent, support_to_scalar(output, size, networks.reward_bins), turn_passes
 
@@ -138,6 +152,7 @@ def _run_simulations(
     """Run every simulation, as the loop of `mcts.search` does with `LatentModel.expand`."""
     num_nodes, roots, size = latents.shape
     legal, parents = np.ones((roots, tree.prior.shape[2]), np.bool_), np.empty((roots, size), np.float32)
+    kind = np.zeros(roots, np.int8)
     for node in range(1, num_nodes):
         select_leaves(tree, algorithm)
         for root in range(roots):
@@ -160,5 +175,5 @@ def _run_simulations(
             legal,
             to_play[node],
             reward,
-            np.zeros(roots, np.int8),
+            kind,
         )

@@ -126,7 +126,7 @@ def _prove(tree: Tree, root: int, node: int) -> int:
     """
     stats, links = tree.stats, tree.links
     while links[root, node, PARENT] != 0:
-        parent, best, is_complete = np.int64(links[root, node, PARENT]), -np.inf, True
+        parent, best, is_complete = links[root, node, PARENT], -np.inf, True
         for action in range(tree.prior.shape[2]):
             child = tree.child[root, parent, action]
             if child != UNVISITED and links[root, child, KIND] == SOLVED:

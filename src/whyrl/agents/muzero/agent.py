@@ -49,7 +49,11 @@ class MuZero:
         self._symmetries = (
             rules.symmetries if rules and settings.symmetries and settings.frame_stack == 1 else None
         )
-        self.buffer = SearchReplayBuffer(env_spaces, settings)
+        columns = {}
+        if size := env_spaces.actions.num_continuous:
+            samples = np.zeros((1, settings.sampled_actions, size), np.float32)
+            columns = {"policy": samples[..., 0], "sampled_actions": samples}
+        self.buffer = SearchReplayBuffer(env_spaces, settings, **columns)
         self._replay = self.buffer.replay
         self.policy = MuZeroPolicy(env_spaces, settings.with_training_simulations())
         self.target = MuZeroPolicy(
@@ -78,14 +82,14 @@ class MuZero:
         }
 
     def act(self, view: View) -> np.ndarray:
-        """Return epsilon-greedy actions [num_envs, 1] from a noisy search, and record its statistics."""
+        """Return epsilon-greedy actions [num_envs, width] from a noisy search, and record its statistics."""
         policy = self.policy
         temperature = self._settings.temperatures(self._temperature, view.elapsed)
         result = policy.search(
             policy.represent(view.obs), view.legal, self._train_search, rng=self.rng, temperature=temperature
         )
-        action = self.explorer.act(result.action[:, None], view.legal, self._epsilon, self.rng)
-        self.buffer.record(make_search_targets(result, action[:, 0], policy.return_scale))
+        action = self.explorer.act(result.action_rows, view.legal, self._epsilon, self.rng)
+        self.buffer.record(make_search_targets(result, result.index_of(action), policy.return_scale))
         return action
 
     def observe(self, rollout: Experience) -> None:
@@ -114,7 +118,7 @@ class MuZero:
         if self._symmetries:
             batch = batch.augmented(RandomSymmetry(self._symmetries, len(slots), self.rng))
 
-        unroll = policy.unroll(batch.obs[0], batch.action)
+        unroll = policy.unroll(batch.obs[0], batch.action, batch.obs[1:])
         terms = loss_terms(policy, unroll, batch, settings)
         loss = total_loss(terms, importance_weight, unroll_steps=settings.unroll_steps)
         gradient_norm = self.optimizer.step(
@@ -134,6 +138,9 @@ class MuZero:
         metrics.scalars.update(
             loss=loss.item(), gradient_norm=gradient_norm, replay_size=self._replay.rows_in_use
         )
+        if unroll.chance:
+            usage = np.bincount(unroll.chance.code[: len(slots)].cpu().numpy()) / len(slots)
+            metrics.scalars["codes_in_use"] = float(np.exp(-usage @ np.log(usage + 1e-30)))
         metrics.details["weight_norm"] = torch.linalg.vector_norm(policy.network.flat).item()
         metrics.histograms["importance_weight"] = importance_weight
         metrics.histograms.update(policy.network.histograms())
@@ -145,8 +152,11 @@ class MuZero:
             return
         policy, table = self.policy, self._replay.table
         latent = policy.represent(self._replay.obs(slots))
-        result = policy.search(latent, table.legal[slots], self._train_search, rng=self.rng)
-        targets = make_search_targets(result, table.action[slots, 0], policy.return_scale)
+        action = table.action[slots]
+        result = policy.search(
+            latent, table.legal[slots], self._train_search, rng=self.rng, root_action=action
+        )
+        targets = make_search_targets(result, result.index_of(action), policy.return_scale)
         self.buffer.targets.write(slots, targets)
 
     def _bootstrap_value(self, obs: np.ndarray) -> np.ndarray:

@@ -22,9 +22,11 @@ class UnrollBatch(NamedTuple):
     policy: np.ndarray  # [K + 1, batch, actions]: all zeros where there is no target
     value: np.ndarray  # [K + 1, batch]
     has_value: np.ndarray  # [K + 1, batch] bool. The first K also say which steps have a reward target.
-    action: np.ndarray  # [K, batch]
+    action: np.ndarray  # [K, batch], or [K, batch, width] if it is continuous
     reward: np.ndarray  # [K, batch]
     turn_passes: np.ndarray  # [K, batch] bool: the other player moves next
+    action_value: np.ndarray  # [K, batch]: the value of taking `action`, which is that of its afterstate
+    sampled_actions: np.ndarray | None  # [K + 1, batch, actions, width]: the continuous actions of `policy`
 
     def augmented(self, symmetry: RandomSymmetry) -> "UnrollBatch":
         """Return the batch with each sequence's boards and moves rotated or mirrored."""
@@ -64,14 +66,28 @@ def make_unroll_batch(
     value, search_weight = np.zeros(slots.shape), settings.search_value_share
     value[in_episode] = (1 - search_weight) * returns + search_weight * targets.value[slots[in_episode]]
 
-    random_action = rng.integers(targets.policy.shape[1], size=step_slots.shape)
+    action_value = np.zeros(slots.shape)
+    action_value[in_episode] = returns - settings.regret_share * targets.regret[slots[in_episode]]
+
+    action, sampled_actions = replay.table.action[step_slots], None
+    if targets.sampled_actions is None:
+        action = np.where(
+            step_in_episode, action[..., 0], rng.integers(targets.policy.shape[1], size=step_slots.shape)
+        )
+    else:
+        action = np.where(
+            step_in_episode[..., None], action, rng.uniform(-1, 1, action.shape).astype(np.float32)
+        )
+        sampled_actions = targets.sampled_actions[slots]
     return UnrollBatch(
         obs=np.concatenate((replay.obs(slots[:1]), replay.final_obs(step_slots))),
         has_obs=np.concatenate((in_episode[:1], step_in_episode)),
         policy=targets.policy.take(slots, 0) * in_episode[..., None],
         value=value,
         has_value=in_episode | replay.table.terminated[slots],
-        action=np.where(step_in_episode, replay.table.action[step_slots, 0], random_action),
+        action=action,
         reward=replay.table.reward[step_slots] * step_in_episode,
         turn_passes=replay.table.turn_passes[step_slots],
+        action_value=action_value[:-1],
+        sampled_actions=sampled_actions,
     )

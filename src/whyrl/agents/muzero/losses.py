@@ -16,6 +16,7 @@ from whyrl.agents.muzero.batch import UnrollBatch
 from whyrl.agents.muzero.policy import MuZeroPolicy, Unroll
 from whyrl.agents.muzero.settings import MuZeroSettings
 from whyrl.agents.muzero.support import Support
+from whyrl.search.latent_edges import MIN_STD
 
 # Targets lie in about [-1, 1], so squared errors are small beside cross-entropies.
 _SQUARED_ERROR_WEIGHT = 10.0
@@ -33,6 +34,16 @@ class LossTerm(NamedTuple):
 def cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
     """Return [rows]: the cross-entropy from the distributions `target` to `logits`, both [rows, classes]."""
     return -(logits.log_softmax(1) * target).sum(1)
+
+
+def sampled_policy_loss(output: Tensor, actions: Tensor, target: Tensor) -> Tensor:
+    """Return [rows]: a Gaussian policy's negative log-likelihood of `actions` [rows, samples, width].
+
+    Each sample is weighted by its share `target` [rows, samples] of the search's policy.
+    """
+    mean, std = output.tanh()[:, None].chunk(2, 2)
+    std = MIN_STD + (1 - MIN_STD) * (1 + std) / 2
+    return (target * (((actions - mean) / std).square() / 2 + std.log()).sum(2)).sum(1)
 
 
 def scalar_loss(output: Tensor, target: np.ndarray, support: Support) -> Tensor:
@@ -73,7 +84,12 @@ def loss_terms(
 
     # Illegal actions stay in the softmax: below the root, only the prior keeps a search away from them.
     target_policy = tensor(_apply_temperature(batch.policy, settings.policy_target_temperature))
-    policy_loss = cross_entropy(unroll.policy_logits, target_policy)
+    if batch.sampled_actions is None:
+        policy_loss = cross_entropy(unroll.policy_logits, target_policy)
+    else:
+        policy_loss = sampled_policy_loss(
+            unroll.policy_logits, tensor(batch.sampled_actions).flatten(0, 1), target_policy
+        )
     value_loss = scalar_loss(unroll.value, batch.value.ravel() / policy.return_scale, support)
     reward_loss = scalar_loss(unroll.reward, batch.reward.ravel() / policy.reward_scale, support)
     terms = {
@@ -81,6 +97,12 @@ def loss_terms(
         "value": LossTerm(value_loss, batch.has_value, settings.value_weight),
         "reward": LossTerm(reward_loss, batch.has_value[:-1]),
     }
+
+    if chance := unroll.chance:  # These two are Stochastic MuZero's.
+        code_loss = F.cross_entropy(chance.code_logits, chance.code, reduction="none")
+        afterstate_loss = scalar_loss(chance.value, batch.action_value.ravel() / policy.return_scale, support)
+        terms["chance"] = LossTerm(code_loss, batch.has_value[:-1])
+        terms["afterstate"] = LossTerm(afterstate_loss, batch.has_value[:-1], settings.value_weight)
 
     # The remaining terms are not in the paper.
     batch_size = batch.action.shape[1]

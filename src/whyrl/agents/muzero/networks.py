@@ -17,6 +17,7 @@ from whyrl.core.spaces.observations import ObservationLayout
 from whyrl.nets.layers.mlp import MLP
 from whyrl.nets.layers.residual import BoardHead, ResidualTower
 from whyrl.nets.network import Head, Network
+from whyrl.search.latent_edges import Edges
 from whyrl.search.latent_model import LATENT_LIMIT
 
 REPRESENTATION = "representation"
@@ -42,7 +43,10 @@ class PlaneNorm(nn.Module):
 
 
 class VectorDynamics(nn.Module):
-    """The dynamics function g for a latent vector. Its MLP takes the latent state and a one-hot action."""
+    """The dynamics function g for a latent vector. Its MLP takes the latent state and an edge.
+
+    An edge is an index [batch], which stands for its one-hot vector, or a vector [batch, edge size].
+    """
 
     def __init__(self, mlp: MLP, *, latent_size: int, num_actions: int, num_outputs: int) -> None:
         super().__init__()
@@ -53,8 +57,9 @@ class VectorDynamics(nn.Module):
 
         The turn logit exists in two-player games, and predicts whether the other player moves next.
         """
-        one_hot = latent.new_zeros(action.shape[0], self._num_actions).scatter_(1, action[:, None], 1.0)
-        output = self.mlp.forward(torch.cat((latent, one_hot), 1))
+        if action.ndim == 1:
+            action = latent.new_zeros(action.shape[0], self._num_actions).scatter_(1, action[:, None], 1.0)
+        output = self.mlp.forward(torch.cat((latent, action), 1))
         change, step_output = output.split_with_sizes(self._output_sizes, 1)
         return clip_latent(latent + change), step_output
 
@@ -84,9 +89,13 @@ class PlaneDynamics(nn.Module):
 
     def forward(self, latent: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """Return the next latent planes, and [batch, outputs]: reward logits, and any turn logit."""
-        # Not plain indexing, whose gradient is summed in an order that varies between runs.
-        planes = self.action_planes.index_select(0, action).permute(0, 3, 1, 2)
-        features = self.tower(torch.cat((latent, planes), 1))
+        if (
+            action.ndim == 1
+        ):  # Not plain indexing, whose gradient is summed in an order that varies between runs.
+            planes = self.action_planes.index_select(0, action)
+        else:
+            planes = (action @ self.action_planes.flatten(1)).unflatten(1, self.action_planes.shape[1:])
+        features = self.tower(torch.cat((latent, planes.permute(0, 3, 1, 2)), 1))
         cells = features.permute(0, 2, 3, 1).flatten(1, 2)  # [batch, height * width, channels]
         output = self.reward_head.forward(torch.cat((cells.mean(1), cells.max(1).values), 1))
         return self.norm(self.project(features)), output
@@ -108,12 +117,12 @@ class PlaneDecoder(nn.Module):
         return self.outer(self.inner(latent).relu_()).flatten(1)
 
 
-def build_network(env_spaces: Spaces, settings: MuZeroSettings, *, num_bins: int) -> Network:
+def build_network(env_spaces: Spaces, settings: MuZeroSettings, edges: Edges, *, num_bins: int) -> Network:
     """Return the representation network, with the modules "dynamics", "prediction" and any "decoder".
 
-    The prediction network outputs the policy logits, then `num_bins` logits of the value.
+    The prediction network outputs what `edges` describes, then `num_bins` logits of the value.
     """
-    layout, num_actions = env_spaces.observations, env_spaces.actions.mask_size
+    layout, num_actions, num_logits = env_spaces.observations, edges.size, edges.policy_size + edges.num_codes
     num_outputs = num_bins + 1 if env_spaces.num_players == 2 else num_bins  # the reward, and a turn logit
     parts: dict[str, nn.Module]
     if settings.is_residual(layout):
@@ -123,9 +132,7 @@ def build_network(env_spaces: Spaces, settings: MuZeroSettings, *, num_bins: int
             "dynamics": PlaneDynamics(
                 shape, blocks=settings.blocks, num_actions=num_actions, num_outputs=num_outputs
             ),
-            "prediction": BoardHead(
-                shape[0], cells=shape[1] * shape[2], actions=num_actions, values=num_bins
-            ),
+            "prediction": BoardHead(shape[0], cells=shape[1] * shape[2], actions=num_logits, values=num_bins),
         }
         if settings.decoder:
             parts["decoder"] = PlaneDecoder(shape[0], _decoded_shapes(layout)[0])
@@ -140,7 +147,7 @@ def build_network(env_spaces: Spaces, settings: MuZeroSettings, *, num_bins: int
         "dynamics": VectorDynamics(
             dynamics, latent_size=latent_size, num_actions=num_actions, num_outputs=num_outputs
         ),
-        "prediction": mlp(latent_size, num_actions + num_bins, gain=0.01),
+        "prediction": mlp(latent_size, num_logits + num_bins, gain=0.01),
     }
     if settings.decoder:
         decoded_size = sum(map(math.prod, _decoded_shapes(layout))) + len(layout.names)

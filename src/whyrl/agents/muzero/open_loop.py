@@ -22,11 +22,11 @@ class OpenLoopPolicy:
         self._predicted_latent: np.ndarray | None = None  # after the latest action in each environment
 
     def act(self, view: View) -> np.ndarray:
-        """Return the best actions [num_envs, 1], and advance the latent states by them."""
+        """Return the best actions [num_envs, width], and advance the latent states by them."""
         latent = self._current_latent(view)
-        action = self._policy.search(latent, view.legal).action
-        self._predicted_latent = self._policy.latent_networks.step(latent, action)[0]
-        return action[:, None]
+        action = self._policy.search(latent, view.legal).action_rows
+        self._predicted_latent = self._policy.advance(latent, self._policy.edges.actions_of(action))[0]
+        return action
 
     def inspect(self, view: View) -> dict[str, Any]:
         """Return the prediction and the search's statistics for a batch of one, without advancing it."""
@@ -51,14 +51,16 @@ class OpenLoopPolicy:
         if moves is None:
             raise InputError("A blind agent needs the moves of its game, and was given only a position.")
         starts = rules.start([0, 1])
-        if len(np.unique(rules.position_keys(starts))) > 1:
-            raise InputError("A blind agent can play only a game that always begins in the same position.")
+        if rules.chance or len(np.unique(rules.position_keys(starts))) > 1:
+            raise InputError(
+                "A blind agent can play only a game with no dice, that always begins in the same position."
+            )
         num_moves = np.array([len(game) for game in moves])
         last_observed = num_moves - num_moves % self._refresh
         positions = starts[:1].repeat(len(moves), 0)
         _apply_moves(positions, rules.play, moves, np.zeros_like(num_moves), last_observed)
         latent = self._policy.represent(self._layout.encode_batch(rules.observe(positions).observation))
-        _apply_moves(latent, self._policy.latent_networks.step, moves, last_observed, num_moves)
+        _apply_moves(latent, self._policy.advance, moves, last_observed, num_moves)
         return latent
 
 

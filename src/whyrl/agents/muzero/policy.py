@@ -31,6 +31,7 @@ from whyrl.core.state import stateful
 from whyrl.nets.network import MAX_COMPILED_WEIGHTS, Network, ObservationTensors
 from whyrl.search import mcts
 from whyrl.search.base import SearchAlgorithm, SearchResult, inspect_state
+from whyrl.search.latent_edges import EdgeModel, Edges
 from whyrl.search.latent_model import (
     LATENT_LIMIT,
     CompiledLatentNetworks,
@@ -38,6 +39,14 @@ from whyrl.search.latent_model import (
     LatentNetworks,
     support_to_scalar,
 )
+
+
+class ChanceUnroll(NamedTuple):
+    """What a stochastic model predicts at the afterstates of K steps, and the codes that really followed."""
+
+    code_logits: Tensor  # [K * batch, codes]
+    value: Tensor  # [K * batch, bins]
+    code: Tensor  # [K * batch]
 
 
 class Unroll(NamedTuple):
@@ -48,6 +57,7 @@ class Unroll(NamedTuple):
     value: Tensor  # [(K + 1) * batch, bins]
     reward: Tensor  # [K * batch, bins]
     turn_logit: Tensor | None  # [K * batch, 1], in two-player games: that the other player moves next
+    chance: ChanceUnroll | None
 
 
 @stateful("network", "return_scale", "reward_scale")
@@ -58,7 +68,11 @@ class MuZeroPolicy:
         self._env_spaces = env_spaces
         self._play_search = settings.search_algorithm(playing=True)
         self._support = Support(settings.support_size)
-        self.network = build_network(env_spaces, settings, num_bins=self._support.num_bins)
+        actions = env_spaces.actions
+        self._edges = Edges(
+            actions.mask_size, actions.num_continuous, settings.sampled_actions, settings.chance_codes
+        )
+        self.network = build_network(env_spaces, settings, self._edges, num_bins=self._support.num_bins)
         # The outputs of the value and reward heads, times these, are in the environment's reward units.
         self.return_scale = self.reward_scale = 1.0
 
@@ -75,6 +89,11 @@ class MuZeroPolicy:
     def support(self) -> Support:
         """The bins of the value and reward heads."""
         return self._support
+
+    @property
+    def edges(self) -> Edges:
+        """The layout of the actions and the chance codes."""
+        return self._edges
 
     @property
     def latent_networks(self) -> LatentNetworks:
@@ -104,14 +123,33 @@ class MuZeroPolicy:
         *,
         rng: np.random.Generator | None = None,
         temperature: float | np.ndarray = 1.0,
+        root_action: np.ndarray | None = None,
     ) -> SearchResult:
-        """Search from a batch of latent states, by default as in evaluation. `rng` adds exploration noise."""
-        model = LatentModel(self.latent_networks, latent, legal)
-        return mcts.search(model, algorithm or self._play_search, rng=rng, temperature=temperature)
+        """Search from a batch of latent states, by default as in evaluation. `rng` adds exploration noise.
+
+        Where actions are sampled, `root_action` [roots, width] is one of those at each root.
+        """
+        edges, networks, algorithm = self._edges, self.latent_networks, algorithm or self._play_search
+        if edges.is_plain:
+            return mcts.search(
+                LatentModel(networks, latent, legal), algorithm, rng=rng, temperature=temperature
+            )
+        model = EdgeModel(networks, edges, latent, legal, rng=rng, root_action=root_action)
+        result = mcts.search(model, algorithm, rng=rng, temperature=temperature)
+        return result._replace(sampled_actions=model.root_actions) if edges.num_continuous else result
+
+    def advance(self, latent: np.ndarray, action: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return what `LatentNetworks.step` does for a whole step, which takes the likeliest chance code."""
+        edges, networks = self._edges, self.latent_networks
+        step = networks.step(latent, action if edges.is_plain else edges.encode_actions(action))
+        if not edges.num_codes:
+            return step
+        code = networks.predict(step[0])[0][:, edges.policy_size :].argmax(1)
+        return networks.step(step[0], edges.encode_codes(code))
 
     def act(self, view: View) -> np.ndarray:
-        """Return the best actions [num_envs, 1] that a search finds."""
-        return self.search(self.represent(view.obs), view.legal).action[:, None]
+        """Return the best actions [num_envs, width] that a search finds."""
+        return self.search(self.represent(view.obs), view.legal).action_rows
 
     def open_loop(self, observations: ObservationLayout, refresh: int) -> OpenLoopPolicy:
         """Return a policy with these weights that sees an observation only every `refresh` steps."""
@@ -119,19 +157,43 @@ class MuZeroPolicy:
 
     # Training
 
-    def unroll(self, obs: np.ndarray, actions: np.ndarray) -> Unroll:
-        """Apply h to `obs` [batch, obs_size], g for each of `actions` [K, batch], and f to each state."""
-        latents, step_outputs = [clip_latent(self.network.forward(obs)[0])], []
-        for action in self.network.tensor(actions):
+    def unroll(self, obs: np.ndarray, actions: np.ndarray, next_obs: np.ndarray | None = None) -> Unroll:
+        """Apply h to `obs` [batch, obs_size], g for each of `actions` [K, batch], and f to each state.
+
+        A stochastic model also needs the real `next_obs` [K, batch, obs_size], to know each chance code.
+        """
+        edges, latents, step_outputs = self._edges, [clip_latent(self.network.forward(obs)[0])], []
+        afterstates, codes = [], []
+        for step, action in enumerate(
+            self.network.tensor(actions if edges.is_plain else edges.encode_actions(actions))
+        ):
             latent, step_output = self._dynamics(latents[-1], action)
+            if edges.num_codes:
+                assert next_obs is not None
+                afterstates.append(latent)
+                codes.append(self._nearest_code(latent, self.latent_tensor(self.represent(next_obs[step]))))
+                latent, step_output = self._dynamics(latent, codes[-1] + edges.size - edges.num_codes)
             latents.append(latent)
             step_outputs.append(step_output)
         latent, reward, turn_logit = torch.cat(latents), torch.cat(step_outputs), None
-        num_actions, num_bins = self._env_spaces.actions.mask_size, self._support.num_bins
-        policy_logits, value = self._prediction(latent).split_with_sizes([num_actions, num_bins], 1)
+        sizes, chance = [edges.policy_size, edges.num_codes, num_bins := self._support.num_bins], None
+        policy_logits, _, value = self._prediction(latent).split_with_sizes(sizes, 1)
+        if afterstates:
+            _, code_logits, afterstate_value = self._prediction(torch.cat(afterstates)).split_with_sizes(
+                sizes, 1
+            )
+            chance = ChanceUnroll(code_logits, afterstate_value, torch.cat(codes))
         if self._env_spaces.num_players == 2:
             reward, turn_logit = reward.split_with_sizes([num_bins, 1], 1)
-        return Unroll(latent, policy_logits, value, reward, turn_logit)
+        return Unroll(latent, policy_logits, value, reward, turn_logit, chance)
+
+    @torch.no_grad()
+    def _nearest_code(self, afterstate: Tensor, target: Tensor) -> Tensor:
+        """Return [batch]: the chance code that leads from each afterstate nearest to the latent state `target`."""
+        count, size = self._edges.num_codes, self._edges.size
+        edge = torch.arange(size - count, size, device=target.device).repeat(len(target))
+        outcomes, _ = self._dynamics(afterstate.repeat_interleave(count, 0), edge)
+        return (outcomes.unflatten(0, (-1, count)) - target[:, None]).square().flatten(2).sum(2).argmin(1)
 
     def to_scalar(self, output: Tensor) -> np.ndarray:
         """Return the means [rows] of a value or reward head's `output` [rows, bins], in that head's units."""
@@ -152,8 +214,8 @@ class MuZeroPolicy:
     # Inspection and export
 
     def action_scores(self, obs: np.ndarray) -> np.ndarray:
-        """Return the policy logits [batch, actions], without a search."""
-        return self.latent_networks.predict(self.represent(obs))[0]
+        """Return the policy logits [batch, actions], or the mean of a continuous action, without a search."""
+        return self._scores(self.latent_networks.predict(self.represent(obs))[0])
 
     def inspect(self, view: View) -> dict[str, Any]:
         """Return the network's prediction and the search's statistics for a batch of one."""
@@ -161,8 +223,16 @@ class MuZeroPolicy:
 
     def inspect_latent(self, latent: np.ndarray, legal: np.ndarray) -> dict[str, Any]:
         """Return what `inspect` does, for a batch of one latent state."""
-        logits, value = self.latent_networks.predict(latent)
-        return inspect_state(logits, value, legal, self.search(latent, legal), scale=self.return_scale)
+        (output, value), result, scale = (
+            self.latent_networks.predict(latent),
+            self.search(latent, legal),
+            self.return_scale,
+        )
+        if not self._edges.num_continuous:
+            return inspect_state(self._scores(output), value, legal, result, scale=scale)
+        mean, std = self._env_spaces.actions.unscale_gaussian(*self._edges.gaussian(output))
+        values = {"value": float(result.value[0]) * scale, "network_value": float(value[0]) * scale}
+        return {"choice": result.action_rows, "mean": mean[0], "std": std[0], **values}
 
     @torch.no_grad()
     def decode_vector(self, latent: np.ndarray) -> np.ndarray:
@@ -178,7 +248,12 @@ class MuZeroPolicy:
 
     def trace_step(self, latent: Tensor, action: Tensor) -> dict[str, Tensor]:
         """Return the paper's recurrent inference using only PyTorch operations, for export to ONNX."""
-        next_latent, step_output = self._dynamics(latent.movedim(-1, 1), action)
+        edges = self._edges
+        edge = torch.nn.functional.pad(action, (0, edges.num_codes)) if edges.num_continuous else action
+        next_latent, step_output = self._dynamics(latent.movedim(-1, 1), edge)
+        if edges.num_codes:
+            code = self._prediction(next_latent)[:, edges.policy_size : -self._support.num_bins].argmax(1)
+            next_latent, step_output = self._dynamics(next_latent, code + edges.size - edges.num_codes)
         outputs = self._trace_prediction(next_latent) | {"next_latent": next_latent.movedim(1, -1)}
         outputs["reward"] = self._support.mean(step_output[:, : self._support.num_bins]) * self.reward_scale
         if self._env_spaces.num_players == 2:
@@ -187,21 +262,28 @@ class MuZeroPolicy:
 
     def latent_step(self, latent: np.ndarray, action: np.ndarray) -> dict[str, np.ndarray]:
         """Return the numeric outputs of `trace_step` as a search computes them, to verify an export."""
-        networks = self.latent_networks
-        next_latent, reward, _turn_passes = networks.step(np.ascontiguousarray(latent), action)
-        logits, value = networks.predict(next_latent)
+        next_latent, reward, _turn_passes = self.advance(np.ascontiguousarray(latent), action)
+        output, value = self.latent_networks.predict(next_latent)
         scale = self.return_scale
         return {
             "next_latent": next_latent,
             "reward": reward * scale,
             "value": value * scale,
-            "scores": logits,
+            "scores": self._scores(output),
         }
+
+    def _scores(self, output: np.ndarray) -> np.ndarray:
+        edges = self._edges
+        return edges.gaussian(output)[0] if edges.num_continuous else output[:, : edges.num_choices]
 
     def _trace_prediction(self, latent: Tensor) -> dict[str, Tensor]:
         output, num_bins = self._prediction(latent), self._support.num_bins
         value = self._support.mean(output[:, -num_bins:]) * self.return_scale
-        return {"scores": output[:, :-num_bins], "value": value}
+        size = self._edges.num_continuous
+        return {
+            "scores": output[:, :size].tanh() if size else output[:, : self._edges.num_choices],
+            "value": value,
+        }
 
 
 class TorchLatentNetworks:

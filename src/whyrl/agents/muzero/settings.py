@@ -4,14 +4,19 @@ import math
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from whyrl.agents.algorithm import ALL_TASKS, Algorithm
 from whyrl.agents.search_based.settings import SearchSettings, default_buffer_size
 from whyrl.config.base import Requirement
 from whyrl.config.types import Count, Float, Int, scheduled
+from whyrl.core.profile import Choice, EnvProfile
 from whyrl.core.schedules import Schedule
+from whyrl.core.spaces.actions import ActionLayout
 from whyrl.core.spaces.env_spaces import Spaces
+
+_MIXED_ACTION_GRID = 7  # for the continuous part of an action that also has a discrete one
+_GAME_CODES = 32
 
 
 class MuZeroSettings(SearchSettings):
@@ -23,6 +28,7 @@ class MuZeroSettings(SearchSettings):
         "latent_size",
         "support_size",
         "decoder",
+        "chance_codes",
     )
     NAME_SUGGESTIONS: ClassVar = SearchSettings.NAME_SUGGESTIONS | {
         "target_update_interval": "target_update_every",
@@ -35,7 +41,17 @@ class MuZeroSettings(SearchSettings):
 
     algorithm: Literal["muzero"] = Field(default="muzero", description="The algorithm.")
     action_grid: Annotated[Int, Field(ge=2, le=4096)] | None = Field(
-        default=7, description="Cut each Box action dimension into this many evenly spaced values."
+        default=None,
+        description="Cut each Box action dimension into this many evenly spaced values, in place of sampling.",
+    )
+    sampled_actions: Int = Field(
+        default=8, ge=2, le=4096, description="Continuous actions that are sampled at each node of a search."
+    )
+    chance_codes: Int = Field(
+        default=0,
+        ge=0,
+        le=256,
+        description="Learned outcomes of each action, as in Stochastic MuZero; 0 for none.",
     )
     latent_size: Int = Field(
         default=32, ge=1, le=4096, description="Size of the latent state with network=mlp."
@@ -88,9 +104,34 @@ class MuZeroSettings(SearchSettings):
         default=1, ge=1, le=10**6, description="Repeat each random action for up to this many steps."
     )
 
+    @model_validator(mode="after")
+    def _check_codes_can_be_learned(self) -> "MuZeroSettings":
+        if self.chance_codes and not self.consistency_weight:
+            raise ValueError(
+                "chance_codes are learned by the consistency loss, so its weight must be above 0."
+            )
+        return self
+
+    def make_spaces(
+        self, observation_space: Any, action_space: Any, *, single_choice: bool = False, num_players: int = 1
+    ) -> Spaces:
+        """Return the layouts of two spaces. Bounded continuous actions are sampled, and any other is a choice."""
+        settings, spaces = self, (observation_space, action_space)
+        if self.action_grid is None:
+            is_sampled = ActionLayout(action_space).why_not_bounded_continuous() is None
+            single_choice &= not is_sampled
+            settings = self if is_sampled else self.model_copy(update={"action_grid": _MIXED_ACTION_GRID})
+        return SearchSettings.make_spaces(
+            settings, *spaces, single_choice=single_choice, num_players=num_players
+        )
+
     def requirements(self, env_spaces: Spaces) -> Iterator[Requirement]:
         """Yield the inherited requirements, and those of the latent size, the decoder and exploration."""
         yield from super().requirements(env_spaces)
+        is_sampled = env_spaces.actions.num_continuous > 0
+        yield Requirement(
+            ("sampled_actions",), is_sampled, "continuous actions and no action_grid", warn_only=True
+        )
         yield Requirement(
             ("latent_size",), not self.has_own_image_network(env_spaces), "network=mlp", warn_only=True
         )
@@ -114,6 +155,7 @@ def defaults_for(env_spaces: Spaces) -> dict[str, Any]:
         "batch_size": 128,
         "blocks": 2,
         "gumbel_actions": 8,
+        "chance_codes": _GAME_CODES if env_spaces.has_chance_nodes else 0,
     }
     if env_spaces.num_players == 2:
         return common | {
@@ -156,6 +198,12 @@ def defaults_for(env_spaces: Spaces) -> dict[str, Any]:
     }
 
 
+def choices_for(env_spaces: Spaces, profile: EnvProfile) -> Iterator[Choice]:
+    """Yield the settings of Stochastic MuZero if the environment's steps are random."""
+    if not env_spaces.has_chance_nodes and profile.is_stochastic:
+        yield Choice({"chance_codes": 8}, "the same action can have different outcomes")
+
+
 ALGORITHM = Algorithm(
     "Tree search in a learned model, for games and any environment",
     MuZeroSettings,
@@ -166,4 +214,5 @@ ALGORITHM = Algorithm(
     tasks=ALL_TASKS,
     searches=True,
     has_latent_space=True,
+    choices_for=choices_for,
 )

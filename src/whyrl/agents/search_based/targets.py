@@ -45,7 +45,12 @@ def make_search_targets(result: SearchResult, action: np.ndarray, scale: float) 
     """
     q_value = result.q_values[np.arange(len(action)), action]
     q_value = np.where(np.isnan(q_value), np.fmin.reduce(result.q_values, 1), q_value)
-    return SearchTargets(result.policy, result.value * scale, (result.value - q_value) * scale)
+    return SearchTargets(
+        result.policy,
+        result.value * scale,
+        (result.value - q_value) * scale,
+        sampled_actions=result.sampled_actions,
+    )
 
 
 @stateful("replay", "stored", "pending")

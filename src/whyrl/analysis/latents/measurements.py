@@ -21,7 +21,7 @@ class Episode(NamedTuple):
     """One real episode."""
 
     obs: np.ndarray  # [steps + 1, observation size]
-    action: np.ndarray  # [steps]
+    action: np.ndarray  # [steps], or [steps, width] if it is continuous
     total_reward: float
 
 
@@ -72,7 +72,7 @@ def play_episodes(env: VecEnv, policy: MuZeroPolicy, *, first_seed: int) -> list
         running &= ~(step.terminated | step.truncated)
         if not running.any():
             break
-    obs, action = np.stack(observations, 1), np.concatenate(actions, 1)
+    obs, action = np.stack(observations, 1), policy.edges.actions_of(np.stack(actions, 1))
     return [
         Episode(obs[env_index, : length + 1], action[env_index, :length], float(returns[env_index]))
         for env_index, length in enumerate(lengths)
@@ -121,16 +121,16 @@ def make_state_plane(
 
 def unroll_open_loop(policy: MuZeroPolicy, latent: np.ndarray, actions: np.ndarray) -> np.ndarray:
     """Return [steps + 1, batch, size]: `latent`, then its successors under `actions` [steps, batch]."""
-    latents, networks = [latent], policy.latent_networks
+    latents = [latent]
     for action in actions:
-        latents.append(networks.step(latents[-1], action)[0])
+        latents.append(policy.advance(latents[-1], action)[0])
     return np.stack(latents)
 
 
 def measure_drift(policy: MuZeroPolicy, episodes: Sequence[Episode], *, horizon: int) -> Drift:
     """Return the drift of unrolls that start all along the episodes and take the real actions."""
     real = policy.represent(np.concatenate([episode.obs for episode in episodes]))
-    actions = np.concatenate([np.append(episode.action, 0) for episode in episodes])
+    actions = np.concatenate([np.concatenate((episode.action, episode.action[:1])) for episode in episodes])
     steps_left = np.concatenate([np.arange(len(episode.action), -1, -1) for episode in episodes])
     starts = np.flatnonzero(steps_left)
     stride = math.ceil(len(starts) / _MAX_DRIFT_STARTS)

@@ -65,7 +65,7 @@ class PythonChance:
 
     def throw(self, position: Any, dice: Dice | None, throws: int) -> tuple[CachedPosition, float]:
         """Throw the dice until a player is to move, and return that position and the rewards on the way."""
-        events, total = [], 0.0
+        events, total = list[tuple[Any, Any]](), 0.0
         while outcomes := self._outcomes(position):
             if dice is None or len(events) == _MAX_THROWS_IN_A_ROW:
                 raise RunError(

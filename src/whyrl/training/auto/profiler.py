@@ -8,6 +8,7 @@ import contextlib
 import hashlib
 import json
 import time
+from functools import partial
 from statistics import fmean, median
 
 import numpy as np
@@ -19,6 +20,7 @@ from whyrl.core.records import View
 from whyrl.core.spaces.actions import ActionLayout
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.envs.factory import EnvFactory
+from whyrl.envs.inspection.randomness import has_random_steps
 from whyrl.envs.vector.vectorization import make_vec_env
 from whyrl.players.epsilon_greedy import EpsilonGreedy
 from whyrl.rollout.episodes import Transition, run_policy
@@ -29,6 +31,7 @@ _TIMED_STEPS, _MAX_TIMED_SECONDS = 15, 2.0
 _STEP_BUDGETS = ((SLOW_STEP_SECONDS, 2000), (5e-3, 500), (5e-2, 120))
 _ENOUGH_SIGNALS, _ENOUGH_EPISODES = 20, 3
 _MAX_REPEAT = 16
+_MAX_RANDOMNESS_STEPS = 600
 _HEAVY_PENALTY = 10  # times the size of a typical reward
 _MAX_KEPT_OBS_BYTES = 2**24
 _RETIME_FACTOR = 3  # A remembered step time stands until a new one differs by this factor.
@@ -114,6 +117,9 @@ def profile_env(env_factory: EnvFactory, env_spaces: Spaces, settings: EnvSettin
         reward_range=(min(tally.rewards), max(tally.rewards)),
         has_masks=tally.has_masks,
         obs=np.array(tally.obs),
+        test_randomness=partial(
+            has_random_steps, env_factory, env_spaces, min(budget, _MAX_RANDOMNESS_STEPS)
+        ),
     )
 
 

@@ -28,7 +28,10 @@ from whyrl.training.user_settings import merge_user_settings
 from whyrl.viz.progress import ProgressDisplay
 
 _DEFAULTS_CHANGED_SINCE_FORMAT_1 = (
+    "action_grid",
     "buffer_size",
+    "chance_codes",
+    "solver",
     "hindsight_fraction",
     "image_layout",
     "num_envs",
