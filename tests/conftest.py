@@ -4,6 +4,7 @@ import gc
 import importlib.util
 import os
 import re
+import secrets
 import shutil
 from concurrent.futures import Future
 
@@ -96,3 +97,23 @@ def browser():
 def page(browser):
     """A tab with no network."""
     return browser.new_page(offline=True)
+
+
+@pytest.fixture
+def cluster(monkeypatch):
+    for name in ("RAY_USAGE_STATS_ENABLED", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"):
+        monkeypatch.setenv(name, "0")
+    monkeypatch.setenv("RAY_AUTH_MODE", "token")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    from ray.cluster_utils import Cluster
+
+    node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 80 * 2**20}
+    fast_health_checks = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 0}
+    ray_cluster = Cluster(
+        initialize_head=True,
+        head_node_args=node | {"include_dashboard": False, "_system_config": fast_health_checks},
+    )
+    second_node = ray_cluster.add_node(**node)
+    monkeypatch.delenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER")
+    yield ray_cluster, second_node
+    ray_cluster.shutdown()

@@ -124,3 +124,66 @@ def last_legal(observation, action_mask):
 
 def always_zero(observation):
     return 0
+
+
+class TinyPig:
+    """Pig to 4 with a loaded die, which loses the turn's points on a 0.
+
+    A position is (scores, the turn's points, the player, moves so far, whether the die is in the air). After
+    `MOVES` moves the higher score wins.
+    """
+
+    action_count, MOVES, DIE = 2, 4, ((0, 0.25), (1, 0.45), (3, 0.3))
+
+    def start(self):
+        return (0, 0), 0, 0, 0, False
+
+    def to_play(self, position):
+        return position[2]
+
+    def legal_actions(self, position):
+        return [0, 1] if position[3] < self.MOVES and max(position[0]) < 4 else []
+
+    def chance_outcomes(self, position):
+        return self.DIE if position[4] else []
+
+    def play(self, position, action):
+        scores, turn, player, moves, is_throwing = position
+        if not is_throwing and action == 0:
+            return (scores, turn, player, moves, True), 0
+        if is_throwing and action:
+            after = scores, turn + action, player, moves + 1, False
+        else:
+            kept = 0 if is_throwing else turn
+            scores = tuple(score + kept * (seat == player) for seat, score in enumerate(scores))
+            after = scores, 0, 1 - player, moves + 1, False
+        lead = scores[player] - scores[1 - player]
+        return after, 0 if self.legal_actions(after) else int(np.sign(lead))
+
+    def observe(self, position):
+        scores, turn, player, moves, _ = position
+        return np.array([scores[player], scores[1 - player], turn, moves]) / 4
+
+    def action_name(self, position, action):
+        return f"die {action}" if position[4] else ("throw", "hold")[action]
+
+
+class CallTheCoin:
+    """One player calls a coin that shows heads (1) in 60% of throws, and wins 1 or loses 1."""
+
+    players, action_count = 1, 2
+
+    def start(self):
+        return ()
+
+    def legal_actions(self, position):
+        return [] if position else [0, 1]
+
+    def chance_outcomes(self, position):
+        return [(0, 0.4), (1, 0.6)] if len(position) == 1 else []
+
+    def play(self, position, action):
+        return (*position, action), (1 if action == position[0] else -1) if position else 0
+
+    def observe(self, position):
+        return [*position, -1, -1][:2]

@@ -19,13 +19,13 @@ def random_node(path, actions):
         rng.normal(size=actions).astype(np.float32),
         rng.normal(size=2).astype(np.float32),
     )
-    return NodeOutput(logits, value, legal, np.int8(rng.integers(2)), reward)
+    return NodeOutput(logits, value, legal, np.int8(rng.integers(2)), reward, np.int8(0))
 
 
 class RandomGameModel:
     """A search model of random games, one for each seed in `games`."""
 
-    compiled_simulations = None
+    compiled_simulations, max_outcomes = None, 0
 
     def __init__(self, games, actions):
         self.paths, self.actions = {0: [(game,) for game in games]}, actions

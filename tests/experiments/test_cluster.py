@@ -2,7 +2,6 @@
 
 import json
 import os
-import secrets
 import socket
 import sys
 from concurrent.futures import Future
@@ -14,28 +13,8 @@ import pytest
 from helpers import assert_same_state, background, cli, cli_json, has_metrics, metrics_of, wait_until
 from sample_jobs import LONG_JOB, planned_runs, write_job
 
-from whyrl.experiments.executors import nodes
-from whyrl.experiments.executors.nodes import DriverEnvironment
-
-
-@pytest.fixture
-def cluster(monkeypatch):
-    for name in ("RAY_USAGE_STATS_ENABLED", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"):
-        monkeypatch.setenv(name, "0")
-    monkeypatch.setenv("RAY_AUTH_MODE", "token")
-    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
-    from ray.cluster_utils import Cluster
-
-    node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 80 * 2**20}
-    fast_health_checks = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 0}
-    ray_cluster = Cluster(
-        initialize_head=True,
-        head_node_args=node | {"include_dashboard": False, "_system_config": fast_health_checks},
-    )
-    second_node = ray_cluster.add_node(**node)
-    monkeypatch.delenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER")
-    yield ray_cluster, second_node
-    ray_cluster.shutdown()
+from whyrl.training.cluster import nodes
+from whyrl.training.cluster.nodes import DriverEnvironment
 
 
 @pytest.mark.skipif(os.name != "posix", reason="Ray's clusters of several nodes")
@@ -96,7 +75,8 @@ class FakeRay:
             lambda function: mock.Mock(options=lambda **requested: self.task(function, requested))
         )
         self.ray.exceptions.RayError = self.ray.exceptions.TaskCancelledError = LookupError
-        monkeypatch.setattr("whyrl.experiments.executors.cluster.import_extra", lambda *_, **__: self.ray)
+        for module in ("experiments.executors.cluster", "training.cluster.connection"):
+            monkeypatch.setattr(f"whyrl.{module}.import_extra", lambda *_, **__: self.ray)
         monkeypatch.setattr("whyrl.experiments.runner.train", self.train)
         monkeypatch.setattr(nodes, "_initial_variables", lambda: nodes._portable_variables(self.variables))
         monkeypatch.setattr(sys, "path", list(sys.path))

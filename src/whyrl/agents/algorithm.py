@@ -44,6 +44,30 @@ class OfflineLearner:
 
 
 @dataclass(frozen=True)
+class ActorRole:
+    """What a copy of an agent that only acts exchanges with the learner, by the names of its saved state.
+
+    Attributes:
+        weights: The parts that `act` reads and that learning changes.
+        records: A `Filling` to which `act` adds a row for each environment, for `observe` to read.
+        updates_setting: The setting that counts the updates after each rollout, if there is one.
+    """
+
+    weights: tuple[str, ...] = ("policy",)
+    records: tuple[str, ...] = ()
+    updates_setting: str | None = "updates_per_rollout"
+
+    @property
+    def wrapped(self) -> "ActorRole":
+        """The same, also with the names that these parts have in an agent that `make_agent` has wrapped."""
+        weights, records = (
+            tuple(prefix + name for name in names for prefix in ("", "timed/", "windowed/"))
+            for names in (self.weights, self.records)
+        )
+        return ActorRole(weights, records, self.updates_setting)
+
+
+@dataclass(frozen=True)
 class Algorithm:
     """All that the rest of whyrl knows about an algorithm.
 
@@ -70,6 +94,7 @@ class Algorithm:
         needs_continuous_action: Every entry of its action is a number between two finite bounds.
         choices_for: Yields the settings that depend on how an environment behaves, where it has no preset.
         offline: How it learns from a log, if it can.
+        actor_role: How actors on Ray collect its experience, if they can.
     """
 
     summary: str
@@ -88,6 +113,7 @@ class Algorithm:
     needs_continuous_action: bool = False
     choices_for: Callable[[Spaces, EnvProfile], Iterable[Choice]] | None = None
     offline: OfflineLearner | None = None
+    actor_role: ActorRole | None = None
 
     def supports(self, task: Task) -> bool:
         """Return whether this algorithm can be trained on the task."""

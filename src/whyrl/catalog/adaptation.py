@@ -107,7 +107,8 @@ def _with_planning_rules(env_factory: EnvFactory, env_spaces: Spaces) -> EnvFact
     if game.is_unpredictable if game else env_factory.traits.is_unpredictable:
         problem = (
             f"{env_factory.name} is stochastic or has hidden information, so a search in its positions would "
-            "see the coming dice or the hidden cards. Use ppo, dqn or muzero, or list a game's dice in chance_outcomes()."
+            "see the coming dice or the hidden cards. Use ppo, dqn or muzero. AlphaZero can take a game of "
+            "your own if it lists its dice in chance_outcomes()."
         )
         if not game:
             raise InputError(problem)

@@ -93,7 +93,7 @@ def command(
 
 
 def _describe(discovery: "Discovery") -> str:
-    rows = [(child, "<-", _describe_parents(discovery, child)) for child in discovery.graph]
+    rows = [(child, "<-", discovery.describe_parents(child)) for child in discovery.graph]
     lines = [
         f"Parents, with their strengths in nats per step ({discovery.seconds:.1f} s):",
         format_table(rows),
@@ -102,19 +102,6 @@ def _describe(discovery: "Discovery") -> str:
         lines += _describe_model(discovery.model)
     lines.append(f"Files: {discovery.path}")
     return "\n".join(lines)
-
-
-def _describe_parents(discovery: "Discovery", child: str) -> str:
-    """Return the parents of a variable, strongest first, and then the undecided ones with a question mark."""
-    edges = [edge for edge in discovery.edges if edge["child"] == child]
-    present, undecided = [], []
-    for edge in sorted(edges, key=lambda edge: -edge["strength"]):
-        parent, strength = edge["parent"], edge["strength"]
-        if edge["verdict"] == "present":
-            present.append(f"{parent} ({strength:.2g})" if strength > 0 else parent)
-        elif edge["verdict"] == "undecided":
-            undecided.append(f"{parent}?")
-    return ", ".join(present + undecided) or "nothing"
 
 
 def _describe_model(model: "ModelReport") -> list[str]:

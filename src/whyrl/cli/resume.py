@@ -8,6 +8,7 @@ from typer import Option
 from whyrl.cli import options
 from whyrl.cli.output import CommandResult
 from whyrl.cli.run_summary import train_and_summarize
+from whyrl.config.train_flags import RAY
 
 
 def command(
@@ -27,6 +28,7 @@ def command(
     data: Annotated[
         str | None, Option(metavar="LOG", help="The new location of the run's log, if it has moved.")
     ] = None,
+    ray: Annotated[str | None, options.option_for(RAY)] = None,
     allow_import: options.AllowImport = False,
     as_json: options.Json = False,
 ) -> CommandResult:
@@ -41,6 +43,7 @@ def command(
             settings=options.parse_settings(assignments),
             env=moved_env,
             data=data,
+            ray=ray,
             allow_import=allow_import,
             progress=sys.stdout,
         )

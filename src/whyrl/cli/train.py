@@ -47,6 +47,7 @@ def command(
             out=flags["out"],
             run_name=flags["run_name"],
             resume=flags["resume"],
+            ray=flags["ray"],
             allow_import=flags["allow_import"],
             progress=sys.stdout,
         )

@@ -31,6 +31,9 @@ class EnvSettings(SettingsModel):
         default=None,
         description="Subprocesses that step the environments; 0 for none. Unset: chosen by timing a step.",
     )
+    actors: Annotated[Int, Field(ge=1, le=4096)] | None = Field(
+        default=None, description="Processes on Ray that share the environments, and act. Unset: none."
+    )
     env_timeout: Float = Field(
         default=DEFAULT_TIMEOUT, gt=0, le=1e6, description="Seconds that one environment step may take."
     )

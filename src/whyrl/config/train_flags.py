@@ -44,6 +44,13 @@ SUCCESS = Flag(
     "observation.  [default: is_success, if info has it]",
     "CONDITION",
 )
+RAY = Flag(
+    "ray",
+    ("--ray",),
+    "The Ray cluster of the run's actors: HOST:PORT, auto or local.  [default: local]",
+    "ADDRESS",
+    in_jobs=False,
+)
 JSON = Flag("as_json", ("--json",), "Print one JSON object; progress goes to stderr.", in_jobs=False)
 DATA = Flag("data", ("--data",), "A log: CSV, Parquet, Excel, NPZ, Minari or a folder.", "LOG", in_jobs=False)
 LOG_FLAGS = {
@@ -130,6 +137,15 @@ TRAIN_FLAGS = (
         in_jobs=False,
     ),
     Flag("gpu", ("--gpu",), "Index of the CUDA device.  [default: -1, the CPU]", "N", is_setting=True),
+    RAY,
+    Flag(
+        "actors",
+        ("--actors",),
+        "For dqn, sac, alphazero and muzero: collect experience on N actors of Ray.",
+        "N",
+        is_setting=True,
+        in_jobs=False,
+    ),
     Flag("debug", ("--debug",), "Also log each loss term, and histograms.", is_setting=True),
     Flag(
         "lograte", ("--lograte",), "Gradient steps between debug logs.  [default: 100]", "N", is_setting=True

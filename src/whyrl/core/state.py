@@ -6,7 +6,7 @@ a public attribute that is not declared is an error, and so is a saved array tha
 """
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from operator import attrgetter
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar, runtime_checkable
 
@@ -72,10 +72,13 @@ class _Entry(NamedTuple):
     rows_in_use: int | None
 
 
-def capture(owner: object) -> State:
-    """Return the state of a stateful object. The arrays may share its memory, so copy them to keep them."""
+def capture(owner: object, parts: Collection[str] | None = None) -> State:
+    """Return the state of a stateful object. The arrays may share its memory, so copy them to keep them.
+
+    With `parts`, only what is saved under those names is returned.
+    """
     state = {}
-    for entry in _entries(owner):
+    for entry in _entries(owner, parts=parts):
         name, value = entry.name, entry.value
         if isinstance(value, np.random.Generator):
             state[name] = np.frombuffer(json.dumps(value.bit_generator.state).encode(), np.uint8)
@@ -90,9 +93,9 @@ def capture(owner: object) -> State:
     return state
 
 
-def restore(owner: object, state: State) -> None:
-    """Load `state` into a stateful object in place, so that views of its arrays stay valid."""
-    entries = list(_entries(owner))
+def restore(owner: object, state: State, parts: Collection[str] | None = None) -> None:
+    """Load `state` into a stateful object, or its `parts`, in place, so that views of arrays stay valid."""
+    entries = list(_entries(owner, parts=parts))
     names = {entry.name for entry in entries}
     if missing := sorted(names - state.keys()):
         raise InputError(
@@ -155,14 +158,17 @@ def _declaration(owner: object) -> dict[str, str]:
     return paths
 
 
-def _entries(owner: object, prefix: str = "") -> Iterator[_Entry]:
+def _entries(owner: object, prefix: str = "", parts: Collection[str] | None = None) -> Iterator[_Entry]:
     rows_in_use = owner.rows_in_use if isinstance(owner, PartlyFilled) else None
     for name, path in _declaration(owner).items():
         value = attrgetter(path)(owner)
-        if value is None:
+        is_wanted = parts is None or prefix + name in parts
+        if value is None or not (
+            is_wanted or any(part.startswith(f"{prefix}{name}/") for part in parts or ())
+        ):
             continue
         if type(value) in _DECLARED:
-            yield from _entries(value, f"{prefix}{name}/")
+            yield from _entries(value, f"{prefix}{name}/", None if is_wanted else parts)
         elif hasattr(value, "state_dict") or hasattr(value, "_asdict"):  # a PyTorch module, a named tuple
             members = value.state_dict() if hasattr(value, "state_dict") else value._asdict()
             for key, member in members.items():

@@ -116,6 +116,7 @@ def _rank_by_elo(
         }
         if config.keep_games:
             rows[index] |= {"returns": match.returns.tolist(), "moves": match.moves}
+            rows[index] |= {"seeds": config.game_seeds} if match.has_dice else {}
         log(f"[{len(rows)}/{len(pairs)}] {_describe_match(config, rows[index])}")
     matches = [rows[index] for index in sorted(rows)]
     if any(row["distinct_games"] < row["games"] for row in matches):

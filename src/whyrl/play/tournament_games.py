@@ -23,7 +23,7 @@ from whyrl.play.human import HumanGamePolicy, ask_for_action
 from whyrl.players.raw_actions import RecordingPolicy
 from whyrl.rollout.matches import Match, play_match
 from whyrl.rollout.matrix_games import match_returns, play_matrix_matches
-from whyrl.rollout.openings import Openings, sample_openings
+from whyrl.rollout.openings import Openings, dice_seeds, sample_openings
 from whyrl.runs.players import LoadedPlayer, limit_threads_for, make_policy, shared_env_args
 
 
@@ -62,6 +62,12 @@ class TournamentConfig:
         assert self.env_factory.game is not None
         seed = derive_seed(self.seed, "openings")
         return sample_openings(self.env_factory.game, self.games, seed=seed, length=self.opening_moves)
+
+    @property
+    def game_seeds(self) -> list[int]:
+        """The seed of the dice in each game of a match."""
+        seeds = dice_seeds(derive_seed(self.seed, "openings"), self.openings.size)
+        return [seed for seed in seeds for _ in range(2)]
 
 
 def require_entrants_fit(config: TournamentConfig, entrants: Sequence[Entrant]) -> None:

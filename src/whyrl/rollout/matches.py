@@ -22,7 +22,8 @@ class GameResults(NamedTuple):
 class Match(NamedTuple):
     """The games between a player and an opponent.
 
-    Games `2i` and `2i + 1` share an opening and any dice. The player is first in the former and second in the latter.
+    Games `2i` and `2i + 1` share an opening and any dice. The player is first in the former, and second in
+    the latter.
     """
 
     returns: np.ndarray  # [games] of the player

@@ -66,9 +66,14 @@ def sample_openings(rules: Rules, games: int, *, seed: int, length: int | None =
     return openings.select([index % openings.size for index in range(count)])
 
 
+def dice_seeds(seed: int, count: int) -> list[int]:
+    """Return the seed that starts each opening of a game with chance."""
+    return [(seed + index) % SEED_LIMIT for index in range(count)]
+
+
 def _with_own_dice(rules: Rules, count: int, seed: int, length: int) -> Openings:
     """Return the starts of consecutive seeds, each after `length` random moves if its game lasts so long."""
-    seeds, rng = [(seed + index) % SEED_LIMIT for index in range(count)], np.random.default_rng([seed, 1])
+    seeds, rng = dice_seeds(seed, count), np.random.default_rng([seed, 1])
     openings = Openings(rules.start(seeds), [[] for _ in seeds], np.zeros(count))
     for index in range(count if length else 0):
         opening = openings.select([index])

@@ -4,8 +4,8 @@ The statistics of an edge are stored with the node that it leads to. Its discoun
 passes, so a backup needs no notion of players, and zero where the game ends.
 
 A chance node follows a move, and belongs to the player who made it. Its children are the outcomes, and its
-prior is their probabilities. Its value is their expectation, in which an outcome that has not been visited
-counts with the model's value of the node. So one lucky outcome moves it only by that outcome's probability.
+prior is their probabilities. It keeps the model's value until nearly all of that probability has been
+visited, and then has the expectation. A mean over only some outcomes is far noisier than the model's value.
 """
 
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from whyrl.system.memory import require_memory
 
 UNVISITED = -1
 MIN_PRIOR = 1e-30  # of a legal action, because a prior of zero marks an illegal one
+_MIN_COVERED = 0.97  # of the probability at a chance node
 _MAX_UNCHECKED_BYTES = 10**8  # A smaller tree is allocated without checking the free memory.
 
 # Reference counting, as the tree's arrays pass between functions, would cost more than the search itself.
@@ -29,7 +30,7 @@ class Tree(NamedTuple):
 
     prior: np.ndarray  # [roots, nodes, actions] float32
     child: np.ndarray  # [roots, nodes, actions] int32: a node index, or UNVISITED
-    stats: np.ndarray  # [roots, nodes, 7] float64
+    stats: np.ndarray  # [roots, nodes, 6] float64
     links: np.ndarray  # [roots, nodes, 3] int32
     q_bounds: np.ndarray  # [roots, 2]: the lowest and highest Q-value seen (MuZero's MinMaxStats)
     leaf_edge: np.ndarray  # [2, roots] int64: the node and the action that the latest selection ended at
@@ -41,8 +42,7 @@ class Tree(NamedTuple):
 
 
 # The columns of `Tree.stats`. RAW_VALUE is the model's value of the node, and Q that of the edge into it.
-# PROBABILITY is that of an outcome, and 0 if the edge is a move.
-VISITS, VALUE_SUM, Q, RAW_VALUE, REWARD, DISCOUNT, PROBABILITY = range(7)
+VISITS, VALUE_SUM, Q, RAW_VALUE, REWARD, DISCOUNT = range(6)
 # The columns of `Tree.links`.
 PARENT, TO_PLAY, KIND = range(3)
 # The kinds of node. The value of a solved one is exact: the game is over, or its result has been proven.
@@ -51,14 +51,14 @@ DECISION, CHANCE, SOLVED = range(3)
 
 def new_tree(roots: int, nodes: int, actions: int) -> Tree:
     """Return uninitialised trees with these numbers of roots, nodes and actions."""
-    num_bytes = roots * nodes * (8 * actions + 68)
+    num_bytes = roots * nodes * (8 * actions + 60)
     if num_bytes > _MAX_UNCHECKED_BYTES:
         what = f"Searching {roots:,} positions with {nodes - 1:,} simulations"
         require_memory(num_bytes, what=what, fix="Use fewer simulations, or fewer games at once.")
     return Tree(
         prior=np.empty((roots, nodes, actions), np.float32),
         child=np.empty((roots, nodes, actions), np.int32),
-        stats=np.empty((roots, nodes, 7)),
+        stats=np.empty((roots, nodes, 6)),
         links=np.empty((roots, nodes, 3), np.int32),
         q_bounds=np.empty((roots, 2)),
         leaf_edge=np.empty((2, roots), np.int64),
@@ -95,6 +95,19 @@ def set_prior(tree: Tree, root: int, node: int, logits: np.ndarray, legal: np.nd
     return True
 
 
+@kernel
+def _expectation(tree: Tree, root: int, node: int) -> float:
+    """Return the value of a chance node."""
+    covered = total = 0.0
+    for outcome in range(tree.prior.shape[2]):
+        child = tree.child[root, node, outcome]
+        if child != UNVISITED:
+            covered += tree.prior[root, node, outcome]
+            total += tree.prior[root, node, outcome] * tree.stats[root, child, Q]
+    raw_value = tree.stats[root, node, RAW_VALUE]
+    return total + (1 - covered) * raw_value if covered >= _MIN_COVERED else raw_value
+
+
 @inline_kernel
 def back_up(tree: Tree, root: int, node: int, value: float) -> None:
     """Add a leaf's `value` to the statistics of each node from `node` up to the root."""
@@ -106,15 +119,13 @@ def back_up(tree: Tree, root: int, node: int, value: float) -> None:
             return
         reward, discount = stats[root, node, REWARD], stats[root, node, DISCOUNT]
         q = reward + discount * stats[root, node, VALUE_SUM] / stats[root, node, VISITS]
-        parent, probability = tree.links[root, node, PARENT], stats[root, node, PROBABILITY]
-        if probability > 0:
-            value = stats[root, parent, VALUE_SUM] / stats[root, parent, VISITS]
-            value += probability * (q - stats[root, node, Q])
+        parent, stats[root, node, Q] = tree.links[root, node, PARENT], q
+        if tree.links[root, parent, KIND] == CHANCE:
+            value = _expectation(tree, root, parent)
             stats[root, parent, VALUE_SUM] = value * stats[root, parent, VISITS]
         else:
             q_bounds[root, 0], q_bounds[root, 1] = min(q_bounds[root, 0], q), max(q_bounds[root, 1], q)
             value = reward + discount * value
-        stats[root, node, Q] = q
         node = parent
 
 
@@ -171,26 +182,26 @@ def expand_and_back_up(
             stats[root, node, REWARD] = reward[root]
             # A move and the outcomes after it are one step, which is discounted once.
             discount = sign * (1.0 if kind[root] == CHANCE else gamma)
-            stats[root, node, DISCOUNT], stats[root, node, PROBABILITY] = (
-                discount if has_actions else 0.0,
-                0.0,
-            )
-            if links[root, parent, KIND] == CHANCE:
-                stats[root, node, PROBABILITY] = tree.prior[root, parent, action]
-                stats[root, node, Q] = stats[root, parent, RAW_VALUE]
-            elif solver and links[root, node, KIND] == SOLVED:
+            stats[root, node, DISCOUNT] = discount if has_actions else 0.0
+            if solver and links[root, node, KIND] == SOLVED and links[root, parent, KIND] != CHANCE:
                 leaf = _prove(tree, root, node)
         back_up(tree, root, leaf, stats[root, leaf, RAW_VALUE])
 
 
 @inline_kernel
 def select_outcome(tree: Tree, root: int, node: int) -> int:
-    """Return the outcome of a chance node whose visits lag furthest behind its probability, as mctx does."""
-    best_outcome, best_score = 0, 0.0
+    """Return the outcome of a chance node whose visits lag furthest behind its probability, as mctx does.
+
+    Until the node has its expectation, that is the likeliest outcome that has not been visited.
+    """
+    best_outcome, best_score, new_outcome, new_score, covered = 0, 0.0, 0, 0.0, 0.0
     for outcome in range(tree.prior.shape[2]):
         score, child = np.float64(tree.prior[root, node, outcome]), tree.child[root, node, outcome]
         if child != UNVISITED:
+            covered += score
             score /= 1 + tree.stats[root, child, VISITS]
+        elif score > new_score:
+            new_outcome, new_score = outcome, score
         if score > best_score:
             best_outcome, best_score = outcome, score
-    return best_outcome
+    return best_outcome if covered >= _MIN_COVERED else new_outcome

@@ -45,4 +45,7 @@ def _show_error(request: Request, error: Exception) -> Response:
         status, message = error.status_code, "The studio has no such page."
     if request.method == "POST" and isinstance(error, InputError | RunError | OSError):
         return JSONResponse({"error": message.encode(errors="replace").decode()})
-    return Page(request).render("error", status=status, message=message)
+    page, agent = Page(request), None
+    with contextlib.suppress(InputError, OSError, KeyError):
+        agent = page.agent(request.query_params["agent"])
+    return page.render("error", status=status, message=message, agent=agent)

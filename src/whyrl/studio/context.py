@@ -61,6 +61,8 @@ class Page:
         self.studio: Studio = request.app.state.studio
         self.workspace, self.jobs = self.studio.workspace, self.studio.jobs
         self._changes: dict[str, Any] = {"token": None}
+        if request.headers.get("sec-fetch-mode") == "navigate":  # Whoever comes back wants another try.
+            self.jobs.forget_unfinished(keeping="analysis:audit")
 
     def agent(self, name: str) -> Agent:
         """Return the run or shipped agent of a name, or raise InputError."""

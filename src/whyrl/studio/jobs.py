@@ -49,6 +49,7 @@ class Job:
     result: Any = None
     size: int = 0  # of the result, in bytes
     error: str = ""
+    is_refused: bool = False  # The error is in what was asked, so asking again would not help.
     untrusted: str = ""  # the name of the code that it needs consent to import
 
     @property
@@ -131,6 +132,13 @@ class Jobs:
         with self._changed:
             self._jobs.pop(job_id, None)
 
+    def forget_unfinished(self, *, keeping: str) -> None:
+        """Drop the jobs that were cancelled or have failed, except those of one function."""
+        with self._changed:
+            for job in list(self._jobs.values()):
+                if job.function != keeping and not (job.is_pending or job.is_done):
+                    del self._jobs[job.id]
+
     def forget_untrusted(self) -> None:
         """Drop the jobs that lacked consent."""
         with self._changed:
@@ -212,7 +220,8 @@ class Jobs:
                     job.notices.append(content.removeprefix("Note: "))
                 else:
                     job.result, job.size = (content, len(message)) if kind == worker.RESULT else (None, 0)
-                    job.error = content if kind == worker.ERROR else ""
+                    job.error = content if kind in (worker.ERROR, worker.REFUSED) else ""
+                    job.is_refused = kind == worker.REFUSED
                     job.untrusted = content if kind == worker.UNTRUSTED else ""
                     return True
         return False

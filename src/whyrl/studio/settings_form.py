@@ -72,6 +72,9 @@ class SettingsForm:
         self._schema = _schema(self._settings_class) | (_schema(LogSettings) if self.takes_log else {})
         keys = [*(key for key in _OWN_FIELDS if key != "data" or self.takes_log), *self._schema]
         self.values = {key: text for key in keys if (text := typed.get(key, "").strip())}
+        if "=" in (text := self.values.get("env_args", "")) and not text.startswith("{"):
+            with contextlib.suppress(InputError, ValueError):  # Its error is then shown as it is typed.
+                self.values["env_args"] = json.dumps(parse_assignments(_split_assignments(text)))
         for key, check in (("env", self._check_env), ("data", self._check_log), ("name", self._check_name)):
             try:
                 check(self.values.get(key, ""))
@@ -146,14 +149,14 @@ class SettingsForm:
             if name:
                 find_environment(declare_environment(name), {}).close()
         elif (file := name.rpartition(":")[0]).endswith(".py") and not Path(file).expanduser().is_file():
-            raise InputError(f"There is no file {file}.")
+            raise InputError(f"There is no file {file}, seen from {Path.cwd()}.")
 
     def _check_log(self, log: str) -> None:
         algorithm = ALGORITHMS.get(self.algorithm)
         if not log and algorithm and algorithm.agent_class is None:
             raise InputError(f"{self.algorithm} learns from a log. Give its file.")
         if log and not Path(log).expanduser().exists():
-            raise InputError(f"There is no file or folder {log}.")
+            raise InputError(f"There is no file or folder {log}, seen from {Path.cwd()}.")
 
     def _check_name(self, name: str) -> None:
         if name:
@@ -205,6 +208,11 @@ def _chosen_by_spaces(name: str) -> set[str]:
                     algorithm.defaults_for(algorithm.make_spaces(observations, actions, algorithm.settings()))
                 )
     return keys
+
+
+def _split_assignments(text: str) -> list[str]:
+    """Return the parts of a text such as "wind=2, size=[3, 4]"."""
+    return re.split(r"[,\s]+(?=[A-Za-z_][\w.]*=)", text)
 
 
 def _option(flag: str, text: str) -> list[str]:

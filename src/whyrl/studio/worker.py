@@ -12,13 +12,13 @@ from typing import Any
 from whyrl.config import user_code
 from whyrl.core.errors import InputError, RunError, describe_exception
 
-PROGRESS, NOTICE, RESULT, ERROR, UNTRUSTED = "progress", "notice", "result", "error", "untrusted"
+PROGRESS, NOTICE, RESULT, ERROR, REFUSED, UNTRUSTED = range(6)
 
 
 class _Lines(io.TextIOBase):
     """A text stream that sends each line to the server, as a message of one kind."""
 
-    def __init__(self, connection: Connection, kind: str) -> None:
+    def __init__(self, connection: Connection, kind: int) -> None:
         self._connection, self._kind, self._pid = connection, kind, os.getpid()
 
     def write(self, text: str) -> int:
@@ -53,12 +53,14 @@ def work(connection: Connection, preloads: bool) -> None:
             connection.send(_call(function, arguments))
 
 
-def _call(function: str, arguments: tuple) -> tuple[str, Any]:
+def _call(function: str, arguments: tuple) -> tuple[int, Any]:
     try:
         return RESULT, resolve_name(f"whyrl.studio.work.{function}")(*arguments)
     except user_code.UntrustedCodeError as error:
         return UNTRUSTED, error.name
-    except (InputError, RunError, OSError) as error:
+    except InputError as error:
+        return REFUSED, str(error)
+    except (RunError, OSError) as error:
         return ERROR, str(error)
     except Exception as error:
         logging.getLogger("whyrl_studio").exception("%s failed.", function)

@@ -1,16 +1,22 @@
 """The interface through which the training loop gets experience, and the source that collects it locally."""
 
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from whyrl.config.hindsight_settings import HindsightSettings
+from whyrl.config.settings import Settings
 from whyrl.core.errors import RunError
 from whyrl.core.protocols import Agent, SupportsBackgroundStep, VecEnv
 from whyrl.core.records import Experience
+from whyrl.core.schedules import Progress
 from whyrl.core.seeding import derive_seed
 from whyrl.core.state import State, stateful
 from whyrl.envs.vector.gym_vec_env import STATE_DIGESTS
-from whyrl.envs.vector.vectorization import worker_count
+from whyrl.envs.vector.vectorization import make_vec_env, worker_count
 from whyrl.rollout.collector import Collector
 from whyrl.training.run_setup import RunSetup
 
@@ -56,6 +62,9 @@ class ExperienceSource(Protocol):
 
     def start(self) -> None:
         """Begin a new run. A resumed run calls `restore` instead."""
+
+    def apply_schedules(self, settings: Settings, progress: Progress) -> None:
+        """Take note of what the learner has just been given, for any other actor."""
 
     def collect(self, agent: Agent, policy_version: int) -> Rollout | None:
         """Do a short piece of work, and return a rollout if that completed one."""
@@ -118,6 +127,9 @@ class LocalSource:
         """Reset the environments for the run's first episodes."""
         self._reset_envs("training episodes")
 
+    def apply_schedules(self, settings: Settings, progress: Progress) -> None:
+        """Do nothing, since the learner is the actor."""
+
     def collect(self, agent: Agent, policy_version: int) -> Rollout | None:
         """Step every environment once, and return the rollout if that completed it."""
         if self._rollout_version is None:
@@ -177,3 +189,19 @@ class LocalSource:
 
     def _reset_envs(self, seed_label: str) -> None:
         self.collector.begin_episodes(self._env.reset(derive_seed(self._setup.settings.seed, seed_label)))
+
+
+@contextlib.contextmanager
+def open_local_source(setup: RunSetup) -> Iterator[LocalSource]:
+    """Yield a source with the run's environments, and close them afterwards."""
+    settings = setup.settings
+    stall_steps = settings.stall_steps if isinstance(settings, HindsightSettings) else None
+    env = make_vec_env(
+        replace(setup.env_factory, stall_steps=stall_steps),
+        setup.env_spaces,
+        settings,
+        num_envs=settings.num_envs,
+        recommended_workers=setup.training_workers,
+    )
+    with contextlib.closing(env):
+        yield LocalSource(setup, env)

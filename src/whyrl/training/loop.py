@@ -60,6 +60,7 @@ class TrainingLoop:
         self._update_report: UpdateReport | None = None  # the latest one that has not been logged
         self._live_settings = state.settings
         self._num_changes_applied = 0
+        self._staleness = 0  # the updates between the weights that made the latest rollout and its use
         self._apply_schedules()
         self._start = self._last_row = self._timestamp()
         self._last_row_progress = self._current_progress()._replace(step=state.logged_step)
@@ -101,6 +102,7 @@ class TrainingLoop:
         state = self._state
         if state.is_on_policy:
             require_on_policy(rollout, state.updates)
+        self._staleness = state.updates - rollout.policy_version
         self._apply_schedules()
         self._log_changes()
         state.agent.observe(rollout.experience)
@@ -115,6 +117,7 @@ class TrainingLoop:
         if num_changes != self._num_changes_applied:
             self._live_settings = settings.at_step(rollout_end)
             self._num_changes_applied = num_changes
+        self._state.source.apply_schedules(self._live_settings, self._rollout_progress)
         self._scheduled_values = self._state.agent.apply_schedules(
             self._live_settings, self._rollout_progress
         )
@@ -183,6 +186,8 @@ class TrainingLoop:
             row["steps_per_second"] = _steps_per_second(self._last_row, now)
         if means := state.source.recent_means():
             row["return"], row["episode_length"] = means
+        if state.settings.actors:
+            row["staleness"] = self._staleness
         row |= self._scheduled_values
         if self._update_report:
             row |= self._update_report.scalars

@@ -43,9 +43,10 @@ from whyrl.presets import find_preset
 from whyrl.rollout.measures import require_measurable
 from whyrl.system.cpu import usable_cores
 from whyrl.training.auto.profiler import profile_env
+from whyrl.training.cluster.actor_settings import with_envs_for_actors
 from whyrl.training.threads import default_threads
 
-MACHINE_SETTINGS = ("gpu", "threads", "workers", "precision", "checkpoint_seconds", "env_timeout")
+MACHINE_SETTINGS = ("gpu", "threads", "workers", "actors", "precision", "checkpoint_seconds", "env_timeout")
 """The settings that depend on the machine. Two runs that differ only in these count as the same run."""
 
 _FROM_LOG_DEFAULTS = {"learning_rate": [[0, 3e-4], ["100%", 3e-5]]}  # A large step would undo what it knows.
@@ -74,6 +75,8 @@ class RunSetup:
     profile: EnvProfile | None = None  # what probing found
     baselines: Baselines | None = None  # of a new run, if they have been measured before training
     demonstration: tuple[Demonstration, list[float]] | None = None  # from a log, with its returns
+    # It is no setting, since a stranger's run must not choose the cluster that this process trusts.
+    ray: str | None = None  # the address of the actors' cluster
 
     @property
     def training_workers(self) -> int:
@@ -177,6 +180,7 @@ def resolve_setup(
             if key not in inherited and getattr(settings, key) != getattr(base, key)
         ]
         check_settings_apply(settings, setup.env_spaces, changed=changed, given=user_settings)
+    settings = with_envs_for_actors(settings, algorithm, user_settings)
     settings = _limit_num_envs(settings, setup.env_factory, user_settings)
     machine_settings = {
         "threads": settings.threads or default_threads(settings, setup.env_factory, setup.env_spaces),
@@ -302,12 +306,13 @@ def _limit_num_envs(
 ) -> Settings:
     """Return settings within the environment's limit on `num_envs`, keeping the size of a rollout."""
     limit = max_num_envs(env_factory, settings)
+    limit = limit and limit * (settings.actors or 1)
     single_instance = env_factory.single_instance
     if limit and single_instance and settings.num_envs > limit:
         hint = " Each of --set workers=N holds one more." if single_instance.can_be_remade else ""
         notice(f"num_envs is {limit}, because {single_instance.reason}.{hint}")
     elif not single_instance and "num_envs" not in user_settings:
-        limit = env_factory.max_envs
+        limit = env_factory.max_envs and env_factory.max_envs * (settings.actors or 1)
     if limit is None or settings.num_envs <= limit:
         return settings
     rollout_steps = min(math.ceil(settings.rollout_size / limit), _MAX_ROLLOUT_STEPS)

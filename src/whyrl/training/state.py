@@ -71,7 +71,8 @@ class TrainingState:
         self.rollout_end_pending = False  # The latest rollout has yet to be followed by its evaluation check.
         self.logged_step = 0  # of the latest row of training metrics
         self.metrics_bytes = 0  # the size of metrics.jsonl at the checkpoint
-        self.exact = setup.settings.gpu < 0  # Many CUDA kernels are not deterministic.
+        # Many CUDA kernels are not deterministic, and the weights that an actor gets depend on timing.
+        self.exact = setup.settings.gpu < 0 and not setup.settings.actors
 
     @property
     def settings(self) -> Settings:

@@ -3,12 +3,17 @@
 Weight initialization and dropout in a user's encoder draw from them. A `gpu` of -1 means the CPU only.
 """
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 import numpy as np
 import torch
 
+from whyrl.config.settings import Settings
+from whyrl.core.errors import InputError
+from whyrl.core.seeding import derive_seed
 from whyrl.core.state import State
+from whyrl.nets.threads import training_threads
 
 _CPU, _CUDA = TORCH_RNG_NAMES = ("torch_rng", "cuda_rng")  # in a checkpoint
 
@@ -42,3 +47,16 @@ def restore_torch_rng(gpu: int, state: State) -> None:
             torch.cuda.set_rng_state(torch.from_numpy(np.array(state[_CUDA])), gpu)
     except RuntimeError as error:
         raise ValueError(error) from None  # `reading` reports a ValueError as a damaged file.
+
+
+@contextmanager
+def seeded_torch(settings: Settings) -> Iterator[None]:
+    """Give PyTorch a run's seed and threads, and restore both on exit. Raise InputError for a missing GPU."""
+    if settings.gpu >= 0 and settings.gpu >= torch.cuda.device_count():
+        raise InputError(
+            f"There is no GPU {settings.gpu}: PyTorch {torch.__version__} sees {torch.cuda.device_count()} "
+            "CUDA devices. Use --gpu -1 for the CPU."
+        )
+    with fork_torch_rng(settings.gpu), training_threads(settings.threads or 1):
+        seed_torch_rng(settings.gpu, derive_seed(settings.seed, "torch"))
+        yield

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field, model_validator
 
 from whyrl.agents.algorithm import ALL_TASKS, Algorithm
-from whyrl.agents.search_based.settings import SearchSettings, default_buffer_size
+from whyrl.agents.search_based.settings import SELF_PLAY_ROLE, SearchSettings, default_buffer_size
 from whyrl.config.base import Requirement
 from whyrl.config.types import Count, Float, Int
 from whyrl.core.spaces.env_spaces import Spaces
@@ -127,4 +127,5 @@ ALGORITHM = Algorithm(
     tasks=ALL_TASKS,
     needs_rules=True,
     searches=True,
+    actor_role=SELF_PLAY_ROLE,
 )

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
-from whyrl.agents.algorithm import Algorithm
+from whyrl.agents.algorithm import ActorRole, Algorithm
 from whyrl.agents.dqn.choices import choices_for
 from whyrl.agents.novelty.settings import NoveltySettings
 from whyrl.config.base import Requirement
@@ -166,4 +166,5 @@ ALGORITHM = Algorithm(
     "whyrl.agents.dqn.policy:QPolicy",
     needs_discrete_action=True,
     choices_for=choices_for,
+    actor_role=ActorRole(),
 )

@@ -189,7 +189,7 @@ class MuZeroPolicy:
 
     @torch.no_grad()
     def _nearest_code(self, afterstate: Tensor, target: Tensor) -> Tensor:
-        """Return [batch]: the chance code that leads from each afterstate nearest to the latent state `target`."""
+        """Return [batch]: the chance code that takes each afterstate nearest to its `target` latent."""
         count, size = self._edges.num_codes, self._edges.size
         edge = torch.arange(size - count, size, device=target.device).repeat(len(target))
         outcomes, _ = self._dynamics(afterstate.repeat_interleave(count, 0), edge)

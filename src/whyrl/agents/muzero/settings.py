@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field, model_validator
 
 from whyrl.agents.algorithm import ALL_TASKS, Algorithm
-from whyrl.agents.search_based.settings import SearchSettings, default_buffer_size
+from whyrl.agents.search_based.settings import SELF_PLAY_ROLE, SearchSettings, default_buffer_size
 from whyrl.config.base import Requirement
 from whyrl.config.types import Count, Float, Int, scheduled
 from whyrl.core.profile import Choice, EnvProfile
@@ -42,7 +42,7 @@ class MuZeroSettings(SearchSettings):
     algorithm: Literal["muzero"] = Field(default="muzero", description="The algorithm.")
     action_grid: Annotated[Int, Field(ge=2, le=4096)] | None = Field(
         default=None,
-        description="Cut each Box action dimension into this many evenly spaced values, in place of sampling.",
+        description="Cut each Box action dimension into this many evenly spaced values. Unset: sample.",
     )
     sampled_actions: Int = Field(
         default=8, ge=2, le=4096, description="Continuous actions that are sampled at each node of a search."
@@ -115,7 +115,7 @@ class MuZeroSettings(SearchSettings):
     def make_spaces(
         self, observation_space: Any, action_space: Any, *, single_choice: bool = False, num_players: int = 1
     ) -> Spaces:
-        """Return the layouts of two spaces. Bounded continuous actions are sampled, and any other is a choice."""
+        """Return the layouts of two spaces. Bounded continuous actions are sampled; others are choices."""
         settings, spaces = self, (observation_space, action_space)
         if self.action_grid is None:
             is_sampled = ActionLayout(action_space).why_not_bounded_continuous() is None
@@ -201,7 +201,13 @@ def defaults_for(env_spaces: Spaces) -> dict[str, Any]:
 def choices_for(env_spaces: Spaces, profile: EnvProfile) -> Iterator[Choice]:
     """Yield the settings of Stochastic MuZero if the environment's steps are random."""
     if not env_spaces.has_chance_nodes and profile.is_stochastic:
-        yield Choice({"chance_codes": 8}, "the same action can have different outcomes")
+        reason = "the same action can have different outcomes"
+        yield Choice({"chance_codes": 8}, reason)
+        # Luck and exploration drown a longer return, so values are learned one step at a time.
+        one_step = {"n_step": 1, "regret_share": 1.0, "unroll_steps": 2, "target_update_every": 10}
+        yield Choice(one_step, reason)
+        if profile.has_short_episodes:
+            yield Choice({"eval_episodes": 100}, "a few episodes would choose the best policy by luck")
 
 
 ALGORITHM = Algorithm(
@@ -215,4 +221,5 @@ ALGORITHM = Algorithm(
     searches=True,
     has_latent_space=True,
     choices_for=choices_for,
+    actor_role=SELF_PLAY_ROLE,
 )

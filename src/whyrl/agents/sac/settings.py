@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from whyrl.agents.algorithm import Algorithm
+from whyrl.agents.algorithm import ActorRole, Algorithm
 from whyrl.agents.sac.choices import choices_for
 from whyrl.config.base import Requirement
 from whyrl.config.cost_settings import CostSettings
@@ -167,4 +167,5 @@ ALGORITHM = Algorithm(
     "whyrl.agents.sac.policy:SACPolicy",
     needs_continuous_action=True,
     choices_for=choices_for,
+    actor_role=ActorRole(("policy", "actor", "updates"), updates_setting=None),
 )

@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from whyrl.agents.algorithm import ActorRole
 from whyrl.config.base import Requirement
 from whyrl.config.player_names import MAX_SIMULATIONS
 from whyrl.config.settings import GameSettings, Settings
@@ -19,6 +20,8 @@ from whyrl.search.base import SearchAlgorithm
 _DEFAULT_REPLAY_BYTES = 3 * 10**8
 
 Simulations = Annotated[Int, Field(ge=1, le=MAX_SIMULATIONS)]
+
+SELF_PLAY_ROLE = ActorRole(records=("buffer/pending",))
 
 
 class SearchSettings(GameSettings):

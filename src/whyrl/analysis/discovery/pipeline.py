@@ -53,6 +53,18 @@ class Discovery:
     seconds: float
     model: ModelReport | None
 
+    def describe_parents(self, child: str) -> str:
+        """Return a variable's parents, strongest first, and then the undecided ones with a question mark."""
+        edges = [edge for edge in self.edges if edge["child"] == child]
+        present, undecided = [], []
+        for edge in sorted(edges, key=lambda edge: -edge["strength"]):
+            parent, strength = edge["parent"], edge["strength"]
+            if edge["verdict"] == "present":
+                present.append(f"{parent} ({strength:.2g})" if strength > 0 else parent)
+            elif edge["verdict"] == "undecided":
+                undecided.append(f"{parent}?")
+        return ", ".join(present + undecided) or "nothing"
+
 
 class _Findings(NamedTuple):
     """The results of the last stage."""

@@ -14,7 +14,7 @@ import numpy as np
 from gymnasium import spaces
 from rich.markup import escape
 
-from whyrl.core.errors import InputError, RunError, short_repr
+from whyrl.core.errors import InputError, RunError, join_truncated, short_repr
 from whyrl.core.rules import ObservedPositions, Symmetries
 from whyrl.core.spaces.actions import MAX_CHOICES
 from whyrl.envs.games.dice import Dice
@@ -177,10 +177,12 @@ class PythonGame(Game):
             return str(getattr(self._game, "action_name", lambda _, action: action)(position, edge))
 
     def show(self, position: np.ndarray, last: np.ndarray | None = None) -> str:
-        """Return the game's own text for the position, escaped for rich's markup."""
+        """Return the game's own text for the position, after any throws, escaped for rich's markup."""
         to_text = self._hooks.text or getattr(self._game, "show", str)
         with reporting_game_errors(self._name):
-            return escape(str(to_text(position[0].position)))
+            throws = self.chance.last_throws(position) if self.chance else []
+            heading = f"Chance: {join_truncated(throws)}\n" if throws else ""
+            return escape(heading + str(to_text(position[0].position)))
 
     def render(self, position: np.ndarray) -> np.ndarray | None:
         """Return a frame for a video, [height, width, 3] uint8, or None if the game has no picture."""

@@ -14,7 +14,7 @@ _EPISODES = 3
 
 
 def has_random_steps(env_factory: EnvFactory, env_spaces: Spaces, max_steps: int) -> bool:
-    """Return whether the same start and actions lead to other observations once the generators are reseeded."""
+    """Return whether the same start and actions lead to other observations with other random numbers."""
     observations, actions = env_spaces.observations, env_spaces.actions
 
     def play(env: CheckedEnv, episode: int, noise_seed: int) -> list[bytes]:

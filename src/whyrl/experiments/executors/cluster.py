@@ -1,26 +1,18 @@
 """The executor on a Ray cluster, whose nodes must share a disk and have the same version of whyrl."""
 
 import contextlib
-import logging
-import os
-import socket
-import sysconfig
 import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
-import psutil
-
-from whyrl.core.errors import InputError, describe_exception, import_extra, notice
+from whyrl.core.errors import InputError, import_extra, notice
 from whyrl.experiments.executors.base import Resources
-from whyrl.experiments.executors.nodes import DriverEnvironment, NodeReport
 from whyrl.system.allocator import keep_freed_memory
+from whyrl.training.cluster.connection import LOCAL, connect
+from whyrl.training.cluster.nodes import DriverEnvironment, NodeReport
 
-_LOCAL = "local"  # the address that starts a new cluster on this machine
-_LOOPBACK = "127.0.0.1"
-_CONNECT_TIMEOUT_SECONDS = 10
 _INSPECT_TIMEOUT_SECONDS = 120
 
 
@@ -28,10 +20,10 @@ class RayExecutor:
     """A `JobExecutor` that runs each task as a Ray task. Call `check_nodes` before `submit`."""
 
     def __init__(self, address: str, num_workers: int, *, resources_of: Callable[[Any], Resources]) -> None:
-        self._ray = _connect(address)
+        self._ray = connect(address)
         self.num_workers = num_workers
         self._resources_of = resources_of
-        self._can_scale_up = address != _LOCAL
+        self._can_scale_up = address != LOCAL
         self._remote_task = self._ray.remote(max_retries=0, max_calls=0)(_run_task)
         self._object_refs: dict[int, Any] = {}  # each worker's latest task
         self._task_options: dict[Resources, dict[str, float]] = {}
@@ -134,43 +126,6 @@ class RayExecutor:
 
     def _live_nodes(self) -> list[dict[str, Any]]:
         return [node for node in self._ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-
-
-def _connect(address: str) -> Any:
-    """Connect to a cluster, and return the `ray` module."""
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    host, _, port = address.rpartition(":")
-    is_host_and_port = bool(host) and port.isdecimal() and "://" not in address
-    if is_host_and_port:  # Ray would wait for minutes on a port where nothing listens.
-        try:
-            socket.create_connection((host.strip("[]"), int(port)), _CONNECT_TIMEOUT_SECONDS).close()
-        except (OSError, OverflowError, UnicodeError) as error:
-            raise InputError(f"No Ray cluster answers at {address}: {error}.") from None
-    if address == _LOCAL or (is_host_and_port and _listens_only_on_loopback(host, int(port))):
-        # Ray would otherwise take loopback to mean this machine's address on its network.
-        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-    ray = import_extra("ray", extra="ray", purpose="--ray")
-    local_options = {"include_dashboard": False} if address == _LOCAL else {}
-    try:
-        # Ray puts the current folder, which may hold untrusted files, first on every worker's import path.
-        with contextlib.chdir(sysconfig.get_path("stdlib")):
-            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **local_options)
-    except (ConnectionError, ValueError, RuntimeError, OSError) as error:
-        raise InputError(
-            f"No Ray cluster answers at {address}. Give its head's HOST:PORT, auto or local. "
-            f"{describe_exception(error)}"
-        ) from None
-    return ray
-
-
-def _listens_only_on_loopback(host: str, port: int) -> bool:
-    with contextlib.suppress(psutil.Error):
-        listening = [
-            each.laddr for each in psutil.net_connections("tcp") if each.status == psutil.CONN_LISTEN
-        ]
-        bound_ips = {end.ip.removeprefix("::ffff:") for end in listening if end and end.port == port}
-        return host in ("localhost", _LOOPBACK) and bound_ips == {_LOOPBACK}
-    return False
 
 
 def _inspect_node(driver: DriverEnvironment) -> NodeReport:

@@ -14,6 +14,7 @@ class Line:
     moves: list[str]
     value: float  # after the last move
     ends_game: Annotated[bool, JsonKey("ends")]
+    ends_at_chance: bool | None = None  # Then `value` is the expected one, before the dice are thrown.
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class BoardVerification:
     return_gap: float | None
     returns: list[float] | None
     cannot_tell_reason: str | None
+    interval: tuple[float, float] | None = None  # of the gap, where the returns are means over many dice
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +43,7 @@ class BoardAnswer:
 
     decision: Annotated[Decision, INLINE]
     seat: str  # the name of the player to move
+    has_dice: bool | None = None  # Then the values of a comparison are means over many dice.
     played: str  # It differs from the agent's choice among the opening moves.
     horizon: int
     chain: Annotated[Chain, INLINE]

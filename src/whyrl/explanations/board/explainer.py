@@ -22,6 +22,7 @@ from whyrl.explanations.answers import (
     StepOutline,
     Verdict,
 )
+from whyrl.explanations.board import dice
 from whyrl.explanations.board.answer import AlternativeLine, BoardAnswer, BoardVerification, Line
 from whyrl.explanations.board.lines import LinePlayer, Ply
 from whyrl.explanations.explainer import episode_title, replay_frames, require_step
@@ -42,7 +43,8 @@ _UNFINISHED_REASON = "The game was stopped before its end, so playing it out giv
 class BoardExplainer:
     """Explains one game in which the agent plays both sides.
 
-    The game opens with the question's `moves` if there are any, else with random moves unless the seed is 0.
+    The game opens with the question's `moves` if there are any, else with random moves unless the seed is 0
+    or the game has dice.
     `has_stale_values` says that the agent was trained in a different version of the game.
     """
 
@@ -84,7 +86,7 @@ class BoardExplainer:
                 raise InputError(f"The game is over after {len(opening)} moves, before {short_repr(move)}.")
             opening.append(self._parse_move(position, move))
             position, _ = game.play(position, np.array(opening[-1:]))
-        if seed and not opening:
+        if seed and not (opening or game.chance):
             opening = sample_openings(game, 1, seed=seed, length=_RANDOM_OPENING_MOVES).moves[0]
         self._seed, self._lines = seed, LinePlayer(self._policy, game)
         self._plies = self._lines.play(game.start([seed]), (), opening, self._move_limit)
@@ -124,7 +126,8 @@ class BoardExplainer:
         """Return the line that the search expects at `step`, and for a why-not the alternative's line."""
         step = require_step(step, self.episode_length)
         ply = self._plies[step]
-        line, names = self._line_from(ply, [], self._horizon), self._legal_move_names(ply.position)
+        line = self._lines.until_chance(self._line_from(ply, [], self._horizon))
+        names = self._legal_move_names(ply.position)
         nodes = [
             Node(self._seat_name(move), time, "move", self._move_name(move)) for time, move in enumerate(line)
         ]
@@ -139,6 +142,7 @@ class BoardExplainer:
                 preferences=Preferences.from_outputs(ply.search, names),
             ),
             seat=self._seat_name(ply),
+            has_dice=self._game.chance is not None or None,
             played=names[ply.action],
             horizon=self._horizon,
             chain=Chain(nodes, links),
@@ -166,16 +170,28 @@ class BoardExplainer:
         return replay_frames(self._eval_setup, self._seed, [ply.action for ply in self._plies])
 
     def _with_comparison(self, answer: BoardAnswer, ply: Ply, alternative: int) -> BoardAnswer:
-        """Add the gap between two lines. Its interval is its range as the search is repeated along them."""
+        """Add the gap between two lines.
+
+        Its interval is its range as the search is repeated along them. With dice, it is that of a mean.
+        """
         length = max(2, self._horizon)  # long enough to include the opponent's reply
-        alternative_line = self._line_from(ply, [alternative], length)
-        chosen_line = self._line_from(ply, [], length)
-        values = [self._lines.values(chosen_line), self._lines.values(alternative_line)]
+        alternative_line = self._lines.until_chance(self._line_from(ply, [alternative], length))
+        samples = None
+        if self._game.chance:
+            samples = dice.sampled_values(self._policy, self._game, ply, (ply.choice, alternative), length)
+            values = samples.mean(0).tolist()
+        else:
+            values = [
+                self._lines.values(self._line_from(ply, [], length)),
+                self._lines.values(alternative_line),
+            ]
         longest = max(map(len, values))
         # A line that ends the game keeps its final value.
         chosen_values, alternative_values = (np.pad(row, (0, longest - len(row)), "edge") for row in values)
         gaps = chosen_values - alternative_values
         interval = float(gaps.min()), float(gaps.max())
+        if samples is not None:
+            interval = dice.mean_interval((samples[:, 0] - samples[:, 1]).mean(1))
         verdict, cannot_tell_reason = Verdict.from_interval(*interval, negligible=_NEGLIGIBLE_GAP), None
         if self._has_stale_values:
             verdict, cannot_tell_reason = Verdict.CANNOT_TELL, _STALE_VALUES_REASON
@@ -194,9 +210,13 @@ class BoardExplainer:
 
     def _play_out(self, ply: Ply, alternative: int) -> BoardVerification:
         """Return the results when the agent plays to the end after its own move and after the alternative."""
+        unfinished = BoardVerification(None, None, _UNFINISHED_REASON)
+        if self._game.chance:
+            moves = ply.choice, alternative
+            return dice.play_out(self._policy, self._game, ply, moves, self._move_limit) or unfinished
         lines = [self._line_from(ply, forced_moves, self._move_limit) for forced_moves in ([], [alternative])]
         if not all(map(self._lines.ends_game, lines)):
-            return BoardVerification(None, None, _UNFINISHED_REASON)
+            return unfinished
         returns = [self._lines.values(line)[-1] for line in lines]
         return BoardVerification(returns[0] - returns[1], returns, cannot_tell_reason=None)
 
@@ -205,7 +225,12 @@ class BoardExplainer:
 
     def _summarize(self, line: list[Ply]) -> Line:
         moves = [f"{self._seat_name(ply)} {self._move_name(ply)}" for ply in line]
-        return Line(moves, self._lines.values(line)[-1], self._lines.ends_game(line))
+        if not self._lines.meets_chance(last := line[-1]):
+            return Line(moves, self._lines.values(line)[-1], self._lines.ends_game(line))
+        samples = dice.sampled_values(self._policy, self._game, last, [last.action], 1)
+        signs = [1 if ply.seat == line[0].seat else -1 for ply in line]
+        value = np.dot(signs, [*(ply.reward for ply in line[:-1]), samples.mean()])
+        return Line(moves, float(value), ends_game=False, ends_at_chance=True)
 
     def _best_alternative(self, ply: Ply) -> int | None:
         """Return the move played if the search did not choose it, else the most visited other move."""

@@ -1,6 +1,6 @@
 """Lines of play in which the agent moves for both sides, with the result of its search at each position."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -32,10 +32,13 @@ class Ply(NamedTuple):
 class LinePlayer:
     """Plays lines of one game, and searches each position only once."""
 
-    def __init__(self, policy: Policy, rules: Rules) -> None:
+    def __init__(
+        self, policy: Policy, rules: Rules, searches: Mapping[tuple[int, ...], PolicyOutputs] | None = None
+    ) -> None:
         self._policy, self._rules = policy, rules
         # The key is the history, since equal boards can differ, as under a rule against repetition.
-        self._searches: dict[tuple[int, ...], PolicyOutputs] = {}
+        # With one set of dice, the moves decide the position.
+        self._searches = dict(searches or {})
 
     def search(self, position: np.ndarray, history: tuple[int, ...]) -> PolicyOutputs:
         """Return the result of the agent's search in the `position` that the moves of `history` led to."""
@@ -65,6 +68,14 @@ class LinePlayer:
                 value = self.search(ply.next_position, (*ply.history, ply.action))["value"]
             values.append(total_reward + (value if observed.to_play[0] == seat else -value))
         return values
+
+    def until_chance(self, line: list[Ply]) -> list[Ply]:
+        """Return a line up to the first move that the dice follow. The rest is luck, which nobody foresaw."""
+        return line[: next((count for count, ply in enumerate(line, 1) if self.meets_chance(ply)), None)]
+
+    def meets_chance(self, ply: Ply) -> bool:
+        """Return whether dice are thrown after a ply."""
+        return bool(self._rules.chance and self._rules.chance.last_throws(ply.next_position))
 
     def ends_game(self, line: list[Ply]) -> bool:
         """Return whether the game is over after the last ply."""

@@ -2,6 +2,7 @@
 
 from whyrl.explanations.answers import Comparison, Verdict
 from whyrl.explanations.board.answer import BoardAnswer, BoardVerification, Line
+from whyrl.explanations.board.dice import GAME_SAMPLES
 from whyrl.explanations.render import text
 from whyrl.explanations.render.figures import Figures, chain_figure, trajectories_figure
 from whyrl.viz.formatting import format_number, quote_action
@@ -41,6 +42,8 @@ def draw(answer: BoardAnswer) -> Figures:
 
 def _describe_line(line: Line, seat: str) -> str:
     moves = ", then ".join(line.moves)
+    if line.ends_at_chance:
+        return f"{moves}, and then chance decides, which it values at {line.value:+.2f} for {seat} on average"
     if not line.ends_game:
         return f"{moves}, which it values at {line.value:+.2f} for {seat}"
     if not line.value:
@@ -52,9 +55,14 @@ def _describe_comparison(answer: BoardAnswer, comparison: Comparison) -> list[st
     assert answer.alternative_line is not None
     line, refutation = answer.alternative_line.line, answer.alternative_line.refutation
     alternative = quote_action(comparison.alternative)
+    interval_name = "90% interval over the dice" if answer.has_dice else "range"
     sentences = [
         text.describe_verdict(
-            answer.decision.action_name, comparison, source="search", quantity="value", interval_name="range"
+            answer.decision.action_name,
+            comparison,
+            source="search",
+            quantity="value",
+            interval_name=interval_name,
         )
     ]
     if comparison.cannot_tell_reason:
@@ -71,8 +79,15 @@ def _describe_verification(answer: BoardAnswer, comparison: Comparison, real: Bo
     assert comparison.return_gap is not None
     assert real.returns is not None
     chosen, alternative = quote_action(answer.decision.action_name), quote_action(comparison.alternative)
+    gaps = f"Predicted gap {format_number(comparison.return_gap)}, actual {format_number(real.return_gap)}"
+    if real.interval:
+        return [
+            f"{gaps} (90% interval {' to '.join(map(format_number, real.interval))}).",
+            f"When the agent plays {GAME_SAMPLES} games with other dice after each, {chosen} gives "
+            f"{answer.seat} {real.returns[0]:+.2f} on average, and {alternative} {real.returns[1]:+.2f}.",
+        ]
     return [
-        f"Predicted gap {format_number(comparison.return_gap)}, actual {format_number(real.return_gap)}.",
+        f"{gaps}.",
         f"When the agent plays both games to the end, {chosen} gives {answer.seat} {real.returns[0]:+g}, "
         f"and {alternative} gives {real.returns[1]:+g}.",
     ]

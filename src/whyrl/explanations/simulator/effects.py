@@ -35,7 +35,6 @@ class SimulatorEffects:
     """Measures the effects of one `alternative` at one `step`. Each experiment has a share of the time."""
 
     edges = None  # No causal graph is known.
-    resolution = 1e-9
 
     def __init__(
         self,
@@ -55,6 +54,7 @@ class SimulatorEffects:
             inputs[:, : self._num_states], ((0, 0), (0, len(variables.schema.outcomes)))
         )
         self.change_std = np.where(self._is_categorical, 1.0, changes.std(0))
+        self.resolution = _rounding_error(outputs, changes)
         self._state_std = context.novelty.std
         self._actions = context.trace.actions[step : step + context.question.horizon]
 
@@ -276,6 +276,15 @@ class SimulatorEffects:
 
     def _deadline(self) -> float:
         return self._context.deadline(self._time_share)
+
+
+def _rounding_error(outputs: np.ndarray, changes: np.ndarray) -> np.ndarray:
+    """Return [outputs]: the largest difference that a float32 action or observation can make by rounding."""
+    with np.errstate(over="ignore"):
+        rounded = outputs.astype(np.float32)
+    is_rounded = (rounded == outputs).all(0) & (outputs % 1).any(0)
+    of_output = np.where(is_rounded, 2 * np.spacing(np.abs(rounded).max(0)), 0)
+    return np.maximum(of_output + 4 * np.finfo(np.float32).eps * np.abs(changes).max(0), 1e-9)
 
 
 def _significant_mean(differences: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """One turn-based game in the terminal, between people, programs or one of each."""
 
 import contextlib
+import secrets
 from itertools import islice
 from typing import Any
 
@@ -27,7 +28,9 @@ class _Session:
 
     def __init__(self, setup: SessionSetup) -> None:
         assert setup.env_factory.game is not None
-        seed = setup.seed or 0
+        # Without a seed, a person would meet the same dice in every game.
+        has_own_dice = setup.seed is None and setup.env_factory.game.chance and None in setup.players
+        self._seed = seed = secrets.randbelow(10**6) if has_own_dice else setup.seed or 0
         self._game, self._names, self._terminal = setup.env_factory.game, setup.names, setup.terminal
         self._policies = setup.make_policies(seed)  # None stands for a person.
         # Hints come from the first trained agent, or else from plain MCTS.
@@ -57,7 +60,7 @@ class _Session:
             "moves": [move.name for move in record.moves],
             "actions": [move.action for move in record.moves],
             "verdict": record.verdict(self._names),
-        }
+        } | ({"seed": self._seed} if self._game.chance else {})
 
     def _take_turn(self) -> None:
         record = self._record

@@ -37,25 +37,43 @@ class _Failure(BaseModel):
     explain_command: str
     sentences: list[str] = []
 
+    @property
+    def arguments(self) -> str | None:
+        """Its `env_args` as JSON, or None if it has none."""
+        return json.dumps(self.env_args) if self.env_args else None
+
     def replay(self, agent: str) -> str | None:
         """Return the address of its episode, unless it cannot be repeated or is of another environment."""
         if not self.is_reproducible or " --env " in self.explain_command:
             return None
         step = re.search(r"--step (\d+)$", self.explain_command)
         limit = re.search(r"--set max_episode_steps=(\d+)", self.explain_command)
-        env_args = json.dumps(self.env_args) if self.env_args else None
         return url(
             "/why",
             agent=agent,
             seed=self.eval_seed,
             step=step and step[1],
-            env_args=env_args,
+            env_args=self.arguments,
             limit=limit and limit[1],
         )
 
 
 class _Rules(BaseModel):
     sentences: list[str]
+
+
+class _Limit(BaseModel):
+    limit: str
+
+
+class _Point(BaseModel):
+    level: int | float
+
+
+class _Curve(BaseModel):
+    name: str
+    is_argument: bool
+    points: list[_Point]
 
 
 class _Audit(BaseModel):
@@ -66,6 +84,14 @@ class _Audit(BaseModel):
     failures: list[_Failure]
     rules: _Rules | None
     cautions: list[str]
+    limits: list[_Limit] = []
+    robustness: list[_Curve] = []
+
+    @property
+    def ranges(self) -> list[str]:
+        """The ranges that were varied, as a user types them."""
+        curves = [curve for curve in self.robustness if curve.is_argument and curve.points]
+        return [f"{curve.name}={curve.points[0].level}:{curve.points[-1].level}" for curve in curves]
 
 
 @router.get("/audit")
@@ -80,8 +106,15 @@ def audit(page: ThisPage, agent: str) -> Response:
             problem = f"{file} cannot be read. Audit the policy again."
     if saved and found.has_policy and not (found.run and found.run.is_active):
         fingerprint = page.jobs.ask(found.lane("explain"), "explaining:fingerprint", found.policy(), wait=0)
+    lacks_log = ""
+    try:
+        if not found.env:
+            page.own_log(found)
+    except InputError as error:
+        lacks_log = str(error)
     return page.render(
         "audit",
+        lacks_log=lacks_log,
         agent=found,
         job=page.jobs.find(page.jobs.id_of(("audit", agent))),
         audit=saved,

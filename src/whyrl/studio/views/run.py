@@ -11,6 +11,7 @@ from fastapi.responses import RedirectResponse
 from whyrl.config import user_code
 from whyrl.config.files import parse_assignments
 from whyrl.core.errors import InputError
+from whyrl.evaluation.offline.result import LogEvaluation
 from whyrl.runs.folder import RunFolder
 from whyrl.runs.metrics import sample_metrics
 from whyrl.runs.redaction import looks_like_credential
@@ -54,6 +55,8 @@ def run(page: ThisPage, agent: str, form: str = "") -> Response:
         },
         output=launch.output() if launch else "",
         form=form,
+        env_changes=_env_changes(found.run),
+        estimate=_estimate(found.run),
         is_number=is_number,
     )
 
@@ -76,8 +79,8 @@ def stop(page: ThisPage, agent: str) -> dict[str, str]:
     summary, launch = page.studio.summaries.of(agent), page.studio.launches.find(agent)
     if summary.status == STARTING and launch and launch.process:
         launch.process.terminate()
-    else:
-        request_stop(_folder(page, agent))
+        return {"message": "It was stopped before it began to train."}
+    request_stop(_folder(page, agent))
     return {"message": "It is stopping. You can resume it later."}
 
 
@@ -125,6 +128,7 @@ def _charts(summary: RunSummary, series: dict[str, Series]) -> tuple[Chart | Non
         marks = [
             (float(int(each["step"])), _assignments(each["settings"])) for each in summary.settings["changes"]
         ]
+    marks += [(float(step), "environment edited") for step in _env_changes(summary)]
     with contextlib.suppress(TypeError, LookupError):
         levels = [(summary.record["baselines"]["random"], "random actions")]
     last_step = max((each.x.max() for each in series.values()), default=0)
@@ -135,6 +139,19 @@ def _charts(summary: RunSummary, series: dict[str, Series]) -> tuple[Chart | Non
         draw("Return", scores, levels=[each for each in levels if is_number(each[0])]) if scores else None
     )
     return main_chart, [draw(each.label, [each], num_ticks=3) for each in others]
+
+
+def _env_changes(summary: RunSummary) -> list[int]:
+    """Return the steps at which the run went on in an edited environment."""
+    steps = summary.record.get("env_changed_at")
+    return [int(step) for step in steps if is_number(step) and step] if isinstance(steps, list) else []
+
+
+def _estimate(summary: RunSummary) -> str:
+    """Return the verdict on a policy from a log, with its reasons, or "" if there is none."""
+    with contextlib.suppress(TypeError, LookupError, ValueError):
+        return str(LogEvaluation.from_dict(summary.record["estimate"]))
+    return ""
 
 
 def _live_fields(agent: Agent) -> list[Field]:

@@ -18,14 +18,13 @@ def audit(run: Path, options: Mapping[str, Any]) -> None:
 
 
 def causal_graph(root: Path, policy: PolicyFile, log: str | None, roles: Mapping[str, Any]) -> list[Figure]:
-    """Return the graph of a policy's log, or else of the steps that it takes in its environment."""
+    """Return the graph of a policy's log, or else of random steps in its environment."""
     with Workspace(root).scratch() as folder:
-        settings = roles if log else {"agent": str(policy.path.absolute())}
+        # The policy's own actions follow the state, and would take some of its edges.
+        settings = roles if log else {"agent": str(policy.path.absolute()), "explore": 1.0}
         result = whyrl.discover(data=log, settings=settings, out=folder, progress=progress())
-        parents = [
-            f"{child} depends on {', '.join(each) or 'nothing that is observed'}."
-            for child, each in result.graph.items()
-        ]
+        parents = [f"{child} depends on {result.describe_parents(child)}." for child in result.graph]
+        parents.append("Strengths are in nats per step. A question mark means that the data cannot decide.")
         return [
             Figure("What causes what", [*parents, *result.cautions], CausalFiles(folder).drawing.read_bytes())
         ]

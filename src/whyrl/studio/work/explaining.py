@@ -55,6 +55,7 @@ def open_session(spec: EpisodeSpec, html: Path | None = None) -> ExplainSession:
 def episode(spec: EpisodeSpec) -> Episode:
     """Play an episode, and return how much the action matters at each step."""
     explainer = _session(spec).explainer
+    print(f"Weighing the actions at each of its {explainer.episode_length:,} steps", file=progress())
     importance = explainer.importance()
     return Episode(
         explainer.episode_length,

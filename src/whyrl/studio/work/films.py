@@ -39,7 +39,7 @@ def make_film(
     captions = [
         [
             *outline.readings.items(),
-            ("action", outline.action),
+            ("action", outline.action.removeprefix("action=")),
             *([] if outline.reward is None else [("reward", format_number(outline.reward))]),
         ]
         for outline in outlines

@@ -26,6 +26,7 @@ _matches: dict[MatchSpec, ThrowRecord] = {}
 def position(spec: MatchSpec, moves: tuple[int, ...], names: tuple[str, str]) -> Position:
     """Return a turn-based game after some moves, between players of these `names`."""
     record, (_, opponent) = _replay(spec, moves), _load(spec.game, spec.opponent)
+    _policy(spec, "check")  # An opponent that cannot play this game is refused before the first move.
     game, grid, last_cell = record.game, record.game.grid(record.position), None
     if grid and record.moves and (before := game.grid(record.moves[-1].position)):
         placed = np.argwhere((before.stones == 0) & (grid.stones != 0)).tolist()

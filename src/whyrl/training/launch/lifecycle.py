@@ -2,36 +2,32 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple, TextIO
 
-import torch
-
 from whyrl.agents.abilities import DemonstrationLearner
 from whyrl.config.demonstration_settings import DemonstrationSettings
 from whyrl.config.hindsight_settings import HindsightSettings
 from whyrl.config.log_settings import names_log
-from whyrl.config.settings import Settings
 from whyrl.core.errors import InputError, RunError, describe_exception, notice
 from whyrl.core.seeding import derive_seed
 from whyrl.core.state import State, capture, restore
 from whyrl.core.task import TaskKind
 from whyrl.envs.gym.goal_reward import open_goal_reward
-from whyrl.envs.vector.vectorization import make_vec_env
 from whyrl.evaluation.episode_limit import cut_off_notice
 from whyrl.evaluation.tasks import SCORING
-from whyrl.nets.threads import training_threads
 from whyrl.runs.folder import RunFolder
 from whyrl.runs.policy_file import read_policy_settings
 from whyrl.runs.tensor_files import read_arrays
 from whyrl.system.interrupts import InterruptFlag
 from whyrl.training.callbacks import CallbackList
+from whyrl.training.cluster.connection import LOCAL
+from whyrl.training.cluster.source import RaySource
 from whyrl.training.demonstrations import record_demonstration
 from whyrl.training.evaluator import Evaluator
-from whyrl.training.experience import LocalSource
+from whyrl.training.experience import ExperienceSource, open_local_source
 from whyrl.training.launch.code_digests import code_entries
 from whyrl.training.launch.final_score import score_run, unscored_run
 from whyrl.training.launch.resume_checks import restore_and_check
@@ -42,7 +38,8 @@ from whyrl.training.loop import TrainingLoop
 from whyrl.training.result import Interrupted, Run
 from whyrl.training.run_setup import RunSetup, with_logged_demonstration
 from whyrl.training.state import TrainingState
-from whyrl.training.torch_rng import fork_torch_rng, seed_torch_rng
+from whyrl.training.torch_rng import fork_torch_rng, seed_torch_rng, seeded_torch
+from whyrl.viz.formatting import format_count
 from whyrl.viz.progress import ProgressDisplay, format_return
 
 _VALUE_BOUNDS = "value_bounds/"  # in the state of a policy that has a `ValueBounds`
@@ -103,19 +100,6 @@ def continue_run(
 
 
 @contextlib.contextmanager
-def seeded_torch(settings: Settings) -> Iterator[None]:
-    """Give PyTorch a run's seed and threads, and restore both on exit. Raise InputError for a missing GPU."""
-    if settings.gpu >= 0 and settings.gpu >= torch.cuda.device_count():
-        raise InputError(
-            f"There is no GPU {settings.gpu}: PyTorch {torch.__version__} sees {torch.cuda.device_count()} "
-            "CUDA devices. Use --gpu -1 for the CPU."
-        )
-    with fork_torch_rng(settings.gpu), training_threads(settings.threads or 1):
-        seed_torch_rng(settings.gpu, derive_seed(settings.seed, "torch"))
-        yield
-
-
-@contextlib.contextmanager
 def _open_training_state(
     setup: RunSetup, folder: RunFolder, interrupts: InterruptFlag
 ) -> Iterator[TrainingState]:
@@ -125,15 +109,11 @@ def _open_training_state(
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(env_factory.close)
         cleanup.enter_context(seeded_torch(settings))
-        stall_steps = settings.stall_steps if isinstance(settings, HindsightSettings) else None
-        env = make_vec_env(
-            replace(env_factory, stall_steps=stall_steps),
-            env_spaces,
-            settings,
-            num_envs=settings.num_envs,
-            recommended_workers=setup.training_workers,
-        )
-        cleanup.callback(env.close)
+        source: ExperienceSource
+        if settings.actors:
+            source = cleanup.enter_context(contextlib.closing(RaySource(setup)))
+        else:
+            source = cleanup.enter_context(open_local_source(setup))
         scorer = SCORING[env_factory.task.kind].make_scorer(env_factory, env_spaces, settings, workers)
         cleanup.callback(scorer.close)
         evaluator = Evaluator(settings, env_factory, env_spaces, folder, scorer, lambda: interrupts.pending)
@@ -141,7 +121,7 @@ def _open_training_state(
         if env_spaces.has_goals and isinstance(settings, HindsightSettings) and settings.hindsight_fraction:
             goal_reward = cleanup.enter_context(open_goal_reward(env_factory, env_spaces))
         seed_torch_rng(settings.gpu, derive_seed(settings.seed, "torch"))  # The environments may have drawn.
-        yield TrainingState(setup, LocalSource(setup, env), evaluator, goal_reward)
+        yield TrainingState(setup, source, evaluator, goal_reward)
 
 
 def _initialize(state: TrainingState, setup: RunSetup) -> dict[str, Any]:
@@ -280,7 +260,9 @@ def _print_header(setup: RunSetup, folder: RunFolder, display: ProgressDisplay) 
     """Print what is being trained and where, and any warnings about the environment."""
     settings, env_factory = setup.settings, setup.env_factory
     workers = setup.num_workers
-    if env_factory.task.kind is TaskKind.TURN_BASED_GAME:
+    if settings.actors:
+        mode = f"on {format_count(settings.actors, 'actor')} of Ray at {setup.ray or LOCAL}"
+    elif env_factory.task.kind is TaskKind.TURN_BASED_GAME:
         mode = "self-play"
     elif env_factory.is_compiled:
         mode = "compiled"

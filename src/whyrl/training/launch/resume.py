@@ -1,7 +1,9 @@
 """`whyrl.resume`, which continues a run from its checkpoint."""
 
+import math
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
@@ -22,6 +24,7 @@ from whyrl.runs.migrations import original_version
 from whyrl.runs.saved_settings import parse_saved_settings
 from whyrl.runs.tensor_files import read_header
 from whyrl.training.callbacks import Callback, CallbackList
+from whyrl.training.cluster.actor_settings import require_actors_apply
 from whyrl.training.result import Run
 from whyrl.training.run_setup import RunSetup, make_setup
 
@@ -29,7 +32,7 @@ from whyrl.training.run_setup import RunSetup, make_setup
 _OPERATIONAL_SETTINGS = (
     *("workers", "env_timeout", "gpu", "threads", "checkpoint_seconds", "render", "debug", "lograte"),
     *("eval_every", "opponents", "kept_policies", "stop_at_return", "stop_below_return", "final_episodes"),
-    *("baseline_steps", "patience"),
+    *("baseline_steps", "patience", "actors"),
     "encoder",  # to say where its code has moved
 )
 
@@ -49,6 +52,7 @@ def resume(
     settings: Mapping[str, Any] | None = None,
     env: object = None,
     data: Any = None,
+    ray: str | None = None,
     callbacks: Iterable[Callback] = (),
     allow_import: bool = False,
     progress: bool | TextIO = True,
@@ -66,6 +70,7 @@ def resume(
             of yours has moved or has no importable name.
         env: The environment, only if its code has moved or has no importable name.
         data: The log that the run learns from, only if it has moved or is a DataFrame.
+        ray: The Ray cluster of a run that has actors. A run does not record it, and the default is "local".
         callbacks: As in `train`. Callbacks are not saved with a run.
         allow_import: Whether to import code that the run names and that you have not named before.
         progress: A stream to show progress on, True for stderr, or False for none.
@@ -104,6 +109,10 @@ def resume(
                 if checkpoint.reached_goal:
                     operational.setdefault("stop_at_return", None)
         new = _replace(_with_new_length(old, checkpoint, steps, minutes), **operational)
+        if (new.actors is None) != (old.actors is None) or (ray and not old.actors):
+            raise InputError(
+                "A run cannot gain or lose its actors. Start a new one from its weights: whyrl train --from."
+            )
         if changes:
             new = new.with_change(validate_change(new, changes), after=checkpoint.steps)
         if is_offline:
@@ -111,7 +120,9 @@ def resume(
 
             assert isinstance(new, OfflineSettings)
             return continue_offline_run(new, data, folder, callbacks=callback_list, progress=progress)
-        setup = make_setup(new)
+        setup = replace(make_setup(new), ray=ray)
+        if new.actors:
+            require_actors_apply(new, setup.algorithm)
         _require_resumable(setup, is_migrated=original_version(record) < FORMAT_VERSION)
         check_change_applies(new, changes, setup.env_spaces)
 
@@ -147,7 +158,8 @@ def _require_resumable(setup: RunSetup, *, is_migrated: bool) -> None:
     """Raise InputError if the environment, as it is now, cannot continue this run."""
     env_factory, num_envs = setup.env_factory, setup.settings.num_envs
     single_instance = env_factory.single_instance
-    if single_instance and num_envs > (max_num_envs(env_factory, setup.settings) or num_envs):
+    per_process = math.ceil(num_envs / (setup.settings.actors or 1))
+    if single_instance and per_process > (max_num_envs(env_factory, setup.settings) or num_envs):
         env_factory.close()
         fix = f"Give --set workers={num_envs}, or start" if single_instance.can_be_remade else "Start"
         raise InputError(

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -20,6 +21,7 @@ from whyrl.runs.folder import RunFolder, require_plain_name, unused_name
 from whyrl.runs.migrations import migrate_settings, original_version
 from whyrl.training.auto.attempts import train_auto
 from whyrl.training.callbacks import Callback, CallbackList
+from whyrl.training.cluster.actor_settings import default_actors, names_with_actors
 from whyrl.training.launch.code_digests import edited_code
 from whyrl.training.launch.resume import resume as resume_run
 from whyrl.training.result import Run
@@ -62,6 +64,8 @@ def train(
     out: PathLike | None = None,
     run_name: str | None = None,
     resume: bool = False,
+    ray: str | None = None,
+    actors: int | None = None,
     callbacks: Iterable[Callback] = (),
     allow_import: bool = False,
     progress: bool | TextIO = True,
@@ -95,6 +99,8 @@ def train(
         out: The folder to write the run to, by default runs/<run_name>. It must not hold a run already.
         run_name: The run's name. The default is made from the algorithm, the environment and the time.
         resume: Lets `out` hold a run with the same settings, which is continued, or returned if finished.
+        ray: The Ray cluster that the `actors` run on: "HOST:PORT", "auto", or by default "local".
+        actors: For DQN, SAC, AlphaZero and MuZero, the number of processes that collect the experience.
         callbacks: Functions that are called with each row of metrics, as a dict. If one returns True, the
             run ends there, and is saved and scored as usual.
         allow_import: Whether to import the code that `start_from`, or a run given as `config`, names.
@@ -115,6 +121,7 @@ def train(
         "steps": steps,
         "minutes": minutes,
         "seed": seed,
+        "actors": actors,
         "stop_at_return": stop_at_return,
         "success": success,
         "limit_cost": limit_cost,
@@ -129,6 +136,10 @@ def train(
         allow_import=allow_import,
         is_auto=not config_files,
     )
+    if ray is not None and user_settings.get("actors") is None:
+        user_settings["actors"] = default_actors(ray)
+    if user_settings.get("actors") and (user_settings.get("data") or user_settings["algorithm"] == AUTO):
+        raise InputError(f"Actors collect experience in an environment, for {names_with_actors()}. Name one.")
     if run_name is not None:
         require_plain_name(run_name)
     source = user_settings["env"] if (log := user_settings.get("data")) is None else Path(log).stem
@@ -152,7 +163,9 @@ def train(
         setup = with_logged_demonstration(
             setup, demonstrations, is_whole="demonstration_steps" not in user_settings
         )
-        return start_run(setup, folder, name=name, callbacks=all_callbacks, progress=progress)
+        return start_run(
+            replace(setup, ray=ray), folder, name=name, callbacks=all_callbacks, progress=progress
+        )
 
     if user_settings["algorithm"] == AUTO:
         if not run_exists:
@@ -164,7 +177,9 @@ def train(
         user_settings = merge(folder.read()[0].to_dict(), own)
     chosen = _chosen_settings(folder) if run_exists else None
     setup = resolve_setup(user_settings, resuming=run_exists, chosen=chosen)
-    if run_exists and (run := _resume_existing(folder, setup, user_settings, callback_list, progress)):
+    if run_exists and (
+        run := _resume_existing(folder, replace(setup, ray=ray), user_settings, callback_list, progress)
+    ):
         return run
     return start(setup)
 
@@ -230,7 +245,11 @@ def _resume_existing(
             return Run.from_record(folder.path, {"episodes": setup.settings.eval_episodes} | record)
     if folder.checkpoint.exists():
         return resume_run(
-            folder.path, settings={"gpu": setup.settings.gpu}, callbacks=callbacks, progress=progress
+            folder.path,
+            settings={"gpu": setup.settings.gpu},
+            ray=setup.ray,
+            callbacks=callbacks,
+            progress=progress,
         )
     if folder.latest_policy.exists():
         raise InputError(

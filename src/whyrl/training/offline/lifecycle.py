@@ -22,12 +22,13 @@ from whyrl.system.interrupts import InterruptFlag
 from whyrl.training.callbacks import CallbackList
 from whyrl.training.evaluator import Evaluator
 from whyrl.training.launch.final_score import unscored_run, with_score
-from whyrl.training.launch.lifecycle import RunHooks, seeded_torch, train_and_record
+from whyrl.training.launch.lifecycle import RunHooks, train_and_record
 from whyrl.training.launch.resume_checks import machine_changes
 from whyrl.training.offline.setup import OfflineSetup, TrainingLog, read_training_log, resolve_offline_setup
 from whyrl.training.offline.source import LogSource
 from whyrl.training.result import Interrupted, Run
 from whyrl.training.state import TrainingState
+from whyrl.training.torch_rng import seeded_torch
 from whyrl.viz.progress import ProgressDisplay
 
 _SCORING_ENVS = 16

@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from whyrl.config.settings import Settings
 from whyrl.core.protocols import Agent
+from whyrl.core.schedules import Progress
 from whyrl.core.seeding import derive_seed
 from whyrl.core.state import State, stateful
 from whyrl.training.experience import Rollout
@@ -39,6 +41,9 @@ class LogSource:
         steps = self.rng.choice(setup.steps, (settings.rollout_steps, settings.batch_size))
         self.steps += settings.rollout_steps
         return Rollout(setup.trajectories.experience(steps), _NO_POLICY)
+
+    def apply_schedules(self, settings: Settings, progress: Progress) -> None:
+        """Do nothing, since nobody acts."""
 
     def start(self) -> None:
         """Do nothing, since there is no environment to reset."""
