@@ -38,7 +38,8 @@ benchmarks: $(VENV)/.installed-benchmarks
 	for name in acting_speed start_up peak_memory ppo_throughput preset_scores time_to_score \
 			search_speed self_play_overhead alphazero_small alphazero_boards muzero_presets muzero_configs \
 			beside_jax causal_discovery causal_ppo explain_truth audit rps memory_task atari experiments busy_machine \
-			intervals openspiel_games auto demonstrations cost_limit logs offline_plants studio; do \
+			intervals openspiel_games auto demonstrations cost_limit logs offline_plants studio \
+			dice_games connect_four actors; do \
 		$(BIN)/python benchmarks/$$name.py || exit; \
 	done
 

@@ -86,7 +86,7 @@ def mean_score(run: Any) -> dict[str, Any]:
 if __name__ == "__main__":
     tasks = {
         "pig": (partial(train_and_score, "pig", 10, partial(against, optimal_pig, 1000)), 1),
-        "backgammon": (partial(train_and_score, "backgammon", 60, partial(against, "bot:mcts:100", 100)), 1),
-        "2048": (partial(train_and_score, "2048", 60, mean_score), 1),
+        "backgammon": (partial(train_and_score, "backgammon", 10, partial(against, "bot:mcts:100", 100)), 1),
+        "2048": (partial(train_and_score, "2048", 10, mean_score), 1),
     }
     record_each_seed("dice_games", tasks, peers=("open-spiel",))

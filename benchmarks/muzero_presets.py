@@ -24,7 +24,8 @@ CONTROL = {
     "lunarlander": ("LunarLander-v3", 200, 1),
     "defaults/acrobot": ("Acrobot-v1", -100, 1),
     "defaults/mountaincar-continuous": ("MountainCarContinuous-v0", 90, 1),
-    "defaults/frozenlake": ("FrozenLake-v1", 0.7, 1),
+    "defaults/frozenlake": ("FrozenLake-v1", 0.7, 3),
+    "defaults/lunarlander-continuous": ("LunarLanderContinuous-v3", 150, 1),
 }
 OPEN_LOOP_STEPS = (10, 50, 200)  # between observations; the last is a whole MountainCar episode
 
@@ -42,7 +43,8 @@ def control(env: str, goal: float, seed: int) -> dict[str, Any]:
     with trained([env], seed) as (run, figures):
         figures["first_evaluation_at_goal"] = first_step_at(goal, run)
         for key, policy in policies_to_score(run).items():
-            figures[key] = round(whyrl.evaluate(policy, seed=seed).mean_return, 2)
+            episodes = 2000 if env == "FrozenLake-v1" else 100  # Each of its returns is 0 or 1.
+            figures[key] = round(whyrl.evaluate(policy, seed=seed, episodes=episodes).mean_return, 3)
         if env == "MountainCar-v0":
             figures["open_loop"] = {
                 steps: whyrl.evaluate(run, refresh=steps, seed=seed).mean_return for steps in OPEN_LOOP_STEPS

@@ -150,7 +150,7 @@ def test_a_residual_network_learns_the_winning_openings_of_hex():
     }
     settings |= {"learning_starts": 0, "learning_rate": 5e-3, "updates_per_rollout": 4, "eval_episodes": 4}
     run = whyrl.train(
-        "alphazero", "hex", env_args={"boardsize": 3}, steps=4000, settings=settings, progress=False
+        "alphazero", "hex", env_args={"boardsize": 3}, steps=4000, seed=1, settings=settings, progress=False
     )
 
     game = game_of("hex", boardsize=3)

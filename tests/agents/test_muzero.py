@@ -107,7 +107,7 @@ def unroll_batch(env, moves, root, *, env_args=None, regret=0.0, capacity=100, *
     buffer.add(rollout)
     start_slots, rng = np.array([(2 * root + 1) % capacity]), np.random.default_rng(0)
     batch = make_unroll_batch(buffer, start_slots, settings, lambda obs: 100.0 * obs[:, 0], rng)
-    return batch._make(column[:, 0].squeeze().tolist() for column in batch)
+    return batch._make(None if column is None else column[:, 0].squeeze().tolist() for column in batch)
 
 
 def test_rewards_align_with_their_actions_and_a_terminal_state_is_absorbing():

@@ -29,9 +29,10 @@ def test_pca_finds_the_directions_of_most_variance():
 
 @pytest.mark.parametrize("error", [0, 0.25])
 def test_the_drift_of_a_model_with_a_known_error(error):
-    networks = SimpleNamespace(step=lambda latent, action: (latent + action[:, None] + error,))
     policy = SimpleNamespace(
-        represent=lambda obs: obs, value=lambda latent: 10 * latent[:, 0], latent_networks=networks
+        represent=lambda obs: obs,
+        value=lambda latent: 10 * latent[:, 0],
+        advance=lambda latent, action: (latent + action[:, None] + error,),
     )
     episodes = [Episode(2.0 * np.arange(steps + 1)[:, None], np.full(steps, 2), 0) for steps in (2, 4)]
 

@@ -147,7 +147,6 @@ def test_self_play_names_the_mover_and_truncates_an_endless_game():
     ("arguments", "message"),
     [
         (["openspiel:kuhn_poker"], "hidden information"),
-        (["openspiel:backgammon"], "stochastic"),
         (["openspiel:matrix_rps"], "simultaneous"),
         (["openspiel:chinese_checkers(players=3)"], "3 players"),
         (["openspiel:conect_four"], "Did you mean connect_four?"),

@@ -108,9 +108,9 @@ def test_a_stochastic_game_follows_its_seed_and_is_restored_exactly(game):
         assert play(env, legal, 30)[0] == play(other, legal, 30)[0]
 
 
-def test_a_stochastic_game_trains_with_masks_and_is_not_searched():
+def test_a_stochastic_game_trains_with_masks_and_is_searched_unless_it_hides_cards():
     assert train_tiny("dqn", "openspiel:2048", steps=200, max_episode_steps=40).steps == 200
-    assert not {"alphazero"} & set(cli_json("check", "openspiel:catch")["algorithms"])
+    assert "alphazero" in cli_json("check", "openspiel:catch")["algorithms"]
     assert "coming dice" in cli("eval", "mcts:5", "--env", "openspiel:blackjack").stderr
 
 

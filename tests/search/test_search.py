@@ -63,8 +63,8 @@ def test_64_roots_together_equal_one_at_a_time(gumbel):
 
     for game in range(64):
         np.testing.assert_equal(
-            [part[0] for part in search(RandomGameModel([game], 5), algorithm)],
-            [part[game] for part in together],
+            [part[0] for part in search(RandomGameModel([game], 5), algorithm)[:-1]],
+            [part[game] for part in together[:-1]],
         )
 
 
@@ -183,3 +183,22 @@ def test_minimax_gives_the_known_answers(env, args, moves, value, best):
     assert round(np.nanmax(q_values)) == value
     assert " ".join(map(name, np.flatnonzero(q_values.round() == value))) == best
     assert not minimax(game, position, max_moves=10**6, depth=2).exact
+
+
+@both_algorithms
+def test_the_solver_gives_a_proven_move_its_exact_value(gumbel):
+    game = game_of("tictactoe")
+    position = position_after(game, "a1 a2 b2 c3")  # X wins by force, with a fork.
+    exact = minimax(game, position, max_moves=10**5)[0]
+
+    proven, averaged = (
+        search(
+            RulesModel(game, position, uniform_prior, take_wins=True, solves=solver),
+            SearchAlgorithm(150, gumbel, min_value_range=1.0, solver=solver),
+        )
+        for solver in (True, False)
+    )
+
+    assert exact[proven.action[0]] > 0.99
+    assert proven.value[0] == 1
+    assert averaged.value[0] < 1

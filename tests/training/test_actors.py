@@ -107,7 +107,7 @@ class Driver:
 )
 def test_actors_feed_as_many_updates_as_one_process_and_get_its_weights(ray, algorithm, env, weights):
     settings = (
-        {"num_envs": 5, "steps": 400, "time_feature": True} if algorithm != "muzero" else {"num_envs": 5}
+        {"num_envs": 5, "steps": 400, "time_feature": 200} if algorithm != "muzero" else {"num_envs": 5}
     )
     train_tiny(algorithm, env, "alone", **settings)
     train_tiny(algorithm, env, actors=2, **settings)
@@ -142,13 +142,13 @@ def test_more_actors_than_environments_keep_the_ratio_of_updates(ray):
     assert all(settings[key] == 2 * usual[key] for key in ("num_envs", "updates_per_rollout"))
 
 
-def test_a_run_resumes_inexactly_and_fails_if_an_actor_keeps_dying(ray):
+def test_a_run_resumes_inexactly_and_fails_if_an_actor_keeps_dying(ray, caplog):
     train_tiny("dqn", "cartpole", actors=2)
-    resumed = cli("resume", "run", "--steps=600", "--set=actors=1")
+    cli("resume", "run", "--steps=600", "--set=actors=1")
     ray.lose = lambda call: True
     failed = cli("resume", "run", "--steps=900")
 
-    assert "approximate: its actors begin new episodes" in resumed.stderr
+    assert "approximate: its actors begin new episodes" in caplog.text
     assert record_of("run")["steps"] >= 600
     assert failed.exit_code == 1
     assert "lost 5 times in a row" in failed.stderr
@@ -210,7 +210,7 @@ def test_a_run_on_two_nodes_survives_a_killed_actor(cluster):
         wait_until(lambda: len(list(Path().glob("actor-*"))) == 3 or process.poll() is not None)
         rows = len(metrics_of("run"))
         wait_until(lambda: len(metrics_of("run")) > rows + 3 or process.poll() is not None)
-        cli("stop", "run")
+        process.terminate()
         _, errors = process.communicate(timeout=60)
 
     assert "An actor was lost" in errors

@@ -68,26 +68,30 @@ def defaults_for(env_spaces: Spaces) -> dict[str, Any]:
         "buffer_size": default_buffer_size(env_spaces, 50_000),
     }
     if env_spaces.has_chance_nodes:
-        return (
-            common
-            | {
-                "afterstate_value": True,
-                "steps": 200_000,
-                "num_envs": 128,
-                "rollout_steps": 1,
-                "updates_per_rollout": 2,
-                "hidden": [128, 128],
-                "normalize_observations": False,
-                # The dice make a long return noisy, and what tells two moves apart is small beside that.
-                "n_step": 8,
-                "min_value_range": 0.02,
-                "value_weight": 10.0,
-                "buffer_size": default_buffer_size(env_spaces, 20_000),
-                "play_simulations": 64,
-                "eval_episodes": 20,
-            }
-            | ({"opponents": ["random"], "gamma": 1.0} if env_spaces.num_players == 2 else {})
-        )
+        # One simulation gives a move its afterstate value, and a few more would not change it.
+        simulations = min(16, max(2, env_spaces.actions.mask_size))
+        defaults = {
+            "afterstate_value": True,
+            "steps": 500_000,
+            "num_envs": 128,
+            "rollout_steps": 1,
+            "updates_per_rollout": 1,
+            "hidden": [128, 128],
+            "normalize_observations": False,
+            "simulations": simulations,
+            "play_simulations": simulations,
+            "play_search": "gumbel",
+            # The dice make a return noisy, and what tells two moves apart is small beside that.
+            "n_step": 5,
+            "batch_size": 512,
+            "buffer_size": default_buffer_size(env_spaces, 200_000),
+            "learning_rate": [[0, 3e-3], ["100%", 1e-5]],
+            "min_value_range": 0.02,
+            "value_weight": 10.0,
+            "eval_episodes": 20,
+        }
+        for_two = {"opponents": ["random"], "gamma": 1.0}
+        return common | defaults | (for_two if env_spaces.num_players == 2 else {})
     if env_spaces.num_players == 2:
         return common | {
             "steps": 50_000,
