@@ -36,6 +36,7 @@ from whyrl.core.records import View
 from whyrl.core.rules import PlanningState
 from whyrl.nets.optimizer import Adam
 from whyrl.rollout.collector import Collector
+from whyrl.runs.trained_agent import saved_policy_of
 from whyrl.search.base import SearchAlgorithm, SearchResult
 from whyrl.search.latent_model import LatentModel, support_to_scalar
 from whyrl.search.mcts import search
@@ -413,3 +414,64 @@ def test_latent_states_of_a_search_are_freed_without_the_garbage_collector():
         gc.enable()
 
     assert uncollected == 0
+
+
+class Gamble(gymnasium.Env):
+    """A bet leads to state -1 or 1, which both pay 1 a step later. Their mean, which is staying, pays 0."""
+
+    observation_space, action_space = spaces.Box(-1, 1, (2,)), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = np.zeros(2, np.float32)
+        return self.state, {}
+
+    def step(self, action):
+        if self.state[1]:
+            return self.state, float(abs(self.state[0])), True, False, {}
+        self.state = np.array([action * self.np_random.choice([-1, 1], p=[0.25, 0.75]), 1], np.float32)
+        return self.state, 0.0, False, False, {}
+
+
+QUICK = {"hidden": [32], "num_envs": 16, "rollout_steps": 1, "batch_size": 64, "updates_per_rollout": 2}
+QUICK |= {"buffer_size": 2000, "eval_every": 10**6, "reanalyse": 0.0, "unroll_steps": 1, "support_size": 0}
+QUICK["learning_rate"] = [[0, 1e-2], ["100%", 1e-3]]
+
+
+def test_chance_codes_are_chosen_by_themselves_and_learn_the_outcomes_and_their_probabilities():
+    agent = whyrl.load(train_tiny("muzero", Gamble, steps=4000, epsilon=1.0, **QUICK))
+    policy = saved_policy_of(agent).policy
+    networks, edges = policy.latent_networks, policy._edges
+
+    afterstate = networks.step(
+        policy.represent(np.zeros((1, 2), np.float32)), edges.encode_actions(np.ones(1, int))
+    )[0]
+    weights = np.exp(networks.predict(afterstate)[0][0, edges.policy_size :])
+    outcomes = networks.step(afterstate.repeat(8, 0), edges.encode_codes(np.arange(8)))[0]
+    states, probabilities = policy.decode_vector(outcomes)[:, 0], weights / weights.sum()
+
+    assert probabilities @ (states > 0.7) == pytest.approx(0.75, abs=0.1)
+    assert probabilities @ (states < -0.7) == pytest.approx(0.25, abs=0.1)
+    assert agent.inspect(np.zeros(2, np.float32))["q_values"] == pytest.approx([0, 1], abs=0.15)
+    assert whyrl.load(train_tiny("muzero", "CartPole-v1", "exact", steps=8)).settings.chance_codes == 0
+
+
+class Aim(gymnasium.Env):
+    """One step, whose best action is (3.3, -0.4), which no small grid has."""
+
+    observation_space = spaces.Box(0, 1, (1,))
+    action_space = spaces.Box(np.float32([0, -1]), np.float32([4, 1]))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        return np.zeros(1, np.float32), -float(np.abs((action - (3.3, -0.4)) / (2, 1)).sum()), True, False, {}
+
+
+def test_sampled_actions_find_the_best_action_with_no_grid():
+    agent = whyrl.load(train_tiny("muzero", Aim, steps=6000, simulations=8, play_simulations=8, **QUICK))
+
+    assert agent.settings.action_grid is None
+    assert agent.act(np.zeros(1, np.float32)) == pytest.approx([3.3, -0.4], abs=0.2)

@@ -302,3 +302,28 @@ def test_every_algorithm_is_explained_by_the_simulator_and_leaves_no_file(algori
     assert (answer["method"], answer["interval"]) == ("simulator", [answer["return_gap"]] * 2)
     assert answer["steps"] == whyrl.evaluate(run, episodes=1).lengths[0]
     assert (json.loads(json.dumps(answer, allow_nan=False)), list(run.path.glob("explain*"))) == (answer, [])
+
+
+class TwoAxes(gymnasium.Env):
+    """Each entry of a float32 action moves one coordinate alone."""
+
+    observation_space, action_space = spaces.Box(-9, 9, (2,)), spaces.Box(-1, 1, (2,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.steps = self.np_random.uniform(-3, 3, 2), 0
+        return self.place.astype(np.float32), {}
+
+    def step(self, action):
+        self.place, self.steps = self.place + action * 0.5 + 0.1, self.steps + 1
+        return self.place.astype(np.float32), -float(abs(self.place).sum()), False, self.steps >= 6, {}
+
+
+def test_rounding_to_float32_is_no_effect():
+    def steady(observation):
+        return np.float32([0.0123457, -0.0456789])
+
+    links = whyrl.explain(steady, TwoAxes, step=0, why_not=[0.9, 0.9], progress=False).data["links"]
+
+    assert links
+    assert min(abs(link["effect"]) for link in links) > 1e-3

@@ -116,7 +116,7 @@ def test_an_agent_that_searches_exports_only_its_network_and_says_so(caplog):
     assert str(ROOT).encode() not in Path("four.onnx").read_bytes()
 
 
-@pytest.mark.parametrize("env", ["cartpole", "connect-four"])
+@pytest.mark.parametrize("env", ["cartpole", "connect-four", "pendulum", "FrozenLake-v1"])
 def test_muzero_also_exports_its_dynamics(env):
     run = train_tiny("muzero", env, steps=128, blocks=1, channels=4)
 

@@ -6,6 +6,9 @@ from helpers import cli, cli_json, game_of, train_tiny
 from sample_games import CallTheCoin, TinyPig
 
 import whyrl
+from whyrl.play.entrants import make_entrants
+from whyrl.play.tournament import run_tournament
+from whyrl.play.tournament_games import TournamentConfig
 from whyrl.search import chance_model
 from whyrl.search.base import SearchAlgorithm
 from whyrl.search.chance_model import ChanceModel
@@ -114,7 +117,10 @@ def test_alphazero_learns_the_afterstate_values_of_a_coin():
     run = train_tiny(
         "alphazero",
         CallTheCoin,
-        steps=6000,
+        steps=4000,
+        rollout_steps=1,
+        batch_size=128,
+        buffer_size=4000,
         num_envs=64,
         simulations=2,
         play_simulations=2,
@@ -135,9 +141,11 @@ def test_play_shows_each_throw_and_gives_a_person_new_dice():
 
 
 def test_a_tournament_gives_both_seats_the_same_dice_and_counts_every_game():
-    result = tournament_result(PIG, ["minimax", "first"], games=40, keep_games=True)
+    entrants = make_entrants(["minimax", "first"], checkpoints=False, simulations=None, allow_import=False)
+    config = TournamentConfig.for_entrants(entrants, PIG, {}, games=40, keep_games=True)
 
-    ((match,), game) = result["matches"], game_of(PIG)
+    (match,), game = run_tournament(config, entrants).matches, game_of(PIG)
+
     assert match["distinct_games"] == 40
     assert match["seeds"][::2] == match["seeds"][1::2]
     for index, (seed, moves) in enumerate(zip(match["seeds"], match["moves"], strict=True)):
@@ -149,8 +157,7 @@ def test_a_tournament_gives_both_seats_the_same_dice_and_counts_every_game():
         assert total == match["returns"][index]
 
 
-def test_an_explanation_averages_over_dice_and_does_not_judge_by_luck(monkeypatch):
-    monkeypatch.setattr("whyrl.explanations.board.dice.GAME_SAMPLES", 100)
+def test_an_explanation_averages_over_dice_and_does_not_judge_by_luck():
     run = train_tiny("alphazero", PIG, play_simulations=40, play_search="gumbel")
     exact = [exact_q(TinyPig(), TinyPig().start(), action) for action in (0, 1)]
 
@@ -161,5 +168,5 @@ def test_an_explanation_averages_over_dice_and_does_not_judge_by_luck(monkeypatc
     assert first["line"] == second["line"]
     assert first["line"]["ends_at_chance"]
     assert first["verified"] == second["verified"]
-    assert first["verified"]["returns"] == pytest.approx(exact, abs=0.15)
+    assert first["verified"]["returns"] == pytest.approx(exact, abs=0.2)  # three standard errors
     assert first["interval"][0] < exact[0] - exact[1] < first["interval"][1]

@@ -118,3 +118,19 @@ def test_a_click_on_a_cell_puts_a_stone_there(game):
     assert position.verdict.endswith(("wins.", "draw."))
     with pytest.raises(whyrl.InputError, match=f"Move {len(moves) + 1} in this address is not legal"):
         games.position(spec, (*moves, 0), ("a", "b"))
+
+
+def test_the_form_takes_env_args_as_assignments():
+    form = form_with(algorithm="ppo", env="cartpole", env_args="wind=2, size=[3, 4] name=a")
+
+    assert json.loads(form.values["env_args"]) == {"wind": 2, "size": [3, 4], "name": "a"}
+
+
+def test_a_game_with_dice_shows_its_throws_and_an_unfit_opponent_is_refused_at_once():
+    spec = MatchSpec("openspiel:pig", "random", 0, None)
+
+    position = games.position(spec, (0,), ("you", "it"))
+
+    assert position.text.startswith(f"Chance: {position.moves[0].throws}\n")
+    with pytest.raises(whyrl.InputError):
+        games.position(spec._replace(opponent=PolicyFile(zoo.shipped_policy("hex"), None)), (), ("you", "it"))

@@ -20,6 +20,7 @@ class Move(NamedTuple):
     action: int
     name: str
     first_player_reward: float
+    throws: Sequence[str] = ()  # the names of the chance outcomes that followed it
 
 
 class Choice(NamedTuple):
@@ -75,7 +76,8 @@ class GameRecord:
         before, seat = self.position, self.to_play
         self.position, (reward,) = self.game.play(before, np.array([action]))
         name = self.game.action_name(before, action)
-        self.moves.append(Move(before, seat, action, name, float(-reward if seat else reward)))
+        throws = self.game.chance.last_throws(self.position) if self.game.chance else ()
+        self.moves.append(Move(before, seat, action, name, float(-reward if seat else reward), throws))
 
     def rewind(self, num_moves: int) -> None:
         """Go back to the position after the first `num_moves` moves."""

@@ -33,7 +33,7 @@ def position(spec: MatchSpec, moves: tuple[int, ...], names: tuple[str, str]) ->
         last_cell = (placed[0][0], placed[0][1]) if placed else None
     return Position(
         game.seat_names,
-        [PlayedMove(move.seat, move.action, move.name) for move in record.moves],
+        [PlayedMove(move.seat, move.action, move.name, ", ".join(move.throws)) for move in record.moves],
         None if record.is_over else record.to_play,
         record.winner,
         record.verdict(names),

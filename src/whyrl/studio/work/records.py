@@ -118,6 +118,7 @@ class PlayedMove(NamedTuple):
     seat: int
     action: int
     name: str
+    throws: str  # the chance outcomes that followed it
 
 
 class Position(NamedTuple):
