@@ -93,7 +93,8 @@ def answer(spec: EpisodeSpec, step: int, why_not: str) -> Answer:
 def answer_from_log(policy: PolicyFile, log: str, row: int | None, why_not: str) -> Answer:
     """Explain what a policy does at one row of its log."""
     result = explain(policy.path, data=log, row=row, why_not=why_not or None, progress=progress())
-    return _answer(result.data["sentences"], {}, result.verdict)
+    sentences = result.data["sentences"]
+    return _answer(sentences | {text.DECISION: [" ".join(sentences[text.DECISION])]}, {}, result.verdict)
 
 
 def what_if(spec: EpisodeSpec, step: int, values: tuple[tuple[int, float], ...]) -> WhatIfAnswer | None:
