@@ -7,13 +7,19 @@ BIN := $(VENV)/bin
 TORCH := torch==2.13.0
 TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
 
-.PHONY: demo test lint pytest test-lowest benchmarks quick-benchmarks
+# `make test` has to stay under 15 minutes on two cores.
+SELECT = -m "not slow"
+
+.PHONY: demo test test-all lint pytest test-lowest benchmarks quick-benchmarks
 
 demo: $(VENV)/.installed
 	$(BIN)/whyrl train ppo cartpole
 
 test: $(VENV)/.installed-dev $(VENV)/.pysc2
 	$(MAKE) -j2 lint pytest
+
+test-all:
+	$(MAKE) test SELECT=
 
 lint:
 	$(BIN)/ruff check .
@@ -22,7 +28,7 @@ lint:
 	$(BIN)/lint-imports
 
 pytest:
-	$(BIN)/pytest -q -n auto --dist worksteal
+	$(BIN)/pytest -q -n auto --dist worksteal $(SELECT)
 
 test-lowest:
 	.ci/lowest

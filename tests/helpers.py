@@ -157,7 +157,11 @@ def differing_state(first, second):
     """Return the names of the arrays in which the checkpoints of two runs differ."""
     first, second = state_of(first), state_of(second)
     assert first["training/updates"] > 0
-    return [name for name in first | second if not np.array_equal(first.get(name), second.get(name))]
+    return [
+        name
+        for name in first | second
+        if not np.array_equal(first.get(name), second.get(name), equal_nan=name.endswith("afterstate_reward"))
+    ]
 
 
 def assert_same_state(first, second):

@@ -39,6 +39,7 @@ def test_cartpole_is_balanced_after_1500_real_steps():
         assert error["error"] < error["baseline"] / 20
 
 
+@pytest.mark.slow
 def test_it_learns_an_undeclared_environment_and_imagines_its_masks(monkeypatch):
     rollouts, observe = [], PPO.observe
     monkeypatch.setattr(

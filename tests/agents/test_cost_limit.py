@@ -148,6 +148,7 @@ class Thermostat(gymnasium.Env):
         return np.float32([self.degrees]), -abs(self.degrees - 21), False, self.time == 120, info
 
 
+@pytest.mark.slow
 def test_a_limit_pushes_the_policy_off_a_sharp_optimum():
     settings = {"baseline_steps": 0, "eval_episodes": 4, "final_episodes": 10}
 

@@ -118,6 +118,7 @@ def test_each_algorithm_respects_the_action_mask_in_acting_and_in_its_targets(al
 
 
 @pytest.mark.parametrize("algorithm", ONLINE)
+@pytest.mark.slow
 def test_the_time_limit_probe_fails_without_bootstrapping(algorithm):
     _, agent = train_on_probe(algorithm, probes.TimeLimit, env_args={"pretend_it_ends": True})
 
@@ -140,6 +141,7 @@ def test_the_time_limit_can_be_made_terminal():
         (probes.Patience, {"gamma": 0}),
     ],
 )
+@pytest.mark.slow
 def test_a_probe_fails_without_the_ability_that_it_tests(algorithm, env, handicap):
     if algorithm == "causal-ppo" and env is probes.RememberTheCue:
         pytest.skip("A causal model needs the whole state as variables.")
@@ -182,6 +184,7 @@ def test_it_still_learns_with_each_option_changed(algorithm, option):
         ("ppo", {"rnn_hidden_size": 8, "unroll_steps": 4, "gae_lambda": 0.5}),
     ],
 )
+@pytest.mark.slow
 def test_multi_step_targets_and_sequences_reach_the_same_values(algorithm, settings, env, value):
     _, agent = train_on_probe(algorithm, env, **settings)
 

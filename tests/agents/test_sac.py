@@ -117,6 +117,7 @@ def test_a_run_is_the_same_on_a_worker_and_resumes_exactly_with_a_step_in_progre
     assert_same_state(straight, "stopped")
 
 
+@pytest.mark.slow
 def test_evaluation_logging_and_saving_do_not_change_what_is_learned():
     common = {"encoder": "sample_networks:Moody", "steps": 200}
     busy = {"eval_every": 1, "debug": True, "lograte": 1, "checkpoint_seconds": 1e-6}
@@ -146,6 +147,7 @@ def test_live_settings_take_effect():
     assert (metrics_of(run, "entropy_weight")[384], updates[384] - updates[320]) == (0.125, 32)
 
 
+@pytest.mark.slow
 def test_nested_spaces_train_load_and_export():
     run = train_tiny("sac", nested, steps=130, frame_stack=2)
     agent, env = whyrl.load(run), nested()

@@ -38,6 +38,7 @@ def run_discovery(schema, data, **settings):
     return Discoverer(schema, DiscoverySettings(**settings)).discover(data, np.random.default_rng(0))
 
 
+@pytest.mark.slow
 def test_finds_aimtests_true_graph_and_action_influence_model():
     result = cli_json("discover", "aimtest", "--seed", 1, "--fit", "--out", "found")
 

@@ -51,6 +51,7 @@ def test_help_imports_nothing_heavy():
         "latents",
         "export",
         "check",
+        "studio",
         "list",
     ]
     assert not re.search(r"\| +(torch|numba|numpy|gymnasium|pydantic)$", result.stderr, re.MULTILINE)

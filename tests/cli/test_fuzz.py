@@ -166,6 +166,7 @@ def test_every_result_in_run_json_is_refused_by_name_if_it_has_the_wrong_type():
 
 
 @pytest.mark.parametrize("file", ["policies/best.safetensors", "checkpoint.safetensors"])
+@pytest.mark.slow
 def test_fuzzed_safetensors_files(file):
     run = train_tiny("ppo", sample_envs.MaskedWalk, "intact", steps=72).path
     (arrays, header), rng = read_arrays(run / file), random.Random(0)

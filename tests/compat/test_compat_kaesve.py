@@ -63,6 +63,7 @@ def test_the_command_in_kaesves_readme_runs_with_our_example_files(caplog):
 
 
 @pytest.mark.parametrize("file", sorted(EXAMPLES.glob("ModelConfigs/*.json")), ids=lambda file: file.stem)
+@pytest.mark.slow
 def test_every_example_trains_and_has_no_ignored_key(file, caplog):
     board = ["hex", "-s", 3, "--set=opponents=random"]
     game = board if "Board" in file.name else ["gym_MountainCar-v0" if "MC" in file.name else "gym"]

@@ -175,7 +175,7 @@ def test_a_settings_object_overrides_the_preset_only_where_it_sets_a_field():
 def test_presets_are_valid_and_every_schedule_is_live(algorithm):
     settings_class = ALGORITHMS[algorithm].settings
     for env, preset in presets_of(algorithm).items():
-        assert env in (*ENVIRONMENTS, "atari")
+        assert env in (*ENVIRONMENTS, "atari", "openspiel:2048")
         validate(settings_class, preset)
     for preset in named_presets_of(algorithm).values():
         validate(settings_class, preset)

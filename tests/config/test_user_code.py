@@ -29,6 +29,7 @@ def become_a_stranger(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("algorithm", FOR_DISCRETE)
+@pytest.mark.slow
 def test_an_encoder_learns_and_its_frozen_weights_do_not(algorithm):
     settings = {"encoder": sample_networks.Moody, "encoder_args": {"width": 12}, "learning_rate": 0.01}
     if algorithm == "causal-ppo":  # With fewer updates, the model learns the cue only on some seeds.

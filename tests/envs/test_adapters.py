@@ -183,6 +183,7 @@ def test_pixels_that_a_space_of_bytes_cannot_hold_are_refused(pixel):
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_board_whose_channels_could_be_at_either_end_needs_a_layout(shape, is_clear):
     env = partial(sample_envs.AnySpaces, spaces.Box(0, 1, shape), spaces.Discrete(2))
     if not is_clear:

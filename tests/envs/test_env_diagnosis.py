@@ -133,6 +133,7 @@ def test_the_time_out_works_off_the_main_thread():
     assert "timed out" in errors[0]
 
 
+@pytest.mark.slow
 def test_the_command_ends_when_native_code_ignores_the_time_out():
     Path("stuck.py").write_text(
         "import signal, time\nfrom habits import Cue\n"

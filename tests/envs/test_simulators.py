@@ -121,6 +121,7 @@ def test_variables_are_named_and_pictures_show_the_state(name):
         ("dqn", "mountaincar", "MountainCar-v0", -130),
     ],
 )
+@pytest.mark.slow
 def test_a_policy_scores_the_same_in_the_simulator_and_in_gymnasium(algorithm, trained_on, scored_on, goal):
     run = whyrl.train(algorithm, trained_on, out="run", settings={"eval_episodes": 10}, progress=False)
 

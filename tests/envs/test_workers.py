@@ -69,6 +69,7 @@ def test_a_failing_worker_is_named_and_none_is_left_behind(fault, message, pid_f
     assert living_pids(pid_folder) == []
 
 
+@pytest.mark.slow
 def test_workers_stuck_in_the_environment_end_when_their_parent_is_killed(pid_folder):
     args = ["--env-arg", "fault=hang", "--env-arg", "at=450", "--env-arg", f"pid_folder={pid_folder}"]
     with background("train", "ppo", f"{SAMPLES}:Faulty", *args, *tiny_flags("ppo", workers=2)) as process:
@@ -101,6 +102,7 @@ class Mine(Walk):
 gymnasium.register("Mine-v0", Mine)
 print("the script runs")
 settings = {"num_envs": 4, "workers": 2, "rollout_steps": 8, "eval_episodes": 1}
+settings |= {"final_episodes": 1, "baseline_steps": 0}
 for number, env in enumerate([Mine, "Mine-v0"]):
     print(whyrl.train("ppo", env, steps=64, settings=settings, out=f"run{number}").steps)
 """
@@ -109,6 +111,7 @@ for number, env in enumerate([Mine, "Mine-v0"]):
 @pytest.mark.parametrize(
     "arguments", [["script.py"], ["-c", SCRIPT]], ids=["script without a main guard", "notebook"]
 )
+@pytest.mark.slow
 def test_workers_start_from_a_script_or_a_notebook_without_running_it_again(arguments, tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     (tmp_path / "sample_envs.py").write_text(SAMPLES.read_text())

@@ -19,6 +19,7 @@ from whyrl.training.cluster.nodes import DriverEnvironment
 
 @pytest.mark.skipif(os.name != "posix", reason="Ray's clusters of several nodes")
 @pytest.mark.usefixtures("in_this_process")
+@pytest.mark.slow
 def test_results_equal_local_ones_even_if_a_node_is_killed(cluster, monkeypatch):
     ray_cluster, second_node = cluster
     data = LONG_JOB | {"steps": 30_000}

@@ -136,6 +136,7 @@ def has_trained_a_while(run):
 
 @posix_only
 @pytest.mark.usefixtures("in_this_process")
+@pytest.mark.slow
 def test_no_run_is_lost_or_repeated_when_a_worker_or_the_job_is_killed():
     data = LONG_JOB
     runs = planned_runs(data)

@@ -188,6 +188,7 @@ def test_sensitivity_finds_the_policys_input_and_its_decision_boundary(ask):
     assert [entry["sensitivity"] for entry in others] == [0, 0, 0]
 
 
+@pytest.mark.slow
 def test_environment_without_declared_variables_uses_a_learned_reward():
     settings = QUICK | {"names": "valve,level,gauge,wind"}
 
@@ -202,6 +203,7 @@ def test_environment_without_declared_variables_uses_a_learned_reward():
     )
 
 
+@pytest.mark.slow
 def test_why_not_can_change_part_of_a_continuous_action():
     def constant_policy(observation):
         return [1.5, 0.0]
@@ -224,6 +226,7 @@ def test_why_not_can_change_part_of_a_continuous_action():
         explain_by_model(constant_policy, relay.Throttled, step=2, why_not="3, 0", settings=settings)
 
 
+@pytest.mark.slow
 def test_forecaster_tracks_a_hidden_timer_and_is_cached():
     settings = QUICK | {"graph": GRAPH, "steps": 600, "model_updates": 200, "forecast_steps": 6000}
     settings |= {"model_folder": "cache"}
@@ -304,6 +307,7 @@ def test_bad_question_is_refused_before_the_fit(arguments, message):
     assert (result.exit_code, message in result.stderr, "Fitting" in result.stderr) == (2, True, False)
 
 
+@pytest.mark.slow
 def test_default_step_is_the_most_important_one():
     def weak_policy(observation):
         return int(observation[2] > 0)
@@ -347,6 +351,7 @@ def test_every_algorithm_is_explained_and_caches_its_model(algorithm):
     assert answer["steps"] == whyrl.evaluate(run, episodes=1).lengths[0]
 
 
+@pytest.mark.slow
 def test_model_is_refitted_only_for_another_policy_or_environment():
     run = train_tiny("ppo", RELAY, frame_stack=2)
 
@@ -403,6 +408,7 @@ def test_train_explain_fits_to_a_log_and_test_explain_takes_the_reference_keys()
         ("alphazero", sample_envs.RewindableWalk, {}, None),
     ],
 )
+@pytest.mark.slow
 def test_other_spaces_give_valid_json_and_can_be_verified(algorithm, env, settings, other):
     run = train_tiny(algorithm, env, steps=100, **settings)
 

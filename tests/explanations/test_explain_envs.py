@@ -59,6 +59,7 @@ def test_text_observations_are_explained_without_a_world_model():
 @pytest.mark.parametrize(
     ("algorithm", "method"), [("alphazero", "simulator"), ("alphazero", "model"), ("muzero", "auto")]
 )
+@pytest.mark.slow
 def test_single_instance_environment_is_explained(algorithm, method):
     run = train_tiny(algorithm, OnlyOne, steps=32)
 

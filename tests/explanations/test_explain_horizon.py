@@ -49,6 +49,7 @@ def why_not_join(env=DeclaredPension, *, length, step=0, **settings):
 
 
 @pytest.mark.parametrize(("length", "step", "gamma"), [(1500, 0, 1), (20, 0, 0.99), (None, 150, 0.9)])
+@pytest.mark.slow
 def test_real_and_imagined_rollouts_run_until_the_discount_is_negligible(length, step, gamma, monkeypatch):
     monkeypatch.setattr(horizons, "ENDLESS_EPISODE_STEPS", 10_000 if length else 100)
     truth = 12 - 0.01 * (gamma ** np.arange(1, (length or 10**4) - step)).sum()
@@ -76,6 +77,7 @@ def test_a_step_beyond_the_limit_is_refused_at_once():
         why_not_join(length=None, step=10**9)
 
 
+@pytest.mark.slow
 def test_recurrent_agent_is_replayed_to_the_end_of_a_long_episode():
     run = train_tiny("ppo", Pension, steps=64, env_args={"length": 5}, rnn_hidden_size=4)
     question = {"env_args": {"length": 2100}, "settings": {"gamma": 1}}

@@ -45,6 +45,7 @@ for run in sys.argv[1:]:
 """
 
 
+@pytest.mark.slow
 def test_10k_steps_equal_5k_and_5k_more_in_a_new_process():
     """One process resumes every algorithm, since starting it takes longer than the training."""
     quick_search = {"simulations": 2, "updates_per_rollout": 1, "batch_size": 16}

@@ -23,6 +23,7 @@ router = APIRouter()
 
 _MAX_RUNS_OFFERED = 50
 _BASELINES = {
+    TaskKind.SINGLE_AGENT: (),
     TaskKind.TURN_BASED_GAME: ("mcts:1000", "mcts:100", "minimax:3", "random"),
     TaskKind.REPEATED_MATRIX_GAME: ("bot:greenberg", "bot:iocainebot", "random"),
 }
@@ -50,10 +51,10 @@ def choose(page: ThisPage, game: str = "connect-four") -> Response:
     """Show the games, and the opponents for one of them."""
     page.jobs.prepare()
     runs, _ = page.studio.summaries.under()
-    games = {name: env.summary for name, env in ENVIRONMENTS.items() if env.task.kind in _BASELINES}
+    games = {name: env.summary for name, env in ENVIRONMENTS.items() if _VIEWS[env.task.kind]}
     own = [run.name for run in sorted(runs, key=lambda run: -run.modified) if run.settings.get("env") == game]
     shipped = [zoo.PREFIX + game] if game in zoo.shipped_agents() else []
-    opponents = [*shipped, *own[:_MAX_RUNS_OFFERED], *_BASELINES.get(task_of(game, 2).kind, ())]
+    opponents = [*shipped, *own[:_MAX_RUNS_OFFERED], *_BASELINES[task_of(game, 2).kind]]
     return page.render("play", games=games, game=game, opponents=opponents)
 
 
@@ -71,7 +72,7 @@ def show_game(
 ) -> Response:
     """Show a game after its moves, and have the opponent move if it is its turn."""
     game = user_code.canonical(game) if user_code.is_code_name(game) else game
-    if (view := _VIEWS.get(task_of(game, 2).kind)) is None:
+    if (view := _VIEWS[task_of(game, 2).kind]) is None:
         raise InputError(f"{game} is not a game for two players.")
     player, code_names = _find_player(page, opponent, policy)
     page.pin(seed=(seed := secrets.randbelow(10**6) if seed is None else seed))
@@ -175,7 +176,8 @@ def _render(
     return page.render(template, match=match, job=job, answer=answer, after=after, **context)
 
 
-_VIEWS: dict[TaskKind, Callable[[Page, Match], Response]] = {
+_VIEWS: dict[TaskKind, Callable[[Page, Match], Response] | None] = {
+    TaskKind.SINGLE_AGENT: None,
     TaskKind.TURN_BASED_GAME: _turn_based,
     TaskKind.REPEATED_MATRIX_GAME: _matrix_game,
 }
