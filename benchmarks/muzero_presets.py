@@ -25,7 +25,7 @@ CONTROL = {
     "defaults/acrobot": ("Acrobot-v1", -100, 1),
     "defaults/mountaincar-continuous": ("MountainCarContinuous-v0", 90, 1),
     "defaults/frozenlake": ("FrozenLake-v1", 0.7, 3),
-    "defaults/lunarlander-continuous": ("LunarLanderContinuous-v3", 150, 1),
+    "lunarlander-continuous": ("LunarLanderContinuous-v3", 150, 1),
 }
 OPEN_LOOP_STEPS = (10, 50, 200)  # between observations; the last is a whole MountainCar episode
 
