@@ -68,7 +68,7 @@ def learning(algorithm: str, seed: int) -> dict[str, Any]:
     figures = {}
     with two_nodes() as address:
         for name, options in (("alone", {}), ("actors", {"ray": address, "actors": 2})):
-            settings = {"baseline_steps": 0, "threads": 1}
+            settings = {"baseline_steps": 0, "threads": 1} | ({"steps": 10_000} if algorithm == "sac" else {})
             run, rows = train(algorithm, LEARNING[algorithm], seed=seed, settings=settings, **options)
             evaluations = [row["eval_return"] for row in rows if "eval_return" in row]
             figures[name] = {

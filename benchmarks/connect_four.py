@@ -48,7 +48,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("agent", nargs="?", default="zoo:connect-four")
     parser.add_argument("--simulations", type=int)
-    parser.add_argument("--positions", type=int, default=400, help="of each stage")
+    parser.add_argument("--positions", type=int, default=300, help="of each stage")
     parser.add_argument("--seed", type=int, default=FIRST_SEED)
     arguments = parser.parse_args()
     agent, figures = whyrl.load(arguments.agent, simulations=arguments.simulations), {}
