@@ -57,6 +57,7 @@ class Studio:
         self.page.goto(address)
 
     def click(self, name, role="link"):
+        self.page.wait_for_load_state()
         self.page.get_by_role(role, name=name, exact=True).first.click()
 
     def download(self):
