@@ -157,11 +157,19 @@ def test_a_run_is_started_steered_watched_stopped_and_resumed(studio):
     expect(status).to_have_text("training")
     line = page.locator("#return polyline").last
     expect(line).not_to_have_attribute("points", line.get_attribute("points"))
+    # The page is not redrawn until the corrected value has been sent, as on a slow machine.
+    page.evaluate(
+        """() => {
+            const send = fetch, held = new Promise(resolve => (window.release = resolve));
+            window.fetch = (address, post) => (post ? send(address, post) : held.then(() => send(address)));
+        }"""
+    )
     page.get_by_label("learning_rate", exact=True).fill("-1")
     page.keyboard.press("Enter")
     expect(page.locator("#toast")).to_contain_text("learning_rate")
     page.get_by_label("learning_rate", exact=True).fill("1e-5")
     page.keyboard.press("Enter")
+    page.evaluate("release()")
     expect(page.locator("#return .mark")).to_have_text("learning_rate=1e-05")
 
     studio.restart()

@@ -5,6 +5,7 @@ const main = document.querySelector("main");
 let wanted = null; // the address to fetch next
 let loading = null;
 let timer, toastTimer;
+const sending = new WeakMap(); // the body that each form last sent, until it has been answered
 
 export const isLoading = () => loading !== null && !loading.isPoll;
 
@@ -56,10 +57,12 @@ function settle() {
 }
 
 export async function post(form) {
-  if (form.ariaBusy) return;
+  const body = JSON.stringify(Object.fromEntries(new FormData(form)));
+  // A double click is sent once. A corrected form is sent even while its last answer is still being drawn.
+  if (sending.get(form) === body) return;
+  sending.set(form, body);
   form.ariaBusy = "true";
   try {
-    const body = JSON.stringify(Object.fromEntries(new FormData(form)));
     const options = { method: "POST", headers: { "Content-Type": "application/json" }, body };
     const result = await (await fetch(form.getAttribute("action"), options)).json();
     if (result.error || result.message) toast(result.error ?? result.message, Boolean(result.error));
@@ -70,7 +73,10 @@ export async function post(form) {
   } catch {
     toast("The studio did not answer.", true);
   } finally {
-    form.ariaBusy = null;
+    if (sending.get(form) === body) {
+      sending.delete(form);
+      form.ariaBusy = null;
+    }
   }
 }
 
