@@ -27,9 +27,10 @@ def record(benchmark: str, name: str, figures: object, *, peers: tuple[str, ...]
     """
     packages = ("torch", "numba", "gymnasium", *peers)
     machine = f"{_processor()}, {os.cpu_count()} cores, {platform.system()}"
+    versions = {"python": platform.python_version()} | {p: metadata.version(p) for p in packages}
     content = {
         "hardware": recorded(benchmark, "hardware") | {name: machine},
-        "versions": {"python": platform.python_version()} | {p: metadata.version(p) for p in packages},
+        "versions": recorded(benchmark, "versions") | {name: versions},
         "figures": recorded(benchmark) | {name: figures},
     }
     RESULTS.mkdir(exist_ok=True)
