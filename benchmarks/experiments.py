@@ -18,6 +18,7 @@ from whyrl_runs import measure_command
 
 import whyrl
 from whyrl.experiments.report.api import write_report
+from whyrl.experiments.report.options import ReportOptions
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 
@@ -59,7 +60,7 @@ def report(runs: int, folder: Path) -> dict[str, float]:
 def example(job: str, folder: Path) -> dict[str, Any]:
     """Run an example job, and return its cost, its scores and the effects that its report finds."""
     figures = measure_command(["experiment", "-c", job, "--out", str(folder)], cwd=EXAMPLES)
-    summary, _ = write_report([folder], Path("runs", f"report-{Path(job).stem}"), pdf=False)
+    summary, _ = write_report([folder], Path("runs", f"report-{Path(job).stem}"), ReportOptions())
     scores: dict[str, list[float]] = {}
     for run in summary["runs"]:
         scores.setdefault(run["setting"], []).append(run["mean_return"])

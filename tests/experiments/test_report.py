@@ -12,11 +12,17 @@ from fake_runs import fake_experiment, fake_run, without_figures
 from helpers import cli, cli_json, train_tiny
 from scipy import stats
 
+import whyrl
 from whyrl.experiments.report import figures, statistics
 from whyrl.experiments.report.comparison import Comparison
 from whyrl.experiments.report.sources import find_results
 
 HOSTILE = '=</script><img src=x onerror="window.hacked=1">$\\frac$'
+
+
+def read_csv(path):
+    with Path(path).open(newline="") as file:
+        return list(csv.DictReader(file))
 
 
 def test_the_interquartile_mean_is_the_trimmed_mean_and_strata_count_equally():
@@ -69,8 +75,7 @@ def test_configurations_are_grouped_and_ranked_and_the_effect_of_each_setting_is
     assert {row["probability"] for row in report["probabilities"]} == {1}
     assert [run["status"] for run in report["runs"] if "broken" in run["run"]] == ["failed"]
     assert {"iqm.pdf", "curves-1.png", "effects.csv"} <= {Path(file).name for file in report["files"]}
-    with Path("report/effects.csv").open(newline="") as file:
-        assert [row["value"] for row in csv.DictReader(file)] == ["2", f"'{HOSTILE}"]
+    assert [row["value"] for row in read_csv("report/effects.csv")] == ["2", f"'{HOSTILE}"]
 
 
 @without_figures
@@ -92,6 +97,54 @@ def test_a_real_run_is_reported_after_it_was_moved():
 
     assert cli_json("report", "moved")["summary"][0]["mean_return"] == run.mean_return
     assert "There is no run, experiment or tournament" in cli("report", "moved/policies").stderr
+
+
+@without_figures
+def test_the_statistics_are_of_the_chosen_checkpoint_and_say_so():
+    fake_run("all/peaks", 100, curve=[(10, 100), (20, 1)], gamma=0.9)
+    fake_run("all/steady", 50, curve=[(10, 40), (20, 45)], gamma=0.99)
+    fake_run("all/unknown", 70, curve=[(10, 70)], gamma=0.99, seed=1)
+
+    best, last = cli_json("report", "all"), cli_json("report", "all", "--checkpoint=last")
+
+    assert (best["checkpoint"], [row["iqm"] for row in best["overall"]]) == ("best", [100, 60])
+    assert (last["checkpoint"], [row["iqm"] for row in last["overall"]]) == ("last", [45, 1])
+    assert (best["effects"][0]["effect"], last["effects"][0]["effect"]) == (-40, 44)
+    assert last["runs"][-1]["status"] == "not evaluated"
+    assert {row["checkpoint"] for row in read_csv("all/report/summary.csv")} == {"last"}
+    page = Path("all/report/report.html").read_text()
+    assert ("last checkpoints" in page, "best checkpoint" in page) == (True, False)
+
+
+@without_figures
+def test_curves_and_the_resolved_settings_that_differ_are_written_as_csv():
+    fake_run("all/a", 8, seed=3, gamma=0.5, clip_range=0.2, frame_stack=2)
+    fake_run("all/b", 6, algorithm="dqn", gamma=0.9, frame_stack=2)
+
+    report = cli_json("report", "all")
+
+    curve = [row for row in read_csv("all/report/curves.csv") if row["seed"] == "3"]
+    assert [(row["step"], row["train_seconds"], row["eval_return"]) for row in curve] == [
+        ("10", "1.0", "4.0"), ("20", "2.0", "8.0")
+    ]  # fmt: skip
+    ppo, dqn = read_csv("all/report/settings.csv")
+    assert (ppo["gamma"], dqn["gamma"], ppo["clip_range"], dqn["clip_range"]) == ("0.5", "0.9", "0.2", "")
+    assert "frame_stack" not in ppo
+    assert report["settings"][1]["values"]["gamma"] == 0.9
+
+
+def test_a_panel_has_its_size_and_truetype_fonts():
+    fake_run("all/a", 8, gamma=0.5)
+
+    cli_json("report", "all", "--panel=127x63.5mm", "--x-axis=seconds")
+
+    pdf = Path("all/report/panel-1.pdf").read_bytes()
+    assert re.search(rb"/MediaBox \[ 0 0 (\S+) (\S+) \]", pdf).groups() == (b"360", b"180")
+    assert (b"/FontFile2" in pdf, b"/Type3" in pdf) == (True, False)
+    for flag in ("--panel=3", "--panel=0x2", "--panel=300x200", "--checkpoint=mean", "--x-axis=steps"):
+        assert flag.partition("=")[0] in cli("report", "all", flag).stderr
+    with pytest.raises(whyrl.InputError, match="does not fit"):
+        figures.panel("env", {"long name " * 5: [np.ones((3, 1))]}, size=(1.5, 3), x_axis="steps")
 
 
 @without_figures

@@ -21,14 +21,26 @@ def command(
         str | None, Option(metavar="DIR", help="The output folder.  [default: DIR/report, or ./report]")
     ] = None,
     pdf: Annotated[bool, Option("--pdf", help="Write the figures as PDF too.")] = False,
+    checkpoint: Annotated[
+        str, Option(metavar="best|last", help="Which checkpoint of each run the statistics compare.")
+    ] = "best",
+    panel: Annotated[
+        str | None,
+        Option(metavar="WxH", help="Also draw the curves for a paper, in so many inches, or as 8x6cm."),
+    ] = None,
+    x_axis: Annotated[
+        str | None, Option(metavar="steps|seconds", help="The panel's horizontal axis.  [default: steps]")
+    ] = None,
     as_json: options.Json = False,
 ) -> CommandResult:
     """Compare runs: a table, and a page with curves and statistics."""
     from whyrl.experiments.report.api import write_report
+    from whyrl.experiments.report.options import parse_options
 
+    chosen = parse_options(pdf=pdf, checkpoint=checkpoint, panel=panel, x_axis=x_axis)
     paths = [Path(folder) for folder in folders]
     default_out = paths[0] / "report" if len(paths) == 1 else Path("report")
-    data, tables = write_report(paths, Path(out or default_out), pdf=pdf)
+    data, tables = write_report(paths, Path(out or default_out), chosen)
     lines = []
     for title, ((header, *rows), notes) in tables.items():
         lines += [title, format_table([header, *rows[:_MAX_ROWS]])]

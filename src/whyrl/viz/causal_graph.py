@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from whyrl.core.colours import BLUE, GREY, INK, ORANGE
+from whyrl.viz.picture_file import save_figure
 from whyrl.viz.scene import truncate
 
 _MAX_VARIABLES_WITH_ARROWS = 16
@@ -62,7 +63,7 @@ def draw_graph(
         figure = Figure(figsize=(height + 1, height), dpi=110, layout="constrained")
         _draw_matrix(figure.subplots(), graph, with_numbers=False)
     figure.suptitle(title, x=0.01, ha="left", parse_math=False)
-    figure.savefig(path)
+    save_figure(figure, path)
 
 
 def _draw_arrows(axes: Any, graph: _Graph, num_states: int) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from whyrl.core.colours import GREY, INK, SERIES
+from whyrl.viz.picture_file import save_figure
 
 Points = Sequence[Sequence[float]]
 """Each is (step, value), or (step, value, low, high) for a line with a band around it."""
@@ -46,7 +47,7 @@ def draw_curve(
     if handles:
         for text in axes.legend(handles.values(), handles, frameon=False).get_texts():
             text.set_parse_math(False)
-    figure.savefig(path)
+    save_figure(figure, path)
 
 
 def style_axes(axes: Any, **properties: Any) -> None:

@@ -1,14 +1,23 @@
-"""Writes a scene to a picture file with matplotlib."""
+"""Writes a figure or a scene to a picture file with matplotlib."""
 
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from whyrl.viz.scene import Picture, Scene, Shape, Text
 
 _POINTS_PER_INCH = 72  # A scene's unit is the point.
 _MAX_PIXELS = 12_000  # on a side
 _FONT_SCALE = 0.92  # DejaVu Sans, which comes with matplotlib, is wider than most fonts.
+
+
+def save_figure(figure: Any, file: Path | BinaryIO, **options: Any) -> None:
+    """Save a matplotlib figure. A PDF embeds TrueType fonts, because publishers refuse those of Type 3."""
+    from matplotlib import rc_context
+
+    with rc_context({"pdf.fonttype": 42}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # A name may be in a script that the font lacks.
+        figure.savefig(file, **options)
 
 
 def save_scene(path: Path, scene: Scene) -> None:
@@ -21,9 +30,7 @@ def save_scene(path: Path, scene: Scene) -> None:
     for order, shape in enumerate(scene.shapes):
         _add_shape(axes, shape).set_zorder(order)
     zoom = min(2, _MAX_PIXELS / max(scene.width, scene.height))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # A name may be in a script that the font lacks.
-        figure.savefig(path, dpi=_POINTS_PER_INCH * zoom)
+    save_figure(figure, path, dpi=_POINTS_PER_INCH * zoom)
 
 
 def _add_shape(axes: Any, shape: Shape) -> Any:

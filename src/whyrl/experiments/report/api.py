@@ -7,6 +7,7 @@ from typing import Any
 from whyrl.core.errors import InputError
 from whyrl.experiments.report.document import ReportDocument
 from whyrl.experiments.report.log_section import add_log_runs
+from whyrl.experiments.report.options import ReportOptions
 from whyrl.experiments.report.output import PAGE, ReportFolder
 from whyrl.experiments.report.run_sections import add_run_sections
 from whyrl.experiments.report.sources import find_results
@@ -18,7 +19,7 @@ _MAX_FOLDERS_IN_TITLE = 5
 
 
 def write_report(
-    paths: Sequence[Path], out: Path, *, pdf: bool
+    paths: Sequence[Path], out: Path, options: ReportOptions
 ) -> tuple[dict[str, Any], dict[str, TerminalTable]]:
     """Write a report on everything under `paths` into `out`.
 
@@ -27,10 +28,10 @@ def write_report(
     for path in paths:
         if not path.is_dir():
             raise InputError(f"There is no folder {path}.")
-    folder = ReportFolder(out, pdf=pdf)
+    folder = ReportFolder(out, pdf=options.pdf)
     sources = find_results(paths)
     document = ReportDocument(pdf=folder.pdf)
-    data = add_run_sections(document, sources.runs) if sources.runs else {"runs": [], "summary": []}
+    data = add_run_sections(document, sources.runs, options) if sources.runs else {"runs": [], "summary": []}
     if sources.log_runs:
         add_log_runs(document, sources.log_runs)
         data["log_runs"] = sources.log_runs

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +11,7 @@ from matplotlib.figure import Figure
 from whyrl.experiments.report.output import PAGE
 from whyrl.experiments.report.tables import Table, TerminalTable
 from whyrl.viz.page import render
+from whyrl.viz.picture_file import save_figure
 
 _MAX_UNFOLDED_ROWS = 30  # A longer table is hidden until it is clicked.
 
@@ -48,12 +48,15 @@ class ReportDocument:
 
     def add_figure(self, name: str, figure: Figure, *, description: str) -> None:
         """Add a figure to the page, and as NAME.png (and NAME.pdf, if the report has PDFs)."""
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph")  # A name may be in a script that the font lacks.
-            self.files[f"{name}.png"] = _saved(figure, format="png", dpi=130)
-            if self._pdf:
-                self.files[f"{name}.pdf"] = _saved(figure, format="pdf")
+        self.files[f"{name}.png"] = _saved(figure, format="png", dpi=130)
+        if self._pdf:
+            self.files[f"{name}.pdf"] = _saved(figure, format="pdf")
         self._sections[-1].figures.append((description, self.files[f"{name}.png"]))
+
+    def add_panel(self, name: str, figure: Figure) -> None:
+        """Add a figure for print, which is not on the page, as NAME.pdf and NAME.png."""
+        self.files[f"{name}.pdf"] = _saved(figure, format="pdf")
+        self.files[f"{name}.png"] = _saved(figure, format="png", dpi=300)
 
     def add_csv(self, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
         """Add NAME.csv, with a column for each key of the rows but `labels`, which is nested."""
@@ -75,7 +78,7 @@ class ReportDocument:
 
 def _saved(figure: Figure, **options: Any) -> bytes:
     content = io.BytesIO()
-    figure.savefig(content, **options)
+    save_figure(figure, content, **options)
     return content.getvalue()
 
 

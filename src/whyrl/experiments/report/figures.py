@@ -6,17 +6,28 @@ from itertools import cycle
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
+from matplotlib import colormaps, rc_context
 from matplotlib.figure import Figure
+from matplotlib.legend import Legend
 from matplotlib.ticker import EngFormatter
 
 from whyrl.core.colours import BLUE, GREY, INK, SERIES
+from whyrl.core.errors import InputError
 from whyrl.experiments.report.statistics import Estimate, align_curves, confidence_band
 from whyrl.viz.curve import style_axes
 from whyrl.viz.scene import truncate
 
 _MAX_NAME_LENGTH = 60
 _MAX_INTERVALS = 30
+_PRINT_STYLE: dict[Any, float] = {
+    "font.size": 8,
+    "axes.titlesize": 8,
+    "legend.fontsize": 7,
+    "lines.linewidth": 1.2,
+    "lines.markersize": 3,
+}
+_LETTERS_PER_INCH = 17  # of a panel's legend
+_MIN_AXES_INCHES = 0.9  # of a panel's height, with its title and labels
 _SINGLE_SEED_STYLE: dict[str, Any] = {"alpha": 0.3, "linewidth": 0.7, "markersize": 2}
 
 
@@ -27,19 +38,35 @@ def learning_curves(env: str, curves: Mapping[str, Sequence[np.ndarray]]) -> Fig
     """
     figure = Figure(figsize=(10, 3.8 + 0.2 * ((len(curves) + 1) // 2)), layout="constrained")
     by_steps, by_time = figure.subplots(1, 2, sharey=True)
-    colours = SERIES if len(curves) <= len(SERIES) else colormaps["Paired"].colors  # type: ignore[attr-defined]
-    handles = []
-    for seeds, colour in zip(curves.values(), cycle(colours)):
-        handles.append(_plot_mean(by_steps, [(steps, returns) for steps, _, returns in seeds], colour))
-        _plot_mean(by_time, [(seconds, returns) for _, seconds, returns in seeds], colour)
-    style_axes(by_steps, xlabel="environment steps", ylabel="evaluation return", xlim=(0, None))
-    style_axes(by_time, xlabel="seconds of training", xlim=(0, None))
-    by_steps.xaxis.set_major_formatter(EngFormatter(sep=""))
+    handles = _plot_curves(by_steps, curves, "steps")
+    _plot_curves(by_time, curves, "seconds")
+    by_steps.set_ylabel("evaluation return")
     figure.suptitle(textwrap.shorten(env, 110), x=0.01, ha="left", parse_math=False)
-    # The names are set afterwards, since a legend would parse them, and hide any that begins with "_".
-    legend = figure.legend(handles, [" "] * len(handles), loc="outside lower left", ncols=2, frameon=False)
-    for text, name in zip(legend.get_texts(), short_names(list(curves)), strict=True):
-        text.set(text=name, parse_math=False)
+    _add_legend(figure, handles, list(curves), ncols=2)
+    return figure
+
+
+def panel(
+    env: str, curves: Mapping[str, Sequence[np.ndarray]], *, size: tuple[float, float], x_axis: str
+) -> Figure:
+    """Plot the curves of `learning_curves` once, in a figure of exactly `size` inches with text for print."""
+    width, height = size
+    with rc_context(_PRINT_STYLE):
+        figure = Figure(figsize=size, layout="constrained")
+        axes = figure.subplots()
+        handles = _plot_curves(axes, curves, x_axis)
+        axes.set_ylabel("evaluation return")
+        axes.tick_params(labelsize=_PRINT_STYLE["legend.fontsize"])
+        axes.set_title(truncate(env, int(width * _LETTERS_PER_INCH * 0.7)), parse_math=False)
+        entry_width = (max(map(len, short_names(list(curves)))) + 7) / _LETTERS_PER_INCH
+        legend = _add_legend(figure, handles, list(curves), ncols=max(1, int(width / entry_width)))
+        box = legend.get_window_extent()
+    if box.width > width * figure.dpi or box.height > (height - _MIN_AXES_INCHES) * figure.dpi:
+        raise InputError(
+            f"The legend of {env} does not fit a panel of {width:.3g} by {height:.3g} inches. Give --panel "
+            f"at least {max(width, box.width / figure.dpi + 0.1):.1f}x"
+            f"{max(height, box.height / figure.dpi + _MIN_AXES_INCHES + 0.1):.1f}, or report fewer runs."
+        )
     return figure
 
 
@@ -78,6 +105,28 @@ def short_names(names: Sequence[str]) -> list[str]:
     if len(set(short)) == len(short):
         return short
     return [f"{number}. {name}" for number, name in enumerate(short, 1)]
+
+
+def _plot_curves(axes: Any, curves: Mapping[str, Sequence[np.ndarray]], x_axis: str) -> list[Any]:
+    """Plot each configuration against steps or seconds, and return the lines of their means."""
+    colours = SERIES if len(curves) <= len(SERIES) else colormaps["Paired"].colors  # type: ignore[attr-defined]
+    row, xlabel = {"steps": (0, "environment steps"), "seconds": (1, "seconds of training")}[x_axis]
+    lines = [
+        _plot_mean(axes, [(curve[row], curve[2]) for curve in seeds], colour)
+        for seeds, colour in zip(curves.values(), cycle(colours))
+    ]
+    style_axes(axes, xlabel=xlabel, xlim=(0, None))
+    if x_axis == "steps":
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    return lines
+
+
+def _add_legend(figure: Figure, lines: Sequence[Any], names: Sequence[str], *, ncols: int) -> Legend:
+    # The names are set afterwards, since a legend would parse them, and hide any that begins with "_".
+    legend = figure.legend(lines, [" "] * len(lines), loc="outside lower left", ncols=ncols, frameon=False)
+    for text, name in zip(legend.get_texts(), short_names(names), strict=True):
+        text.set(text=name, parse_math=False)
+    return legend
 
 
 def _plot_mean(axes: Any, seeds: Sequence[tuple[np.ndarray, np.ndarray]], colour: Any) -> Any:

@@ -14,8 +14,8 @@ from whyrl.runs.output_folder import Manifest, file_digest
 
 PAGE = "report.html"
 _MANIFEST = ".whyrl-report.json"
-_TABLE_NAME = r"(runs|summary|overall|probabilities|effects|tournament-\d+(-matches)?)\.csv"
-_FIGURE_NAME = r"(curves-\d+|iqm|effects|tournament-\d+)\.(png|pdf)"
+_TABLE_NAME = r"(runs|summary|curves|settings|overall|probabilities|effects|tournament-\d+(-matches)?)\.csv"
+_FIGURE_NAME = r"((curves|panel)-\d+|iqm|effects|tournament-\d+)\.(png|pdf)"
 _REPORT_FILE_NAME = re.compile(rf"report\.html|{_TABLE_NAME}|{_FIGURE_NAME}", re.IGNORECASE)
 
 # whyrl 0.1 wrote no manifest, so its files are recognised by their contents.

@@ -67,6 +67,16 @@ class RunData(NamedTuple):
         """The last evaluation of a finished run, which is where its learning curve ends."""
         return float(self.curve[2, -1]) if self.is_finished and self.curve.size else None
 
+    def scored_by_last_checkpoint(self) -> "RunData":
+        """Return the run with the evaluation at its last step as its score, if it has one."""
+        if not self.is_finished:
+            return self
+        if self.curve.size and self.curve[0, -1] == self.result.steps:
+            result = self.result._replace(mean_return=self.last_return)
+        else:
+            result = RunStatus("not evaluated", error="It has no evaluation at its last step.")
+        return self._replace(result=result, measures=dict.fromkeys(MEASURES))
+
 
 def read_run(
     path: Path,

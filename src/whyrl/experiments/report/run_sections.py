@@ -9,9 +9,12 @@ import numpy as np
 
 from whyrl.envs.factory import ENDLESS_EPISODE_STEPS
 from whyrl.experiments.report import figures
-from whyrl.experiments.report.comparison import MAX_COMPARED, Comparison, Row, finished_runs
+from whyrl.experiments.report.comparison import MAX_COMPARED, Comparison, Row
+from whyrl.experiments.report.curve_section import add_learning_curves
 from whyrl.experiments.report.document import ReportDocument
+from whyrl.experiments.report.options import ReportOptions
 from whyrl.experiments.report.run_data import RunData
+from whyrl.experiments.report.settings_section import add_settings
 from whyrl.experiments.report.statistics import (
     MIN_SEEDS_FOR_IQM,
     MIN_SEEDS_FOR_MEAN,
@@ -28,7 +31,6 @@ from whyrl.experiments.report.tables import (
 )
 from whyrl.viz.progress import format_return
 
-_MAX_ENVS_PLOTTED = 12
 _MAX_PRINTED_ERROR_LENGTH = 100
 _MEASURE_COLUMNS: tuple[tuple[str, str, Callable[[float], str]], ...] = (
     ("success", "success_rate", "{:.0%}".format),
@@ -41,11 +43,16 @@ _MEASURE_COLUMNS: tuple[tuple[str, str, Callable[[float], str]], ...] = (
 )
 
 
-def add_run_sections(document: ReportDocument, runs: Sequence[RunData]) -> dict[str, Any]:
+def add_run_sections(
+    document: ReportDocument, runs: Sequence[RunData], options: ReportOptions
+) -> dict[str, Any]:
     """Add all sections on runs, and return their numbers as `--json` gives them."""
+    checkpoint = options.checkpoint
+    if checkpoint == "last":
+        runs = [run.scored_by_last_checkpoint() for run in runs]
     comparison = Comparison(runs)
     overall = comparison.overall()
-    data = {
+    data: dict[str, Any] = {
         "runs": [_run_row(run) for run in runs],
         "summary": comparison.summary(),
         "overall": overall,
@@ -54,15 +61,18 @@ def add_run_sections(document: ReportDocument, runs: Sequence[RunData]) -> dict[
     }
     for name, rows in data.items():
         if rows:
-            document.add_csv(name, rows)
+            document.add_csv(name, [row | {"checkpoint": checkpoint} for row in rows])
+    data["checkpoint"] = checkpoint
     data["confounded"] = comparison.confounded()
     env_names = _short_env_names(runs)
     unit = "normalised score" if len(comparison.envs) > 1 else "return"
+    unit = f"the {checkpoint} checkpoints' {unit}"
 
-    _add_scores(document, runs, data["summary"], env_names)
-    _add_task_measures(document, data["summary"], env_names)
+    _add_scores(document, runs, data["summary"], env_names, checkpoint)
+    if checkpoint == "best":
+        _add_task_measures(document, data["summary"], env_names)
     _add_uncounted_runs(document, runs)
-    _add_learning_curves(document, comparison, data["summary"], env_names)
+    add_learning_curves(document, comparison, data["summary"], env_names, options)
     if len(overall) > 1:
         _add_interquartile_means(document, comparison, overall, unit)
         _add_probabilities(document, overall, data["probabilities"])
@@ -70,6 +80,7 @@ def add_run_sections(document: ReportDocument, runs: Sequence[RunData]) -> dict[
         _add_effects(document, data["effects"], unit)
     if data["confounded"]:
         _add_confounded(document, data["confounded"])
+    data["settings"] = add_settings(document, comparison, data["summary"], env_names)
     return data
 
 
@@ -95,16 +106,25 @@ def _short_env_names(runs: Sequence[RunData]) -> dict[str, str]:
 
 
 def _add_scores(
-    document: ReportDocument, runs: Sequence[RunData], summary: Sequence[Row], env_names: Mapping[str, str]
+    document: ReportDocument,
+    runs: Sequence[RunData],
+    summary: Sequence[Row],
+    env_names: Mapping[str, str],
+    checkpoint: str,
 ) -> None:
     iqm = estimate_heading("IQM", (estimate_in(row, "iqm") for row in summary))
-    table: Table = [("env", "setting", "finished", "steps", "best", iqm, "seeds' range", "last", "seconds")]
+    table: Table = [
+        ("env", "setting", "finished", "steps", checkpoint, iqm, "seeds' range", "last", "seconds")
+    ]
     table += [(env_names[row["env"]], row["setting"], *_score_cells(row)) for row in summary]
     notes = [
         "best: the return of each run's best checkpoint (or its latest, if it keeps no best) on fresh "
         "episodes, averaged over seeds. The IQM (interquartile mean) and the range are of those returns.",
         "last: the last evaluation during training, averaged over seeds. The learning curve ends there.",
     ]
+    if checkpoint == "last":
+        table, notes = [(*cells[:-2], cells[-1]) for cells in table], [notes[1]]
+        notes[0] += " The IQM (interquartile mean) and the range are of those evaluations."
     if any(row["finished"] and row["low"] is None for row in summary):
         notes.append(f"A 95% interval of the IQM takes {MIN_SEEDS_FOR_IQM} seeds.")
     if any(row["cut"] for row in summary):
@@ -187,30 +207,6 @@ def _add_uncounted_runs(document: ReportDocument, runs: Sequence[RunData]) -> No
         document.terminal_tables[heading] = TerminalTable(table, [note])
 
 
-def _add_learning_curves(
-    document: ReportDocument, comparison: Comparison, summary: Sequence[Row], env_names: Mapping[str, str]
-) -> None:
-    envs = list(dict.fromkeys(row["env"] for row in summary))
-    introduction = (
-        f"A thick line is the mean over seeds of the evaluations, for the best {MAX_COMPARED} settings at "
-        "most. A run that ends before the others keeps its last value. Thin lines are single seeds; with "
-        f"{MIN_SEEDS_FOR_MEAN} seeds, a 95% band takes their place."
-    )
-    if len(envs) > _MAX_ENVS_PLOTTED:
-        introduction += f" The first {_MAX_ENVS_PLOTTED} environments are drawn."
-    document.add_section("Learning curves", introduction)
-    for number, env in enumerate(envs[:_MAX_ENVS_PLOTTED], 1):
-        curves = {}
-        for title in [row["setting"] for row in summary if row["env"] == env][:MAX_COMPARED]:
-            group = comparison.groups[title, env]
-            finished = finished_runs(group)
-            if seeds := [run.curve for run in finished or group if run.curve.size]:
-                curves[title if finished else f"{title} (unfinished)"] = seeds
-        if curves:
-            figure = figures.learning_curves(env_names[env], curves)
-            document.add_figure(f"curves-{number}", figure, description=f"Learning curves in {env}")
-
-
 def _add_interquartile_means(
     document: ReportDocument, comparison: Comparison, overall: Sequence[Row], unit: str
 ) -> None:
@@ -218,7 +214,7 @@ def _add_interquartile_means(
     if len(comparison.envs) > 1:
         introduction += " in each environment. In each, the worst run counts 0 and the best 1"
     document.add_section("Interquartile mean", f"{introduction}.")
-    xlabel = f"interquartile mean of the best checkpoints' {unit}"
+    xlabel = f"interquartile mean of {unit}"
     estimates = {row["setting"]: estimate_in(row, "iqm") for row in overall}
     scores = [np.concatenate(comparison.sample(title)) for title in estimates]
     document.add_figure(
@@ -256,12 +252,12 @@ def _probability_cell(probability: Estimate) -> str:
 def _add_effects(document: ReportDocument, effects: Sequence[Row], unit: str) -> None:
     document.add_section(
         "The effect of each setting",
-        f"An effect is the change in the best checkpoints' mean {unit}, between runs that differ in nothing "
+        f"An effect is the change in the mean of {unit}, between runs that differ in nothing "
         f"else. Its 95% interval takes {MIN_SEEDS_FOR_MEAN} seeds of each setting. The interval of the "
         f"probability of improvement takes {MIN_SEEDS_FOR_PROBABILITY}.",
     )
     estimates = {_describe_change(row): estimate_in(row, "effect") for row in effects}
-    xlabel = f"change in the mean {unit}"
+    xlabel = f"change in the mean of {unit}"
     figure = figures.interval_plot(estimates, xlabel=xlabel, reference=0.0)
     document.add_figure("effects", figure, description=xlabel)
     heading = estimate_heading("effect", estimates.values())

@@ -26,9 +26,10 @@ def onnx(root: Path, stem: str, policy: PolicyFile) -> File:
 def report(root: Path, stem: str, folders: tuple[Path, ...], stamp: object) -> File:
     """Return the page of `whyrl report` on some folders."""
     from whyrl.experiments.report.api import write_report
+    from whyrl.experiments.report.options import ReportOptions
 
     with Workspace(root).scratch() as folder:
-        data, _ = write_report(folders, folder, pdf=False)
+        data, _ = write_report(folders, folder, ReportOptions())
         return File(f"{stem}-report.html", Path(data["page"]).read_bytes())
 
 
