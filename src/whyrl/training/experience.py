@@ -85,6 +85,26 @@ class ExperienceSource(Protocol):
         """Restore the environments. Return None if that was exact, or else the reason why it was not."""
 
 
+class NoLocalEnvs:
+    """The methods of an `ExperienceSource` that has no environments in the learner's process."""
+
+    def start(self) -> None:
+        """Do nothing, since there is no environment to reset."""
+
+    def prefetch(self, agent: Agent, policy_version: int) -> None:
+        """Do nothing, since there is no environment to step."""
+
+    def after_evaluation(self) -> None:
+        """Do nothing, since an evaluation borrows nothing."""
+
+    def restart(self) -> None:
+        """Do nothing, since no rollout is unfinished here."""
+
+    def snapshot(self) -> State:
+        """Return nothing, since there is no environment to save."""
+        return {}
+
+
 @stateful("collector")
 class LocalSource:
     """An `ExperienceSource` that steps a vectorized environment, with the learner itself as the actor."""

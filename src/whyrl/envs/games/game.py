@@ -27,6 +27,7 @@ class Grid(NamedTuple):
     actions: np.ndarray  # [rows, columns]: the move that a click on each cell makes
     is_hexagonal: bool  # Then the first player joins top and bottom, and the second left and right.
     has_gravity: bool  # whether a move is a column
+    counts_stones: bool = False  # whether the player with more stones wins
 
 
 class Game(Rules, Protocol):

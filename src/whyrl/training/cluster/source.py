@@ -25,7 +25,7 @@ from whyrl.training.cluster.actor_settings import envs_of_actors
 from whyrl.training.cluster.connection import LOCAL, connect
 from whyrl.training.cluster.nodes import DriverEnvironment
 from whyrl.training.cluster.user_files import read_user_files
-from whyrl.training.experience import Rollout
+from whyrl.training.experience import NoLocalEnvs, Rollout
 from whyrl.training.run_setup import RunSetup
 
 _REQUEST_SECONDS = 0.05  # A request asks for about this much work, so that sending it costs little.
@@ -51,7 +51,7 @@ class _Slot:
 
 
 @stateful("steps", "episodes", "recent", "saw_masks")
-class RaySource:
+class RaySource(NoLocalEnvs):
     """An `ExperienceSource` that joins the rollouts of actors, and replaces any that is lost."""
 
     def __init__(self, setup: RunSetup) -> None:
@@ -84,22 +84,6 @@ class RaySource:
         if not all(slot.shares for slot in self._slots):
             return None
         return self._join([slot.shares.popleft() for slot in self._slots], agent)
-
-    def start(self) -> None:
-        """Do nothing, since the first `collect` starts the actors."""
-
-    def prefetch(self, agent: Agent, policy_version: int) -> None:
-        """Do nothing, since the actors always work ahead."""
-
-    def after_evaluation(self) -> None:
-        """Do nothing, since an evaluation borrows nothing from the actors."""
-
-    def restart(self) -> None:
-        """Do nothing, since only a resume restarts, and its actors are new."""
-
-    def snapshot(self) -> State:
-        """Return nothing, since the actors' environments are not saved."""
-        return {}
 
     def restore(self, snapshot: State) -> str:
         """Return why the resume is not exact."""

@@ -7,14 +7,14 @@ from whyrl.core.protocols import Agent
 from whyrl.core.schedules import Progress
 from whyrl.core.seeding import derive_seed
 from whyrl.core.state import State, stateful
-from whyrl.training.experience import Rollout
+from whyrl.training.experience import NoLocalEnvs, Rollout
 from whyrl.training.offline.setup import OfflineSetup
 
 _NO_POLICY = -1  # the version of the logged policy, which is none of the learner's
 
 
 @stateful("rng", "steps")
-class LogSource:
+class LogSource(NoLocalEnvs):
     """An `ExperienceSource` whose step is one batch. The log itself is not saved with the run."""
 
     def __init__(self, setup: OfflineSetup) -> None:
@@ -44,22 +44,6 @@ class LogSource:
 
     def apply_schedules(self, settings: Settings, progress: Progress) -> None:
         """Do nothing, since nobody acts."""
-
-    def start(self) -> None:
-        """Do nothing, since there is no environment to reset."""
-
-    def prefetch(self, agent: Agent, policy_version: int) -> None:
-        """Do nothing, since drawing a batch takes no time."""
-
-    def after_evaluation(self) -> None:
-        """Do nothing, since an evaluation borrows nothing."""
-
-    def restart(self) -> None:
-        """Do nothing, since no rollout is ever unfinished."""
-
-    def snapshot(self) -> State:
-        """Return nothing, since there is no environment."""
-        return {}
 
     def restore(self, snapshot: State) -> None:
         """Return None: the resume is exact."""
