@@ -38,7 +38,7 @@ def positions(low: int, high: int, seed: int) -> Iterator[tuple[np.ndarray, dict
             position, _ = game.play(position, np.array([move]))
             if board.is_game_over():
                 break
-        if not (board.is_game_over() or game.winning_moves(position).any()):
+        if not (board.is_game_over() or game.decisive_moves(position).max() > 0):
             results = {move: int(np.sign(score)) for move, score in solver.score_all_moves(board).items()}
             if len(set(results.values())) > 1:
                 yield game.observe(position).observation[0], results

@@ -79,14 +79,14 @@ def against(opponent: Any, games: int, run: Any) -> dict[str, Any]:
 
 def mean_score(run: Any) -> dict[str, Any]:
     """Return the mean score of fresh games."""
-    result = whyrl.evaluate(run, episodes=50, seed=1000)
-    return {"games": 50, "mean_score": result.mean_return, "interval": result.interval}
+    result = whyrl.evaluate(run, episodes=100, seed=1000)
+    return {"games": 100, "mean_score": result.mean_return, "interval": result.interval}
 
 
 if __name__ == "__main__":
     tasks = {
         "pig": (partial(train_and_score, "pig", 10, partial(against, optimal_pig, 1000)), 1),
         "backgammon": (partial(train_and_score, "backgammon", 10, partial(against, "bot:mcts:100", 100)), 1),
-        "2048": (partial(train_and_score, "2048", 10, mean_score), 1),
+        "2048": (partial(train_and_score, "2048", 60, mean_score), 1),
     }
     record_each_seed("dice_games", tasks, peers=("open-spiel",))

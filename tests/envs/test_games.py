@@ -104,16 +104,18 @@ def test_a_symmetry_of_the_position_and_action_gives_the_same_symmetry_of_the_re
 
 
 @pytest.mark.parametrize("env", ["tictactoe", "connect-four", "hex", "othello"])
-def test_position_from_winning_moves_and_random_rollout_match_their_naive_forms(env):
+def test_position_from_decisive_moves_and_random_rollout_match_their_naive_forms(env):
     game = game_of(env)
     for positions, _, _ in random_positions(game, 20):
         observed = game.observe(positions)
         row, action = np.nonzero(observed.legal)
 
         assert np.array_equal(game.position_from(observed.observation[0]), positions[:1])
-        assert np.array_equal(
-            game.winning_moves(positions)[row, action], game.play(positions[row], action)[1] > 0
-        )
+        children, reward = game.play(positions[row], action)
+        child, reply = np.nonzero(game.observe(children).legal)
+        loses = np.isin(np.arange(len(row)), child[game.play(children[child], reply)[1] > 0])
+        expected = (reward > 0).astype(int) - (loses & (env in ("tictactoe", "connect-four")))
+        assert np.array_equal(game.decisive_moves(positions)[row, action], expected)
     starts, rng = game.start(range(3000)), np.random.default_rng(0)
     assert game.random_rollout(starts, rng).mean() == pytest.approx(
         Rules.random_rollout(game, starts, rng).mean(), abs=0.08

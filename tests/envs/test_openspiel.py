@@ -77,6 +77,31 @@ def test_catch_pays_the_player_who_follows_the_ball():
     assert columns == set(range(5))
 
 
+def test_a_symmetry_of_2048_gives_the_same_symmetry_of_each_move():
+    game, rng = find_environment("openspiel:2048", {"observe_exponents": True}).game, np.random.default_rng(0)
+    position = game.start([0])
+    for _ in range(40):
+        position, _ = game.play(position, sample_legal_actions(game.observe(position).legal, rng))
+    observed = game.observe(position)
+
+    def slide(planes, action):
+        tiles = np.rot90(planes.reshape(-1, 4, 4).argmax(0), action + 1)  # Its move is now to the left.
+        slid = np.zeros_like(tiles)
+        for row, line in zip(slid, tiles, strict=True):
+            waiting, merged = [tile for tile in line if tile], []
+            while waiting:
+                tile = waiting.pop(0)
+                merged.append(waiting.pop(0) + 1 if waiting[:1] == [tile] else tile)
+            row[: len(merged)] = merged
+        return np.equal.outer(np.arange(16), np.rot90(slid, -action - 1)).ravel()
+
+    assert len(np.unique(game.symmetries.observation, axis=0)) == 8
+    for order, actions in zip(*game.symmetries, strict=True):
+        for action in np.flatnonzero(observed.legal[0, actions]):
+            after = game.observe(game.chance.branch(position, actions[[action]])[0]).observation.ravel()
+            assert np.array_equal(slide(observed.observation.ravel()[order], action), after[order])
+
+
 def test_the_rewards_of_2048_add_up_to_the_score_of_its_tiles():
     env, rng = find_environment("openspiel:2048", {}).make(), np.random.default_rng(0)
     (board, info), total, done = env.reset(seed=0), 0, False

@@ -186,6 +186,21 @@ def test_minimax_gives_the_known_answers(env, args, moves, value, best):
 
 
 @both_algorithms
+def test_the_solver_spends_no_simulation_on_a_move_that_loses_at_once(gumbel):
+    game = game_of("connect-four")
+    # O must block the first column. Then the same with two threats, where every move loses.
+    positions = np.concatenate([position_after(game, moves) for moves in ("1 2 1 2 1", "3 3 4 4 5")])
+
+    result = search(
+        RulesModel(game, positions, uniform_prior, take_wins=True, solves=True),
+        SearchAlgorithm(14, gumbel, solver=True),
+    )
+
+    assert result.visit_counts[0].tolist() == [14, 0, 0, 0, 0, 0, 0]
+    assert result.value[1] == -1
+
+
+@both_algorithms
 def test_the_solver_gives_a_proven_move_its_exact_value(gumbel):
     game = game_of("tictactoe")
     position = position_after(game, "a1 a2 b2 c3")  # X wins by force, with a fork.

@@ -100,8 +100,8 @@ class Rules(Protocol):
         """Return where the environment itself says that time is up, [batch] bool."""
         return np.zeros(len(positions), bool)
 
-    def winning_moves(self, positions: np.ndarray) -> np.ndarray | None:
-        """Return the moves that end the game with a reward of 1, [batch, actions] bool; None if unknown."""
+    def decisive_moves(self, positions: np.ndarray) -> np.ndarray | None:
+        """Return [batch, actions]: 1 where a move wins at once, -1 where the reply is known to; or None."""
         return None
 
     def random_rollout(self, positions: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -18,6 +18,7 @@ from whyrl.nets.kernels.mlp_inference import mlp_forward
 from whyrl.nets.kernels.patches import find_patches
 from whyrl.nets.layers.convolutions import PreprocessedPatches
 from whyrl.nets.layers.mlp import MLP
+from whyrl.nets.layers.ntuple import NTupleEncoder
 from whyrl.nets.normalizer import Normalizer
 from whyrl.nets.pixels import frame_differences, scale_pixels
 
@@ -92,6 +93,9 @@ class Network:
 
         sizes = [sum(weights.numel() for weights in head.parameters()) for head in self._heads.values()]
         self._is_compiled = self._encoder is None and self._on_cpu and max(sizes) <= MAX_COMPILED_WEIGHTS
+        self._infers_lines = (
+            isinstance(encoder, NTupleEncoder) and self._on_cpu and layout.images[0].value_range == (0, 1)
+        )
         if self._is_compiled:
             self._flat_array = self._flat.numpy()
             self._layer_tables = {name: head.layer_table() for name, head in self._heads.items()}
@@ -173,6 +177,11 @@ class Network:
         if self._is_compiled and not self._uses_layer_norm:
             inputs = self.normalizer.apply(obs)
             return mlp_forward(self._flat_array, self._layer_tables[head], self._uses_tanh, inputs)
+        if self._infers_lines:
+            assert isinstance(self._encoder, NTupleEncoder)
+            inputs = self._encoder.infer(self._layout.pixels(obs, self._layout.images[0]))
+            with torch.no_grad():
+                return self._heads[head].forward(torch.from_numpy(inputs)).numpy()
         outputs = []
         with torch.no_grad():
             for start in range(0, len(obs), _INFERENCE_BATCH_SIZE):

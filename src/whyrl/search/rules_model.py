@@ -6,7 +6,7 @@ import numpy as np
 
 from whyrl.core.rules import ObservedPositions, Rules
 from whyrl.search.base import NodeOutput
-from whyrl.search.tree import SOLVED
+from whyrl.search.tree import SOLVED, kernel
 
 EvaluateFn = Callable[[np.ndarray, ObservedPositions], tuple[np.ndarray, np.ndarray]]
 """Maps non-terminal positions and their observations to logits [batch, actions] and values [batch]."""
@@ -17,7 +17,8 @@ class RulesModel:
 
     Rewards are divided by `scale`, the unit of the values that `evaluate` gives. `allowed` [roots, actions]
     restricts the actions at the roots. With `take_wins`, a player who can win at once has no other legal
-    move, if the rules can list winning moves, and with `solves` such a position counts as solved.
+    move, if the rules can list decisive moves. With `solves` such a position counts as solved, a move is
+    left out if the reply to it wins at once, and a position with only such moves counts as lost.
     """
 
     compiled_simulations, max_outcomes = None, 0
@@ -55,15 +56,10 @@ class RulesModel:
         kind = np.zeros(len(legal), np.int8)
         if node == 0 and self._allowed is not None:
             legal = legal & self._allowed
-        winning = self._rules.winning_moves(positions) if self._take_wins else None
-        if winning is not None:
-            winning &= legal
-            can_win = np.asarray(winning.any(1))
-            legal = np.where(can_win[:, None], winning, legal)
-            unsolved &= ~can_win
-            value[can_win] = 1 / self._scale
-            if self._solves:
-                kind[can_win] = SOLVED
+        results = self._rules.decisive_moves(positions) if self._take_wins else None
+        if results is not None:
+            legal = legal.copy()
+            _keep_best_moves(results, self._solves, 1 / self._scale, legal, unsolved, value, kind)
         if unsolved.all():
             logits[:], value[:] = self._evaluate(positions, observed)
         elif unsolved.any():
@@ -71,3 +67,28 @@ class RulesModel:
         return NodeOutput(
             logits, value, legal, observed.to_play, (reward / self._scale).astype(np.float32), kind
         )
+
+
+@kernel
+def _keep_best_moves(
+    results: np.ndarray,
+    solves: bool,
+    win_value: float,
+    legal: np.ndarray,
+    unsolved: np.ndarray,
+    value: np.ndarray,
+    kind: np.ndarray,
+) -> None:
+    """Narrow `legal` to the moves with the best of `results`, and give decided positions their value."""
+    for root in range(len(legal)):
+        best = -1
+        for action in range(legal.shape[1]):
+            if legal[root, action]:
+                best = max(best, results[root, action])
+        if unsolved[root] and (solves or best > 0):
+            for action in range(legal.shape[1]):
+                legal[root, action] &= results[root, action] == best
+            if best:
+                unsolved[root], value[root] = False, best * win_value
+                if solves:
+                    kind[root] = SOLVED

@@ -12,6 +12,7 @@ from whyrl.core.rules import ObservedPositions, PlanningState
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.spaces.sampling import masked_argmax
 from whyrl.core.state import stateful
+from whyrl.nets.layers.ntuple import NTupleEncoder
 from whyrl.nets.layers.residual import BoardHead, ResidualTower
 from whyrl.nets.network import Head, Network, ObservationTensors
 from whyrl.search import mcts
@@ -74,7 +75,7 @@ class AlphaZeroPolicy:
                 rules, positions, self._evaluate_with_afterstates, samples, scale=scale, allowed=allowed
             )
         else:
-            solves = self._solves and rules.winning_moves(positions[:1]) is not None
+            solves = self._solves and rules.decisive_moves(positions[:1]) is not None
             algorithm = algorithm._replace(solver=solves)
             model = RulesModel(
                 rules,
@@ -130,7 +131,11 @@ def _build_network(env_spaces: Spaces, settings: AlphaZeroSettings) -> Network:
     layout, num_actions = env_spaces.observations, env_spaces.actions.mask_size
     num_values = 1 + settings.afterstate_value
     if not settings.is_residual(layout):
-        return Network(layout, settings, {_HEAD: Head(num_actions + num_values, gain=0.01)})
+        encoder = None
+        if settings.network == "ntuple":
+            shape = layout.images[0].shape
+            encoder = NTupleEncoder(shape, length=settings.tuple_length, channels=settings.channels)
+        return Network(layout, settings, {_HEAD: Head(num_actions + num_values, gain=0.01)}, encoder=encoder)
     planes, height, width = layout.images[0].shape
     tower = ResidualTower(planes, blocks=settings.blocks, channels=settings.channels)
     head = BoardHead(settings.channels, cells=height * width, actions=num_actions, values=num_values)

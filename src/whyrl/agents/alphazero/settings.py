@@ -15,9 +15,18 @@ from whyrl.core.spaces.env_spaces import Spaces
 class AlphaZeroSettings(SearchSettings):
     """The settings of AlphaZero."""
 
-    ARCHITECTURE_SETTINGS: ClassVar = (*SearchSettings.ARCHITECTURE_SETTINGS, "afterstate_value")
+    ARCHITECTURE_SETTINGS: ClassVar = (
+        *SearchSettings.ARCHITECTURE_SETTINGS,
+        "afterstate_value",
+        "tuple_length",
+    )
 
     algorithm: Literal["alphazero"] = Field(default="alphazero", description="The algorithm.")
+    network: Literal["auto", "residual", "mlp", "ntuple"] = Field(
+        default="auto",
+        description="auto is residual for a board of 4x4 or more, else mlp. ntuple embeds lines of cells.",
+    )
+    tuple_length: Int = Field(default=4, ge=2, le=8, description="Cells in a line, with network=ntuple.")
     take_wins: bool = Field(
         default=True, description="On built-in boards, always play a move that wins at once."
     )
@@ -47,6 +56,7 @@ class AlphaZeroSettings(SearchSettings):
         yield Requirement(
             ("take_wins", "solver"), env_spaces.num_players == 2, "a built-in board game", warn_only=True
         )
+        yield Requirement(("tuple_length",), self.network == "ntuple", "network=ntuple", enabled_by="network")
         yield Requirement(("solver",), self.take_wins, "take_wins", enabled_by="take_wins")
         yield Requirement(
             ("afterstate_value",), env_spaces.has_chance_nodes, "a game with chance", warn_only=True

@@ -18,6 +18,7 @@ from whyrl.core.spaces.observations import ObservationLayout
 from whyrl.search.base import SearchAlgorithm
 
 _DEFAULT_REPLAY_BYTES = 3 * 10**8
+_BOARD_NETWORKS = ("residual", "ntuple")
 
 Simulations = Annotated[Int, Field(ge=1, le=MAX_SIMULATIONS)]
 
@@ -53,7 +54,7 @@ class SearchSettings(GameSettings):
         default="auto", description="auto is residual for a board of 4x4 or more, and otherwise mlp."
     )
     blocks: Int = Field(default=3, ge=0, le=40, description="Blocks of the residual network.")
-    channels: Int = Field(default=32, ge=1, le=512, description="Channels of the residual network.")
+    channels: Int = Field(default=32, ge=1, le=512, description="Channels of the network for boards.")
 
     search: Literal["gumbel", "puct"] = Field(
         default="gumbel", description="The tree search used in training."
@@ -123,8 +124,8 @@ class SearchSettings(GameSettings):
 
     @model_validator(mode="after")
     def _check_one_network(self) -> "SearchSettings":
-        if self.encoder and self.network == "residual":
-            raise ValueError("Choose between an encoder of your own and network=residual.")
+        if self.encoder and self.network in _BOARD_NETWORKS:
+            raise ValueError(f"Choose between an encoder of your own and network={self.network}.")
         return self
 
     @property
@@ -132,7 +133,7 @@ class SearchSettings(GameSettings):
         """The `image_layout` in force. If it is auto, it follows from `network`."""
         if self.image_layout != "auto":
             return self.image_layout
-        return {"auto": "auto", "mlp": "flat", "residual": "chw"}[self.network]
+        return {"auto": "auto", "mlp": "flat"}.get(self.network, "chw")
 
     @property
     def evaluation_note(self) -> str:
@@ -142,8 +143,10 @@ class SearchSettings(GameSettings):
     def requirements(self, env_spaces: Spaces) -> Iterator[Requirement]:
         """Yield a requirement for each setting that applies to only one network, search or replay buffer."""
         yield from super().requirements(env_spaces)
-        is_residual = self.has_own_image_network(env_spaces)
-        yield Requirement(("blocks", "channels"), is_residual, "the residual network", warn_only=True)
+        is_residual = self.is_residual(env_spaces.observations)
+        yield Requirement(("blocks",), is_residual, "the residual network", warn_only=True)
+        reads_board = self.has_own_image_network(env_spaces)
+        yield Requirement(("channels",), reads_board, "the residual network", warn_only=True)
         yield Requirement(("hidden", "activation"), not is_residual, "network=mlp", warn_only=True)
         searches = (self.search, self.play_search)
         yield Requirement(("c1", "c2"), "puct" in searches, "a puct search", enabled_by="play_search")
@@ -155,18 +158,19 @@ class SearchSettings(GameSettings):
         yield Requirement(priorities, self.prioritized, "prioritized=true", enabled_by="prioritized")
 
     def has_own_image_network(self, env_spaces: Spaces) -> bool:
-        """Return whether the residual network reads the observation, in place of the default CNN."""
-        return self.is_residual(env_spaces.observations)
+        """Return whether a network for boards reads the observation, in place of the default CNN."""
+        return self.is_residual(env_spaces.observations) or self.network in _BOARD_NETWORKS
 
     def is_residual(self, layout: ObservationLayout) -> bool:
         """Return whether these observations get the residual network. Raise if they must but cannot."""
         is_one_image = len(layout.images) == 1 and not layout.vector_size
         fits = is_one_image and max(layout.images[0].shape[1:]) <= self.MAX_RESIDUAL_SIDE
-        if self.network == "residual" and not fits:
+        if self.network in _BOARD_NETWORKS and not fits:
             raise InputError(
-                f"network=residual needs a board of planes to observe, not {layout.space}. Use network=auto."
+                f"network={self.network} needs a board of planes to observe, not {layout.space}. "
+                "Use network=auto."
             )
-        return fits and not self.encoder
+        return fits and not self.encoder and self.network != "ntuple"
 
     def search_algorithm(self, *, playing: bool) -> SearchAlgorithm:
         """Return the search for evaluation and play, or else the one for training."""

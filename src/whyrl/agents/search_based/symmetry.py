@@ -17,8 +17,10 @@ class RandomSymmetry:
     def observations(self, obs: np.ndarray) -> np.ndarray:
         """Return the flat observations of the transformed boards."""
         # A flat observation may store each entry as several bytes.
-        entries = obs.reshape(*obs.shape[:-1], self._obs_permutation.shape[1], -1)
-        return np.ascontiguousarray(entries[..., self._rows, self._obs_permutation, :]).reshape(obs.shape)
+        num_entries = self._obs_permutation.shape[1]
+        entries = np.ascontiguousarray(obs).view(f"u{obs.shape[-1] * obs.itemsize // num_entries}")
+        sources = self._rows * num_entries + self._obs_permutation
+        return entries.reshape(*obs.shape[:-2], -1).take(sources, -1).view(obs.dtype)
 
     def per_action(self, values: np.ndarray) -> np.ndarray:
         """Return the transform of an array with one value for each action, such as a mask or a policy."""

@@ -80,9 +80,9 @@ class BoardGame(Game):
             planes.reshape(-1, *self.observation_space.shape), legal, positions[:, TO_PLAY].copy()
         )
 
-    def winning_moves(self, positions: np.ndarray) -> np.ndarray:
-        """Return the moves that win at once, [batch, actions] bool."""
-        return kernels.winning_moves(self.board, positions)
+    def decisive_moves(self, positions: np.ndarray) -> np.ndarray:
+        """Return [batch, actions]: 1 where a move wins at once, and -1 where the reply is known to."""
+        return kernels.decisive_moves(self.board, positions)
 
     def random_rollout(self, positions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Play random moves to the end, and return the result [batch] for each position's player to move."""
@@ -132,7 +132,7 @@ class BoardGame(Game):
         """Return the stones, and the move of each cell."""
         cells, has_gravity = self._cells(position), self.board.kind == CONNECT_FOUR
         actions = np.arange(cells.size).reshape(cells.shape) % self.board.actions
-        return Grid(cells, actions, self.board.kind == HEX, has_gravity)
+        return Grid(cells, actions, self.board.kind == HEX, has_gravity, self.board.kind == OTHELLO)
 
     def _cells(self, position: np.ndarray) -> np.ndarray:
         return position[0, : self._num_cells].reshape(self.board.rows, self.board.columns)

@@ -60,18 +60,25 @@ def observe(board: Board, positions: np.ndarray, marks: np.ndarray) -> tuple[np.
 
 
 @njit(cache=True)
-def winning_moves(board: Board, positions: np.ndarray) -> np.ndarray:
-    """Return the moves that win at once, [batch, actions] bool."""
-    wins = np.zeros((len(positions), board.actions), np.bool_)
+def decisive_moves(board: Board, positions: np.ndarray) -> np.ndarray:
+    """Return [batch, actions]: 1 where a move wins at once, -1 where the reply can, and otherwise 0.
+
+    Hex and Othello get no -1, because trying every reply there costs more than a network does.
+    """
+    results = np.zeros((len(positions), board.actions), np.int8)
     trial, scratch = np.empty(positions.shape[1], np.int8), np.empty(positions.shape[1], np.int64)
     for row in range(len(positions)):
         position = positions[row]
+        if board.kind != HEX and board.kind != OTHELLO:
+            if not position[OVER]:
+                lines.find_results(board, position, results[row])
+            continue
         for action in range(board.actions):
             if _is_legal(board, position, action):
                 for entry in range(len(trial)):
                     trial[entry] = position[entry]
-                wins[row, action] = _move(board, trial, action, scratch) > 0
-    return wins
+                results[row, action] = _move(board, trial, action, scratch) > 0
+    return results
 
 
 @njit(cache=True)

@@ -1,5 +1,6 @@
 """OpenSpiel's games of perfect information, as plain Python games."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ class OpenSpielGame:
         # This fills an array in place, which is ten times as quick as `observation_tensor`.
         self._observer = None if self._shape is None else make_observation(game)
         self.chance_outcomes = self._chance_outcomes if has_chance_nodes(game) else None
+        if game.get_type().short_name == "2048":
+            self.symmetries = _symmetries_of_2048
         self._is_markov = game.get_type().short_name in MARKOV_GAMES
         # A clone of a morpion_solitaire state points into the first state, so that one must outlive them all.
         self._first_state = game.new_initial_state()
@@ -86,3 +89,12 @@ class OpenSpielGame:
     @staticmethod
     def _chance_outcomes(state: Any) -> list[tuple[int, float]]:
         return state.chance_outcomes() if state.is_chance_node() else []
+
+
+def _symmetries_of_2048(board: np.ndarray, policy: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield the other seven rotations and reflections. The actions are up, right, down and left."""
+    for turns in range(4):
+        turned, turned_policy = np.rot90(board, turns, (-2, -1)), np.roll(policy, -turns)
+        if turns:
+            yield turned, turned_policy
+        yield turned[..., ::-1], turned_policy[[0, 3, 2, 1]]
