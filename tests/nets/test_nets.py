@@ -33,7 +33,7 @@ def network_for(space, outputs=3, **overrides):
 @given(
     widths=st.lists(st.integers(1, 40), min_size=2, max_size=5),
     activation=st.sampled_from(["tanh", "relu"]),
-    batch=st.integers(1, 20),
+    batch=st.integers(1, 110),
 )
 def test_the_compiled_forward_and_backward_passes_equal_pytorchs(widths, activation, batch):
     network = network_for(
@@ -50,7 +50,7 @@ def test_the_compiled_forward_and_backward_passes_equal_pytorchs(widths, activat
 
     compiled_pass, gradient = network.compiled_pass(obs), torch.zeros_like(network.flat)
     output_gradients = [np.cos(7 * output) for output in compiled_pass.outputs]
-    compiled_pass.backward(output_gradients, gradient)
+    compiled_pass.backward(output_gradients, gradient.numpy())
     loss = (torch.cat(network.forward(obs), 1) * torch.from_numpy(np.hstack(output_gradients))).sum()
     expected = torch.cat([part.ravel() for part in torch.autograd.grad(loss, network.parameters())])
     assert np.array_equal(compiled_pass.outputs[1], compiled)
@@ -109,13 +109,35 @@ def test_the_private_fused_operator_equals_pytorchs_public_adamw_bit_for_bit(wei
     reference = torch.optim.AdamW([reference_weights], 1e-2, eps=1e-5, weight_decay=weight_decay, fused=True)
 
     for gradient in torch.randn(3, len(network.flat)):
-        optimizer.step_with_gradient(
-            partial(torch.Tensor.add_, other=gradient), learning_rate=1e-2, max_norm=None
-        )
+        loss = torch.cat([each.ravel() for each in network.parameters()]) @ gradient
+        optimizer.step(loss, learning_rate=1e-2, max_norm=None)
         reference_weights.grad = gradient
         reference.step()
 
     assert torch.equal(network.flat, reference_weights)
+
+
+@pytest.mark.parametrize(("weight_decay", "max_norm"), [(0.0, None), (0.1, 0.5)])
+def test_the_compiled_adam_step_equals_pytorchs(weight_decay, max_norm):
+    network = network_for(spaces.Box(0, 1, (5,)))
+    reference_weights = torch.nn.Parameter(network.flat.clone())
+    optimizer = Adam(network, epsilon=1e-3, weight_decay=weight_decay)
+    reference = torch.optim.AdamW([reference_weights], 1e-2, eps=1e-3, weight_decay=weight_decay)
+
+    for gradient in torch.randn(5, len(network.flat)):
+        norm = optimizer.step_with_gradient(
+            partial(np.copyto, src=gradient.numpy()), learning_rate=1e-2, max_norm=max_norm
+        )
+        reference_weights.grad = gradient
+        assert norm == pytest.approx(
+            torch.nn.utils.clip_grad_norm_(reference_weights, max_norm or np.inf).item(), 1e-5
+        )
+        reference.step()
+
+    np.testing.assert_allclose(network.flat, reference_weights.detach(), atol=1e-6)
+    with pytest.raises(RunError, match="NaN"):
+        optimizer.step_with_gradient(partial(np.copyto, src=np.nan), learning_rate=1e-2, max_norm=max_norm)
+    assert (optimizer.steps, network.flat.isfinite().all()) == (5, True)
 
 
 def test_two_optimisers_on_one_network_each_follow_their_own_loss():

@@ -1,66 +1,67 @@
 """The forward and backward pass of small MLPs through compiled kernels, without autograd."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
-from torch import Tensor
 
-from whyrl.nets.kernels import dense, layer_norm
+from whyrl.nets.kernels import dense
 
 
-class _MLPPass:
-    """The forward pass of one MLP, with what its backward pass needs. `layers` is its layer table."""
+class CompiledMLP:
+    """An MLP as the kernels take it: its layer table, and the sizes of the arrays that they fill."""
 
     def __init__(
-        self,
-        weights: np.ndarray,
-        layers: np.ndarray,
-        inputs: np.ndarray,
-        activation: int,
-        *,
-        normalizes: bool,
+        self, weights: np.ndarray, layers: np.ndarray, *, use_tanh: bool, use_layer_norm: bool
     ) -> None:
-        self._weights, self._layers, self._activation = weights, list(layers), activation
-        self._layer_inputs = [inputs]
-        self._norms: list[tuple[np.ndarray, np.ndarray, int]] = []  # arguments of `layer_norm.backward`
-        *hidden_layers, last_layer = self._layers
-        for layer in hidden_layers:
-            if normalizes:
-                values, width = dense.forward(weights, layer, dense.LINEAR, inputs), layer[1]
-                self._norms.append((values, layer_norm.normalize(values, width), width))
-                inputs = values.copy()
-                dense.activate(activation, inputs)
-            else:
-                inputs = dense.forward(weights, layer, activation, inputs)
-            self._layer_inputs.append(inputs)
-        self.output = dense.forward(weights, last_layer, dense.LINEAR, inputs)[:, : last_layer[1]]
+        self._weights, self._layers, self._use_tanh, self._use_layer_norm = (
+            weights,
+            layers,
+            use_tanh,
+            use_layer_norm,
+        )
+        sizes = [(dense.padded(inputs), dense.padded(outputs)) for inputs, outputs in layers[:, :2].tolist()]
+        self._total_width, self._max_width = sum(outputs for _, outputs in sizes), max(map(max, sizes))
+        self._scratch_size = max(inputs * outputs for inputs, outputs in sizes) + self._max_width
+        self._num_outputs, self._output_width = int(layers[-1, 1]), sizes[-1][1]
 
-    def add_gradient(self, output_gradient: np.ndarray, flat_gradient: np.ndarray) -> None:
-        """Add the gradient of the weights to `flat_gradient`."""
-        for depth, gradient in self._backpropagate(output_gradient):
-            dense.add_gradient(self._layers[depth], self._layer_inputs[depth], gradient, flat_gradient)
+    def forward(self, inputs: np.ndarray) -> tuple[np.ndarray, tuple]:
+        """Return the output [batch, outputs], and what `backward` needs of this pass."""
+        rows, num_inputs = inputs.shape
+        if num_inputs != self._layers[0, 0]:
+            raise ValueError("The inputs do not fit the first layer.")
+        values, norms, inverse_std = np.empty(rows * self._total_width, np.float32), None, None
+        if self._use_layer_norm:
+            norms, inverse_std = np.empty_like(values), np.empty((len(self._layers), rows), np.float32)
+        scratch = np.empty(self._scratch_size, np.float32)
+        saved = (
+            self._weights,
+            self._layers,
+            self._use_tanh,
+            rows,
+            inputs.ravel(),
+            values,
+            norms,
+            inverse_std,
+            scratch,
+        )
+        dense.forward(*saved)
+        output = values[len(values) - rows * self._output_width :].reshape(rows, self._output_width)
+        return output[:, : self._num_outputs], saved
 
-    def input_gradient(self, output_gradient: np.ndarray, count: int) -> np.ndarray:
-        """Return the gradient [batch, count] with respect to the last `count` inputs."""
-        *_, (_, gradient) = self._backpropagate(output_gradient)
-        inputs, outputs, first_weight, first_bias = self._layers[0]
-        last_rows = np.array([count, outputs, first_weight + (inputs - count) * outputs, first_bias])
-        return dense.backward(self._weights, last_rows, dense.LINEAR, self._layer_inputs[0], gradient)[
-            :, :count
-        ]
-
-    def _backpropagate(self, output_gradient: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-        """Yield each layer's depth and the gradient with respect to its linear output, last layer first."""
-        batch_size, num_outputs = output_gradient.shape
-        gradient = dense.padded_zeros(batch_size, num_outputs)
-        gradient[:, :num_outputs] = output_gradient
-        for depth in range(len(self._layers) - 1, 0, -1):
-            yield depth, gradient
-            layer, layer_input = self._layers[depth], self._layer_inputs[depth]
-            gradient = dense.backward(self._weights, layer, self._activation, layer_input, gradient)
-            if self._norms:
-                layer_norm.backward(*self._norms[depth - 1], gradient)
-        yield 0, gradient
+    def backward(
+        self, saved: tuple, output_gradient: np.ndarray, flat_gradient: np.ndarray, num_inputs: int = 0
+    ) -> np.ndarray | None:
+        """Add the gradient to `flat_gradient`, or return that of the last `num_inputs` inputs."""
+        rows = saved[3]
+        if output_gradient.shape != (rows, self._num_outputs):
+            raise ValueError("The gradient does not fit the output.")
+        gradients = np.empty((2, rows * self._max_width), np.float32)
+        output_gradient = np.ascontiguousarray(output_gradient, np.float32).ravel()
+        side = dense.backward(*saved, output_gradient, flat_gradient, num_inputs, gradients)
+        if not num_inputs:
+            return None
+        width = dense.padded(num_inputs)
+        return gradients[side, : rows * width].reshape(rows, width)[:, :num_inputs]
 
 
 class CompiledPass:
@@ -72,31 +73,26 @@ class CompiledPass:
     def __init__(
         self,
         weights: np.ndarray,
-        layer_tables: Sequence[np.ndarray],
+        mlps: Sequence[CompiledMLP],
         free_parameters: Sequence[slice],
         inputs: np.ndarray,
-        *,
-        use_tanh: bool,
-        use_layer_norm: bool,
     ) -> None:
-        """Run the forward pass. The layer tables and the slices give positions in the flat `weights`."""
-        activation = dense.TANH if use_tanh else dense.RELU
-        self._free_parameters = free_parameters
-        self._mlps = [
-            _MLPPass(weights, layers, inputs, activation, normalizes=use_layer_norm)
-            for layers in layer_tables
-        ]
-        self.outputs = [mlp.output for mlp in self._mlps] + [weights[span].copy() for span in free_parameters]
+        """Run the forward pass. The slices give positions in the flat `weights`."""
+        self._mlps, self._free_parameters = mlps, free_parameters
+        outputs, self._saved = zip(*[mlp.forward(inputs) for mlp in mlps], strict=True)
+        self.outputs = [*outputs, *[weights[span].copy() for span in free_parameters]]
 
-    def backward(self, output_gradients: Sequence[np.ndarray], flat_gradient: Tensor) -> None:
+    def backward(self, output_gradients: Sequence[np.ndarray], flat_gradient: np.ndarray) -> None:
         """Backpropagate a loss's gradient with respect to each of `outputs`, adding to `flat_gradient`."""
-        total = flat_gradient.numpy()
-        for mlp, gradient in zip(self._mlps, output_gradients, strict=False):
-            mlp.add_gradient(gradient, total)
+        for mlp, saved, gradient in zip(self._mlps, self._saved, output_gradients, strict=False):
+            mlp.backward(saved, gradient, flat_gradient)
         for span, gradient in zip(self._free_parameters, output_gradients[len(self._mlps) :], strict=True):
-            total[span] += gradient
+            if len(gradient):
+                flat_gradient[span] += gradient
 
     def input_gradient(self, output_gradients: Sequence[np.ndarray], count: int) -> np.ndarray:
         """Backpropagate as `backward` does, and return the gradient of the last `count` inputs instead."""
-        pairs = zip(self._mlps, output_gradients, strict=True)
-        return np.add.reduce([mlp.input_gradient(gradient, count) for mlp, gradient in pairs])
+        passes, unused = zip(self._mlps, self._saved, output_gradients, strict=True), np.empty(0, np.float32)
+        return np.add.reduce(
+            [mlp.backward(saved, gradient, unused, count) for mlp, saved, gradient in passes]
+        )

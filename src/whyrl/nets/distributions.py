@@ -8,11 +8,11 @@ import math
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 
 from whyrl.core.spaces.actions import ActionLayout
 from whyrl.core.spaces.sampling import join_action, masked_argmax, masked_sample
+from whyrl.system.jit import njit_on_first_call
 
 ILLEGAL_LOGIT = -1e30  # With -inf, probability times log-probability would be NaN.
 _LOG_SQRT_2PI = 0.5 * math.log(math.tau)
@@ -56,7 +56,7 @@ def evaluate_actions(
     return sum(log_probabilities[1:], log_probabilities[0]), sum(entropies[1:], entropies[0])
 
 
-@njit(
+@njit_on_first_call(
     f"void({_ROWS}, boolean[:, :], int64[::1], {_ROWS}, float32[::1], float32[::1], {_ROWS}, {_ROWS})",
     cache=True,
     error_model="numpy",
@@ -106,11 +106,12 @@ class Likelihood:
         action: np.ndarray,
     ) -> None:
         action, num_logits = action.astype(np.float32, copy=False), actions.mask_size
-        self.log_probability, self.entropy = np.zeros((2, len(output)), np.float32)
-        self._log_probability_gradient, self._entropy_gradient = np.zeros((2, *output.shape), np.float32)
-        results = self.log_probability, self.entropy, self._log_probability_gradient, self._entropy_gradient
+        results = [
+            np.zeros(shape, np.float32) for shape in (len(output), len(output), output.shape, output.shape)
+        ]
+        self.log_probability, self.entropy, self._log_probability_gradient, self._entropy_gradient = results
         _evaluate_categoricals(output, legal, actions.discrete_sizes, action, *results)
-        self._z_squared = action[:, :0]
+        self._z_squared = None
         if actions.num_continuous:
             inverse_std = np.exp(-log_std)
             z = (action[:, len(actions.discrete_sizes) :] - output[:, num_logits:]) * inverse_std
@@ -123,7 +124,8 @@ class Likelihood:
 
         They are with respect to `output` and to `log_std`. `weight` is [batch].
         """
-        output_gradient = (
-            weight[:, None] * self._log_probability_gradient + entropy_weight * self._entropy_gradient
-        )
+        output_gradient = entropy_weight * self._entropy_gradient
+        output_gradient.T[:] += weight * self._log_probability_gradient.T
+        if self._z_squared is None:
+            return output_gradient, weight[:0]
         return output_gradient, weight @ (self._z_squared - 1) + entropy_weight * len(weight)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from whyrl.config.network_settings import NetworkSettings
 from whyrl.core.spaces.observations import ImagePart, ObservationLayout
 from whyrl.core.state import stateful
-from whyrl.nets.compiled_pass import CompiledPass
+from whyrl.nets.compiled_pass import CompiledMLP, CompiledPass
 from whyrl.nets.encoders import VECTOR, ImageEncoder, Shape, build_user_encoder, feature_count, unwrap_single
 from whyrl.nets.flat_parameters import flatten_parameters, torch_device
 from whyrl.nets.kernels.mlp_inference import mlp_forward
@@ -99,6 +99,10 @@ class Network:
         if self._is_compiled:
             self._flat_array = self._flat.numpy()
             self._layer_tables = {name: head.layer_table() for name, head in self._heads.items()}
+            self._compiled_mlps = [
+                CompiledMLP(self._flat_array, table, use_tanh=self._uses_tanh, use_layer_norm=layer_norm)
+                for table in self._layer_tables.values()
+            ]
             self._free_parameter_spans = [
                 slice(parameter.storage_offset(), parameter.storage_offset() + parameter.numel())
                 for parameter in self._free_parameters
@@ -154,14 +158,9 @@ class Network:
     def compiled_pass(self, obs: np.ndarray, action: np.ndarray | None = None) -> CompiledPass:
         """Return a forward pass through the compiled kernels, for a network that `is_compiled`."""
         inputs = self.normalizer.apply(obs)
-        return CompiledPass(
-            self._flat_array,
-            list(self._layer_tables.values()),
-            self._free_parameter_spans,
-            inputs if action is None else np.concatenate((inputs, action), axis=1),
-            use_tanh=self._uses_tanh,
-            use_layer_norm=self._uses_layer_norm,
-        )
+        if action is not None:
+            inputs = np.concatenate((inputs, action), axis=1, dtype=np.float32)
+        return CompiledPass(self._flat_array, self._compiled_mlps, self._free_parameter_spans, inputs)
 
     def trace(self, obs: ObservationTensors) -> list[Tensor]:
         """Return what `forward` does, using only PyTorch operations so that it can be exported."""

@@ -1,16 +1,16 @@
 """Normalising observations by their running mean and standard deviation."""
 
 import numpy as np
-from numba import njit
 from torch import Tensor
 
 from whyrl.core.state import stateful
+from whyrl.system.jit import njit_on_first_call
 
 _CLIP = 10.0
 _ROW = "float64[::1]"
 
 
-@njit(
+@njit_on_first_call(
     [f"float32[:, ::1]({kind}[:, :], {_ROW}, {_ROW}, {_ROW})" for kind in ("float32", "float64")], cache=True
 )
 def _standardize(vector: np.ndarray, mean: np.ndarray, scale: np.ndarray, limit: np.ndarray) -> np.ndarray:
@@ -22,7 +22,7 @@ def _standardize(vector: np.ndarray, mean: np.ndarray, scale: np.ndarray, limit:
     return result
 
 
-@njit(
+@njit_on_first_call(
     [f"void({kind}[:, :], int64, int64[::1], {_ROW}, {_ROW}, {_ROW})" for kind in ("float32", "float64")],
     cache=True,
 )

@@ -3,7 +3,9 @@
 import math
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -11,6 +13,7 @@ from whyrl.core.errors import RunError
 from whyrl.core.state import stateful
 from whyrl.nets.contention import threads_on_separate_cores
 from whyrl.nets.flat_parameters import FlatModule
+from whyrl.nets.kernels.adam import BETA1, BETA2, adam_step
 from whyrl.nets.network import Network
 
 _WARMUP_STEPS = 10
@@ -68,12 +71,26 @@ class Adam:
         return self._apply_gradient(learning_rate, max_norm)
 
     def step_with_gradient(
-        self, add_gradient: Callable[[Tensor], None], *, learning_rate: float, max_norm: float | None
+        self, add_gradient: Callable[[np.ndarray], None], *, learning_rate: float, max_norm: float | None
     ) -> float:
-        """Take a step as `step` does, along the gradient that `add_gradient` adds to a flat zero tensor."""
-        self._zero_gradient()
-        add_gradient(self._gradient)
-        return self._apply_gradient(learning_rate, max_norm)
+        """Take a step as `step` does, on the CPU, along what `add_gradient` adds to a flat array of zeros."""
+        self._attach_gradients()
+        weights, gradient, mean, mean_square, steps = self._arrays
+        gradient.fill(0)
+        add_gradient(gradient)
+        step, limit = int(steps) + 1, math.inf if max_norm is None else float(max_norm)
+        hyperparameters = float(learning_rate), self._epsilon, self._weight_decay, limit
+        norm = adam_step(weights, gradient, mean, mean_square, step, *hyperparameters)
+        _require_finite("gradient of the loss", norm)
+        steps.fill(step)
+        self._flush_subnormals(step)
+        return norm
+
+    @cached_property
+    def _arrays(self) -> list[np.ndarray]:
+        return [
+            each.numpy() for each in (self._weights, self._gradient, self.mean, self.mean_square, self.steps)
+        ]
 
     def _apply_gradient(self, learning_rate: float, max_norm: float | None) -> float:
         norm = torch.linalg.vector_norm(self._gradient).item()
@@ -84,15 +101,18 @@ class Adam:
         # The public class imports PyTorch's compiler, which takes longer than a short run.
         torch._fused_adamw_(
             [self._weights], [self._gradient], [self.mean], [self.mean_square], [], [self.steps.add_(1)],
-            lr=learning_rate, beta1=0.9, beta2=0.999, eps=self._epsilon, weight_decay=self._weight_decay,
+            lr=learning_rate, beta1=BETA1, beta2=BETA2, eps=self._epsilon, weight_decay=self._weight_decay,
             amsgrad=False, maximize=False,
         )  # fmt: skip
-        if int(self.steps) % _FLUSH_EVERY == 0:
+        self._flush_subnormals(int(self.steps))
+        return norm
+
+    def _flush_subnormals(self, step: int) -> None:
+        if step % _FLUSH_EVERY == 0:
             # Without gradients, as behind a dead ReLU, a moment decays to a subnormal number and stays there.
             # Many processors take a hundred times as long over those.
             for moment in (self.mean, self.mean_square):
                 moment.copy_(moment.hardshrink(_FLUSH_BELOW))
-        return norm
 
     def _zero_gradient(self) -> None:
         self._attach_gradients()

@@ -1,6 +1,7 @@
-"""The one use of a private option of Numba's compiler."""
+"""Two ways to compile a kernel, with the one use of a private option of Numba's compiler."""
 
 from collections.abc import Callable
+from functools import cache, wraps
 from typing import Any
 
 from numba import njit
@@ -17,3 +18,16 @@ def njit_without_allocation(**options: Any) -> Callable[[Callable[..., Any]], An
     if hasattr(CPUTargetOptions, "_nrt"):
         options["_nrt"] = False
     return njit(**options)
+
+
+def njit_on_first_call(signature: str | list[str], **options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Return `numba.njit(signature, **options)`, but without compiling at import. Only Python can call it.
+
+    A signature gives one compiled version for all layouts of arrays, which a command may never need.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        compiled = cache(lambda: njit(signature, **options)(function))
+        return wraps(function)(lambda *arguments: compiled()(*arguments))
+
+    return decorate

@@ -5,7 +5,6 @@ learn to stay away from a goal that ends the episode.
 """
 
 import numpy as np
-from numba import njit
 
 from whyrl.agents.novelty.hashing import NUM_BUCKETS, ObservationHash
 from whyrl.agents.novelty.settings import NoveltySettings
@@ -15,12 +14,15 @@ from whyrl.core.schedules import Progress, value_at
 from whyrl.core.seeding import derive_seed
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.state import stateful
+from whyrl.system.jit import njit_on_first_call
 
 _MEAN_STEPS = 2000  # The mean bonus is that of about this many recent steps.
 _ENV_STRIDE = 104_729  # spreads the environments over the table of latest visits
 
 
-@njit("boolean[:, ::1](int64[:, ::1], boolean[:, ::1], int64[::1], float32[::1], int32[::1])", cache=True)
+@njit_on_first_call(
+    "boolean[:, ::1](int64[:, ::1], boolean[:, ::1], int64[::1], float32[::1], int32[::1])", cache=True
+)
 def _count_visits(
     bucket: np.ndarray, first: np.ndarray, episode: np.ndarray, visits: np.ndarray, last_episode: np.ndarray
 ) -> np.ndarray:

@@ -12,10 +12,33 @@ from whyrl.agents.ppo.losses import Coefficients
 from whyrl.core.spaces.actions import ActionLayout
 from whyrl.nets.distributions import Likelihood, sample_actions
 from whyrl.nets.loss_minimizer import CheckCase
+from whyrl.system.jit import njit_on_first_call
 
 _CHECK_BATCH_SIZE = 256
 # Typical, tiny and huge: the std of the log ratios, and that of the advantages and value errors.
 _CHECK_SCALES = ((0.3, 1.0), (0.05, 0.01), (2.0, 100.0))
+
+
+@njit_on_first_call(
+    "void(float32[::1], float32[::1], float32[:, :], float32[::1], float64, float64, float32[:, ::1])",
+    cache=True,
+)
+def _surrogate_gradients(
+    ratio: np.ndarray,
+    advantage: np.ndarray,
+    value: np.ndarray,
+    value_target: np.ndarray,
+    clip_range: float,
+    value_weight: float,
+    value_gradient: np.ndarray,
+) -> None:
+    """Overwrite `ratio` with the policy loss's gradient by its logarithm, and fill `value_gradient`."""
+    share = 1 / len(ratio)
+    for row in range(len(ratio)):
+        # The unclipped loss is its own derivative by the log ratio. Where clipping wins, the derivative is 0.
+        is_clipped = ratio[row] > 1 + clip_range if advantage[row] > 0 else ratio[row] < 1 - clip_range
+        ratio[row] = 0.0 if is_clipped else -share * advantage[row] * ratio[row]
+        value_gradient[row, 0] = 2 * value_weight * share * (value[row, 0] - value_target[row])
 
 
 class PPOGradient:
@@ -32,19 +55,21 @@ class PPOGradient:
         size, clip_range = len(value), coefficients.clip_range
         likelihood = Likelihood(self._actions, actor_output, batch.legal, log_std, batch.action)
         log_ratio = likelihood.log_probability - batch.old_log_probability
-        ratio = np.exp(log_ratio)
-
-        # The unclipped loss is its own derivative by the log ratio. Where clipping wins, the derivative is 0.
-        log_ratio_gradient = unclipped = ratio * -batch.advantage
-        if clip_range is not None:
-            clipped = np.minimum(np.maximum(ratio, 1 - clip_range), 1 + clip_range) * -batch.advantage
-            log_ratio_gradient = np.where(unclipped < clipped, 0, unclipped)
-        if coefficients.kl_weight:
-            log_ratio_gradient = log_ratio_gradient + coefficients.kl_weight * np.expm1(log_ratio)
-        actor_gradient, log_std_gradient = likelihood.gradients(
-            log_ratio_gradient / size, -coefficients.entropy_weight / size
+        log_ratio_gradient, value_gradient = np.exp(log_ratio), np.empty((size, 1), np.float32)
+        _surrogate_gradients(
+            log_ratio_gradient,
+            batch.advantage,
+            value,
+            batch.value_target,
+            np.inf if clip_range is None else float(clip_range),
+            float(coefficients.value_weight),
+            value_gradient,
         )
-        value_gradient = (value - batch.value_target[:, None]) * (2 * coefficients.value_weight / size)
+        if coefficients.kl_weight:
+            log_ratio_gradient += coefficients.kl_weight / size * np.expm1(log_ratio)
+        actor_gradient, log_std_gradient = likelihood.gradients(
+            log_ratio_gradient, -coefficients.entropy_weight / size
+        )
         return [actor_gradient, value_gradient, log_std_gradient]
 
     def check_cases(

@@ -3,13 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from whyrl.core.records import Experience
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.state import stateful
 from whyrl.data.replay.frames import FrameStore
 from whyrl.data.replay.sum_tree import SumTree
+from whyrl.system.jit import njit_on_first_call
 from whyrl.system.memory import require_memory
 
 _NO_BONUS = np.empty(0)
@@ -29,7 +29,7 @@ class ReplayBatch(NamedTuple):
     outcomes: np.ndarray  # [batch, outcomes] each summed as the reward is
 
 
-@njit(
+@njit_on_first_call(
     "Tuple((float64[::1], float64[::1], int64[::1]))"
     "(int64[::1], float64[::1], float64[::1], float64, boolean[::1], boolean[::1], boolean[::1],"
     " int64, int64, int64, float64)",

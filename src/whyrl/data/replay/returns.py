@@ -4,15 +4,17 @@ Only termination stops bootstrapping. A sum of rewards also stops where a new ep
 """
 
 import numpy as np
-from numba import njit
 
 from whyrl.core.records import Experience
 from whyrl.core.state import stateful
+from whyrl.system.jit import njit_on_first_call
 
 _FLOATS, _BOOLS = "float64[:, ::1]", "boolean[:, ::1]"
 
 
-@njit(f"{_FLOATS}({_FLOATS}, {_FLOATS}, {_FLOATS}, {_BOOLS}, {_BOOLS}, float64, float64)", cache=True)
+@njit_on_first_call(
+    f"{_FLOATS}({_FLOATS}, {_FLOATS}, {_FLOATS}, {_BOOLS}, {_BOOLS}, float64, float64)", cache=True
+)
 def generalized_advantages(
     reward: np.ndarray,
     value: np.ndarray,
@@ -45,7 +47,7 @@ def generalized_advantages(
     return advantage
 
 
-@njit(f"float64({_FLOATS}, {_BOOLS}, float64[::1], float64)", cache=True)
+@njit_on_first_call(f"float64({_FLOATS}, {_BOOLS}, float64[::1], float64)", cache=True)
 def _sum_squared_returns(reward: np.ndarray, first: np.ndarray, running: np.ndarray, gamma: float) -> float:
     """Advance each environment's `running` discounted return, and return the sum of its squares."""
     total = 0.0

@@ -5,14 +5,14 @@ A parent is always recomputed from its children, never adjusted by a difference,
 """
 
 import numpy as np
-from numba import njit
 
 from whyrl.core.state import stateful
+from whyrl.system.jit import njit_on_first_call
 
 _SUM, _MAX = 0, 1
 
 
-@njit("void(float64[:, ::1], int64[::1], float64[::1])", cache=True)
+@njit_on_first_call("void(float64[:, ::1], int64[::1], float64[::1])", cache=True)
 def _set(nodes: np.ndarray, slots: np.ndarray, weights: np.ndarray) -> None:
     for index in range(len(slots)):
         node = len(nodes) // 2 + slots[index]
@@ -23,7 +23,7 @@ def _set(nodes: np.ndarray, slots: np.ndarray, weights: np.ndarray) -> None:
             nodes[node, _MAX] = max(nodes[2 * node, _MAX], nodes[2 * node + 1, _MAX])
 
 
-@njit("int64[::1](float64[:, ::1], float64[::1])", cache=True)
+@njit_on_first_call("int64[::1](float64[:, ::1], float64[::1])", cache=True)
 def _find(nodes: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
     capacity = len(nodes) // 2
     slots = np.empty(len(quantiles), np.int64)

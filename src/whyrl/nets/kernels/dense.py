@@ -1,98 +1,177 @@
-"""The forward and backward pass of a dense layer, compiled. On small layers autograd's overhead dominates.
+"""The forward and backward pass of an MLP, each as one compiled call. On small ones, overhead dominates.
 
-A `layer` is a row of `MLP.layer_table`. Arrays are [rows, width], padded with zeros to whole SIMD vectors.
+`layers` is `MLP.layer_table`. Matrices are flat, and their rows are padded with zeros to whole SIMD vectors.
+`values` holds the output of each layer in turn. With layer normalisation, `norms` holds each hidden layer's
+normalised output at the same place, and `inverse_std` is [layers, rows]. Without it both are None, and Numba
+leaves that code out.
 """
 
 import numpy as np
-from numba import njit
 
-from whyrl.nets.kernels.matmul import add_product
+from whyrl.nets.kernels import layer_norm
+from whyrl.nets.kernels.matmul import Product, multiply
 from whyrl.nets.kernels.mlp_inference import tanh
-from whyrl.nets.kernels.simd import WIDTH
+from whyrl.nets.kernels.simd import WIDTH, add, load, store
+from whyrl.system.jit import njit_without_allocation
 
-LINEAR, RELU, TANH = range(3)
-_MATRIX = "float32[:, ::1]"
-
-
-@njit(f"{_MATRIX}(int64, int64)", cache=True)
-def padded_zeros(rows: int, width: int) -> np.ndarray:
-    """Return zeros [rows, width], with the width rounded up to whole SIMD vectors."""
-    return np.zeros((rows, -(-width // WIDTH) * WIDTH), np.float32)
+_BLOCK = 48  # rows, which stay in the L1 cache from one step of a layer to the next
+_kernel = njit_without_allocation(cache=True, error_model="numpy", fastmath={"contract"})
 
 
-@njit(f"void(int64, {_MATRIX})", cache=True, error_model="numpy", fastmath={"contract"})
-def activate(activation: int, matrix: np.ndarray) -> None:
-    """Apply the activation function in place. With two arrays that overlap, the loop would not use SIMD."""
-    values = matrix.reshape(-1)
-    if activation == TANH:
-        for position in range(len(values)):
-            values[position] = tanh(values[position])
-    elif activation == RELU:
-        for position in range(len(values)):
-            values[position] = max(values[position], np.float32(0))
+def padded(width: int) -> int:
+    """Return a width rounded up to whole SIMD vectors."""
+    return -(-width // WIDTH) * WIDTH
 
 
-@njit(f"{_MATRIX}(float32[::1], int64[::1], int64, {_MATRIX})", cache=True)
-def forward(weights: np.ndarray, layer: np.ndarray, activation: int, layer_input: np.ndarray) -> np.ndarray:
-    """Return the layer's output, after its activation."""
-    inputs, outputs, first_weight, first_bias = layer[0], layer[1], layer[2], layer[3]
-    matrix, result = padded_zeros(inputs, outputs), padded_zeros(len(layer_input), outputs)
-    matrix_entries, bias = weights[first_weight:], weights[first_bias:]
-    for index in range(inputs):
-        from_row, to_row = matrix_entries[index * outputs :], matrix[index]
-        for output in range(outputs):
-            to_row[output] = from_row[output]
-    for row in range(len(layer_input)):
-        for output in range(outputs):
-            result[row, output] = bias[output]
-    add_product(layer_input, layer_input.shape[1], 1, matrix, inputs, result)
-    activate(activation, result)
-    return result
+_padded = njit_without_allocation(inline="always")(padded)
 
 
-@njit(f"void(int64[::1], {_MATRIX}, {_MATRIX}, float32[::1])", cache=True)
-def add_gradient(
-    layer: np.ndarray, layer_input: np.ndarray, output_gradient: np.ndarray, flat_gradient: np.ndarray
+@_kernel
+def _copy(
+    source: np.ndarray, rows: int, columns: int, row_stride: int, stride: int, target: np.ndarray
 ) -> None:
-    """Add the gradients of the layer's weights and bias to `flat_gradient`.
-
-    `output_gradient` is that of the loss with respect to the layer's output, before its activation.
-    """
-    inputs, outputs, first_weight, first_bias = layer[0], layer[1], layer[2], layer[3]
-    weight_gradient, bias_gradient = flat_gradient[first_weight:], flat_gradient[first_bias:]
-    matrix = padded_zeros(inputs, outputs)
-    add_product(layer_input, 1, layer_input.shape[1], output_gradient, len(layer_input), matrix)
-    for index in range(inputs):
-        from_row, to_row = matrix[index], weight_gradient[index * outputs :]
-        for output in range(outputs):
-            to_row[output] += from_row[output]
-    for row in range(len(output_gradient)):
-        for output in range(outputs):
-            bias_gradient[output] += output_gradient[row, output]
+    """Copy a matrix with these strides of rows and of columns to a padded one."""
+    width = _padded(columns)
+    for row in range(rows):
+        for column in range(width):
+            position = np.uintp(row * row_stride + column * stride)
+            target[np.uintp(row * width + column)] = source[position] if column < columns else 0
 
 
-@njit(f"{_MATRIX}(float32[::1], int64[::1], int64, {_MATRIX}, {_MATRIX})", cache=True)
+@_kernel
+def forward(
+    weights: np.ndarray,
+    layers: np.ndarray,
+    use_tanh: bool,
+    rows: int,
+    inputs: np.ndarray,
+    values: np.ndarray,
+    norms: np.ndarray | None,
+    inverse_std: np.ndarray | None,
+    scratch: np.ndarray,
+) -> None:
+    """Fill `values`, `norms` and `inverse_std` from `inputs`, which are not padded."""
+    source, stride, offset = inputs, layers[0, 0], 0
+    for depth in range(len(layers)):
+        num_inputs, num_outputs = layers[depth, 0], layers[depth, 1]
+        matrix, bias, width = weights[layers[depth, 2] :], weights[layers[depth, 3] :], _padded(num_outputs)
+        if width > num_outputs:
+            _copy(matrix, num_inputs, num_outputs, num_outputs, 1, scratch[width:])
+            _copy(bias, 1, num_outputs, 0, 1, scratch)
+            matrix, bias = scratch[width:], scratch
+        for first in range(0, rows, _BLOCK):
+            count, start = min(_BLOCK, rows - first), offset + first * width
+            block = values[start:]
+            multiply(
+                Product(count, width, num_inputs, stride, 1, 0), bias, source[first * stride :], matrix, block
+            )
+            if depth == len(layers) - 1:
+                continue
+            if norms is not None and inverse_std is not None:
+                layer_norm.normalize(
+                    block, count, num_outputs, width, norms[start:], inverse_std[depth][first:]
+                )
+            if use_tanh:
+                for position in range(count * width):
+                    block[position] = tanh(block[position])
+            else:
+                for position in range(count * width):
+                    block[position] = max(block[position], np.float32(0))
+        source, stride, offset = values[offset:], width, offset + rows * width
+
+
+@_kernel
+def _add_layer_gradient(
+    layer: np.ndarray,
+    rows: int,
+    source: np.ndarray,
+    stride: int,
+    gradient: np.ndarray,
+    flat_gradient: np.ndarray,
+    scratch: np.ndarray,
+) -> None:
+    """Add the gradients of a layer's weights and bias, from its input and the `gradient` of its output."""
+    num_inputs, num_outputs, width = layer[0], layer[1], _padded(layer[1])
+    for position in range((num_inputs + 1) * width):
+        scratch[position] = 0
+    matrix = scratch[width:]
+    for first in range(0, rows, _BLOCK):
+        count, block = min(_BLOCK, rows - first), gradient[first * width :]
+        multiply(
+            Product(num_inputs, width, count, 1, stride, width),
+            matrix,
+            source[first * stride :],
+            block,
+            matrix,
+        )
+        for row in range(count):
+            for column in range(0, width, WIDTH):
+                store(scratch, column, add(load(scratch, column), load(block, row * width + column)))
+    for row in range(num_inputs + 1):
+        from_row = scratch[row * width :]
+        to_row = flat_gradient[layer[2] + (row - 1) * num_outputs if row else layer[3] :]
+        for column in range(num_outputs):
+            to_row[column] += from_row[column]
+
+
+@_kernel
 def backward(
     weights: np.ndarray,
-    layer: np.ndarray,
-    activation: int,
-    layer_input: np.ndarray,
+    layers: np.ndarray,
+    use_tanh: bool,
+    rows: int,
+    inputs: np.ndarray,
+    values: np.ndarray,
+    norms: np.ndarray | None,
+    inverse_std: np.ndarray | None,
+    scratch: np.ndarray,
     output_gradient: np.ndarray,
-) -> np.ndarray:
-    """Return the `output_gradient` of the previous layer, whose `activation` gave `layer_input`."""
-    inputs, outputs, matrix_entries = layer[0], layer[1], weights[layer[2] :]
-    transposed, result = padded_zeros(outputs, inputs), padded_zeros(len(layer_input), inputs)
-    for start in range(0, inputs, WIDTH):  # A few rows at a time stay in the L1 cache.
-        for output in range(outputs):
-            to_row, from_column = transposed[output], matrix_entries[output:]
-            for index in range(start, min(start + WIDTH, inputs)):
-                to_row[index] = from_column[np.uintp(index * outputs)]
-    add_product(output_gradient, output_gradient.shape[1], 1, transposed, outputs, result)
-    gradients, values = result.reshape(-1), layer_input.reshape(-1)
-    if activation == TANH:
-        for position in range(len(values)):
-            gradients[position] *= np.float32(1) - values[position] * values[position]
-    elif activation == RELU:
-        for position in range(len(values)):
-            gradients[position] *= np.float32(values[position] > 0)
-    return result
+    flat_gradient: np.ndarray,
+    num_input_gradients: int,
+    gradients: np.ndarray,
+) -> int:
+    """Backpropagate `output_gradient`, which is not padded, after `forward` with the same first arguments.
+
+    If `num_input_gradients` is 0, add the weights' gradient to `flat_gradient`. Otherwise find that of so
+    many last inputs, and return its row of `gradients` [2, rows * the greatest padded width].
+    """
+    offset, side = len(values) - rows * _padded(layers[-1, 1]), 0
+    _copy(output_gradient, rows, layers[-1, 1], layers[-1, 1], 1, gradients[0])
+    for depth in range(len(layers) - 1, -1, -1):
+        num_inputs, num_outputs, matrix = layers[depth, 0], layers[depth, 1], weights[layers[depth, 2] :]
+        gradient, stride = gradients[side], _padded(num_inputs) if depth else num_inputs
+        offset -= rows * stride
+        source = values[offset:] if depth else inputs
+        if not num_input_gradients:
+            _add_layer_gradient(layers[depth], rows, source, stride, gradient, flat_gradient, scratch)
+            if not depth:
+                break
+        elif not depth:
+            matrix, num_inputs = (
+                matrix[(num_inputs - num_input_gradients) * num_outputs :],
+                num_input_gradients,
+            )
+        width, output_width, side = _padded(num_inputs), _padded(num_outputs), 1 - side
+        transposed = scratch[width:]
+        for column in range(width):
+            scratch[column] = 0
+        _copy(matrix, num_outputs, num_inputs, 1, num_outputs, transposed)
+        for first in range(0, rows, _BLOCK):
+            count, block = min(_BLOCK, rows - first), gradients[side][first * width :]
+            shape = Product(count, width, num_outputs, output_width, 1, 0)
+            multiply(shape, scratch, gradient[first * output_width :], transposed, block)
+            if not depth:
+                continue
+            start = offset + first * width
+            activations = values[start:]
+            if use_tanh:
+                for position in range(count * width):
+                    block[position] *= np.float32(1) - activations[position] * activations[position]
+            else:
+                for position in range(count * width):
+                    block[position] *= np.float32(activations[position] > 0)
+            if norms is not None and inverse_std is not None:
+                layer_norm.backward(
+                    block, count, num_inputs, width, norms[start:], inverse_std[depth - 1][first:]
+                )
+    return side

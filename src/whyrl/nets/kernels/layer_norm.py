@@ -1,22 +1,24 @@
 """Layer normalisation (Ba et al. 2016) with no learned gain or bias, compiled.
 
-Arrays are [rows, padded width], as in `dense.py`. Only the first `width` columns are read or written.
+Matrices are flat, with rows that are `stride` apart. Only the first `width` columns are read or written.
 """
 
 import numpy as np
-from numba import njit
+
+from whyrl.system.jit import njit_without_allocation
 
 EPSILON = 1e-5
-_MATRIX = "float32[:, ::1]"
-_VECTORIZED = {"cache": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+_kernel = njit_without_allocation(cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
 
 
-@njit(f"float32[::1]({_MATRIX}, int64)", **_VECTORIZED)
-def normalize(values: np.ndarray, width: int) -> np.ndarray:
-    """Standardise each row in place, and return the reciprocal [rows] of its standard deviation."""
-    inverse_std = np.empty(len(values), np.float32)
-    for index in range(len(values)):
-        row, total, squares = values[index], np.float32(0), np.float32(0)
+@_kernel
+def normalize(
+    values: np.ndarray, rows: int, width: int, stride: int, normalized: np.ndarray, inverse_std: np.ndarray
+) -> None:
+    """Standardise each row in place, and keep a copy and the reciprocal of its standard deviation."""
+    for index in range(rows):
+        row, copy = values[index * stride :], normalized[index * stride :]
+        total, squares = np.float32(0), np.float32(0)
         for column in range(width):
             total += row[column]
         mean = total / np.float32(width)
@@ -26,15 +28,17 @@ def normalize(values: np.ndarray, width: int) -> np.ndarray:
             squares / np.float32(width) + np.float32(EPSILON)
         )
         for column in range(width):
-            row[column] = (row[column] - mean) * scale
-    return inverse_std
+            row[column] = copy[column] = (row[column] - mean) * scale
 
 
-@njit(f"void({_MATRIX}, float32[::1], int64, {_MATRIX})", **_VECTORIZED)
-def backward(normalized: np.ndarray, inverse_std: np.ndarray, width: int, gradient: np.ndarray) -> None:
+@_kernel
+def backward(
+    gradient: np.ndarray, rows: int, width: int, stride: int, normalized: np.ndarray, inverse_std: np.ndarray
+) -> None:
     """Turn the gradient with respect to `normalized` into that with respect to the input, in place."""
-    for index in range(len(gradient)):
-        row, output, total, projection = gradient[index], normalized[index], np.float32(0), np.float32(0)
+    for index in range(rows):
+        row, output = gradient[index * stride :], normalized[index * stride :]
+        total, projection = np.float32(0), np.float32(0)
         for column in range(width):
             total += row[column]
             projection += row[column] * output[column]

@@ -3,31 +3,54 @@
 Each entry is summed in the order of its terms, whatever the tile, so tiling does not affect rounding.
 """
 
+from typing import NamedTuple
+
 import numpy as np
-from numba import njit
 
 from whyrl.nets.kernels.simd import WIDTH, broadcast, broadcast_wide, load, load_wide, multiply_add, store
+from whyrl.system.jit import njit_without_allocation
 
-_MATRIX = "float32[:, ::1]"
 _WIDE = 2 * WIDTH
-_TERMS_PER_BLOCK = 64  # A block of a transposed matrix then stays in the L1 cache.
 
 
-@njit(cache=True, inline="always")
-def _add_wide_tiles(
-    left: np.ndarray, row_stride: int, column_stride: int, right: np.ndarray, terms: range, total: np.ndarray
+class Product(NamedTuple):
+    """The shape of `total = start + left @ right`, whose matrices are flat arrays."""
+
+    rows: int  # of `total`
+    width: int  # of `total`, `start` and `right`: a multiple of WIDTH
+    terms: int  # the rows of `right`
+    row_stride: int  # of `left`, so that it can be read transposed
+    column_stride: int
+    start_stride: int  # 0 repeats one row of `start`, such as a bias
+
+
+@njit_without_allocation(cache=True)
+def multiply(
+    shape: Product, start: np.ndarray, left: np.ndarray, right: np.ndarray, total: np.ndarray
 ) -> None:
-    """Add to every column that lies in a whole tile of 6 rows (summed in `a` to `f`) by `_WIDE` columns."""
-    last, width = len(total) - 1, total.shape[1]
-    for r0 in range(0, len(total), 6):
+    """Write `start + left @ right` to `total`, which may be `start` itself.
+
+    A tile is 6 rows (summed in `a` to `f`) by `_WIDE` columns, or by WIDTH for any last ones.
+    """
+    rows, width, terms, row_stride, column_stride, stride = shape
+    for r0 in range(0, rows, 6):
         # Spare rows repeat the last.
-        r1, r2, r3 = min(r0 + 1, last), min(r0 + 2, last), min(r0 + 3, last)
-        r4, r5 = min(r0 + 4, last), min(r0 + 5, last)
+        r1, r2, r3 = min(r0 + 1, rows - 1), min(r0 + 2, rows - 1), min(r0 + 3, rows - 1)
+        r4, r5 = min(r0 + 4, rows - 1), min(r0 + 5, rows - 1)
         for column in range(0, width - _WIDE + 1, _WIDE):
-            a, b = load_wide(total, r0 * width + column, _WIDE), load_wide(total, r1 * width + column, _WIDE)
-            c, d = load_wide(total, r2 * width + column, _WIDE), load_wide(total, r3 * width + column, _WIDE)
-            e, f = load_wide(total, r4 * width + column, _WIDE), load_wide(total, r5 * width + column, _WIDE)
-            for term in terms:
+            a, b = (
+                load_wide(start, r0 * stride + column, _WIDE),
+                load_wide(start, r1 * stride + column, _WIDE),
+            )
+            c, d = (
+                load_wide(start, r2 * stride + column, _WIDE),
+                load_wide(start, r3 * stride + column, _WIDE),
+            )
+            e, f = (
+                load_wide(start, r4 * stride + column, _WIDE),
+                load_wide(start, r5 * stride + column, _WIDE),
+            )
+            for term in range(terms):
                 lanes, position = load_wide(right, term * width + column, _WIDE), term * column_stride
                 a = multiply_add(lanes, broadcast_wide(left, r0 * row_stride + position, _WIDE), a)
                 b = multiply_add(lanes, broadcast_wide(left, r1 * row_stride + position, _WIDE), b)
@@ -41,53 +64,22 @@ def _add_wide_tiles(
             store(total, r3 * width + column, d)
             store(total, r4 * width + column, e)
             store(total, r5 * width + column, f)
-
-
-@njit(cache=True, inline="always")
-def _add_last_tiles(
-    left: np.ndarray, row_stride: int, column_stride: int, right: np.ndarray, terms: range, total: np.ndarray
-) -> None:
-    """Add to the last WIDTH columns, in tiles of 8 rows (summed in `a` to `h`)."""
-    last, width = len(total) - 1, total.shape[1]
-    column = width - WIDTH
-    for r0 in range(0, len(total), 8):
-        r1, r2, r3, r4 = min(r0 + 1, last), min(r0 + 2, last), min(r0 + 3, last), min(r0 + 4, last)
-        r5, r6, r7 = min(r0 + 5, last), min(r0 + 6, last), min(r0 + 7, last)
-        a, b = load(total, r0 * width + column), load(total, r1 * width + column)
-        c, d = load(total, r2 * width + column), load(total, r3 * width + column)
-        e, f = load(total, r4 * width + column), load(total, r5 * width + column)
-        g, h = load(total, r6 * width + column), load(total, r7 * width + column)
-        for term in terms:
-            lanes, position = load(right, term * width + column), term * column_stride
-            a = multiply_add(lanes, broadcast(left, r0 * row_stride + position), a)
-            b = multiply_add(lanes, broadcast(left, r1 * row_stride + position), b)
-            c = multiply_add(lanes, broadcast(left, r2 * row_stride + position), c)
-            d = multiply_add(lanes, broadcast(left, r3 * row_stride + position), d)
-            e = multiply_add(lanes, broadcast(left, r4 * row_stride + position), e)
-            f = multiply_add(lanes, broadcast(left, r5 * row_stride + position), f)
-            g = multiply_add(lanes, broadcast(left, r6 * row_stride + position), g)
-            h = multiply_add(lanes, broadcast(left, r7 * row_stride + position), h)
-        store(total, r0 * width + column, a)
-        store(total, r1 * width + column, b)
-        store(total, r2 * width + column, c)
-        store(total, r3 * width + column, d)
-        store(total, r4 * width + column, e)
-        store(total, r5 * width + column, f)
-        store(total, r6 * width + column, g)
-        store(total, r7 * width + column, h)
-
-
-@njit(f"void({_MATRIX}, int64, int64, {_MATRIX}, int64, {_MATRIX})", cache=True)
-def add_product(
-    left: np.ndarray, row_stride: int, column_stride: int, right: np.ndarray, terms: int, total: np.ndarray
-) -> None:
-    """Add `left @ right[:terms]` to `total`, whose width is a multiple of WIDTH.
-
-    The strides of `left` are given, so that it can be read transposed.
-    """
-    block_size = terms if column_stride == 1 else _TERMS_PER_BLOCK
-    for start in range(0, terms, max(1, block_size)):
-        block = range(start, min(start + block_size, terms))
-        _add_wide_tiles(left, row_stride, column_stride, right, block, total)
-        if total.shape[1] % _WIDE:
-            _add_last_tiles(left, row_stride, column_stride, right, block, total)
+        if width % _WIDE:
+            column = width - WIDTH
+            u, v = load(start, r0 * stride + column), load(start, r1 * stride + column)
+            w, x = load(start, r2 * stride + column), load(start, r3 * stride + column)
+            y, z = load(start, r4 * stride + column), load(start, r5 * stride + column)
+            for term in range(terms):
+                last_lanes, position = load(right, term * width + column), term * column_stride
+                u = multiply_add(last_lanes, broadcast(left, r0 * row_stride + position), u)
+                v = multiply_add(last_lanes, broadcast(left, r1 * row_stride + position), v)
+                w = multiply_add(last_lanes, broadcast(left, r2 * row_stride + position), w)
+                x = multiply_add(last_lanes, broadcast(left, r3 * row_stride + position), x)
+                y = multiply_add(last_lanes, broadcast(left, r4 * row_stride + position), y)
+                z = multiply_add(last_lanes, broadcast(left, r5 * row_stride + position), z)
+            store(total, r0 * width + column, u)
+            store(total, r1 * width + column, v)
+            store(total, r2 * width + column, w)
+            store(total, r3 * width + column, x)
+            store(total, r4 * width + column, y)
+            store(total, r5 * width + column, z)
