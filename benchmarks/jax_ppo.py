@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import optax
 
 NUM_ENVS, EPOCHS, GAMMA, GAE_LAMBDA, CLIP_RANGE = 16, 4, 0.99, 0.95, 0.2
-TIME_LIMIT, GOAL, EPISODES = 500, 475, 100
+TIME_LIMIT, GOAL, EPISODES = 500, 475, 10
 
 
 class Config(NamedTuple):

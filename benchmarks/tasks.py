@@ -64,9 +64,11 @@ def _after_a_wait(reward: SupportsFloat) -> SupportsFloat:
     return reward
 
 
-def score(task: Task, act: Callable[[np.ndarray], Sequence[Any]], *, key: Sequence[int]) -> float:
+def score(
+    task: Task, act: Callable[[np.ndarray], Sequence[Any]], *, key: Sequence[int], episodes: int = EPISODES
+) -> float:
     """Return the mean return of `act` on Gymnasium's own environment. Each `key` gives other episodes."""
-    seeds = np.random.SeedSequence(list(key)).generate_state(EPISODES)
+    seeds = np.random.SeedSequence(list(key)).generate_state(episodes)
     envs = [gymnasium.make(task.gymnasium_id, disable_env_checker=True) for _ in seeds]
     running = {env: env.reset(seed=int(seed))[0] for env, seed in zip(envs, seeds, strict=True)}
     total = 0.0
@@ -77,4 +79,4 @@ def score(task: Task, act: Callable[[np.ndarray], Sequence[Any]], *, key: Sequen
             if terminated or truncated:
                 del running[env]
                 env.close()
-    return total / EPISODES
+    return total / episodes

@@ -66,33 +66,34 @@ def play_episodes(
     to finish instead would favour short ones. `env` must have been made with `measures.recorded_in(spaces)`.
     """
     num_envs = env.num_envs
-    # The extra last entry of each array takes the steps of environments that have played their share.
-    returns, lengths = np.zeros(episodes + 1), np.zeros(episodes + 1, np.int64)
-    truncated, costs = np.zeros(episodes + 1, bool), np.zeros(episodes + 1)
-    successes: list[bool | None] = [None] * (episodes + 1)
-    episode_of_env = np.minimum(np.arange(num_envs), episodes)
+    returns, lengths, truncated = np.zeros(episodes), np.zeros(episodes, np.int64), np.zeros(episodes, bool)
+    costs, successes = np.zeros(episodes), list[bool | None]([None] * episodes)
+    running_returns, running_costs = np.zeros((2, num_envs))
+    episode_of_env, num_left = np.arange(num_envs), episodes
     transitions = run_policy(env, policy, env.reset(first_seed))
-    while episode_of_env.min() < episodes:
+    while num_left:
         if stop():
             return None
-        step = next(transitions).step
-        returns[episode_of_env] += step.reward
-        lengths[episode_of_env] += 1
-        truncated[episode_of_env] = step.truncated & ~step.terminated
-        ended = step.terminated | step.truncated
+        view, _, step = next(transitions)
+        running_returns += step.reward
         if measures.cost_key:
             assert step.outcomes is not None
-            costs[episode_of_env] += step.outcomes[:, 0]
-        if measures.success:
-            for index in ended.nonzero()[0]:
-                successes[episode_of_env[index]] = measures.judge(step, index)
-        episode_of_env = np.minimum(episode_of_env + num_envs * ended, episodes)
+            running_costs += step.outcomes[:, 0]
+        for index in (step.terminated | step.truncated).nonzero()[0].tolist():
+            if (episode := episode_of_env[index]) < episodes:  # Otherwise it has played its share.
+                assert view.elapsed is not None
+                returns[episode], costs[episode] = running_returns[index], running_costs[index]
+                lengths[episode], truncated[episode] = view.elapsed[index] + 1, not step.terminated[index]
+                successes[episode] = measures.judge(step, index) if measures.success else None
+                running_returns[index] = running_costs[index] = 0
+                episode_of_env[index] += num_envs
+                num_left -= 1
     return EpisodeResults(
-        returns[:-1].tolist(),
-        lengths[:-1].tolist(),
-        truncated[:-1].tolist(),
-        successes[:-1],
-        costs[:-1].tolist() if measures.cost_key else [],
+        returns.tolist(),
+        lengths.tolist(),
+        truncated.tolist(),
+        successes,
+        costs.tolist() if measures.cost_key else [],
     )
 
 

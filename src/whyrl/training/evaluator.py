@@ -29,6 +29,7 @@ _MIN_EVALUATIONS = 10
 # The interval grows with the run, so that a long run is not mostly evaluation.
 _FIRST_INTERVAL_STEPS = 10_000
 _MAX_EVALUATION_SHARE = 0.08  # of the training steps; beyond it, only the milestones are evaluated
+_FREE_COMPILED_STEPS = 100_000  # may be played in any case, since they take under a second
 _COST_CHECK_SHARE = 0.5  # of the steps since the last evaluation, for a cost that is still in doubt
 _NO_RANK = Rank(-math.inf, 0.0, -math.inf)
 _FINAL_EPISODES = 100
@@ -61,7 +62,7 @@ class Evaluator:
         if settings.render and env_factory:
             self._recorder = VideoRecorder(env_factory, env_spaces, encode=True)
         self._can_open_window = True
-        self._is_cheap = env_factory is not None and env_factory.is_compiled
+        self._free_steps = _FREE_COMPILED_STEPS if env_factory and env_factory.is_compiled else 0
         self.last_step = 0
         self.last_time_fraction = 0.0
         self.last_return = -math.inf
@@ -117,7 +118,7 @@ class Evaluator:
         if interval := self._settings.eval_every:
             return progress.step // interval > self.last_step // interval
         is_overdue = progress.step - self.last_step >= max(_FIRST_INTERVAL_STEPS, self.last_step / 10)
-        is_affordable = self._is_cheap or self.steps_played <= _MAX_EVALUATION_SHARE * progress.step
+        is_affordable = self.steps_played <= max(self._free_steps, _MAX_EVALUATION_SHARE * progress.step)
         return (is_overdue and is_affordable) or self._crossed_milestone(progress, _MIN_EVALUATIONS)
 
     def evaluate(self, current: SavedPolicy, progress: Progress) -> Metrics | None:
