@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -131,6 +132,18 @@ def test_curves_and_the_resolved_settings_that_differ_are_written_as_csv():
     assert (ppo["gamma"], dqn["gamma"], ppo["clip_range"], dqn["clip_range"]) == ("0.5", "0.9", "0.2", "")
     assert "frame_stack" not in ppo
     assert report["settings"][1]["values"]["gamma"] == 0.9
+
+
+@without_figures
+def test_actors_are_a_difference_and_shared_arguments_are_in_a_figures_title():
+    for actors in (0, 2):
+        fake_run(f"all/{actors}", 8, algorithm="dqn", actors=actors, env_args={"size": 5})
+
+    with mock.patch.object(figures, "learning_curves") as learning_curves:
+        report = cli_json("report", "all")
+
+    assert [row["setting"] for row in report["runs"]] == ["dqn, actors=0", "dqn, actors=2"]
+    assert learning_curves.call_args.args[0] == "cartpole (size=5)"
 
 
 def test_a_panel_has_its_size_and_truetype_fonts():

@@ -113,6 +113,15 @@ def test_outcomes_that_are_no_distribution_are_refused(outcomes):
         train_tiny("alphazero", Crooked)
 
 
+def test_a_game_that_cannot_name_its_outcomes_is_refused_before_it_is_played():
+    class Nameless(CallTheCoin):
+        def action_name(self, position, action):
+            return {(): "call"}[position]
+
+    with pytest.raises(whyrl.InputError, match="must also name each chance outcome"):
+        train_tiny("alphazero", Nameless)
+
+
 def test_alphazero_learns_the_afterstate_values_of_a_coin():
     run = train_tiny(
         "alphazero",
@@ -166,6 +175,13 @@ def test_an_explanation_averages_over_dice_and_does_not_judge_by_luck():
     )
 
     assert first["line"] == second["line"]
+    assert (
+        first["sentences"]["decision"][1] == first["position"] == game_of(PIG).show(game_of(PIG).start([0]))
+    )
+    assert (
+        "is what the agent chose"
+        in cli("explain", run.path, "--step=0", "--why-not", first["action_name"]).stdout
+    )
     assert first["line"]["ends_at_chance"]
     assert first["verified"] == second["verified"]
     assert first["verified"]["returns"] == pytest.approx(exact, abs=0.2)  # three standard errors

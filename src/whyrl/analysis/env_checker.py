@@ -91,7 +91,8 @@ def check_env(env: object, env_args: dict[str, Any]) -> EnvCheckReport:
 
         steps = _check_random_play(env_factory, env_spaces, settings, report)
         report.seeding_works = report.seeding_works and findings.follows_seed
-        if findings.follows_seed and not report.seeding_works:  # The fault shows only after many steps.
+        # The fault may show only after many steps. A game that has it is given a problem of its own.
+        if findings.follows_seed and not (report.seeding_works or report.problems):
             report.warnings.append(UNSEEDED_WARNING)
         if declared and (declared.state or declared.outcomes or declared.rewards or declared.ends):
             _check_declared_variables(env_factory, env_probe, env_spaces, settings, steps=steps)

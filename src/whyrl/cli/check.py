@@ -45,9 +45,11 @@ def _describe(report: "EnvCheckReport") -> str:
         "action masks": {True: "yes", False: "no", None: None}[report.action_masks],
         "speed": f"{report.steps_per_second:,.0f} steps/s" if report.steps_per_second else None,
         "seeding": {True: "works", False: "does not work", None: None}[report.seeding_works],
-        "algorithms that fit": ", ".join(report.algorithms),
-        **{f"  not {name}": reason for name, reason in report.unfit_algorithms.items()},
     }
+    if not report.problems:
+        facts["algorithms that fit"], previous = ", ".join(report.algorithms), None
+        for name, reason in report.unfit_algorithms.items():
+            facts[f"  not {name}"], previous = "The same." if reason == previous else reason, reason
     rows = [(label, " ".join(str(fact).split())) for label, fact in facts.items() if fact]
     lines = [report.env]
     if rows:

@@ -48,4 +48,5 @@ def command(
             lines.append(f"  and {len(rows) - _MAX_ROWS:,} more, on the page")
         lines += [textwrap.fill(note, 110, initial_indent="  ", subsequent_indent="    ") for note in notes]
         lines.append("")
+    lines += [f"Panel: {file}" for file in data["files"] if Path(file).match("panel-*.pdf")]
     return CommandResult(data, "\n".join([*lines, f"Page: {data['page']}"]))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from whyrl.core.errors import InputError
+from whyrl.core.errors import InputError, RunError
 from whyrl.core.rules import sample_legal_actions
 from whyrl.envs.games.game import board_layout
 from whyrl.envs.games.python_game import PythonGame
@@ -73,6 +73,7 @@ def _random_steps(
             action = int(sample_legal_actions(legal, rng)[0])
         else:
             break
+        _require_name(game, position, action, name)
         next_position, outcome = _play(game, position, action)
         _require_unchanged(game, position, f"In {name}, play() changed the position it was given.")
         steps.append((position, action, outcome))
@@ -87,6 +88,17 @@ def _play(game: PythonGame, position: np.ndarray, action: int) -> tuple[np.ndarr
     next_position, reward = (game.chance.branch if game.chance else game.play)(position, np.array([action]))
     odds = tuple(game.chance.probabilities(next_position)[0]) if game.chance else ()
     return next_position, (_observed_bytes(game, next_position), float(reward[0]), odds)
+
+
+def _require_name(game: PythonGame, position: np.ndarray, index: int, name: str) -> None:
+    """Raise InputError if the position is a chance node, and the game cannot name its outcome `index`."""
+    if outcomes := position[0].outcomes:
+        try:
+            game.edge_name(position[0].position, outcomes[index][0])
+        except RunError as error:
+            raise InputError(
+                f"In {name}, action_name() must also name each chance outcome. {error}"
+            ) from None
 
 
 def _require_unchanged(game: PythonGame, position: np.ndarray, fault: str) -> None:

@@ -6,7 +6,9 @@ from whyrl.experiments.report import figures
 from whyrl.experiments.report.comparison import MAX_COMPARED, Comparison, Row, finished_runs
 from whyrl.experiments.report.document import ReportDocument
 from whyrl.experiments.report.options import ReportOptions
+from whyrl.experiments.report.pooling import differing_keys
 from whyrl.experiments.report.statistics import MIN_SEEDS_FOR_MEAN
+from whyrl.experiments.run_spec import format_labels
 
 _MAX_ENVS_PLOTTED = 12
 
@@ -35,11 +37,12 @@ def add_learning_curves(
             finished = finished_runs(group)
             if seeds := [run.curve for run in finished or group if run.curve.size]:
                 curves[title if finished else f"{title} (unfinished)"] = seeds
+        name = _with_shared_arguments(env_names[env], env, comparison)
         if curves:
-            figure = figures.learning_curves(env_names[env], curves)
+            figure = figures.learning_curves(name, curves)
             document.add_figure(f"curves-{number}", figure, description=f"Learning curves in {env}")
         if curves and options.panel:
-            figure = figures.panel(env_names[env], curves, size=options.panel, x_axis=options.x_axis)
+            figure = figures.panel(name, curves, size=options.panel, x_axis=options.x_axis)
             document.add_panel(f"panel-{number}", figure)
     rows = [
         {"run": str(run.path), "env": env, "setting": title, "seed": run.seed, "status": run.result.status}
@@ -50,3 +53,16 @@ def add_learning_curves(
     ]
     if rows:
         document.add_csv("curves", rows)
+
+
+def _with_shared_arguments(name: str, env: str, comparison: Comparison) -> str:
+    """Return an environment's name with the arguments that all its runs have, which no legend shows."""
+    runs = [run for (_, own_env), group in comparison.groups.items() if own_env == env for run in group]
+    arguments = [
+        {key.partition(".")[2]: value for key, value in run.settings.items() if key.startswith("env_args.")}
+        for run in runs
+        if run.settings
+    ]
+    differing = differing_keys(arguments)
+    shared = {key: value for each in arguments[:1] for key, value in each.items() if key not in differing}
+    return f"{name} ({format_labels(shared)})" if shared else name

@@ -25,7 +25,7 @@ from whyrl.training.run_setup import MACHINE_SETTINGS
 _FORMAT_1_EPISODE_LIMIT = 10_000  # steps, at which format 1 truncated an episode with no time limit
 MEASURES = ("success_rate", "mean_cost", "keeps_limit", "terminated_rate", "random_return", "constant_return")
 _IRRELEVANT_TO_SCORE = (
-    *MACHINE_SETTINGS,
+    *(name for name in MACHINE_SETTINGS if name != "actors"),  # Actors learn from stale experience.
     "debug",
     "lograte",
     "render",

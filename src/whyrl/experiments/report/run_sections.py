@@ -125,6 +125,8 @@ def _add_scores(
     if checkpoint == "last":
         table, notes = [(*cells[:-2], cells[-1]) for cells in table], [notes[1]]
         notes[0] += " The IQM (interquartile mean) and the range are of those evaluations."
+        episodes = sorted({str(run.settings.get("eval_episodes", "?")) for run in runs if run.is_finished})
+        notes.append(f"Episodes in such an evaluation: {' or '.join(episodes) or '-'}.")
     if any(row["finished"] and row["low"] is None for row in summary):
         notes.append(f"A 95% interval of the IQM takes {MIN_SEEDS_FOR_IQM} seeds.")
     if any(row["cut"] for row in summary):

@@ -44,6 +44,7 @@ class BoardAnswer:
     decision: Annotated[Decision, INLINE]
     seat: str  # the name of the player to move
     has_dice: bool | None = None  # Then the values of a comparison are means over many dice.
+    position: str | None = None  # with dice, as text, since the moves alone do not give it
     played: str  # It differs from the agent's choice among the opening moves.
     horizon: int
     chain: Annotated[Chain, INLINE]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from rich.markup import escape
+from rich.text import Text
 
 from whyrl.core.errors import InputError, short_repr
 from whyrl.core.protocols import Policy
@@ -84,7 +85,12 @@ class BoardExplainer:
         for move in self._opening:
             if game.observe(position).terminal[0]:
                 raise InputError(f"The game is over after {len(opening)} moves, before {short_repr(move)}.")
-            opening.append(self._parse_move(position, move))
+            try:
+                opening.append(self._parse_move(position, move))
+            except IllegalAction as error:
+                if not game.chance:
+                    raise
+                raise IllegalAction(f"{error} Give no throws, which come from --seed.") from None
             position, _ = game.play(position, np.array(opening[-1:]))
         if seed and not (opening or game.chance):
             opening = sample_openings(game, 1, seed=seed, length=_RANDOM_OPENING_MOVES).moves[0]
@@ -143,6 +149,7 @@ class BoardExplainer:
             ),
             seat=self._seat_name(ply),
             has_dice=self._game.chance is not None or None,
+            position=Text.from_markup(self._game.show(ply.position)).plain if self._game.chance else None,
             played=names[ply.action],
             horizon=self._horizon,
             chain=Chain(nodes, links),

@@ -17,7 +17,7 @@ def describe(answer: BoardAnswer) -> text.Sections:
     if answer.played != decision.action_name:
         headline += f" In this game, {quote_action(answer.played)} was played."
     sections = {
-        text.DECISION: [headline],
+        text.DECISION: [headline, *(answer.position or "").splitlines()],
         text.WHY: [f"The search expects {_describe_line(answer.line, answer.seat)}."],
     }
     if answer.comparison:

@@ -63,6 +63,8 @@ def describe_verdict(
         Verdict.CANNOT_TELL: f"The {source} cannot tell",
     }[comparison.verdict]
     chosen, alternative = quote_action(action_name), quote_action(comparison.alternative)
+    if chosen == alternative:
+        return f"{chosen} is what the agent chose. Ask why not another action."
     amount = f"{format_difference(comparison.return_gap)} than" if comparison.return_gap else "the same as"
     low, high = map(format_number, comparison.interval)
     claim = f"the {quantity} of {chosen} is {amount} that of {alternative}"

@@ -261,7 +261,8 @@ def _print_header(setup: RunSetup, folder: RunFolder, display: ProgressDisplay) 
     settings, env_factory = setup.settings, setup.env_factory
     workers = setup.num_workers
     if settings.actors:
-        mode = f"on {format_count(settings.actors, 'actor')} of Ray at {setup.ray or LOCAL}"
+        place = "on this machine" if (setup.ray or LOCAL) == LOCAL else f"at {setup.ray}"
+        mode = f"{format_count(settings.actors, 'Ray actor')} {place}"
     elif env_factory.task.kind is TaskKind.TURN_BASED_GAME:
         mode = "self-play"
     elif env_factory.is_compiled:
