@@ -1,4 +1,4 @@
-"""AlphaZero's presets for the larger boards: trains one in runs/, then plays 100 games at 200 simulations.
+"""AlphaZero's presets for Hex and Othello: trains one in runs/, then plays 100 games at 200 simulations.
 
 python benchmarks/alphazero_boards.py [GAME...] [--threads N]
 """
@@ -10,11 +10,7 @@ from results_file import record
 from tasks import FIRST_SEED
 from whyrl_runs import measure_training, play_match
 
-OPPONENTS = {
-    "connect-four": ("bot:mcts:1000", "bot:mcts:20000"),
-    "hex": ("bot:mcts:1000",),
-    "othello": ("mcts:1000",),
-}
+OPPONENTS = {"hex": "bot:mcts:1000", "othello": "mcts:1000"}
 
 
 if __name__ == "__main__":
@@ -26,6 +22,5 @@ if __name__ == "__main__":
         folder = Path("runs", f"benchmark-{name}")
         command = ["alphazero", name, "--seed", str(FIRST_SEED), "--set", f"threads={arguments.threads}"]
         figures = {"seed": FIRST_SEED, "threads": arguments.threads, **measure_training(command, folder)}
-        for opponent in OPPONENTS[name]:
-            figures[opponent] = play_match(name, folder, opponent, simulations=200)
-            record("alphazero_boards", name, figures, peers=("open-spiel",))
+        figures[OPPONENTS[name]] = play_match(name, folder, OPPONENTS[name], simulations=200)
+        record("alphazero_boards", name, figures, peers=("open-spiel",))

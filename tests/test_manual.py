@@ -30,6 +30,8 @@ SHORTER = {
     "train attention-dqn rps": ["--env-arg=throws=10"],
     "train-explain": ["--n-sample=1000", "--set=calibration_episodes=9"],
     "tournament": ["--games=2"],
+    "tournament connect-four": ["--simulations=8"],
+    "explain zoo:connect-four": ["--simulations=8"],
     "discover": ["--steps=1000"],
 }
 

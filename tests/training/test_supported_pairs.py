@@ -40,6 +40,8 @@ ROWS = {
     "a PettingZoo game": ("sample_aec:Nim", {}),
     "your own game": (f"{ROOT}/examples/race.py:Race", {}),
 }
+# Each of these resumes by the same code as another row does.
+SLOW_ROWS = ("the same, by its Gymnasium id", "Box2D", "a two-player OpenSpiel game", "your own game")
 # Options that have state of their own, which a checkpoint must hold.
 STATEFUL_OPTIONS = {
     "ppo": {"kl_penalty": 0.1, "kl_target": 1e-3},
@@ -83,7 +85,11 @@ def test_an_unsupported_pair_is_refused(algorithm, row):
 
 @pytest.mark.parametrize(
     ("algorithm", "row", "promise", "overrides"),
-    [(*cell, {}) for cell in table_cells() if cell[2] != "no"]
+    [
+        pytest.param(*cell, {}, marks=[pytest.mark.slow] if cell[1] in SLOW_ROWS else [])
+        for cell in table_cells()
+        if cell[2] != "no"
+    ]
     + [("ppo", "the same, by its Gymnasium id", "exact", {"rnn_hidden_size": 4, "unroll_steps": 4})],
 )
 def test_a_pair_trains_stops_resumes_and_loads(algorithm, row, promise, overrides):
