@@ -25,7 +25,7 @@ class CompiledMLP:
         self._num_outputs, self._output_width = int(layers[-1, 1]), sizes[-1][1]
 
     def forward(self, inputs: np.ndarray) -> tuple[np.ndarray, tuple]:
-        """Return the output [batch, outputs], and what `backward` needs of this pass."""
+        """Return the output [batch, outputs], and what a backward pass needs of this pass."""
         rows, num_inputs = inputs.shape
         if num_inputs != self._layers[0, 0]:
             raise ValueError("The inputs do not fit the first layer.")
@@ -48,20 +48,27 @@ class CompiledMLP:
         output = values[len(values) - rows * self._output_width :].reshape(rows, self._output_width)
         return output[:, : self._num_outputs], saved
 
-    def backward(
-        self, saved: tuple, output_gradient: np.ndarray, flat_gradient: np.ndarray, num_inputs: int = 0
-    ) -> np.ndarray | None:
-        """Add the gradient to `flat_gradient`, or return that of the last `num_inputs` inputs."""
+    def add_gradient(self, saved: tuple, output_gradient: np.ndarray, flat_gradient: np.ndarray) -> None:
+        """Add the gradient of the weights to `flat_gradient`."""
+        self._backward(saved, output_gradient, flat_gradient, 0)
+
+    def input_gradient(self, saved: tuple, output_gradient: np.ndarray, count: int) -> np.ndarray:
+        """Return the gradient [batch, count] with respect to the last `count` inputs."""
+        gradient, width = (
+            self._backward(saved, output_gradient, np.empty(0, np.float32), count),
+            dense.padded(count),
+        )
+        return gradient[: len(output_gradient) * width].reshape(-1, width)[:, :count]
+
+    def _backward(
+        self, saved: tuple, output_gradient: np.ndarray, flat_gradient: np.ndarray, count: int
+    ) -> np.ndarray:
         rows = saved[3]
-        if output_gradient.shape != (rows, self._num_outputs):
+        if output_gradient.shape != (rows, self._num_outputs):  # The kernels check no bounds.
             raise ValueError("The gradient does not fit the output.")
         gradients = np.empty((2, rows * self._max_width), np.float32)
         output_gradient = np.ascontiguousarray(output_gradient, np.float32).ravel()
-        side = dense.backward(*saved, output_gradient, flat_gradient, num_inputs, gradients)
-        if not num_inputs:
-            return None
-        width = dense.padded(num_inputs)
-        return gradients[side, : rows * width].reshape(rows, width)[:, :num_inputs]
+        return gradients[dense.backward(*saved, output_gradient, flat_gradient, count, gradients)]
 
 
 class CompiledPass:
@@ -85,14 +92,12 @@ class CompiledPass:
     def backward(self, output_gradients: Sequence[np.ndarray], flat_gradient: np.ndarray) -> None:
         """Backpropagate a loss's gradient with respect to each of `outputs`, adding to `flat_gradient`."""
         for mlp, saved, gradient in zip(self._mlps, self._saved, output_gradients, strict=False):
-            mlp.backward(saved, gradient, flat_gradient)
+            mlp.add_gradient(saved, gradient, flat_gradient)
         for span, gradient in zip(self._free_parameters, output_gradients[len(self._mlps) :], strict=True):
             if len(gradient):
                 flat_gradient[span] += gradient
 
     def input_gradient(self, output_gradients: Sequence[np.ndarray], count: int) -> np.ndarray:
         """Backpropagate as `backward` does, and return the gradient of the last `count` inputs instead."""
-        passes, unused = zip(self._mlps, self._saved, output_gradients, strict=True), np.empty(0, np.float32)
-        return np.add.reduce(
-            [mlp.backward(saved, gradient, unused, count) for mlp, saved, gradient in passes]
-        )
+        passes = zip(self._mlps, self._saved, output_gradients, strict=True)
+        return np.add.reduce([mlp.input_gradient(saved, gradient, count) for mlp, saved, gradient in passes])

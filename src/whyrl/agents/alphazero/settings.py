@@ -10,6 +10,7 @@ from whyrl.agents.search_based.settings import SELF_PLAY_ROLE, SearchSettings, d
 from whyrl.config.base import Requirement
 from whyrl.config.types import Count, Float, Int
 from whyrl.core.spaces.env_spaces import Spaces
+from whyrl.core.spaces.observations import ObservationLayout
 
 
 class AlphaZeroSettings(SearchSettings):
@@ -22,7 +23,7 @@ class AlphaZeroSettings(SearchSettings):
     )
 
     algorithm: Literal["alphazero"] = Field(default="alphazero", description="The algorithm.")
-    network: Literal["auto", "residual", "mlp", "ntuple"] = Field(
+    network: Literal["auto", "residual", "mlp", "ntuple"] = Field(  # type: ignore[assignment]
         default="auto",
         description="auto is residual for a board of 4x4 or more, else mlp. ntuple embeds lines of cells.",
     )
@@ -61,6 +62,10 @@ class AlphaZeroSettings(SearchSettings):
         yield Requirement(
             ("afterstate_value",), env_spaces.has_chance_nodes, "a game with chance", warn_only=True
         )
+
+    def is_residual(self, layout: ObservationLayout) -> bool:
+        """Return whether these observations get the residual network. Raise if the network needs a board."""
+        return super().is_residual(layout) and self.network != "ntuple"
 
     @model_validator(mode="after")
     def _check_no_frame_stack(self) -> "AlphaZeroSettings":

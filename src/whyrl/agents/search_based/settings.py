@@ -18,7 +18,6 @@ from whyrl.core.spaces.observations import ObservationLayout
 from whyrl.search.base import SearchAlgorithm
 
 _DEFAULT_REPLAY_BYTES = 3 * 10**8
-_BOARD_NETWORKS = ("residual", "ntuple")
 
 Simulations = Annotated[Int, Field(ge=1, le=MAX_SIMULATIONS)]
 
@@ -124,9 +123,13 @@ class SearchSettings(GameSettings):
 
     @model_validator(mode="after")
     def _check_one_network(self) -> "SearchSettings":
-        if self.encoder and self.network in _BOARD_NETWORKS:
+        if self.encoder and self._requires_board:
             raise ValueError(f"Choose between an encoder of your own and network={self.network}.")
         return self
+
+    @property
+    def _requires_board(self) -> bool:
+        return self.network not in ("auto", "mlp")
 
     @property
     def effective_image_layout(self) -> str:
@@ -159,18 +162,18 @@ class SearchSettings(GameSettings):
 
     def has_own_image_network(self, env_spaces: Spaces) -> bool:
         """Return whether a network for boards reads the observation, in place of the default CNN."""
-        return self.is_residual(env_spaces.observations) or self.network in _BOARD_NETWORKS
+        return self.is_residual(env_spaces.observations) or self._requires_board
 
     def is_residual(self, layout: ObservationLayout) -> bool:
         """Return whether these observations get the residual network. Raise if they must but cannot."""
         is_one_image = len(layout.images) == 1 and not layout.vector_size
         fits = is_one_image and max(layout.images[0].shape[1:]) <= self.MAX_RESIDUAL_SIDE
-        if self.network in _BOARD_NETWORKS and not fits:
+        if self._requires_board and not fits:
             raise InputError(
                 f"network={self.network} needs a board of planes to observe, not {layout.space}. "
                 "Use network=auto."
             )
-        return fits and not self.encoder and self.network != "ntuple"
+        return fits and not self.encoder
 
     def search_algorithm(self, *, playing: bool) -> SearchAlgorithm:
         """Return the search for evaluation and play, or else the one for training."""
