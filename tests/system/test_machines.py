@@ -29,13 +29,13 @@ def test_kernels_compile_in_a_read_only_install_with_no_home(first_import, tmp_p
     for package in Path("whyrl").rglob("__init__.py"):
         package.with_name("__pycache__").touch()  # A file in the way stops even root.
     variables = {"HOME": os.devnull, "TMPDIR": str(tmp_path), "PYTHONPATH": str(tmp_path)}
-    code = f"import {first_import}, whyrl.data.replay.sum_tree, matplotlib; print(matplotlib.get_cachedir())"
+    code = f"import {first_import}, whyrl.rollout.collector, matplotlib; print(matplotlib.get_cachedir())"
 
     result = subprocess.run([sys.executable, "-c", code], env=variables, capture_output=True, text=True)
 
     private = tmp_path.resolve() / f"whyrl-{os.getuid()}"
     assert (result.stderr, result.stdout.strip()) == ("", str(private / "matplotlib"))
-    assert list(private.glob("numba/*/sum_tree.*.nbi"))
+    assert list(private.glob("numba/*/collector.*.nbi"))
 
 
 @posix_only
