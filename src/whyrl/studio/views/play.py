@@ -115,10 +115,6 @@ def _turn_based(page: Page, match: Match) -> Response:
     )
     if others:
         last_reply = page.jobs.ask(match.lane, "games:reply", spec, moves[: others[-1]], wait=0)
-    elif (
-        position and position.to_play == match.seat
-    ):  # The first search loads its kernels, so it is begun now.
-        page.jobs.ask(match.lane, "games:reply", spec, moves, wait=0)
     can_explain = position is not None and position.can_explain and match.why in others
     return _render(
         page,

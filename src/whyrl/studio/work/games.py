@@ -26,7 +26,7 @@ _matches: dict[MatchSpec, ThrowRecord] = {}
 def position(spec: MatchSpec, moves: tuple[int, ...], names: tuple[str, str]) -> Position:
     """Return a turn-based game after some moves, between players of these `names`."""
     record, (_, opponent) = _replay(spec, moves), _load(spec.game, spec.opponent)
-    _policy(spec, "check")  # An opponent that cannot play this game is refused before the first move.
+    _prepare(spec)
     game, grid, last_cell = record.game, record.game.grid(record.position), None
     if grid and record.moves and (before := game.grid(record.moves[-1].position)):
         placed = np.argwhere((before.stones == 0) & (grid.stones != 0)).tolist()
@@ -87,6 +87,14 @@ def _load(game: str, opponent: PolicyFile | str) -> tuple[EnvFactory, LoadedPlay
     else:
         player = load_player(user_code.resolve(opponent))
     return find_environment(game, shared_env_args(game, {}, [player])).require_no_problems(), player
+
+
+@functools.lru_cache(maxsize=4)
+def _prepare(spec: MatchSpec) -> None:
+    """Refuse an opponent that cannot play this game, and load an agent's kernels before its first move."""
+    policy = _policy(spec, "warm-up")
+    if isinstance(_load(spec.game, spec.opponent)[1], TrainedAgent):
+        _replay(spec, ()).consult(policy)
 
 
 def _policy(spec: MatchSpec, purpose: str) -> Policy:
