@@ -32,7 +32,6 @@ def test_both_forward_passes_look_up_the_pattern_of_each_line():
     ("arguments", "message"),
     [
         (["cartpole"], "needs a board of planes"),
-        (["connect-four", "--set=tuple_length=8"], "A line must fit on the board"),
         (["openspiel:2048", "--set=tuple_length=4", "--set=channels=512"], "100,000,000 weights"),
     ],
 )
@@ -40,6 +39,20 @@ def test_what_has_no_such_lines_is_refused(arguments, message):
     result = cli("train", "alphazero", *arguments, "--set=network=ntuple")
 
     assert (result.exit_code, message in " ".join(result.stderr.split())) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("settings", "network"),
+    [
+        ({"env_args": {"boardsize": 3}}, "ntuple"),
+        ({"image_layout": "flat"}, "mlp"),
+        ({"encoder": "sample_networks:Moody"}, "mlp"),
+    ],
+)
+def test_the_preset_of_connect_four_fits_a_tiny_board_and_gives_way_to_the_user(settings, network):
+    run = train_tiny("alphazero", "connect-four", **settings)
+
+    assert whyrl.load(run).settings.network == network
 
 
 def test_it_is_trained_and_exported():

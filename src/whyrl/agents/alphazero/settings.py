@@ -67,6 +67,15 @@ class AlphaZeroSettings(SearchSettings):
         """Return whether these observations get the residual network. Raise if the network needs a board."""
         return super().is_residual(layout) and self.network != "ntuple"
 
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_unusable_ntuple(cls, data: Any) -> Any:
+        """Leave only the MLP of an n-tuple network, such as a preset's, if the board is read another way."""
+        is_ntuple = isinstance(data, dict) and data.get("network") == "ntuple"
+        if is_ntuple and (data.get("encoder") or data.get("image_layout") == "flat"):
+            return data | {"network": "mlp"}
+        return data
+
     @model_validator(mode="after")
     def _check_no_frame_stack(self) -> "AlphaZeroSettings":
         if self.frame_stack > 1:

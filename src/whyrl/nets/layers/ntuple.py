@@ -39,11 +39,13 @@ class NTupleEncoder(nn.Module):
     def __init__(self, shape: tuple[int, ...], *, length: int, channels: int) -> None:
         super().__init__()
         planes, height, width = shape
+        length = min(length, max(height, width))
         num_patterns, lines = (planes + 1) ** length, board_lines(height, width, length)
-        if length > max(height, width) or len(lines) * num_patterns * max(channels, 8) > _MAX_WEIGHTS:
+        # At least 8 channels are counted, so that float32 holds the number of every row exactly.
+        if len(lines) * num_patterns * max(channels, 8) > _MAX_WEIGHTS:
             raise InputError(
-                f"tuple_length={length} is too long for a board of {height}x{width} with {planes} planes. A "
-                f"line must fit on the board, and its patterns' embeddings in {_MAX_WEIGHTS:,} weights."
+                f"Lines of {length} cells with {planes} planes have too many patterns: their embeddings may "
+                f"take {_MAX_WEIGHTS:,} weights. Lower tuple_length or channels."
             )
         cells = np.concatenate(lines)
         place_values = np.zeros((height * width, len(cells)), np.float32)
