@@ -19,7 +19,7 @@ from tasks import FIRST_SEED, report_seeds
 HERE = Path(__file__).parent
 SCORE, GOAL = re.compile(r'(?:evaluation at .* steps|"score"): ([\d.]+)'), 475
 WHYRL_FLAGS = {
-    "solve": ["--stop-at-return=475", "--set=eval_every=2560"],
+    "solve": ["--stop-at-return=475", "--set=eval_every=2560", "--set=eval_episodes=10"],
     "steady": [
         *("--steps=1024000", "--set=hidden=[64, 64]", "--set=rollout_steps=128", "--set=batch_size=256"),
         *("--set=learning_rate=1e-3", "--set=eval_every=1e9"),

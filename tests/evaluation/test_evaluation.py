@@ -137,3 +137,20 @@ class GoesNaN(gymnasium.Env):
 def test_a_baseline_is_recorded_though_an_observation_is_nan():
     assert whyrl.evaluate("random", GoesNaN, episodes=1, video="a.mp4").returns == [600]
     assert imageio_ffmpeg.count_frames_and_secs("a.mp4")[0] == 601
+
+
+def test_a_long_run_in_a_compiled_environment_is_evaluated_often_at_first():
+    steps = []
+
+    def until_six_evaluations(row):
+        if "eval_return" in row:
+            steps.append(row["step"])
+        return len(steps) >= 6 or row["step"] > 80_000
+
+    # An untrained agent lasts all 500 steps here, so each evaluation is as long as it can be.
+    settings = {"learning_rate": 1e-9, "num_envs": 10, "rollout_steps": 100, "epochs": 1, "log_steps": 1000}
+    whyrl.train(
+        "ppo", "acrobot", steps=10**8, settings=settings, callbacks=[until_six_evaluations], progress=False
+    )
+
+    assert steps == [10_000, 20_000, 30_000, 40_000, 50_000, 60_000]

@@ -29,7 +29,7 @@ _MIN_EVALUATIONS = 10
 # The interval grows with the run, so that a long run is not mostly evaluation.
 _FIRST_INTERVAL_STEPS = 10_000
 _MAX_EVALUATION_SHARE = 0.08  # of the training steps; beyond it, only the milestones are evaluated
-_FREE_COMPILED_STEPS = 100_000  # may be played in any case, since they take under a second
+_FREE_COMPILED_STEPS = 1_000_000  # may be played in any case, since they take under a second
 _COST_CHECK_SHARE = 0.5  # of the steps since the last evaluation, for a cost that is still in doubt
 _NO_RANK = Rank(-math.inf, 0.0, -math.inf)
 _FINAL_EPISODES = 100
