@@ -64,8 +64,8 @@ def test_each_distinct_patch_is_kept_once():
         views = np.lib.stride_tricks.sliding_window_view(pixels, (2, side, side), (1, 2, 3))
         return len(np.unique(views[:, :, ::stride, ::stride].reshape(-1, 2 * side * side), axis=0))
 
-    assert patches.blocks.shape[1] == distinct(3, 3)
-    assert [sources.shape[1] for sources in patches.sources] == [distinct(6, 3), distinct(15, 6), 8]
+    assert len(patches.blocks) == distinct(3, 3)
+    assert [len(sources) for sources in patches.sources] == [distinct(6, 3), distinct(15, 6), 8]
 
 
 def test_images_that_repeat_little_go_through_plain_convolutions():

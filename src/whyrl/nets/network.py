@@ -244,7 +244,9 @@ class Network:
         if isinstance(self._encoder, ImageEncoder) and image.dtype == np.uint8:
             windows = self._encoder.windows[index] if self._on_cpu else None
             if windows and (patches := find_patches(self._layout.pixels(obs, image), windows)):
-                blocks = self._preprocess(torch.from_numpy(patches.blocks)[None], image, dtype)
+                blocks = self._preprocess(
+                    torch.from_numpy(patches.blocks), image, dtype, torch.contiguous_format
+                )
                 return PreprocessedPatches(blocks, patches.sources)
             if self._in_bfloat16:  # It holds any byte, and any difference of two, exactly.
                 dtype = torch.bfloat16

@@ -9,10 +9,15 @@ from whyrl.core.spaces.observations import ImagePart
 _DIFFERENCE_GAIN, _LAST_FRAME_GAIN = 8, 0.5
 
 
-def scale_pixels(pixels: Tensor, image: ImagePart, dtype: torch.dtype) -> Tensor:
-    """Return a channels-last copy of the pixels, scaled to [0, 1]."""
+def scale_pixels(
+    pixels: Tensor,
+    image: ImagePart,
+    dtype: torch.dtype,
+    memory_format: torch.memory_format = torch.channels_last,
+) -> Tensor:
+    """Return a copy of the pixels, scaled to [0, 1]."""
     low, high = image.value_range
-    pixels = pixels.to(dtype, memory_format=torch.channels_last, copy=True)
+    pixels = pixels.to(dtype, memory_format=memory_format, copy=True)
     if (low, high) == (0, 1):
         return pixels
     if low:
@@ -20,12 +25,17 @@ def scale_pixels(pixels: Tensor, image: ImagePart, dtype: torch.dtype) -> Tensor
     return pixels.div_(high - low)
 
 
-def frame_differences(pixels: Tensor, image: ImagePart, dtype: torch.dtype) -> Tensor:
-    """Return the differences of consecutive frames, followed by the last frame, scaled and channels-last.
+def frame_differences(
+    pixels: Tensor,
+    image: ImagePart,
+    dtype: torch.dtype,
+    memory_format: torch.memory_format = torch.channels_last,
+) -> Tensor:
+    """Return the differences of consecutive frames, followed by the last frame, scaled.
 
     Motion then stands out from the start of training, without the network having to learn to subtract.
     """
     (low, high), channels, pixels = image.value_range, image.shape[0], pixels.to(dtype)
     differences = (pixels[:, channels:] - pixels[:, :-channels]).mul_(_DIFFERENCE_GAIN)
     planes = torch.cat((differences, (pixels[:, -channels:] - low).mul_(_LAST_FRAME_GAIN)), 1)
-    return planes.div_(high - low).contiguous(memory_format=torch.channels_last)
+    return planes.div_(high - low).contiguous(memory_format=memory_format)

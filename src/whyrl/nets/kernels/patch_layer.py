@@ -36,7 +36,7 @@ class _Pairs(NamedTuple):
 
 
 def patch_layer(inputs: Tensor, sources: np.ndarray, weight: Tensor, bias: Tensor, *, relu: bool) -> Tensor:
-    """Return the outputs. Row r is `bias` plus the sum over taps t of `inputs[sources[t, r]] @ weight[t]`.
+    """Return the outputs. Row r is `bias` plus the sum over taps t of `inputs[sources[r, t]] @ weight[t]`.
 
     With `relu`, the inputs go through a ReLU first. Without it, they get no gradient.
     """
@@ -51,7 +51,7 @@ class _PatchLayer(torch.autograd.Function):
         ctx.inputs = _Sparse(*_sparse(inputs.detach().numpy(), relu))
         ctx.pairs, ctx.shape = _Pairs(*_pairs(sources, len(inputs))), inputs.shape if relu else None
         ctx.save_for_backward(weight)
-        outputs = bias.repeat(sources.shape[1], 1)
+        outputs = bias.repeat(len(sources), 1)
         scratch = torch.empty_like(outputs)  # PyTorch aligns its memory for the widest loads.
         forward, _ = _kernels(math.gcd(len(bias), _MAX_WIDTH))
         forward(*ctx.inputs, *ctx.pairs, weight.detach().numpy(), scratch.numpy(), outputs.numpy())
@@ -60,9 +60,9 @@ class _PatchLayer(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, output_gradient: Tensor) -> tuple[Tensor | None, ...]:
         (weight,), output_gradient = ctx.saved_tensors, output_gradient.contiguous()
-        weight_gradient, input_gradient = torch.zeros_like(weight), torch.zeros(ctx.shape or (0, 0))
+        weight_gradient, input_gradient = torch.empty_like(weight), torch.zeros(ctx.shape or (0, 0))
         _, backward = _kernels(math.gcd(output_gradient.shape[1], _MAX_WIDTH))
-        scratch = torch.zeros_like(output_gradient)
+        scratch = torch.empty_like(output_gradient)
         arrays = (weight.detach(), scratch, output_gradient, weight_gradient, input_gradient)
         backward(*ctx.inputs, *ctx.pairs, *(tensor.numpy() for tensor in arrays))
         return input_gradient if ctx.shape else None, weight_gradient, output_gradient.sum(0), None, None
@@ -84,13 +84,14 @@ def _sparse(rows: np.ndarray, relu: bool) -> tuple[np.ndarray, np.ndarray, np.nd
 
 @njit(cache=True)
 def _pairs(sources: np.ndarray, distinct: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the fields of `_Pairs` for `sources` [taps, outputs], whose values are below `distinct`."""
-    starts, inputs = np.zeros(len(sources) + 1, np.uint32), np.empty(sources.size + 1, np.uint32)
-    positions, last_offset, count = np.empty_like(sources), np.full(distinct, -1, np.int32), 0
-    for tap in range(len(sources)):
+    """Return the fields of `_Pairs` for `sources` [outputs, taps], whose values are below `distinct`."""
+    outputs, taps = sources.shape
+    starts, inputs = np.zeros(taps + 1, np.uint32), np.empty(sources.size + 1, np.uint32)
+    positions, last_offset, count = np.empty((taps, outputs), np.uint32), np.full(distinct, -1, np.int32), 0
+    for tap in range(taps):
         start = count
-        for output in range(sources.shape[1]):
-            source = sources[tap, output]
+        for output in range(outputs):
+            source = sources[output, tap]
             is_new = last_offset[source] < start
             # `count` if the pair is new, else its earlier offset: arithmetic avoids an unpredictable branch.
             offset = last_offset[source] + is_new * (count - last_offset[source])
@@ -132,18 +133,21 @@ def _kernels(width: int) -> tuple[Callable[..., None], Callable[..., None]]:
         weight: np.ndarray, sums: np.ndarray, output_gradient: np.ndarray,
         weight_gradient: np.ndarray, input_gradient: np.ndarray,
     ) -> None:  # fmt: skip
-        """Add to the two gradients. `sums` is scratch space that must be zero, and is left zero."""
+        """Write `weight_gradient`, and add to `input_gradient`. `sums` is scratch space."""
         taps, depth, size = weight.shape
         for first in range(0, size, width):
             for tap in range(taps):
                 matrix = tap * depth * size + first
+                for channel in range(depth):
+                    store(weight_gradient, matrix + channel * size, zeros(width))
+                for position in range(tap_starts[tap + 1] - tap_starts[tap]):
+                    store(sums, position * width, zeros(width))
                 for output, position in enumerate(positions[tap]):
                     offset = position * width
                     gradient = load_wide(output_gradient, output * size + first, width)
                     store(sums, offset, add(load_wide(sums, offset, width), gradient))
                 for position, source in enumerate(inputs[tap_starts[tap] : tap_starts[tap + 1]]):
                     total = load_wide(sums, position * width, width)
-                    store(sums, position * width, zeros(width))
                     for entry in range(starts[source], starts[source + 1]):
                         offset, value = matrix + channels[entry] * size, broadcast_wide(values, entry, width)
                         accumulated = load_wide(weight_gradient, offset, width)

@@ -1,7 +1,8 @@
 """Finding the repeated patches in a batch of rendered images, so that a convolution computes each only once.
 
 Images are cut into square blocks, and equal blocks get the same id. Equal windows of those ids get the same
-id in turn, and so on through the layers. Two patches count as equal if their 64-bit hashes are.
+id in turn, and so on through the layers. A window that is the same as in the previous image keeps its id.
+Any other is looked up by its 64-bit hash, so two patches count as equal if their hashes are.
 """
 
 import math
@@ -11,9 +12,11 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+from whyrl.system.jit import njit_without_allocation
+
 # If more of a batch's blocks are distinct, as in photographs, plain convolutions are faster.
 _MAX_DISTINCT_SHARE = 0.13
-_MULTIPLIERS = np.random.default_rng(0).integers(2**63, size=1024, dtype=np.uint64) * 2 + 1
+_MULTIPLIERS = np.random.default_rng(0).integers(2**63, size=4096, dtype=np.uint64) * 2 + 1
 _EMPTY = -1
 
 
@@ -27,9 +30,9 @@ class Window(NamedTuple):
 class Patches(NamedTuple):
     """The distinct blocks of a batch of images, and the inputs of each layer's distinct outputs."""
 
-    blocks: np.ndarray  # [channels, distinct blocks, pixels in a block]
+    blocks: np.ndarray  # [distinct blocks, channels, side, side]
     sources: list[np.ndarray]
-    """For each layer, [taps, distinct outputs]: the distinct input that each tap (kernel position) reads.
+    """For each layer, [distinct outputs, taps]: the distinct input that each tap (kernel position) reads.
     The last is for the dense layer, whose taps are a feature map's positions and whose outputs are images."""
 
 
@@ -43,103 +46,110 @@ def find_patches(pixels: np.ndarray, windows: Sequence[Window]) -> Patches | Non
 
     `pixels` is uint8 [batch, channels, height, width]. `windows` describes convolutions without padding.
     """
-    if max(window.kernel for window in windows) ** 2 > len(_MULTIPLIERS):
-        return None
     pixels, side = np.require(pixels, requirements=["C", "W"]), block_side(windows[0])
-    batch, _, height, width = pixels.shape
-    max_distinct = int(_MAX_DISTINCT_SHARE * batch * (height // side) * (width // side))
-    ids, corners = _identify_windows(_merge_channels(pixels), side, side, max_distinct)
-    if not 0 < len(corners) <= max_distinct:
-        return None
-    blocks, sources = _cut_blocks(pixels, corners, side), []
-    first_in_blocks = Window(windows[0].kernel // side, windows[0].stride // side)
-    for kernel, stride in [first_in_blocks, *windows[1:]]:
-        next_ids, corners = _identify_windows(ids, kernel, stride, ids.size)
-        sources.append(_cut_windows(ids, corners, kernel))
-        ids = next_ids
-    return Patches(blocks, [*sources, np.ascontiguousarray(ids.reshape(batch, -1).T)])
-
-
-@njit(cache=True)
-def _merge_channels(pixels: np.ndarray) -> np.ndarray:
-    """Return a hash [batch, height, width] of each pixel's channels."""
     batch, channels, height, width = pixels.shape
-    merged, planes = np.zeros((batch, height * width), np.uint32), pixels.reshape(batch, channels, -1)
-    for image in range(batch):
-        total = merged[image]
-        for channel in range(channels):
-            plane = planes[image, channel]
-            for position in range(len(plane)):
-                total[position] = total[position] * np.uint32(257) + plane[position]
-    return merged.reshape(batch, height, width)
+    if max(channels * side**2, *(window.kernel**2 for window in windows)) > len(_MULTIPLIERS):
+        return None
+    max_distinct = int(_MAX_DISTINCT_SHARE * batch * (height // side) * (width // side))
+    ids, blocks = _distinct_windows(pixels, side, side, max_distinct)
+    if not 0 < len(blocks) <= max_distinct:
+        return None
+    first_in_blocks, sources = Window(windows[0].kernel // side, windows[0].stride // side), []
+    for kernel, stride in [first_in_blocks, *windows[1:]]:
+        ids, contents = _distinct_windows(ids, kernel, stride, ids.size)
+        sources.append(contents)
+    return Patches(blocks.reshape(-1, channels, side, side), [*sources, ids.reshape(batch, -1)])
 
 
 @njit(cache=True)
-def _identify_windows(
+def _distinct_windows(
     grid: np.ndarray, kernel: int, stride: int, max_distinct: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the id of each window, and the flat index in `grid` of each id's first top-left corner.
+    """Return the id [batch, 1, rows, columns] of each window, and the entries of each distinct window.
 
-    It stops early once there are more than `max_distinct` distinct windows.
+    `grid` is [batch, channels, height, width]. The search stops once it has found over `max_distinct`.
     """
-    batch, height, width = grid.shape
-    out_height, out_width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
-    ids, flat_grid = np.empty((batch, out_height * out_width), np.uint32), grid.reshape(batch, -1)
-    corner_offsets = (
-        (np.arange(out_height).reshape(-1, 1) * width + np.arange(out_width)).ravel().astype(np.uint64)
-    )
-    corner_offsets *= np.uint64(stride)
+    batch, channels, height, width = grid.shape
+    rows, columns = (height - kernel) // stride + 1, (width - kernel) // stride + 1
+    corners = _offsets(1, 0, rows, columns, stride * width, stride)
+    entries = _offsets(channels, height * width, kernel, kernel, width, 1)
+    ids, images = np.empty((batch, rows * columns), np.uint32), grid.reshape(batch, -1)
     max_distinct = min(max_distinct, ids.size) + 1
     bits = int(np.log2(max_distinct)) + 2
     table = np.full(1 << bits, _EMPTY, np.int32)  # a hash table of ids, with linear probing
-    known_keys, corners = np.empty(max_distinct, np.uint64), np.empty(max_distinct, np.int64)
-    keys, previous_keys = np.empty(len(corner_offsets), np.uint64), np.empty(len(corner_offsets), np.uint64)
-    count = 0
-    for image in range(batch):
-        keys, previous_keys = previous_keys, keys
-        keys[:] = 0
-        for tap in range(kernel * kernel):
-            shifted, multiplier = flat_grid[image, tap // kernel * width + tap % kernel :], _MULTIPLIERS[tap]
-            for window in range(len(keys)):
-                keys[window] += multiplier * shifted[corner_offsets[window]]
-        for window, key in enumerate(keys):
-            if image and key == previous_keys[window]:
-                ids[image, window] = ids[image - 1, window]
-                continue
-            slot = np.int64(key >> np.uint64(64 - bits))
-            while table[slot] != _EMPTY and known_keys[table[slot]] != key:
-                slot = (slot + 1) & (len(table) - 1)
+    keys, contents = np.empty(max_distinct, np.uint64), np.empty((max_distinct, len(entries)), grid.dtype)
+    changed, scratch = np.arange(len(corners)).astype(np.uint32), np.empty((2, height * width), np.uint8)
+    count, num_changed = 0, len(changed)
+    for index in range(batch):
+        image, image_ids = images[index], ids[index]
+        if index:
+            num_changed = _changed_windows(image, images[index - 1], kernel, width, corners, scratch, changed)
+            previous_ids = ids[index - 1]
+            for window in range(len(image_ids)):
+                image_ids[window] = previous_ids[window]
+        for window in changed[:num_changed]:
+            key, corner = np.uint64(0), corners[window]
+            for entry in range(len(entries)):
+                key += _MULTIPLIERS[entry] * image[corner + entries[entry]]
+            slot = key >> np.uint64(64 - bits)
+            while table[slot] != _EMPTY and keys[np.uint64(table[slot])] != key:
+                slot = (slot + np.uint64(1)) & np.uint64(len(table) - 1)
             if table[slot] == _EMPTY:
-                table[slot], known_keys[count] = count, key
-                corners[count] = image * height * width + np.int64(corner_offsets[window])
+                table[slot], keys[count] = count, key
+                for entry in range(len(entries)):
+                    contents[count, entry] = image[corner + entries[entry]]
                 count += 1
                 if count == max_distinct:
-                    return ids.reshape(batch, out_height, out_width), corners
-            ids[image, window] = table[slot]
-    return ids.reshape(batch, out_height, out_width), corners[:count]
+                    return ids.reshape(batch, 1, rows, columns), contents
+            image_ids[window] = table[slot]
+    return ids.reshape(batch, 1, rows, columns), contents[:count]
 
 
 @njit(cache=True)
-def _cut_blocks(pixels: np.ndarray, corners: np.ndarray, side: int) -> np.ndarray:
-    """Return the pixels [channels, blocks, side * side] of the blocks with the given corners."""
-    _, channels, height, width = pixels.shape
-    blocks, flat = np.empty((channels, len(corners), side * side), np.uint8), pixels.ravel()
-    starts = (corners + corners // (height * width) * (channels - 1) * height * width).astype(np.uint64)
-    offsets = (np.arange(side).reshape(-1, 1) * width + np.arange(side)).ravel().astype(np.uint64)
-    for channel in range(channels):
-        planes = flat[channel * height * width :]
-        for index, start in enumerate(starts):
-            for position, offset in enumerate(offsets):
-                blocks[channel, index, position] = planes[start + offset]
-    return blocks
+def _offsets(
+    planes: int, plane_stride: int, rows: int, columns: int, row_stride: int, column_stride: int
+) -> np.ndarray:
+    """Return the flat offset of every entry of a strided array [planes, rows, columns]."""
+    offsets = np.empty(planes * rows * columns, np.uint64)
+    for plane in range(planes):
+        for row in range(rows):
+            for column in range(columns):
+                offset = plane * plane_stride + row * row_stride + column * column_stride
+                offsets[(plane * rows + row) * columns + column] = offset
+    return offsets
 
 
-@njit(cache=True)
-def _cut_windows(grid: np.ndarray, corners: np.ndarray, kernel: int) -> np.ndarray:
-    """Return the ids [taps, windows] inside the windows with the given corners."""
-    windows, flat = np.empty((kernel * kernel, len(corners)), np.uint32), grid.ravel()
-    for tap in range(kernel * kernel):
-        shifted = flat[tap // kernel * grid.shape[2] + tap % kernel :]
-        for index, corner in enumerate(corners):
-            windows[tap, index] = shifted[np.uint64(corner)]
-    return windows
+@njit_without_allocation(cache=True)
+def _changed_windows(
+    image: np.ndarray,
+    previous: np.ndarray,
+    kernel: int,
+    width: int,
+    corners: np.ndarray,
+    scratch: np.ndarray,
+    changed: np.ndarray,
+) -> int:
+    """Write to `changed` the windows in which two flat images differ, and return their number.
+
+    Every pass is over whole planes, even where a stride needs only part of them, so that it vectorises.
+    """
+    differs, pooled, size = scratch[0], scratch[1], scratch.shape[1]
+    for position in range(size):
+        differs[position] = pooled[position] = 0
+    for start in range(0, len(image), size):
+        plane, previous_plane = image[start:], previous[start:]
+        for position in range(size):
+            differs[position] |= plane[position] != previous_plane[position]
+    for row in range(kernel):
+        below = differs[row * width :]
+        for position in range(len(below)):
+            pooled[position] |= below[position]
+    for column in range(kernel):  # `differs` is part of the result, so it need not be cleared.
+        to_the_right = pooled[column:]
+        for position in range(len(to_the_right)):
+            differs[position] |= to_the_right[position]
+    count = np.uint64(0)
+    for window in range(len(corners)):  # No branch here, since it could not be predicted.
+        changed[count] = window
+        count += differs[corners[window]]
+    return int(count)

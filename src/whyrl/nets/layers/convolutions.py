@@ -18,7 +18,7 @@ _MAX_POSITIONS = 144  # height * width of the feature map that the dense layer r
 class PreprocessedPatches(NamedTuple):
     """The distinct `Patches` of a batch of images, with their pixels preprocessed for the network."""
 
-    blocks: Tensor  # [1, channels, distinct blocks, pixels in a block]
+    blocks: Tensor  # [distinct blocks, channels, side, side]
     sources: list[np.ndarray]
 
 
@@ -67,12 +67,12 @@ class Convolutions(nn.Module):
             return torch.addmm(self.bias, activations, self.weight).float()
 
     def _forward_patches(self, patches: PreprocessedPatches) -> Tensor:
-        activations, side = patches.blocks[0].permute(1, 2, 0).flatten(1), block_side(self.windows[0])
+        activations, side = patches.blocks.flatten(1), block_side(self.windows[0])
         layers = cast("list[Any]", self.layers)
         for depth, (layer, sources) in enumerate(zip(layers, patches.sources, strict=False)):
             filters, channels, kernel, _ = layer.weight.shape
             blockwise = layer.weight.view(filters, channels, kernel // side, side, kernel // side, side)
-            weight = blockwise.permute(2, 4, 3, 5, 1, 0).reshape(len(sources), -1, filters)
+            weight = blockwise.permute(2, 4, 1, 3, 5, 0).reshape(sources.shape[1], -1, filters)
             activations, side = patch_layer(activations, sources, weight, layer.bias, relu=depth > 0), 1
         weight = self.weight.view(-1, activations.shape[1], len(self.bias))
         return patch_layer(activations, patches.sources[-1], weight, self.bias, relu=True)
