@@ -192,6 +192,13 @@ def test_episodes_that_were_logged_side_by_side_are_separated():
     assert pairs("time,episode,x\n0,a,1\n0,b,7\n1,a,2\n1,b,8\n") == [(1, 2), (7, 8)]
 
 
+def test_rows_that_disagree_in_one_episode_cost_no_other_episode_its_row():
+    rows = [f"{time},{name},{time + offset}\n" for time in range(6) for name, offset in (("a", 0), ("b", 10))]
+    content = "".join(["time,episode,x\n", *rows, "2,a,99\n"])
+
+    assert pairs(content) == [(x, x + 1) for x in (0, 3, 4, 10, 11, 12, 13, 14)]
+
+
 @pytest.mark.parametrize("cell", ["", "Bad", "#N/A", "#DIV/0!", "I/O Timeout", "inf"])
 def test_a_step_that_touches_a_missing_value_is_left_out(cell):
     content = f"x,action\n0.5,0\n1.5,1\n{cell},0\n3.5,1\n4.5,Bad\n5.5,0\n"

@@ -89,7 +89,8 @@ def order_rows(clock: Clock, table: Table, episode: np.ndarray, rows: np.ndarray
     if len(rows) < 2:
         return Timeline(rows, np.zeros(0, bool), 0.0, notes)
     ordered = rows[np.lexsort((times[rows], episode[rows]))]
-    shared = np.flatnonzero((np.diff(times[ordered]) == 0) & (np.diff(episode[ordered]) == 0))
+    is_shared = (np.diff(times[ordered]) == 0) & (np.diff(episode[ordered]) == 0)
+    shared = np.flatnonzero(is_shared)
     is_copy = np.ones(len(shared), bool)
     for column in table.values():
         first, second = column[ordered[shared]], column[ordered[shared + 1]]
@@ -100,7 +101,8 @@ def order_rows(clock: Clock, table: Table, episode: np.ndarray, rows: np.ndarray
         # The clock restarts with each episode, or goes back an hour in autumn.
         rows = rows if directions.mean() > 0 else rows[::-1]
     elif np.count_nonzero(~is_copy) <= _MAX_SHARED_TIMES * len(rows):
-        is_dropped = np.isin(times[ordered], times[ordered[shared[~is_copy]]])
+        moment = np.cumsum(np.append(True, ~is_shared))  # Another episode at the same time is not affected.
+        is_dropped = np.isin(moment, moment[shared[~is_copy]])
         if is_dropped.any():
             notes.append(f"{is_dropped.sum():,} rows share their {name} with another, and are left out.")
         if is_copy.any():
