@@ -84,6 +84,19 @@ def test_noise_begins_half_way_and_never_reaches_the_labels_of_a_controller_with
     assert (action - label)[50:].std() == pytest.approx(0.2, abs=0.05)
 
 
+@pytest.mark.parametrize("is_logged", [False, True])
+@pytest.mark.parametrize(("is_terminal", "ends"), [(False, []), (True, [29, 59, 89])])
+def test_the_time_limit_ends_a_demonstration_as_it_does_the_agents_own_episodes(is_logged, is_terminal, ends):
+    controller = pump
+    if is_logged:
+        controller = whyrl.record(pump, "mountaincar", steps=100, max_episode_steps=30, out="log.csv").path
+    settings = SHORT | {"max_episode_steps": 30, "terminal_on_time_limit": is_terminal}
+
+    state = state_of(train_tiny("dqn", "mountaincar", steps=64, demonstrations=controller, **settings))
+
+    assert np.flatnonzero(state["training/agent/imitation/replay/table/terminated"]).tolist() == ends
+
+
 def test_the_margin_loss_ignores_illegal_actions():
     q, legal = torch.tensor([[1.0, 0.0, 9.0], [0.0, 1.0, 9.0]]), torch.tensor([True, True, False])
     assert imitation_loss(q, torch.zeros((2, 1), dtype=torch.long), legal).item() == pytest.approx(1.05 / 2)

@@ -67,16 +67,10 @@ def record_demonstration(
             episodes = (play_episode(env, policy, seed + episode) for episode in itertools.count())
             transitions = itertools.islice(itertools.chain.from_iterable(episodes), steps)
             for time, (view, action, step) in enumerate(transitions):
-                rows.first[time], rows.obs[time], rows.legal[time] = (
-                    checked.elapsed == 1,
-                    view.obs,
-                    view.legal,
-                )
-                rows.action[time], rows.reward[time], rows.terminated[time] = (
-                    action,
-                    step.reward,
-                    step.terminated,
-                )
+                rows.first[time] = checked.elapsed == 1
+                rows.obs[time], rows.legal[time] = view.obs, view.legal
+                rows.action[time], rows.reward[time] = action, step.reward
+                rows.terminated[time] = step.terminated | (step.truncated & settings.terminal_on_time_limit)
                 rows.final_obs[time], rows.final_legal[time] = step.final_obs, step.final_legal
                 if step.outcomes is not None:
                     rows.outcomes[time] = step.outcomes

@@ -82,6 +82,8 @@ def read_demonstration(
     rows.final_obs[:, 0] = np.hstack((rows.obs[:, 0, now.shape[1] :], following))
     rows.action[:, 0] = env_spaces.actions.from_env_values(actions)
     rows.reward[:, 0], rows.terminated[:, 0] = trajectories.reward[steps], trajectories.terminated[steps]
+    if settings.terminal_on_time_limit:
+        rows.terminated[:, 0] |= np.append(log.begins, False)[trajectories.rows[steps] + 1]
     rows.legal[:] = rows.final_legal[:] = True
     firsts = np.flatnonzero(trajectories.begins)
     returns = np.add.reduceat(trajectories.reward, firsts)[:-1].tolist() if len(firsts) else []
