@@ -9,6 +9,7 @@ from whyrl.cli.output import EXIT_FAILED, EXIT_OK, CommandResult
 from whyrl.config.train_flags import SUCCESS, parse_env_args
 
 
+@options.with_flags(*options.LOG_FLAGS, options.GAMMA, after="data")
 def command(
     agent: Annotated[
         str,
@@ -52,16 +53,9 @@ def command(
         Option(metavar="DIR", help="Where to write.  [default: RUN/audit, or a new folder in audits]"),
     ] = None,
     data: options.Data = None,
-    actions: options.LogActions = None,
-    reward: options.LogReward = None,
-    cost: options.LogCost = None,
-    time: options.LogTime = None,
-    columns: options.LogColumns = None,
-    ignore: options.LogIgnore = None,
-    lags: options.LogLags = None,
-    gamma: options.LogGamma = None,
     allow_import: options.AllowImport = False,
     as_json: options.Json = False,
+    **log_flags: str | None,
 ) -> CommandResult:
     """Audit a policy: its score, rules, limits, failures and robustness."""
     from whyrl.audits.api import audit
@@ -71,17 +65,7 @@ def command(
         agent,
         env,
         data=data,
-        settings=options.parse_settings(
-            (),
-            actions=actions,
-            reward=reward,
-            cost=cost,
-            time=time,
-            columns=columns,
-            ignore=ignore,
-            lags=lags,
-            gamma=gamma,
-        ),
+        settings=options.parse_settings((), **log_flags),
         limits=limit or (),
         vary=vary or (),
         against=against,

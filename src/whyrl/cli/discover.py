@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 _Edges = list[str] | None
 
 
+@options.with_flags(*options.LOG_FLAGS, after="names")
 def command(
     env: Annotated[str | None, Argument(metavar="[ENV]", help=options.ENV_HELP)] = None,
     data: options.Data = None,
@@ -33,13 +34,6 @@ def command(
         ),
     ] = None,
     names: options.StateNames = None,
-    actions: options.LogActions = None,
-    reward: options.LogReward = None,
-    cost: options.LogCost = None,
-    time: options.LogTime = None,
-    columns: options.LogColumns = None,
-    ignore: options.LogIgnore = None,
-    lags: options.LogLags = None,
     force: Annotated[_Edges, Option(metavar="PARENT:CHILD", help="An edge that the graph must have.")] = None,
     forbid: Annotated[
         _Edges, Option(metavar="PARENT:CHILD", help="An edge to exclude; * matches any name.")
@@ -55,6 +49,7 @@ def command(
     boardsize: options.BoardSize = None,
     allow_import: options.AllowImport = False,
     as_json: options.Json = False,
+    **log_flags: str | None,
 ) -> CommandResult:
     """Learn the causal graph of an environment or a log."""
     from dataclasses import asdict
@@ -69,19 +64,7 @@ def command(
         out=out,
         env_args=parse_env_args(env_arg, boardsize) or None,
         settings=options.parse_settings(
-            assignments,
-            agent=agent,
-            names=names,
-            actions=actions,
-            reward=reward,
-            cost=cost,
-            time=time,
-            columns=columns,
-            ignore=ignore,
-            lags=lags,
-            force=force,
-            forbid=forbid,
-            fit=fit,
+            assignments, agent=agent, names=names, force=force, forbid=forbid, fit=fit, **log_flags
         ),
         allow_import=allow_import,
         progress=sys.stdout,

@@ -21,6 +21,7 @@ _JSON_FIELDS = (
 )
 
 
+@options.with_flags(*options.LOG_FLAGS, options.GAMMA, after="data")
 def command(
     player: Annotated[str, Argument(metavar="PLAYER", help=options.PLAYER_HELP, show_default=False)],
     env: options.OtherEnv = None,
@@ -49,16 +50,9 @@ def command(
         Option(metavar="FILE", help="In rps: draw the return against each bot, as .png, .svg or .pdf."),
     ] = None,
     data: options.Data = None,
-    actions: options.LogActions = None,
-    reward: options.LogReward = None,
-    cost: options.LogCost = None,
-    time: options.LogTime = None,
-    columns: options.LogColumns = None,
-    ignore: options.LogIgnore = None,
-    lags: options.LogLags = None,
-    gamma: options.LogGamma = None,
     allow_import: options.AllowImport = False,
     as_json: options.Json = False,
+    **log_flags: str | None,
 ) -> CommandResult:
     """Evaluate a player on fresh episodes, or estimate its return from a log."""
     from whyrl.cli import population_summary
@@ -83,17 +77,7 @@ def command(
         success=success,
         video=video,
         data=data,
-        settings=options.parse_settings(
-            (),
-            actions=actions,
-            reward=reward,
-            cost=cost,
-            time=time,
-            columns=columns,
-            ignore=ignore,
-            lags=lags,
-            gamma=gamma,
-        ),
+        settings=options.parse_settings((), **log_flags),
         allow_import=allow_import,
     )
     if not isinstance(result, Evaluation):

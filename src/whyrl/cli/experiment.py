@@ -58,7 +58,6 @@ def command(
             dry_run=dry_run or commands,
             accept_edit=accept_edit,
             allow_import=allow_import,
-            progress=True,
         )
     if commands and not result["runs"]:
         raise InputError("--commands works only for a grid, not for a search or a tournament.")

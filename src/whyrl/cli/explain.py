@@ -10,7 +10,10 @@ from whyrl.cli import options
 from whyrl.cli.output import CommandResult
 from whyrl.config.train_flags import parse_env_args
 
+_LOG_FLAGS = [flag for flag in options.LOG_FLAGS if flag.key != "reward"]  # --reward is the term to explain.
 
+
+@options.with_flags(*_LOG_FLAGS, after="row")
 def command(
     agent: Annotated[
         str,
@@ -65,12 +68,6 @@ def command(
         Option(metavar="LOG", help="With --row, the log to answer from. Or a log to fit the model to."),
     ] = None,
     row: Annotated[int | None, Option(metavar="N", help="The row of the log to explain, from 0.")] = None,
-    actions: options.LogActions = None,
-    cost: options.LogCost = None,
-    time: options.LogTime = None,
-    columns: options.LogColumns = None,
-    ignore: options.LogIgnore = None,
-    lags: options.LogLags = None,
     refit: Annotated[bool, Option("--refit", help="Fit a new world model even if one is saved.")] = False,
     fit_only: Annotated[bool, Option("--fit-only", help="Fit the world model, then stop.")] = False,
     assignments: Annotated[
@@ -83,6 +80,7 @@ def command(
     simulations: options.Simulations = None,
     allow_import: options.AllowImport = False,
     as_json: options.Json = False,
+    **log_flags: str | None,
 ) -> CommandResult:
     """Explain why an agent chose an action, and not another."""
     from whyrl.explanations.api import explain_from_log
@@ -91,14 +89,6 @@ def command(
     from whyrl.explanations.session import ExplainSession
     from whyrl.play.terminal import Terminal
 
-    roles = {
-        "actions": actions,
-        "cost": cost,
-        "time": time,
-        "columns": columns,
-        "ignore": ignore,
-        "lags": lags,
-    }
     arguments: dict[str, Any] = dict(  # noqa: C408
         env=env,
         horizon=horizon,
@@ -114,7 +104,7 @@ def command(
         html=html,
         picture=picture,
         env_args=parse_env_args(env_arg, boardsize),
-        settings=options.parse_settings(assignments, **roles),
+        settings=options.parse_settings(assignments, **log_flags),
         names=names,
         observation=observation,
         method="model" if fit_only else method,

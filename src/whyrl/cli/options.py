@@ -1,16 +1,45 @@
 """Arguments and options that several commands share."""
 
-from collections.abc import Iterable
-from typing import Annotated, Any
+from collections.abc import Callable, Iterable
+from inspect import Parameter, Signature, signature
+from typing import Annotated, Any, TypeVar
 
 from typer import Argument, Option
 
 from whyrl.config import train_flags
 
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
 
 def option_for(flag: train_flags.Flag) -> Any:
     """Return the Typer option of a flag that `config.train_flags` declares."""
     return Option(*flag.spellings, metavar=flag.metavar, help=flag.help)
+
+
+def with_flags(*flags: train_flags.Flag, after: str) -> Callable[[_Command], _Command]:
+    """Return a decorator that gives a command these options, which it receives as its `**` parameter.
+
+    Typer reads the options from a command's signature. `--help` lists these behind the parameter `after`.
+    """
+
+    def decorate(command: _Command) -> _Command:
+        *own, _ = signature(command).parameters.values()
+        index = [each.name for each in own].index(after) + 1
+        own[index:index] = map(_parameter_for, flags)
+        command.__signature__ = Signature(own)  # type: ignore[attr-defined]
+        return command
+
+    return decorate
+
+
+def _parameter_for(flag: train_flags.Flag) -> Parameter:
+    value_type: Any
+    if flag.metavar is None:
+        value_type, default = bool, False
+    else:
+        value_type, default = (list[str] if flag.repeatable else flag.type) | None, None
+    annotation = Annotated[value_type, option_for(flag)]
+    return Parameter(flag.key, Parameter.POSITIONAL_OR_KEYWORD, default=default, annotation=annotation)
 
 
 ENV_HELP = "A built-in (see `whyrl list`), a Gymnasium id, atari:GAME, openspiel:GAME, or file.py:Class."
@@ -28,17 +57,10 @@ OtherEnv = Annotated[
     str | None, Option("--env", metavar="ENV", help=f"{ENV_HELP}  [default: the agent's own]")
 ]
 Data = Annotated[str | None, option_for(train_flags.DATA)]
-LogActions = Annotated[str | None, option_for(train_flags.LOG_FLAGS["actions"])]
-LogReward = Annotated[str | None, option_for(train_flags.LOG_FLAGS["reward"])]
-LogCost = Annotated[str | None, option_for(train_flags.LOG_FLAGS["cost"])]
-LogTime = Annotated[str | None, option_for(train_flags.LOG_FLAGS["time"])]
-LogColumns = Annotated[str | None, option_for(train_flags.LOG_FLAGS["columns"])]
-LogIgnore = Annotated[str | None, option_for(train_flags.LOG_FLAGS["ignore"])]
-LogLags = Annotated[str | None, option_for(train_flags.LOG_FLAGS["lags"])]
-LogGamma = Annotated[
-    str | None,
-    Option("--gamma", metavar="G", help="With --data: the discount.  [default: the agent's, or 0.99]"),
-]
+LOG_FLAGS = tuple(train_flags.LOG_FLAGS.values())
+GAMMA = train_flags.Flag(
+    "gamma", ("--gamma",), "With --data: the discount.  [default: the agent's, or 0.99]", "G"
+)
 StateNames = Annotated[str | None, Option("--names", metavar="A,B", help="Names for the state variables.")]
 Names = Annotated[
     str | None,

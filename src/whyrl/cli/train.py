@@ -1,7 +1,6 @@
 """`whyrl train`. Its options are built from the declaration in `config.train_flags`."""
 
 import sys
-from inspect import Parameter, Signature, signature
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -9,7 +8,7 @@ from typer import Argument, Option
 from whyrl.cli import options
 from whyrl.cli.output import CommandResult
 from whyrl.cli.run_summary import train_and_summarize
-from whyrl.config.train_flags import TRAIN_FLAGS, Flag, settings_from_flags
+from whyrl.config.train_flags import TRAIN_FLAGS, settings_from_flags
 from whyrl.core.errors import InputError
 
 _ALGORITHM_HELP = (
@@ -18,6 +17,7 @@ _ALGORITHM_HELP = (
 )
 
 
+@options.with_flags(*TRAIN_FLAGS, after="env_option")
 def command(
     algorithm: Annotated[str | None, Argument(metavar="[ALGO]", help=_ALGORITHM_HELP)] = None,
     env: Annotated[str | None, Argument(metavar="[ENV]", help=options.ENV_HELP)] = None,
@@ -63,18 +63,3 @@ def _is_algorithm(name: str) -> bool:
     if user_code.is_code_name(name) and name.rpartition(":")[2].isidentifier():  # not module:GymnasiumId-v0
         return isinstance(user_code.resolve(user_code.declare(name), expect=object), Algorithm)
     return name.lower() in (AUTO, *ALGORITHMS)
-
-
-def _parameter_for(flag: Flag) -> Parameter:
-    value_type: Any
-    if flag.metavar is None:
-        value_type, default = bool, False
-    else:
-        value_type, default = (list[str] if flag.repeatable else flag.type) | None, None
-    annotation = Annotated[value_type, options.option_for(flag)]
-    return Parameter(flag.key, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
-
-
-# Typer reads a command's options from its signature, so `**flags` is replaced by one parameter per flag.
-*_arguments, _ = signature(command).parameters.values()
-command.__signature__ = Signature([*_arguments, *map(_parameter_for, TRAIN_FLAGS)])  # type: ignore[attr-defined]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from whyrl.config import user_code
 from whyrl.config.files import merge, read_user_config
@@ -27,7 +27,6 @@ def run_experiment(
     dry_run: bool = False,
     accept_edit: bool = False,
     allow_import: bool = False,
-    progress: bool | TextIO = True,
 ) -> dict[str, Any]:
     """Run or continue a job, and return its results as `whyrl experiment --json` prints them.
 
@@ -48,7 +47,7 @@ def run_experiment(
         default_name = config_files[0].stem if config_files else "job"
         out = Path("experiments", require_plain_name(job.name or default_name))
     require_writable(out, is_folder=True)
-    display = ProgressDisplay.on(progress)
+    display = ProgressDisplay.on(True)
 
     if job.tournament is None:
         sweep = Sweep(job, setting_overrides, out, allow_import=allow_import, accept_edit=accept_edit)

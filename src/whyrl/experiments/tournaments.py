@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from whyrl.config import user_code
 from whyrl.config.validation import validate_fields
@@ -31,7 +31,6 @@ def run_tournament(
     out: Path | None = None,
     ray: str | None = None,
     allow_import: bool = False,
-    progress: bool | TextIO = True,
 ) -> tuple[TournamentResults, str]:
     """Play the tournament that `options` (the fields of `Tournament`) describe, and save it in `out`.
 
@@ -40,7 +39,7 @@ def run_tournament(
     if out:
         require_writable(out, is_folder=True)
     config, entrants = _prepare(validate_fields(Tournament, options, owner="experiment"), allow_import)
-    display = ProgressDisplay.on(progress)
+    display = ProgressDisplay.on(True)
     if not out:
         return _play(config, entrants, ray=ray, jobs=None, display=display), ""
     folder = ExperimentFolder(out)
