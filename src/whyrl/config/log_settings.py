@@ -3,7 +3,6 @@
 import os
 import sys
 from pathlib import Path
-from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
@@ -54,7 +53,4 @@ class LogSettings(BaseModel):
         default=20, ge=0, le=MAX_HISTORY, description="The longest delay to look for in a log, in rows."
     )
 
-    @field_validator("actions", "columns", "ignore", mode="before")
-    @classmethod
-    def _split_column_names(cls, value: Any) -> Any:
-        return split_commas(value)
+    _split_column_names = field_validator("actions", "columns", "ignore", mode="before")(split_commas)

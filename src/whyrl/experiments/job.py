@@ -102,10 +102,7 @@ class Tournament(_Table):
     keep_games: bool = False
     seed: _Seed = 0
 
-    @field_validator("players", mode="before")
-    @classmethod
-    def _split_players(cls, value: Any) -> Any:
-        return split_commas(value)
+    _split_players = field_validator("players", mode="before")(split_commas)
 
 
 class Job(Variant):
@@ -143,10 +140,7 @@ class Job(Variant):
                 raise ValueError(f"should be a list, or a count from 1 to {MAX_RUNS:,}") from None
         return split_commas(value)
 
-    @field_validator("gpus", mode="before")
-    @classmethod
-    def _split_gpus(cls, value: Any) -> Any:
-        return split_commas(value)
+    _split_gpus = field_validator("gpus", mode="before")(split_commas)
 
     @field_validator("seeds")
     @classmethod

@@ -50,7 +50,7 @@ class Studio:
         """Let this studio and its workers import some code, as --allow-import does for one command."""
         user_code.allow(name)
         self.allowed.add(name)
-        self.jobs.forget_untrusted()
+        self.jobs.forget_where(lambda job: bool(job.untrusted))
 
 
 class Page:
@@ -62,7 +62,7 @@ class Page:
         self.workspace, self.jobs = self.studio.workspace, self.studio.jobs
         self._changes: dict[str, Any] = {"token": None}
         if request.headers.get("sec-fetch-mode") == "navigate":  # Whoever comes back wants another try.
-            self.jobs.forget_unfinished(keeping="analysis:audit")
+            self.jobs.forget_where(lambda job: job.function != "analysis:audit")
 
     def agent(self, name: str) -> Agent:
         """Return the run or shipped agent of a name, or raise InputError."""

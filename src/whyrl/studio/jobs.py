@@ -10,7 +10,7 @@ import pickle
 import re
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
@@ -132,17 +132,12 @@ class Jobs:
         with self._changed:
             self._jobs.pop(job_id, None)
 
-    def forget_unfinished(self, *, keeping: str) -> None:
-        """Drop the jobs that were cancelled or have failed, except those of one function."""
+    def forget_where(self, is_stale: Callable[[Job], bool]) -> None:
+        """Drop the jobs that have ended without a result and that `is_stale` selects."""
         with self._changed:
             for job in list(self._jobs.values()):
-                if job.function != keeping and not (job.is_pending or job.is_done):
+                if not (job.is_pending or job.is_done) and is_stale(job):
                     del self._jobs[job.id]
-
-    def forget_untrusted(self) -> None:
-        """Drop the jobs that lacked consent."""
-        with self._changed:
-            self._jobs = {job_id: job for job_id, job in self._jobs.items() if not job.untrusted}
 
     def close(self) -> None:
         """End every worker."""
