@@ -46,6 +46,12 @@ class ReportDocument:
         """Add a table to the page."""
         self._sections[-1].tables.append(rows)
 
+    def add_table_section(self, heading: str, rows: Table, *notes: str, introduction: str = "") -> None:
+        """Add a section with one table, which is printed in the terminal too, above its notes."""
+        self.add_section(heading, *filter(None, (introduction, *notes)))
+        self.add_table(rows)
+        self.terminal_tables[heading] = TerminalTable(rows, notes)
+
     def add_figure(self, name: str, figure: Figure, *, description: str) -> None:
         """Add a figure to the page, and as NAME.png (and NAME.pdf, if the report has PDFs)."""
         self.files[f"{name}.png"] = _saved(figure, format="png", dpi=130)

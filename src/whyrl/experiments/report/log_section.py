@@ -7,12 +7,11 @@ from typing import Any
 from whyrl.core.errors import InputError
 from whyrl.experiments.report.document import ReportDocument
 from whyrl.experiments.report.statistics import Estimate
-from whyrl.experiments.report.tables import Table, TerminalTable, format_estimate
+from whyrl.experiments.report.tables import Table, format_estimate
 from whyrl.runs.files import reading
 from whyrl.runs.folder import RunFolder
 from whyrl.viz.progress import format_return
 
-_HEADING = "Runs on a log"
 _NOTE = "These returns are discounted estimates from the log, and not scores in an environment."
 
 
@@ -48,6 +47,4 @@ def add_log_runs(document: ReportDocument, rows: list[dict[str, Any]]) -> None:
         )
         logged = "-" if row["logged_return"] is None else format_return(row["logged_return"])
         table.append((row["run"], row["log"], row["algorithm"], row["verdict"], estimate, logged))
-    document.add_section(_HEADING, _NOTE)
-    document.add_table(table)
-    document.terminal_tables[_HEADING] = TerminalTable(table, [_NOTE])
+    document.add_table_section("Runs on a log", table, _NOTE)

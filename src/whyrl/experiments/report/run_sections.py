@@ -113,20 +113,28 @@ def _add_scores(
     checkpoint: str,
 ) -> None:
     iqm = estimate_heading("IQM", (estimate_in(row, "iqm") for row in summary))
-    table: Table = [
-        ("env", "setting", "finished", "steps", checkpoint, iqm, "seeds' range", "last", "seconds")
-    ]
-    table += [(env_names[row["env"]], row["setting"], *_score_cells(row)) for row in summary]
-    notes = [
-        "best: the return of each run's best checkpoint (or its latest, if it keeps no best) on fresh "
-        "episodes, averaged over seeds. The IQM (interquartile mean) and the range are of those returns.",
-        "last: the last evaluation during training, averaged over seeds. The learning curve ends there.",
-    ]
-    if checkpoint == "last":
-        table, notes = [(*cells[:-2], cells[-1]) for cells in table], [notes[1]]
-        notes[0] += " The IQM (interquartile mean) and the range are of those evaluations."
+    columns = ["env", "setting", "finished", "steps", checkpoint, "IQM", "seeds' range"]
+    last_note = (
+        "last: the last evaluation during training, averaged over seeds. The learning curve ends there."
+    )
+    if checkpoint == "best":
+        columns.append("last")
+        notes = [
+            "best: the return of each run's best checkpoint (or its latest, if it keeps no best) on fresh "
+            "episodes, averaged over seeds. The IQM (interquartile mean) and the range are of those returns.",
+            last_note,
+        ]
+    else:
         episodes = sorted({str(run.settings.get("eval_episodes", "?")) for run in runs if run.is_finished})
-        notes.append(f"Episodes in such an evaluation: {' or '.join(episodes) or '-'}.")
+        notes = [
+            f"{last_note} The IQM (interquartile mean) and the range are of those evaluations.",
+            f"Episodes in such an evaluation: {' or '.join(episodes) or '-'}.",
+        ]
+    columns.append("seconds")
+    table: Table = [tuple(iqm if column == "IQM" else column for column in columns)]
+    for row in summary:
+        cells = {"env": env_names[row["env"]], "setting": row["setting"]} | _score_cells(row, checkpoint)
+        table.append(tuple(cells.get(column, "-") for column in columns))
     if any(row["finished"] and row["low"] is None for row in summary):
         notes.append(f"A 95% interval of the IQM takes {MIN_SEEDS_FOR_IQM} seeds.")
     if any(row["cut"] for row in summary):
@@ -138,31 +146,25 @@ def _add_scores(
         notes.append("version: the environment was edited between these runs, or may have been.")
     counts = Counter("repeated" if run.repeat_of else run.result.status for run in runs)
     tally = ", ".join(f"{count:,} {status}" for status, count in counts.items())
-    document.add_section("Scores", f"Runs: {tally}.", *notes)
-    document.add_table(table)
-    document.terminal_tables["Scores"] = TerminalTable(table, notes)
+    document.add_table_section("Scores", table, *notes, introduction=f"Runs: {tally}.")
 
 
-def _score_cells(row: Row) -> tuple[str, ...]:
-    """Return the cells of a summary row, from the column `finished` on."""
-    finished = f"{row['finished']} of {row['runs']}"
-    if row["failed"]:
-        finished += f", {row['failed']} failed"
+def _score_cells(row: Row, checkpoint: str) -> dict[str, str]:
+    """Return those cells of a summary row that are known, by their columns."""
+    failed = f", {row['failed']} failed" if row["failed"] else ""
+    cells = {"finished": f"{row['finished']} of {row['runs']}{failed}"}
     if not row["finished"]:
-        return finished, "-", "-", "-", "-", "-", "-"
-    best = format_return(row["mean_return"])
-    if row["cut"]:
-        best += f" ({row['cut']})"
-    seed_range = f"{format_return(row['min_return'])} to {format_return(row['max_return'])}"
-    return (
-        finished,
-        f"{row['steps']:,.0f}",
-        best,
-        format_estimate(estimate_in(row, "iqm")),
-        seed_range if row["finished"] > 1 else "-",
-        "-" if row["last_return"] is None else format_return(row["last_return"]),
-        format_return(row["train_seconds"]),
-    )
+        return cells
+    if row["finished"] > 1:
+        cells["seeds' range"] = f"{format_return(row['min_return'])} to {format_return(row['max_return'])}"
+    if row["last_return"] is not None:
+        cells["last"] = format_return(row["last_return"])
+    return cells | {
+        "steps": f"{row['steps']:,.0f}",
+        checkpoint: format_return(row["mean_return"]) + (f" ({row['cut']})" if row["cut"] else ""),
+        "IQM": format_estimate(estimate_in(row, "iqm")),
+        "seconds": format_return(row["train_seconds"]),
+    }
 
 
 def _add_task_measures(
@@ -176,7 +178,6 @@ def _add_task_measures(
     for row in summary:
         cells = ("-" if row[key] is None else show(row[key]) for _, key, show in columns)
         table.append((env_names[row["env"]], row["setting"], *cells))
-    heading = "Success, costs and baselines"
     notes = [
         "These are means over seeds. An episode that did not terminate reached a time limit. random and "
         "constant are the returns of random actions and of the best constant action."
@@ -185,9 +186,7 @@ def _add_task_measures(
         notes.append(
             "Some runs break their cost limit. The rankings are by return, and do not allow for that."
         )
-    document.add_section(heading, *notes)
-    document.add_table(table)
-    document.terminal_tables[heading] = TerminalTable(table, notes)
+    document.add_table_section("Success, costs and baselines", table, *notes)
 
 
 def _add_uncounted_runs(document: ReportDocument, runs: Sequence[RunData]) -> None:
@@ -202,11 +201,8 @@ def _add_uncounted_runs(document: ReportDocument, runs: Sequence[RunData]) -> No
             [(*cells, cause.partition("\n")[0][:_MAX_PRINTED_ERROR_LENGTH]) for *cells, cause in table]
         )
     if repeats := [(str(run.path), str(run.repeat_of)) for run in runs if run.repeat_of]:
-        heading, note = "Repeated runs", "Each seed counts once."
         table = [("run", "has the settings and seed of"), *repeats]
-        document.add_section(heading, note)
-        document.add_table(table)
-        document.terminal_tables[heading] = TerminalTable(table, [note])
+        document.add_table_section("Repeated runs", table, "Each seed counts once.")
 
 
 def _add_interquartile_means(
