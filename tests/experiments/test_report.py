@@ -146,6 +146,33 @@ def test_actors_are_a_difference_and_shared_arguments_are_in_a_figures_title():
     assert learning_curves.call_args.args[0] == "cartpole (size=5)"
 
 
+@without_figures
+def test_a_secret_argument_is_in_no_title_or_file_and_still_keeps_runs_apart():
+    for score, key in enumerate(["hunter2", "hunter3"]):
+        fake_run(f"all/{score}", score, env_args={"api_key": key, "login": {"password": "hunter4"}})
+
+    with mock.patch.object(figures, "learning_curves") as learning_curves:
+        report = cli_json("report", "all")
+
+    assert [row["finished"] for row in report["summary"]] == [1, 1]
+    texts = [learning_curves.call_args.args[0], *(Path(file).read_text() for file in report["files"])]
+    assert "hunter" not in json.dumps([report, texts])
+
+
+@without_figures
+def test_a_panel_names_the_opponents_in_a_game():
+    def title_with(name, *opponents):
+        fake_run(f"all/{name}", 1, env="connect-four", algorithm=name)
+        row = {"step": 20, "train_seconds": 2, "eval_return": 1} | {f"points/{each}": 1 for each in opponents}
+        Path("all", name, "metrics.jsonl").write_text(json.dumps(row) + "\n")
+        with mock.patch("whyrl.experiments.report.document.ReportDocument.add_panel") as add_panel:
+            cli_json("report", "all", "--panel=3.25x2.4")
+        return add_panel.call_args.args[1].axes[0].get_title()
+
+    assert title_with("muzero", "random", "mcts:100") == "connect-four\nagainst mcts:100, random"
+    assert title_with("alphazero", "random") == "connect-four\nagainst opponents that differ"
+
+
 def test_a_panel_has_its_size_and_truetype_fonts():
     fake_run("all/a", 8, gamma=0.5)
 

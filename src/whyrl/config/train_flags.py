@@ -66,7 +66,7 @@ LOG_FLAGS = {
     )
 }
 # These settings are text even if they look like a number or a list.
-_TEXT_SETTINGS = ("start_from", "demonstrations", "success", "limit_cost", "data", *LOG_FLAGS)
+TEXT_SETTINGS = ("start_from", "demonstrations", "success", "limit_cost", "data", *LOG_FLAGS)
 
 TRAIN_FLAGS = (
     Flag(
@@ -190,7 +190,7 @@ def settings_from_flags(values: Mapping[str, Any]) -> dict[str, Any]:
         if flag.is_setting and value not in (None, False):
             assignments.append(f"{flag.key}={value}")
     settings = parse_assignments(assignments)
-    for key in _TEXT_SETTINGS:
+    for key in TEXT_SETTINGS:
         if values.get(key) not in (None, [], ()):
             settings[key] = values[key]
     env_args = parse_env_args(values["env_arg"], values["boardsize"])

@@ -21,7 +21,7 @@ from whyrl.config.log_settings import LogSettings
 from whyrl.config.network_settings import NetworkSettings
 from whyrl.config.run_settings import RunSettings
 from whyrl.config.settings import Settings
-from whyrl.config.train_flags import LOG_FLAGS, TRAIN_FLAGS
+from whyrl.config.train_flags import TEXT_SETTINGS, TRAIN_FLAGS
 from whyrl.config.validation import SettingsError, validate_fields
 from whyrl.core.errors import InputError
 from whyrl.presets import find_preset
@@ -31,7 +31,7 @@ from whyrl.studio.workspace import Workspace
 
 _MAIN = ("steps", "minutes", "seed")
 _OWN_FIELDS = ("algorithm", "env", "data", "name")
-_NOT_TYPED = ("changes", "log_columns")  # whyrl records these itself.
+NOT_TYPED = ("changes", "log_columns")  # whyrl records these itself.
 _GROUPS: dict[str, Any] = {
     "Environment": EnvSettings,
     "Network": NetworkSettings,
@@ -39,7 +39,6 @@ _GROUPS: dict[str, Any] = {
     "Log": LogSettings,
 }
 _FLAGS = {flag.key: flag.spellings[0] for flag in TRAIN_FLAGS if flag.metavar}
-_TEXT = ("start_from", "demonstrations", "success", "limit_cost", *LOG_FLAGS)
 
 
 class Field(NamedTuple):
@@ -172,7 +171,7 @@ class SettingsForm:
             try:
                 parsed |= (
                     {key: self.values[key]}
-                    if key in _TEXT
+                    if key in TEXT_SETTINGS
                     else parse_assignments([f"{key}={self.values[key]}"])
                 )
             except InputError as error:
@@ -194,7 +193,7 @@ def as_text(value: Any) -> str:
 @functools.cache
 def _schema(settings_class: Any) -> dict[str, dict[str, Any]]:
     properties = settings_class.model_json_schema()["properties"]
-    return {key: schema for key, schema in properties.items() if key not in (*_OWN_FIELDS, *_NOT_TYPED)}
+    return {key: schema for key, schema in properties.items() if key not in (*_OWN_FIELDS, *NOT_TYPED)}
 
 
 @functools.cache

@@ -1,14 +1,19 @@
 """A report's learning curves: on the page, as CSV, and as single panels for a paper."""
 
 from collections.abc import Mapping, Sequence
+from itertools import islice
 
+from whyrl.evaluation.turn_based import POINTS_PREFIX
 from whyrl.experiments.report import figures
 from whyrl.experiments.report.comparison import MAX_COMPARED, Comparison, Row, finished_runs
 from whyrl.experiments.report.document import ReportDocument
 from whyrl.experiments.report.options import ReportOptions
 from whyrl.experiments.report.pooling import differing_keys
+from whyrl.experiments.report.run_data import RunData
 from whyrl.experiments.report.statistics import MIN_SEEDS_FOR_MEAN
 from whyrl.experiments.run_spec import format_labels
+from whyrl.runs.folder import RunFolder
+from whyrl.runs.metrics import read_metrics
 
 _MAX_ENVS_PLOTTED = 12
 
@@ -37,7 +42,8 @@ def add_learning_curves(
             finished = finished_runs(group)
             if seeds := [run.curve for run in finished or group if run.curve.size]:
                 curves[title if finished else f"{title} (unfinished)"] = seeds
-        name = _with_shared_arguments(env_names[env], env, comparison)
+        runs = [run for (_, own_env), group in comparison.groups.items() if own_env == env for run in group]
+        name = _with_shared_arguments(env_names[env], runs) + _opponents_line(runs)
         if curves:
             figure = figures.learning_curves(name, curves)
             document.add_figure(f"curves-{number}", figure, description=f"Learning curves in {env}")
@@ -55,9 +61,8 @@ def add_learning_curves(
         document.add_csv("curves", rows)
 
 
-def _with_shared_arguments(name: str, env: str, comparison: Comparison) -> str:
+def _with_shared_arguments(name: str, runs: Sequence[RunData]) -> str:
     """Return an environment's name with the arguments that all its runs have, which no legend shows."""
-    runs = [run for (_, own_env), group in comparison.groups.items() if own_env == env for run in group]
     arguments = [
         {key.partition(".")[2]: value for key, value in run.settings.items() if key.startswith("env_args.")}
         for run in runs
@@ -66,3 +71,15 @@ def _with_shared_arguments(name: str, env: str, comparison: Comparison) -> str:
     differing = differing_keys(arguments)
     shared = {key: value for each in arguments[:1] for key, value in each.items() if key not in differing}
     return f"{name} ({format_labels(shared)})" if shared else name
+
+
+def _opponents_line(runs: Sequence[RunData]) -> str:
+    """Return a second line for a title, with the opponents in a two-player game's evaluations, or else ""."""
+    opponents = set()
+    for run in runs:
+        for row in islice(read_metrics(RunFolder(run.path).metrics, having="eval_return"), 1):
+            if names := [key.removeprefix(POINTS_PREFIX) for key in row if key.startswith(POINTS_PREFIX)]:
+                opponents.add(", ".join(sorted(names)))
+    if len(opponents) > 1:
+        return "\nagainst opponents that differ"
+    return f"\nagainst {opponents.pop()}" if opponents else ""

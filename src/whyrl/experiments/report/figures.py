@@ -57,14 +57,15 @@ def panel(
         handles = _plot_curves(axes, curves, x_axis)
         axes.set_ylabel("evaluation return")
         axes.tick_params(labelsize=_PRINT_STYLE["legend.fontsize"])
-        axes.set_title(truncate(env, int(width * _LETTERS_PER_INCH * 0.7)), parse_math=False)
+        title = [truncate(line, int(width * _LETTERS_PER_INCH * 0.7)) for line in env.splitlines()]
+        axes.set_title("\n".join(title), parse_math=False)
         entry_width = (max(map(len, short_names(list(curves)))) + 7) / _LETTERS_PER_INCH
         legend = _add_legend(figure, handles, list(curves), ncols=max(1, int(width / entry_width)))
         box = legend.get_window_extent()
     if box.width > width * figure.dpi or box.height > (height - _MIN_AXES_INCHES) * figure.dpi:
         raise InputError(
-            f"The legend of {env} does not fit a panel of {width:.3g} by {height:.3g} inches. Give --panel "
-            f"at least {max(width, box.width / figure.dpi + 0.1):.1f}x"
+            f"The legend of {' '.join(title)} does not fit a panel of {width:.3g} by {height:.3g} inches. "
+            f"Give --panel at least {max(width, box.width / figure.dpi + 0.1):.1f}x"
             f"{max(height, box.height / figure.dpi + _MIN_AXES_INCHES + 0.1):.1f}, or report fewer runs."
         )
     return figure

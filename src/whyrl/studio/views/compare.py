@@ -10,7 +10,6 @@ from whyrl.experiments.report.pooling import differing_keys, pool_runs
 from whyrl.experiments.report.run_data import RunData, group_by, read_run
 from whyrl.experiments.report.statistics import align_curves
 from whyrl.runs.folder import RunFolder
-from whyrl.runs.redaction import looks_like_credential
 from whyrl.studio.charts import Series, make_chart
 from whyrl.studio.context import ThisPage
 from whyrl.studio.settings_form import as_text
@@ -67,9 +66,9 @@ def compare(
         if (curves := [each[metric] for each in seeds if metric in each])
     }
     differing = {
-        key: ["(hidden)" if _is_secret(key, value) else as_text(value) for value in values]
+        key: [as_text(group.data.settings.get(key)) for group in groups]
         for key in differing_keys(group.data.settings for group in groups)
-        if key not in ("algorithm", "env") and (values := [group.data.settings.get(key) for group in groups])
+        if key not in ("algorithm", "env")
     }
     return page.render(
         "compare",
@@ -94,7 +93,3 @@ def _mean(label: str, curves: list[Series]) -> Series:
     count = max(1, int((grid <= min(each.x[-1] for each in curves)).sum()))
     grid, values = grid[:count], values[:, :count]
     return Series(label, grid, values.mean(0), np.array([values.min(0), values.max(0)]))
-
-
-def _is_secret(key: str, value: object) -> bool:
-    return key.startswith("env_args.") and looks_like_credential(key, str(value))

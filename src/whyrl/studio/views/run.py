@@ -12,13 +12,13 @@ from whyrl.config import user_code
 from whyrl.config.files import parse_assignments
 from whyrl.core.errors import InputError
 from whyrl.evaluation.offline.result import LogEvaluation
+from whyrl.experiments.report.run_data import withhold_secrets
 from whyrl.runs.folder import RunFolder
 from whyrl.runs.metrics import sample_metrics
-from whyrl.runs.redaction import looks_like_credential
 from whyrl.studio.agents import Agent
 from whyrl.studio.charts import Chart, Series, make_chart, series_by_metric
 from whyrl.studio.context import Fields, Page, ThisPage, url
-from whyrl.studio.settings_form import Field, as_text
+from whyrl.studio.settings_form import NOT_TYPED, Field, as_text
 from whyrl.studio.summaries import STARTING, TRAINING, RunSummary, is_number, stamp_of
 from whyrl.training.change_requests import request_change, request_stop
 
@@ -50,8 +50,9 @@ def run(page: ThisPage, agent: str, form: str = "") -> Response:
         untrusted=_untrusted_name(found),
         live=_live_fields(found),
         settings={
-            key: "(hidden)" if looks_like_credential("", text) else text
-            for key, text in _flat(found.settings)
+            key: text
+            for key, value in withhold_secrets(found.settings).items()
+            if key not in NOT_TYPED and (text := as_text(value))
         },
         output=launch.output() if launch else "",
         form=form,
@@ -184,17 +185,3 @@ def _folder(page: Page, name: str) -> RunFolder:
 
 def _assignments(change: dict[str, Any]) -> str:
     return ", ".join(f"{key}={as_text(value) or 'null'}" for key, value in change.items())
-
-
-def _flat(settings: Any) -> list[tuple[str, str]]:
-    """Return each setting that has a value, as text. An environment's secrets are hidden."""
-    rows = []
-    for key, value in settings.items():
-        if key == "env_args" and isinstance(value, dict):
-            value = {
-                name: "(hidden)" if looks_like_credential(name, str(each)) else each
-                for name, each in value.items()
-            }
-        if key not in ("changes", "log_columns") and (text := as_text(value)):
-            rows.append((key, text))
-    return rows
