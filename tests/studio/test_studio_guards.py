@@ -182,11 +182,22 @@ def test_an_odd_run_is_one_row_and_breaks_no_page(client, record):
 
 def test_secrets_among_an_environments_arguments_are_not_shown(client):
     for seed, key in enumerate(["hunter2", "hunter3"]):
-        fake_run(f"runs/{seed}", 1, seed=seed, env="Plant-v0", env_args={"api_key": key, "size": 3 + seed})
+        env_args = {"api_key": key, "login": {"password": key}, "size": 3 + seed}
+        fake_run(f"runs/{seed}", 1, seed=seed, env="Plant-v0", env_args=env_args)
 
     for text in (client.get("/run?agent=0").text, client.get("/compare?run=.").text):
         assert "size" in text
         assert "hunter" not in text
+
+
+def test_runs_on_a_log_are_compared_as_seeds_only_if_their_settings_agree(client):
+    for name, algorithm, seed in (("a", "bc", 0), ("b", "bc", 1), ("c", "iql", 0)):
+        settings = {"algorithm": algorithm, "seed": seed, "env": "", "data": "log.csv"}
+        fake_run(f"runs/{name}", None, curve=[(10, 1)], record={"format_version": 2}, **settings)
+
+    rows = client.get("/compare?run=.").text.split("<tr>")[2:]
+
+    assert [re.findall(r"agent=(\w)", row) for row in rows] == [["a", "b"], ["c"]]
 
 
 def test_the_command_refuses_a_file_and_a_busy_port():

@@ -42,6 +42,8 @@ def read_status_and_record(path: Path) -> tuple[RunStatus, dict[str, Any]]:
         with reading(run_json):
             record["settings"] = {**record["settings"]}  # This fails unless they are a table.
             if record["status"] == FINISHED:
+                if record["settings"].get("data") and not record["settings"]["env"]:
+                    return RunStatus("finished on a log"), record  # It has a verdict, and no score.
                 results = float(record["mean_return"]), int(record["steps"]), float(record["train_seconds"])
                 if not math.isfinite(sum(results)):
                     raise ValueError("its score is not a number")
