@@ -9,7 +9,7 @@ import numpy as np
 
 from whyrl.agents.columns.agent import ColumnAgent
 from whyrl.agents.columns.policy import ColumnPolicy
-from whyrl.agents.time_feature import TimeAwareAgent, TimeAwarePolicy, TimeFeature
+from whyrl.agents.time_feature import TIMED, TimeAwareAgent, TimeAwarePolicy, TimeFeature
 from whyrl.causal.factorisation import Factorisation
 from whyrl.config.settings import Settings
 from whyrl.config.time_feature_settings import TimeFeatureSettings
@@ -59,10 +59,9 @@ class ActorRole:
 
     @property
     def wrapped(self) -> "ActorRole":
-        """The same, also with the names that these parts have in an agent that `make_agent` has wrapped."""
+        """This role, also with the names that its parts have inside a `TimeAwareAgent`."""
         weights, records = (
-            tuple(prefix + name for name in names for prefix in ("", "timed/", "windowed/"))
-            for names in (self.weights, self.records)
+            (*names, *(f"{TIMED}/{name}" for name in names)) for names in (self.weights, self.records)
         )
         return ActorRole(weights, records, self.updates_setting)
 

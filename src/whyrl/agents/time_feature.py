@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from gymnasium import spaces
 
+from whyrl.agents.wrapper import AgentWrapper
 from whyrl.config.settings import Settings
 from whyrl.core.protocols import inspect_policy
-from whyrl.core.records import Demonstration, Experience, UpdateReport, View
-from whyrl.core.schedules import Progress
+from whyrl.core.records import Demonstration, Experience, View
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.state import stateful
 
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from whyrl.nets.network import ObservationTensors
+
+TIMED = "timed"  # the saved name of the wrapped agent or policy
 
 
 class TimeFeature:
@@ -69,7 +71,7 @@ class TimeFeature:
         return torch.cat((frames, fraction[:, None].expand(-1, self._frames, 1)), 2).flatten(1)
 
 
-@stateful(timed="_policy")
+@stateful(**{TIMED: "_policy"})
 class TimeAwarePolicy:
     """A policy that sees the time. To an exported graph, the count of steps is a recurrent state."""
 
@@ -109,28 +111,14 @@ class TimeAwarePolicy:
         return self._policy.trace(timed, None) | {"next_memory": rnn_state + 1}
 
 
-@stateful("elapsed", timed="_agent")
-class TimeAwareAgent:
+@stateful("elapsed", **{TIMED: "_agent"})
+class TimeAwareAgent(AgentWrapper[TimeAwarePolicy]):
     """An agent that sees the time, both when it acts and in the experience that it learns from."""
 
     def __init__(self, agent: Any, feature: TimeFeature, num_envs: int) -> None:
-        self._agent, self._feature = agent, feature
-        self._policy = TimeAwarePolicy(agent.policy, feature)
+        super().__init__(agent, TimeAwarePolicy(agent.policy, feature))
+        self._feature = feature
         self.elapsed = np.zeros(num_envs, np.int64)  # at the start of the next rollout
-
-    @property
-    def policy(self) -> TimeAwarePolicy:
-        """The policy that is evaluated."""
-        return self._policy
-
-    @property
-    def updates_due(self) -> int:
-        """The number of calls of `update` to make before collecting more experience."""
-        return self._agent.updates_due
-
-    def apply_schedules(self, settings: Any, progress: Progress) -> dict[str, float]:
-        """Set the wrapped agent's scheduled hyperparameters, and return them for logging."""
-        return self._agent.apply_schedules(settings, progress)
 
     def act(self, view: View) -> np.ndarray:
         """Return the wrapped agent's action for each environment, with exploration."""
@@ -144,7 +132,3 @@ class TimeAwareAgent:
         """Give the wrapped agent a demonstration."""
         experience = self._feature.append_to_rollout(demonstration.experience, np.zeros(1, np.int64))
         self._agent.observe_demonstration(demonstration._replace(experience=experience))
-
-    def update(self, *, report: bool) -> UpdateReport | None:
-        """Take one gradient step of the wrapped agent."""
-        return self._agent.update(report=report)

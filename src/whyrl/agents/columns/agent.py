@@ -6,15 +6,15 @@ import numpy as np
 
 from whyrl.agents.columns.adapter import ColumnAdapter
 from whyrl.agents.columns.policy import ColumnPolicy
+from whyrl.agents.wrapper import AgentWrapper
 from whyrl.config.settings import Settings
-from whyrl.core.records import Experience, UpdateReport, View
-from whyrl.core.schedules import Progress
+from whyrl.core.records import Experience, View
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.state import stateful
 
 
 @stateful("windows", "actions", "applied", "time", digests="_policy.digests", windowed="_agent")
-class ColumnAgent:
+class ColumnAgent(AgentWrapper[ColumnPolicy]):
     """Keeps the windows and actions of the current rollout, to hand the wrapped agent its own view of it.
 
     A log's batches are in that view already, and pass through.
@@ -23,8 +23,8 @@ class ColumnAgent:
     def __init__(self, agent: Any, env_spaces: Spaces, settings: Settings) -> None:
         columns = settings.policy_columns
         assert columns is not None
-        self._agent, self._adapter = agent, ColumnAdapter(columns, env_spaces)
-        self._policy = ColumnPolicy(agent.policy, columns, env_spaces)
+        super().__init__(agent, ColumnPolicy(agent.policy, columns, env_spaces))
+        self._adapter = ColumnAdapter(columns, env_spaces)
         history, shape = self._adapter.history, (settings.rollout_steps, settings.num_envs)
         self.windows = np.zeros((*shape, len(history.entries)))
         self.actions = history.spaces.empty_experience(*shape).action  # as the wrapped agent sampled them
@@ -32,23 +32,9 @@ class ColumnAgent:
         self.time = 0  # the steps taken since the last rollout ended
 
     @property
-    def policy(self) -> ColumnPolicy:
-        """The policy that is evaluated."""
-        return self._policy
-
-    @property
     def windowed(self) -> Any:
         """The wrapped agent."""
         return self._agent
-
-    @property
-    def updates_due(self) -> int:
-        """The number of calls of `update` to make before collecting more experience."""
-        return self._agent.updates_due
-
-    def apply_schedules(self, settings: Any, progress: Progress) -> dict[str, float]:
-        """Set the wrapped agent's scheduled hyperparameters, and return them for logging."""
-        return self._agent.apply_schedules(settings, progress)
 
     def act(self, view: View) -> np.ndarray:
         """Return the wrapped agent's action for each environment, with exploration."""
@@ -82,7 +68,3 @@ class ColumnAgent:
             )
         self._agent.observe(rollout)
         self.time = 0
-
-    def update(self, *, report: bool) -> UpdateReport | None:
-        """Take one gradient step of the wrapped agent."""
-        return self._agent.update(report=report)

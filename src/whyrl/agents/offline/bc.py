@@ -8,42 +8,26 @@ import numpy as np
 from whyrl.agents.offline.base import WeightedCloning
 from whyrl.agents.offline.settings import BCSettings
 from whyrl.agents.ppo.policy import PPOPolicy
+from whyrl.agents.wrapper import AgentWrapper
 from whyrl.causal.logs.trajectories import Trajectories
-from whyrl.core.records import Experience, UpdateReport
-from whyrl.core.schedules import Progress
+from whyrl.core.records import UpdateReport
 from whyrl.core.state import stateful
 
 
-@stateful("cloning")
-class BehaviourCloning:
+@stateful(cloning="_agent")
+class BehaviourCloning(AgentWrapper[PPOPolicy]):
     """The learner that copies a log."""
 
+    _agent: WeightedCloning
+
     def __init__(self, settings: BCSettings, trajectories: Trajectories, steps: np.ndarray) -> None:
-        self.cloning = WeightedCloning(settings, trajectories, steps)
-
-    @property
-    def policy(self) -> PPOPolicy:
-        """The actor and the value function."""
-        return self.cloning.policy
-
-    @property
-    def updates_due(self) -> int:
-        """The number of batches that are still to be learned from."""
-        return self.cloning.updates_due
-
-    def apply_schedules(self, settings: BCSettings, progress: Progress) -> dict[str, float]:
-        """Set the learning rate for this point of the run, and return it for logging."""
-        return self.cloning.apply_schedules(settings, progress)
-
-    def observe(self, batches: Experience) -> None:
-        """Take in batches of the log."""
-        self.cloning.observe(batches)
+        cloning = WeightedCloning(settings, trajectories, steps)
+        super().__init__(cloning, cloning.policy)
 
     def update(self, *, report: bool) -> UpdateReport | None:
         """Take one gradient step, and return its metrics if `report` is set."""
-        batch = self.cloning.next_batch()
-        result = self.cloning.step(
-            batch, np.ones(len(batch.obs)), self.cloning.td_target(batch), 0.5, report=report
-        )
+        cloning = self._agent
+        batch = cloning.next_batch()
+        result = cloning.step(batch, np.ones(len(batch.obs)), cloning.td_target(batch), 0.5, report=report)
         scalars = {"loss": result.terms.get("policy_loss", 0.0), "gradient_norm": result.gradient_norm}
         return UpdateReport(scalars, result.terms) if report else None

@@ -17,9 +17,9 @@ from whyrl.agents.ppo.policy import PPOPolicy
 from whyrl.agents.sac.batch import CriticsAt
 from whyrl.agents.sac.hand_derived import CriticGradient
 from whyrl.agents.sac.losses import critic_loss
+from whyrl.agents.wrapper import AgentWrapper
 from whyrl.causal.logs.trajectories import Trajectories
 from whyrl.core.records import Experience, UpdateReport
-from whyrl.core.schedules import Progress
 from whyrl.core.state import stateful
 from whyrl.nets.loss_minimizer import LossMinimizer
 from whyrl.nets.network import Head, Network
@@ -29,14 +29,19 @@ _CRITICS = ("q0", "q1")
 _LIMIT = 1.5  # of a moved action, beyond the bounds so that the mean can reach them
 
 
-@stateful("cloning", "critic_optimizer", critics="critics.module", target_critics="target_critics.module")
-class ImplicitQLearning:
+@stateful(
+    "critic_optimizer", cloning="_agent", critics="critics.module", target_critics="target_critics.module"
+)
+class ImplicitQLearning(AgentWrapper[PPOPolicy]):
     """The IQL learner."""
+
+    _agent: WeightedCloning
 
     def __init__(self, settings: IQLSettings, trajectories: Trajectories, steps: np.ndarray) -> None:
         self._settings, spaces = settings, trajectories.history.spaces
         self._actions = actions = spaces.actions
-        self.cloning = WeightedCloning(settings, trajectories, steps)
+        cloning = WeightedCloning(settings, trajectories, steps)
+        super().__init__(cloning, cloning.policy)
         self.critics, self.target_critics = (
             Network(
                 spaces.observations,
@@ -49,34 +54,16 @@ class ImplicitQLearning:
             for _ in range(2)
         )
         for head in _CRITICS:
-            set_output_bias(self.critics, head, self.cloning.typical_value)
+            set_output_bias(self.critics, head, cloning.typical_value)
         self.target_critics.copy_weights(self.critics)
         self.critic_optimizer = Adam(self.critics, epsilon=1e-8)
         self._critic_minimizer = LossMinimizer(
             self.critics, self.critic_optimizer, self._critic_loss, CriticGradient(len(_CRITICS))
         )
 
-    @property
-    def policy(self) -> PPOPolicy:
-        """The actor and the value function."""
-        return self.cloning.policy
-
-    @property
-    def updates_due(self) -> int:
-        """The number of batches that are still to be learned from."""
-        return self.cloning.updates_due
-
-    def apply_schedules(self, settings: IQLSettings, progress: Progress) -> dict[str, float]:
-        """Set the learning rate for this point of the run, and return it for logging."""
-        return self.cloning.apply_schedules(settings, progress)
-
-    def observe(self, batches: Experience) -> None:
-        """Take in batches of the log."""
-        self.cloning.observe(batches)
-
     def update(self, *, report: bool) -> UpdateReport | None:
         """Take a gradient step of the value function and the actor, and then one of the critics."""
-        settings, cloning = self._settings, self.cloning
+        settings, cloning = self._settings, self._agent
         batch = cloning.next_batch()
         action = self._one_hot(batch.action)
         q = self.target_critics.infer_all(batch.obs, action).min(1)
