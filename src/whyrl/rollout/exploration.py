@@ -1,4 +1,4 @@
-"""Collecting real transitions to fit a model to."""
+"""Collecting one batch of experience: real transitions to fit a model to, or a rollout inside that model."""
 
 import math
 
@@ -12,6 +12,17 @@ from whyrl.players.baselines import RandomPolicy
 from whyrl.players.random_explorer import ExploringPolicy
 from whyrl.rollout.collector import Collector
 from whyrl.system.memory import require_memory
+
+
+def collect_rollout(
+    env: VecEnv, env_spaces: Spaces, policy: Policy, *, length: int, first_seed: int
+) -> Experience:
+    """Reset `env` with `first_seed`, and return a rollout [length, num_envs] of the policy."""
+    collector, rollout = Collector(env, env_spaces, length=length), None
+    collector.begin_episodes(env.reset(first_seed))
+    while rollout is None:
+        rollout = collector.step(policy)
+    return rollout
 
 
 def collect_transitions(
@@ -34,9 +45,5 @@ def collect_transitions(
         policy = RandomPolicy(env_spaces.actions, rng)
     else:
         policy = ExploringPolicy(policy, env_spaces.actions, num_envs=env.num_envs, epsilon=epsilon, rng=rng)
-    collector = Collector(env, env_spaces, length=math.ceil(steps / env.num_envs))
-    collector.begin_episodes(env.reset(derive_seed(seed, "explored episodes")))
-    rollout = None
-    while rollout is None:
-        rollout = collector.step(policy)
-    return rollout.flat()
+    length, first_seed = math.ceil(steps / env.num_envs), derive_seed(seed, "explored episodes")
+    return collect_rollout(env, env_spaces, policy, length=length, first_seed=first_seed).flat()

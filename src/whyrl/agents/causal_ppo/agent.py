@@ -22,7 +22,7 @@ from whyrl.core.spaces.sampling import random_actions
 from whyrl.core.state import stateful
 from whyrl.data.replay.buffer import ReplayBuffer
 from whyrl.players.random_explorer import RandomExplorer
-from whyrl.rollout.collector import Collector
+from whyrl.rollout.exploration import collect_rollout
 from whyrl.rollout.imagined_env import ActionMaskModel, ImaginedEnv
 
 HELD_OUT_FRACTION = 0.05
@@ -175,7 +175,7 @@ class CausalPPO:
         """Collect one rollout in the world model, starting from real states, and give it to PPO."""
         settings, real = self._settings, self.replay.transitions()
         rows = self.rng.integers(len(real.obs), size=4 * settings.imagined_envs)
-        imagined_env = ImaginedEnv(
+        env = ImaginedEnv(
             self.model,
             self._variables,
             self._env_spaces,
@@ -185,15 +185,13 @@ class CausalPPO:
             horizon=self._horizon,
             noise=settings.imagined_noise,
         )
-        collector, rollout = Collector(imagined_env, self._env_spaces, length=settings.imagined_steps), None
-        collector.begin_episodes(imagined_env.reset(int(self.rng.integers(SEED_LIMIT))))
-        while rollout is None:
-            rollout = collector.step(self.learner)
+        length, seed = settings.imagined_steps, int(self.rng.integers(SEED_LIMIT))
+        rollout = collect_rollout(env, self._env_spaces, self.learner, length=length, first_seed=seed)
         self.imagined_reward = float(rollout.reward.mean())
         rollout.reward[rollout.terminated & (rollout.reward < 0)] *= self._terminal_penalty_scale
         self.learner.observe(rollout)
         self.rounds_due -= 1
-        self.imagined_steps += collector.steps
+        self.imagined_steps += rollout.first.size
 
     def _with_model_metrics(self, report: UpdateReport) -> UpdateReport:
         scalars = {

@@ -20,7 +20,7 @@ from whyrl.core.records import Experience, UpdateReport
 from whyrl.core.schedules import Progress, value_at
 from whyrl.core.seeding import SEED_LIMIT, derive_seed
 from whyrl.core.state import stateful
-from whyrl.rollout.collector import Collector
+from whyrl.rollout.exploration import collect_rollout
 from whyrl.rollout.imagined_log import PenalisedEnv
 
 _VALIDATION_FRACTION = 0.05
@@ -68,9 +68,9 @@ class OfflineCausalPPO:
     @property
     def updates_due(self) -> int:
         """The number of calls of `update` before the next batches. Causal discovery counts as one."""
-        return self.policy_updates_due and self.policy_updates_due + self.model_updates_due + (
-            not self.discovered_at
-        )
+        if not self.policy_updates_due:
+            return 0
+        return int(not self.discovered_at) + self.model_updates_due + self.policy_updates_due
 
     def apply_schedules(self, settings: CausalPPOSettings, progress: Progress) -> dict[str, float]:
         """Set the scheduled hyperparameters for this point of the run, and return them for logging."""
@@ -136,13 +136,9 @@ class OfflineCausalPPO:
             penalty=settings.uncertainty_penalty * self._reward_std,
             noise=settings.imagined_noise,
         )
-        collector, rollout = Collector(env, self._history.spaces, length=settings.imagined_steps), None
-        collector.begin_episodes(env.reset(int(self.rng.integers(SEED_LIMIT))))
-        while rollout is None:
-            rollout = collector.step(self.learner)
-        self.imagined_reward, self.uncertain_share = (
-            float(rollout.reward.mean()),
-            env.uncertain_steps / collector.steps,
-        )
+        length, seed = settings.imagined_steps, int(self.rng.integers(SEED_LIMIT))
+        rollout = collect_rollout(env, self._history.spaces, self.learner, length=length, first_seed=seed)
+        self.imagined_reward = float(rollout.reward.mean())
+        self.uncertain_share = env.uncertain_steps / rollout.first.size
         self.learner.observe(rollout)
-        self.imagined_steps += collector.steps
+        self.imagined_steps += rollout.first.size
