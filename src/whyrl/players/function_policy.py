@@ -33,10 +33,6 @@ class FunctionPolicy:
         action = self._call_on_batch(view) if self.is_vectorized else None
         return self._call_on_each(view) if action is None else action
 
-    def inspect(self, view: View) -> dict[str, Any]:
-        """Return nothing, since a function has no values or probabilities to report."""
-        return {}
-
     def probe(self, view: View) -> None:
         """Test on these observations whether the function is deterministic, and whether it takes a batch.
 

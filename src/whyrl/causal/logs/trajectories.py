@@ -109,11 +109,6 @@ class Trajectories:
         return len(self.rows)
 
     @property
-    def elapsed(self) -> np.ndarray:
-        """[steps]: the number of steps since the episode began, or since the last gap in it."""
-        return self._depth
-
-    @property
     def schema(self) -> Schema:
         """The variables of a model of these steps. Its lagged inputs are the earlier part of a window."""
         history, variables = self.history, self.history.variables
