@@ -55,18 +55,14 @@ class ChanceModel:
                 choice[root] = outcomes[action[root]]
         positions, reward = self._chance.branch(self._positions[parent, roots], choice)
         observed, probabilities = self._rules.observe(positions), self._chance.probabilities(positions)
-        is_chance, reward = (
-            np.array([len(each) > 0 for each in probabilities]),
-            (reward / self._scale).astype(np.float32),
-        )
+        is_chance = np.array([len(each) > 0 for each in probabilities])
+        reward = (reward / self._scale).astype(np.float32)
         is_further_throw = is_chance & self._is_chance[parent, roots]
 
         num_actions = observed.legal.shape[1]
         logits = np.zeros((len(roots), max(num_actions, MAX_OUTCOMES)), np.float32)
-        legal, value = (
-            np.zeros(logits.shape, bool),
-            np.where(is_further_throw, self._values[parent, roots] - reward, 0),
-        )
+        legal = np.zeros(logits.shape, bool)
+        value = np.where(is_further_throw, self._values[parent, roots] - reward, 0)
         legal[:, :num_actions] = observed.legal
         if len(rows := np.flatnonzero((is_chance | ~observed.terminal) & ~is_further_throw)):
             logits[rows, :num_actions], value[rows] = self._evaluate(positions[rows], observed.select(rows))

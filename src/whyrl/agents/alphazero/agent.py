@@ -46,10 +46,8 @@ class AlphaZero:
 
     def __init__(self, env_spaces: Spaces, settings: AlphaZeroSettings, rules: Rules) -> None:
         self._settings, self._rules = settings, rules
-        self._layout, self._has_afterstates = (
-            env_spaces.observations,
-            bool(rules.chance and settings.afterstate_value),
-        )
+        self._layout = env_spaces.observations
+        self._has_afterstates = bool(rules.chance and settings.afterstate_value)
         columns = {"afterstate_obs": env_spaces.empty_experience(1).obs, "afterstate_reward": np.zeros(1)}
         self.buffer = SearchReplayBuffer(env_spaces, settings, **(columns if self._has_afterstates else {}))
         self._replay = self.buffer.replay

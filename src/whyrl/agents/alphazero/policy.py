@@ -61,11 +61,8 @@ class AlphaZeroPolicy:
         temperature: float | np.ndarray = 1.0,
     ) -> SearchResult:
         """Search from a batch of positions, by default as in evaluation. `rng` adds exploration noise."""
-        (rules, positions, _), algorithm, scale = (
-            planning_state,
-            algorithm or self._play_search,
-            self.return_scale,
-        )
+        rules, positions, _ = planning_state
+        algorithm, scale = algorithm or self._play_search, self.return_scale
         model: SearchModel
         if rules.chance:
             if self._num_values == 1:

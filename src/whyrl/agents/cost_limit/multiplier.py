@@ -12,9 +12,8 @@ from whyrl.core.state import stateful
 _MAX_INTEGRAL = 1000.0  # More would only take longer to unwind.
 _MAX_ERROR = 5.0
 _MARGIN = 0.02  # of the budget, so that most evaluations keep the limit
-_ERROR_AT_ZERO = (
-    -0.25
-)  # A budget of 0 has no slack, but the multiplier must be able to fall while it is kept.
+# A budget of 0 has no slack, but the multiplier must be able to fall while it is kept.
+_ERROR_AT_ZERO = -0.25
 
 
 class Gains(NamedTuple):

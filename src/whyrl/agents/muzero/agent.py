@@ -55,10 +55,9 @@ class MuZero:
             columns = {"policy": samples[..., 0], "sampled_actions": samples}
         self.buffer = SearchReplayBuffer(env_spaces, settings, **columns)
         self._replay = self.buffer.replay
-        self.policy = MuZeroPolicy(env_spaces, settings.with_training_simulations())
-        self.target = MuZeroPolicy(
-            env_spaces, settings.with_training_simulations()
-        )  # gives the bootstrap values
+        policy_settings = settings.with_training_simulations()
+        self.policy = MuZeroPolicy(env_spaces, policy_settings)
+        self.target = MuZeroPolicy(env_spaces, policy_settings)  # gives the bootstrap values
         self.optimizer = Adam(self.policy.network, epsilon=1e-6, weight_decay=settings.weight_decay)
         self.explorer = EpsilonGreedy(
             env_spaces.actions, num_envs=settings.num_envs, max_repeat=settings.exploration_repeat

@@ -89,9 +89,8 @@ class PlaneDynamics(nn.Module):
 
     def forward(self, latent: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """Return the next latent planes, and [batch, outputs]: reward logits, and any turn logit."""
-        if (
-            action.ndim == 1
-        ):  # Not plain indexing, whose gradient is summed in an order that varies between runs.
+        if action.ndim == 1:
+            # Not plain indexing, whose gradient is summed in an order that varies between runs.
             planes = self.action_planes.index_select(0, action)
         else:
             planes = (action @ self.action_planes.flatten(1)).unflatten(1, self.action_planes.shape[1:])

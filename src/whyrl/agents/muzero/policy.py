@@ -223,11 +223,8 @@ class MuZeroPolicy:
 
     def inspect_latent(self, latent: np.ndarray, legal: np.ndarray) -> dict[str, Any]:
         """Return what `inspect` does, for a batch of one latent state."""
-        (output, value), result, scale = (
-            self.latent_networks.predict(latent),
-            self.search(latent, legal),
-            self.return_scale,
-        )
+        output, value = self.latent_networks.predict(latent)
+        result, scale = self.search(latent, legal), self.return_scale
         if not self._edges.num_continuous:
             return inspect_state(self._scores(output), value, legal, result, scale=scale)
         mean, std = self._env_spaces.actions.unscale_gaussian(*self._edges.gaussian(output))

@@ -203,7 +203,7 @@ def choices_for(env_spaces: Spaces, profile: EnvProfile) -> Iterator[Choice]:
     if not env_spaces.has_chance_nodes and profile.is_stochastic:
         reason = "the same action can have different outcomes"
         yield Choice({"chance_codes": 8}, reason)
-        # Luck and exploration drown a longer return, so values are learned one step at a time.
+        # Randomness and exploration drown a longer return, so values are learned one step at a time.
         one_step = {"n_step": 1, "regret_share": 1.0, "unroll_steps": 2, "target_update_every": 10}
         yield Choice(one_step, reason)
         if profile.has_short_episodes:

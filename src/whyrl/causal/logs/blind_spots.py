@@ -24,10 +24,8 @@ def find_blind_spot(log: Log, steps: LoggedSteps) -> str | None:
             if abs(shift) > max(_MIN_SHIFT, _MIN_Z_SCORE / len(values) ** 0.5):
                 return (
                     f"The log's gaps do not come at random: {name} is unusually "
-                    f"{'high' if shift > 0 else 'low'} "
-                    f"{when} them. So it hides what happens there, and a model of it may be too "
-                    "hopeful. If the "
-                    "process tripped or a sensor left its range, mark the step before as terminated, "
-                    "with its whole cost."
+                    f"{'high' if shift > 0 else 'low'} {when} them. So it hides what happens there, and a "
+                    "model of it may be too hopeful. If the process tripped or a sensor left its range, mark "
+                    "the step before as terminated, with its whole cost."
                 )
     return None

@@ -153,10 +153,8 @@ def _infer_variable(
         return Variable(name, "categorical", tuple(labels)), values
     if any((part % 1 > 0).any() for column in columns for part in (column[:1000], column)):
         return Variable(name), columns
-    low, high = (
-        np.fmin.reduce(np.concatenate(columns), initial=np.inf),
-        np.fmax.reduce(np.concatenate(columns), initial=-np.inf),
-    )
+    joined = np.concatenate(columns)
+    low, high = np.fmin.reduce(joined, initial=np.inf), np.fmax.reduce(joined, initial=-np.inf)
     if is_action and 0 <= high - low < _MAX_NUMBERED_ACTIONS:
         whole = range(int(low), int(high) + 1)
         return Variable(name, "categorical", tuple(map(str, whole)), whole[0]), columns
