@@ -23,6 +23,8 @@ from whyrl.runs.record import require_result_types
 from whyrl.runs.saved_settings import parse_saved_settings
 from whyrl.system.shell import quote
 
+TRAINING_PACKAGES = ("torch", "numpy", "numba", "gymnasium")  # Their versions can change what is learned.
+
 
 class RunFolder:
     """The folder of one training run, which need not exist yet. docs/runs.md describes its files."""
@@ -146,18 +148,17 @@ class RunFolder:
                 shutil.rmtree(output)
             output.unlink(missing_ok=True)
 
-    def move_to(self, target: "RunFolder") -> None:
-        """Move the run's own files into another folder, which holds no run."""
-        with self.locked(), target.locked():
-            target.require_unused()
-            for output in (*self._outputs, self.run_json):
-                if output.exists():
-                    output.rename(target.path / output.name)
-
-    def unused_attempt(self) -> "RunFolder":
-        """Return a new folder, inside this one, for an attempt of `auto` that is not the result."""
+    def set_aside(self) -> Path:
+        """Move the run into a new folder under attempts/, and return that folder's path."""
         paths = (self.path / "attempts" / str(number) for number in itertools.count(1))
-        return RunFolder(next(path for path in paths if not path.exists()))
+        attempt = next(path for path in paths if not path.exists())
+        self._move_to(RunFolder(attempt))
+        return attempt
+
+    def bring_back(self, attempt: Path) -> None:
+        """Move a run that was set aside back into this folder, which holds no run."""
+        RunFolder(attempt)._move_to(self)
+        shutil.rmtree(attempt)  # Only its lock is left.
 
     def locked(self) -> AbstractContextManager[None]:
         """Return a context that holds the folder's lock, or raises InputError if another process does."""
@@ -168,6 +169,13 @@ class RunFolder:
     def is_running(self) -> bool:
         """Return whether a process is training this run."""
         return is_locked(self.path)
+
+    def _move_to(self, target: "RunFolder") -> None:
+        with self.locked(), target.locked():
+            target.require_unused()
+            for output in (*self._outputs, self.run_json):
+                if output.exists():
+                    output.rename(target.path / output.name)
 
     @property
     def _outputs(self) -> tuple[Path, ...]:
@@ -190,7 +198,7 @@ def versions() -> dict[str, str]:
     return {
         "whyrl": __version__,
         "python": platform.python_version(),
-        **{package: metadata.version(package) for package in ("torch", "numpy", "numba", "gymnasium")},
+        **{package: metadata.version(package) for package in TRAINING_PACKAGES},
         "processor": get_host_cpu_name(),
     }
 

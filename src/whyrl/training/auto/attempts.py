@@ -1,6 +1,5 @@
 """`whyrl train auto`: trains with the likeliest choices, and tries others if nothing is learned."""
 
-import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -93,7 +92,7 @@ class _Attempts:
                     return best
                 return self._with_remark(best, self._conclusion(run, setup, profile, cause))
             self._display.print(f"Nothing is being learned: the policy is at a constant's level. {cause}")
-            self._set_aside(run)
+            self._earlier.append(replace(run, path=self._folder.set_aside()))
             setup = self._setup(remedies.pop(0), profile)
 
     def _setup(self, choices: Sequence[Choice], profile: EnvProfile) -> RunSetup:
@@ -114,17 +113,8 @@ class _Attempts:
     def _conclusion(self, run: Run, setup: RunSetup, profile: EnvProfile, cause: str) -> str:
         if not self._earlier and run.steps < _MIN_TRIAL * patience(setup.algorithm, profile):
             return f"Nothing has been learned yet. {run.steps:,} steps may be too few."
-        count = len(self._earlier) + 1
-        return (
-            f"Nothing was learned in {count} attempts. {cause}"
-            if count > 1
-            else f"Nothing was learned. {cause}"
-        )
-
-    def _set_aside(self, run: Run) -> None:
-        attempt = self._folder.unused_attempt()
-        self._folder.move_to(attempt)
-        self._earlier.append(replace(run, path=attempt.path))
+        attempts = f" in {len(self._earlier) + 1} attempts" if self._earlier else ""
+        return f"Nothing was learned{attempts}. {cause}"
 
     def _keep_best(self, last: Run) -> Run:
         """Return the best attempt, after moving it into the folder if it is an earlier one."""
@@ -132,9 +122,8 @@ class _Attempts:
             [last, *self._earlier], key=lambda run: (run.keeps_limit, run.success_rate or 0, run.mean_return)
         )
         if best is not last:
-            self._folder.move_to(self._folder.unused_attempt())
-            RunFolder(best.path).move_to(self._folder)
-            shutil.rmtree(best.path)  # Only its lock is left.
+            self._folder.set_aside()
+            self._folder.bring_back(best.path)
         return replace(best, path=self._folder.path)
 
     def _with_remark(self, run: Run, remark: str) -> Run:

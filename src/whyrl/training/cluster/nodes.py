@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from whyrl.core.errors import join_truncated
 from whyrl.core.version import __version__
+from whyrl.runs.folder import TRAINING_PACKAGES
 from whyrl.runs.redaction import looks_like_credential
 from whyrl.system.cpu import CORES_VARIABLE
 
@@ -22,7 +23,6 @@ _MACHINE_VARIABLE = re.compile(
     rf"|LANG|(OLD)?PWD|TMPDIR|TE?MP|(WAYLAND_)?DISPLAY|{CORES_VARIABLE}",
     re.IGNORECASE,
 )
-_TRAINING_PACKAGES = ("torch", "numpy", "numba", "gymnasium")
 
 
 class NodeReport(NamedTuple):
@@ -48,7 +48,7 @@ class DriverEnvironment(NamedTuple):
         """Return the environment of this process."""
         variables = _portable_variables(os.environ)
         credential_names = [name for name, value in variables.items() if looks_like_credential(name, value)]
-        packages = set(_TRAINING_PACKAGES)
+        packages = set(TRAINING_PACKAGES)
         for module, distributions in metadata.packages_distributions().items():
             if module in sys.modules:
                 packages.update(distributions)

@@ -7,13 +7,11 @@ from whyrl.config.settings import Settings
 from whyrl.core.errors import notice
 from whyrl.envs.inspection.fingerprint import same_behaviour
 from whyrl.runs.files import reading
-from whyrl.runs.folder import RunFolder, versions
+from whyrl.runs.folder import TRAINING_PACKAGES, RunFolder, versions
 from whyrl.runs.migrations import rounds_differently
 from whyrl.training.launch.code_digests import code_entries, edited_code
 from whyrl.training.run_setup import RunSetup
 from whyrl.training.state import TrainingState
-
-_VERSIONS_THAT_AFFECT_RESULTS = ("torch", "numpy", "numba", "gymnasium", "processor")
 
 
 def restore_and_check(state: TrainingState, setup: RunSetup, folder: RunFolder) -> dict[str, Any]:
@@ -27,8 +25,7 @@ def restore_and_check(state: TrainingState, setup: RunSetup, folder: RunFolder) 
     if reason := state.load(folder):
         inexact_reasons.append(reason)
     with reading(folder.run_json):
-        old_threads, old_versions = record["settings"].get("threads"), record.get("versions") or {}
-        changes = list(machine_changes(setup.settings, old_threads, old_versions))
+        changes = list(machine_changes(setup.settings, record))
         if rounds_differently(record["format_version"], setup.settings, state.agent.policy):
             changes.append("the whyrl that began it rounded this network's gradients differently")
         edits = [f"the source of its {key} has been edited" for key in edited_code(record, setup.settings)]
@@ -65,14 +62,13 @@ def restore_and_check(state: TrainingState, setup: RunSetup, folder: RunFolder) 
     return entries | {"exact": state.exact}
 
 
-def machine_changes(
-    settings: Settings, old_threads: int | None, old_versions: dict[str, str]
-) -> Iterator[str]:
-    """Yield each reason why arithmetic may round differently than it did before the checkpoint."""
+def machine_changes(settings: Settings, record: dict[str, Any]) -> Iterator[str]:
+    """Yield each reason why arithmetic may round differently than where run.json's `record` was written."""
+    old_threads, old_versions = record["settings"].get("threads"), record.get("versions") or {}
     if settings.gpu >= 0:
         yield "a GPU does not repeat its arithmetic bit for bit"
     if settings.threads != old_threads:
         yield f"it has {settings.threads} threads, and had {old_threads}"
     for name, version in versions().items():
-        if name in _VERSIONS_THAT_AFFECT_RESULTS and old_versions.get(name, version) != version:
+        if name in (*TRAINING_PACKAGES, "processor") and old_versions.get(name, version) != version:
             yield f"its {name} is {version}, and was {old_versions[name]}"

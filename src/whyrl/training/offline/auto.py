@@ -3,7 +3,6 @@
 The choice is made from the training rows, so those that were kept back still judge the result fairly.
 """
 
-import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -69,14 +68,12 @@ def train_auto_offline(
         gain = f", by about {format_signed(evaluation.estimate - evaluation.logged_return)}"
         gain = "" if evaluation.verdict == "cannot tell" else gain
         display.print(f"      on the training rows: {evaluation.verdict}{gain}")
-        folder.move_to(aside := folder.unused_attempt())
-        attempts[name] = setup, replace(run, path=aside.path), evaluation
+        attempts[name] = setup, replace(run, path=folder.set_aside()), evaluation
 
     chosen, reason = _choose({name: evaluation for name, (_, _, evaluation) in attempts.items()})
     display.print(f"Keeping {chosen}, because {reason}.")
     setup, run, _ = attempts[chosen]
-    RunFolder(run.path).move_to(folder)
-    shutil.rmtree(run.path)  # Only its lock is left.
+    folder.bring_back(run.path)
     return judge_run(replace(run, path=folder.path), setup, display, choices=_record(chosen, reason))
 
 

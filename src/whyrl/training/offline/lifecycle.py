@@ -71,10 +71,10 @@ def continue_offline_run(
         folder.remove_partial_files()
         if folder.checkpoint.exists():
             state.load(folder)
-        reasons = list(
-            machine_changes(settings, record["settings"].get("threads"), record.get("versions") or {})
-        )
-        if reasons := reasons + (["its schedules depend on elapsed time"] if settings.steps is None else []):
+        reasons = list(machine_changes(settings, record))
+        if settings.steps is None:
+            reasons.append("its schedules depend on elapsed time")
+        if reasons:
             notice(f"This resume is approximate: {reasons[0]}.")
         state.exact = state.exact and not reasons
         with interrupts:
