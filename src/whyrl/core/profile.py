@@ -29,6 +29,7 @@ class EnvProfile:
         reward_range: The lowest and the highest reward.
         has_masks: Whether any action was masked.
         obs: The observations [steps, frame size], as flat rows.
+        test_randomness: Plays further episodes to find `is_stochastic`.
     """
 
     step_seconds: float
@@ -42,7 +43,7 @@ class EnvProfile:
     reward_range: tuple[float, float]
     has_masks: bool
     obs: np.ndarray
-    test_randomness: Callable[[], bool] = bool
+    test_randomness: Callable[[], bool] = lambda: False
 
     @property
     def is_stochastic(self) -> bool:

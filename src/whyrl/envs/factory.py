@@ -28,9 +28,7 @@ class EnvTraits:
 
     has_few_starts: bool = False  # A greedy policy repeats whole episodes, so they are not independent.
     truncates_by_protocol: bool = False  # Published scores truncate too, so that needs no warning.
-    is_unpredictable: bool = (
-        False  # It is a game with hidden cards or unlisted dice, so a search would cheat.
-    )
+    is_unpredictable: bool = False  # It has hidden cards or unlisted dice, so a search would cheat.
     is_deterministic: bool = False  # After the reset, the actions alone determine an episode.
     start_is_observed: bool = False  # The reset samples nothing that stays hidden from the agent.
     renders_observation: bool = False  # A rendered frame lines up with the observed image.

@@ -144,19 +144,14 @@ def evaluate(
         require_video_format(video_path)
         require_writable(video_path, is_folder=False)
     player = load_player(player, simulations=simulations, refresh=refresh, allow_import=allow_import)
+    optional = {"success": success, "max_episode_steps": max_episode_steps}
     if (data := log_to_use(player, env, data)) is not None:
-        for name, value in (
-            ("opponent", opponent),
-            ("video", video),
-            ("success", success),
-            ("max_episode_steps", max_episode_steps),
-        ):
+        for name, value in ({"opponent": opponent, "video": video} | optional).items():
             if value is not None:
                 raise InputError(f"{name} is for playing episodes, so it does not go with a log.")
         return _estimate(player, data, {"seed": seed, **(settings or {})}, env, env_args, allow_import)
     if settings:
         raise InputError(f"{next(iter(settings))} describes a log, so it needs --data.")
-    optional = {"max_episode_steps": max_episode_steps, "success": success}
     overrides = {"seed": seed} | {key: value for key, value in optional.items() if value is not None}
     eval_setup = EvalSetup(player, env, env_args or {}, overrides, allow_import=allow_import)
     _warn_if_env_changed(eval_setup)

@@ -116,11 +116,9 @@ def _play(eval_setup: EvalSetup, steps: int, noise: float) -> tuple[dict[str, np
         raise InputError(f"This log could not be read again: {error}.") from None
     require_memory(16 * steps * len(names), what=f"A log of {steps:,} steps", fix="Lower --steps.")
 
-    layout, rows, returns = (
-        ObservationLayout(env_spaces.observations.space),
-        np.empty((steps, len(names))),
-        list[float](),
-    )
+    layout = ObservationLayout(env_spaces.observations.space)
+    rows = np.empty((steps, len(names)))
+    returns = list[float]()
     variables, policy = StateVariables(layout), eval_setup.make_policy()
     if noise:
         policy = _NoisyPolicy(policy, ActionLayout(env_spaces.actions.space), env_spaces.actions, noise, seed)
@@ -156,8 +154,6 @@ class _NoisyPolicy:
     def act(self, view: View) -> np.ndarray:
         assert view.raw is not None
         plain, chosen = self._plain, to_env_action(self._policy.act(view), self._own)
-        action, legal = (
-            plain.from_env_values(plain.flatten(chosen)[None]),
-            plain.encode_mask(view.raw.action_mask),
-        )
+        action = plain.from_env_values(plain.flatten(chosen)[None])
+        legal = plain.encode_mask(view.raw.action_mask)
         return as_raw_action(plain.decode(add_noise(plain, action, legal[None], self._noise, self._rng))[0])

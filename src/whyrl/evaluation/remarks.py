@@ -36,7 +36,11 @@ def keeps_limit(summary: EpisodeSummary, limit: CostLimit | None) -> bool | None
 
 def remarks_on(policy: EpisodeSummary, baselines: Baselines, limit: CostLimit | None) -> list[str]:
     """Return a sentence for each reason to doubt that the policy does the task, and one on any cost limit."""
-    remarks = _comparisons(policy, baselines, limit)
+    if no_better := _no_better(policy, baselines, limit):
+        remarks = [no_better]
+    else:
+        doubts = _share_of_constant(policy, baselines, limit), _standing_still(policy, baselines)
+        remarks = list(filter(None, doubts))
     if policy.success_rate == 0:
         remarks.append("No episode was a success.")
     if limit and policy.mean_cost is not None:
@@ -54,14 +58,6 @@ def remarks_on(policy: EpisodeSummary, baselines: Baselines, limit: CostLimit | 
 def reason_for_doubt(policy: EpisodeSummary, baselines: Baselines, limit: CostLimit | None) -> str | None:
     """Return a sentence if the baselines suggest that the policy does not do the task, else None."""
     return _no_better(policy, baselines, limit) or _standing_still(policy, baselines)
-
-
-def _comparisons(policy: EpisodeSummary, baselines: Baselines, limit: CostLimit | None) -> list[str]:
-    if no_better := _no_better(policy, baselines, limit):
-        return [no_better]
-    return list(
-        filter(None, (_share_of_constant(policy, baselines, limit), _standing_still(policy, baselines)))
-    )
 
 
 def _no_better(policy: EpisodeSummary, baselines: Baselines, limit: CostLimit | None) -> str | None:

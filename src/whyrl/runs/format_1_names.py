@@ -15,6 +15,12 @@ RENAMED_SETTINGS = {
     "random_hold": "exploration_repeat",
 }
 
+# A run of format 1 may differ from a new run in these settings, though its user did not set them.
+CHANGED_DEFAULTS = {
+    *("action_grid", "buffer_size", "chance_codes", "hindsight_fraction", "image_layout"),
+    *("num_envs", "ordered_actions", "rollout_steps", "solver"),
+}
+
 RENAMED_METRICS = {"caution": "terminal_penalty_scale"}
 
 # An array's name is a path, whose parts are joined by "/", or by "." inside a PyTorch module. Each key is the

@@ -47,17 +47,14 @@ class RowCodec:
                 raise InputError(
                     f"{column.name} should be {expected}, not {short_repr(cells[column.name])}."
                 ) from None
-        return self._state.write(np.zeros((1, self._state.layout.size), self._state.layout.dtype), state)
+        return self._state.encode(state)
 
     def decode(self, action: np.ndarray) -> dict[str, Any]:
         """Return a batch of one action as the value of each action column, within the range of the log."""
         values, cells = self._actions.to_env_values(action)[0], {}
         for column in self._columns.action:
             value = values[[column.entry]]
-            value = (
-                value.clip(column.low, column.high)
-                if self._columns.keeps_range and not column.labels
-                else value
-            )
+            if self._columns.keeps_range and not column.labels:
+                value = value.clip(column.low, column.high)
             (cells[column.name],) = column.to_cells(column.encode(value))
         return cells

@@ -22,10 +22,8 @@ class Manifest:
 
     def replace_files(self, old: Mapping[str, str], files: Mapping[str, bytes]) -> None:
         """Write `files` by name, and remove the rest of `old`, which has earlier files' digests by name."""
-        folder, new = (
-            self._path.parent,
-            {name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
-        )
+        folder = self._path.parent
+        new = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
         # If the process is killed, old and new files remain, so the manifest first lists both.
         write_json(self._path, {"sha256": [*old.values(), *new.values()]})
         for name in old.keys() - new.keys():

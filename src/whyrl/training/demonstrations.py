@@ -1,9 +1,10 @@
-"""Recording a demonstration: the user's controller plays one environment before training begins."""
+"""The demonstration that a run starts from: the steps of the user's controller, played now or logged."""
 
 import contextlib
 import itertools
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 from whyrl.catalog.variables import declared_variables
 from whyrl.config import user_code
 from whyrl.config.demonstration_settings import DemonstrationSettings
-from whyrl.config.log_settings import declare_log, names_log
+from whyrl.config.log_settings import DATA_FRAME, declare_log, names_log
 from whyrl.core.errors import InputError, RunError, short_repr
 from whyrl.core.records import Demonstration, View
 from whyrl.core.seeding import derive_seed
@@ -28,6 +29,9 @@ from whyrl.rollout.single_env import SingleEnv
 from whyrl.runs.policy_file import locate_policy
 from whyrl.runs.trained_agent import TrainedAgent, load, saved_policy_of
 from whyrl.system.memory import require_memory
+from whyrl.training.run_setup import RunSetup
+
+_MAX_LOGGED_STEPS = 10**6
 
 
 def declare_controller(controller: object) -> str:
@@ -44,6 +48,27 @@ def declare_controller(controller: object) -> str:
             f"not {short_repr(controller)}."
         )
     return str(locate_policy(controller).resolve())
+
+
+def with_logged_demonstration(setup: RunSetup, frame: object, *, is_whole: bool) -> RunSetup:
+    """Return the setup with its demonstration read, if that is a log. `frame` is the DataFrame that it names.
+
+    With `is_whole`, `demonstration_steps` becomes the length of the log, within a limit.
+    """
+    settings = setup.settings
+    if not isinstance(settings, DemonstrationSettings) or not names_log(settings.demonstrations):
+        return setup
+    from whyrl.training.logged_demonstration import read_demonstration  # pandas is slow to import
+
+    if settings.demonstrations == DATA_FRAME and frame is None:
+        raise InputError(
+            "The demonstration was a DataFrame. Give it again, as whyrl.train(demonstrations=...)."
+        )
+    data = frame if settings.demonstrations == DATA_FRAME else settings.demonstrations
+    max_steps = _MAX_LOGGED_STEPS if is_whole else settings.demonstration_steps
+    demonstration = read_demonstration(data, setup.env_factory, setup.env_spaces, settings, max_steps)
+    settings = settings.model_copy(update={"demonstration_steps": len(demonstration[0].label)})
+    return replace(setup, settings=settings, demonstration=demonstration)
 
 
 def record_demonstration(

@@ -228,10 +228,8 @@ class Evaluator:
 
     def _rank(self, saved: SavedPolicy, sample: ReturnSample, *, to_beat: Rank) -> tuple[Rank, int] | None:
         """Return an evaluated policy's rank and the steps that it played in all, or None if interrupted."""
-        first_seed, lengths = (
-            derive_seed(self._settings.seed, f"cost check at {saved.steps}"),
-            list(sample.lengths),
-        )
+        first_seed = derive_seed(self._settings.seed, f"cost check at {saved.steps}")
+        lengths = list(sample.lengths)
 
         def play_more(episodes: int) -> ReturnSample | None:
             result = self._score(saved.policy, first_seed + episodes, rounds=episodes // len(sample.returns))

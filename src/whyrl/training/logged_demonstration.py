@@ -45,11 +45,8 @@ def read_demonstration(
         logged, left_out=extra if len(log.roles.state) - len(extra) == len(state) else ()
     )
     columns = bind(columns, env_spaces, declared, settings.env)
-    if missing := [
-        each.name
-        for entry, each in enumerate(state)
-        if all(entry != column.entry for column in columns.state)
-    ]:
+    logged_entries = {column.entry for column in columns.state}
+    if missing := [each.name for entry, each in enumerate(state) if entry not in logged_entries]:
         raise InputError(f"{settings.env} shows {join_truncated(missing)}, which {log.source} does not have.")
     trajectories = Trajectories(log, logged, columns)
     steps = np.arange(len(trajectories))[-max_steps:]
@@ -60,11 +57,8 @@ def read_demonstration(
         by_entry = {column.entry: column.decode(each) for column, each in zip(part, codes.T, strict=True)}
         return np.column_stack([by_entry[entry] for entry in sorted(by_entry)])
 
-    blank = np.zeros((1, frame.layout.size), frame.layout.dtype)
-    now, following = (
-        frame.write(blank, values(read(steps), columns.state))
-        for read in (trajectories.windows, trajectories.next_windows)
-    )
+    now = frame.encode(values(trajectories.windows(steps), columns.state))
+    following = frame.encode(values(trajectories.next_windows(steps), columns.state))
     actions, bounds = values(trajectories.actions(steps), columns.action), env_spaces.actions.bounds
     margin = 1e-6 * np.minimum(np.ptp(bounds, axis=0), 1e6)
     if ((actions < bounds[0] - margin) | (actions > bounds[1] + margin)).any():

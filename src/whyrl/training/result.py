@@ -1,22 +1,9 @@
 """The result of training, and the exception that carries it when training is interrupted."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal
-
-_OPTIONAL_FIELDS = (
-    "standard_error",
-    "terminated_rate",
-    "mean_length",
-    "success_rate",
-    "mean_cost",
-    "keeps_limit",
-    "baselines",
-    "demonstration_steps",
-    "demonstration_return",
-    "estimate",
-)
 
 
 @dataclass(frozen=True)
@@ -72,19 +59,10 @@ class Run:
     @classmethod
     def from_record(cls, path: Path, record: Mapping[str, Any]) -> "Run":
         """Return the result that the run.json of a finished run records."""
-        return cls(
-            path,
-            status=record["status"],
-            steps=record["steps"],
-            train_seconds=record["train_seconds"],
-            mean_return=record["mean_return"],
-            exact=record["exact"],
-            interval=record.get("interval") and tuple(record["interval"]),
-            episodes=record["episodes"],
-            cut_episodes=record.get("cut_episodes", 0),
-            remarks=tuple(record.get("remarks", ())),
-            **{name: record.get(name) for name in _OPTIONAL_FIELDS},
-        )
+        values = {each.name: record[each.name] for each in fields(cls) if each.name in record}
+        values["interval"] = record.get("interval") and tuple(record["interval"])
+        values["path"], values["remarks"] = path, tuple(record.get("remarks", ()))
+        return cls(**values)
 
     def to_dict(self) -> dict[str, Any]:
         """Return every field but the path, as run.json holds them."""

@@ -11,16 +11,13 @@ from typing import Any
 
 from whyrl.agents.algorithm import Algorithm
 from whyrl.catalog.adaptation import adapt_to_algorithm, open_environment
-from whyrl.catalog.algorithms import (
-    find_algorithm,
-)
+from whyrl.catalog.algorithms import find_algorithm
 from whyrl.catalog.environments import preset_name
 from whyrl.catalog.variables import declared_variables, factorise
 from whyrl.causal.factorisation import Factorisation
 from whyrl.causal.settings import CausalSettings
 from whyrl.config.demonstration_settings import DemonstrationSettings
 from whyrl.config.files import merge
-from whyrl.config.log_settings import DATA_FRAME, names_log
 from whyrl.config.settings import Settings
 from whyrl.config.validation import check_settings_apply, validate
 from whyrl.core.errors import InputError, notice
@@ -50,7 +47,6 @@ MACHINE_SETTINGS = ("gpu", "threads", "workers", "actors", "precision", "checkpo
 """The settings that depend on the machine. Two runs that differ only in these count as the same run."""
 
 _FROM_LOG_DEFAULTS = {"learning_rate": [[0, 3e-4], ["100%", 3e-5]]}  # A large step would undo what it knows.
-_MAX_LOGGED_DEMONSTRATION_STEPS = 10**6
 _COMPILED_EVAL_EPISODES = 100
 _MAX_ROLLOUT_STEPS = 2**20
 _MIN_SECONDS_TO_OVERLAP = 5e-5  # of a step; a cheaper one costs less than sending it to a worker
@@ -126,9 +122,7 @@ def resolve_setup(
     # The defaults depend on the spaces, so the environment is opened with provisional settings.
     provisional = validate(settings_class, merge(preset, user_settings))
     diagnosis, env_probe = open_environment(provisional, time_steps=True)
-    if (
-        columns := provisional.policy_columns
-    ):  # The policy's architecture stands, whatever a probe would choose.
+    if columns := provisional.policy_columns:  # Its architecture stands, whatever a probe would choose.
         env_spaces = _build_setup(provisional, diagnosis, env_probe).env_spaces
         columns = bind(
             columns, env_spaces, declared_variables(diagnosis.env_factory, env_probe), provisional.env
@@ -190,27 +184,6 @@ def resolve_setup(
     return replace(
         setup, settings=settings.model_copy(update=machine_settings), choices=choices, profile=profile
     )
-
-
-def with_logged_demonstration(setup: RunSetup, frame: object, *, is_whole: bool) -> RunSetup:
-    """Return the setup with its demonstration read, if that is a log. `frame` is the DataFrame that it names.
-
-    With `is_whole`, `demonstration_steps` becomes the length of the log, within a limit.
-    """
-    settings = setup.settings
-    if not isinstance(settings, DemonstrationSettings) or not names_log(settings.demonstrations):
-        return setup
-    from whyrl.training.logged_demonstration import read_demonstration  # pandas is slow to import
-
-    if settings.demonstrations == DATA_FRAME and frame is None:
-        raise InputError(
-            "The demonstration was a DataFrame. Give it again, as whyrl.train(demonstrations=...)."
-        )
-    data = frame if settings.demonstrations == DATA_FRAME else settings.demonstrations
-    max_steps = _MAX_LOGGED_DEMONSTRATION_STEPS if is_whole else settings.demonstration_steps
-    demonstration = read_demonstration(data, setup.env_factory, setup.env_spaces, settings, max_steps)
-    settings = settings.model_copy(update={"demonstration_steps": len(demonstration[0].label)})
-    return replace(setup, settings=settings, demonstration=demonstration)
 
 
 def ambiguous_layout_messages(layout: ObservationLayout) -> list[str]:

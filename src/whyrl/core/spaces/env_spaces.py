@@ -31,9 +31,7 @@ class Spaces:
     task: Task = SINGLE_AGENT_TASK
     outcomes: tuple[str, ...] = ()  # the keys of each step's `info` that are recorded with a transition
     final_outcomes: tuple[str, ...] = ()  # the keys of `info` that are read at the last step of an episode
-    declared_names: tuple[
-        str, ...
-    ] = ()  # the environment's names for what it observes, if a setting uses them
+    declared_names: tuple[str, ...] = ()  # the environment's names for what it observes, if they are used
     has_goals: bool = False  # Observations have goal keys, and the environment has `compute_reward`.
     has_chance_nodes: bool = False  # It is a game whose rules list the outcomes of its dice.
 
@@ -84,9 +82,8 @@ class Spaces:
         """The largest size of one transition in a replay buffer."""
         size = sum(column.nbytes for column in self.empty_replay(1))
         if self.shares_frames:
-            size += (
-                round(self.observations.frame_size * (1 + _FRAME_OVERHEAD_FRACTION)) + _FRAME_OVERHEAD_BYTES
-            )
+            size += round(self.observations.frame_size * (1 + _FRAME_OVERHEAD_FRACTION))
+            size += _FRAME_OVERHEAD_BYTES
         return size
 
     @property

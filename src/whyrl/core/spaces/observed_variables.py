@@ -65,6 +65,10 @@ class StateVariables:
             vector[np.arange(len(obs)), start + value.astype(np.int64) - self._first_indices[index]] = 1
         return obs
 
+    def encode(self, state: np.ndarray) -> np.ndarray:
+        """Return observations [rows, size] whose latest frames show `state`, with zeros elsewhere."""
+        return self.write(np.zeros((1, self.layout.size), self.layout.dtype), state)
+
     def mask_columns(self, env_spaces: Spaces) -> np.ndarray:
         """Return the indices of the variables that make up the action mask, if the observation has one."""
         path = env_spaces.mask_path

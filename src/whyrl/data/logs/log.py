@@ -38,7 +38,8 @@ class Log(NamedTuple):
     def describe(self) -> list[str]:
         """Return lines that say how the log was understood, apart from the roles."""
         segments = int(np.count_nonzero(~self.continues))
-        lines = [f"rows: {len(self.continues):,}, in {segments:,} segment{'s' * (segments != 1)}"]
+        noun = "segment" if segments == 1 else "segments"
+        lines = [f"rows: {len(self.continues):,}, in {segments:,} {noun}"]
         lines.append(f"time: {self.clock or 'no column, so the rows are taken in their order'}")
         for reason in dict.fromkeys(self.left_out.values()):
             names = (name for name, its_reason in self.left_out.items() if its_reason == reason)

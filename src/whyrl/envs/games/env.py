@@ -27,9 +27,7 @@ class GameEnv(gymnasium.Env):
         if seed is None and self.game.chance:
             seed = int(self.np_random.integers(SEED_LIMIT))
         self._position = self.game.start([seed or 0])
-        if (
-            self.game.chance
-        ):  # Whoever reseeds `np_random` then changes the later throws, as in any environment.
+        if self.game.chance:  # Reseeding `np_random` then changes the later throws, as in any environment.
             self.np_random = self.game.chance.generator(self._position)
         observed = self.game.observe(self._position)
         self._legal = observed.legal[0]

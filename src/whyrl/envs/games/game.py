@@ -37,9 +37,7 @@ class Game(Rules, Protocol):
     action_space: Any
     seat_names: tuple[str, str] = ("Player 1", "Player 2")
     image_layout: str | None = None  # "chw", "hwc" or "flat", if the game knows it
-    is_unpredictable: bool = (
-        False  # It has hidden information, or dice outside `chance`. A search would cheat.
-    )
+    is_unpredictable: bool = False  # It has hidden cards, or dice outside `chance`. A search would cheat.
     openspiel_name: str | None = None  # the same game in OpenSpiel, with the same action numbers
 
     def action_name(self, position: np.ndarray, action: int) -> str:

@@ -77,9 +77,8 @@ class PythonChance:
             events.append((position, outcome))
             position, reward = self._rules.play_one(position, outcome)
             total += reward
-        return self._rules.cache(position)._replace(
-            dice=dice, throws=throws + len(events), events=events
-        ), total
+        cached = self._rules.cache(position)._replace(dice=dice, throws=throws + len(events), events=events)
+        return cached, total
 
     def _outcomes(self, position: Any) -> Sequence[tuple[Any, float]]:
         if not (listed := self._game.chance_outcomes(position)):

@@ -6,7 +6,7 @@ import numpy as np
 
 from whyrl.core.errors import InputError, RunError
 from whyrl.core.spaces.env_spaces import Spaces
-from whyrl.core.spaces.sampling import random_actions
+from whyrl.core.spaces.sampling import random_raw_action
 from whyrl.envs.factory import EnvFactory
 from whyrl.envs.gym.checked_env import CheckedEnv
 
@@ -22,8 +22,7 @@ def has_random_steps(env_factory: EnvFactory, env_spaces: Spaces, max_steps: int
         env.reset(episode)
         env.reseed(noise_seed)
         for _ in range(max(1, max_steps // (2 * _EPISODES))):
-            action = random_actions(actions, actions.encode_mask(env.mask)[None], rng)
-            observation, _, *has_ended = env.step(actions.decode(action)[0])
+            observation, _, *has_ended = env.step(random_raw_action(actions, env.mask, rng))
             seen.append(observations.encode_batch([observation]).tobytes())
             if any(has_ended):
                 break

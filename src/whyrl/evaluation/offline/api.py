@@ -1,7 +1,7 @@
 """Opens a log for judging one player."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,13 @@ from pydantic import Field
 
 from whyrl.agents.columns.policy import ColumnPolicy
 from whyrl.causal.logs.problem import LogProblem, read_problem, require_reward
-from whyrl.config.log_columns import LogColumns
+from whyrl.config.log_columns import Column, LogColumns
 from whyrl.config.log_settings import LogSettings
 from whyrl.config.offline_settings import OfflineSettings
 from whyrl.config.types import Float, Int
 from whyrl.config.validation import validate_fields
 from whyrl.core.errors import InputError, join_truncated
+from whyrl.core.variables import Variable
 from whyrl.data.logs import columns as log_columns
 from whyrl.data.logs.holdout import find_rows
 from whyrl.data.logs.log import Log, read_log
@@ -65,17 +66,12 @@ def open_log_for(
             return None
         return EvalSetup(player, env, env_args or {}, {}, allow_import=allow_import)
 
-    state, action = [], []
+    parts: tuple[Sequence[Column | Variable], ...] = (), ()
     if policy:
-        state, action = (
-            [each.name for each in part]
-            for part in (policy.history.columns.state, policy.history.columns.action)
-        )
+        parts = policy.history.columns.state, policy.history.columns.action
     elif eval_setup := open_env():
-        state, action = (
-            [each.name for each in part]
-            for part in variables_of(eval_setup.env_spaces, eval_setup.declared_variables)
-        )
+        parts = variables_of(eval_setup.env_spaces, eval_setup.declared_variables)
+    state, action = ([each.name for each in part] for part in parts)
     log = read_log(
         data,
         config,

@@ -97,10 +97,8 @@ class OffPolicyEvaluator:
 
     def doubts(self, imagined: Imagined) -> list[str]:
         """Return whatever rules out a verdict on some rollouts."""
-        doubts, discounts = (
-            [*self.problem.closed_loops, *filter(None, [self.problem.blind_spot])],
-            self.starts.discounts,
-        )
+        doubts = [*self.problem.closed_loops, *filter(None, [self.problem.blind_spot])]
+        discounts = self.starts.discounts
         if not self.trajectories.has_reward:
             doubts.append("The log has no reward. Name one with --reward or --cost.")
         elif self._reuses:
@@ -192,12 +190,9 @@ class OffPolicyEvaluator:
         def returns(extreme: Callable[[np.ndarray], float]) -> np.ndarray:
             """Return those of going on to the horizon, and of terminating at each step."""
             earned = np.cumsum(discounts) * extreme(going)
-            ended = (
-                earned + discounts * (extreme(reward[terminated]) - extreme(going))
-                if terminated.any()
-                else ()
-            )
-            return np.append(earned[-1], ended)
+            if not terminated.any():
+                return earned[-1:]
+            return np.append(earned[-1], earned + discounts * (extreme(reward[terminated]) - extreme(going)))
 
         return float(returns(np.min).min()) + 0.0, float(returns(np.max).max()) + 0.0
 
@@ -245,10 +240,8 @@ class OffPolicyEvaluator:
     def _logged_actions(self) -> PolicyActions:
         """The logged next actions or, where there is none, a sample of the logged policy."""
         trajectories, steps, starts = self.trajectories, self.steps, self.starts
-        next_windows, following = (
-            trajectories.next_windows(steps),
-            np.minimum(steps + 1, len(trajectories) - 1),
-        )
+        next_windows = trajectories.next_windows(steps)
+        following = np.minimum(steps + 1, len(trajectories) - 1)
         sampled = self.model.behaviour.sample(next_windows, np.random.default_rng(self._seed))
         is_logged = trajectories.follows[following] & (following > steps)
         next_actions = np.where(is_logged[:, None], trajectories.actions(following), sampled)
@@ -256,10 +249,8 @@ class OffPolicyEvaluator:
 
     def _actions_of(self, player: WindowPlayer) -> PolicyActions:
         trajectories, starts = self.trajectories, self.starts
-        next_windows, first_windows = (
-            trajectories.next_windows(self.steps),
-            trajectories.windows(starts.steps),
-        )
+        next_windows = trajectories.next_windows(self.steps)
+        first_windows = trajectories.windows(starts.steps)
         begins = ~trajectories.follows[self.steps] | (np.diff(self.steps, prepend=-2) > 1)
         next_actions = act_along(player, next_windows, begins)
         first_actions = act_along(player, first_windows, np.ones(len(first_windows), bool))

@@ -66,10 +66,8 @@ class FittedQEvaluation:
     ) -> None:
         self._history, self._blocks, self._starts = trajectories.history, blocks, starts
         self._reward, self._goes_on = trajectories.reward[steps], ~trajectories.terminated[steps]
-        self._next_windows, self._first_windows = (
-            trajectories.next_windows(steps),
-            trajectories.windows(starts.steps),
-        )
+        self._next_windows = trajectories.next_windows(steps)
+        self._first_windows = trajectories.windows(starts.steps)
         # Earlier whole numbers add up, as orders on their way do. Few of their combinations are logged.
         columns, lags = list(self._history.entry_columns), self._history.lags
         self._amounts = [
@@ -102,28 +100,22 @@ class FittedQEvaluation:
             return following, expand(self._whiten(self._first_windows, policy.first)).mean(0)
 
         features, own_features = expand(self._inputs), expand_policy(own)
-        gram, is_hidden = (
-            features.T @ features,
-            np.arange(features.shape[1]) >= features.shape[1] - _WIDTHS[-1],
-        )
+        gram = features.T @ features
+        is_hidden = np.arange(features.shape[1]) >= features.shape[1] - _WIDTHS[-1]
         for ridge in _RIDGES:
             penalty = len(features) * ridge * np.where(is_hidden, 1, 0.001) * (np.arange(len(gram)) > 0)
             inverse_gram = np.linalg.inv(gram + np.diag(penalty))
-            if (
-                value := self._iterate(features, inverse_gram, *own_features)
-            ).effective_steps >= _MIN_EFFECTIVE_STEPS:
+            value = self._iterate(features, inverse_gram, *own_features)
+            if value.effective_steps >= _MIN_EFFECTIVE_STEPS:
                 break
         return self._iterate(features, inverse_gram, *expand_policy(logged)), value
 
     def _fit_network(self, next_inputs: Tensor, rng: np.random.Generator) -> _QNetwork:
         network = _QNetwork(self._inputs.shape[1], rng)
-        optimizer, gamma = (
-            Adam(FlatModule(network), epsilon=1e-8, weight_decay=0.01),
-            min(self._starts.gamma, _MAX_TD_GAMMA),
-        )
-        centred = (
-            self._reward - self._reward.mean() * self._goes_on.all()
-        )  # With terminations, the level matters.
+        optimizer = Adam(FlatModule(network), epsilon=1e-8, weight_decay=0.01)
+        gamma = min(self._starts.gamma, _MAX_TD_GAMMA)
+        # With terminations, the level of the rewards matters.
+        centred = self._reward - self._reward.mean() if self._goes_on.all() else self._reward
         reward = torch.from_numpy(centred / (np.sqrt(np.square(centred).mean()) or 1)).float()
         discount, updates = gamma * torch.from_numpy(self._goes_on), int(np.clip(len(reward) // 6, *_UPDATES))
         for first in range(0, updates, _TARGET_UPDATE_EVERY):
@@ -143,10 +135,8 @@ class FittedQEvaluation:
         self, features: np.ndarray, inverse_gram: np.ndarray, following: np.ndarray, occupancy: np.ndarray
     ) -> FittedValue:
         gamma = self._starts.gamma
-        transition, reward = (
-            gamma * inverse_gram @ (features.T @ following),
-            inverse_gram @ (features.T @ self._reward),
-        )
+        transition = gamma * inverse_gram @ (features.T @ following)
+        reward = inverse_gram @ (features.T @ self._reward)
         weights, total = np.zeros((2, len(reward)))
         for _ in range(self._starts.horizon):
             previous, weights = weights, reward + transition @ weights

@@ -93,12 +93,10 @@ class LogPolicyPlayer:
         actions = []
         for index, column in zip(self._actions, history.columns.action, strict=True):
             source = own.columns.action[index]
-            is_text = source.labels or column.labels
-            actions.append(
-                recode(codes[:, index], source, column)
-                if is_text
-                else _codes(column, source.decode(codes[:, index]))
-            )
+            if source.labels or column.labels:
+                actions.append(recode(codes[:, index], source, column))
+            else:
+                actions.append(_codes(column, source.decode(codes[:, index])))
         return np.column_stack(actions)
 
 
@@ -189,7 +187,7 @@ class _InEnvSpaces:
         state = np.empty((len(windows), len(self._state.variables)))
         for column, codes in zip(self._columns.state, windows.T, strict=False):
             state[:, column.entry] = column.decode(codes)
-        obs = self._state.write(np.zeros((1, layout.size), layout.dtype), state)
+        obs = self._state.encode(state)
         if self._policy:
             values = actions.to_env_values(
                 self._policy.act(View(obs, np.ones((len(obs), actions.mask_size), bool)))

@@ -111,11 +111,8 @@ class ModelRollouts:
         is_alive, result.state[:, 0] = np.ones(len(windows), bool), windows[:, : history.num_states]
         for time, step_noise in enumerate(noise):
             chosen = act(windows)
-            chosen = (
-                np.broadcast_to(first_action, chosen.shape)
-                if time == 0 and first_action is not None
-                else chosen
-            )
+            if time == 0 and first_action is not None:
+                chosen = np.broadcast_to(first_action, chosen.shape)
             actions = np.where(np.isnan(chosen), typical, chosen)
             if time % _CHECK_ACTIONS_EVERY == 0:
                 is_unseen = self.behaviour.is_unseen(windows, actions)
@@ -124,10 +121,8 @@ class ModelRollouts:
             result.is_unseen[:, time] = is_unseen | np.isnan(chosen).any(1)
             result.action[:, time], result.reward[:, time] = actions, step.reward * is_alive
             windows = np.where(is_alive[:, None], step.window, windows)
-            result.state[:, time + 1], is_alive = (
-                windows[:, : history.num_states],
-                is_alive & ~step.terminated,
-            )
+            result.state[:, time + 1] = windows[:, : history.num_states]
+            is_alive = is_alive & ~step.terminated
             if not is_alive.any():
                 result.state[:, time + 2 :] = result.state[:, time + 1, None]
                 break

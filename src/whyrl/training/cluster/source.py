@@ -153,9 +153,8 @@ class RaySource(NoLocalEnvs):
         restore(agent, records, self._role.records)
         self.steps += experience.first.size
         self.episodes += sum(share.num_episodes for share in shares)
-        self.recent[:] = np.concatenate([*(share.episodes[::-1] for share in shares), self.recent])[
-            :RECENT_EPISODES
-        ]
+        newest_first = np.concatenate([*(share.episodes[::-1] for share in shares), self.recent])
+        self.recent[:] = newest_first[:RECENT_EPISODES]
         self.saw_masks = self.saw_masks or not experience.legal.all()
         wanted = _REQUEST_SECONDS / max(*(share.seconds for share in shares), 1e-6)
         self._rollouts_per_request = int(np.clip(wanted, 1, _MAX_ROLLOUTS_PER_REQUEST))

@@ -25,7 +25,7 @@ from whyrl.system.interrupts import InterruptFlag
 from whyrl.training.callbacks import CallbackList
 from whyrl.training.cluster.connection import LOCAL
 from whyrl.training.cluster.source import RaySource
-from whyrl.training.demonstrations import record_demonstration
+from whyrl.training.demonstrations import record_demonstration, with_logged_demonstration
 from whyrl.training.evaluator import Evaluator
 from whyrl.training.experience import ExperienceSource, open_local_source
 from whyrl.training.launch.code_digests import code_entries
@@ -36,7 +36,7 @@ from whyrl.training.loggers.metrics_logger import MetricsLogger
 from whyrl.training.loggers.world_model import write_world_model_report
 from whyrl.training.loop import TrainingLoop
 from whyrl.training.result import Interrupted, Run
-from whyrl.training.run_setup import RunSetup, with_logged_demonstration
+from whyrl.training.run_setup import RunSetup
 from whyrl.training.state import TrainingState
 from whyrl.training.torch_rng import fork_torch_rng, seed_torch_rng, seeded_torch
 from whyrl.viz.formatting import format_count
@@ -268,7 +268,7 @@ def _print_header(setup: RunSetup, folder: RunFolder, display: ProgressDisplay) 
     elif env_factory.is_compiled:
         mode = "compiled"
     else:
-        mode = {0: "in this process", 1: "on 1 worker"}.get(workers, f"on {workers} workers")
+        mode = f"on {format_count(workers, 'worker')}" if workers else "in this process"
     envs = "1 env" if settings.num_envs == 1 else f"{settings.num_envs} envs"
     display.print(f"Training {settings.algorithm_label} on {settings.env} ({envs}, {mode}) in {folder}")
     display.print(f"      observations: {setup.env_spaces.observations.describe()}")

@@ -18,28 +18,18 @@ from whyrl.core.version import FORMAT_VERSION
 from whyrl.envs.inspection.fingerprint import same_behaviour
 from whyrl.runs.files import reading, require_writable
 from whyrl.runs.folder import RunFolder, require_plain_name, unused_name
+from whyrl.runs.format_1_names import CHANGED_DEFAULTS
 from whyrl.runs.migrations import migrate_settings, original_version
 from whyrl.training.auto.attempts import train_auto
 from whyrl.training.callbacks import Callback, CallbackList
 from whyrl.training.cluster.actor_settings import default_actors, names_with_actors
+from whyrl.training.demonstrations import with_logged_demonstration
 from whyrl.training.launch.code_digests import edited_code
 from whyrl.training.launch.resume import resume as resume_run
 from whyrl.training.result import Run
-from whyrl.training.run_setup import MACHINE_SETTINGS, RunSetup, resolve_setup, with_logged_demonstration
+from whyrl.training.run_setup import MACHINE_SETTINGS, RunSetup, resolve_setup
 from whyrl.training.user_settings import merge_user_settings
 from whyrl.viz.progress import ProgressDisplay
-
-_DEFAULTS_CHANGED_SINCE_FORMAT_1 = (
-    "action_grid",
-    "buffer_size",
-    "chance_codes",
-    "solver",
-    "hindsight_fraction",
-    "image_layout",
-    "num_envs",
-    "rollout_steps",
-    "ordered_actions",
-)
 
 PathLike = str | os.PathLike[str]
 
@@ -199,11 +189,8 @@ def _train_from_log(
         return train_from_log(user_settings, data, folder, name=name, callbacks=callbacks, progress=progress)
     saved, _ = folder.read()
     is_auto = user_settings["algorithm"] == AUTO
-    own = {
-        key: value
-        for key, value in user_settings.items()
-        if not (is_auto and key in ("algorithm", "minutes"))
-    }
+    chosen_by_auto = ("algorithm", "minutes") if is_auto else ()
+    own = {key: value for key, value in user_settings.items() if key not in chosen_by_auto}
     if not is_auto and user_settings["algorithm"] != saved.algorithm:
         raise InputError(f"{folder} holds a {saved.algorithm_label} run. Choose another --out.")
     _require_same_settings(folder, validate(type(saved), merge(saved.to_dict(), own)), own)
@@ -268,7 +255,7 @@ def _require_same_settings(folder: RunFolder, settings: Settings, user_settings:
     if names_log(new.get("demonstrations")):
         ignored |= {"demonstration_steps"} - set(user_settings)  # That was the length of the log.
     if (version := original_version(record)) < FORMAT_VERSION:
-        ignored |= set(_DEFAULTS_CHANGED_SINCE_FORMAT_1) - set(user_settings)
+        ignored |= CHANGED_DEFAULTS - user_settings.keys()
         new = migrate_settings(new, version)
     for key in sorted(new, key=lambda key: key != "algorithm"):  # Another algorithm is reported first.
         if key not in ignored and old.get(key) != new[key]:

@@ -18,7 +18,6 @@ from whyrl.config.log_columns import LogColumns
 from whyrl.config.offline_settings import OfflineSettings
 from whyrl.config.validation import check_settings_apply, validate
 from whyrl.core.errors import InputError
-from whyrl.core.profile import Choice
 from whyrl.core.protocols import Agent, GoalReward
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.variables import Variables
@@ -50,7 +49,6 @@ class OfflineSetup:
     log: TrainingLog
     trajectories: Trajectories
     steps: np.ndarray  # those that the learner may see
-    choices: tuple[Choice, ...] = ()
 
     @property
     def env_spaces(self) -> Spaces:
@@ -63,7 +61,7 @@ class OfflineSetup:
         reward = self.trajectories.reward[self.steps].astype(np.float32)
         return hashlib.sha256(self.log.digests.tobytes() + reward.tobytes()).hexdigest()[:16]
 
-    def make_agent(self, goal_reward: GoalReward | None = None) -> Agent:
+    def make_agent(self, goal_reward: GoalReward | None) -> Agent:
         """Return a new learner."""
         agent = self.algorithm.make_offline_agent(
             self.env_spaces, self.settings, self.trajectories, self.steps
@@ -106,7 +104,7 @@ def read_training_log(data: object, settings: OfflineSettings) -> TrainingLog:
         state, action = ([each.name for each in part] for part in variables_of(env_spaces, declared))
     log = read_log(data, settings, known_variables=tuple(state), known_actions=tuple(action))
     can_be_judged = "reward" in log.roles.outcomes
-    is_training = training_rows(log, settings.held_out * can_be_judged)
+    is_training = training_rows(log, settings.held_out if can_be_judged else 0.0)
     problem = read_problem(log, settings.lags, among=is_training)
     digests = digest_rows(log, [column.name for column in problem.columns.inputs], is_training)
     columns = problem.columns.model_copy(update={"num_digests": len(digests)})
@@ -132,12 +130,8 @@ def resolve_offline_setup(
             )
     trajectories = log.problem.trajectories()
     steps = np.flatnonzero(log.is_training[trajectories.rows] & trajectories.is_whole)
-    defaults = algorithm.offline.defaults_for(trajectories.history.spaces, len(steps)) | {
-        "num_envs": 1,
-        "threads": 1,
-        "precision": "float32",
-    }
-    base = validate(algorithm.settings, defaults)
+    defaults = algorithm.offline.defaults_for(trajectories.history.spaces, len(steps))
+    base = validate(algorithm.settings, defaults | {"num_envs": 1, "threads": 1, "precision": "float32"})
     settings = apply_user_settings(
         base, merge(user_settings, {"log_columns": log.columns.model_dump()}), provisional
     )

@@ -55,8 +55,7 @@ def read_delimited(path: Path) -> Iterator[Block]:
     if any(names[width:]) or any(cell for row in rows[first : first + 1] for cell in row[len(names) :]):
         raise ValueError(
             f"line {numbers[first] + 1} has {len(rows[first])} values for {len(names)} columns. "
-            "If its numbers "
-            "have decimal commas, save it with semicolons"
+            "If its numbers have decimal commas, save it with semicolons"
         )
     names = [*names, *[""] * width][:width]
     if delimiter == " ":
@@ -139,4 +138,4 @@ def _regularity(lines: list[str], delimiter: str) -> float:
     widths = [len(_split(line, delimiter)) for line in lines]
     width, count = Counter(widths).most_common(1)[0]
     # A title does not count against it, and spaces count only if nothing else fits.
-    return (width > 1) * min(count / len(lines), 0.1 if delimiter == " " else 0.5)
+    return min(count / len(lines), 0.1 if delimiter == " " else 0.5) if width > 1 else 0.0
