@@ -18,6 +18,7 @@ from scipy.stats import binom
 import whyrl
 from whyrl.audits.limits import rate_upper_bound
 from whyrl.audits.rules import search
+from whyrl.config.constructor_args import WITHHELD
 from whyrl.core.seeding import derive_seed
 
 FILE = sample_audited.__file__
@@ -209,6 +210,16 @@ def test_bad_input_is_refused_and_nothing_is_written(arguments, message):
     assert (result.exit_code, message in result.stderr, list(Path().iterdir())) == (2, True, []), (
         result.stderr
     )
+
+
+def test_a_secret_inside_a_list_is_withheld_from_the_files():
+    servers = [{"name": "kiln", "password": "hunter2"}, "opc://me:hunter2@kiln"]
+
+    result = audit(always_on, env_args={"colour": servers}, minutes=0.02)
+
+    assert result.data["env_args"] == {"colour": [{"name": "kiln", "password": WITHHELD}, WITHHELD]}
+    assert result.failures
+    assert not any("hunter2" in file.read_text() for file in Path("out").iterdir())
 
 
 def test_an_edited_file_of_rules_is_never_overwritten():

@@ -45,13 +45,16 @@ def name_of(given: object, loaded: object) -> str:
 
 def shown_env_args(env_args: Mapping[str, Any]) -> dict[str, Any]:
     """Return the arguments that the user gave, without those that look like secrets. An audit gets shared."""
-    shown: dict[str, Any] = {}
-    for key, value in env_args.items():
-        if isinstance(value, Mapping) and not looks_like_credential(key, ""):
-            shown[key] = shown_env_args(value)
-        else:
-            shown[key] = WITHHELD if looks_like_credential(key, str(value)) else value
-    return shown
+
+    def shown(name: str, value: Any) -> Any:
+        if not looks_like_credential(name, ""):
+            if isinstance(value, Mapping):
+                return shown_env_args(value)
+            if isinstance(value, list | tuple):
+                return [shown(name, entry) for entry in value]
+        return WITHHELD if looks_like_credential(name, str(value)) else value
+
+    return {name: shown(name, value) for name, value in env_args.items()}
 
 
 def replay_command(
