@@ -58,6 +58,17 @@ def test_gap_between_a_win_and_a_loss_is_two():
     assert (explanation.return_gap, explanation.verdict) == (2, "right")
 
 
+def test_verify_says_whether_the_real_gap_is_in_the_predicted_interval():
+    run = train_tiny("alphazero", "tictactoe", steps=100)
+
+    forced = whyrl.explain(run, moves="a1 a2 b1 b2", why_not="a3", verify=True)
+    guessed = whyrl.explain(run, step=0, horizon=2, verify=True)
+
+    assert "Predicted gap 2, actual 2: inside the predicted interval." in str(forced)
+    assert not guessed.interval[0] <= guessed.data["verified"]["return_gap"] <= guessed.interval[1]
+    assert "outside the predicted interval." in str(guessed)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

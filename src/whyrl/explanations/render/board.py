@@ -76,18 +76,17 @@ def _describe_verification(answer: BoardAnswer, comparison: Comparison, real: Bo
     if real.cannot_tell_reason:
         return [real.cannot_tell_reason]
     assert real.return_gap is not None
-    assert comparison.return_gap is not None
     assert real.returns is not None
     chosen, alternative = quote_action(answer.decision.action_name), quote_action(comparison.alternative)
-    gaps = f"Predicted gap {format_number(comparison.return_gap)}, actual {format_number(real.return_gap)}"
     if real.interval:
+        interval = " to ".join(map(format_number, real.interval))
         return [
-            f"{gaps} (90% interval {' to '.join(map(format_number, real.interval))}).",
+            text.describe_real_gap(comparison, real.return_gap, f"90% interval {interval}"),
             f"When the agent plays {GAME_SAMPLES} games with other dice after each, {chosen} gives "
             f"{answer.seat} {real.returns[0]:+.2f} on average, and {alternative} {real.returns[1]:+.2f}.",
         ]
     return [
-        f"{gaps}.",
+        text.describe_real_gap(comparison, real.return_gap),
         f"When the agent plays both games to the end, {chosen} gives {answer.seat} {real.returns[0]:+g}, "
         f"and {alternative} gives {real.returns[1]:+g}.",
     ]

@@ -251,19 +251,9 @@ def _describe_verification(
     reasons = [real.cannot_tell_reason] if real.cannot_tell_reason else []
     if real.return_gap is None or real.interval is None or predicted is None or actual is None:
         return reasons
-    assert comparison.return_gap is not None
-    assert comparison.interval is not None
-    actual_gap = format_number(real.return_gap)
-    if not real.is_exact:
-        interval = " to ".join(map(format_number, real.interval))
-        actual_gap += f" (over {real.num_pairs} pairs of runs; 90% interval {interval})"
-    low, high = comparison.interval
-    tolerance = 1e-9 + 1e-4 * abs(real.return_gap)  # The model predicts in float32.
-    position = "inside" if low - tolerance <= real.return_gap <= high + tolerance else "outside"
-    sentences = [
-        f"Predicted gap {format_number(comparison.return_gap)}, actual {actual_gap}: "
-        f"{position} the predicted interval."
-    ]
+    interval = " to ".join(map(format_number, real.interval))
+    note = "" if real.is_exact else f"over {real.num_pairs} pairs of runs; 90% interval {interval}"
+    sentences = [text.describe_real_gap(comparison, real.return_gap, note)]
     for branch, name in enumerate((answer.decision.action_name, comparison.alternative)):
         sentences.append(
             f"With {quote_action(name)}: predicted return {format_number(predicted.returns[branch])}, "

@@ -71,6 +71,18 @@ def describe_verdict(
     return f"{opening}: {claim} ({interval_name} {low} to {high})."
 
 
+def describe_real_gap(predicted: Comparison, real_gap: float, note: str = "") -> str:
+    """Return the sentence that says whether a measured gap lies in the predicted interval."""
+    assert predicted.return_gap is not None
+    assert predicted.interval is not None
+    low, high = predicted.interval
+    tolerance = 1e-9 + 1e-4 * abs(real_gap)  # Networks predict in float32.
+    position = "inside" if low - tolerance <= real_gap <= high + tolerance else "outside"
+    actual = f"{format_number(real_gap)} ({note})" if note else format_number(real_gap)
+    gaps = f"Predicted gap {format_number(predicted.return_gap)}, actual {actual}"
+    return f"{gaps}: {position} the predicted interval."
+
+
 def describe_preferences(preferences: Preferences) -> list[str]:
     """Return sentences on the policy's probabilities, Q-values, visit counts and value."""
     sentences = []
