@@ -56,12 +56,9 @@ class Comparison:
 
 def compare_with(context: AuditContext, other_setup: EvalSetup, name: str) -> Comparison:
     """Return the comparison with the player of `other_setup`, which is called `name`."""
-    vocabulary, record = (
-        Vocabulary(other_setup, context.vocabulary.user_names),
-        context.vocabulary.has_few_variables,
-    )
-    if context.eval_setup.env_factory.max_envs:
-        context.simulator.close()
+    vocabulary = Vocabulary(other_setup, context.vocabulary.user_names)
+    record = context.vocabulary.has_few_variables
+    context.simulator.release_instances()
     with contextlib.closing(Simulator(other_setup)) as simulator:
         judge = Judge(simulator, vocabulary)
         judge.note_ordinary_rewards([episode.trace for episode in context.episodes])
@@ -72,7 +69,7 @@ def compare_with(context: AuditContext, other_setup: EvalSetup, name: str) -> Co
         traces = [first, *simulator.play(map(context.script, indices), record=False)]
         disagrees = _disagreement(context, simulator, vocabulary)
     differences = context.returns[: len(traces)] - [trace.total_reward for trace in traces]
-    interval, sample = mean_interval(differences), judge.sample(traces)
+    interval = mean_interval(differences)
     verdict = "cannot tell"
     if interval and (interval[0] > 0 or interval[1] < 0):
         verdict = "better" if interval[0] > 0 else "worse"
@@ -87,7 +84,7 @@ def compare_with(context: AuditContext, other_setup: EvalSetup, name: str) -> Co
             divergences[repr((found.step, found.state, found.returns))] = found
     return Comparison(
         name,
-        Score(len(traces), sample.mean, sample.interval, sample.summary.success_rate, judge.endings(traces)),
+        Score.of(judge, traces),
         float(differences.mean()),
         interval,
         verdict,

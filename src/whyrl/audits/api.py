@@ -186,10 +186,8 @@ def audit(
         limit_threads_for(player, other),
     ):
         context = AuditContext(simulator, vocabulary, options)
-        fingerprint, variations = (
-            subject.fingerprint(agent, player, partial(subject.first_actions, context)),
-            check_variations(context, ranges),
-        )
+        fingerprint = subject.fingerprint(agent, player, partial(subject.first_actions, context))
+        variations = check_variations(context, ranges)
         display.print("Scoring the policy")
         context.score()
         task = check_score(context)
@@ -242,17 +240,8 @@ def audit(
 
 
 def _from_json(data: dict[str, Any]) -> Audit:
-    keys = (
-        "fingerprint",
-        "mean_return",
-        "success_rate",
-        "keeps_limits",
-        "rules",
-        "limits",
-        "failures",
-        "search_steps",
-    )
-    return Audit(page=Path(data["page"]), data=data, **{key: data[key] for key in keys})
+    copied = {name: data[name] for name in Audit.__annotations__ if name not in ("page", "data")}
+    return Audit(page=Path(data["page"]), data=data, **copied)
 
 
 def _cautions(context: AuditContext) -> list[str]:

@@ -13,7 +13,6 @@ from whyrl.core.errors import InputError, short_repr
 from whyrl.core.seeding import derive_seed
 from whyrl.envs.factory import ENDLESS_EPISODE_STEPS
 from whyrl.evaluation.episode_limit import MAX_EPISODE_STEPS
-from whyrl.simulation.actor import Actor
 from whyrl.simulation.episodes import Script, Trace
 from whyrl.simulation.judge import Judge
 from whyrl.simulation.simulator import Simulator, until
@@ -46,11 +45,9 @@ class AuditContext:
 
     def __init__(self, simulator: Simulator, vocabulary: Vocabulary, options: AuditOptions) -> None:
         self.simulator, self.vocabulary, self.options = simulator, vocabulary, options
-        self.eval_setup, self.actor, self.judge = (
-            simulator.eval_setup,
-            simulator.actor,
-            Judge(simulator, vocabulary),
-        )
+        self.eval_setup = simulator.eval_setup
+        self.actor = simulator.actor
+        self.judge = Judge(simulator, vocabulary)
         self.limits = {text.strip(): parse_limit(text) for text in options.limits}
         for limit in self.limits.values():
             self.judge.watch(limit)
@@ -58,10 +55,8 @@ class AuditContext:
             split_abs(limit.name)[0] in vocabulary.columns for limit in self.limits.values()
         )
         self._records = vocabulary.has_few_variables or limits_a_variable
-        self._started, self.max_steps = (
-            time.monotonic(),
-            self.eval_setup.env_factory.max_episode_steps or ENDLESS_EPISODE_STEPS,
-        )
+        self._started = time.monotonic()
+        self.max_steps = self.eval_setup.env_factory.max_episode_steps or ENDLESS_EPISODE_STEPS
         self.visited: VisitedStates | None = None
         self.episodes: list[Episode] = []
 
@@ -77,7 +72,7 @@ class AuditContext:
         indices = until(
             self.deadline(_SCORING_SHARE), range(asked or DEFAULT_EPISODES), minimum=asked or _MIN_EPISODES
         )
-        for trace in self._play(map(self.script, indices), None):
+        for trace in self._play(map(self.script, indices)):
             if self.vocabulary.has_few_variables and sum(each.length for each in kept) < _MAX_KEPT_STEPS:
                 kept.append(trace)
             self.episodes.append(self._summarize(trace))
@@ -88,10 +83,8 @@ class AuditContext:
         if kept:
             self.visited = VisitedStates.of(kept, self.vocabulary, max_rows=_MAX_VISITED_STATES)
             states = self.visited.state
-            self._mean, self._std = (
-                states.mean(0),
-                np.where(np.ptp(states, axis=0) > 0, states.std(0), np.inf),
-            )
+            self._mean = states.mean(0)
+            self._std = np.where(np.ptp(states, axis=0) > 0, states.std(0), np.inf)
 
     @property
     def returns(self) -> np.ndarray:
@@ -123,15 +116,13 @@ class AuditContext:
             derive_seed(self.eval_seed(index), "evaluate"), max_steps=self.max_steps, env_args=env_args
         )
 
-    def play(self, scripts: Iterable[Script], *, actor: Actor | None = None) -> list[Episode]:
+    def play(self, scripts: Iterable[Script]) -> list[Episode]:
         """Play whole episodes, and return what is kept of them."""
-        return list(map(self._summarize, self._play(scripts, actor)))
+        return list(map(self._summarize, self._play(scripts)))
 
-    def _play(self, scripts: Iterable[Script], actor: Actor | None) -> Iterator[Trace]:
+    def _play(self, scripts: Iterable[Script]) -> Iterator[Trace]:
         scripts, chunk = iter(scripts), _EPISODES_PER_CHUNK if self.vocabulary.has_few_variables else 1
-        while traces := self.simulator.try_playing(
-            itertools.islice(scripts, chunk), actor=actor, record=self._records
-        ):
+        while traces := self.simulator.try_playing(itertools.islice(scripts, chunk), record=self._records):
             yield from filter(None, traces)
 
     def _play_first_episode(self) -> Trace:

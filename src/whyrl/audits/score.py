@@ -8,11 +8,11 @@ import numpy as np
 
 from whyrl.audits.context import AuditContext
 from whyrl.core.json_format import INLINE
-from whyrl.core.protocols import Policy
 from whyrl.evaluation.baselines import Baselines, Budget
-from whyrl.players.baselines import ConstantPolicy, RandomPolicy
+from whyrl.players.baselines import ConstantPolicy
 from whyrl.simulation.actor import Actor
 from whyrl.simulation.episodes import Trace
+from whyrl.simulation.judge import Judge
 from whyrl.simulation.simulator import until
 from whyrl.simulation.task_check import check_task, find_baselines
 
@@ -30,10 +30,9 @@ class Score:
     endings: dict[str, float]
 
     @staticmethod
-    def of(context: AuditContext, traces: Sequence[Trace]) -> "Score":
+    def of(judge: Judge, traces: Sequence[Trace]) -> "Score":
         """Return the score of whole episodes."""
-        sample = context.judge.sample(traces)
-        endings = context.judge.endings(traces)
+        sample, endings = judge.sample(traces), judge.endings(traces)
         return Score(len(traces), sample.mean, sample.interval, sample.summary.success_rate, endings)
 
 
@@ -57,36 +56,31 @@ def check_score(context: AuditContext) -> TaskResult:
     """Return the result of the scored episodes, beside random actions and the best constant action."""
     eval_setup, actions, judge = context.eval_setup, context.vocabulary.actions, context.judge
 
-    def play(policy: Policy) -> list[Trace]:
+    def play(actor: Actor) -> list[Trace]:
         indices = until(
             context.deadline(_BASELINE_SHARE), range(min(len(context.episodes), _MAX_BASELINE_EPISODES))
         )
-        actor = Actor(eval_setup, policy=policy)
         # One at a time, so that each episode's random actions do not depend on the size of a batch.
         traces = context.simulator.try_playing(
             map(context.script, indices), actor=actor, record=False, num_envs=1
         )
         return list(filter(None, traces))
 
-    if eval_setup.env_factory.max_envs:  # The search makes an instance of its own.
-        context.simulator.close()
+    context.simulator.release_instances()  # The search makes an instance of its own.
     found = find_baselines(eval_setup, Budget(_SEARCH_STEPS, _SEARCH_SHARE * 60 * context.options.minutes))
-    random, constant, name = (
-        play(RandomPolicy(actions.layout, np.random.default_rng(context.options.seed))),
-        None,
-        None,
-    )
+    random, constant, name = play(Actor.random(eval_setup, context.options.seed)), None, None
     if found.constant_action is not None:
         action = actions.layout.from_env_values(np.array([found.constant_action]))[0]
-        constant, name = play(ConstantPolicy(actions.layout, action)), actions.name(action)
+        constant = play(Actor(eval_setup, policy=ConstantPolicy(actions.layout, action)))
+        name = actions.name(action)
     traces = [episode.trace for episode in context.episodes]
     baselines = Baselines(
         judge.sample(random).summary, found.zero, judge.sample(constant).summary if constant else None
     )
     return TaskResult(
-        Score.of(context, traces),
+        Score.of(judge, traces),
         check_task(judge, traces, lambda: baselines).doubt,
-        Score.of(context, random),
-        Score.of(context, constant) if constant else None,
+        Score.of(judge, random),
+        Score.of(judge, constant) if constant else None,
         name,
     )

@@ -11,7 +11,6 @@ from whyrl.audits.context import AuditContext
 from whyrl.config.files import merge, nest_dotted_key, parse_assignments
 from whyrl.core.errors import InputError, short_repr
 from whyrl.envs.gym.wrappers import wrapper_chain
-from whyrl.players.baselines import RandomPolicy
 from whyrl.simulation.actor import Actor
 from whyrl.simulation.episodes import Trace
 from whyrl.simulation.simulator import until
@@ -60,9 +59,8 @@ def parse_ranges(given: RangesLike) -> list[Variation]:
         is_pair = isinstance(ends, Sequence) and len(ends) == 2 and all(map(_is_number, ends))
         if not (name and is_pair and ends[0] < ends[1]):
             raise InputError(
-                f"Write the range of {short_repr(name)} as ARG=LOW:HIGH, "
-                "with two numbers of which the first is "
-                "the lower, as in gravity=-11:-9."
+                f"Write the range of {short_repr(name)} as ARG=LOW:HIGH, with two numbers of which the "
+                "first is the lower, as in gravity=-11:-9."
             )
         if name in variations:
             raise InputError(f"{name} is varied twice. Give it one range.")
@@ -94,8 +92,7 @@ def check_variations(context: AuditContext, variations: Sequence[Variation]) -> 
 
 def _require_effect(context: AuditContext, variation: Variation) -> None:
     """Play the same seeds and actions with several values, and raise InputError if nothing differs."""
-    simulator, layout = context.simulator, context.vocabulary.actions.layout
-    random = Actor(context.eval_setup, policy=RandomPolicy(layout, np.random.default_rng(0)))
+    simulator, random = context.simulator, Actor.random(context.eval_setup)
     low, *others = (to_env_args({variation.name: variation.at(fraction)}) for fraction in (0, 0, 1, 0.37))
     record = context.vocabulary.has_few_variables
     for index in until(context.deadline(_CHECK_SHARE), range(_CHECKED_EPISODES), minimum=2):
@@ -109,17 +106,15 @@ def _require_effect(context: AuditContext, variation: Variation) -> None:
                 continue
             if env_args == low:
                 raise InputError(
-                    f"whyrl cannot tell whether {variation.name} has any effect, "
-                    "because the same seed and actions "
-                    "give different episodes. Draw the environment's random numbers from self.np_random."
+                    f"whyrl cannot tell whether {variation.name} has any effect, because the same seed and "
+                    "actions give different episodes. "
+                    "Draw the environment's random numbers from self.np_random."
                 )
             return
     raise InputError(
-        f"The argument {variation.name} changes nothing: "
-        f"with {variation.low:g} and with {variation.high:g}, the same "
-        "seeds and actions gave the same observations and rewards. The environment may ignore it, "
-        "or expect it "
-        "under another name. Write TABLE.KEY for an entry of a table."
+        f"The argument {variation.name} changes nothing: with {variation.low:g} and with {variation.high:g}, "
+        "the same seeds and actions gave the same observations and rewards. The environment may ignore it, "
+        "or expect it under another name. Write TABLE.KEY for an entry of a table."
     )
 
 

@@ -3,7 +3,7 @@
 import time
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -55,12 +55,10 @@ class ExplainContext:
     def __init__(
         self, simulator: Simulator, vocabulary: Vocabulary, question: Question, settings: ExplainSettings
     ) -> None:
-        self.simulator, self.vocabulary, self.question, self.settings = (
-            simulator,
-            vocabulary,
-            question,
-            settings,
-        )
+        self.simulator = simulator
+        self.vocabulary = vocabulary
+        self.question = question
+        self.settings = settings
         self.eval_setup, self.actor, self.actions = simulator.eval_setup, simulator.actor, vocabulary.actions
         self.judge, player = Judge(simulator, vocabulary), self.eval_setup.player
         declared = self.eval_setup.declared_variables
@@ -74,7 +72,8 @@ class ExplainContext:
         self.caveat = f"All this is {caveat}." if caveat else ""
         typed_state = None if question.observation is None else parse_state(question.observation, vocabulary)
 
-        self.seed, self.typed_step, self.is_real = question.seed, cast(int | None, None), True
+        self.seed, self.is_real = question.seed, True
+        self.typed_step: int | None = None
         self._set_trace(self._play_with_outputs())
         self.episode_seconds = simulator.step_seconds * self.trace.length
         default_seconds = np.clip(2 * _DEFAULT_PAIRS * self.episode_seconds, _MIN_SECONDS, _MAX_SECONDS)
@@ -196,11 +195,6 @@ class ExplainContext:
         """Return an action as a member of the action space."""
         return self.actions.layout.decode(action[None])[0]
 
-    def release_instances(self) -> None:
-        """Close the simulator's instances if only few can exist, so that others can be made."""
-        if self.eval_setup.env_factory.max_envs:
-            self.simulator.close()
-
     def _play_with_outputs(self) -> Trace:
         """Play the seed's episode. Keep the outputs of a policy that cannot be asked for them afterwards."""
         self._outputs: list[PolicyOutputs] = []
@@ -212,10 +206,8 @@ class ExplainContext:
     def _set_trace(self, trace: Trace) -> None:
         self.trace, self.chosen = trace, self.actions.encode(trace.actions)
         if self.typed_step is None:
-            self.seed_trace, self.negligible_gap = (
-                trace,
-                _NEGLIGIBLE_FRACTION * float(np.abs(trace.rewards).mean()),
-            )
+            self.seed_trace = trace
+            self.negligible_gap = _NEGLIGIBLE_FRACTION * float(np.abs(trace.rewards).mean())
 
     def _branch_from(self, trace: Trace) -> None:
         self.branches = Branches(self.simulator, trace)
@@ -229,10 +221,10 @@ class ExplainContext:
             raise InputError(
                 "This policy's action depends on more than one observation, so none can be typed."
             )
-        if step is not None and why_not is not None:
-            self.parse_action(require_step(step, self.trace.length), why_not)
-        elif step is not None:
-            require_step(step, self.trace.length)
+        if step is not None:
+            step = require_step(step, self.trace.length)
+            if why_not is not None:
+                self.parse_action(step, why_not)
         self.parse_if_legal(0, why_not)  # An action that is illegal here may be legal at another step.
 
     def _play_reference_episodes(self) -> list[Trace]:
@@ -247,7 +239,7 @@ class ExplainContext:
         return [self.trace, *traces]
 
     def _baselines(self) -> Baselines:
-        self.release_instances()
+        self.simulator.release_instances()
         return find_baselines(self.eval_setup, Budget(_BASELINE_STEPS, self.seconds / 2))
 
     def _move_to(self, state: np.ndarray) -> None:

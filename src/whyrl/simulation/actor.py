@@ -11,6 +11,7 @@ from whyrl.core.records import RawObservation, View
 from whyrl.core.rules import PlanningState
 from whyrl.envs.gym.checked_env import CheckedEnv
 from whyrl.evaluation.setup import EvalSetup
+from whyrl.players.baselines import RandomPolicy
 from whyrl.players.function_policy import FunctionPolicy
 from whyrl.players.user_function import UserFunction
 from whyrl.runs.players import is_search_baseline
@@ -67,11 +68,9 @@ class Actor:
             self.policy = FunctionPolicy(function, env_spaces)
         elif isinstance(player, TrainedAgent):
             algorithm = find_algorithm(player.settings.algorithm)
-            self.policy, self.searches, needs_rules = (
-                eval_setup.make_policy(),
-                algorithm.searches,
-                algorithm.needs_rules,
-            )
+            self.policy = eval_setup.make_policy()
+            self.searches = algorithm.searches
+            needs_rules = algorithm.needs_rules
             self.has_memory = player.settings.is_recurrent or saved_policy_of(player).refresh is not None
         elif isinstance(player, str):
             self.policy, self.has_memory = eval_setup.make_policy(), True
@@ -83,6 +82,12 @@ class Actor:
         self.plans_from_snapshots = self._rules is not None and env_factory.rules is not None
         self.can_query = not (self.has_memory or self.plans_from_snapshots)
         self.is_batched = self.can_query and self._function is None
+
+    @staticmethod
+    def random(eval_setup: EvalSetup, seed: int = 0) -> "Actor":
+        """Return a player of random legal actions."""
+        policy = RandomPolicy(eval_setup.env_spaces.actions, np.random.default_rng(seed))
+        return Actor(eval_setup, policy=policy)
 
     @property
     def takes_raw_observations(self) -> bool:
@@ -102,10 +107,8 @@ class Actor:
         self.can_query = function_policy.is_deterministic and np.allclose(
             function_policy.act(view), taken[rows], atol=1e-4
         )
-        self.has_memory, self.is_batched = (
-            not self.can_query,
-            self.can_query and function_policy.is_vectorized,
-        )
+        self.has_memory = not self.can_query
+        self.is_batched = self.can_query and function_policy.is_vectorized
 
     def choose(self, batch: Sequence[Observed]) -> list[Any]:
         """Return a member of the action space for each episode."""

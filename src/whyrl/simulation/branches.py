@@ -33,9 +33,8 @@ class Branches:
         self.episode, self._copies = episode, dict[int, EnvCopy]()
         self._can_copy = not simulator.actor.has_memory
         self.can_replay = self._replays(min(2, simulator.max_envs) if simulator.actor.is_batched else 1)
-        if (
-            not self.can_replay and simulator.max_envs > 1
-        ):  # Instances may have their own parameters, or all may share a generator.
+        if not self.can_replay and simulator.max_envs > 1:
+            # Instances may have their own parameters, or all may share a generator.
             simulator.max_envs = 1
             self.can_replay = self._replays(1)
         if not self.can_replay and self._can_copy:

@@ -82,9 +82,7 @@ class Simulator:
         """
         actor, traces, started = actor or self.actor, list[Trace | None](), time.perf_counter()
         pending, max_running = iter(scripts), (num_envs or self._batch_size()) if actor.is_batched else 1
-        running: list[
-            tuple[int, int, _Episode]
-        ] = []  # the index of the trace, of the instance, and the episode
+        running: list[tuple[int, int, _Episode]] = []  # (trace index, instance index, episode)
         free, actions = list(reversed(range(max_running))), list[Any]()
         try:
             while True:
@@ -123,6 +121,11 @@ class Simulator:
         """Close the instances."""
         while self._envs:
             self._envs.pop().close()
+
+    def release_instances(self) -> None:
+        """Close the instances if only few can exist, so that others can be made."""
+        if self._env_factory.max_envs:
+            self.close()
 
     def _batch_size(self) -> int:
         seconds = self._seconds / self._episodes + self._opening_seconds if self._episodes else math.inf

@@ -22,9 +22,7 @@ class ObservationPicture:
 
     def draw(self, observation: Any) -> np.ndarray:
         """Return the picture [height, width, 3] of an observation as the environment gave it."""
-        obs = np.empty((1, self._layout.frame_size), self._layout.dtype)
-        self._layout.encode(observation, obs[0])
-        return self.draw_row(obs)
+        return self.draw_row(self._layout.encode_batch([observation]))
 
     def draw_row(self, obs: np.ndarray) -> np.ndarray:
         """Return the picture [height, width, 3] of one flattened, unstacked observation [1, frame_size]."""

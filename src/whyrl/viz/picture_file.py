@@ -1,5 +1,6 @@
 """Writes a figure or a scene to a picture file with matplotlib."""
 
+import io
 import warnings
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -18,6 +19,13 @@ def save_figure(figure: Any, file: Path | BinaryIO, **options: Any) -> None:
     with rc_context({"pdf.fonttype": 42}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # A name may be in a script that the font lacks.
         figure.savefig(file, **options)
+
+
+def png_of(figure: Any) -> bytes:
+    """Return a matplotlib figure as a PNG."""
+    png = io.BytesIO()
+    save_figure(figure, png, format="png")
+    return png.getvalue()
 
 
 def save_scene(path: Path, scene: Scene) -> None:

@@ -1,6 +1,5 @@
 """Writing the page of pictures of a MuZero agent's latent space."""
 
-import io
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from html import unescape
@@ -34,6 +33,7 @@ from whyrl.nets.threads import inference_threads
 from whyrl.runs.files import reading, require_writable, write_bytes
 from whyrl.runs.trained_agent import load, saved_policy_of
 from whyrl.viz.page import Section, page, png_data_url
+from whyrl.viz.picture_file import png_of
 from whyrl.viz.progress import format_return
 
 _PLOTTED_EPISODES = 3
@@ -101,10 +101,8 @@ def show_latents(
 
     sections, png_files = [], {}
     for picture in _pictures(policy, settings, names, played, plane, pca, drift):
-        png = io.BytesIO()
-        picture.figure.savefig(png, format="png")
-        sections.append(Section(picture.heading, picture.caption, png.getvalue()))
-        png_files[folder / f"{picture.name}.png"] = png.getvalue()
+        png = png_files[folder / f"{picture.name}.png"] = png_of(picture.figure)
+        sections.append(Section(picture.heading, picture.caption, png))
     warnings = []
     if env_warning := EnvChangeDetector(trained_agent, setup).stale_values_warning:
         warnings.append(env_warning)

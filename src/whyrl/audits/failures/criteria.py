@@ -7,10 +7,7 @@ from whyrl.audits.score import TaskResult
 from whyrl.simulation.judge import UNFINISHED
 
 _MIN_ENDING_SHARE = 0.1
-_FENCE_WIDTHS, _MIN_LOSS = (
-    2.0,
-    0.1,
-)  # how far below the usual returns an outlier lies: in their range, and in gain
+_FENCE_WIDTHS, _MIN_LOSS = 2.0, 0.1  # how far below the usual returns an outlier is: in their range, in gain
 _MAD_TO_STD, _ROBUST_STDS = 1.4826, 3.0
 
 

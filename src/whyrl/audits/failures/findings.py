@@ -141,10 +141,8 @@ def _examples(by_kind: Mapping[str, list[Searched]]) -> list[tuple[str, Searched
 
 
 def _count(kind: str, found: list[Searched], num_scored: int, variations: Sequence[Variation]) -> FailureKind:
-    num_random, varied = (
-        sum(each.script_index < num_scored for each in found),
-        [each.values for each in found if each.values],
-    )
+    num_random = sum(each.script_index < num_scored for each in found)
+    varied = [each.values for each in found if each.values]
     values = {variation.name: [each[variation.name] for each in varied] for variation in variations if varied}
     ranges = {name: [min(each), max(each)] for name, each in values.items()}
     return FailureKind(kind, num_random / num_scored, len(found) - num_random, ranges)
@@ -159,11 +157,9 @@ def _examine(
     shown_args: Mapping[str, Any],
     deadline: float,
 ) -> Failure:
-    trace, vocabulary, eval_seed = (
-        found.episode.trace,
-        context.vocabulary,
-        context.eval_seed(found.script_index),
-    )
+    trace = found.episode.trace
+    vocabulary = context.vocabulary
+    eval_seed = context.eval_seed(found.script_index)
     (replay,) = context.play([trace.script])
     is_reproducible = replay.trace.equals(trace)
     rescue, hopeless_step = None, None

@@ -67,20 +67,13 @@ def find_rescue(
             hopeless = middle
     (action, hold), actions = found, context.vocabulary.actions
     rescued = _with_action(trace, step, actions.layout.decode(action[None])[0], hold)
-    saved_rate, unaided_rate = (
-        float(
-            np.mean(
-                [
-                    _is_saved(criteria, each)
-                    for each in context.play(
-                        each_script._replace(step_seeds={step: seed}) for seed in range(_NOISE_TRIALS)
-                    )
-                ]
-            )
-        )
-        for each_script in (rescued, script._replace(actions=trace.actions[:step]))
-    )
-    return Rescue(step, actions.name(action), hold, saved_rate, unaided_rate), hopeless
+    unaided = script._replace(actions=trace.actions[:step])
+
+    def saved_rate(trial: Script) -> float:
+        episodes = context.play(trial._replace(step_seeds={step: seed}) for seed in range(_NOISE_TRIALS))
+        return float(np.mean([_is_saved(criteria, each) for each in episodes]))
+
+    return Rescue(step, actions.name(action), hold, saved_rate(rescued), saved_rate(unaided)), hopeless
 
 
 def _actions_to_try(context: AuditContext, trace: Trace, step: int) -> np.ndarray:

@@ -122,10 +122,8 @@ class _Pool:
         spread = self._rng.uniform(
             -_END_PROBABILITY, 1 + _END_PROBABILITY, (len(states), len(self._variations))
         )
-        self._states, self._fractions = (
-            np.vstack((self._states, states)),
-            np.vstack((self._fractions, spread.clip(0, 1))),
-        )
+        self._states = np.vstack((self._states, states))
+        self._fractions = np.vstack((self._fractions, spread.clip(0, 1)))
         self._is_played = np.append(self._is_played, np.zeros(len(states), bool))
         features = np.hstack((self._states, self._fractions))
         features = features[:, np.ptp(features, axis=0) > 0]
@@ -176,13 +174,11 @@ class _Pool:
         for row in until(
             started + self._seconds_left,
             range(first_row, first_row + count),
-            minimum=_MAX_EXTREMES * (count > 0),
+            minimum=_MAX_EXTREMES,
         ):
             frames.append(layout.encode_batch([env.reset(context.script(self._first_index + row).seed)])[0])
-        self.resets, self._seconds_left = (
-            self.resets + len(frames),
-            self._seconds_left - (time.monotonic() - started),
-        )
+        self.resets = self.resets + len(frames)
+        self._seconds_left = self._seconds_left - (time.monotonic() - started)
         states = context.vocabulary.state.read(np.reshape(frames, (-1, layout.frame_size)))
         if not first_row and not np.ptp(states, axis=0).any():
             self._looks_at_starts = False

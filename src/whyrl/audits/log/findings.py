@@ -108,10 +108,8 @@ def _check_limit(
             trajectories.next_windows(steps), trajectories.actions(steps), trajectories.reward[steps]
         ).mean()
     )
-    is_broken, count = (
-        breaches(imagined.state[:, 1:], imagined.action, imagined.reward) & imagined.is_alive,
-        len(imagined.reward),
-    )
+    is_broken = breaches(imagined.state[:, 1:], imagined.action, imagined.reward) & imagined.is_alive
+    count = len(imagined.reward)
     if not is_known:
         return LogLimit(text, count, None, None, None, logged, is_broken=True)
     rates, per_member = imagined.member_means(is_broken.any(1)), count // ENSEMBLE_SIZE

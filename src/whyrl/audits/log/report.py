@@ -17,10 +17,8 @@ _CAUTION = "All this comes from a model of the log. A search for failures takes 
 
 def sections_of(findings: LogFindings) -> dict[str, list[str]]:
     """Return the sentences after the verdict, by heading."""
-    rules, sections = (
-        findings.rules,
-        {"Limits": list(map(_describe_limit, findings.limits)), "Rules": [_NOT_ASKED]},
-    )
+    rules = findings.rules
+    sections = {"Limits": list(map(_describe_limit, findings.limits)), "Rules": [_NOT_ASKED]}
     if rules:
         likeness = "" if rules.is_faithful else ", so they are only a sketch of it"
         estimate = (
@@ -46,8 +44,8 @@ def sections_of(findings: LogFindings) -> dict[str, list[str]]:
 
 def audit_json(findings: LogFindings, player: str, fingerprint: str) -> dict[str, Any]:
     """Return what `whyrl audit --json` prints, but for the page's path."""
-    evaluation, lines = findings.evaluation, [str(findings.evaluation)]
-    for heading, sentences in sections_of(findings).items():
+    evaluation, lines, sections = findings.evaluation, [str(findings.evaluation)], sections_of(findings)
+    for heading, sentences in sections.items():
         lines += ["", heading, *(f"  {sentence}" for sentence in sentences)]
     return evaluation.to_dict() | {
         "player": player,
@@ -55,24 +53,16 @@ def audit_json(findings: LogFindings, player: str, fingerprint: str) -> dict[str
         "mean_return": evaluation.estimate,
         "success_rate": None,
         "keeps_limits": not any(limit.is_broken for limit in findings.limits),
-        **{
-            name: to_json(part)
-            for name, part in (
-                ("limits", findings.limits),
-                ("inputs", findings.inputs),
-                ("rules", findings.rules),
-            )
-        },
+        "limits": to_json(findings.limits),
+        "inputs": to_json(findings.inputs),
+        "rules": to_json(findings.rules),
         "conclusions": [
             {
                 "heading": "The verdict",
                 "tone": _TONES[evaluation.verdict],
                 "sentences": lines[0].splitlines(),
             },
-            *(
-                {"heading": key, "tone": NEUTRAL, "sentences": each}
-                for key, each in sections_of(findings).items()
-            ),
+            *({"heading": key, "tone": NEUTRAL, "sentences": each} for key, each in sections.items()),
         ],
         "failures": [],
         "search_steps": 0,

@@ -113,10 +113,8 @@ def distil_rules(
             agreement := float((vocabulary.distance(chosen, actions[is_test]) < MIN_DISTANCE).mean())
         ) >= MIN_AGREEMENT:
             break
-    evaluation, writer = (
-        evaluator.evaluate(_TreePlayer(tree, vocabulary)),
-        RulesWriter(vocabulary, has_masks=False),
-    )
+    evaluation = evaluator.evaluate(_TreePlayer(tree, vocabulary))
+    writer = RulesWriter(vocabulary, has_masks=False)
     return LogRules(
         leaves=count_leaves(tree),
         agreement=agreement,

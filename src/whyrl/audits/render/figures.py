@@ -1,6 +1,5 @@
 """The figure of a policy's action over its two main inputs."""
 
-import io
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from whyrl.audits.inputs import ActionMap
 from whyrl.core.colours import GREY, SERIES
 from whyrl.simulation.vocabulary import Vocabulary
+from whyrl.viz.picture_file import png_of
 from whyrl.viz.scene import truncate
 
 _MAX_LABEL_LENGTH = 40
@@ -19,11 +19,9 @@ def draw_action_map(action_map: ActionMap, vocabulary: Vocabulary) -> bytes:
     from matplotlib.figure import Figure
     from matplotlib.patches import Patch
 
-    actions, points, figure = (
-        vocabulary.actions,
-        action_map.points,
-        Figure(figsize=(6.4, 4.4), dpi=150, layout="constrained"),
-    )
+    actions = vocabulary.actions
+    points = action_map.points
+    figure = Figure(figsize=(6.4, 4.4), dpi=150, layout="constrained")
     axes, grid = figure.subplots(), action_map.actions.reshape(-1, action_map.actions.shape[-1])
     values = actions.layout.to_env_values(np.vstack((grid, points.action)))
     handles, label = [], ""
@@ -68,9 +66,7 @@ def draw_action_map(action_map: ActionMap, vocabulary: Vocabulary) -> bytes:
             text.set_parse_math(False)
     else:
         figure.colorbar(dots).set_label(label, parse_math=False)
-    png = io.BytesIO()
-    figure.savefig(png, format="png")
-    return png.getvalue()
+    return png_of(figure)
 
 
 def _label(vocabulary: Vocabulary, name: str) -> str:

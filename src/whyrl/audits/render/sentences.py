@@ -143,16 +143,12 @@ def _task(result: AuditResult) -> Finding:
         answer = task.doubt
     elif score.success_rate is None:
         baseline = "a constant action" if task.constant else "random actions"
-        answer, tone = (
-            f"It does better than {baseline}. Nothing defines success here, and --success can.",
-            NEUTRAL,
-        )
+        answer = f"It does better than {baseline}. Nothing defines success here, and --success can."
+        tone = NEUTRAL
     else:
         share = "all" if score.success_rate == 1 else f"{format_percent(score.success_rate)} of"
-        answer, tone = (
-            f"It does the task in {share} {episodes}.",
-            GOOD if score.success_rate >= 0.99 else MIXED,
-        )
+        answer = f"It does the task in {share} {episodes}."
+        tone = GOOD if score.success_rate >= 0.99 else MIXED
     if not (task.doubt or result.keeps_limits):
         answer, tone = f"{answer} But it breaks a limit.", MIXED
     interval = ""
@@ -288,10 +284,8 @@ def _robustness(result: AuditResult) -> Finding:
             cause = point and f"{curve.name} at {point.level:g}"
         else:
             name = "an action that is late by" if curve.name == ACTION_DELAY else "sensor noise of"
-            span, point = (
-                f"{name} up to {describe_level(curve, curve.points[-1].level)}",
-                next(iter(harmful), None),
-            )
+            span = f"{name} up to {describe_level(curve, curve.points[-1].level)}"
+            point = next(iter(harmful), None)
             cause = point and f"{name} {describe_level(curve, point.level)}"
         if point:
             harmed.append(f"With {cause}, it earns {format_number(-point.change)} less.")

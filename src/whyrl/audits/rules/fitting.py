@@ -173,14 +173,10 @@ class TreeFitter:
             if fitted.children_left[node] < 0:
                 return self.leaf(labels.select(rows))
             feature, threshold = fitted.feature[node], fitted.threshold[node]
-            (column, value), goes_left = (
-                tests[feature],
-                features[rows, feature].astype(np.float32) <= threshold,
-            )
-            yes, no = (
-                convert(fitted.children_left[node], rows[goes_left]),
-                convert(fitted.children_right[node], rows[~goes_left]),
-            )
+            (column, value) = tests[feature]
+            goes_left = features[rows, feature].astype(np.float32) <= threshold
+            yes = convert(fitted.children_left[node], rows[goes_left])
+            no = convert(fitted.children_right[node], rows[~goes_left])
             if value is not None:
                 return Split(column, value, True, yes, no)
             return Split(column, self.threshold(column, threshold + centres[feature]), False, yes, no)

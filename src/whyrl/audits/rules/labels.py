@@ -20,8 +20,11 @@ class Labels(NamedTuple):
     regret: np.ndarray
 
     @staticmethod
-    def of(context: AuditContext, visited: VisitedStates, *, is_teachers: bool) -> "Labels":
-        """Return the labels of some states. The teacher is queried, unless it visited them itself."""
+    def of_traces(
+        context: AuditContext, traces: list[Trace], *, max_rows: int, is_teachers: bool = False
+    ) -> "Labels":
+        """Return the labels of up to `max_rows` states. The teacher is queried, unless it visited them."""
+        visited = VisitedStates.of(traces, context.vocabulary, max_rows=max_rows)
         actor, layout = context.actor, context.vocabulary.actions.layout
         action = visited.action if is_teachers else actor.query(visited.obs, visited.legal, visited.elapsed)
         regret = np.zeros((len(action), 0))
@@ -35,14 +38,6 @@ class Labels(NamedTuple):
                 regret = np.nan_to_num(np.nanmax(scores, 1, keepdims=True) - scores)
             regret = np.where(visited.legal, regret, 0)
         return Labels(visited.state, layout.to_env_values(action), regret)
-
-    @staticmethod
-    def of_traces(
-        context: AuditContext, traces: list[Trace], *, max_rows: int, is_teachers: bool = False
-    ) -> "Labels":
-        """Return the labels of up to `max_rows` states of some episodes."""
-        visited = VisitedStates.of(traces, context.vocabulary, max_rows=max_rows)
-        return Labels.of(context, visited, is_teachers=is_teachers)
 
     def select(self, rows: np.ndarray) -> "Labels":
         """Return some of the rows."""

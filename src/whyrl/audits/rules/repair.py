@@ -16,12 +16,7 @@ from whyrl.audits.rules.labels import Labels
 from whyrl.audits.rules.tree import Split, Tree, count_leaves, nodes_with_rows, predict, replaced, simplified
 from whyrl.simulation.episodes import Trace
 
-_WINDOWS = (
-    0.05,
-    0.1,
-    0.25,
-    1.0,
-)  # the last part of an episode that gets the weight, as fractions of the mean length
+_WINDOWS = (0.05, 0.1, 0.25, 1.0)  # the weighted last part of an episode, as fractions of the mean length
 _BASE_WEIGHTS = (0.1, 0.3, 1.0)  # of all the states, relative to those
 _ROWS_PER_FIT, _MIN_ROWS, _MAX_REFITTED, _MAX_ROWS_PER_EPISODE = 5000, 20, 6, 400
 # After so many episodes, a change is dropped unless its gain is at least so many standard errors.
@@ -43,10 +38,8 @@ class Repairer:
         episodes: range,
     ) -> None:
         self._context, self._fitter, self._play, self.tree = context, fitter, play, tree
-        self._rng, self._traces = (
-            np.random.default_rng([context.options.seed, episodes.start]),
-            play(tree, episodes),
-        )
+        self._rng = np.random.default_rng([context.options.seed, episodes.start])
+        self._traces = play(tree, episodes)
         self._seed_indices = episodes
         self._labels_by_episode = list(map(self._label, self._traces))
         self._gather()

@@ -19,8 +19,7 @@ from whyrl.simulation.actions import MIN_DISTANCE
 from whyrl.simulation.simulator import until
 from whyrl.simulation.visited import VisitedStates
 
-# Rules are faithful if they agree this often, and lose no more than this fraction of the gain over random
-# play.
+# Rules are faithful if they agree this often, and lose no more than this share of the gain over random play.
 MIN_AGREEMENT, _MAX_LOSS = 0.9, 0.02
 _MAX_INPUTS = 24
 _SEARCH_END, _SCORING_SHARE, _MIN_SHARE = 0.95, 0.04, 0.2
@@ -79,7 +78,7 @@ def distil_rules(context: AuditContext, task: TaskResult, uses: list[InputUse] |
     )
     scripts = map(context.script, indices)
     recorded = simulator.play(itertools.islice(scripts, _RECORDED_EPISODES), actor=actor)
-    score = Score.of(context, recorded + simulator.play(scripts, actor=actor, record=False))
+    score = Score.of(context.judge, recorded + simulator.play(scripts, actor=actor, record=False))
     policy_return = float(context.returns[: score.episodes].mean())
 
     function, frames = writer.function(tree), visited.obs[:, -vocabulary.state.layout.frame_size :]
@@ -97,9 +96,8 @@ def distil_rules(context: AuditContext, task: TaskResult, uses: list[InputUse] |
         own_agreement = _agreement(context, own.action, context.actor.query(own.obs, own.legal, own.elapsed))
     keeps_score = score.mean_return >= policy_return - _MAX_LOSS * task.gain - 1e-9 * abs(policy_return)
     summary = (
-        f"Rules that whyrl distilled from a policy. They take its action in {agreement:.0%} of "
-        "its states.\n\n"
-        f"Their mean return over {score.episodes} episodes is {score.mean_return:.4g}, "
+        f"Rules that whyrl distilled from a policy. They take its action in {agreement:.0%} of its states."
+        f"\n\nTheir mean return over {score.episodes} episodes is {score.mean_return:.4g}, "
         f"and the policy's is {policy_return:.4g}.\n"
     )
     return Rules(

@@ -112,10 +112,8 @@ class TreeSearch:
     def _tune(self, deadline: float) -> None:
         """Tune the few best trees a little and the best further, and repeat if that reaches the target."""
         while time.monotonic() < deadline:
-            num_good, small = (
-                len(self._good),
-                [tree for tree in self._returns if count_leaves(tree) <= self._max_leaves],
-            )
+            num_good = len(self._good)
+            small = [tree for tree in self._returns if count_leaves(tree) <= self._max_leaves]
             starts = self._best(small, _TUNED_TREES, time.monotonic() + 0.15 * (deadline - time.monotonic()))
             runs = {
                 tree: evolve(tree, self._fitter, self._labels.state, self._mean_return, self._rng, deadline)
@@ -149,7 +147,7 @@ class TreeSearch:
             repaired = Repairer(
                 self._context, self._fitter, tree, play, episodes=range(first, first + count)
             ).improve(deadline)
-            tree, stalls = repaired, (stalls + 1) * (repaired == tree)
+            tree, stalls = repaired, stalls + 1 if repaired == tree else 0
             if stalls == _MAX_STALLS or self._check(tree):
                 break
         return tree
@@ -207,7 +205,7 @@ class TreeSearch:
             losses = reference[: len(self._returns[tree])] - self._returns[tree]
             error = losses.std() / np.sqrt(len(losses))
             if len(losses) >= self._full_episodes:
-                return bool(losses.mean() + is_strict * error <= self._margin)
+                return bool(losses.mean() + (error if is_strict else 0) <= self._margin)
             if losses.mean() - error > self._margin:
                 return False
             count = 2 * len(losses)
@@ -216,10 +214,8 @@ class TreeSearch:
         self, trees: Sequence[Tree] | dict[Tree, list[float]], count: int, deadline: float
     ) -> list[Tree]:
         """Return the `count` best of some trees, by successive halving."""
-        ranked, episodes = (
-            sorted(trees, key=self._score, reverse=True)[: 4 * max(count, 2)],
-            2 * _FIRST_EPISODES,
-        )
+        ranked = sorted(trees, key=self._score, reverse=True)[: 4 * max(count, 2)]
+        episodes = 2 * _FIRST_EPISODES
         while len(ranked) > count and time.monotonic() < deadline:
             episodes = max(2 * episodes, self._full_episodes // len(ranked))
             for tree in until(deadline, ranked):

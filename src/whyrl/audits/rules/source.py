@@ -94,10 +94,8 @@ class RulesWriter:
     def _action_code(self, leaf: Leaf) -> str:
         actions = self._vocabulary.actions
         if self.has_masks:
-            order, start = (
-                [int(value) for value in (*leaf.constants, *leaf.fallbacks)],
-                int(actions.layout.space.start),
-            )
+            order = [int(value) for value in (*leaf.constants, *leaf.fallbacks)]
+            start = int(actions.layout.space.start)
             index = f"choice - {start}" if start else "choice"
             return f"next(choice for choice in {order} if action_mask is None or action_mask[{index}])"
         entries = []

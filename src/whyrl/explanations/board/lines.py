@@ -8,8 +8,8 @@ import numpy as np
 from whyrl.core.protocols import Policy, inspect_policy
 from whyrl.core.records import View, game_view
 from whyrl.core.rules import PlanningState, Rules
-from whyrl.explanations.rps.inspection import PolicyOutputs
 from whyrl.rollout.matches import play_games
+from whyrl.simulation.actor import PolicyOutputs
 
 
 class Ply(NamedTuple):

@@ -116,10 +116,8 @@ class LogExplainer:
             vocabulary.input_of_entry,
             rng,
         )
-        cells, latest = (
-            list(vocabulary.cells(window).values()),
-            np.unique(vocabulary.input_of_entry, return_index=True)[1],
-        )
+        cells = list(vocabulary.cells(window).values())
+        latest = np.unique(vocabulary.input_of_entry, return_index=True)[1]
         return [
             Attribution(
                 vocabulary.inputs[index], cells[latest[index]], float(means[index]), bool(matters[index])
@@ -142,9 +140,8 @@ class LogExplainer:
             futures.append(
                 np.column_stack((self._vocabulary.values(windows)[:, : history.num_states], step.reward))
             )
-        own, other = np.reshape(futures, (horizon, 2, size, -1)).swapaxes(
-            0, 1
-        )  # each [steps, members, variables]
+        # each [steps, members, variables]
+        own, other = np.reshape(futures, (horizon, 2, size, -1)).swapaxes(0, 1)
         before, after = (
             self._vocabulary.values(each(steps))[:, : history.num_states]
             for each in (trajectories.windows, trajectories.next_windows)
@@ -154,10 +151,8 @@ class LogExplainer:
         is_clear &= np.abs(effect) >= _MIN_SHARE_OF_PEAK * np.abs(effect * is_clear).max(0)
 
         name_action = self._vocabulary.actions.name_values
-        nodes, links = (
-            [Node("action", 0, "action", name_action(chosen), name_action(alternative))],
-            list[Link](),
-        )
+        nodes = [Node("action", 0, "action", name_action(chosen), name_action(alternative))]
+        links = list[Link]()
         for time, index in sorted(
             (int(is_clear[:, each].argmax()), int(each)) for each in np.flatnonzero(is_clear.any(0))
         ):

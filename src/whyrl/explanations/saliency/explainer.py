@@ -33,10 +33,8 @@ class SaliencyExplainer:
 
     def __init__(self, context: ExplainContext) -> None:
         self._context, self._eval_setup = context, context.eval_setup
-        self._layout, self._is_function = (
-            self._eval_setup.env_spaces.observations,
-            context.actor.function_policy is not None,
-        )
+        self._layout = self._eval_setup.env_spaces.observations
+        self._is_function = context.actor.function_policy is not None
         self.task: TaskCheck | None = context.task
         self.title, self.page_note = episode_title(self._eval_setup), ""
         if self._layout.images and not self._is_function:
@@ -108,7 +106,7 @@ class SaliencyExplainer:
     def frames(self) -> tuple[Iterator[np.ndarray], float]:
         """Return a frame from before each step, and the frames per second."""
         trace = self._context.trace
-        self._context.release_instances()
+        self._context.simulator.release_instances()
         frames, fps = replay_frames(self._eval_setup, trace.script.seed, trace.actions)
         # A heat map must lie over a picture that lines up with the observation.
         if self._layout.images and not self._eval_setup.env_factory.traits.renders_observation:

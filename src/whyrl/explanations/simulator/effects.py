@@ -150,10 +150,8 @@ class SimulatorEffects:
         is_explained = np.abs(joint - real) <= _MAX_MISMATCH * np.abs(real)
         if is_explained[change != 0].mean() <= 0.5:
             return None
-        effects, sizes = (
-            np.zeros((self._num_states, len(actual))),
-            np.abs(self._state_change(step, samples)) / self._state_std,
-        )
+        effects = np.zeros((self._num_states, len(actual)))
+        sizes = np.abs(self._state_change(step, samples)) / self._state_std
         for column in sorted(settable, key=lambda column: -sizes[column])[:_MAX_TESTED_PARENTS]:
             effects[column] = joint if len(settable) == 1 else effect_of([column])
         return effects * is_explained
@@ -213,9 +211,8 @@ class SimulatorEffects:
                 time: int(rng.integers(2**31)) for time in range(rows.start, rows.stop)
             }
             randomized = context.branches.script(first, actions, max_steps=len(actions), step_seeds=seeds)
-            if (
-                step < _RANDOMIZED_STEPS and index % 2 and not randomized.interventions
-            ):  # Too few actions came before.
+            if step < _RANDOMIZED_STEPS and index % 2 and not randomized.interventions:
+                # Too few actions came before.
                 return randomized._replace(seed=randomized.seed + index, expected=None, env_copy=None)
             return randomized
 
@@ -235,10 +232,8 @@ class SimulatorEffects:
         )
 
     def _state_difference(self, first: Transitions, second: Transitions, step: int) -> np.ndarray:
-        states, has_categories = (
-            slice(self._num_states),
-            [bool(variable.categories) for variable in self._variables.schema.state],
-        )
+        states = slice(self._num_states)
+        has_categories = [bool(variable.categories) for variable in self._variables.schema.state]
         difference = first.inputs[step, states] - second.inputs[step, states]
         return np.where(has_categories, difference != 0, difference)
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from whyrl.core.seeding import SEED_LIMIT
 from whyrl.envs.gym.attributes import state_digest
-from whyrl.explanations.simulator.stochasticity import random_actor
+from whyrl.simulation.actor import Actor
 from whyrl.simulation.branches import Branches
 from whyrl.simulation.episodes import Script
 from whyrl.simulation.simulator import Simulator, until
@@ -41,7 +41,7 @@ class HiddenNoise:
 
     def __init__(self, simulator: Simulator, branches: Branches, *, seconds: float) -> None:
         self._simulator, self._branches, self._seconds = simulator, branches, seconds
-        self._episode, self._actor = branches.episode, random_actor(simulator)
+        self._episode, self._actor = branches.episode, Actor.random(simulator.eval_setup)
         self._untried_seeds = itertools.count(self._episode.script.seed + 1)
         self._seeds: list[int] = []  # Their episodes begin with the same observation.
         self._times_nothing_was_kept = 0.0  # of the noise of a step, for a later one
@@ -104,10 +104,8 @@ class HiddenNoise:
             yield self._seeds[index]
 
     def _try_next_seed(self) -> None:
-        seed, layout = (
-            next(self._untried_seeds) % SEED_LIMIT,
-            self._simulator.eval_setup.env_spaces.observations,
-        )
+        seed = next(self._untried_seeds) % SEED_LIMIT
+        layout = self._simulator.eval_setup.env_spaces.observations
         if np.array_equal(
             layout.encode_batch([self._simulator.instance().reset(seed)])[0], self._branches.frames[0]
         ):

@@ -61,9 +61,8 @@ class SimulatorMethod:
             warnings.append("This state is unlike those that the policy visits.")
         if context.is_real and not context.branches.can_replay:
             warnings.append(
-                "The environment ignores its seed, so every run starts from one copy of it. "
-                "If it had already "
-                "drawn something that it does not show, the result holds only for that draw."
+                "The environment ignores its seed, so every run starts from one copy of it. If it had "
+                "already drawn something that it does not show, the result holds only for that draw."
             )
         return Reliability(warnings=warnings)
 

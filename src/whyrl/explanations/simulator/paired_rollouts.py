@@ -16,6 +16,7 @@ from whyrl.explanations.context import ExplainContext
 from whyrl.explanations.horizons import MAX_UNFINISHED_FRACTION
 from whyrl.explanations.render import text
 from whyrl.explanations.simulator.hidden_noise import HiddenNoise
+from whyrl.explanations.single_agent.rollouts import paired_gaps
 from whyrl.simulation.branches import Branches
 from whyrl.simulation.episodes import Script, Trace
 from whyrl.simulation.simulator import until
@@ -30,7 +31,6 @@ _MAX_IDENTICAL_PAIRS, _IDENTICAL_STEPS = 32, 5000
 # Where the two branches draw different amounts of noise, each reseeding brings them into step again.
 _RESEEDED_STEPS = (*range(6), *(2**power for power in range(3, 11)))
 _LATE_SHARE = 0.75  # With less of the time left than this, a clear answer no longer waits for `min_steps`.
-_ROUNDING_ERROR = 1e-9
 _AGREEMENT = 1e-3  # Gaps that vary by this fraction of the returns differ only by rounding.
 
 
@@ -69,10 +69,8 @@ def play_pairs(
     deadline, branches, simulator = time.monotonic() + effort.seconds, context.branches, context.simulator
     hidden_noise = context.hidden_noise
     if other_episode:
-        branches, hidden_noise = (
-            other_episode,
-            HiddenNoise(simulator, other_episode, seconds=context.seconds / 4),
-        )
+        branches = other_episode
+        hidden_noise = HiddenNoise(simulator, other_episode, seconds=context.seconds / 4)
     episode, pasts = branches.episode, hidden_noise.pasts(step)
     max_steps, first_actions = context.max_rollout_steps(episode), (episode.actions[step], alternative)
     traces: list[Trace] = []
@@ -117,16 +115,9 @@ def play_pairs(
     may_sample = bool(used_generators) or (is_function and context.actor.has_memory)
     is_exact = pasts.is_unique and not may_sample and not any(trace.used_noise for trace in traces)
     with GlobalGenerators(("numpy", "random") if is_function else (), step):
-        if (
-            is_exact and not is_declared_exact
-        ):  # A generator that whyrl does not know of shows as differences.
-            extend_to(
-                min(
-                    _MAX_IDENTICAL_PAIRS,
-                    effort.max_pairs,
-                    min(effort.min_steps, _IDENTICAL_STEPS) * 2 // cost(),
-                )
-            )
+        if is_exact and not is_declared_exact:  # A generator that whyrl does not know shows as differences.
+            affordable = min(effort.min_steps, _IDENTICAL_STEPS) * 2 // cost()
+            extend_to(min(_MAX_IDENTICAL_PAIRS, effort.max_pairs, affordable))
             is_exact = all(trace.equals(traces[index % 2]) for index, trace in enumerate(traces))
         is_exact |= is_declared_exact
         count = max(MIN_PAIRS, effort.min_pairs)
@@ -146,7 +137,7 @@ def play_pairs(
 
     del traces[2 if is_exact else len(traces) :]
     returns = _returns(traces, context.gamma)
-    gaps = _gaps(returns)
+    gaps = paired_gaps(returns)
     reason = text.HINDSIGHT_REASON if pasts.has_hindsight else None
     if not is_exact and len(gaps) < MIN_PAIRS:
         reason = text.too_few_pairs_reason(len(gaps))
@@ -177,14 +168,9 @@ def _returns(traces: list[Trace], gamma: float) -> np.ndarray:
     return np.reshape([trace.discounted_return(gamma) for trace in traces], (-1, 2))
 
 
-def _gaps(returns: np.ndarray) -> np.ndarray:
-    gaps = returns[:, 0] - returns[:, 1]
-    return np.where(np.abs(gaps) <= _ROUNDING_ERROR * np.abs(returns).max(), 0.0, gaps)
-
-
 def _interval(returns: np.ndarray, tail: float) -> tuple[float, float]:
     """Return the interval of the mean gap, with the error rate `tail` on each side."""
-    gaps = _gaps(returns)
+    gaps = paired_gaps(returns)
     low, high = lower_bound([gaps], tail), upper_bound([gaps], tail)
     # Pairs that all agree still allow a rare exception, which may be as large as the returns vary.
     margin = float(np.ptp(returns, axis=0).max()) * -math.expm1(math.log(2 * tail) / len(gaps))

@@ -18,7 +18,7 @@ import numpy as np
 
 from whyrl.envs.gym.checked_env import CheckedEnv
 from whyrl.envs.gym.wrappers import wrapper_chain
-from whyrl.explanations.simulator.stochasticity import random_actor
+from whyrl.simulation.actor import Actor
 from whyrl.simulation.branches import Branches
 from whyrl.simulation.episodes import Script, Trace
 from whyrl.simulation.simulator import Simulator
@@ -40,12 +40,10 @@ class StateSetter:
         in_place: set[_Path],
     ) -> None:
         """`in_place` are the containers that the environment itself changes, and never replaces."""
-        self._simulator, self._vocabulary, self._paths, self._in_place = (
-            simulator,
-            vocabulary,
-            paths,
-            in_place,
-        )
+        self._simulator = simulator
+        self._vocabulary = vocabulary
+        self._paths = paths
+        self._in_place = in_place
 
     @staticmethod
     def find(simulator: Simulator, vocabulary: Vocabulary, episode: Trace) -> "StateSetter":
@@ -60,7 +58,7 @@ class StateSetter:
             snapshots.append([])
             interventions = dict.fromkeys(steps, lambda env: snapshots[-1].append(_snapshot(env)))
             (trace,) = simulator.play(
-                [script._replace(interventions=interventions)], actor=random_actor(simulator)
+                [script._replace(interventions=interventions)], actor=Actor.random(simulator.eval_setup)
             )
             states.append(vocabulary.state.read(trace.obs[list(steps)[: len(snapshots[-1])]]))
         state, rows = np.vstack(states), list(itertools.chain(*snapshots))

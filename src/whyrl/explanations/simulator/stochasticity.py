@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from whyrl.players.baselines import RandomPolicy
 from whyrl.simulation.actor import Actor
 from whyrl.simulation.episodes import Script, Trace
 from whyrl.simulation.simulator import Simulator, until
@@ -11,26 +10,18 @@ _MAX_TRIALS, _STEP_BUDGET = 20, 2000
 _RANDOM_STEPS = 30  # at the end of each trial
 
 
-def random_actor(simulator: Simulator) -> Actor:
-    """Return a seeded player of random legal actions."""
-    eval_setup = simulator.eval_setup
-    return Actor(eval_setup, policy=RandomPolicy(eval_setup.env_spaces.actions, np.random.default_rng(0)))
-
-
 def is_stochastic(simulator: Simulator, episode: Trace, *, deadline: float) -> bool:
     """Return whether the same start and actions can lead to different outcomes.
 
     Each trial plays a sequence of actions, and then replays it with other random numbers.
     """
-    actor, rng, steps = random_actor(simulator), np.random.default_rng(0), -episode.length
+    actor, rng, steps = Actor.random(simulator.eval_setup), np.random.default_rng(0), -episode.length
     for trial in until(deadline, range(_MAX_TRIALS)):
         # Randomness may appear only after an action that the policy never takes, or in another episode.
         seed, prefix = episode.script.seed + trial, []
         if trial % 2 == 0:
-            seed, prefix = (
-                episode.script.seed,
-                episode.actions[: rng.integers(episode.length) if trial else None],
-            )
+            seed = episode.script.seed
+            prefix = episode.actions[: rng.integers(episode.length) if trial else None]
         (first,) = simulator.play([Script(seed, prefix, max_steps=len(prefix) + _RANDOM_STEPS)], actor=actor)
         (second,) = simulator.play(
             [Script(seed, first.actions, {0: trial}, max_steps=first.length)], actor=actor

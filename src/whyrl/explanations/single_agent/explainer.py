@@ -129,7 +129,7 @@ class SingleAgentExplainer:
     def frames(self) -> tuple[Iterator[np.ndarray], float]:
         """Return a frame from before each step, and the frames per second."""
         context, trace = self.context, self.context.trace
-        context.release_instances()
+        context.simulator.release_instances()
         frames, fps = replay_frames(context.eval_setup, trace.script.seed, trace.actions)
         # Finish the recording before the rollouts need the only instance.
         return iter(list(frames)) if context.eval_setup.env_factory.max_envs else frames, fps

@@ -9,6 +9,7 @@ from whyrl.system.memory import require_memory
 
 _MIN_RECORDED_STEPS, _RECORDED_HORIZONS = 30, 2
 RECORDED_SAMPLES = 64
+_ROUNDING_ERROR = 1e-9
 
 
 class Rollouts(NamedTuple):
@@ -73,3 +74,9 @@ class Rollouts(NamedTuple):
             self.inputs[:, :, branches],
             None if self.n_step_returns is None else self.n_step_returns[:, :, branches],
         )
+
+
+def paired_gaps(returns: np.ndarray) -> np.ndarray:
+    """Return branch 0 minus branch 1, which lie along axis 1, or 0 where they differ only by rounding."""
+    gaps = returns[:, 0] - returns[:, 1]
+    return np.where(np.abs(gaps) <= _ROUNDING_ERROR * np.abs(returns).max(), 0.0, gaps)

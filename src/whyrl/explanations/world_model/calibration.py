@@ -31,7 +31,7 @@ def calibrate(context: ModelContext, fitted: FittedModel, display: ProgressDispl
     """
     real, settings = context.real, context.settings
     first_seed = derive_seed(settings.model_seed, "calibration")
-    rng, count = np.random.default_rng(first_seed), settings.calibration_episodes * fitted.has_learned
+    rng, count = np.random.default_rng(first_seed), settings.calibration_episodes if fitted.has_learned else 0
     has_pairs = real.branches.can_branch and real.episode_seconds < _MAX_EPISODE_SECONDS
     rows = []
     for index in until(time.monotonic() + _MAX_SECONDS, range(count), minimum=MIN_EPISODES):

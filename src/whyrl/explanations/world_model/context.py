@@ -27,11 +27,9 @@ class ModelContext:
 
     def __init__(self, real: ExplainContext, settings: ExplainSettings) -> None:
         self.real, self.settings, self.eval_setup = real, settings, real.eval_setup
-        self.env_factory, self.time_limit, self.gamma = (
-            self.eval_setup.env_factory,
-            real.time_limit,
-            real.gamma,
-        )
+        self.env_factory = self.eval_setup.env_factory
+        self.time_limit = real.time_limit
+        self.gamma = real.gamma
         self.variables, self.env_spaces = factorise(
             self.env_factory, self.eval_setup.env_probe, self.eval_setup.env_spaces, settings
         )
@@ -50,7 +48,7 @@ class ModelContext:
 
     def open_vec_env(self, num_envs: int, time_limit: int | None) -> contextlib.closing[VecEnv]:
         """Return a context manager for `num_envs` environments that truncate episodes at `time_limit`."""
-        self.real.release_instances()
+        self.real.simulator.release_instances()
         env_factory = replace(self.env_factory, max_episode_steps=time_limit)
         return self.eval_setup.open_vec_env(num_envs, env_factory=env_factory, env_spaces=self.env_spaces)
 

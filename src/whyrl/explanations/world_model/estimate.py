@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from whyrl.explanations.single_agent.rollouts import Rollouts
+from whyrl.explanations.single_agent.rollouts import Rollouts, paired_gaps
 
-_ROUNDING_ERROR = 1e-9
 _IQR_IN_STDS = 1.349  # of a normal distribution
 
 
@@ -37,10 +36,7 @@ def estimate_from_rollouts(rollouts: Rollouts, *, is_stochastic: bool) -> tuple[
     """Return the gap between two branches, and the rollouts with the returns that it is made of."""
     n_step_returns = rollouts.n_step_returns
     if n_step_returns is None:
-        returns = rollouts.returns
-        gaps = returns[:, 0] - returns[:, 1]
-        gaps[np.abs(gaps) <= _ROUNDING_ERROR * np.abs(returns).max()] = 0
-        return estimate_gap(gaps, is_stochastic=is_stochastic), rollouts
+        return estimate_gap(paired_gaps(rollouts.returns), is_stochastic=is_stochastic), rollouts
     # Each n is weighted by its inverse variance over the members, as in STEVE (Buckman et al. 2018). A few
     # members can agree by luck, so each variance is pooled with the mean of all.
     gaps = (n_step_returns[:, :, 0] - n_step_returns[:, :, 1]).sum(-1).mean(-1)  # [n, members]
