@@ -60,6 +60,7 @@ def test_a_grid_is_the_product_of_its_axes_variants_and_seeds():
         ({"unroll_steps": 4}, "unroll_steps has no effect without"),
         ({"seeds": [1, 1]}, "should all differ"),
         ({"seeds": 0}, "or a count from 1"),
+        ({"algorithm": "bc", "data": "plant.csv"}, "A job cannot learn from a log"),
         ({"seed": 3}, "as seeds = [1, 2, 3]"),
         ({"flags": "--out elsewhere"}, "gives each run its seed and folder"),
         ({"variants": {"a": {}, "b": {}}}, "are the same run"),

@@ -149,7 +149,7 @@ def test_actors_are_a_difference_and_shared_arguments_are_in_a_figures_title():
 @without_figures
 def test_a_secret_argument_is_in_no_title_or_file_and_still_keeps_runs_apart():
     for score, key in enumerate(["hunter2", "hunter3"]):
-        fake_run(f"all/{score}", score, env_args={"api_key": key, "login": {"password": "hunter4"}})
+        fake_run(f"all/{score}", score, env_args={"api_key": key, "logins": [{"password": "hunter4"}]})
 
     with mock.patch.object(figures, "learning_curves") as learning_curves:
         report = cli_json("report", "all")

@@ -34,6 +34,7 @@ from whyrl.core.task import TaskKind
 from whyrl.evaluation.setup import EvalSetup
 from whyrl.evaluation.staleness import EnvChangeDetector
 from whyrl.runs.players import PlayerLike, limit_threads_for, load_player, log_to_use
+from whyrl.runs.redaction import withhold_secrets
 from whyrl.simulation.simulator import Simulator
 from whyrl.simulation.vocabulary import load_vocabulary
 from whyrl.viz.progress import ProgressDisplay
@@ -170,7 +171,7 @@ def audit(
     folder = AuditFolder.choose(out, player)
     other_setup = None if other is None else eval_setup.variant(other, {})
     vocabulary = load_vocabulary(eval_setup, names)
-    player_name, shown_args = subject.name_of(agent, player), subject.shown_env_args(env_args or {})
+    player_name, shown_args = subject.name_of(agent, player), withhold_secrets(env_args or {})
     env_name = subject.name_of(eval_setup.settings.env if env is None else env, None)
     commands = partial(
         subject.replay_command,

@@ -12,12 +12,10 @@ import numpy as np
 
 from whyrl.audits.context import AuditContext
 from whyrl.config import user_code
-from whyrl.config.constructor_args import WITHHELD
 from whyrl.envs.inspection.fingerprint import source_digests
 from whyrl.players.predict_function import PredictFunction
 from whyrl.runs.players import LoadedPlayer, PlayerLike
 from whyrl.runs.policy_fingerprint import fingerprint_of, policy_fingerprint
-from whyrl.runs.redaction import looks_like_credential
 from whyrl.runs.trained_agent import TrainedAgent, saved_policy_of
 from whyrl.simulation.episodes import Script
 from whyrl.system import shell
@@ -41,20 +39,6 @@ def name_of(given: object, loaded: object) -> str:
         with contextlib.suppress(ValueError):  # On Windows, no relative path leads to another drive.
             text = os.path.relpath(text)
     return f"./{text}" if text.startswith("-") else text
-
-
-def shown_env_args(env_args: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the arguments that the user gave, without those that look like secrets. An audit gets shared."""
-
-    def shown(name: str, value: Any) -> Any:
-        if not looks_like_credential(name, ""):
-            if isinstance(value, Mapping):
-                return shown_env_args(value)
-            if isinstance(value, list | tuple):
-                return [shown(name, entry) for entry in value]
-        return WITHHELD if looks_like_credential(name, str(value)) else value
-
-    return {name: shown(name, value) for name, value in env_args.items()}
 
 
 def replay_command(

@@ -170,8 +170,7 @@ class Factorisation:
 
     def state_to_obs(self, state: np.ndarray) -> np.ndarray:
         """Return one flat frame [rows, frame size] for each state."""
-        layout = self._layout
-        return self._state.write(np.zeros((1, layout.size), layout.dtype), state)[:, -layout.frame_size :]
+        return self._state.encode(state)[:, -self._layout.frame_size :]
 
     def effective_bounds(self, real_states: np.ndarray) -> np.ndarray:
         """Return the space's bounds [2, states], without those that `real_states` have exceeded."""

@@ -53,6 +53,11 @@ def is_code_name(text: str) -> bool:
     return ":" in text and text.partition(":")[0].lower() not in _BUILT_IN_PREFIXES
 
 
+def names_code_not_a_file(text: str) -> bool:
+    """Return whether `text` names Python code, and is not the path of something that exists."""
+    return is_code_name(text) and not Path(text).exists()
+
+
 def is_record(path: Path, data: Mapping[str, Any]) -> bool:
     """Return whether a file given as a config is part of a run, whose names may be a stranger's."""
     folder = path.resolve().parent

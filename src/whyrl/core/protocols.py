@@ -143,9 +143,14 @@ def fork_policy(policy: Policy, seed: int | None) -> Policy:
     return policy.fork(seed) if isinstance(policy, StatefulPolicy) else policy
 
 
+def policy_outputs(policy: Policy, view: View) -> dict[str, Any]:
+    """Return what a policy computes for a batch of one, or nothing if it cannot be inspected."""
+    return policy.inspect(view) if isinstance(policy, InspectablePolicy) else {}
+
+
 def inspect_policy(policy: Policy, view: View) -> dict[str, Any]:
     """Return what any policy can report about a batch of one, with its action [1, width] as `choice`."""
-    details = policy.inspect(view) if isinstance(policy, InspectablePolicy) else {}
+    details = policy_outputs(policy, view)
     if "choice" in details:
         return details
     return details | {"choice": policy.act(view)}

@@ -138,6 +138,11 @@ class Planner:
 
     def _check(self, job_settings: dict[str, Any]) -> RunSpec:
         """Validate settings, and return the run that they make, as yet with no name, labels or seed."""
+        if job_settings.get("data") is not None:
+            raise InputError(
+                "A job cannot learn from a log. Train each run with `whyrl train --data LOG --out DIR/NAME`, "
+                "and compare them with `whyrl report DIR`."
+            )
         chosen = self._with_resolved_names(job_settings)
         settings_class = find_algorithm(chosen["algorithm"]).settings
         preset = chosen.get("preset")

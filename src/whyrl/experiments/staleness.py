@@ -54,7 +54,7 @@ class StalenessCheck:
                 user_code.resolve(encoder)  # A wrong name is refused before any run starts.
                 self.check_code(encoder, has_results=bool(record))
             for file in run.files:
-                if user_code.is_code_name(file) and not Path(file).exists():  # a function that demonstrates
+                if user_code.names_code_not_a_file(file):  # a function that demonstrates
                     user_code.resolve(file)
                     self.check_code(file, has_results=bool(record))
                     continue

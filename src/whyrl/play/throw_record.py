@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from whyrl.core.protocols import InspectablePolicy, Policy
+from whyrl.core.protocols import Policy, policy_outputs
 from whyrl.envs.rps.game import no_throws, throws_view
 
 
@@ -26,5 +26,5 @@ class ThrowRecord:
         view = throws_view(
             np.array(self.throws[-1:]) if self.throws else no_throws(1), elapsed=len(self.throws)
         )
-        self.outputs.append(self._policy.inspect(view) if isinstance(self._policy, InspectablePolicy) else {})
+        self.outputs.append(policy_outputs(self._policy, view))
         self.throws.append((int(self._policy.act(view).item()), opponent_throw))

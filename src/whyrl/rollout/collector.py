@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-from whyrl.core.protocols import Policy, SupportsBackgroundStep, SupportsPlanning, VecEnv
+from whyrl.core.protocols import Policy, Steppable, SupportsBackgroundStep, SupportsPlanning
 from whyrl.core.records import Experience, View
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.state import Filling, stateful
@@ -51,7 +51,7 @@ class Collector:
 
     def __init__(
         self,
-        env: VecEnv,
+        env: Steppable,
         env_spaces: Spaces,
         *,
         length: int,

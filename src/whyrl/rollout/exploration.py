@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from whyrl.core.protocols import Policy, VecEnv
+from whyrl.core.protocols import Policy, Steppable
 from whyrl.core.records import Experience
 from whyrl.core.seeding import derive_seed
 from whyrl.core.spaces.env_spaces import Spaces
@@ -15,7 +15,7 @@ from whyrl.system.memory import require_memory
 
 
 def collect_rollout(
-    env: VecEnv, env_spaces: Spaces, policy: Policy, *, length: int, first_seed: int
+    env: Steppable, env_spaces: Spaces, policy: Policy, *, length: int, first_seed: int
 ) -> Experience:
     """Reset `env` with `first_seed`, and return a rollout [length, num_envs] of the policy."""
     collector, rollout = Collector(env, env_spaces, length=length), None
@@ -26,7 +26,7 @@ def collect_rollout(
 
 
 def collect_transitions(
-    env: VecEnv,
+    env: Steppable,
     env_spaces: Spaces,
     *,
     steps: int,

@@ -4,12 +4,11 @@ import numpy as np
 
 from whyrl.causal.logs.dynamics import LogDynamics
 from whyrl.core.records import Step, View
-from whyrl.core.state import State
 from whyrl.data.logs.history import History
 
 
 class PenalisedEnv:
-    """A `VecEnv` whose reward loses `penalty` for each unit by which the model's uncertainty exceeds 1.
+    """A `Steppable` whose reward loses `penalty` for each unit by which the model's uncertainty exceeds 1.
 
     Each episode keeps one ensemble member, and is truncated after `horizon` steps.
     """
@@ -49,14 +48,3 @@ class PenalisedEnv:
         self._windows[ended], self._elapsed[ended] = self._rng.choice(self._starts, len(ended)), 0
         obs, final_obs = map(history.one_hot.encode, (self._windows, step.window))
         return Step(obs, self._legal, final_obs, self._legal, reward, step.terminated, truncated)
-
-    def snapshot(self) -> State:
-        """Return nothing, since imagined episodes are never saved."""
-        return {}
-
-    def restore(self, snapshot: State) -> View:
-        """Start new episodes."""
-        return self.reset(0)
-
-    def close(self) -> None:
-        """Do nothing, since there is nothing to release."""

@@ -69,7 +69,7 @@ def load_player(
             return BOT_PREFIX + player[len(BOT_PREFIX) :]
         if player.lower() == HUMAN:
             raise InputError("A human plays only in `whyrl play` and in tournaments.")
-        if user_code.is_code_name(player) and not Path(player).exists():
+        if user_code.names_code_not_a_file(player):
             player = user_code.resolve(user_code.declare(player))
     if hasattr(player, "predict") and not isinstance(player, type):
         return PredictFunction(player)

@@ -1,7 +1,8 @@
-"""Keeping paths and private arguments out of policy files, which people share."""
+"""Keeping paths and private arguments out of the files that people share."""
 
 import contextlib
 import re
+from collections.abc import Callable, Mapping
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -22,6 +23,22 @@ _URL_WITH_LOGIN = re.compile(r"://[^/\s]+@")
 def looks_like_credential(name: str, value: str) -> bool:
     """Return whether a named value may be a secret, going by its name or by a login inside a URL."""
     return bool(_CREDENTIAL_NAME.search(name) or _URL_WITH_LOGIN.search(value))
+
+
+def withhold_secrets(
+    arguments: Mapping[str, Any], placeholder: Callable[[Any], str] = lambda _: WITHHELD
+) -> dict[str, Any]:
+    """Return arguments with the `placeholder` of each value that looks like a secret, at any depth."""
+
+    def shown(name: str, value: Any) -> Any:
+        if not looks_like_credential(name, ""):
+            if isinstance(value, Mapping):
+                return withhold_secrets(value, placeholder)
+            if isinstance(value, list | tuple):
+                return [shown(name, entry) for entry in value]
+        return placeholder(value) if looks_like_credential(name, str(value)) else value
+
+    return {name: shown(str(name), value) for name, value in arguments.items()}
 
 
 def redacted_header(settings: Settings, run_id: str | None) -> dict[str, Any]:

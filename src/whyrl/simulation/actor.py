@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from whyrl.catalog.algorithms import find_algorithm
-from whyrl.core.protocols import InspectablePolicy, Policy
+from whyrl.core.protocols import Policy, policy_outputs
 from whyrl.core.records import RawObservation, View
 from whyrl.core.rules import PlanningState
 from whyrl.envs.gym.checked_env import CheckedEnv
@@ -154,4 +154,4 @@ class Actor:
 
     def inspect(self, view: View) -> PolicyOutputs:
         """Return what the policy reports about a batch of one. It never acts, so no state changes."""
-        return self.policy.inspect(view) if isinstance(self.policy, InspectablePolicy) else {}
+        return policy_outputs(self.policy, view)

@@ -5,7 +5,6 @@ import itertools
 import os
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -40,7 +39,7 @@ def declare_controller(controller: object) -> str:
         return declare_log(controller)
     if isinstance(controller, TrainedAgent):
         controller = saved_policy_of(controller).path
-    if callable(controller) or (isinstance(controller, str) and _names_code(controller)):
+    if callable(controller) or (isinstance(controller, str) and user_code.names_code_not_a_file(controller)):
         return user_code.declare(controller)
     if not isinstance(controller, str | os.PathLike):
         raise InputError(
@@ -141,16 +140,12 @@ class _Demonstrator:
         return add_noise(actions, label, view.legal, self.noise, rng) if self.noise else label
 
 
-def _names_code(name: str) -> bool:
-    return user_code.is_code_name(name) and not Path(name).exists()
-
-
 def _load_controller(
     settings: DemonstrationSettings, env_factory: EnvFactory, env_spaces: Spaces
 ) -> TrainedAgent | Callable[..., Any]:
     """Return the controller, without trusting its name, which may come from a stranger's run."""
     assert settings.demonstrations is not None
-    if _names_code(settings.demonstrations):
+    if user_code.names_code_not_a_file(settings.demonstrations):
         function: Callable[..., Any] = user_code.resolve(settings.demonstrations)
         return function
     agent = load(settings.demonstrations)

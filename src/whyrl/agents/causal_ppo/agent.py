@@ -12,6 +12,7 @@ from whyrl.agents.ppo.policy import PPOPolicy
 from whyrl.causal.discovery.discoverer import Discoverer, is_constant
 from whyrl.causal.factorisation import Factorisation
 from whyrl.causal.transitions import Transitions
+from whyrl.causal.world_model.action_masks import ActionMaskModel
 from whyrl.causal.world_model.diagnostics import held_out_errors
 from whyrl.causal.world_model.ensemble import WorldModel, WorldModelTrainer
 from whyrl.core.records import Experience, UpdateReport, View
@@ -23,7 +24,7 @@ from whyrl.core.state import stateful
 from whyrl.data.replay.buffer import ReplayBuffer
 from whyrl.players.random_explorer import RandomExplorer
 from whyrl.rollout.exploration import collect_rollout
-from whyrl.rollout.imagined_env import ActionMaskModel, ImaginedEnv
+from whyrl.rollout.imagined_env import ImaginedEnv
 
 HELD_OUT_FRACTION = 0.05
 

@@ -21,7 +21,7 @@ from whyrl.experiments.run_status import FINISHED, RunStatus, read_status_and_re
 from whyrl.runs.folder import RunFolder
 from whyrl.runs.metrics import read_columns
 from whyrl.runs.migrations import migrate_settings
-from whyrl.runs.redaction import looks_like_credential
+from whyrl.runs.redaction import withhold_secrets
 from whyrl.training.run_setup import MACHINE_SETTINGS
 
 _FORMAT_1_EPISODE_LIMIT = 10_000  # steps, at which format 1 truncated an episode with no time limit
@@ -135,24 +135,16 @@ def score_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
         if key == "seed" or key in _IRRELEVANT_TO_SCORE:
             continue
         if isinstance(value, dict):
-            flat |= {f"{key}.{name}": each for name, each in withhold_secrets(value).items()}
+            shown = withhold_secrets(value, _secret_placeholder)
+            flat |= {f"{key}.{name}": each for name, each in shown.items()}
         else:
             flat[key] = value
     return flat
 
 
-def withhold_secrets(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Return arguments with a placeholder for each that looks like a secret, since a report gets shared.
-
-    It has a few digits of a hash, so that runs with different values are still not pooled.
-    """
-    shown = dict(arguments)
-    for name, value in arguments.items():
-        if isinstance(value, Mapping) and not looks_like_credential(name, ""):
-            shown[name] = withhold_secrets(value)
-        elif looks_like_credential(name, str(value)):
-            shown[name] = f"<withheld {hashlib.sha256(canonical_json(value).encode()).hexdigest()[:4]}>"
-    return shown
+def _secret_placeholder(value: Any) -> str:
+    """Return text with a few digits of a hash, so that runs with different secrets are still not pooled."""
+    return f"<withheld {hashlib.sha256(canonical_json(value).encode()).hexdigest()[:4]}>"
 
 
 def canonical_json(value: Any) -> str:

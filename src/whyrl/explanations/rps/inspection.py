@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from whyrl.core.protocols import InspectablePolicy, Policy
+from whyrl.core.protocols import Policy, policy_outputs
 from whyrl.core.records import View
 from whyrl.simulation.actor import PolicyOutputs
 
@@ -16,5 +16,5 @@ class InspectingPolicy:
 
     def act(self, view: View) -> np.ndarray:
         """Return the other policy's action."""
-        self.outputs.append(self._policy.inspect(view) if isinstance(self._policy, InspectablePolicy) else {})
+        self.outputs.append(policy_outputs(self._policy, view))
         return self._policy.act(view)

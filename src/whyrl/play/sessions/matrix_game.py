@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from whyrl.core.errors import InputError
-from whyrl.core.protocols import InspectablePolicy, Policy
+from whyrl.core.protocols import Policy, policy_outputs
 from whyrl.core.records import View
 from whyrl.core.seeding import SEED_LIMIT
 from whyrl.core.task import Task
@@ -84,8 +84,7 @@ class _PredictionRecorder:
         self.probabilities: np.ndarray | None = None
 
     def act(self, view: View) -> np.ndarray:
-        if isinstance(self._policy, InspectablePolicy):
-            self.probabilities = self._policy.inspect(view).get("opponent_probabilities")
+        self.probabilities = policy_outputs(self._policy, view).get("opponent_probabilities")
         return self._policy.act(view)
 
 

@@ -12,9 +12,9 @@ from whyrl.config import user_code
 from whyrl.config.files import parse_assignments
 from whyrl.core.errors import InputError
 from whyrl.evaluation.offline.result import LogEvaluation
-from whyrl.experiments.report.run_data import withhold_secrets
 from whyrl.runs.folder import RunFolder
 from whyrl.runs.metrics import sample_metrics
+from whyrl.runs.redaction import withhold_secrets
 from whyrl.studio.agents import Agent
 from whyrl.studio.charts import Chart, Series, make_chart, series_by_metric
 from whyrl.studio.context import Fields, Page, ThisPage, url

@@ -18,7 +18,6 @@ _NUM_WINDOWS = 6  # The trend is taken between the last two of this many parts o
 _RECENT_EVALUATIONS = 3
 _HORIZON_FACTOR, _MAX_HORIZON = 10, 1000
 _MIN_HORIZONS_PER_EPISODE = 2.5  # With fewer, a longer horizon changes little.
-_Z_95 = 1.96
 _MORE_EXPLORATION: dict[str, dict[str, Any]] = {
     "sac": {"noise_timescale": 1000, "target_entropy": 0.0},
     "ppo": {"novelty": True, "novelty_weight": 0.2, "entropy_weight": 0.04},
@@ -35,7 +34,7 @@ def baselines_to_beat(baselines: Baselines, settings: Settings) -> list[EpisodeS
 def has_learned(run: Run, baselines: Sequence[EpisodeSummary]) -> bool:
     """Return whether a finished run's policy is better than each baseline by more than luck."""
     assert run.mean_return is not None
-    error = (run.interval[1] - run.interval[0]) / (2 * _Z_95) if run.interval else None
+    error = run.standard_error
     score = EpisodeSummary(run.episodes, run.mean_return, error, 0.0, None, run.success_rate, None)
     return all(is_better(score, baseline) for baseline in baselines)
 

@@ -16,6 +16,7 @@ from pydantic import TypeAdapter
 
 from whyrl.causal.graph import EdgeEvidence
 from whyrl.causal.settings import CausalSettings
+from whyrl.causal.world_model.action_masks import ActionMaskModel
 from whyrl.config.log_settings import LogSettings
 from whyrl.config.validation import validate_fields
 from whyrl.core.errors import InputError, RunError, notice
@@ -32,7 +33,6 @@ from whyrl.explanations.world_model.fitting.fitted_model import FittedModel
 from whyrl.explanations.world_model.fitting.provenance import Provenance
 from whyrl.explanations.world_model.fitting.training import PretrainedModel, episode_steps_needed, fit_model
 from whyrl.explanations.world_model.forecaster.model import Forecaster
-from whyrl.rollout.imagined_env import ActionMaskModel
 from whyrl.runs.causal_files import CausalFiles
 from whyrl.runs.files import read_json, reading, require_writable
 from whyrl.runs.migrations import rename_settings

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from whyrl.causal.world_model.action_masks import ActionMaskModel
 from whyrl.causal.world_model.diagnostics import OutputError
 from whyrl.causal.world_model.ensemble import WorldModel
 from whyrl.explanations.single_agent.answer import ModelQuality
 from whyrl.explanations.world_model.conformal import Calibration
 from whyrl.explanations.world_model.forecaster.model import Forecaster
-from whyrl.rollout.imagined_env import ActionMaskModel
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,6 +11,7 @@ from whyrl.causal.discovery.discoverer import Discoverer, check_enough_steps
 from whyrl.causal.graph import EdgeEvidence
 from whyrl.causal.threads import fitting_threads
 from whyrl.causal.transitions import Transitions
+from whyrl.causal.world_model.action_masks import ActionMaskModel
 from whyrl.causal.world_model.diagnostics import (
     OutputError,
     has_heavy_tailed_errors,
@@ -29,7 +30,6 @@ from whyrl.explanations.world_model.fitting.collection import CollectedData, col
 from whyrl.explanations.world_model.fitting.fitted_model import FittedModel
 from whyrl.explanations.world_model.forecaster.model import Forecaster
 from whyrl.explanations.world_model.forecaster.training import train_forecaster
-from whyrl.rollout.imagined_env import ActionMaskModel
 from whyrl.viz.progress import ProgressDisplay
 
 _HELD_OUT_FRACTION, _VALIDATION_STEPS = 0.1, 2000
