@@ -3,8 +3,19 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numba import njit
 
 from whyrl.nets.kernels import dense
+
+_CACHE_LINE = 16  # float32 values
+
+
+@njit(cache=True)
+def _aligned_empty(size: int) -> np.ndarray:
+    """Return a float32 array that starts on a cache line. Vectors that straddle two take twice as long."""
+    memory = np.empty(size + _CACHE_LINE, np.float32)
+    start = -(np.int64(memory.ctypes.data) // memory.itemsize) % _CACHE_LINE
+    return memory[start : start + size]
 
 
 class CompiledMLP:
@@ -13,15 +24,12 @@ class CompiledMLP:
     def __init__(
         self, weights: np.ndarray, layers: np.ndarray, *, use_tanh: bool, use_layer_norm: bool
     ) -> None:
-        self._weights, self._layers, self._use_tanh, self._use_layer_norm = (
-            weights,
-            layers,
-            use_tanh,
-            use_layer_norm,
-        )
+        self._weights, self._layers = weights, layers
+        self._use_tanh, self._use_layer_norm = use_tanh, use_layer_norm
         sizes = [(dense.padded(inputs), dense.padded(outputs)) for inputs, outputs in layers[:, :2].tolist()]
         self._total_width, self._max_width = sum(outputs for _, outputs in sizes), max(map(max, sizes))
-        self._scratch_size = max(inputs * outputs for inputs, outputs in sizes) + self._max_width
+        scratch_size = max(inputs * outputs for inputs, outputs in sizes) + self._max_width
+        self._scratch_size = scratch_size + -scratch_size % _CACHE_LINE
         self._num_outputs, self._output_width = int(layers[-1, 1]), sizes[-1][1]
 
     def forward(self, inputs: np.ndarray) -> tuple[np.ndarray, tuple]:
@@ -29,10 +37,11 @@ class CompiledMLP:
         rows, num_inputs = inputs.shape
         if num_inputs != self._layers[0, 0]:
             raise ValueError("The inputs do not fit the first layer.")
-        values, norms, inverse_std = np.empty(rows * self._total_width, np.float32), None, None
+        memory = _aligned_empty(self._scratch_size + rows * self._total_width)
+        scratch, values = memory[: self._scratch_size], memory[self._scratch_size :]
+        norms = inverse_std = None
         if self._use_layer_norm:
-            norms, inverse_std = np.empty_like(values), np.empty((len(self._layers), rows), np.float32)
-        scratch = np.empty(self._scratch_size, np.float32)
+            norms, inverse_std = _aligned_empty(len(values)), np.empty((len(self._layers), rows), np.float32)
         saved = (
             self._weights,
             self._layers,
@@ -54,10 +63,8 @@ class CompiledMLP:
 
     def input_gradient(self, saved: tuple, output_gradient: np.ndarray, count: int) -> np.ndarray:
         """Return the gradient [batch, count] with respect to the last `count` inputs."""
-        gradient, width = (
-            self._backward(saved, output_gradient, np.empty(0, np.float32), count),
-            dense.padded(count),
-        )
+        gradient = self._backward(saved, output_gradient, np.empty(0, np.float32), count)
+        width = dense.padded(count)
         return gradient[: len(output_gradient) * width].reshape(-1, width)[:, :count]
 
     def _backward(
@@ -66,7 +73,7 @@ class CompiledMLP:
         rows = saved[3]
         if output_gradient.shape != (rows, self._num_outputs):  # The kernels check no bounds.
             raise ValueError("The gradient does not fit the output.")
-        gradients = np.empty((2, rows * self._max_width), np.float32)
+        gradients = _aligned_empty(2 * rows * self._max_width).reshape(2, -1)
         output_gradient = np.ascontiguousarray(output_gradient, np.float32).ravel()
         return gradients[dense.backward(*saved, output_gradient, flat_gradient, count, gradients)]
 

@@ -7,11 +7,11 @@ from functools import partial
 from statistics import median
 
 import torch
-from llvmlite.binding import get_host_cpu_features
 from torch import nn
 
 from whyrl.nets.threads import training_threads
 from whyrl.system.home import data_dir
+from whyrl.system.jit import cpu_has
 
 _MAX_TIME_RATIO = 0.9  # bfloat16 is chosen if it takes less than this fraction of float32's time
 
@@ -26,7 +26,7 @@ def faster_precision(gpu: int) -> str:
 
     On a GPU, networks this small are limited by kernel launches, to which casts would only add.
     """
-    if gpu >= 0 or not _cpu_has_bfloat16():
+    if gpu >= 0 or not cpu_has("avx512bf16"):
         return "float32"
     # The choice is cached, because timings vary and a seed should give the same run every time.
     cache_file = data_dir() / f"precision-torch-{torch.__version__}"
@@ -38,13 +38,6 @@ def faster_precision(gpu: int) -> str:
         cache_file.parent.mkdir(parents=True, exist_ok=True)
         cache_file.write_text(precision)
     return precision
-
-
-def _cpu_has_bfloat16() -> bool:
-    try:
-        return get_host_cpu_features().get("avx512bf16", False)
-    except RuntimeError:  # LLVM cannot list the features of every processor.
-        return False
 
 
 def _time_ratio() -> float:

@@ -1,11 +1,20 @@
-"""Two ways to compile a kernel, with the one use of a private option of Numba's compiler."""
+"""Compiling kernels for this processor, with the one use of a private option of Numba's compiler."""
 
 from collections.abc import Callable
 from functools import cache, wraps
 from typing import Any
 
+from llvmlite.binding import get_host_cpu_features
 from numba import njit
 from numba.core.cpu import CPUTargetOptions
+
+
+def cpu_has(feature: str) -> bool:
+    """Return whether the processor is known to have a feature, which is named as in LLVM."""
+    try:
+        return get_host_cpu_features().get(feature, False)
+    except RuntimeError:  # LLVM cannot list the features of every processor.
+        return False
 
 
 def njit_without_allocation(**options: Any) -> Callable[[Callable[..., Any]], Any]:

@@ -147,10 +147,8 @@ def backward(
             if not depth:
                 break
         elif not depth:
-            matrix, num_inputs = (
-                matrix[(num_inputs - num_input_gradients) * num_outputs :],
-                num_input_gradients,
-            )
+            matrix = matrix[(num_inputs - num_input_gradients) * num_outputs :]
+            num_inputs = num_input_gradients
         width, output_width, side = _padded(num_inputs), _padded(num_outputs), 1 - side
         transposed = scratch[width:]
         for column in range(width):

@@ -77,11 +77,8 @@ class NTupleEncoder(nn.Module):
 @njit(cache=True)
 def _encode(planes: np.ndarray, cells: np.ndarray, first_rows: np.ndarray, table: np.ndarray) -> np.ndarray:
     """Return the features of `planes` [batch, planes, cells], for the lines with these `cells`."""
-    (batch_size, num_planes, num_cells), (num_lines, length), width = (
-        planes.shape,
-        cells.shape,
-        table.shape[1],
-    )
+    batch_size, num_planes, num_cells = planes.shape
+    (num_lines, length), width = cells.shape, table.shape[1]
     features = np.empty((batch_size, num_lines * width + num_planes * num_cells), np.float32)
     codes = np.empty(num_cells, np.int64)
     for board in range(batch_size):
