@@ -3,6 +3,7 @@
 python benchmarks/atari.py [TASK...]
 """
 
+import math
 import sys
 import tempfile
 import time
@@ -13,15 +14,23 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import numpy as np
 from results_file import record
-from tasks import FIRST_SEED
-from whyrl_runs import measure_training, metric_rows
+from scipy import stats
+from tasks import FIRST_SEED, report_seeds
+from whyrl_runs import measure_training, metric_rows, policies_to_score
 
 import whyrl
 from whyrl.data.replay.buffer import ReplayBuffer
+from whyrl.envs.atari.protocol import AtariProtocol
+from whyrl.envs.atari.vec_env import AtariVecEnv
 from whyrl.runs.tensor_files import read_arrays
+from whyrl.system.cpu import usable_cores
 
-MINUTES, EPISODES, STICKY = 30, 30, 0.25
+STICKY = 0.25
+EPISODES, FEW_EPISODES = 100, 30
+HELD_OUT_GAMES = ("pong", "seaquest", "qbert")
+_NO_CLOSING_SCORES = ("--set=final_episodes=1", "--set=baseline_steps=0")
 _WARM_UP_STEPS, _TIMED_STEPS = 1000, 4000
 _FRAME_SIZE_GAMES = (
     "breakout",
@@ -35,38 +44,55 @@ _FRAME_SIZE_GAMES = (
 )
 
 
-def scores(agent: str | Path) -> dict[str, float]:
-    """Return an agent's mean score without and with sticky actions."""
-    return {
-        name: whyrl.evaluate(
-            agent, env_args={"sticky": sticky}, episodes=EPISODES, seed=FIRST_SEED
-        ).mean_return
-        for name, sticky in (("score", 0.0), ("sticky_score", STICKY))
-    }
+def score(agent: str | Path, episodes: int) -> dict[str, float]:
+    """Return the mean and the standard error of an agent's score in fresh games."""
+    result = whyrl.evaluate(agent, env_args={"sticky": STICKY}, episodes=episodes, seed=FIRST_SEED)
+    return {"mean": round(result.mean_return, 1), "standard_error": round(result.standard_error, 1)}
 
 
 def train_whyrl(
-    algorithm: str, game: str, seed: int, *flags: str, minutes: float = MINUTES
+    algorithm: str, game: str, seed: int, *flags: str, minutes: float, episodes: int = FEW_EPISODES
 ) -> dict[str, Any]:
-    """Train whyrl for `minutes`, and return its cost, its scores and its learning curve."""
-    folder = Path(
-        "runs", "-".join(["benchmark", algorithm, game, str(seed), *(f.partition("=")[2] for f in flags)])
-    )
-    figures = measure_training(
-        [algorithm, f"atari:{game}", f"--seed={seed}", f"--minutes={minutes}", *flags], folder
-    )
+    """Train whyrl for `minutes`, and return its cost, its learning curve and its scores.
+
+    `score` is of the policy that `whyrl.load` returns. The peer is compared with `last_policy_score`.
+    """
+    name = "-".join(["benchmark", algorithm, game, str(seed), *(flag.partition("=")[2] for flag in flags)])
+    folder = Path("runs", name)
+    arguments = [algorithm, f"atari:{game}", f"--seed={seed}", f"--minutes={minutes}", *flags]
+    figures = measure_training([*arguments, f"--env-arg=sticky={STICKY}", *_NO_CLOSING_SCORES], folder)
     rows = list(metric_rows(folder, "return"))
     curve = {row["step"]: round(row["return"], 1) for row in rows[:: max(1, len(rows) // 10)] + rows[-1:]}
-    return figures | scores(folder) | {"training_return": curve}
+    evaluations = [row["eval_return"] for row in metric_rows(folder, "eval_return")]
+    policies = policies_to_score(folder)
+    last = score(policies["last_policy_score"], episodes)
+    best = last if evaluations[-1] > max(evaluations[:-1], default=-math.inf) else score(folder, episodes)
+    return figures | {"cores": usable_cores(), "score": best, "last_policy_score": last, "curve": curve}
 
 
-def train_sb3(algorithm: str, game: str, seed: int) -> dict[str, Any]:
-    """Train Stable-Baselines3 for `MINUTES`, and return its steps and its scores."""
+def train_sb3(algorithm: str, game: str, seed: int, *, minutes: float) -> dict[str, Any]:
+    """Train Stable-Baselines3 for `minutes`, and return its steps and the score of its last policy."""
     import sb3_atari
 
-    model = sb3_atari.train(algorithm, game, seed, MINUTES)
-    score = partial(sb3_atari.score, model, game, episodes=EPISODES, seed=seed + 1000)
-    return {"steps": model.num_timesteps, "score": score(sticky=0.0), "sticky_score": score(sticky=STICKY)}
+    model = sb3_atari.train(algorithm, game, seed, STICKY, minutes)
+    returns = sb3_atari.returns(model, game, episodes=FEW_EPISODES, seed=seed + 1000, sticky=STICKY)
+    last = {"mean": round(returns.mean(), 1), "standard_error": round(stats.sem(returns), 1)}
+    return {"steps": model.num_timesteps, "cores": usable_cores(), "last_policy_score": last}
+
+
+def emulator_speed(steps: int = 150) -> dict[str, int]:
+    """Return the steps per second of the preset's 64 emulators alone, in random play."""
+    figures, rng = {}, np.random.default_rng(FIRST_SEED)
+    for game in ("breakout", *HELD_OUT_GAMES):
+        protocol = AtariProtocol(size=63, sticky=STICKY)
+        env = AtariVecEnv(
+            game, protocol, limit=protocol.max_episode_steps, num_envs=64, threads=usable_cores()
+        )
+        num_actions, start = env.reset(FIRST_SEED).legal.shape[1], time.perf_counter()
+        for _ in range(steps):
+            env.step(rng.integers(num_actions, size=(64, 1)))
+        figures[game] = round(64 * steps / (time.perf_counter() - start))
+    return figures
 
 
 @contextmanager
@@ -90,7 +116,7 @@ def nature_speed() -> dict[str, float]:
     figures = {"whyrl": _TIMED_STEPS / (seconds[-1] - seconds[0])}
     for threads in (1, 2):
         torch.set_num_threads(threads)
-        model = sb3_atari.dqn("breakout", FIRST_SEED, learning_starts=_WARM_UP_STEPS // 2).learn(
+        model = sb3_atari.dqn("breakout", FIRST_SEED, 0.0, learning_starts=_WARM_UP_STEPS // 2).learn(
             _WARM_UP_STEPS
         )
         start = time.perf_counter()
@@ -152,18 +178,23 @@ def replay_share() -> dict[str, float]:
 
 TASKS: dict[str, Callable[[], Any]] = {
     **{
-        f"breakout/{seed}": partial(train_whyrl, "dqn", "breakout", seed)
-        for seed in (FIRST_SEED, FIRST_SEED + 1)
+        f"breakout/{seed}": partial(train_whyrl, "dqn", "breakout", seed, minutes=30, episodes=EPISODES)
+        for seed in report_seeds(2)
     },
-    "pong": partial(train_whyrl, "dqn", "pong", FIRST_SEED),
-    **{f"sb3-{name}": partial(train_sb3, name, "breakout", FIRST_SEED) for name in ("dqn", "ppo")},
+    **{game: partial(train_whyrl, "dqn", game, FIRST_SEED, minutes=15) for game in HELD_OUT_GAMES},
+    **{
+        f"{game}/sb3-{name}": partial(train_sb3, name, game, FIRST_SEED, minutes=minutes)
+        for game, minutes in ({"breakout": 30} | dict.fromkeys(HELD_OUT_GAMES, 15)).items()
+        for name in ("dqn", "ppo")
+    },
     "ppo": partial(train_whyrl, "ppo", "breakout", FIRST_SEED, minutes=10),
     "labml": partial(train_whyrl, "dqn", "breakout", FIRST_SEED, "--preset=labml", minutes=20),
+    "emulator-speed": emulator_speed,
     "nature-speed": nature_speed,
     "million-transitions": million_transitions,
     "frame-bytes": frame_bytes,
     "replay-share": replay_share,
-    "zoo": partial(scores, "zoo:breakout"),
+    "zoo": partial(score, "zoo:breakout", EPISODES),
 }
 
 if __name__ == "__main__":

@@ -18,7 +18,8 @@ RENAMED_SETTINGS = {
 # A run of format 1 may differ from a new run in these settings, though its user did not set them.
 CHANGED_DEFAULTS = {
     *("action_grid", "buffer_size", "chance_codes", "hindsight_fraction", "image_layout"),
-    *("num_envs", "ordered_actions", "rollout_steps", "solver"),
+    *("num_envs", "ordered_actions", "polyak_tau", "quantiles", "rollout_steps", "solver"),
+    *("target_update_every", "weight_decay"),
 }
 
 RENAMED_METRICS = {"caution": "terminal_penalty_scale"}

@@ -1,5 +1,7 @@
 """Deep Q-learning (Mnih et al. 2015), with double Q, dueling, n-step returns and prioritised replay.
 
+With `quantiles`, it is QR-DQN (Dabney et al. 2018).
+
 Deviations from the papers:
 - The optimiser is Adam, not RMSProp.
 - The dueling value and advantages share every hidden layer, unless `separate_streams` is set.
@@ -9,11 +11,12 @@ Deviations from the papers:
 """
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from whyrl.agents.dqn.base import SAVED_NAMES, SAVED_PATHS, BaseDQN
 from whyrl.agents.dqn.hand_derived import DQNGradient
-from whyrl.agents.dqn.losses import TDBatch, imitation_loss, td_loss, td_target
+from whyrl.agents.dqn.losses import TDBatch, imitation_loss, quantile_loss, td_loss, td_target
 from whyrl.agents.dqn.policy import QPolicy
 from whyrl.agents.dqn.settings import BaseDQNSettings, DQNSettings
 from whyrl.agents.imitation import Imitation, ImitationBatch
@@ -36,15 +39,19 @@ class DQN(BaseDQN):
     def __init__(
         self, env_spaces: Spaces, settings: DQNSettings, goal_reward: GoalReward | None = None
     ) -> None:
-        super().__init__(env_spaces, settings, QPolicy)
-        hand_derived = DQNGradient(self.policy, settings, env_spaces.actions.mask_size)
-        self._minimizer = LossMinimizer(self.policy.network, self.optimizer, self._loss, hand_derived)
+        super().__init__(
+            env_spaces, settings, QPolicy, polyak_tau=settings.polyak_tau, weight_decay=settings.weight_decay
+        )
+        self._has_quantiles, hand_derived = settings.quantiles > 1, None
+        if not self._has_quantiles:
+            hand_derived = DQNGradient(self.policy, settings, env_spaces.actions.mask_size)
+        self._minimizer = LossMinimizer(self._trained_network, self.optimizer, self._loss, hand_derived)
         self.hindsight = None
         if goal_reward and (bounds := self.policy.value_bounds):
             self.hindsight = Hindsight(self.replay, env_spaces, settings, goal_reward, bounds)
         self.imitation = None
         if settings.demonstrations:
-            minimizer = LossMinimizer(self.policy.network, self.optimizer, self._imitation_loss, None)
+            minimizer = LossMinimizer(self._trained_network, self.optimizer, self._imitation_loss, None)
             self.imitation = Imitation(env_spaces, settings, minimizer, self.hindsight)
 
     def apply_schedules(self, settings: BaseDQNSettings, progress: Progress) -> dict[str, float]:
@@ -103,17 +110,7 @@ class DQN(BaseDQN):
             )
         else:
             sample = self._sample(settings.batch_size)
-        next_q = (self.target or policy).q_values(sample.next_obs)
-        target = td_target(
-            reward=sample.reward / policy.return_scale,
-            discount=sample.discount,
-            next_q_selector=policy.q_values(sample.next_obs) if self.target and settings.double_q else next_q,
-            next_q_value=next_q,
-            next_legal=sample.next_legal,
-        )
-        if policy.value_bounds and not self.novelty:  # The bounds know nothing of a bonus.
-            target = policy.value_bounds.clip(target, policy.return_scale).astype(np.float32)
-        batch = TDBatch(sample.action, target, sample.weight)
+        batch = TDBatch(sample.action, self._td_target(sample), sample.weight)
         result = self._minimizer.step(
             sample.obs,
             batch,
@@ -123,7 +120,7 @@ class DQN(BaseDQN):
         )
 
         q = policy.q_of_actions(result.outputs, batch.action)
-        td_error = q - target
+        td_error = q - (batch.target.mean(1) if self._has_quantiles else batch.target)
         self.replay.update_priorities(sample.slot, td_error[: len(sample.slot)])
         if not report:
             return None
@@ -132,9 +129,33 @@ class DQN(BaseDQN):
             batch, q, td_error, loss=loss, terms=result.terms, gradient_norm=result.gradient_norm
         )
 
+    def _td_target(self, sample: ReplayBatch) -> np.ndarray:
+        policy, evaluator = self.policy, self.target or self.policy
+        if self._has_quantiles:
+            next_value = evaluator.quantiles(sample.next_obs)
+            next_q = next_value.mean(2)
+        else:
+            next_value = next_q = evaluator.q_values(sample.next_obs)
+        if self.target and self._settings.double_q:
+            next_q = policy.q_values(sample.next_obs)
+        target = td_target(
+            reward=sample.reward / policy.return_scale,
+            discount=sample.discount,
+            next_q_selector=next_q,
+            next_q_value=next_value,
+            next_legal=sample.next_legal,
+        )
+        if policy.value_bounds and not self.novelty:  # The bounds know nothing of a bonus.
+            return policy.value_bounds.clip(target, policy.return_scale).astype(np.float32)
+        return target
+
     def _loss(self, outputs: list[Tensor], batch: TDBatch) -> dict[str, Tensor]:
         """Return the terms of the loss on a batch, given the network's outputs for it."""
         tensor = self.policy.network.tensor
+        if self._has_quantiles:
+            quantiles = self.policy.quantiles_from_output(torch.cat(outputs, 1))
+            taken = quantiles.take_along_dim(tensor(batch.action)[:, :, None], 1)[:, 0]
+            return {"td_loss": quantile_loss(taken, tensor(batch.target), tensor(batch.weight))}
         q = self.policy.q_from_outputs(outputs).gather(1, tensor(batch.action))[:, 0]
         return {"td_loss": td_loss(q, tensor(batch.target), tensor(batch.weight))}
 

@@ -18,7 +18,17 @@ from whyrl.data.replay.buffer import ReplayBuffer
 from whyrl.data.replay.returns import ReturnScaler
 from whyrl.nets.optimizer import Adam
 
-SAVED_NAMES = ("policy", "target", "replay", "optimizer", "rng", "novelty", "updates", "updates_due")
+SAVED_NAMES = (
+    "policy",
+    "learner",
+    "target",
+    "replay",
+    "optimizer",
+    "rng",
+    "novelty",
+    "updates",
+    "updates_due",
+)
 SAVED_PATHS = {"returns": "return_scaler", "explorer": "actor.epsilon_greedy"}
 
 
@@ -30,6 +40,8 @@ class BaseDQN(ABC):
         settings: The run's settings.
         policy_class: Builds a Q-network from `(env_spaces, settings)` and, optionally, a shared normaliser.
         extra_bytes: What the subclass stores beside each transition.
+        polyak_tau: Below 1, a separate `learner` is trained, and the policy is a moving average of it.
+        weight_decay: The decoupled weight decay of the optimiser.
     """
 
     def __init__(
@@ -39,11 +51,15 @@ class BaseDQN(ABC):
         policy_class: Callable[..., Any],
         *,
         extra_bytes: int = 0,
+        polyak_tau: float = 1.0,
+        weight_decay: float = 0.0,
     ) -> None:
-        self._settings = settings
+        self._settings, self._polyak_tau = settings, polyak_tau
         self.policy = policy_class(env_spaces, settings)
         normalizer = self.policy.network.normalizer
         self.target = policy_class(env_spaces, settings, normalizer) if settings.target_update_every else None
+        self.learner = policy_class(env_spaces, settings, normalizer) if polyak_tau < 1 else None
+        self._trained_network = (self.learner or self.policy).network
         self.actor = QActor(env_spaces.actions, settings)
         self.replay = ReplayBuffer(
             env_spaces,
@@ -53,7 +69,7 @@ class BaseDQN(ABC):
             priority_epsilon=settings.priority_epsilon,
             extra_bytes=extra_bytes,
         )
-        self.optimizer = Adam(self.policy.network, epsilon=1e-6)
+        self.optimizer = Adam(self._trained_network, epsilon=1e-6, weight_decay=weight_decay)
         self.rng = np.random.default_rng(derive_seed(settings.seed, "agent"))
         self.return_scaler = ReturnScaler(settings.num_envs)
         self.novelty = make_novelty_bonus(env_spaces, settings, capacity=settings.buffer_size)
@@ -87,7 +103,11 @@ class BaseDQN(ABC):
         """Refresh the target network if that is due, and take a gradient step. `report` asks for metrics."""
         if self.target and self.updates % self._settings.target_update_every == 0:
             self.target.network.copy_weights(self.policy.network)
+        if self.learner and not self.updates:  # The policy may have been given another run's weights.
+            self.learner.network.copy_weights(self.policy.network)
         metrics = self._learn(report=report)
+        if self.learner:
+            self.policy.network.average_weights(self.learner.network, self._polyak_tau)
         self.updates += 1
         self.updates_due -= 1
         return metrics
@@ -131,6 +151,6 @@ class BaseDQN(ABC):
             "td_target": batch.target,
             "td_error": td_error,
             "importance_weight": batch.weight,
-            **dict(self.policy.network.histograms()),
+            **dict(self._trained_network.histograms()),
         }
         return UpdateReport(scalars | auxiliary, terms | details, histograms)

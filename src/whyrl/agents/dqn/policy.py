@@ -27,11 +27,12 @@ class QPolicy:
     ) -> None:
         self._actions, self._dueling = env_spaces.actions, settings.dueling
         self._has_two_heads = settings.dueling and settings.separate_streams
-        num_actions = self._actions.mask_size
+        self._quantiles = quantiles = settings.quantiles
+        size = self._actions.mask_size * quantiles
         if self._has_two_heads:
-            heads = {"q": Head(num_actions, gain=0.1), "value": Head(1, gain=0.1)}
+            heads = {"q": Head(size, gain=0.1), "value": Head(quantiles, gain=0.1)}
         else:
-            heads = {"q": Head(num_actions + 1 if settings.dueling else num_actions, gain=0.1)}
+            heads = {"q": Head(size + quantiles if settings.dueling else size, gain=0.1)}
         self.network = Network(env_spaces.observations, settings, heads, normalizer=normalizer)
         self.return_scale = 1.0  # A Q-value times this is a return in the environment's rewards.
         self.value_bounds = ValueBounds(settings.gamma) if settings.hindsight_fraction else None
@@ -50,6 +51,14 @@ class QPolicy:
     def q_from_outputs(self, outputs: list[Tensor]) -> Tensor:
         """Return the Q-values [batch, actions], given the outputs of the network's heads."""
         return self._aggregate(torch.cat(outputs, 1) if self._has_two_heads else outputs[0])
+
+    def quantiles(self, obs: np.ndarray) -> np.ndarray:
+        """Return the quantiles [batch, actions, quantiles] of the return, in units of `return_scale`."""
+        return self.quantiles_from_output(self.network.infer_all(obs))
+
+    def quantiles_from_output(self, output: _Array) -> _Array:
+        """Return the quantiles [batch, actions, quantiles], given the heads' outputs side by side."""
+        return self._dueling_sum(output.reshape(-1, output.shape[1] // self._quantiles, self._quantiles))
 
     def q_of_actions(self, outputs: list[np.ndarray], action: np.ndarray) -> np.ndarray:
         """Return the Q-value [batch] of each `action` [batch, 1], given the heads' outputs as arrays."""
@@ -71,6 +80,12 @@ class QPolicy:
         return {"scores": self.q_from_outputs(self.network.trace(obs))}
 
     def _aggregate(self, output: _Array) -> _Array:
+        """Return the Q-values, given the heads' outputs side by side."""
+        return (
+            self.quantiles_from_output(output).mean(2) if self._quantiles > 1 else self._dueling_sum(output)
+        )
+
+    def _dueling_sum(self, output: _Array) -> _Array:
         """Return Q = V + A - mean(A) if dueling (Wang et al. 2016), with V in `output`'s last column."""
         if not self._dueling:
             return output

@@ -113,6 +113,7 @@ class DQNSettings(
     ARCHITECTURE_SETTINGS: ClassVar = (
         *BaseDQNSettings.ARCHITECTURE_SETTINGS,
         "separate_streams",
+        "quantiles",
         "time_feature",
     )
     WITH_DEMONSTRATIONS: ClassVar = {"learning_starts": 0, "epsilon": [[0, 0.1], ["50%", 0.02]]}
@@ -122,6 +123,19 @@ class DQNSettings(
         default=False,
         description="With dueling, the value and the advantages have hidden layers of their own.",
     )
+    quantiles: Int = Field(
+        default=1,
+        ge=1,
+        le=256,
+        description="Quantiles of the return that are learned, as in QR-DQN; 1 is off.",
+    )
+    polyak_tau: Float = Field(
+        default=1.0,
+        gt=0,
+        le=1,
+        description="Each update moves the policy this fraction of the way to the trained weights; 1 is off.",
+    )
+    weight_decay: Float = Field(default=0.0, ge=0, le=100, description="Decoupled weight decay of AdamW.")
     overlap: bool = Field(
         default=True, description="In Atari, act before the updates, so the emulators step during them."
     )

@@ -256,6 +256,11 @@ def _require_same_settings(folder: RunFolder, settings: Settings, user_settings:
         ignored |= {"demonstration_steps"} - set(user_settings)  # That was the length of the log.
     if (version := original_version(record)) < FORMAT_VERSION:
         ignored |= CHANGED_DEFAULTS - user_settings.keys()
+        given_args = {
+            *old["env_args"],
+            *user_settings.get("env_args", {}),
+        }  # A preset may have gained others.
+        new["env_args"] = {key: value for key, value in new["env_args"].items() if key in given_args}
         new = migrate_settings(new, version)
     for key in sorted(new, key=lambda key: key != "algorithm"):  # Another algorithm is reported first.
         if key not in ignored and old.get(key) != new[key]:
