@@ -12,7 +12,7 @@ from torch.distributions import Categorical, Independent, Normal
 import whyrl
 from whyrl.agents.dqn import agent as dqn_agent
 from whyrl.agents.dqn.agent import DQN
-from whyrl.agents.dqn.losses import td_loss, td_target
+from whyrl.agents.dqn.losses import quantile_loss, td_loss, td_target
 from whyrl.agents.dqn.policy import QPolicy
 from whyrl.agents.ppo import agent as ppo_agent
 from whyrl.agents.ppo import losses as ppo_losses
@@ -143,6 +143,42 @@ def test_double_q_selects_a_legal_action_with_one_network_and_values_it_with_the
     )
 
     assert target.tolist() == [3, 1]
+
+
+def test_the_target_of_each_quantile_follows_the_one_best_action():
+    target = td_target(
+        reward=np.array([1.0, 2.0]),
+        discount=np.array([0.5, 0.0]),
+        next_q_selector=np.array([[1.0, 2]] * 2),
+        next_q_value=np.array([[[0.0, 50], [4, 8]]] * 2),
+        next_legal=np.ones((2, 2), bool),
+    )
+
+    assert target.tolist() == [[3, 5], [2, 2]]
+
+
+def test_the_quantile_loss_is_least_at_the_quantiles_of_the_targets():
+    samples = torch.linspace(0, 100, 4000).view(4, -1).T  # uniform, so quantile t lies at 100 t
+
+    def loss(quantiles):
+        return quantile_loss(quantiles.expand(len(samples), -1), samples, torch.ones(len(samples)))
+
+    true_quantiles = torch.tensor([12.5, 37.5, 62.5, 87.5])
+
+    assert all(loss(true_quantiles + step) > loss(true_quantiles) for step in [*torch.eye(4), *-torch.eye(4)])
+
+
+def test_the_policy_is_the_moving_average_of_a_learner_that_starts_from_its_weights():
+    plain, averaged = agent_after_a_rollout(DQN), agent_after_a_rollout(DQN, polyak_tau=0.25)
+    before = plain.policy.network.flat.clone()
+
+    for agent in (plain, averaged):
+        agent.update(report=False)
+
+    after = plain.policy.network.flat
+    assert not torch.equal(before, after)
+    assert torch.equal(averaged.learner.network.flat, after)
+    torch.testing.assert_close(averaged.policy.network.flat, 0.75 * before + 0.25 * after, atol=1e-6, rtol=0)
 
 
 @pytest.mark.parametrize(

@@ -164,6 +164,7 @@ def test_a_probe_fails_without_the_ability_that_it_tests(algorithm, env, handica
         ("dqn", {"max_grad_norm": None, "priority_beta": 0}),
         ("dqn", {"exploration": "boltzmann", "temperature": 0.5}),
         ("dqn", {"exploration_repeat": 4}),
+        ("dqn", {"quantiles": 5, "polyak_tau": 0.2, "separate_streams": True}),
     ],
     ids=str,
 )

@@ -68,6 +68,28 @@ def test_each_distinct_patch_is_kept_once():
     assert [len(sources) for sources in patches.sources] == [distinct(6, 3), distinct(15, 6), 8]
 
 
+@pytest.mark.parametrize("windows", [[Window(6, 3), Window(4, 2)], [Window(3, 2), Window(2, 3)]])
+def test_the_patches_rebuild_every_window_of_every_image(windows):
+    pixels = rendered_frames(9, 3, 41, 53)
+    pixels[4] = pixels[3]
+    pixels[5:7, :, -1, -1] = pixels[6:8, :, 0, 0] = 9
+
+    patches = find_patches(pixels, windows)
+
+    side = patches.blocks.shape[-1]
+    rebuilt = patches.blocks.reshape(len(patches.blocks), -1)
+    blocks = pixels[:, :, : 41 // side * side, : 53 // side * side].reshape(9, 3, -1, side, 53 // side, side)
+    grid = blocks.transpose(0, 2, 4, 1, 3, 5).reshape(9, -1, 53 // side, 3 * side * side)
+    in_blocks = [np.array(windows[0]) // side, windows[1]]
+    for sources, (kernel, stride) in zip(patches.sources[:-1], in_blocks, strict=True):
+        rebuilt = rebuilt[sources].reshape(len(sources), -1)
+        views = np.lib.stride_tricks.sliding_window_view(grid, (kernel, kernel), (1, 2))[
+            :, ::stride, ::stride
+        ]
+        grid = np.moveaxis(views, 3, -1).reshape(*views.shape[:3], -1)
+    np.testing.assert_array_equal(rebuilt[patches.sources[-1]].ravel(), grid.ravel())
+
+
 def test_images_that_repeat_little_go_through_plain_convolutions():
     network, obs = network_and_batch((36, 36), 1)
     noise = np.random.default_rng(0).integers(256, size=obs.shape, dtype=np.uint8)

@@ -57,6 +57,17 @@ def test_a_released_run_gives_the_same_value_and_resumes_to_the_same_weights(nam
             np.testing.assert_allclose(array, released_weights[key], rtol=1e-4, atol=1e-5, err_msg=key)
 
 
+def test_a_released_atari_run_keeps_its_protocol_although_the_preset_has_sticky_actions():
+    copy_run("dqn-pixels")
+    saved = migrate_settings(record_of("run")["settings"], 1)
+    settings = {key: value for key, value in saved.items() if key not in ("algorithm", "env", "temperature")}
+
+    run = whyrl.train("dqn", "atari:breakout", settings=settings, out="run", resume=True, progress=False)
+
+    assert "sticky" not in record_of("run")["settings"]["env_args"]
+    assert "no sticky actions" in whyrl.evaluate(run, episodes=1).caveat
+
+
 def test_a_released_replay_of_frames_is_read_in_place_under_its_new_names():
     path = RELEASED / "dqn-pixels/checkpoint.safetensors"
     expected, _ = read_arrays(path)

@@ -88,6 +88,14 @@ def test_evaluation_logging_and_saving_do_not_change_what_is_learned(algorithm):
     assert list(Path("b/videos").glob("step-*.gif"))
 
 
+def test_dqn_with_quantiles_and_an_averaged_policy_resumes_exactly():
+    settings = {"quantiles": 3, "polyak_tau": 0.1, "weight_decay": 0.1, "buffer_size": 1000}
+    straight = train_tiny("dqn", "cartpole", "a", steps=512, **settings)
+    train_tiny("dqn", "cartpole", "b", steps=256, **settings)
+
+    assert_same_state(straight, whyrl.resume("b", steps=512, progress=False))
+
+
 @posix_only
 def test_a_run_ended_by_sigterm_and_then_by_sigkill_resumes_to_the_same_state_and_logs():
     def saved_steps():
