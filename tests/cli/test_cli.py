@@ -69,6 +69,29 @@ def test_json_is_all_that_reaches_stdout_whatever_the_environment_prints():
         assert expected in result.stderr
 
 
+def test_a_file_that_the_environment_leaves_open_is_flushed_at_exit():
+    Path("logged.py").write_text(
+        "import gymnasium\n"
+        "log = open('log.txt', 'w')\n"
+        "log.write('kept')\n"
+        "def make(): return gymnasium.make('CartPole-v1')\n"
+    )
+
+    assert new_process("train", "ppo", "logged.py:make", "--steps", 64, *tiny_flags("ppo")).returncode == 0
+    assert Path("log.txt").read_text() == "kept"
+
+
+def test_garbage_is_finalised_at_exit():
+    code = (
+        "from whyrl.cli.app import main\n"
+        "cycle = [type('Emulator', (), {'__del__': lambda _: print('finalised')})()]\n"
+        "cycle.append(cycle)\n"
+        "import gc; gc.disable(); del cycle; main()\n"
+    )
+
+    assert "finalised" in subprocess.check_output([sys.executable, "-c", code, "--version"], text=True)
+
+
 def test_piped_progress_is_plain_and_the_next_commands_work():
     result = cli("train", "cartpole", "--steps", 200, "--out", "my run; $x", *tiny_flags("ppo"))
 

@@ -111,4 +111,14 @@ def main() -> None:
     try:
         app(prog_name="whyrl")
     finally:
+        _shorten_exit()
+
+
+def _shorten_exit() -> None:
+    """Spare the interpreter most of a second of tearing down PyTorch and Numba, where nothing is lost."""
+    from whyrl.config.user_code import has_imported_code
+
+    # A frozen object is never finalised, so a file that the user's code left open would not be flushed.
+    if not has_imported_code():
+        gc.collect()  # ale-py reports an emulator that outlives the interpreter.
         gc.freeze()

@@ -35,6 +35,7 @@ _RECORDED_KEYS = {"changes", "start_from", "lograte", "env_timeout"}
 
 _in_memory_objects: dict[str, Any] = {}
 _allowed: set[str] = set()
+_imported: set[str] = set()
 _module_names: dict[Path, str] = {}  # a cache, since searching all of sys.modules takes milliseconds
 _added_paths: list[str] = []  # the entries that this module has put on sys.path
 _open_scopes: list[object] = []  # one for each `temporary_import_paths` block that is running, in any thread
@@ -164,6 +165,7 @@ def import_module_of(name: str) -> ModuleType:
     """Import and return the file or module of a trusted name."""
     require_trust(name)
     source = name.rpartition(":")[0]
+    _imported.add(source)
     try:
         if source.endswith(".py"):
             return _import_file(Path(source).resolve())
@@ -174,6 +176,11 @@ def import_module_of(name: str) -> ModuleType:
         raise
     except (Exception, SystemExit) as error:
         raise InputError(f"Could not import {source}. {describe_exception(error)}") from error
+
+
+def has_imported_code() -> bool:
+    """Return whether this process has imported any of the user's code."""
+    return bool(_imported)
 
 
 def canonical(name: str) -> str:
