@@ -147,6 +147,12 @@ def test_an_explanation_finds_the_delay_and_the_better_action(log, evaluator):
         explainer.answer(10**6, None, horizon=3, seed=0)
 
 
+@pytest.mark.parametrize("option", [{"threshold": 0.5}, {"step": 0}, {"method": "simulator"}], ids=str)
+def test_an_option_that_means_nothing_at_a_row_is_refused(log, option):
+    with pytest.raises(whyrl.InputError, match=f"{next(iter(option))} is for an episode"):
+        whyrl.explain(controller(2), data=log, row=5, settings=SETTINGS, **option)
+
+
 def test_an_audit_finds_the_rule_and_the_limits(evaluator, tmp_path):
     findings = examine(
         evaluator, player(evaluator, controller(2)), ["level < 305", "valve < 100"], 8, "rules.py"

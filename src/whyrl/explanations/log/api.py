@@ -37,9 +37,13 @@ def explain_row(player: LoadedPlayer, data: object, row: Any, arguments: Mapping
         and arguments[name] is not False
         and (name != "rewards" or arguments[name])
     ]
-    if unusable := given + (["method"] if arguments["method"] == "simulator" else []):
+    if arguments["method"] == "simulator":
+        given.append("method")
+    if arguments["threshold"] != Question.model_fields["threshold"].default:
+        given.append("threshold")
+    if given:
         raise InputError(
-            f"{unusable[0]} is for an episode in an environment. In a log, choose a row with --row N."
+            f"{given[0]} is for an episode in an environment. In a log, choose a row with --row N."
         )
     question = validate_fields(
         Question, {name: arguments[name] for name in ("horizon", "seed", "method")}, owner="explain"
