@@ -28,6 +28,19 @@ def test_a_single_number_of_seeds_is_a_count_however_it_is_written(count):
     assert [run["seed"] for run in planned_runs(GRID_JOB | {"seeds": count, "grid": {}})] == [0, 1]
 
 
+def test_a_secret_that_a_grid_varies_is_in_no_label_folder_name_or_report():
+    Path("keyed.py").write_text("import gymnasium\ndef make(**_): return gymnasium.make('CartPole-v1')\n")
+    grid = {"env_args.api_key": ["hunter2", "hunter3"], "env_args.has_key": [True]}
+
+    result = cli_json(*write_job(GRID_JOB | {"env": "keyed.py:make", "seeds": 1, "grid": grid}), "--jobs", 1)
+    report = cli_json("report", "out")
+
+    texts = [Path(file).read_text() for file in report["files"] if file.endswith((".csv", ".md", ".html"))]
+    assert "hunter" not in json.dumps([result, report, texts])
+    assert [row["finished"] for row in report["summary"]] == [1, 1]
+    assert result["runs"][0]["labels"]["env_args.has_key"] is True
+
+
 def test_a_grid_is_the_product_of_its_axes_variants_and_seeds():
     Path("job.toml").write_text(
         'algorithm = ["ppo", "dqn"]\nenv = "mountaincar"\nseeds = 2\nflags = "--steps 1e3 --debug"\n'

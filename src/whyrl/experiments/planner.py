@@ -16,7 +16,7 @@ from whyrl.config.validation import validate, validate_fields
 from whyrl.core.errors import InputError, short_repr
 from whyrl.experiments.executors.base import Resources
 from whyrl.experiments.job import MAX_RUNS, Job, Range, Variant
-from whyrl.experiments.run_spec import EnvSpec, RunSpec, format_labels, run_name
+from whyrl.experiments.run_spec import EnvSpec, RunSpec, format_labels, public_labels, run_name
 from whyrl.presets import find_preset
 from whyrl.training.run_setup import resolve_setup
 from whyrl.training.user_settings import merge_user_settings
@@ -111,10 +111,10 @@ class Planner:
             template = self._check(settings)
         except InputError as error:
             raise InputError(f"{format_labels(labels)}: {error}" if labels else str(error)) from None
-        runs = []
+        runs, shown = [], public_labels(labels)
         for seed in seeds:
             seeded = template.settings | {"seed": seed}
-            runs.append(template._replace(name=run_name(labels, seeded), labels=labels, settings=seeded))
+            runs.append(template._replace(name=run_name(shown, seeded), labels=labels, settings=seeded))
         return runs
 
     def _plan_variant(self, name: str, variant: Variant) -> Iterator[list[RunSpec]]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from whyrl.core.spaces.variable_length import DEFAULT_MAX_ITEMS
 from whyrl.experiments.executors.base import Resources
+from whyrl.runs.redaction import withhold_secrets
 from whyrl.training.run_setup import MACHINE_SETTINGS
 
 _MAX_SLUG_LENGTH = 60
@@ -44,7 +45,23 @@ class RunSpec(NamedTuple):
     def title(self) -> str:
         """Its labels and seed, as in `ppo, gamma=0.9, seed 1`."""
         seed = f"seed {self.settings['seed']}"
-        return f"{format_labels(self.labels)}, {seed}" if self.labels else seed
+        return f"{format_labels(public_labels(self.labels))}, {seed}" if self.labels else seed
+
+
+def secret_placeholder(value: Any) -> str:
+    """Return text with a few digits of a hash, so that runs with different secrets are still not pooled."""
+    digest = hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+    return f"<withheld {digest[:4]}>"
+
+
+def public_labels(labels: Mapping[str, Any]) -> dict[str, Any]:
+    """Return labels without the secrets among a constructor's arguments. A number or a flag is no secret."""
+    arguments = {
+        key: value
+        for key, value in labels.items()
+        if key.startswith(("env_args", "encoder_args")) and not isinstance(value, int | float | None)
+    }
+    return {**labels, **withhold_secrets(arguments, secret_placeholder)}
 
 
 def format_labels(labels: Mapping[str, Any]) -> str:

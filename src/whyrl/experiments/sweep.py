@@ -13,7 +13,7 @@ from whyrl.experiments.executors.factory import make_executor
 from whyrl.experiments.folder import ExperimentFolder
 from whyrl.experiments.job import Job
 from whyrl.experiments.planner import Planner
-from whyrl.experiments.run_spec import RunSpec
+from whyrl.experiments.run_spec import RunSpec, public_labels
 from whyrl.experiments.run_status import read_status
 from whyrl.experiments.runner import train_runs, unfinished_runs
 from whyrl.experiments.search import HyperparameterSearch, boundary_runs, search_identities
@@ -117,5 +117,6 @@ class Sweep:
 
     def _describe(self, run: RunSpec) -> dict[str, Any]:
         path = self._out / run.name
-        row = {"run": str(path), "title": run.title, "labels": run.labels, "seed": run.settings["seed"]}
+        labels = public_labels(run.labels)
+        row = {"run": str(path), "title": run.title, "labels": labels, "seed": run.settings["seed"]}
         return row | read_status(path)._asdict()

@@ -1,7 +1,6 @@
 """Reads what a report needs from one run's folder, without importing any code that the run names."""
 
 import contextlib
-import hashlib
 import json
 import math
 from collections import defaultdict
@@ -17,6 +16,7 @@ from whyrl.catalog.environments import is_built_in, score_caveat
 from whyrl.core.errors import InputError
 from whyrl.core.version import FORMAT_VERSION
 from whyrl.envs.inspection.fingerprint import Fingerprint, valid_fingerprint
+from whyrl.experiments.run_spec import public_labels, secret_placeholder
 from whyrl.experiments.run_status import FINISHED, RunStatus, read_status_and_record
 from whyrl.runs.folder import RunFolder
 from whyrl.runs.metrics import read_columns
@@ -116,8 +116,8 @@ def read_run(
         result=result,
         settings=score_settings(settings),
         job_settings=score_settings(job_settings),
-        job_labels=labels,
-        labels=labels,
+        job_labels=public_labels(labels),
+        labels=public_labels(labels),
         fingerprint=fingerprint,
         env_changed_at=[step for step in changed_at if step] if isinstance(changed_at, list) else [],
         curve=read_columns(RunFolder(path).metrics, ("step", "train_seconds", "eval_return"))
@@ -135,16 +135,11 @@ def score_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
         if key == "seed" or key in _IRRELEVANT_TO_SCORE:
             continue
         if isinstance(value, dict):
-            shown = withhold_secrets(value, _secret_placeholder)
+            shown = withhold_secrets(value, secret_placeholder)
             flat |= {f"{key}.{name}": each for name, each in shown.items()}
         else:
             flat[key] = value
     return flat
-
-
-def _secret_placeholder(value: Any) -> str:
-    """Return text with a few digits of a hash, so that runs with different secrets are still not pooled."""
-    return f"<withheld {hashlib.sha256(canonical_json(value).encode()).hexdigest()[:4]}>"
 
 
 def canonical_json(value: Any) -> str:
