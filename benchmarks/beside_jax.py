@@ -10,9 +10,11 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from results_file import record
 from tasks import FIRST_SEED, report_seeds
 
@@ -74,8 +76,22 @@ def run(side: str, task: str, seed: int, caches: str) -> dict[str, Any]:
     }
 
 
+def arithmetic_limit(size: int = 1024) -> dict[str, int]:
+    """Return the steps per second at which the steady task's products would take all of every core.
+
+    A step is one forward pass of each network, and then a forward and a backward pass in each epoch.
+    """
+    matrix = np.ones((size, size), np.float32)
+    rate = 2 * size**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=100))
+    weights = sum(4 * 64 + 64 * 64 + 64 * outputs for outputs in (2, 1))
+    return {"gflops": round(rate / 1e9), "steps_per_second": round(rate / (2 * weights * (1 + 3 * 4)))}
+
+
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("whyrl", "jax", "sbx"):
+    for name in sys.argv[1:] or ("whyrl", "jax", "sbx", "limit"):
+        if name == "limit":
+            record("beside_jax", name, arithmetic_limit(), peers=("numpy",))
+            continue
         with tempfile.TemporaryDirectory() as folder:
             figures = {
                 "first_ever": run(name, "solve", FIRST_SEED, folder),
