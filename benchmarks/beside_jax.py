@@ -17,16 +17,26 @@ from typing import Any
 import numpy as np
 from results_file import record
 from tasks import FIRST_SEED, report_seeds
+from whyrl_runs import metric_rows
 
 HERE = Path(__file__).parent
 SCORE, GOAL = re.compile(r'(?:evaluation at .* steps|"score"): ([\d.]+)'), 475
+WARM_UP_STEPS = 204_800  # the first call of jax_ppo.py, which loads its compiled program
 WHYRL_FLAGS = {
     "solve": ["--stop-at-return=475", "--set=eval_every=2560", "--set=eval_episodes=10"],
     "steady": [
-        *("--steps=1024000", "--set=hidden=[64, 64]", "--set=rollout_steps=128", "--set=batch_size=256"),
+        *("--steps=1228800", "--set=hidden=[64, 64]", "--set=rollout_steps=128", "--set=batch_size=256"),
         *("--set=learning_rate=1e-3", "--set=eval_every=1e9"),
     ],
 }
+
+
+def whyrl_speeds(run: Path) -> dict[str, int]:
+    """Return a run's steps per second after the warm-up, as the peers count them, and from its first step."""
+    rows = [row for row in metric_rows(run, "steps_per_second") if row["step"] >= WARM_UP_STEPS]
+    steps, seconds = (rows[-1][key] - rows[0][key] for key in ("step", "train_seconds"))
+    whole_run = rows[-1]["step"] / rows[-1]["train_seconds"]
+    return {"steps_per_second": round(steps / seconds), "with_warm_up": round(whole_run)}
 
 
 def run(side: str, task: str, seed: int, caches: str) -> dict[str, Any]:
@@ -61,11 +71,10 @@ def run(side: str, task: str, seed: int, caches: str) -> dict[str, Any]:
                 if line.startswith("{"):
                     result = json.loads(line)
         seconds = time.perf_counter() - start
-    if side == "whyrl":
-        result |= {
-            "score": result["mean_return"],
-            "steps_per_second": result["steps"] / result["train_seconds"],
-        }
+        if side == "whyrl":
+            result["score"] = result["mean_return"]
+            if task == "steady":
+                return whyrl_speeds(Path(out))
     if task == "steady":
         return {"steps_per_second": round(result["steps_per_second"])}
     return {

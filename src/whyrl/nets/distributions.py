@@ -16,7 +16,7 @@ from whyrl.system.jit import njit_on_first_call
 
 ILLEGAL_LOGIT = -1e30  # With -inf, probability times log-probability would be NaN.
 _LOG_SQRT_2PI = 0.5 * math.log(math.tau)
-_ROWS = "float32[:, :]"
+_ROWS, _MATRIX = "float32[:, :]", "float32[:, ::1]"
 
 
 def most_likely_actions(actions: ActionLayout, output: np.ndarray, legal: np.ndarray) -> np.ndarray:
@@ -57,7 +57,7 @@ def evaluate_actions(
 
 
 @njit_on_first_call(
-    f"void({_ROWS}, boolean[:, :], int64[::1], {_ROWS}, float32[::1], float32[::1], {_ROWS}, {_ROWS})",
+    f"void({_ROWS}, boolean[:, :], int64[::1], {_ROWS}, float32[::1], float32[::1], {_MATRIX}, {_MATRIX})",
     cache=True,
     error_model="numpy",
 )
@@ -94,6 +94,16 @@ def _evaluate_categoricals(
             entropy[row] += part_entropy
 
 
+@njit_on_first_call(f"{_MATRIX}(float32[:], {_MATRIX}, float32, {_MATRIX})", cache=True)
+def _weighted_sum(row_weight: np.ndarray, first: np.ndarray, weight: float, second: np.ndarray) -> np.ndarray:
+    """Return `row_weight[:, None] * first + weight * second`, which NumPy is slow at for short rows."""
+    total = np.empty(first.shape, np.float32)
+    for row in range(len(first)):
+        for column in range(first.shape[1]):
+            total[row, column] = row_weight[row] * first[row, column] + weight * second[row, column]
+    return total
+
+
 class Likelihood:
     """`evaluate_actions` in NumPy: `log_probability` and `entropy` [batch], with hand-derived gradients."""
 
@@ -124,8 +134,12 @@ class Likelihood:
 
         They are with respect to `output` and to `log_std`. `weight` is [batch].
         """
-        output_gradient = entropy_weight * self._entropy_gradient
-        output_gradient.T[:] += weight * self._log_probability_gradient.T
+        output_gradient = _weighted_sum(
+            weight.astype(np.float32, copy=False),
+            self._log_probability_gradient,
+            entropy_weight,
+            self._entropy_gradient,
+        )
         if self._z_squared is None:
             return output_gradient, weight[:0]
         return output_gradient, weight @ (self._z_squared - 1) + entropy_weight * len(weight)

@@ -74,7 +74,9 @@ class Adam:
         self, add_gradient: Callable[[np.ndarray], None], *, learning_rate: float, max_norm: float | None
     ) -> float:
         """Take a step as `step` does, on the CPU, along what `add_gradient` adds to a flat array of zeros."""
-        self._attach_gradients()
+        first_parameter, its_view = self._gradient_views[0]
+        if first_parameter.grad is not its_view:  # Another optimiser replaces all of the views or none.
+            self._attach_gradients()
         weights, gradient, mean, mean_square, steps = self._arrays
         gradient.fill(0)
         add_gradient(gradient)

@@ -11,7 +11,7 @@ import numpy as np
 from whyrl.nets.kernels import layer_norm
 from whyrl.nets.kernels.matmul import Product, multiply
 from whyrl.nets.kernels.mlp_inference import tanh
-from whyrl.nets.kernels.simd import WIDTH, add, load, store
+from whyrl.nets.kernels.simd import WIDTH, add, load, store, zeros
 from whyrl.system.jit import njit_without_allocation
 
 _BLOCK = 48  # rows, which stay in the L1 cache from one step of a layer to the next
@@ -33,9 +33,9 @@ def _copy(
     """Copy a matrix with these strides of rows and of columns to a padded one."""
     width = _padded(columns)
     for row in range(rows):
-        for column in range(width):
-            position = np.uintp(row * row_stride + column * stride)
-            target[np.uintp(row * width + column)] = source[position] if column < columns else 0
+        store(target, (row + 1) * width - WIDTH, zeros(WIDTH))
+        for column in range(columns):
+            target[np.uintp(row * width + column)] = source[np.uintp(row * row_stride + column * stride)]
 
 
 @_kernel
@@ -92,26 +92,31 @@ def _add_layer_gradient(
 ) -> None:
     """Add the gradients of a layer's weights and bias, from its input and the `gradient` of its output."""
     num_inputs, num_outputs, width = layer[0], layer[1], _padded(layer[1])
-    for position in range((num_inputs + 1) * width):
-        scratch[position] = 0
+    # With so few outputs, vectors along the inputs hold less padding.
+    is_transposed = num_outputs < WIDTH and stride % WIDTH == 0
     matrix = scratch[width:]
+    for position in range(width + (num_outputs * stride if is_transposed else num_inputs * width)):
+        scratch[position] = 0
     for first in range(0, rows, _BLOCK):
-        count, block = min(_BLOCK, rows - first), gradient[first * width :]
-        multiply(
-            Product(num_inputs, width, count, 1, stride, width),
-            matrix,
-            source[first * stride :],
-            block,
-            matrix,
-        )
-        for row in range(count):
-            for column in range(0, width, WIDTH):
-                store(scratch, column, add(load(scratch, column), load(block, row * width + column)))
+        count, block, inputs = min(_BLOCK, rows - first), gradient[first * width :], source[first * stride :]
+        if is_transposed:
+            multiply(Product(num_outputs, stride, count, 1, width, stride), matrix, block, inputs, matrix)
+        else:
+            multiply(Product(num_inputs, width, count, 1, stride, width), matrix, inputs, block, matrix)
+        for column in range(0, width, WIDTH):
+            total = load(scratch, column)
+            for row in range(count):
+                total = add(total, load(block, row * width + column))
+            store(scratch, column, total)
     for row in range(num_inputs + 1):
-        from_row = scratch[row * width :]
         to_row = flat_gradient[layer[2] + (row - 1) * num_outputs if row else layer[3] :]
-        for column in range(num_outputs):
-            to_row[column] += from_row[column]
+        if is_transposed and row:
+            for column in range(num_outputs):
+                to_row[column] += matrix[column * stride + row - 1]
+        else:
+            from_row = scratch[row * width :]
+            for column in range(num_outputs):
+                to_row[column] += from_row[column]
 
 
 @_kernel

@@ -6,25 +6,13 @@ rest of its batch.
 
 import numpy as np
 from numba import njit
-from numpy.polynomial import polynomial
 
 from whyrl.nets.kernels.simd import WIDTH, broadcast, load, multiply_add, store
 
-
-def _tanh_as_ratio(depth: int) -> tuple[tuple[np.float32, ...], tuple[np.float32, ...]]:
-    """Return the coefficients of P and Q in tanh x = x P(x²) / Q(x²), highest powers first.
-
-    This is Lambert's continued fraction x / (1 + x²/(3 + x²/(5 + ...))), cut off at `depth`.
-    """
-    top, bottom = np.array([2.0 * depth - 1]), np.array([1.0])
-    for odd in range(2 * depth - 3, 0, -2):
-        top, bottom = polynomial.polyadd(odd * top, polynomial.polymulx(bottom)), top
-    numerator, denominator = ((powers[::-1] / top[0]).astype(np.float32) for powers in (bottom, top))
-    return tuple(numerator), tuple(denominator)
-
-
-# The C library's tanh does not vectorise, and would take ten times as long as the matrix products.
-_NUMERATOR, _DENOMINATOR = _tanh_as_ratio(13)
+# The C library's tanh does not vectorise, and would take ten times as long as the matrix products. These are
+# P and Q of the minimax fit tanh x = x P(x²) / Q(x²), highest powers first. Its relative error is 1.5e-7.
+_NUMERATOR = tuple(map(np.float32, (1.14751479e-05, 0.00295581089, 0.129303577, 1)))
+_DENOMINATOR = tuple(map(np.float32, (2.47324351e-07, 0.000239315375, 0.0238357984, 0.462636119, 1)))
 _TANH_SATURATION = np.float32(8.0)
 
 
@@ -32,10 +20,10 @@ _TANH_SATURATION = np.float32(8.0)
 def tanh(value: float) -> float:
     """Return tanh to float32 accuracy, by a rational function that vectorises."""
     value = min(max(value, -_TANH_SATURATION), _TANH_SATURATION)  # type: ignore[assignment]
-    square, top, bottom = value * value, np.float32(0), np.float32(0)
-    for coefficient in _NUMERATOR:
+    square, top, bottom = value * value, _NUMERATOR[0], _DENOMINATOR[0]
+    for coefficient in _NUMERATOR[1:]:
         top = top * square + coefficient
-    for coefficient in _DENOMINATOR:
+    for coefficient in _DENOMINATOR[1:]:
         bottom = bottom * square + coefficient
     return value * top / bottom  # type: ignore[return-value]
 
