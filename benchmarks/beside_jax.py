@@ -1,6 +1,6 @@
 """PPO on CartPole beside a program wholly in JAX, and beside SBX. It needs an idle machine.
 
-python benchmarks/beside_jax.py [SIDE...]
+python benchmarks/beside_jax.py [solve|steady] [SIDE...]
 """
 
 import json
@@ -20,6 +20,7 @@ from tasks import FIRST_SEED, report_seeds
 from whyrl_runs import metric_rows
 
 HERE = Path(__file__).parent
+SIDES = ("whyrl", "jax", "sbx")
 SCORE, GOAL = re.compile(r'(?:evaluation at .* steps|"score"): ([\d.]+)'), 475
 WARM_UP_STEPS = 204_800  # the first call of jax_ppo.py, which loads its compiled program
 WHYRL_FLAGS = {
@@ -96,15 +97,22 @@ def arithmetic_limit(size: int = 1024) -> dict[str, int]:
     return {"gflops": round(rate / 1e9), "steps_per_second": round(rate / (2 * weights * (1 + 3 * 4)))}
 
 
+def measure(task: str, sides: list[str]) -> None:
+    """Record a task for each side. The sides take turns, since a virtual machine's speed drifts."""
+    with tempfile.TemporaryDirectory() as folder:
+        first = {side: run(side, "solve", FIRST_SEED, f"{folder}/{side}") for side in sides}
+        runs = [
+            {side: run(side, task, seed, f"{folder}/{side}") for side in sides} for seed in report_seeds(5)
+        ]
+    for side in sides:
+        figures = {"runs": [each[side] for each in runs]}
+        if task == "solve":
+            figures["first_ever"] = first[side]
+        record("beside_jax", f"{task}/{side}", figures, peers=("jax", "optax", "sbx-rl"))
+
+
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("whyrl", "jax", "sbx", "limit"):
-        if name == "limit":
-            record("beside_jax", name, arithmetic_limit(), peers=("numpy",))
-            continue
-        with tempfile.TemporaryDirectory() as folder:
-            figures = {
-                "first_ever": run(name, "solve", FIRST_SEED, folder),
-                "solve": [run(name, "solve", seed, folder) for seed in report_seeds(5)],
-                "steady": [run(name, "steady", seed, folder) for seed in report_seeds(3)],
-            }
-        record("beside_jax", name, figures, peers=("jax", "optax", "sbx-rl"))
+    tasks = [name for name in sys.argv[1:] if name in WHYRL_FLAGS] or list(WHYRL_FLAGS)
+    for name in tasks:
+        measure(name, [side for side in sys.argv[1:] if side in SIDES] or list(SIDES))
+    record("beside_jax", "limit", arithmetic_limit(), peers=("numpy",))
