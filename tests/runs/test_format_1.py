@@ -25,8 +25,10 @@ ANSWERS = json.loads((RELEASED / "answers.json").read_text())
 
 def copy_run(name):
     shutil.copytree(RELEASED / name, "run")
-    # Other versions of the libraries would rightly make the resume approximate.
-    Path("run/run.json").write_text(json.dumps(record_of("run") | {"versions": versions()}))
+    # Only whyrl's own version differs.
+    Path("run/run.json").write_text(
+        json.dumps(record_of("run") | {"versions": versions() | {"whyrl": "0.1.0"}})
+    )
 
 
 def test_every_algorithm_of_the_release_has_a_released_run():
@@ -47,7 +49,7 @@ def test_a_released_run_gives_the_same_value_and_resumes_to_the_same_weights(nam
     resumed = whyrl.resume("run", progress=False)
 
     assert outputs.get("network_value", outputs["value"]) == pytest.approx(expected["value"], abs=1e-4)
-    assert (resumed.status, resumed.steps, resumed.exact) == ("finished", 256, expected.get("exact", True))
+    assert (resumed.status, resumed.steps, resumed.exact) == ("finished", 256, False)
     assert [run["status"] for run in cli_json("report", "run")["runs"]] == ["finished"]
     if name != "dqn-pixels":  # Atari begins new games.
         weights, _ = read_arrays(Path("run/policies/latest.safetensors"))

@@ -12,8 +12,6 @@ import numpy as np
 
 from whyrl.catalog.environments import ENVIRONMENTS
 from whyrl.config.constructor_args import escape_boolean_words
-from whyrl.config.settings import Settings
-from whyrl.core.protocols import Policy, TraceablePolicy
 from whyrl.core.spaces.env_spaces import Spaces
 from whyrl.core.spaces.variable_length import DEFAULT_MAX_ITEMS
 from whyrl.core.state import State
@@ -98,15 +96,3 @@ def migrate_checkpoint(state: State, version: int, env_spaces: Spaces) -> State:
         names = [name for name in state if name.endswith(("replay/table/obs", "replay/table/final_obs"))]
         state = state | {name: packing.pack(state[name]) for name in names}
     return state
-
-
-def rounds_differently(version: int, settings: Settings, policy: Policy) -> bool:
-    """Return whether this policy's gradients round differently than in the release that wrote its run.
-
-    Format 1 trained every network of these algorithms by a hand-derived gradient. Only the compiled
-    feed-forward ones still learn that way, and the others use autograd.
-    """
-    if version >= 2 or settings.algorithm not in ("ppo", "causal-ppo", "dqn"):
-        return False
-    assert isinstance(policy, TraceablePolicy)
-    return settings.is_recurrent or not policy.network.is_compiled

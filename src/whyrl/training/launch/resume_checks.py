@@ -8,7 +8,6 @@ from whyrl.core.errors import notice
 from whyrl.envs.inspection.fingerprint import same_behaviour
 from whyrl.runs.files import reading
 from whyrl.runs.folder import TRAINING_PACKAGES, RunFolder, versions
-from whyrl.runs.migrations import rounds_differently
 from whyrl.training.launch.code_digests import code_entries, edited_code
 from whyrl.training.run_setup import RunSetup
 from whyrl.training.state import TrainingState
@@ -26,8 +25,6 @@ def restore_and_check(state: TrainingState, setup: RunSetup, folder: RunFolder) 
         inexact_reasons.append(reason)
     with reading(folder.run_json):
         changes = list(machine_changes(setup.settings, record))
-        if rounds_differently(record["format_version"], setup.settings, state.agent.policy):
-            changes.append("the whyrl that began it rounded this network's gradients differently")
         edits = [f"the source of its {key} has been edited" for key in edited_code(record, setup.settings)]
         env_changed_at = list(record.get("env_changed_at") or ())
     follows_seed = setup.findings.follows_seed
@@ -70,5 +67,5 @@ def machine_changes(settings: Settings, record: dict[str, Any]) -> Iterator[str]
     if settings.threads != old_threads:
         yield f"it has {settings.threads} threads, and had {old_threads}"
     for name, version in versions().items():
-        if name in (*TRAINING_PACKAGES, "processor") and old_versions.get(name, version) != version:
+        if name in ("whyrl", *TRAINING_PACKAGES, "processor") and old_versions.get(name, version) != version:
             yield f"its {name} is {version}, and was {old_versions[name]}"
