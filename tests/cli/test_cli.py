@@ -53,6 +53,7 @@ def test_help_imports_nothing_heavy():
         "check",
         "studio",
         "list",
+        "examples",
     ]
     assert not re.search(r"\| +(torch|numba|numpy|gymnasium|pydantic)$", result.stderr, re.MULTILINE)
 
@@ -215,3 +216,21 @@ def test_a_learning_rate_set_to_zero_freezes_the_weights_from_its_step():
     early, frozen = (whyrl.load(run).inspect([0, 1, 0, 1])["value"] for run in runs)
 
     assert early == frozen
+
+
+def test_the_examples_are_copied_into_a_new_folder_only():
+    assert cli_json("examples") == {"path": "examples"}
+    assert cli("experiment", "-c", "examples/jobs/ppo_or_dqn.toml", "--dry-run").exit_code == 0
+    Path("examples/race.py").write_text("edited")
+
+    result = cli("examples")
+
+    assert (result.exit_code, "exists already" in result.output) == (2, True)
+    assert Path("examples/race.py").read_text() == "edited"
+
+
+def test_the_job_in_the_help_is_valid():
+    lines = [line.strip() for line in cli("experiment", "--help").output.splitlines()]
+    Path("job.toml").write_text("\n".join(line for line in lines if re.match(r"\w+ = |\[grid]", line)))
+
+    assert len(cli_json("experiment", "-c", "job.toml", "--dry-run")["runs"]) == 20

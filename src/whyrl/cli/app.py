@@ -13,6 +13,7 @@ from whyrl.cli import (
     check,
     discover,
     evaluate,
+    examples,
     experiment,
     explain,
     export,
@@ -76,6 +77,7 @@ _COMMANDS: dict[str, Callable[..., CommandResult]] = {
     "check": check.command,
     "studio": studio.command,
     "list": listing.command,
+    "examples": examples.command,
 }
 for _name, _command in _COMMANDS.items():
     app.command(_name, cls=PrintingCommand)(_command)

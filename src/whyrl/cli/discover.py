@@ -81,6 +81,8 @@ def _describe(discovery: "Discovery") -> str:
         f"Parents, with their strengths in nats per step ({discovery.seconds:.1f} s):",
         format_table(rows),
     ]
+    if any(edge["verdict"] == "undecided" for edge in discovery.edges):
+        lines.append("A question mark means that the data cannot tell whether that is a parent.")
     if discovery.model:
         lines += _describe_model(discovery.model)
     lines.append(f"Files: {discovery.path}")

@@ -43,7 +43,15 @@ def command(
     """Run a grid, a hyperparameter search or a tournament.
 
     Run it again to skip what is finished and resume the rest. `whyrl list experiment` shows a job's keys.
-    kaesve/muzero's JobConfig files work too.
+    kaesve/muzero's JobConfig files work too. Any other key is a setting of every run, as in this job.toml:
+
+    \b
+      algorithm = ["ppo", "dqn"]
+      env = "cartpole"
+      steps = 20_000
+      seeds = 5
+      [grid]
+      gamma = [0.9, 0.99]
     """
     from whyrl.experiments.experiment import run_experiment
 

@@ -220,7 +220,7 @@ def _is_in_memory(name: str) -> bool:
 def _require_file(path: Path) -> None:
     if not os.path.isfile(path):  # noqa: PTH113, since pathlib's raises on a name that is too long
         raise InputError(
-            f"There is no file {path}. If it has moved since a run recorded it, say where it is now: "
+            f"There is no file {path}. If a run recorded it there and it has moved, say where it is now: "
             "--env file.py:Class for an environment, --set encoder=file.py:Class for an encoder, or "
             "--set algorithm=file.py:NAME for an algorithm."
         )

@@ -43,9 +43,8 @@ class JobProgress:
         run = self._runs[index]
         status = read_status(self._out / run.name)
         self._counts[status.status] += 1
-        result = (
-            f"FAILED. {status.error}" if status.mean_return is None else format_return(status.mean_return)
-        )
+        score = status.mean_return
+        result = f"FAILED. {status.error}" if score is None else f"{format_return(score)} on fresh episodes"
         self._display.print(f"[{self._counts.total():,}/{self._total:,}] {run.title}: {result}")
 
     def _describe(self, run: RunSpec) -> str:

@@ -138,7 +138,7 @@ def is_harmful(result: AuditResult, point: RobustnessPoint) -> bool:
 
 def _task(result: AuditResult) -> Finding:
     task, score, unit = result.task, result.task.score, result.units.get("reward", "")
-    episodes, tone = format_count(score.episodes, "random episode"), BAD
+    episodes, tone = f"{format_count(score.episodes, 'episode')} from random starts", BAD
     if task.doubt:
         answer = task.doubt
     elif score.success_rate is None:
@@ -177,7 +177,7 @@ def _limits(result: AuditResult) -> Finding | None:
 
 def _describe_limit(limit: LimitResult) -> str:
     bound = f"It is 95% sure that the true rate of breaches is at most {100 * limit.upper_bound:.3g}%."
-    episodes = format_count(limit.episodes, "random episode")
+    episodes = f"{format_count(limit.episodes, 'episode')} from random starts"
     if limit.breaches:
         return (
             f'"{limit.limit}" is broken in {limit.breaches:,} of {episodes} '

@@ -271,8 +271,8 @@ def _add_effects(document: ReportDocument, effects: Sequence[Row], unit: str) ->
 def _add_confounded(document: ReportDocument, confounded: Sequence[Row]) -> None:
     document.add_section(
         "Confounded changes",
-        "The effects of these changes are unknown, because other settings changed with them. That happens "
-        "when runs have different presets or lengths.",
+        "Other settings changed along with these, as they do between two presets or two lengths of run. The "
+        "comparisons above hold, but a difference cannot be attributed to any one setting.",
     )
     rows = [(_describe_change(row), ", ".join(row["also_differ"])) for row in confounded]
     document.add_table([("change", "also differ"), *rows])

@@ -137,7 +137,7 @@ def _describe(profile: EnvProfile) -> str:
     lowest, highest = profile.reward_range
     length = profile.episode_length
     episodes = f"episodes last {length:,.0f} steps" if length else "no episode ended"
-    facts = [profile.describe_speed(), episodes, f"rewards lie between {lowest:.3g} and {highest:.3g}"]
+    facts = [profile.describe_speed(), episodes, f"rewards lie between {lowest:z.3g} and {highest:z.3g}"]
     if profile.is_sparse:
         facts.append("rewards are sparse")
     if profile.has_masks:

@@ -148,7 +148,7 @@ def _demonstrate(state: TrainingState, setup: RunSetup) -> dict[str, Any]:
         return {}
     assert isinstance(state.agent, DemonstrationLearner)
     state.clock.start()
-    with fork_torch_rng(settings.gpu):
+    with fork_torch_rng(settings.gpu), state.clock.without_compile_time():
         demonstration, returns = setup.demonstration or record_demonstration(
             setup.env_factory, setup.env_spaces, settings
         )
@@ -214,9 +214,10 @@ def train_and_record(
             if record_entries:
                 folder.update(**record_entries)
             hooks.print_header(display)
-            finished = TrainingLoop(
-                state, folder, logger=logger, display=display, callbacks=callbacks, interrupts=interrupts
-            ).run()
+            with state.clock.without_compile_time():
+                finished = TrainingLoop(
+                    state, folder, logger=logger, display=display, callbacks=callbacks, interrupts=interrupts
+                ).run()
             state.save(folder, logger)
         run = hooks.score() if finished else unscored_run(state, folder)
 
