@@ -1,6 +1,8 @@
-"""Atari for a fixed wall time, beside Stable-Baselines3. A task needs an idle machine, and trains in runs/.
+"""Atari for a fixed wall time, beside Stable-Baselines3. A task trains in runs/.
 
 python benchmarks/atari.py [TASK...]
+
+A run records how many cores it could use. The held-out games were run under `taskset`, with one core each.
 """
 
 import math
@@ -183,8 +185,8 @@ TASKS: dict[str, Callable[[], Any]] = {
     },
     **{game: partial(train_whyrl, "dqn", game, FIRST_SEED, minutes=15) for game in HELD_OUT_GAMES},
     **{
-        f"{game}/sb3-{name}": partial(train_sb3, name, game, FIRST_SEED, minutes=minutes)
-        for game, minutes in ({"breakout": 30} | dict.fromkeys(HELD_OUT_GAMES, 15)).items()
+        f"{game}/sb3-{name}": partial(train_sb3, name, game, FIRST_SEED, minutes=15)
+        for game in HELD_OUT_GAMES
         for name in ("dqn", "ppo")
     },
     "ppo": partial(train_whyrl, "ppo", "breakout", FIRST_SEED, minutes=10),
