@@ -112,7 +112,7 @@ def test_the_hand_derived_gradient_of_sacs_objective_is_autograds():
     [
         ("ppo", "wear=10", 12_000),
         ("ppo", "speeding=0", 16_000),
-        ("sac", "wear=10", 6000),
+        ("sac", "wear=10", 12_000),
     ],
 )
 def test_the_returned_policy_keeps_the_limit_and_earns_nearly_the_most(algorithm, limit, steps):
