@@ -72,17 +72,15 @@ def run(side: str, task: str, seed: int, caches: str) -> dict[str, Any]:
                 if line.startswith("{"):
                     result = json.loads(line)
         seconds = time.perf_counter() - start
-        if side == "whyrl":
-            result["score"] = result["mean_return"]
-            if task == "steady":
-                return whyrl_speeds(Path(out))
+        if (side, task) == ("whyrl", "steady"):
+            return whyrl_speeds(Path(out))
     if task == "steady":
         return {"steps_per_second": round(result["steps_per_second"])}
     return {
         "solved": solved,
         "exited": round(seconds, 2),
         "steps": result["steps"],
-        "score": round(result["score"], 1),
+        "score": round(result["mean_return" if side == "whyrl" else "score"], 1),
     }
 
 

@@ -127,7 +127,9 @@ def test_a_moved_environment_is_reported_and_can_be_named_again(plant):
     train_tiny("ppo", name, steps=64)
     Path(name.partition(":")[0]).rename("moved.py")
 
-    with pytest.raises(whyrl.InputError, match=r"There is no file .*it has moved.*--env"):
+    with pytest.raises(
+        whyrl.InputError, match=r"There is no file .*If a run recorded it there and it has moved.*--env"
+    ):
         whyrl.resume("run", steps=128, progress=False)
     assert whyrl.resume("run", steps=128, env="moved.py:Plant", progress=False).mean_return == 5
     assert whyrl.evaluate("run", episodes=1).returns == [5]

@@ -42,8 +42,9 @@ def command(
 ) -> CommandResult:
     """Run a grid, a hyperparameter search or a tournament.
 
-    Run it again to skip what is finished and resume the rest. `whyrl list experiment` shows a job's keys.
-    kaesve/muzero's JobConfig files work too. Any other key is a setting of every run, as in this job.toml:
+    Run it again to skip what is finished and resume the rest. kaesve/muzero's JobConfig files work too.
+
+    `whyrl list experiment` shows a job's own keys. Any other key is a setting of every run, as in this job:
 
     \b
       algorithm = ["ppo", "dqn"]
