@@ -4,9 +4,11 @@ import json
 import os
 import re
 import socket
+import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 from fake_runs import fake_run
 from fastapi.testclient import TestClient
@@ -15,6 +17,7 @@ from starlette.websockets import WebSocketDisconnect
 
 from whyrl.studio.app import make_app
 from whyrl.studio.guard import Tokens
+from whyrl.studio.launches import Launches
 from whyrl.studio.workspace import Workspace
 
 HOME = "http://127.0.0.1:8470"
@@ -142,6 +145,23 @@ def test_a_strangers_code_is_imported_only_after_consent(client, monkeypatch):
     assert "The policy after" in settled(client, "/watch?agent=theirs")
     assert Path("imported").exists()
     assert not Path("another-user/trusted").exists()
+
+
+def test_a_run_whose_process_is_still_exiting_is_resumed_once_it_has_ended(client, monkeypatch):
+    started, were_alive, popen = [], [], psutil.Popen
+
+    def slow_to_exit(command, **options):
+        were_alive.extend(process.is_running() for process in started)
+        started.append(popen([sys.executable, "-c", "import time; time.sleep(2)", "whyrl"], **options))
+        return started[-1]
+
+    fake_run("runs/done", 1)
+    os.utime("runs/done/run.json", (time.time() + 100,) * 2)  # as if the process had written it
+    monkeypatch.setattr(psutil, "Popen", slow_to_exit)
+    Launches(Workspace(Path("runs"))).start("done", ["train"])
+
+    assert client.post("/run/resume?agent=done", json={"steps": "10"}).json() == {}
+    assert were_alive == [False]
 
 
 @pytest.mark.parametrize(

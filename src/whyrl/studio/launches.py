@@ -17,6 +17,7 @@ from whyrl.runs.files import read_json, reading, write_json
 from whyrl.studio.workspace import Workspace
 
 _OUTPUT_BYTES = 20_000
+_EXIT_SECONDS = 60
 
 
 class Launch(NamedTuple):
@@ -66,6 +67,11 @@ class Launches:
                 )
             write_json(record, {"name": name, "pid": process.pid, "created": process.create_time()})
             threading.Thread(target=process.wait, daemon=True).start()  # It leaves no zombie.
+
+    def wait_for_exit(self, name: str) -> None:
+        """Wait for a run's process to end, which it does some time after it has recorded its result."""
+        if (launch := self.find(name)) and launch.process:
+            psutil.wait_procs([launch.process], timeout=_EXIT_SECONDS)
 
     def find(self, name: str) -> Launch | None:
         """Return the launch of a run, if there is one."""

@@ -100,6 +100,7 @@ def resume(page: ThisPage, agent: str, fields: Fields) -> dict[str, str]:
         user_code.require_trust(name)
     if page.studio.allowed.intersection(found.code_names):
         arguments.append("--allow-import")
+    page.studio.launches.wait_for_exit(found.name)
     page.studio.launches.start(found.name, ["resume", *arguments, "--", str(_folder(page, agent).path)])
     return {}
 
