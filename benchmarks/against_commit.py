@@ -1,9 +1,10 @@
 """Today's code beside an earlier commit: whether it learns the same weights, and whether it is as fast.
 
-python benchmarks/against_commit.py COMMIT [weights] [speed]
+python benchmarks/against_commit.py COMMIT [weights] [speed] [PRESET...]
 
 Both commits are unpacked into a temporary folder, so each starts with an empty Numba cache. `speed` runs them
-in turn, and needs an idle machine.
+in turn, and needs an idle machine. A PRESET, of those in workloads.py, compares the weights at the start of a
+long benchmark, whose figures still hold if the weights are the same.
 """
 
 import argparse
@@ -19,6 +20,7 @@ import numpy as np
 from results_file import record
 from safetensors.numpy import load_file
 from tasks import report_seeds
+from workloads import PRESET_RUNS
 
 from whyrl.runs.migrations import migrate_array_name
 
@@ -46,10 +48,10 @@ def run_workloads(tree: Path, *arguments: str) -> str:
     return output.stdout.splitlines()[-1]
 
 
-def weight_differences(old: Path, new: Path) -> dict[str, float]:
+def weight_differences(old: Path, new: Path, *presets: str) -> dict[str, float]:
     """Return the largest difference between the two commits' weights after each short run."""
     for tree in (old, new):
-        names = json.loads(run_workloads(tree, "weights"))
+        names = json.loads(run_workloads(tree, "weights", *presets))
     differences = {}
     for name in names:
         before, after = (load_file(tree / name / _POLICY) for tree in (old, new))
@@ -78,9 +80,12 @@ if __name__ == "__main__":
     measures = {"weights": weight_differences, "speed": speed_ratios}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("commit")
-    parser.add_argument("measures", nargs="*", metavar="MEASURE", help=", ".join(measures))
+    parser.add_argument("measures", nargs="*", metavar="MEASURE", help=", ".join([*measures, *PRESET_RUNS]))
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         trees = unpack(arguments.commit, Path(folder, "old")), unpack("HEAD", Path(folder, "new"))
         for measure in arguments.measures or measures:
-            record(BENCHMARK, measure, {"commit": arguments.commit} | measures[measure](*trees))
+            figures = (
+                measures[measure](*trees) if measure in measures else weight_differences(*trees, measure)
+            )
+            record(BENCHMARK, measure, {"commit": arguments.commit} | figures)

@@ -9,7 +9,8 @@ from typing import Any
 
 import whyrl
 
-_LITTLE_EVALUATION = {"eval_every": 10**8, "eval_episodes": 1, "final_episodes": 1}
+_LITTLE_EVALUATION = {"eval_every": 10**8, "eval_episodes": 1}
+_LITTLE_EVALUATION |= {"final_episodes": 1} if "final_episodes" in whyrl.PPOSettings.model_fields else {}
 _TINY = _LITTLE_EVALUATION | {"rollout_steps": 4, "batch_size": 16, "hidden": [16], "threads": 1}
 _PPO = _TINY | {"epochs": 2, "learning_rate": 1e-3}
 _DQN = _TINY | {"learning_starts": 64, "buffer_size": 1000, "updates_per_rollout": 4}
@@ -35,14 +36,26 @@ WEIGHT_RUNS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "muzero": ("muzero", "cartpole", _SEARCH),
     "muzero-game": ("muzero", "tictactoe", _GAME),
 }
+# The start of each long training run among the benchmarks, with its real settings.
+PRESET_RUNS: dict[str, tuple[str, str, int, dict[str, Any]]] = {
+    "rps": ("attention-dqn", "rps", 70_000, {}),
+    "rps-classic": ("attention-dqn", "rps", 70_000, {"preset": "classic"}),
+    "pig": ("alphazero", "openspiel:pig", 12_000, {}),
+    "backgammon": ("alphazero", "openspiel:backgammon", 3000, {}),
+    "2048": ("alphazero", "openspiel:2048", 20_000, {}),
+}
 _ATARI = {"learning_starts": 1000, "buffer_size": 30_000, "max_episode_steps": 300}
 
 
-def train_for_weights() -> list[str]:
-    """Train each of `WEIGHT_RUNS` in a folder of its name, and return the names."""
-    for name, (algorithm, env, settings) in WEIGHT_RUNS.items():
-        whyrl.train(algorithm, env, steps=640, seed=101, settings=settings, out=name, progress=False)
-    return list(WEIGHT_RUNS)
+def train_for_weights(presets: list[str]) -> list[str]:
+    """Train those of `PRESET_RUNS`, or else `WEIGHT_RUNS`, in folders of the names that it returns."""
+    runs = {name: PRESET_RUNS[name] for name in presets} or {
+        name: (algorithm, env, 640, settings) for name, (algorithm, env, settings) in WEIGHT_RUNS.items()
+    }
+    for name, (algorithm, env, steps, settings) in runs.items():
+        settings = _LITTLE_EVALUATION | {"threads": 1} | settings
+        whyrl.train(algorithm, env, steps=steps, seed=101, settings=settings, out=name, progress=False)
+    return list(runs)
 
 
 def train_seconds(algorithm: str, env: str, steps: int, seed: int, **settings: Any) -> float:
@@ -93,4 +106,6 @@ def time_workloads(seed: int) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(train_for_weights() if sys.argv[1] == "weights" else time_workloads(int(sys.argv[2]))))
+    measure, *arguments = sys.argv[1:]
+    figures = train_for_weights(arguments) if measure == "weights" else time_workloads(int(arguments[0]))
+    print(json.dumps(figures))
