@@ -98,6 +98,7 @@ def test_a_strangers_run_imports_nothing_until_allowed(tmp_path):
     assert Path("imported").exists()
 
 
+@pytest.mark.slow
 def test_the_owner_needs_no_flag_even_from_another_folder(tmp_path):
     Path("my_plant.py").write_text("from my_parts import Walk\n")
     Path("my_parts.py").write_text(SAMPLES.read_text())
@@ -142,6 +143,7 @@ def test_a_lambda_serves_its_own_process_and_must_be_given_again_in_another():
     assert whyrl.resume(run, steps=800, env=lambda: sample_envs.Walk(wall=2), progress=False).exact
 
 
+@pytest.mark.slow
 def test_a_class_from_a_guarded_script_can_be_evaluated_from_the_command_line():
     main = "if __name__ == '__main__':\n    import whyrl\n    whyrl.train('ppo', Walk, steps=16, out='run')\n"
     Path("script.py").write_text(f"{SAMPLES.read_text()}\n{main}")

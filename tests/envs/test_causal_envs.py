@@ -100,6 +100,7 @@ def test_the_simulator_keeps_the_games_prices_and_times():
     assert simulated([1] * 8)[-1][0][0] == 15  # the supply without a depot
 
 
+@pytest.mark.slow
 def test_the_starcraft_adapter_matches_the_simulator_in_a_stand_in_game():
     rng = np.random.default_rng(0)
     orders = [BEST_ORDER, *(rng.integers(5, size=40).tolist() for _ in range(4))]

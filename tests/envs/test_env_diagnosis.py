@@ -32,6 +32,7 @@ def test_any_generator_follows_the_runs_seed_through_evaluations_and_a_resume(en
     assert len(set(part_of(read_arrays(resumed.path / "checkpoint.safetensors")[0], "env")["obs"][:, 0])) == 4
 
 
+@pytest.mark.slow
 def test_global_generators_give_the_same_run_on_workers():
     assert_same_state(
         *(train_tiny("ppo", habits.NumpyNoise, f"run{n}", steps=128, workers=n) for n in (0, 2))

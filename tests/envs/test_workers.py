@@ -58,7 +58,9 @@ def test_a_run_is_the_same_on_any_number_of_workers_and_resumes_on_another():
             r".*Traceback.*sample_envs.py.*is stuck",
         ),
         ("exit", r"Worker 0 \(environments 0 to 1\) exited with code 7"),
-        ("hang", r"Worker 0 \(environments 0 to 1\) timed out.*env_timeout"),
+        pytest.param(
+            "hang", r"Worker 0 \(environments 0 to 1\) timed out.*env_timeout", marks=pytest.mark.slow
+        ),
     ],
 )
 def test_a_failing_worker_is_named_and_none_is_left_behind(fault, message, pid_folder):
@@ -81,6 +83,7 @@ def test_workers_stuck_in_the_environment_end_when_their_parent_is_killed(pid_fo
 
 
 @pytest.mark.skipif(os.name != "posix", reason="process groups")
+@pytest.mark.slow
 def test_ctrl_c_reaches_the_workers_too_and_the_run_is_still_saved():
     flags = ["--steps", "1e5", "--out", "run", *tiny_flags("ppo", workers=2)]
     with background("train", "ppo", f"{SAMPLES}:Walk", *flags) as process:
@@ -130,6 +133,7 @@ def test_workers_are_not_sent_the_compiled_simulator_that_a_search_uses(monkeypa
     assert b"numba" not in cloudpickle.dumps(sent[0])
 
 
+@pytest.mark.slow
 def test_a_slow_environment_gets_workers_by_default_unless_it_cannot_be_pickled(capsys, caplog):
     settings = TINY["ppo"] | {"workers": None, "num_envs": 2, "eval_episodes": 1}
     lock = threading.Lock()

@@ -302,6 +302,7 @@ def test_games_are_played_from_either_seat_taken_back_and_questioned(studio):
     expect(page.locator("#answer h2")).to_contain_text(f"threw {thrown} against you")
 
 
+@pytest.mark.slow
 def test_a_muzero_agent_is_analysed_and_taken_away(studio):
     page = studio.page
     run = train_tiny("muzero", "cartpole", "runs/mu", steps=100, max_episode_steps=8)

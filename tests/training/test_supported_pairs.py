@@ -41,7 +41,13 @@ ROWS = {
     "your own game": (f"{ROOT}/examples/race.py:Race", {}),
 }
 # Each of these resumes by the same code as another row does.
-SLOW_ROWS = ("the same, by its Gymnasium id", "Box2D", "a two-player OpenSpiel game", "your own game")
+SLOW_ROWS = (
+    "Atari",
+    "the same, by its Gymnasium id",
+    "Box2D",
+    "a two-player OpenSpiel game",
+    "your own game",
+)
 # Options that have state of their own, which a checkpoint must hold.
 STATEFUL_OPTIONS = {
     "ppo": {"kl_penalty": 0.1, "kl_target": 1e-3},
