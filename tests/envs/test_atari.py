@@ -198,7 +198,6 @@ def test_frame_differences_give_the_changes_and_the_last_frame(precision):
     "algorithm",
     ["dqn", *(pytest.param(name, marks=pytest.mark.slow) for name in ("ppo", "muzero", "alphazero"))],
 )
-@pytest.mark.slow
 def test_any_agent_trains_and_is_explained_with_an_overlay(algorithm, tmp_path):
     searching = TINY_DQN | {"simulations": 2, "play_simulations": 2, "gumbel_actions": 2}
     settings = {"dqn": TINY_DQN, "ppo": TINY}.get(algorithm, searching) | {"max_episode_steps": 4}
