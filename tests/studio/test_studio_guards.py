@@ -148,12 +148,12 @@ def test_a_strangers_code_is_imported_only_after_consent(client, monkeypatch):
 
 
 def test_a_run_whose_process_is_still_exiting_is_resumed_once_it_has_ended(client, monkeypatch):
-    started, were_alive, popen = [], [], psutil.Popen
+    starts, popen = [], psutil.Popen
 
     def slow_to_exit(command, **options):
-        were_alive.extend(process.is_running() for process in started)
-        started.append(popen([sys.executable, "-c", "import time; time.sleep(2)", "whyrl"], **options))
-        return started[-1]
+        starts.append(Path("ended").exists())
+        code = "import time; time.sleep(2); open('ended', 'w')"
+        return popen([sys.executable, "-c", code, "whyrl"], **options)
 
     fake_run("runs/done", 1)
     os.utime("runs/done/run.json", (time.time() + 100,) * 2)  # as if the process had written it
@@ -161,7 +161,7 @@ def test_a_run_whose_process_is_still_exiting_is_resumed_once_it_has_ended(clien
     Launches(Workspace(Path("runs"))).start("done", ["train"])
 
     assert client.post("/run/resume?agent=done", json={"steps": "10"}).json() == {}
-    assert were_alive == [False]
+    assert starts == [False, True]
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -70,8 +71,10 @@ class Launches:
 
     def wait_for_exit(self, name: str) -> None:
         """Wait for a run's process to end, which it does some time after it has recorded its result."""
-        if (launch := self.find(name)) and launch.process:
-            psutil.wait_procs([launch.process], timeout=_EXIT_SECONDS)
+        deadline = time.monotonic() + _EXIT_SECONDS
+        # psutil's own wait would go on while an earlier studio's child is a zombie.
+        while (launch := self.find(name)) and launch.process and time.monotonic() < deadline:
+            time.sleep(0.05)
 
     def find(self, name: str) -> Launch | None:
         """Return the launch of a run, if there is one."""
