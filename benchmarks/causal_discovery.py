@@ -82,7 +82,8 @@ def speed(seed: int) -> dict[str, Any]:
     FCIT is timed on a random sample of the edges that both tests look at, and scaled up.
     """
     settings, rng = DiscoverySettings(steps=20_000, seed=seed), np.random.default_rng(seed)
-    _, schema, data = collect_dataset("lunarlander", settings, allow_import=False)
+    dataset = collect_dataset("lunarlander", settings, allow_import=False)
+    schema, data = dataset.schema, dataset.transitions
     start = time.perf_counter()
     Discoverer(schema, settings).discover(data, rng)
     ours = time.perf_counter() - start

@@ -20,6 +20,7 @@ HELD_OUT = (
     *("russrocker4", "boom", "driftbot", "switchalot", "predbot"),
 )
 EPISODES, ABLATION_EPISODES = 200, 30
+PLAYERS = {"zoo": "zoo:rps", "greenberg": "bot:greenberg"}
 TRAINING = {
     "default": [],
     "held-out": ["--minutes=15", f"--env-arg=bots={','.join(f'-{bot}' for bot in HELD_OUT)}"],
@@ -52,9 +53,9 @@ def throughput() -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    for task in sys.argv[1:] or ["greenberg", "throughput", *TRAINING]:
-        if task == "greenberg":
-            figures = score("bot:greenberg", task)
+    for task in sys.argv[1:] or [*PLAYERS, "throughput", *TRAINING]:
+        if task in PLAYERS:
+            figures = score(PLAYERS[task], task)
         elif task == "throughput":
             figures = throughput()
         else:
