@@ -256,11 +256,12 @@ class WorldModelTrainer:
         rng: np.random.Generator,
         *,
         updates: int,
+        resamples: np.ndarray | None = None,
         report: Callable[[float], None] = lambda fraction: None,
     ) -> None:
         """Take `updates` gradient steps, and call `report` with the fraction done after each."""
         for step in range(updates):
-            self.update(data, rng, step=step, total_steps=updates)
+            self.update(data, rng, step=step, total_steps=updates, resamples=resamples)
             report((step + 1) / updates)
 
 
@@ -272,9 +273,11 @@ def fit_world_model(
     rng: np.random.Generator,
     *,
     updates: int,
+    terminal_flags: np.ndarray | bool = False,
+    resamples: np.ndarray | None = None,
 ) -> WorldModel:
     """Return a new world model that follows the graph in `evidence`, trained on `data`."""
     model = WorldModel(schema, settings, rng)
-    model.set_graph_and_scales(data, evidence)
-    WorldModelTrainer(model).fit(data, rng, updates=updates)
+    model.set_graph_and_scales(data, evidence, terminal_flags)
+    WorldModelTrainer(model).fit(data, rng, updates=updates, resamples=resamples)
     return model

@@ -5,7 +5,7 @@ import numpy as np
 from whyrl.causal.discovery.discoverer import Discoverer
 from whyrl.causal.settings import CausalSettings
 from whyrl.causal.transitions import MAX_VARIABLES, Schema, Transitions
-from whyrl.causal.world_model.ensemble import WorldModel, WorldModelTrainer
+from whyrl.causal.world_model.ensemble import WorldModel, fit_world_model
 
 _MAX_OUTPUTS_FOR_GRAPH, _MAX_DISCOVERY_ROWS = 16, 20_000
 
@@ -31,7 +31,7 @@ def fit_dynamics(
         )
     weights = rng.exponential(size=(size, blocks.max() + 1))[:, blocks]  # the Bayesian bootstrap
     resamples = np.array([rng.choice(len(each), len(each), p=each / each.sum()) for each in weights])
-    return _fit(schema, settings, data, rng, updates, resamples)
+    return _discover_and_fit(schema, settings, data, rng, updates, resamples)
 
 
 def fit_classifier(
@@ -41,10 +41,10 @@ def fit_classifier(
     settings = CausalSettings(
         world_model="mlp", ensemble_size=1, model_hidden=(64, 64), model_learning_rate=5e-3
     )
-    return _fit(schema, settings, data, rng, updates, None)
+    return _discover_and_fit(schema, settings, data, rng, updates, None)
 
 
-def _fit(
+def _discover_and_fit(
     schema: Schema,
     settings: CausalSettings,
     data: Transitions,
@@ -56,9 +56,13 @@ def _fit(
     evidence = Discoverer(schema, settings).discover_in_log(
         sample, sample.outputs[:, is_terminal].sum(1) == 0, rng
     )
-    model = WorldModel(schema, settings, rng)
-    model.set_graph_and_scales(data, evidence, is_terminal)
-    trainer = WorldModelTrainer(model)
-    for step in range(updates):
-        trainer.update(data, rng, step=step, total_steps=updates, resamples=resamples)
-    return model
+    return fit_world_model(
+        schema,
+        settings,
+        data,
+        evidence,
+        rng,
+        updates=updates,
+        terminal_flags=is_terminal,
+        resamples=resamples,
+    )
