@@ -173,6 +173,14 @@ def test_a_panel_names_the_opponents_in_a_game():
     assert title_with("alphazero", "random") == "connect-four\nagainst opponents that differ"
 
 
+def test_curves_differ_without_colour():
+    curves = {str(number): [np.ones((3, 1))] for number in range(4)}
+
+    lines = figures.panel("env", curves, size=(4, 3), x_axis="steps").axes[0].lines
+
+    assert len({line.get_linestyle() for line in lines}) == len({line.get_marker() for line in lines}) == 4
+
+
 def test_a_panel_has_its_size_and_truetype_fonts():
     fake_run("all/a", 8, gamma=0.5)
 

@@ -28,6 +28,9 @@ _PRINT_STYLE: dict[Any, float] = {
 }
 _LETTERS_PER_INCH = 17  # of a panel's legend
 _MIN_AXES_INCHES = 0.9  # of a panel's height, with its title and labels
+# Five line styles and seven markers, so that curves still differ when printed in grey.
+_LINE_STYLES = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)))
+_MARKERS = "os^Dv<>"
 _SINGLE_SEED_STYLE: dict[str, Any] = {"alpha": 0.3, "linewidth": 0.7, "markersize": 2}
 
 
@@ -112,9 +115,10 @@ def _plot_curves(axes: Any, curves: Mapping[str, Sequence[np.ndarray]], x_axis: 
     """Plot each configuration against steps or seconds, and return the lines of their means."""
     colours = SERIES if len(curves) <= len(SERIES) else colormaps["Paired"].colors  # type: ignore[attr-defined]
     row, xlabel = {"steps": (0, "environment steps"), "seconds": (1, "seconds of training")}[x_axis]
+    styles = zip(cycle(colours), cycle(_LINE_STYLES), cycle(_MARKERS))
     lines = [
-        _plot_mean(axes, [(curve[row], curve[2]) for curve in seeds], colour)
-        for seeds, colour in zip(curves.values(), cycle(colours))
+        _plot_mean(axes, [(curve[row], curve[2]) for curve in seeds], *style)
+        for seeds, style in zip(curves.values(), styles, strict=False)
     ]
     style_axes(axes, xlabel=xlabel, xlim=(0, None))
     if x_axis == "steps":
@@ -130,14 +134,17 @@ def _add_legend(figure: Figure, lines: Sequence[Any], names: Sequence[str], *, n
     return legend
 
 
-def _plot_mean(axes: Any, seeds: Sequence[tuple[np.ndarray, np.ndarray]], colour: Any) -> Any:
+def _plot_mean(
+    axes: Any, seeds: Sequence[tuple[np.ndarray, np.ndarray]], colour: Any, linestyle: Any, marker: str
+) -> Any:
     """Plot the mean of the seeds' (x, y) curves with its band, or else with each seed. Return its line."""
     grid, values = align_curves(seeds)
-    (line,) = axes.plot(grid, values.mean(0), "-o", color=colour, markevery=[-1], zorder=3)
+    style = {"color": colour, "linestyle": linestyle, "marker": marker, "markevery": [-1]}
+    (line,) = axes.plot(grid, values.mean(0), zorder=3, **style)
     band = confidence_band(values)
     if band is not None:
         axes.fill_between(grid, *band, color=colour, alpha=0.15, linewidth=0)
     elif len(seeds) > 1:
         for x, y in seeds:
-            axes.plot(x, y, "-o", color=colour, markevery=[-1], **_SINGLE_SEED_STYLE)
+            axes.plot(x, y, **style, **_SINGLE_SEED_STYLE)
     return line
