@@ -105,7 +105,8 @@ def _turn_based_summary(run: "Run", folder: str, settings: "Settings") -> _TaskS
     assert isinstance(settings, GameSettings)
     env = quote(settings.env)
     return _TaskSummary(
-        f"its mean result over {run.episodes} games against {' and '.join(settings.opponents)}",
+        f"its mean result (a win is 1, a loss -1) over {run.episodes} games against "
+        + " and ".join(settings.opponents),
         [
             (f"whyrl play {env} --p1 human --p2 {folder}", "# play it"),
             (f"whyrl tournament {env} {folder} mcts:1000", "# rate it"),
