@@ -110,7 +110,8 @@ class LogEvaluation:
         if self.is_reliable:
             lines += [f"  {_describe(estimator)}" for estimator in self.estimators]
             lines.append(
-                f"  Both were fitted to {format_steps(self.steps)} of {self.log} that it was not trained on."
+                f"  Both were fitted to {format_steps(self.steps)} of {self.log} "
+                "that the policy was not trained on."
             )
         unseen, unfamiliar = format_percent(self.unseen_actions), format_percent(self.unfamiliar_states)
         lines.append(f"It strays from the log in {unseen} of its actions and {unfamiliar} of its states.")
